@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from harn_eval.analyses.evidence import Evidence
-from harn_eval.analyses.regression import Release, regressions
-from harn_eval.sources.reading import read_table
+from harn_eval.certificate.evidence import Evidence
+from harn_eval.gate.regression import Release, regressions
+from harn_eval.sources.scan.passes import read_table
 from harn_eval.stats.counts import Counts
 from harn_eval.stats.ranking import auroc
 from harn_eval.study.layers import study_from

@@ -8,9 +8,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from harn_eval.cli.main import main
-from harn_eval.study.choices import flattened
+from harn_eval.study.keys import Study
 from harn_eval.study.layers import default_presets, defaults, preset, preset_names
-from harn_eval.study.model import Study
+from harn_eval.study.tags import flattened
 
 ROOT = Path(__file__).resolve().parents[1]
 

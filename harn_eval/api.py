@@ -11,28 +11,28 @@ import polars as pl
 from pydantic import PrivateAttr
 
 from harn_eval.analyses.calibration import calibration
-from harn_eval.analyses.evidence import Evidence
-from harn_eval.analyses.policy import policy
-from harn_eval.analyses.report import Case, analyse, require_confidence
 from harn_eval.analyses.risk_coverage import full_curves
-from harn_eval.analyses.selective_risk import selective_risk
+from harn_eval.certificate.evidence import Evidence
+from harn_eval.certificate.selective_risk import selective_risk
 from harn_eval.contracts.base import Refused
 from harn_eval.contracts.calibration import Calibration
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.selective_risk import SelectiveRisk
+from harn_eval.policy.apply import Policy
+from harn_eval.policy.build import policy
 from harn_eval.refusal import RefusalError
 from harn_eval.render.figures import draw_figures
 from harn_eval.render.page import page
 from harn_eval.render.text import plural
-from harn_eval.runner import baseline_of, case_of, paths_in_use, readings
-from harn_eval.serving import Policy
-from harn_eval.sources.reading import or_refuse, read_studies, read_table, tally_key
+from harn_eval.report import RunInputs, analyse, require_confidence
+from harn_eval.sources.scan.passes import or_refuse, read_studies, read_table, tally_key
 from harn_eval.store.folder import check_output, drafting
 from harn_eval.store.run import write_case, write_results
+from harn_eval.study.keys import Study
 from harn_eval.study.layers import dotted, study_from, validated
-from harn_eval.study.model import Study
 from harn_eval.study.types import as_local
 from harn_eval.tally.model import Tally
+from harn_eval.workflows.evaluate import baseline_of, case_of, paths_in_use, readings
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -44,7 +44,7 @@ _COMMAND = "harn-eval study.yaml tally.parquet"
 class Evaluation(Report):
     """A report that can also be shown, saved and served."""
 
-    _case: Case = PrivateAttr()
+    _case: RunInputs = PrivateAttr()
     _to_label: pl.DataFrame | None = PrivateAttr()
 
     def __eq__(self, other: object) -> bool:

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from harn_eval.contracts.policy import PolicyFile
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.sweep import Summary
+from harn_eval.study.keys import Study
 from harn_eval.study.layers import default_presets, defaults, preset_names
-from harn_eval.study.model import Study
 
 _RESULTS: dict[str, type[BaseModel]] = {"report": Report, "summary": Summary, "policy": PolicyFile}
 

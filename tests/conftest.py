@@ -7,6 +7,8 @@ import pytest
 
 from harn_eval.cli.main import main
 
+pytest_plugins = ["command_line", "log_reading"]
+
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 

@@ -1,1 +1,1 @@
-"""Each analysis turns a tally and a study into one section of the report."""
+"""What describes the rows and certifies nothing, a section of the report each."""

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import betainc
 
-from harn_eval.analyses.evidence import Evidence, Subject
+from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.accounting import (
     Accounting,
     AccountingGroup,
@@ -33,7 +33,7 @@ def accounting(evidence: Evidence) -> Accounting:
     return Accounting(groups=evidence.each(_account))
 
 
-def _account(subject: Subject) -> AccountingGroup:
+def _account(subject: GroupEvidence) -> AccountingGroup:
     group, cells = subject.group, subject.group.eligible
     excluded = {status.name.lower(): group.by_status[status] for status in EXCLUSIONS}
     lost = sum(excluded.values())
@@ -66,7 +66,7 @@ def _distinct_values(cells: dict[str, Array]) -> DistinctValues | None:
     return DistinctValues(min=int(distinct.min()), median=float(np.median(distinct)), max=int(distinct.max()))
 
 
-def _concentration(subject: Subject) -> Concentration | None:
+def _concentration(subject: GroupEvidence) -> Concentration | None:
     cells = subject.group.answered
     if "run" in cells:
         name, (unit, count) = "run", runs_of(cells)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from harn_eval.analyses.contrasts import contrasts
-from harn_eval.analyses.evidence import Evidence, Subject
 from harn_eval.analyses.verdicts import flags, in_doubt, is_calibrated, ranking
+from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.base import Interval, defined, share
 from harn_eval.contracts.calibration import (
     Bin,
@@ -40,7 +40,7 @@ def calibration(evidence: Evidence) -> Calibration:
     return Calibration(groups=groups, contrasts=contrasts(groups))
 
 
-def calibrate(subject: Subject) -> CalibrationGroup:
+def calibrate(subject: GroupEvidence) -> CalibrationGroup:
     group, study = subject.group, subject.study
     counts = _NO_ROWS if group.unlabelled else group.counts
     bins = stats.Bins.equal_width(counts)
@@ -92,7 +92,7 @@ _NO_INTERVALS: dict[str, Any] = {
 }
 
 
-def _intervals(subject: Subject, counts: Counts, area: float | None) -> dict[str, Any]:
+def _intervals(subject: GroupEvidence, counts: Counts, area: float | None) -> dict[str, Any]:
     """The fields whose method depends on whether the rows are independent."""
     rows, errors = counts.size, counts.errors
     smaller_class = min(errors, rows - errors)
@@ -172,7 +172,7 @@ def _thresholds(counts: Counts, rows: int, grid: list[float]) -> list[ThresholdR
     ]
 
 
-def _marginal(subject: Subject) -> Marginal:
+def _marginal(subject: GroupEvidence) -> Marginal:
     sample, threshold, accepted, errors = subject.sample, None, 0, 0
     if not subject.group.unlabelled:
         threshold = stats.marginal_threshold(sample.counts, sample.size, subject.study.target_error)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from harn_eval.analyses.cohorts import Cohorts
-from harn_eval.analyses.evidence import Evidence, Subject, cluster_role
+from harn_eval.analyses.pairing import Pairing
 from harn_eval.analyses.selectors import CONFIDENCE, cell_losses, chosen, scores, selectors_of
+from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
 from harn_eval.contracts.risk_coverage import Arm, Comparison, Difference
 from harn_eval.rules import DECISIVE_UNITS, MISS, ROUNDING
 from harn_eval.stats.calibration import brier, ece
@@ -54,14 +54,14 @@ class _Measured:
     metrics: list[tuple[Any, float, float, float, int]]
 
 
-def comparisons(evidence: Evidence, cohorts: Cohorts) -> tuple[list[Comparison], str | None]:
-    pairs, skipped = list(islice(cohorts.pairs(), MOST_PAIRS + 1)), None
+def comparisons(evidence: Evidence, pairing: Pairing) -> tuple[list[Comparison], str | None]:
+    pairs, skipped = list(islice(pairing.pairs(), MOST_PAIRS + 1)), None
     if len(pairs) > MOST_PAIRS:
         pairs, skipped = (
             [],
             f"There are over {MOST_PAIRS:,} pairs of groups. Compare fewer, or narrow compare_by.",
         )
-    measured = [found for pair in pairs if (found := _between_groups(evidence, cohorts.item or "", *pair))]
+    measured = [found for pair in pairs if (found := _between_groups(evidence, pairing.item or "", *pair))]
     measured += [found for subject in evidence.subjects for found in _between_selectors(subject)]
     tests = sum(len(found.metrics) for found in measured)
     return [_decided(found, tests) for found in measured], skipped
@@ -106,7 +106,9 @@ def _measured(first: Measures, second: Measures, /, blocks: Blocks, **fields: An
     return _Measured(fields, blocks.units, metrics)
 
 
-def _between_groups(evidence: Evidence, item: str, axis: str, first: Subject, second: Subject) -> _Measured | None:
+def _between_groups(
+    evidence: Evidence, item: str, axis: str, first: GroupEvidence, second: GroupEvidence
+) -> _Measured | None:
     study, selector = evidence.study, selectors_of(evidence.study)[0]
     sides = [
         chosen(cells, ~np.isnan(scores(cells, selector))) for cells in (first.group.answered, second.group.answered)
@@ -136,7 +138,7 @@ def _single_outcomes(cells: Cells) -> Cells:
     return chosen(both, both["rows"] > 0)
 
 
-def _between_selectors(subject: Subject) -> Iterator[_Measured]:
+def _between_selectors(subject: GroupEvidence) -> Iterator[_Measured]:
     study, key = subject.study, subject.group.key
     for pair in combinations(selectors_of(study), 2):
         cells = subject.group.answered

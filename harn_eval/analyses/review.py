@@ -7,14 +7,14 @@ from typing import Literal
 import numpy as np
 
 from harn_eval.analyses.accounting import runs_of
-from harn_eval.analyses.evidence import Evidence, Subject
+from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.accounting import Effort, Review, ReviewGroup
 from harn_eval.contracts.calibration import Calibration
 from harn_eval.stats.bounds import clean_rows_needed
 from harn_eval.stats.counts import Array, Counts, running
 from harn_eval.stats.curve import thinned
 from harn_eval.stats.review import errors_to_catch, items_to_review
-from harn_eval.study.model import Study
+from harn_eval.study.keys import Study
 
 _CURVE_POINTS = 80
 
@@ -25,7 +25,7 @@ def review(evidence: Evidence, calibration: Calibration) -> Review:
         id(subject): group.ranking for subject, group in zip(evidence.subjects, calibration.groups, strict=True)
     }
 
-    def estimate(subject: Subject) -> ReviewGroup:
+    def estimate(subject: GroupEvidence) -> ReviewGroup:
         counts, cells, drawn = subject.group.counts, subject.group.answered, id(subject) in evidence.drawn
         needed = errors_to_catch(counts.errors, counts.size, study.review.target_accuracy)
         by_row = _effort("row", counts, needed, study, drawn)

@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 
-from harn_eval.analyses.cohorts import Cohorts
 from harn_eval.analyses.comparisons import comparisons
-from harn_eval.analyses.evidence import Evidence, Subject
+from harn_eval.analyses.pairing import Pairing
 from harn_eval.analyses.selectors import Ranked, require_columns, selectors_of
 from harn_eval.analyses.stability import composition, sensitivity
+from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.base import defined
 from harn_eval.contracts.risk_coverage import CurveGroup, Level, RiskCoverage
 from harn_eval.stats.counts import Array, Counts, dot, running
@@ -21,10 +21,10 @@ _ORACLE_POINTS = 60
 def risk_coverage(evidence: Evidence) -> RiskCoverage:
     study, tally = evidence.study, evidence.tally
     require_columns(tally, study)
-    cohorts, levels = Cohorts(evidence), sorted({*study.coverage_levels, 1.0})
+    pairing, levels = Pairing(evidence), sorted({*study.coverage_levels, 1.0})
 
-    def curves(subject: Subject) -> list[CurveGroup]:
-        group, lacking, drawn = subject.group, cohorts.lacking(subject), id(subject) in evidence.drawn
+    def curves(subject: GroupEvidence) -> list[CurveGroup]:
+        group, lacking, drawn = subject.group, pairing.lacking(subject), id(subject) in evidence.drawn
         eligible, results = group.rows + lacking, []
         views = [Ranked(group, selector, study.loss) for selector in selectors_of(study)]
         for view in views:
@@ -60,7 +60,7 @@ def risk_coverage(evidence: Evidence) -> RiskCoverage:
             )
         return results
 
-    compared, not_compared = comparisons(evidence, cohorts)
+    compared, not_compared = comparisons(evidence, pairing)
     groups = [group for results in evidence.each(curves) for group in results]
     return RiskCoverage(loss=study.loss, groups=groups, comparisons=compared, not_compared=not_compared)
 
@@ -100,11 +100,11 @@ def _oracle_curve(oracle: Counts, eligible: int) -> list[tuple[float, float]]:
 
 def full_curves(evidence: Evidence) -> pl.DataFrame:
     """One row for each group, selector and distinct value: nothing is thinned."""
-    cohorts, frames = Cohorts(evidence), []
+    pairing, frames = Pairing(evidence), []
     for subject in evidence.subjects:
         for selector in selectors_of(evidence.study):
             counts = Ranked(subject.group, selector, evidence.study.loss).counts
-            retained, eligible = running(counts.rows), subject.group.rows + cohorts.lacking(subject)
+            retained, eligible = running(counts.rows), subject.group.rows + pairing.lacking(subject)
             curve = {
                 "cutoff": counts.score if selector.direction == "higher" else 0.0 - counts.score,
                 "retained": retained.astype(np.int64),

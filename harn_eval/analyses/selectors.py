@@ -9,7 +9,7 @@ from harn_eval.refusal import RefusalError, listed
 from harn_eval.stats.calibration import brier_loss
 from harn_eval.stats.counts import Array, Counts
 from harn_eval.stats.curve import by_loss
-from harn_eval.study.model import BUILT_IN_LOSSES, Study
+from harn_eval.study.keys import BUILT_IN_LOSSES, Study
 from harn_eval.study.types import Selector
 from harn_eval.tally.model import PART, SELECTOR, Group, Tally
 

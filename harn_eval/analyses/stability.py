@@ -11,7 +11,7 @@ from harn_eval.rules import ROUNDING, SURVIVING_SHARE
 from harn_eval.stats.counts import Array
 from harn_eval.stats.curve import aurc, mean_loss
 from harn_eval.stats.resample import Blocks, leave_one_out
-from harn_eval.study.model import Study
+from harn_eval.study.keys import Study
 from harn_eval.tally.model import PART, Tally
 
 _MOST_PARTS = 24

@@ -6,7 +6,7 @@ from harn_eval.contracts.base import Interval
 from harn_eval.contracts.calibration import Ranking
 from harn_eval.rules import ROUNDING
 from harn_eval.stats.calibration import Bins
-from harn_eval.study.model import Bars
+from harn_eval.study.keys import Bars
 from harn_eval.study.types import Flag
 
 _OVERCONFIDENT_BY = 0.1

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from harn_eval import runner
 from harn_eval.cli import compose
 from harn_eval.cli.arguments import Arguments, is_for_hydra, key_of
 from harn_eval.cli.streams import say
@@ -14,11 +13,12 @@ from harn_eval.contracts.report import Lock
 from harn_eval.refusal import RefusalError
 from harn_eval.render import terminal
 from harn_eval.render.text import printable
-from harn_eval.sources.reading import Progress
+from harn_eval.sources.scan.passes import Progress
 from harn_eval.store.lock import declare, read_lock
+from harn_eval.study.keys import Study
 from harn_eval.study.layers import Options
-from harn_eval.study.model import Study
 from harn_eval.study.types import as_local
+from harn_eval.workflows import evaluate as runner
 
 _QUIET_SECONDS = 0.5
 
@@ -91,7 +91,7 @@ def _declare(study: Study, arguments: Arguments) -> int:
 
 
 def _verify(study: Study) -> int:
-    from harn_eval.verify import verify
+    from harn_eval.workflows.verify import verify
 
     if not study.run:
         raise RefusalError("invalid_options", "mode=verify needs the folder to check. Add run=FOLDER.")
@@ -104,7 +104,7 @@ def _verify(study: Study) -> int:
 
 def _sweep(arguments: Arguments, options: Options, jobs: list[list[str]]) -> int:
     from harn_eval.cli.launch import launch
-    from harn_eval.sweep import Planned, sweep, worst_exit_code
+    from harn_eval.workflows.sweep import Planned, sweep, worst_exit_code
 
     swept = [index for index, values in enumerate(zip(*jobs, strict=True)) if len(set(values)) > 1]
     planned, outputs = [], []

@@ -19,8 +19,8 @@ from omegaconf.errors import OmegaConfBaseException
 from harn_eval import limits
 from harn_eval.cli.arguments import OUTPUT_KEYS, Arguments, is_for_hydra, key_of
 from harn_eval.refusal import RefusalError, quoted
-from harn_eval.study.choices import GLOB_KEYS, PATH_KEYS, SECTIONS, flattened
 from harn_eval.study.file import escaped, load_study
+from harn_eval.study.keys import Study
 from harn_eval.study.layers import (
     CONF,
     OPEN_MAPS,
@@ -37,7 +37,7 @@ from harn_eval.study.layers import (
     unknown_key,
     validated,
 )
-from harn_eval.study.model import Study
+from harn_eval.study.tags import GLOB_KEYS, PATH_KEYS, SECTIONS, flattened
 
 CONFIG_NAME = "harn_eval_study"
 # Keys whose value is one text however it looks: revision 1.10 is not the number 1.1, nor `[draft]` a list.

@@ -22,7 +22,7 @@ _QUIET = ("hydra/job_logging=disabled", "hydra/hydra_logging=disabled", "hydra.o
 
 
 def _run(scratch: str, number: str) -> None:
-    from harn_eval.sweep import run_stored
+    from harn_eval.workflows.sweep import run_stored
 
     run_stored(Path(scratch), int(number))
 

@@ -45,9 +45,9 @@ def _refuse(error: RefusalError, argv: Sequence[str]) -> int:
     """A person gets the sentence, and a program the JSON, in ASCII so that no locale can spoil it."""
     from harn_eval.contracts.base import Refused
     from harn_eval.render.text import printable
-    from harn_eval.runner import REFUSED
     from harn_eval.store.run import write_refusal
     from harn_eval.study.types import as_local
+    from harn_eval.workflows.evaluate import REFUSED
 
     refused = Refused.of(error)
     if output := error.output or _typed_output(argv):

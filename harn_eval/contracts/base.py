@@ -3,17 +3,19 @@
 import hashlib
 import math
 from collections.abc import Iterator
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_json
 
 from harn_eval.refusal import RefusalError
-from harn_eval.study.model import about
-
-__all__ = ["Contract", "Interval", "Keyed", "Refused", "about", "defined", "digest_of", "share"]
 
 Interval = tuple[float, float]
+
+
+def about(meaning: str) -> Any:
+    return Field(description=meaning)
 
 
 class Contract(BaseModel):
@@ -41,6 +43,21 @@ class Refused(Contract):
         # A file name can hold bytes that are not text, and JSON cannot.
         detail = error.detail.encode(errors="backslashreplace").decode()
         return cls(reason=error.reason, detail=detail, rows=error.rows)
+
+
+Stored = TypeVar("Stored", bound=BaseModel)
+
+
+def read_stored(model: type[Stored], path: Path, remedy: str) -> Stored:
+    try:
+        return model.model_validate_json(path.read_bytes())
+    except OSError as error:
+        raise RefusalError("unreadable_file", f"{path}: cannot be read ({error.strerror}). {remedy}") from None
+    except ValidationError as error:
+        if any(fault["loc"] == ("contract",) for fault in error.errors()):
+            detail = f"{path}: not a format that this harn-eval knows. Check the file, or upgrade harn-eval."
+            raise RefusalError("newer_format", detail) from None
+        raise RefusalError("damaged_run", f"{path}: the file is damaged. {remedy}") from None
 
 
 def defined(value: Any) -> float | None:

@@ -5,6 +5,8 @@ from typing import Literal
 from harn_eval.contracts.base import Contract, Keyed, about
 from harn_eval.study.types import Share
 
+POLICY = "policy.json"
+
 
 class PolicyGroup(Keyed):
     action: Literal["accept_at_threshold", "review_everything"]

@@ -10,7 +10,8 @@ from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.selective_risk import Holdout, Labelling, SelectiveRisk
 from harn_eval.contracts.sweep import InSweep
-from harn_eval.study.choices import without_reading
+from harn_eval.study.keys import Tag
+from harn_eval.study.tags import tagged
 
 
 class Lock(Contract):
@@ -64,4 +65,5 @@ PROVENANCE = ("title", "report_digest", "study", "inputs", "mapping", "reading",
 def report_digest(fields: dict[str, Any]) -> str:
     """Of a report's fields, as contracts or as parsed from report.json."""
     results = {name: value for name, value in sorted(fields.items()) if name not in PROVENANCE}
-    return digest_of([without_reading(fields["study"]), results])
+    # The corpus digest already holds the effect of the keys that read the rows.
+    return digest_of([tagged(fields["study"], Tag.CHOICE, without=Tag.READING), results])

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from harn_eval.study.model import Data
+from harn_eval.study.keys import Data
 
 # Optional text column, null for an ordinary row. It names a `Status` in lower case: one of the five
 # exclusions (the row then stands for one run), or `not_extracted`, `unscored` or `abstained`.

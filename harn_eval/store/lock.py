@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from harn_eval.analyses.plan import lock_of, plan
-from harn_eval.contracts.base import digest_of
+from harn_eval.certificate.plan import lock_of, plan
+from harn_eval.contracts.base import digest_of, read_stored
 from harn_eval.contracts.report import Lock
 from harn_eval.refusal import RefusalError
-from harn_eval.store.run import read_stored
-from harn_eval.study.model import Study
+from harn_eval.study.keys import Study
 
 
 def lock_path(study_file: Path) -> Path:

@@ -2,38 +2,36 @@
 
 import os
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
-from harn_eval.analyses.gate import Baseline
-from harn_eval.analyses.policy import policy
-from harn_eval.analyses.report import Case
-from harn_eval.contracts.base import Refused
-from harn_eval.contracts.policy import PolicyFile
+from harn_eval.contracts.base import Refused, read_stored
+from harn_eval.contracts.policy import POLICY, PolicyFile
 from harn_eval.contracts.report import Lock, Report
 from harn_eval.contracts.sweep import SweepPlace
+from harn_eval.gate.outcome import Baseline
+from harn_eval.policy.build import policy
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.render.figures import draw_figures
 from harn_eval.render.page import gate_comment, page
 from harn_eval.render.tables import as_csv, table_files
+from harn_eval.report import RunInputs
 from harn_eval.store.folder import LABEL_NEXT, MANIFEST, Draft, changed_files, drafting, read_manifest
-from harn_eval.study.choices import with_paths
 from harn_eval.study.file import as_yaml, escaped, read_yaml
 from harn_eval.study.layers import layered, validated
+from harn_eval.study.tags import with_paths
 from harn_eval.tally.parquet import read_tally, write_tally
 
-REPORT, PAGE, TALLY, STUDY, POLICY = "report.json", "report.md", "tally.parquet", "study.yaml", "policy.json"
+REPORT, PAGE, TALLY, STUDY = "report.json", "report.md", "tally.parquet", "study.yaml"
 HOLDOUT, BASELINE, BASELINE_POLICY = "holdout.parquet", "baseline.parquet", "baseline_policy.json"
 STUDY_LOCK = "study.lock.json"
 # Indentation would double a large report, which only programs read.
 _INDENTED_GROUPS = 4
 
-Stored = TypeVar("Stored", bound=BaseModel)
 
-
-def write_case(draft: Draft, case: Case) -> None:
+def write_case(draft: Draft, case: RunInputs) -> None:
     """All that the report is a function of."""
     write_tally(case.tally, draft.path / TALLY)
     if case.holdout:
@@ -92,18 +90,6 @@ def open_run(folder: Path, key: str) -> dict[str, Any]:
     return manifest
 
 
-def read_stored(model: type[Stored], path: Path, remedy: str) -> Stored:
-    try:
-        return model.model_validate_json(path.read_bytes())
-    except OSError as error:
-        raise RefusalError("unreadable_file", f"{path}: cannot be read ({error.strerror}). {remedy}") from None
-    except ValidationError as error:
-        if any(fault["loc"] == ("contract",) for fault in error.errors()):
-            detail = f"{path}: not a format that this harn-eval knows. Check the file, or upgrade harn-eval."
-            raise RefusalError("newer_format", detail) from None
-        raise RefusalError("damaged_run", f"{path}: the file is damaged. {remedy}") from None
-
-
 def read_baseline(folder: Path) -> Baseline:
     manifest, remedy = open_run(folder, "gate.baseline"), "Restore the folder, or run the baseline again."
     tally = read_tally(folder / TALLY)
@@ -114,7 +100,7 @@ def read_baseline(folder: Path) -> Baseline:
     return Baseline(read_stored(PolicyFile, folder / POLICY, remedy), tally)
 
 
-def read_case(folder: Path, manifest: dict[str, Any]) -> Case:
+def read_case(folder: Path, manifest: dict[str, Any]) -> RunInputs:
     files, remedy = manifest["files"], "Restore the folder."
     study = validated(layered(escaped(read_yaml(folder / STUDY), undo=True)), f"{folder / STUDY}: ")
     baseline = None
@@ -126,4 +112,4 @@ def read_case(folder: Path, manifest: dict[str, Any]) -> Case:
     except (ValidationError, KeyError):
         raise RefusalError("damaged_run", f"{folder / MANIFEST}: the file is damaged. {remedy}") from None
     holdout = read_tally(folder / HOLDOUT) if HOLDOUT in files else None
-    return Case(study, read_tally(folder / TALLY), holdout, baseline, lock, sweep)
+    return RunInputs(study, read_tally(folder / TALLY), holdout, baseline, lock, sweep)

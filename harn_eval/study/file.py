@@ -12,8 +12,8 @@ import yaml
 
 from harn_eval import limits
 from harn_eval.refusal import RefusalError, quoted
-from harn_eval.study.choices import GLOB_KEYS, PATH_KEYS, flattened, with_paths
 from harn_eval.study.layers import Options, default_presets, dotted, layered
+from harn_eval.study.tags import GLOB_KEYS, PATH_KEYS, flattened, with_paths
 
 _REFERENCE = re.compile(r"\$\{([A-Za-z_][\w.]*)\}")
 _MOST_REFERENCES = 32

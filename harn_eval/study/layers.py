@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from harn_eval.refusal import RefusalError, quoted
-from harn_eval.study.choices import SECTIONS, flattened
-from harn_eval.study.model import Study
+from harn_eval.study.keys import Study
+from harn_eval.study.tags import SECTIONS, flattened
 
 Options = dict[str, Any]
 CONF = "harn_eval.conf"

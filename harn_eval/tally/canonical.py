@@ -1,4 +1,4 @@
-"""From a pile to the tally: groups sorted by key, cells sorted within them, text as positions."""
+"""From a builder to the tally: groups sorted by key, cells sorted within them, text as positions."""
 
 import numpy as np
 import polars as pl
@@ -6,9 +6,9 @@ import polars as pl
 from harn_eval import limits
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.counts import Array, Counts, run_starts
-from harn_eval.tally.labels import group_names
+from harn_eval.tally.builder import TallyBuilder, key_columns, stacked
 from harn_eval.tally.model import CORE, KEY, Group, Status
-from harn_eval.tally.pile import Pile, key_columns, stacked
+from harn_eval.tally.text import group_names
 from harn_eval.threads import in_parallel
 
 # Confidence, cluster and id come before the label's status, so that labelling a row does not move it.
@@ -16,10 +16,10 @@ _LEADING = ("confidence", "cluster", "document", "id", "status")
 _CELL_TYPES = {"confidence": pl.Float64, "status": pl.UInt8, "rows": pl.Int64, "wrong": pl.Int64}
 
 
-def settle(pile: Pile, raw: pl.DataFrame) -> tuple[list[str], list[Group], dict[str, pl.Series]]:
-    """The key columns, the groups and the values of each text column. The pile is emptied.
+def settle(builder: TallyBuilder, raw: pl.DataFrame) -> tuple[list[str], list[Group], dict[str, pl.Series]]:
+    """The key columns, the groups and the values of each text column. The builder is emptied.
 
-    `raw` is the pile's `raw_keys()`, and its columns set the order of the keys.
+    `raw` is the builder's `raw_keys()`, and its columns set the order of the keys.
     """
     columns = key_columns(raw)
     group_by = [name.removeprefix(KEY) for name in columns]
@@ -27,8 +27,8 @@ def settle(pile: Pile, raw: pl.DataFrame) -> tuple[list[str], list[Group], dict[
     keys = clean.unique().sort(*columns, "_").with_row_index("group")
     numbered = raw.with_columns(clean.join(keys, on=clean.columns, maintain_order="left")["group"])
 
-    cells = stacked([*pile.frames, pl.DataFrame(schema=_CELL_TYPES), raw.clear().drop("_")])
-    pile.frames.clear()
+    cells = stacked([*builder.frames, pl.DataFrame(schema=_CELL_TYPES), raw.clear().drop("_")])
+    builder.frames.clear()
     group = pl.lit(0, pl.UInt32)
     if columns:  # The join sees the keys alone, so that it copies nothing else.
         joined = cells.select(columns).join(numbered, on=columns, how="left", nulls_equal=True, maintain_order="left")
@@ -36,8 +36,8 @@ def settle(pile: Pile, raw: pl.DataFrame) -> tuple[list[str], list[Group], dict[
     cells = cells.drop(columns).with_columns(group=group)
     number_of = {row[:-1]: row[-1] for row in numbered.select(*columns, "group").iter_rows()}
     packed: list[list[Array]] = [[] for _ in range(len(keys))]
-    while pile.packed:
-        key, parts = pile.packed.popitem()
+    while builder.packed:
+        key, parts = builder.packed.popitem()
         packed[number_of[tuple(map(dict(key).get, columns))]] += parts
 
     single_rows = sum(len(part) for parts in packed for part in parts)

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from harn_eval.refusal import RefusalError
+from harn_eval.tally.builder import TallyBuilder
 from harn_eval.tally.canonical import settle
 from harn_eval.tally.model import KEY, Input, Origin, Status, Tally
-from harn_eval.tally.pile import Pile
 
 FORMAT_VERSION = 1
 _METADATA_KEY = "harn_eval.tally"
@@ -70,7 +70,7 @@ def is_tally(path: Path) -> bool:
 
 
 def spelled_out(frame: pl.DataFrame, group_by: list[str], keys: list[list[str]]) -> pl.DataFrame:
-    """Cells as a pile holds them: keys as text, and null for NaN."""
+    """Cells as a builder holds them: keys as text, and null for NaN."""
     key_columns = (
         pl.Series(KEY + name, [key[index] for key in keys], pl.String).gather(frame["group"])
         for index, name in enumerate(group_by)
@@ -102,9 +102,9 @@ def read_tally(path: Path) -> Tally:
 
 
 def _rebuilt(frame: pl.DataFrame, header: dict[str, Any]) -> Tally:
-    pile = Pile()
-    pile.add_cells(spelled_out(frame, header["group_by"], header["keys"]))
-    group_by, groups, names = settle(pile, pile.raw_keys())
+    builder = TallyBuilder()
+    builder.add_cells(spelled_out(frame, header["group_by"], header["keys"]))
+    group_by, groups, names = settle(builder, builder.raw_keys())
     origin = Origin(**header["origin"])
     origin = replace(origin, inputs=[Input(**item) for item in header["origin"]["inputs"]])
     return Tally(group_by, groups, names, header["has_confidence"], origin)

@@ -1,0 +1,66 @@
+"""Which groups were asked the same items, and so can be compared."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
+from harn_eval.refusal import RefusalError, listed
+from harn_eval.stats.resample import numbered
+
+
+class Pairing:
+    def __init__(self, evidence: Evidence) -> None:
+        tally, study = evidence.tally, evidence.study
+        self.subjects = [subject for subject in evidence.subjects if subject.group.rows]
+        self.item = "id" if "id" in tally.columns else cluster_role(tally.columns, study)
+        self.axes: list[str] = []
+        if study.compare_by is not None:
+            if unknown := [name for name in study.compare_by if name not in tally.group_by]:
+                raise RefusalError("invalid_options", f"compare_by: {listed(unknown)} must be in group_by too.")
+            if study.compare_by and not self.item:
+                raise RefusalError("invalid_options", "compare_by needs items to pair. Add columns.id=COLUMN.")
+            self.axes = study.compare_by
+        elif self.item and len(self.subjects) > 1:
+            # Ids often start again for each kind of question, so that is never an axis unless it is asked for.
+            backend = tally.origin.backend_key
+            candidates = [backend] if backend else [name for name in tally.group_by if name != "question_id"]
+            self.axes = [name for name in candidates if any(map(self._share_items, self._split([name])))]
+        self._lacking: dict[int, int] = {}
+        if self.item == "id" and self.axes:
+            for peers in self._split(self.axes):
+                self._count_lacking(peers)
+
+    def _split(self, axes: list[str]) -> list[list[GroupEvidence]]:
+        """Sets of two or more groups that differ only in these columns."""
+        pairing = defaultdict(list)
+        for subject in self.subjects:
+            pairing[tuple(value for name, value in subject.group.key.items() if name not in axes)].append(subject)
+        return [peers for peers in pairing.values() if len(peers) > 1]
+
+    def _share_items(self, peers: list[GroupEvidence]) -> bool:
+        items = [subject.group.eligible[self.item or ""] for subject in peers]
+        return numbered(np.concatenate(items))[1] < sum(numbered(own)[1] for own in items)
+
+    def _count_lacking(self, peers: list[GroupEvidence]) -> None:
+        cells = [subject.group.eligible for subject in peers]
+        index, count = numbered(np.concatenate([own["id"] for own in cells]))
+        items = np.split(index, np.cumsum([len(own["id"]) for own in cells])[:-1])
+        asked = np.zeros(count)
+        for own, item in zip(cells, items, strict=True):
+            np.maximum(asked, np.bincount(item, own["rows"], count), out=asked)
+        for subject, item in zip(peers, items, strict=True):
+            self._lacking[id(subject)] = int(asked[np.bincount(item, minlength=count) == 0].sum())
+
+    def lacking(self, subject: GroupEvidence) -> int:
+        """The rows of items that others in the group's peers have, and it has not."""
+        return self._lacking.get(id(subject), 0)
+
+    def pairs(self) -> Iterator[tuple[str, GroupEvidence, GroupEvidence]]:
+        """Groups that differ on exactly one axis."""
+        for axis in self.axes:
+            for peers in self._split([axis]):
+                for first, second in combinations(peers, 2):
+                    yield axis, first, second

@@ -1,0 +1,1 @@
+"""Which thresholds the rows prove, and the checks that can withdraw them."""

@@ -1,0 +1,114 @@
+"""Every analysis of one run, assembled into the report."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from harn_eval.analyses.accounting import accounting
+from harn_eval.analyses.calibration import calibration
+from harn_eval.analyses.review import review
+from harn_eval.analyses.risk_coverage import risk_coverage
+from harn_eval.certificate.evidence import Evidence
+from harn_eval.certificate.holdout import holdout
+from harn_eval.certificate.labelling import labelling
+from harn_eval.certificate.plan import plan
+from harn_eval.certificate.selective_risk import joint_certificate, selective_risk
+from harn_eval.certificate.served import proposed, served
+from harn_eval.contracts.report import InputFile, Lock, Report, report_digest
+from harn_eval.contracts.sweep import SweepPlace
+from harn_eval.gate.outcome import Baseline, gate, is_gated
+from harn_eval.refusal import RefusalError
+from harn_eval.study.keys import Study
+from harn_eval.tally.model import Origin, Tally
+
+
+@dataclass(frozen=True)
+class RunInputs:
+    """All that a report is a function of. A run folder stores exactly this."""
+
+    study: Study
+    tally: Tally
+    holdout: Tally | None = None
+    baseline: Baseline | None = None
+    lock: Lock | None = None
+    sweep: SweepPlace | None = None
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return Evidence(self.tally, self.study)
+
+
+def require_confidence(tally: Tally, purpose: str) -> None:
+    if not tally.has_confidence:
+        detail = (
+            f"{purpose} needs a probability, and the rows have only a ranking score. Add columns.confidence=COLUMN."
+        )
+        raise RefusalError("invalid_confidence", detail)
+
+
+def _title(case: RunInputs) -> str:
+    paths = [Path(item.path) for item in case.tally.origin.inputs]
+    if case.study.title or not paths:
+        return case.study.title or "Saved answers"
+    answers = paths[: max(1, len(paths) - len(case.study.data.labels))]
+    name = re.sub(r"(\.[A-Za-z]\w*){1,2}$", "", answers[0].name) or answers[0].name
+    folder = answers[0].parent.name if len({path.parent for path in answers}) == 1 else ""
+    return name if len(answers) == 1 else f"{folder or name + ' and others'}: {len(answers):,} files"
+
+
+def _reading(origin: Origin) -> dict[str, Any]:
+    # New rows may hold other scores too, and the threshold is about this one.
+    found = {role: origin.mapping[role] for role in ("confidence", "probability") if role in origin.mapping}
+    return origin.reading | {"columns": origin.reading.get("columns", {}) | found}
+
+
+def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
+    """The report, and the rows to label next."""
+    study, tally, evidence = case.study, case.tally, case.evidence
+    declared, accounts, to_label = plan(study, case.lock), accounting(evidence), None
+    sections: dict[str, Any] = dict.fromkeys(
+        ("selective_risk", "calibration", "review", "labelling", "holdout", "gate")
+    )
+    if case.holdout or is_gated(study) or evidence.pending:
+        require_confidence(tally, "A holdout, a gate or pending labels")
+    if case.holdout:
+        require_confidence(case.holdout, "holdout.paths")
+    if case.baseline:
+        require_confidence(case.baseline.tally, "gate.baseline")
+    certificate = selective_risk(evidence, exploratory=declared.status == "deviates") if tally.has_confidence else None
+    sweep = joint_certificate(evidence, certificate, case.sweep) if case.sweep else None
+    thresholds = []
+    if certificate:
+        calibrated = calibration(evidence)
+        sections |= {"selective_risk": certificate, "calibration": calibrated}
+        if study.data.unlabelled == "pending" or evidence.pending:
+            sections["labelling"], to_label = labelling(evidence)
+        if not evidence.pending:
+            sections["review"] = review(evidence, calibrated)
+        thresholds = proposed(certificate, sweep)
+        if case.holdout:
+            sections["holdout"] = holdout(evidence, thresholds, case.holdout)
+        thresholds = served(thresholds, sections["holdout"], accounts)
+        if is_gated(study):
+            sections["gate"] = gate(evidence, thresholds, calibrated, accounts, case.baseline)
+    report = Report(
+        title=_title(case),
+        corpus_digest=tally.digest,
+        report_digest="",
+        study=study.model_dump() | {"output": None, "execution": {"scheduler": None}},
+        inputs=[InputFile(path=item.path, sha256=item.sha256, rows=item.rows) for item in tally.origin.inputs],
+        mapping=dict(sorted(tally.origin.mapping.items())),
+        reading=_reading(tally.origin),
+        clipped=tally.origin.clipped,
+        plan=declared,
+        accounting=accounts,
+        risk_coverage=None if evidence.pending else risk_coverage(evidence),
+        sweep=sweep,
+        served=thresholds,
+        **sections,
+    )
+    return report.model_copy(update={"report_digest": report_digest(dict(report))}), to_label

@@ -1,0 +1,1 @@
+"""Extraction results, joined to their truth."""

@@ -1,0 +1,94 @@
+"""When an extracted value equals the truth. A doubtful pair is never called equal."""
+
+import re
+import unicodedata
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
+from functools import lru_cache
+from typing import NamedTuple
+
+from harn_eval.refusal import RefusalError, quoted
+from harn_eval.study.keys import Data
+
+Value = str | float | None
+CURRENCY = re.compile(r"[$€£¥₹]")
+# A leading zero marks an identifier. A lone `1,234` is left as text: the comma could be a decimal mark.
+NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d+)?|[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,}))", re.ASCII)
+DATE = re.compile(r"(\w{1,9})(?:[-/.]|,? )(\w{1,9})(?:[-/.]|,? )(\d{1,4})", re.ASCII)
+YEAR_FIRST_OR_NAMED = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
+NUMERIC_ORDERS = {"dmy": "%d %m %Y", "mdy": "%m %d %Y"}
+
+
+class Reading(NamedTuple):
+    date_order: str | None
+    ignore_case: bool
+
+    def of(self, values: tuple[Value, ...]) -> Hashable:
+        return tuple(_meaning(value, *self) for value in values)
+
+
+class Equality:
+    def __init__(self, data: Data) -> None:
+        self.reading = Reading(data.date_order, data.label_case == "ignore")
+        # Readings that the study has neither chosen nor ruled out, each with its refusal.
+        self._open: list[tuple[Reading, str, str]] = []
+        if data.label_case == "refuse":
+            remedy = "differ only in letter case. Set data.label_case to ignore or exact."
+            self._open.append((self.reading._replace(ignore_case=True), "label_mismatch", remedy))
+        if data.date_order is None:
+            remedy = "may be the same date. Set data.date_order to dmy or mdy."
+            self._open += [
+                (self.reading._replace(date_order=order), "ambiguous_date", remedy) for order in NUMERIC_ORDERS
+            ]
+
+    def same(self, extracted: Value, truth: Value, address: str) -> bool:
+        if extracted == truth and type(extracted) is type(truth):
+            return True
+        if self.reading.of((extracted,)) != self.reading.of((truth,)):
+            self.refuse_if_unsettled([(extracted,)], [(truth,)], address)
+            return False
+        return len(set(CURRENCY.findall(f"{extracted}{truth}"))) < 2
+
+    def refuse_if_unsettled(
+        self, extracted: list[tuple[Value, ...]], truths: list[tuple[Value, ...]], address: str
+    ) -> None:
+        """Refuses unmatched values that a setting which the study leaves open would match."""
+        for reading, reason, remedy in self._open if extracted and truths else []:
+            by_meaning = {reading.of(truth): truth for truth in truths}
+            for values in extracted:
+                if truth := by_meaning.get(reading.of(values)):
+                    pair = f"{quoted(joined(values))} and the truth {quoted(joined(truth))}"
+                    raise RefusalError(reason, f"cell {quoted(address, 200)}: {pair} {remedy}")
+
+
+def joined(values: Iterable[Value]) -> str:
+    return ", ".join(map(str, values))
+
+
+@lru_cache(maxsize=1 << 16, typed=True)
+def _meaning(value: Value, date_order: str | None, ignore_case: bool) -> Hashable:
+    if value is None:
+        return None
+    if not isinstance(value, str):
+        return str(value).lower() if isinstance(value, bool) else Decimal(repr(value))
+    text = unicodedata.normalize("NFC", " ".join(value.split()))
+    amount = re.sub(rf"^([-+]?){CURRENCY.pattern} ?| ?{CURRENCY.pattern}$", r"\1", text, count=1)
+    if NUMBER.fullmatch(amount):
+        return Decimal(amount.replace(",", ""))
+    if ignore_case or text.lower() in ("true", "false"):
+        text = text.casefold()
+    return _date(text, date_order) or text
+
+
+def _date(text: str, order: str | None) -> date | None:
+    """A whole date with a four-digit year, if it can be read in only one way."""
+    match = DATE.fullmatch(text)
+    if match is None:
+        return None
+    dates = set()
+    for layout in (*YEAR_FIRST_OR_NAMED, *([NUMERIC_ORDERS[order]] if order else NUMERIC_ORDERS.values())):
+        with suppress(ValueError):
+            dates.add(datetime.strptime(" ".join(match.groups()), layout).date())
+    return dates.pop() if len(dates) == 1 else None

@@ -1,0 +1,1 @@
+"""Labels in a second file, joined to the answers."""

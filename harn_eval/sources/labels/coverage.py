@@ -1,0 +1,74 @@
+"""Once all the answers are read: whether each label has exactly one."""
+
+import polars as pl
+
+from harn_eval.refusal import RefusalError
+from harn_eval.sources.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, shown_ids
+from harn_eval.sources.rows.roles import FILE, SOURCE_ROW
+from harn_eval.tally.builder import TallyBuilder, key_columns, stacked
+from harn_eval.tally.model import KEY, Origin, Status
+from harn_eval.tally.text import group_names
+
+
+def check_length(labels: LabelTable, answers: int) -> None:
+    if labels.way == "position" and len(labels.frame) != answers:
+        detail = f"{labels.name} has {len(labels.frame):,} labels for {answers:,} answers, and neither has ids."
+        raise RefusalError("unmatched_id", f"{detail} Give both an `id` column, or one label for each answer.")
+    if labels.way == SOURCE_ROW:
+        ids = labels.frame["id"]
+        known = ids.cast(pl.Int64, strict=False).is_between(1, answers) & ids.str.contains("^[1-9]")
+        if len(beyond := ids.filter(~known.fill_null(False))):
+            detail = f"{labels.name}: the answers have no {SOURCE_ROW} {shown_ids(beyond)}."
+            remedy = "Use the labels with the rows they came from."
+            raise RefusalError("unmatched_id", f"{detail} {remedy}", len(beyond))
+
+
+def complete(labels: LabelTable, builder: TallyBuilder, origin: Origin) -> None:
+    """Refuse repeated answers and labels with no answer, or add the latter to the builder as missing."""
+    if labels.way != "id" or not builder.frames or "id" not in (cells := stacked(builder.frames)):
+        return
+    keys = key_columns(cells)
+    cells = cells.with_columns(group_names(cells[name], name.removeprefix(KEY)) for name in keys)
+    on = ["id", *(name for name in keys if name in labels.frame)]
+    if "correct" in origin.mapping:
+        remedy = "`correct` is about one answer: give both files the group_by columns or an id that single it out."
+        _refuse_repeats(labels, cells, on, remedy)
+    elif not {"cluster", "run"} & set(cells.columns):
+        remedy = "Keep one in each group, or if they are repeats of one question, name its id in columns.cluster."
+        _refuse_repeats(labels, cells, ["id", *keys], remedy)
+
+    counted = labels.study.data.missing == "count"
+    # Every backend was asked every item, but another group column belongs to the item itlabels.
+    asked_all = [KEY + name for name in (origin.backend_key or "", FILE)]
+    arms = [name for name in keys if counted and name not in on and (name in asked_all or _is_arm(cells, name, on))]
+    owed = labels.distinct(on).join(cells.select(arms).unique(), how="cross") if arms else labels.distinct(on)
+    unanswered = owed.join(cells, on=on + arms, how="anti")
+    if unanswered.is_empty():
+        return
+    place = f"{labels.locate(unanswered[LABEL_ROW].sort()[0])}: no answer has id {shown_ids(unanswered['id'])}."
+    if not counted:
+        remedy = "Remove those labels, or add data.missing=count to count them as missing answers."
+        raise RefusalError("unmatched_id", f"{place} {remedy}", len(unanswered))
+    units = [unit for unit in SHARED_UNITS if unit in cells]
+    # What the labels do not say of an item comes from another backend's answer to it.
+    others = [name for name in (*keys, *units) if name not in unanswered]
+    known = cells.select(*on, *others).sort(pl.all()).unique(on, keep="first")
+    unanswered = unanswered.join(known, on=on, how="left").with_columns(pl.col(units).fill_null(pl.col("id")))
+    for name in (name for name in keys if unanswered[name].has_nulls()):
+        remedy = f"Add the column {name.removeprefix(KEY)!r} to the labels, so that their group is known."
+        raise RefusalError("unmatched_id", f"{place} {remedy}", len(unanswered))
+    status = pl.lit(int(Status.MISSING), pl.UInt8)
+    builder.add_cells(unanswered.select("id", *keys, *units, status=status, rows=1, wrong=0))
+
+
+def _refuse_repeats(labels: LabelTable, cells: pl.DataFrame, within: list[str], remedy: str) -> None:
+    if cells["id"].n_unique() == len(cells):
+        return
+    repeated = cells.filter(pl.struct(within).is_duplicated()).join(labels.frame, on="id", how="semi")
+    if len(repeated):
+        detail = f"{labels.name}: more than one answer has id {shown_ids(repeated['id'])}."
+        raise RefusalError("duplicate_id", f"{detail} {remedy}", len(repeated))
+
+
+def _is_arm(cells: pl.DataFrame, column: str, item: list[str]) -> bool:
+    return cells[column].n_unique() == 1 or cells.n_unique([*item, column]) > cells.n_unique(item)

@@ -1,0 +1,88 @@
+"""Gives each batch of answers its labels."""
+
+import shlex
+from dataclasses import replace
+
+import polars as pl
+
+from harn_eval.refusal import RefusalError, listed, quoted
+from harn_eval.sources.batch import ASKED_AT, Batch, fold
+from harn_eval.sources.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, field_columns
+from harn_eval.sources.rows.checks import Checker
+from harn_eval.sources.rows.finder import LABEL_ROLES, ColumnFinder, declared
+from harn_eval.sources.rows.roles import SOURCE_ROW
+from harn_eval.tally.model import KEY
+from harn_eval.tally.text import group_names
+
+
+def _own_ids(labels: LabelTable, finder: ColumnFinder, batch: Batch) -> list[str]:
+    ids = field_columns(finder, "id")
+    if labels.way != SOURCE_ROW and bool(ids) != (labels.way == "id"):
+        lacking = labels.name if ids else batch.locate(0)
+        remedy = "Give both files the same id column, and name it with columns.id=COLUMN."
+        raise RefusalError("unmatched_id", f"{lacking}: the other file has ids, but this has none. {remedy}")
+    if labels.way == "position" and declared(labels.study, "id") is None:
+        unused = labels.header - {fold(name) for names in labels.names.values() for name in names}
+        for name in (name for name in finder.all if fold(name) in unused):
+            raise RefusalError(
+                "unmatched_id",
+                f"{labels.name}: the answers have the column {quoted(name)} too, which may name the item. "
+                f"Add {shlex.quote(f'columns.id={name}')} to join on it, or columns.id=none to join by position.",
+            )
+    return ids if labels.way == "id" else []
+
+
+def attach(labels: LabelTable, batch: Batch, first_row: int) -> Checker:
+    """A checker of the batch with its labels, which has noted the answers that they do not fit."""
+    finder, frame = ColumnFinder(labels.study, batch), batch.frame
+    ids, reader = _own_ids(labels, finder, batch), Checker(batch, labels.study.data)
+    own = {field: field_columns(finder, field) for field in labels.fields if field in labels.frame}
+    for role in own.keys() & set(LABEL_ROLES):
+        named, predicted = declared(labels.study, role), field_columns(finder, "predicted")
+        if own[role] == predicted or (named and list(map(fold, own[role])) != list(map(fold, named))):
+            own[role] = []
+    if own.get("backend") == [] and labels.study.group_by is None and not labels.study.columns.backend:
+        (name,) = labels.names["backend"]
+        cause = f"its column {quoted(name)} could say who answered, or who labelled"
+        remedy = f"Add {shlex.quote(f'columns.backend={name}')} to group by it, or columns.backend=none."
+        raise RefusalError("unmapped_columns", f"{labels.name}: {cause}. {remedy}")
+    keys = {KEY + key: group_names(reader.joined(own[key]), key) for key in labels.keys if own[key]}
+    if ids:  # An id need differ from the others only within its group.
+        wanted = pl.DataFrame({"id": reader.joined(ids)} | keys)
+    else:
+        wanted = pl.select(id=pl.int_range(first_row + 1, first_row + 1 + len(frame)).cast(pl.String))
+    table = labels.distinct(wanted.columns)
+    found = table.slice(first_row, len(frame))
+    if not found.select(wanted.columns).equals(wanted):  # Two files in the same order need no join.
+        found = wanted.join(table, on=wanted.columns, how="left", maintain_order="left")
+
+    differing = {} if ids else {own[key.removeprefix(KEY)][0]: mine != found[key] for key, mine in keys.items()}
+    # columns.id may give the id's name among the labels only.
+    settled = {"id": ids} if ids and set(map(fold, declared(labels.study, "id") or [])) <= labels.header else {}
+    for field, names in own.items():
+        if not names:
+            name = ", ".join(labels.names[field])
+            settled[field] = [field if fold(name) in finder.by_fold else name]
+            frame = frame.with_columns(found[field].alias(settled[field][0]))
+        elif field in LABEL_ROLES:
+            mine, settled[field] = reader.joined(names), names
+            differing[names[0]] = mine != found[field]
+            frame = frame.with_columns(mine.fill_null(found[field]).alias(names[0]))
+    if ASKED_AT in found:
+        frame = frame.with_columns(found[ASKED_AT])
+
+    def locate(row: int) -> str:
+        label = found[LABEL_ROW][row]
+        return batch.locate(row) + ("" if label is None else f" (labelled in {labels.locate(label)})")
+
+    check = Checker(replace(batch, frame=frame, locate=locate, roles=settled), labels.study.data)
+    absent, column, cause = found[LABEL_ROW].is_null(), (ids or frame.columns)[0], f"has no label in {labels.name}"
+    if borrowed := [field for field in (*labels.keys, *SHARED_UNITS) if own.get(field) == []]:
+        remedy = f"Give every answer a row there, or give the answers their own {listed(borrowed)}."
+        check.refuse(absent & (labels.way != "position"), "unmatched_id", column, cause, remedy)
+    elif ids and labels.study.data.unlabelled == "refuse":
+        remedy = "Add its label, or add data.unlabelled=pending to count it as an error until it has one."
+        check.refuse(absent, "unmatched_id", column, cause, remedy)
+    for name, differs in differing.items():
+        check.refuse(differs, "label_mismatch", name, f"differs from that in {labels.name}", "Correct one of them.")
+    return check

@@ -1,0 +1,124 @@
+"""The files of data.labels, as one table."""
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from harn_eval.refusal import RefusalError, listed
+from harn_eval.sources.batch import ASKED_AT, Batch, Request, fold
+from harn_eval.sources.rows.checks import Checker
+from harn_eval.sources.rows.finder import LABEL_ROLES, ROLES, ColumnFinder
+from harn_eval.sources.rows.roles import SOURCE_ROW, named_columns
+from harn_eval.sources.scan.coalesce import joined
+from harn_eval.sources.scan.files import SourceFile, batches_of
+from harn_eval.study.keys import Study
+from harn_eval.tally.model import KEY, Input
+from harn_eval.tally.text import GROUP_ROLES, JOINER, group_names
+
+LABEL_ROW = "_label_row"
+SHARED_UNITS = ("cluster", "document")
+_ONLY_FOR_ANSWERS = dict.fromkeys(("format", "truth", "sheet", "separator"))
+
+
+def shown_ids(ids: pl.Series) -> str:
+    return listed([name.replace(JOINER, " / ") for name in ids.unique().sort()])
+
+
+def field_columns(finder: ColumnFinder, field: str) -> list[str]:
+    """A field is a role, or a column that the study names."""
+    if field in ROLES:
+        return finder.role(field, lenient=True)
+    return [finder.by_fold[fold(field)]] if fold(field) in finder.by_fold else []
+
+
+def _unescaped(text: pl.Series) -> pl.Series:
+    """label_next.csv puts an apostrophe before text that a spreadsheet would run as a formula."""
+    return text.str.replace_all(rf"(^|{JOINER})'([=+\-@'])", "${1}${2}")
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    source: Input
+    batches: list[Batch]
+
+    @classmethod
+    def read(cls, file: SourceFile, answers: Request) -> "LabelFile":
+        request = Request(answers.data.model_copy(update=_ONLY_FOR_ANSWERS), answers.wanted | {"confidence"})
+        batches = list(batches_of(file, request))
+        return cls(Input(str(file.path), file.sha256(), sum(len(batch.frame) for batch in batches)), batches)
+
+
+class LabelTable:
+    """The labels as one table of text, with a column for each field and the join's key in `id`."""
+
+    def __init__(self, study: Study, files: list[LabelFile]) -> None:
+        self.study = study
+        self.inputs = [file.source for file in files]
+        self.name = ", ".join(item.path for item in self.inputs[:3])
+        self._group_by = list(GROUP_ROLES if study.group_by is None else study.group_by)
+        # What describes the item. Nothing about the answer, such as a confidence, comes from the labels.
+        others = [name for name in named_columns(study) if name and name not in ROLES]
+        times = ["resolved_at", "time"] if study.time_blocks else ["resolved_at"]
+        self.fields = list(dict.fromkeys([*LABEL_ROLES, *self._group_by, *SHARED_UNITS, *times, *others]))
+        # Each field's name in the files, and all of their columns.
+        self.names: dict[str, list[str]] = {}
+        self.header: set[str] = set()
+        self._ways: set[str] = set()
+
+        batches = [self._by_field(batch) for file in files for batch in file.batches]
+        if not self._ways:
+            raise RefusalError("empty_corpus", f"{self.name}: there are no labels. Check data.labels.")
+        if len(self._ways) > 1:
+            detail = (
+                f"{self.name}: some of these files name their rows by {' and others by '.join(sorted(self._ways))}."
+            )
+            raise RefusalError("unmatched_id", f"{detail} Give all of them the same id column.")
+        (self.way,) = self._ways
+        whole = joined(batches)
+        self.locate, self.frame = whole.locate, whole.frame.with_row_index(LABEL_ROW)
+        if self.way == "position":
+            self.frame = self.frame.with_columns(id=(pl.col(LABEL_ROW) + 1).cast(pl.String))
+        self.keys = [name for name in self._group_by if name in self.frame]
+        self.frame = self.frame.with_columns(group_names(self.frame[key], key).alias(KEY + key) for key in self.keys)
+        self._distinct_on: dict[tuple[str, ...], pl.DataFrame] = {}
+
+    def _by_field(self, batch: Batch) -> Batch:
+        # `label` can be the prediction among the answers and the truth here.
+        study = self.study.model_copy(update={"columns": self.study.columns.model_copy(update={"predicted": None})})
+        finder, check = ColumnFinder(study, batch), Checker(batch, study.data)
+        found = {field: names for field in self.fields if (names := field_columns(finder, field))}
+        if not found.keys() & set(LABEL_ROLES):
+            remedy = f"Name it, as in {finder.suggestion('columns.expected', 'label')}."
+            raise finder.refusal(f"{batch.locate(0)}: no column of labels was found", remedy)
+        columns = {field: check.joined(names) for field, names in found.items()}
+        columns |= {field: _unescaped(columns[field]) for field in self._group_by if field in columns}
+        way, ids = "id", field_columns(finder, "id")
+        if not ids:
+            ids = field_columns(finder, SOURCE_ROW)
+            way = SOURCE_ROW if ids else "position"
+        if ids:
+            columns["id"] = _unescaped(check.unit("id", ids, True))
+        if way == SOURCE_ROW and "confidence" in finder.by_fold:
+            columns[ASKED_AT] = check.text(finder.by_fold["confidence"])
+        check.raise_first()
+        self.names = found | {"id": ids} | self.names
+        self.header |= set(map(fold, finder.all))
+        self._ways.add(way)
+        return replace(batch, frame=pl.DataFrame(columns))
+
+    def distinct(self, on: list[str]) -> pl.DataFrame:
+        """The table with one row for each value of `on`."""
+        if tuple(on) not in self._distinct_on:
+            table, labels = self.frame, [role for role in LABEL_ROLES if role in self.frame]
+            if self.study.data.unlabelled == "pending":
+                # Rounds of labelling overlap: a row can be blank in one file, or the same in two.
+                blank = pl.all_horizontal(pl.col(labels).is_null())
+                table = table.filter(~blank | blank.all().over(on)).unique([*on, *labels], keep="first")
+            twice = table.filter(pl.struct(on).is_duplicated())
+            if len(twice):
+                detail = (
+                    f"{self.locate(twice[LABEL_ROW].sort()[0])}: more than one label for id {shown_ids(twice['id'])}."
+                )
+                raise RefusalError("duplicate_id", f"{detail} Keep one label for each.", len(twice))
+            self._distinct_on[tuple(on)] = table
+        return self._distinct_on[tuple(on)]

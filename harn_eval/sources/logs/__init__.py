@@ -1,0 +1,1 @@
+"""The logs of evaluation tools and model APIs, as rows."""

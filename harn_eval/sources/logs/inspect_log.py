@@ -1,0 +1,155 @@
+"""Inspect logs, `.eval` and `.json`, read through Inspect's own library."""
+
+import io
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from harn_eval.refusal import RefusalError, listed, quoted
+from harn_eval.sources.batch import Batch, Request
+from harn_eval.sources.logs.answer_tokens import NO_LOGPROBS, Answer, answer_in, token_bytes
+from harn_eval.sources.logs.log_rows import Row, Rows, as_confidence, dotted
+from harn_eval.sources.tables.stream import damaged, unpacked_chunks
+
+if TYPE_CHECKING:
+    from inspect_ai.log import EvalLog, EvalSample
+    from inspect_ai.scorer import Score
+
+# The first member of an `.eval` archive. Its name starts at byte 30.
+MEMBER = re.compile(rb"PK\x03\x04.{26}(_journal/|samples/|header\.json|summaries\.json)", re.DOTALL)
+JSON_LOG = re.compile(rb'\s*\{\s*"version"\s*:\s*\d+\s*,\s*"status"\s*:\s*"\w+"\s*,\s*"eval"\s*:')
+CREDIT = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0, "YES": 1.0, "TRUE": 1.0, "NO": 0.0, "FALSE": 0.0}
+NO_ANSWER: Row = {"correct": None, "confidence": None, "abstained": False}
+
+
+def recognises(head: bytes) -> bool:
+    return bool(MEMBER.match(head) or JSON_LOG.match(head))
+
+
+def read(path: Path, request: Request) -> Iterator[Batch]:
+    log = _log(path, request)
+    samples = log.samples or []
+    scorer = _scorer(samples, request.data.metric)
+    rows, task = Rows(request), log.eval.task
+
+    def add(sample_id: object, epoch: int, outcome: Row, fault: str, record: Row) -> None:
+        row = {"id": f"{task}/{sample_id}", "question_id": task, "backend": log.eval.model} | outcome
+        rows.add(Answer(fault=fault).at(_place(sample_id, epoch)), row, record | {"epoch": epoch})
+
+    unscored = 0
+    for sample in samples:
+        score = (sample.scores or {}).get(scorer)
+        outcome, fault = _outcome(sample, score, request)
+        unscored += outcome["correct"] is not None and outcome["confidence"] is None
+        record = {"metadata": sample.metadata, "score": {"metadata": score.metadata if score else None}}
+        add(sample.id, sample.epoch, outcome, fault, record)
+    if unscored and all(row["confidence"] is None for row in rows.rows):
+        raise _no_confidence(rows.places[0], samples[0], request.data.confidence_field)
+
+    logged = {(str(sample.id), sample.epoch) for sample in samples}
+    for sample_id in log.eval.dataset.sample_ids or []:
+        for epoch in range(1, (log.eval.config.epochs or 1) + 1):
+            if (str(sample_id), epoch) not in logged:
+                add(sample_id, epoch, NO_ANSWER, "planned, but not in the log", {})
+    if log.status != "success" and request.data.missing != "count":
+        raise RefusalError(
+            "unfinished_log",
+            f"status: the run is {quoted(log.status)}, not finished. Finish it with `inspect eval-retry`, "
+            "or set data.missing=count to count its unanswered samples as missing.",
+        )
+    yield from rows.batches(computed=not request.data.confidence_field)
+
+
+def _log(path: Path, request: Request) -> "EvalLog":
+    try:
+        from inspect_ai.log import read_eval_log
+    except ImportError:
+        raise RefusalError(
+            "missing_extra",
+            'an Inspect log needs the `inspect` extra. In a clone of harn-eval: pip install ".[inspect]"',
+        ) from None
+    # Bytes, because Inspect would take some file names for URLs.
+    content = io.BytesIO(b"".join(unpacked_chunks(path, request.advance)))
+    try:
+        return read_eval_log(content)
+    except Exception as error:  # Its zip, compression, JSON and schema layers each raise their own.
+        raise damaged("Inspect log", error) from None
+
+
+def _place(sample_id: object, epoch: int) -> str:
+    return f"sample {quoted(sample_id)}, epoch {epoch}"
+
+
+def _scorer(samples: list["EvalSample"], metric: str | None) -> str:
+    names = sorted({name for sample in samples for name in sample.scores or {}})
+    if not names:
+        raise RefusalError(
+            "missing_label",
+            "samples: none has a score. Run the task with a scorer and without --no-log-samples, "
+            "or score the log with `inspect score`.",
+        )
+    if metric in names or (metric is None and len(names) == 1):
+        return metric or names[0]
+    raise RefusalError("invalid_options", f"scores: the scorers are {listed(names)}. Set data.metric to one.")
+
+
+def _outcome(sample: "EvalSample", score: "Score | None", request: Request) -> tuple[Row, str]:
+    """The sample's columns, and why one of them is null."""
+    if sample.error or sample.invalidation:
+        return NO_ANSWER, f"failed with {quoted(sample.error.message)}" if sample.error else "invalidated"
+    place = _place(sample.id, sample.epoch)
+    if score is None or math.isnan(credit := _credit(score.value, place)):
+        return NO_ANSWER, "not scored"
+    if field := request.data.confidence_field:
+        answer = _from_metadata(sample, score, field, place)
+    else:
+        answer = _from_logprobs(sample, request.data.answer_field, place)
+    # A non-answer with a confidence would pass a threshold like any other, so it stays an error.
+    if score.value == "N" and answer.confidence is None:
+        return NO_ANSWER | {"abstained": True}, ""
+    return {"correct": credit == 1, "confidence": answer.confidence, "abstained": False}, answer.fault
+
+
+def _credit(value: Any, place: str) -> float:
+    """Inspect's own conversion would read a value that it does not know as 0."""
+    try:
+        credit = float(CREDIT.get(str(value).upper(), value))
+    except (TypeError, ValueError):
+        credit = math.inf
+    if credit < 0 or credit > 1:
+        raise RefusalError(
+            "invalid_score",
+            f"{place}: the score {quoted(value)} does not say right or wrong. "
+            "Use a scorer that gives C or I, a boolean, or a number from 0 to 1.",
+        )
+    return credit
+
+
+def _from_logprobs(sample: "EvalSample", field: str | None, place: str) -> Answer:
+    logprobs = sample.output.choices[0].logprobs if sample.output.choices else None
+    if not logprobs or not logprobs.content:
+        return Answer(fault=NO_LOGPROBS)
+    # Not `completion`: with shuffled choices, Inspect rewrites that and leaves the tokens as they were.
+    output = b"".join(map(token_bytes, logprobs.content)).decode(errors="ignore")
+    return answer_in(output, logprobs.content, field, place)
+
+
+def _from_metadata(sample: "EvalSample", score: "Score", field: str, place: str) -> Answer:
+    for metadata in (score.metadata, sample.output.metadata, sample.metadata):
+        value = dict(dotted(metadata or {})).get(field.removeprefix("metadata."))
+        if value is not None:
+            return Answer(confidence=as_confidence(value, f"{place}, metadata {quoted(field)}"))
+    return Answer(fault=f"no {quoted(field)} in its metadata")
+
+
+def _no_confidence(place: str, sample: "EvalSample", field: str | None) -> RefusalError:
+    names = [name for name, _ in dotted(sample.metadata)]
+    known = f" The sample's metadata has {listed(names)}." if names else ""
+    remedy = "" if field else "Run the task again with --logprobs, or set data.confidence_field. "
+    return RefusalError(
+        "no_confidence",
+        f"{place}: no sample has a confidence. {remedy}"
+        f"data.confidence_field must name a metadata field of the score, the output or the sample.{known}",
+    )

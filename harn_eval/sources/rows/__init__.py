@@ -1,0 +1,1 @@
+"""Which column means what, and the one boundary that every row passes."""

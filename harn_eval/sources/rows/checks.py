@@ -1,0 +1,163 @@
+"""Reads the values of a batch's columns, and notes each kind of fault that they have."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from harn_eval.refusal import RefusalError, quoted
+from harn_eval.sources.batch import CLIP, Batch, fold
+from harn_eval.sources.rows import values
+from harn_eval.sources.rows.dates import OrderClues, parse_times
+from harn_eval.study.keys import Data
+from harn_eval.tally.text import JOINER, canonical
+
+Mask = pl.Series | bool
+_TOTALS = re.compile(r"\s*((grand |sub-?)?totals?|sum|summe|gesamt|average|mean):?\s*", re.IGNORECASE)
+
+
+@dataclass
+class Fault:
+    reason: str
+    column: str
+    cause: str
+    remedy: str
+    place: str
+    value: str
+    rows: int
+
+    @property
+    def kind(self) -> tuple[str, str]:
+        return self.column, self.cause
+
+    def refusal(self) -> RefusalError:
+        share = "1 row has" if self.rows == 1 else f"{self.rows:,} rows have"
+        detail = f"{self.place}, column {quoted(self.column)}: {self.value} {self.cause}."
+        return RefusalError(self.reason, f"{detail} {share} this fault. {self.remedy}", self.rows)
+
+
+class Checker:
+    def __init__(self, batch: Batch, data: Data) -> None:
+        self.batch = batch
+        self.data = data
+        self.faults: list[tuple[int, Fault]] = []
+        # For each column of probabilities that has any, the rows that were clipped.
+        self.clipped: list[pl.Series] = []
+        self.dates = OrderClues()
+
+    def refuse(self, where: pl.Series, reason: str, column: str, cause: str, remedy: str) -> None:
+        if not where.any():
+            return
+        rows = where.fill_null(False).arg_true()
+        value = self.batch.frame[column][rows[0]]
+        shown = "the value" if value is None else quoted(value)
+        # Finding the line can be slow, so it waits until this fault is known to be the first.
+        self.faults.append((rows[0], Fault(reason, column, cause, remedy, "", shown, len(rows))))
+
+    def first_fault(self) -> Fault:
+        row, fault = min(self.faults, key=lambda item: item[0])
+        return replace(fault, place=self.batch.locate(row), remedy=self._stray_row(row, fault) + fault.remedy)
+
+    def raise_first(self) -> None:
+        if self.faults:
+            raise self.first_fault().refusal()
+
+    def _stray_row(self, row: int, fault: Fault) -> str:
+        """Advice for a row that may be no answer at all, since the usual remedy would count it as one."""
+        cells = {name: str(cell) for name, cell in self.batch.frame.row(row, named=True).items() if cell is not None}
+        if sum(fold(name) == fold(cell) for name, cell in cells.items()) > 1:
+            return "This row repeats the header: remove it. Otherwise: "
+        if any(map(_TOTALS.fullmatch, cells.values())):
+            return "This looks like a row of totals: remove it. Otherwise: "
+        if row == 0 and fault.rows == 1 and not re.search("[0-9]", "".join(cells.values())):
+            return "If this is a row of units or notes under the header, remove it. Otherwise: "
+        return ""
+
+    def column(self, name: str) -> pl.Series:
+        column = self.batch.frame[name]
+        if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
+            detail = f"{self.batch.locate(0)}: column {quoted(name)} holds {column.dtype}, not text, numbers or dates."
+            raise RefusalError("invalid_value", f"{detail} Map a column or dotted path that holds one of those.")
+        return column
+
+    def text(self, name: str) -> pl.Series:
+        return canonical(self.column(name))
+
+    def joined(self, columns: Sequence[str]) -> pl.Series:
+        """One text from one or more columns. Null where all of them are blank."""
+        parts = [self.text(name) for name in columns]
+        if len(parts) == 1:
+            return parts[0]
+        joined = pl.select(pl.concat_str([part.fill_null("") for part in parts], separator=JOINER)).to_series()
+        return joined.replace(JOINER * (len(parts) - 1), None)
+
+    def unit(self, role: str, columns: list[str], among: Mask) -> pl.Series:
+        unit = self.joined(columns)
+        if unit.has_nulls():
+            remedy = f"Give every row its {role}, or set columns.{role}=none if the column means something else."
+            self.refuse(unit.is_null() & among, "missing_id", columns[0], "is blank", remedy)
+        return unit
+
+    def _unreadable(self, name: str, read: pl.Series, among: Mask) -> pl.Series:
+        return read.is_null() & ~values.is_blank(self.column(name)) & among
+
+    def boolean(
+        self,
+        name: str,
+        among: Mask,
+        remedy: str,
+        words: tuple[list[str] | None, list[str] | None] = (None, None),
+    ) -> pl.Series:
+        read = values.booleans(self.column(name), *words)
+        if read.has_nulls():
+            self.refuse(self._unreadable(name, read, among), "invalid_boolean", name, "is not true or false", remedy)
+        return read
+
+    def number(self, name: str, among: Mask, ambiguous: str = values.AMBIGUOUS_COMMA) -> pl.Series:
+        """A finite number, or null for a blank."""
+        raw = self.column(name)
+        read = values.numbers(raw)
+        read = read.set(~read.is_finite().fill_null(True), None)
+        if read.has_nulls():
+            remedy = "Correct it, or leave the cell empty."
+            self.refuse(self._unreadable(name, read, among), "invalid_number", name, "is not a finite number", remedy)
+        if raw.dtype == pl.String:
+            cause, remedy = "could have decimals or thousands", "Save the numbers with no thousands separator."
+            self.refuse(raw.str.contains(ambiguous) & among, "invalid_number", name, cause, remedy)
+        return read + 0.0  # -0.0 and 0.0 are one value
+
+    def probability(self, name: str, among: Mask) -> pl.Series:
+        """A probability on the study's scale, or null for a blank."""
+        scale = self.data.scale
+        if scale != "probability" and self.batch.computed and name == "confidence":
+            detail = f"data.scale={scale}: the confidence of {self.batch.locate(0)} is worked out from the log"
+            raise RefusalError("invalid_options", f"{detail}, and is a probability already. Remove data.scale.")
+        read = values.numbers(self.column(name), percent=scale == "percent")
+        if scale == "logprob":
+            read = read.exp()
+        array = read.to_numpy()
+        if len(array) and array.min() >= 0 and array.max() <= 1:  # False for NaN, and so for nulls
+            return read + 0.0
+        read = read.fill_nan(None)
+        remedy = "Correct it. A confidence is a number such as 0.95 or 95%."
+        self.refuse(self._unreadable(name, read, among), "invalid_confidence", name, "is not a number", remedy)
+        hints = {
+            "probability": "For percentages add data.scale=percent; for log-probabilities, data.scale=logprob.",
+            "percent": "Percentages run from 0 to 100; check data.scale.",
+            "logprob": "Log-probabilities are at most 0; check data.scale.",
+        }
+        outside = ((read < -CLIP) | (read > 1 + CLIP)) & among
+        self.refuse(outside, "invalid_confidence", name, "is not a probability between 0 and 1", hints[scale])
+        self.clipped.append(((read < 0) | (read > 1)) & among)
+        return read.clip(0.0, 1.0) + 0.0
+
+    def time(self, name: str, among: Mask, *, local: bool = False, advice: str = "") -> pl.Series:
+        read = parse_times(self.column(name), self.data.date_order or self.dates, local=local)
+        for clue in self.dates.examples.keys() - self.dates.places.keys():
+            row = (self.column(name).cast(pl.String).str.strip_chars() == self.dates.examples[clue]).arg_true()[0]
+            self.dates.places[clue] = f"{self.batch.locate(row)}, column {quoted(name)}: "
+        if read.has_nulls():
+            remedy = f"Write it as in 2024-01-31 or 2024-01-31T09:30:00Z. {advice}".rstrip()
+            self.refuse(self._unreadable(name, read, among), "invalid_time", name, "is not a date", remedy)
+        return read

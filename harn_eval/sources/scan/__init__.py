@@ -1,0 +1,1 @@
+"""Files and passes over them, here or on Dask workers."""

@@ -1,0 +1,82 @@
+"""Finds an input that repeats another, which would double the evidence without adding any."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+from harn_eval.refusal import RefusalError
+from harn_eval.sources.tables.stream import unpacked_chunks
+from harn_eval.tally.model import SELECTOR, Input, Tally
+
+# Files with fewer rows and fewer scores than these can be equal by chance.
+_MANY_ROWS = 50
+_MANY_SCORES = 10
+_FIRST_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class _Opening:
+    """A file's first rows as they were read, which is the same in every format."""
+
+    digest: bytes
+    scores: int
+
+
+@dataclass
+class Copies:
+    # By absolute path.
+    openings: dict[str, _Opening] = field(default_factory=dict)
+    # The files of answers that stored tallies were made from, each with its tally.
+    tallied: list[tuple[Input, str]] = field(default_factory=list)
+
+    def add_rows(self, rows: pl.DataFrame, openings: dict[str, slice]) -> None:
+        if not openings:
+            return
+        rows = rows.head(max(span.start for span in openings.values()) + _FIRST_ROWS)
+        # `status` is there only if some row of the batch needs it.
+        hashes = rows.drop("status", strict=False).hash_rows().to_numpy()
+        scores = rows.select(name for name in rows.columns if name == "confidence" or name.startswith(SELECTOR))
+        score_hashes = scores.hash_rows().to_numpy()
+        for path, span in openings.items():
+            digest = hashlib.sha256(hashes[span][:_FIRST_ROWS].tobytes()).digest()
+            self.openings[path] = _Opening(digest, len(set(score_hashes[span][:_FIRST_ROWS].tolist())))
+
+    def add_tally(self, tally: Tally, place: str) -> None:
+        # Files of labels, which tallies may share, are listed after those that hold the rows.
+        unplaced = tally.rows
+        for item in tally.origin.inputs:
+            if unplaced > 0:
+                self.tallied.append((item, place))
+            unplaced -= item.rows
+
+    def merge(self, other: "Copies") -> None:
+        self.openings |= other.openings
+        self.tallied += other.tallied
+
+    def refuse(self, answers: list[Input]) -> None:
+        named = [(item, f"{item.path} (which {place} already counts)", None) for item, place in self.tallied]
+        given = [(item, item.path, self.openings.get(str(Path(item.path).absolute()))) for item in answers]
+        alike: Counter[Hashable] = Counter((item.rows, opening) for item, _, opening in given if opening)
+        seen: dict[Hashable, str] = {}
+        for item, name, opening in (*named, *given):
+            marks = list(_marks(item, opening if alike[item.rows, opening] > 1 else None))
+            for other in (seen[mark] for mark in marks if mark in seen):
+                remedy = "Leave one out, or if they really are different answers, put them in one file."
+                raise RefusalError("duplicate_file", f"{name} is a copy of {other}. {remedy}", item.rows)
+            seen |= dict.fromkeys(marks, name)
+
+
+def _marks(item: Input, shared: _Opening | None) -> Iterator[Hashable]:
+    """What only a copy has in common with this file. `shared` is its opening, if another file has it too."""
+    yield item.sha256 if item.rows >= _MANY_ROWS else (item.sha256, item.path)
+    if shared and shared.scores >= _MANY_SCORES:
+        yield item.rows, shared
+    elif shared and item.rows >= _MANY_ROWS:
+        unpacked = hashlib.sha256()
+        for chunk in unpacked_chunks(Path(item.path)):
+            unpacked.update(chunk)
+        yield unpacked.hexdigest()

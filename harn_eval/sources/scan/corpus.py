@@ -1,0 +1,97 @@
+"""From an intake of all the rows to the tally, with the checks that no single row can fail."""
+
+import math
+import unicodedata
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from harn_eval import limits
+from harn_eval.refusal import RefusalError, listed, quoted
+from harn_eval.sources.rows.roles import FILE
+from harn_eval.sources.scan.intake import Intake
+from harn_eval.tally.builder import stacked
+from harn_eval.tally.canonical import settle
+from harn_eval.tally.model import KEY, UNITS, Input, Status, Tally
+from harn_eval.tally.text import GROUP_ROLES
+
+
+def tally_of(intake: Intake, answers: list[Input], labels: list[Input], place: str) -> Tally:
+    if len(intake.has_confidence) > 1:
+        detail = f"{place}: some files have a confidence and others have none. Give all of them one, or none."
+        raise RefusalError("invalid_confidence", detail)
+    if len(intake.readings) > 1:
+        ways = "; ".join(f"{where} by {reading}" for reading, where in intake.readings.items())
+        detail = f"{place}: one policy cannot serve confidences that are read in different ways: {ways}."
+        raise RefusalError("invalid_options", f"{detail} Set the keys that the tally was made with, or use its rows.")
+    empty = RefusalError("empty_corpus", f"{place}: there are no rows. Give it saved answers, one to a row.")
+    if not intake.builder.packed and not any(len(frame) for frame in intake.builder.frames):
+        raise empty
+    raw_keys = intake.builder.raw_keys()
+    if len(raw_keys) > limits.GROUPS:
+        raise intake.hints.too_many_groups()
+    keys = [KEY + role for role in GROUP_ROLES]
+    if intake.study.group_by is None and "question_id" in intake.origin.mapping and set(keys) <= set(raw_keys.columns):
+        # Files can each lack one default key, and their order must not decide the order of the keys.
+        raw_keys = raw_keys.select(*keys, pl.exclude(keys))
+    group_by, groups, names = settle(intake.builder, raw_keys)
+    queue = stacked(intake.unlabelled) if intake.unlabelled else None
+    origin = replace(intake.origin, inputs=answers + labels)
+    tally = Tally(group_by, groups, names, False not in intake.has_confidence, origin, queue)
+    if tally.rows == 0:
+        raise empty
+    if tally.rows == 1:
+        raise RefusalError("single_row", f"{place}: one row measures nothing. Give it at least two.", 1)
+    _check_group_sizes(intake, tally, place)
+    _check_group_names(intake, tally, place)
+    _check_units(tally, place)
+    _check_labels(intake, tally, place)
+    # Under these, a copy is a group of its own or more rows of the same units.
+    if FILE not in tally.group_by and not set(UNITS) & set(tally.columns):
+        intake.copies.refuse(answers)
+    return tally
+
+
+def _check_group_sizes(intake: Intake, tally: Tally, place: str) -> None:
+    study = intake.study
+    if intake.hints.regrouping and study.groups is None and not study.columns.question_id:
+        questions = len({group.key["question_id"] for group in tally.groups})
+        median = np.median([group.rows for group in tally.groups])
+        if (questions >= 20 and median < study.bars.min_rows) or (questions >= 5 and median <= 1):
+            size = "one row" if median <= 1 else f"{math.ceil(median)} rows or fewer"
+            cause = f"the default grouping gives {len(tally.groups):,} groups, most with {size}"
+            raise RefusalError("tiny_groups", f"{place}: {cause}. {intake.hints.regrouping}", tally.rows)
+
+
+def _check_group_names(intake: Intake, tally: Tally, place: str) -> None:
+    """A slip in a name would take its rows, and their errors, out of the group that they belong to."""
+    if intake.study.data.label_case != "refuse" or intake.study.groups:
+        return
+    for column in tally.group_by:
+        seen: dict[str, str] = {}
+        for name in dict.fromkeys(group.key[column] for group in tally.groups):
+            other = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+            if other != name:
+                rows = min(sum(g.rows for g in tally.groups if g.key[column] == one) for one in (name, other))
+                cause = f"{quoted(other)} and {quoted(name)} differ only in letter case, width or a final period"
+                remedy = "Spell the name in one way, or add data.label_case=exact if they are two groups."
+                raise RefusalError("label_mismatch", f"{place}, group {quoted(column)}: {cause}. {remedy}", rows)
+
+
+def _check_units(tally: Tally, place: str) -> None:
+    for unit in (unit for unit in UNITS if unit in tally.columns):
+        if blank := sum(int(group.eligible["rows"][group.eligible[unit] < 0].sum()) for group in tally.groups):
+            remedy = f"Give every file that column, or set columns.{unit}=none."
+            detail = f"{place}: {blank:,} rows have no `{unit}`, unlike the rest."
+            raise RefusalError("missing_id", f"{detail} {remedy}", blank)
+
+
+def _check_labels(intake: Intake, tally: Tally, place: str) -> None:
+    """Answers such as A, B beside labels such as 0, 1 are a mistake in the file, not a model that always errs."""
+    if intake.hints.unlike_labels and intake.rows >= intake.study.bars.min_rows:
+        answered = sum(group.by_status[Status.ANSWERED] + group.unlabelled for group in tally.groups)
+        if answered == sum(int(group.cells["wrong"].sum()) for group in tally.groups):
+            predicted, expected = map(listed, intake.hints.unlike_labels)
+            cause = f"no answer is one of the labels: the answers are {predicted}, the labels {expected}"
+            raise RefusalError("label_mismatch", f"{place}: {cause}. Write both in the same way.", answered)

@@ -1,0 +1,115 @@
+"""Feeds batches of rows to the studies that share them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+from harn_eval.refusal import RefusalError
+from harn_eval.sources.batch import Batch, Request
+from harn_eval.sources.labels.coverage import check_length, complete
+from harn_eval.sources.labels.join import attach
+from harn_eval.sources.labels.table import LabelFile, LabelTable
+from harn_eval.sources.rows.checks import Checker
+from harn_eval.sources.rows.roles import wanted_columns
+from harn_eval.sources.scan.coalesce import coalesced
+from harn_eval.sources.scan.corpus import tally_of
+from harn_eval.sources.scan.files import SourceFile, find_files, named_batches
+from harn_eval.sources.scan.intake import Intake
+from harn_eval.study.keys import Study
+from harn_eval.tally.model import Input, Tally
+from harn_eval.tally.parquet import is_tally, read_tally
+from harn_eval.threads import read_ahead
+
+
+@dataclass
+class StudyFeed:
+    """One study's share of a pass. A refusal ends its share and no other."""
+
+    intake: Intake
+    labels: LabelTable | None = None
+    refusal: RefusalError | None = None
+
+    @classmethod
+    def of_each(cls, studies: Sequence[Study]) -> list["StudyFeed"]:
+        feeds = [cls(Intake(study)) for study in studies]
+        read = cache(partial(LabelFile.read, answers=request_of(feeds)))
+        for feed in feeds:
+            feed.attempt(feed.open_labels, read)
+        return feeds
+
+    def open_labels(self, read: Callable[[SourceFile], LabelFile]) -> None:
+        if files := find_files(self.intake.study.data.labels):
+            self.labels = LabelTable(self.intake.study, list(map(read, files)))
+
+    def attempt(self, step: Callable[..., None], *arguments: Any) -> None:
+        try:
+            if not self.refusal:
+                step(*arguments)
+        except RefusalError as refusal:
+            self.refusal = refusal
+
+    def add(self, batch: Batch) -> None:
+        intake = self.intake
+        intake.add(attach(self.labels, batch, intake.rows) if self.labels else Checker(batch, intake.study.data))
+
+    def finish(self, inputs: list[Input], place: str) -> Tally | RefusalError:
+        try:
+            if self.refusal:
+                raise self.refusal
+            if self.labels:
+                check_length(self.labels, self.intake.rows)
+            self.intake.check_rows()
+            if self.labels:
+                complete(self.labels, self.intake.builder, self.intake.origin)
+            return tally_of(self.intake, inputs, self.labels.inputs if self.labels else [], place)
+        except RefusalError as refusal:
+            return refusal
+
+
+def with_data(study: Study, **keys: Any) -> Study:
+    return study.model_copy(update={"data": study.data.model_copy(update=keys)})
+
+
+def feed_all(feeds: Sequence[StudyFeed], batches: Iterator[Batch]) -> None:
+    for batch in batches:
+        for feed in feeds:
+            if len(batch.frame):
+                feed.attempt(feed.add, batch)
+        if all(feed.refusal for feed in feeds):
+            return
+
+
+def request_of(feeds: Sequence[StudyFeed]) -> Request:
+    studies = [feed.intake.study for feed in feeds]
+    return Request(studies[0].data, frozenset().union(*map(wanted_columns, studies)))
+
+
+def scan(feeds: Sequence[StudyFeed], files: Sequence[SourceFile], advance: Callable[[int], None]) -> list[Input]:
+    """Feed the files to the feeds. This is all that a worker of a cluster does."""
+    request = replace(request_of(feeds), advance=advance)
+    rows = dict.fromkeys(files, 0)
+    stored = dict.fromkeys(file for file in files if is_tally(file.path))
+
+    def batches() -> Iterator[Batch]:
+        for file in (file for file in files if file not in stored):
+            for batch in named_batches(file, request):
+                opening = {} if rows[file] else {str(file.path.absolute()): slice(0, len(batch.frame))}
+                rows[file] += len(batch.frame)
+                yield replace(batch, openings=opening)
+
+    with ThreadPoolExecutor(1) as hasher:
+        hashes = hasher.map(SourceFile.sha256, files)
+        try:
+            for file in stored:
+                tally = read_tally(file.path)
+                rows[file] = tally.rows
+                for feed in feeds:
+                    feed.attempt(feed.intake.add_tally, tally, str(file.path))
+            feed_all(feeds, read_ahead(coalesced(batches())))
+            if all(feed.refusal for feed in feeds):
+                return []
+            return [Input(str(file.path), digest, rows[file]) for file, digest in zip(files, hashes, strict=True)]
+        finally:
+            hasher.shutdown(cancel_futures=True)

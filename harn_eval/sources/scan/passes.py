@@ -1,0 +1,111 @@
+"""One pass over the inputs, which feeds every study that reads them."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from harn_eval.refusal import RefusalError
+from harn_eval.sources.extraction.results import absent_documents
+from harn_eval.sources.rows.dates import MonthFirstError
+from harn_eval.sources.rows.roles import wanted_columns
+from harn_eval.sources.scan.dask_workers import read_on_cluster
+from harn_eval.sources.scan.feed import StudyFeed, feed_all, request_of, scan, with_data
+from harn_eval.sources.scan.files import find_files
+from harn_eval.sources.scan.intake import Intake
+from harn_eval.sources.scan.truth import with_truth
+from harn_eval.sources.tables.memory import read_rows
+from harn_eval.study.keys import Study, Tag
+from harn_eval.study.tags import tagged
+from harn_eval.tally.model import Tally
+from harn_eval.tally.parquet import is_tally
+
+# Called with the bytes read so far, and the bytes in all.
+Progress = Callable[[int, int], None]
+
+
+def tally_key(study: Study) -> str:
+    """Studies with the same key have the same tally."""
+    return json.dumps([tagged(study.model_dump(), Tag.READING), study.groups is None])
+
+
+def _pass_key(study: Study) -> str:
+    """Studies with the same key get the same rows from every reader."""
+    data = study.data
+    # Extraction compares values itself, and asking for these columns changes which rows a log gives.
+    own = [data.truth and data.label_case, sorted(wanted_columns(study) & {"filter", "folder"})]
+    return json.dumps([tagged(study.model_dump(), Tag.PARSING), own])
+
+
+def _read_files(studies: list[Study], progress: Progress | None) -> list[Tally | RefusalError]:
+    data, scheduler = studies[0].data, studies[0].execution.scheduler
+    if not data.paths:
+        raise RefusalError("empty_corpus", "No data was given. Name a file of answers, or set data.paths.")
+    is_extraction = bool(data.truth) or data.format == "extraction"
+    files = find_files(data.paths, documents=is_extraction)
+    # A run's study.yaml still names its labels and truth, which its tally has already used.
+    only_tallies = all(is_tally(file.path) for file in files)
+    feeds = [StudyFeed(Intake(study)) for study in studies] if only_tallies else StudyFeed.of_each(studies)
+    done, size = 0, sum(file.size for file in files)
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        if progress:
+            progress(done, size)
+
+    inputs = read_on_cluster(scheduler, feeds, files, advance) if scheduler else scan(feeds, files, advance)
+    if only_tallies:
+        for feed in feeds:
+            feed.attempt(_refuse_new_labels, feed.intake)
+    elif is_extraction:
+        feed_all(feeds, absent_documents([file.path for file in files], request_of(feeds)))
+    place = str(files[0].path) + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
+    results = [feed.finish(inputs, place) for feed in feeds]
+    return [
+        _read_files([with_data(study, date_order="mdy")], None)[0] if isinstance(result, MonthFirstError) else result
+        for study, result in zip(studies, results, strict=True)
+    ]
+
+
+def _refuse_new_labels(intake: Intake) -> None:
+    files, used = [], {item.sha256 for item in intake.origin.inputs}
+    with suppress(RefusalError):  # A run folder can travel without its labels.
+        files = find_files(intake.study.data.labels)
+    for file in (file for file in files if file.sha256() not in used):
+        detail = f"data.labels: the tally was made without {file.path}, and cannot take new labels."
+        raise RefusalError("invalid_options", f"{detail} Use the original answers, or add 'data.labels=[]'.")
+
+
+def read_studies(studies: Sequence[Study], progress: Progress | None = None) -> dict[str, Tally | RefusalError]:
+    """The tally or refusal for each `tally_key`, with the files that studies share read once."""
+    passes: dict[str, dict[str, Study]] = {}
+    results: dict[str, Tally | RefusalError] = {}
+    for key, study in {tally_key(study): study for study in studies}.items():
+        try:
+            study = with_truth(study)
+            passes.setdefault(_pass_key(study), {})[key] = study
+        except RefusalError as refusal:
+            results[key] = refusal
+    for sharing in passes.values():
+        try:
+            results |= zip(sharing, _read_files(list(sharing.values()), progress), strict=True)
+        except RefusalError as refusal:
+            results |= dict.fromkeys(sharing, refusal)
+        except OSError as error:
+            detail = f"An input cannot be read ({error}). Check the file."
+            results |= dict.fromkeys(sharing, RefusalError("unreadable_file", detail))
+    return results
+
+
+def or_refuse(result: Tally | RefusalError) -> Tally:
+    if isinstance(result, RefusalError):
+        raise result
+    return result
+
+
+def read_table(rows: Any, study: Study) -> Tally:
+    """The tally of a table in memory."""
+    (feed,) = StudyFeed.of_each([study])
+    feed_all([feed], read_rows(rows, request_of([feed])))
+    return or_refuse(feed.finish([], "rows"))

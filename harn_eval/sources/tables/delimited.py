@@ -1,0 +1,204 @@
+"""CSV and TSV: every cell as text, and every row checked against the table's width."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from harn_eval.refusal import RefusalError, quoted
+from harn_eval.sources.batch import Batch, Request
+from harn_eval.sources.tables.csv_records import QUOTE_REMEDY, Block, Positions, blocks
+from harn_eval.sources.tables.header import SAMPLE_ROWS, column_names, find_header, refuse_data_above
+from harn_eval.sources.tables.stream import CHUNK_BYTES, open_text_bytes
+
+SEPARATORS = ",\t;|"
+# Less text than this is split sooner than the parser of Polars can start.
+SMALL_BYTES = 16 << 10
+SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Table:
+    separator: str
+    names: list[str]
+    # Cells in each row: more than there are names when every row ends in separators.
+    width: int
+    lines_before_data: int
+    # Whether the header has a space after its separators.
+    spaced: bool
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The first rows that are not blank, with the first and last line of each."""
+
+    rows: list[list[str]]
+    lines: list[tuple[int, int]]
+
+    def locate(self, row: int) -> str:
+        return f"line {self.lines[row][0]}"
+
+
+def read(path: Path, request: Request) -> Iterator[Batch]:
+    with open_text_bytes(path, request) as stream:
+        head = stream.read(CHUNK_BYTES)
+        table = _table(head.decode(errors="ignore"), request)
+        start = b"".join(head.split(b"\n", table.lines_before_data)[table.lines_before_data :])
+        empty = True
+        for block in blocks(stream, start, table.lines_before_data + 1, table.separator.encode()):
+            batch = _batch(block, table)
+            if batch.frame.height:
+                empty = False
+                yield batch
+    if empty:
+        no_rows = pl.DataFrame(schema=dict.fromkeys(table.names, pl.String))
+        yield Batch(no_rows, lambda _: f"line {table.lines_before_data}")
+
+
+def _table(head: str, request: Request) -> Table:
+    declared = SEPARATOR_LINE.match(head)
+    if declared:
+        head = "\n" + head[declared.end() :]
+    usual = "\t" if request.data.format == "tsv" else SEPARATORS
+    candidates = request.data.separator or (declared[1] if declared else usual)
+    if not candidates.isascii() or candidates.isalnum() or set(candidates) & set('"\r\n\0'):
+        detail = f"{quoted(candidates)} cannot separate cells. Set data.separator to one ASCII symbol."
+        raise RefusalError("invalid_options", detail)
+    present = [separator for separator in candidates if separator == candidates[0] or separator in head]
+    samples = {separator: _sample(head, separator) for separator in present}
+    headers = {key: find_header(sample.rows, request) for key, sample in samples.items() if sample.rows}
+    if not headers or not head.strip(candidates + " \n"):
+        raise RefusalError("empty_corpus", "there is no header and no row. Check that this is the right file.")
+    separator = max(headers, key=lambda key: headers[key].merit)
+    sample, header = samples[separator], headers[separator]
+    refuse_data_above(sample.rows, header, sample.locate)
+
+    cells, below = sample.rows[header.index], sample.rows[header.index + 1 :]
+    named = _filled_width(cells)
+    # Trailing separators must be on every row: on one alone, they may be cells pushed along by a `0,9`.
+    widths = Counter(len(row) for row in below if len(row) >= named and not "".join(row[len(cells) :]).strip())
+    width = widths.most_common(1)[0][0] if widths else len(cells)
+    names = column_names([*cells, *[""] * width][:width], request, sample.locate(header.index))
+    last_line = sample.lines[header.index][1]
+    spaced = f"{separator} " in head.split("\n", last_line)[last_line - 1]
+    return Table(separator, names[: len(cells)], width, last_line, spaced)
+
+
+def _sample(head: str, separator: str) -> Sample:
+    sample, last_line = Sample([], []), 0
+    reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=separator != " ")
+    with suppress(csv.Error):  # a cell too long for the csv module ends the sample
+        for row in reader:
+            if any(map(str.strip, row)):
+                sample.rows.append(row)
+                sample.lines.append((last_line + 1, reader.line_num))
+            last_line = reader.line_num
+            if len(sample.rows) == SAMPLE_ROWS:
+                break
+    return sample
+
+
+def _filled_width(row: list[str]) -> int:
+    return next((number for number in range(len(row), 0, -1) if row[number - 1].strip()), 0)
+
+
+def _batch(block: Block, table: Table) -> Batch:
+    frame, records = _regular_rows(block, table), None
+    if frame is None:
+        keep = ~block.blank()
+        _refuse_width(block, table, np.flatnonzero(keep & (block.widths != table.width)))
+        frame, records = _parsed(block.only(keep), table), np.flatnonzero(keep)
+
+    def in_block(rows: Positions) -> Positions:
+        return rows if records is None else records[rows]
+
+    if len(table.names) < table.width:
+        beyond = frame.select(pl.any_horizontal(_has_text(pl.nth(range(len(table.names), table.width)))))
+        _refuse_width(block, table, in_block(beyond.to_series().arg_true().to_numpy().astype(np.intp)))
+        frame = frame[:, : len(table.names)]
+    if len(table.names) > 1 and frame.height < block.line_count and b'"' in block.text:
+        _refuse_swallowed(block, table)
+    frame.columns = table.names
+    return Batch(frame, lambda row: f"line {block.line_of(in_block(np.array([row]))[0])}")
+
+
+def _regular_rows(block: Block, table: Table) -> pl.DataFrame | None:
+    """The block's rows, if none is blank and all have the table's width."""
+    # Polars would pad a run of blank lines into far more cells than the text has bytes.
+    if block.line_count * table.width > len(block.text):
+        return None
+    if len(block.text) < SMALL_BYTES and b'"' not in block.text:
+        return _split(block, table) if (block.widths == table.width).all() and not block.blank().any() else None
+    try:
+        frame = _parsed(block.text, table)
+    except pl.exceptions.PolarsError:  # a long row
+        return None
+    last = frame.to_series(-1)
+    if last.has_nulls() and (block.widths != table.width).any():
+        return None
+    # Text that is blank sorts before "!", so one column's minimum rules out blank rows in most blocks.
+    if any(not column.has_nulls() and str(column.min()) >= "!" for column in frame):
+        return frame
+    return None if block.blank().any() else frame
+
+
+def _split(block: Block, table: Table) -> pl.DataFrame:
+    """As `_parsed`, for whole rows with no quotes."""
+    cells = [cell or None for cell in block.text.decode().replace("\n", table.separator).split(table.separator)[:-1]]
+    return pl.DataFrame([pl.Series(f"c{n}", cells[n :: table.width], pl.String) for n in range(table.width)])
+
+
+def _parsed(text: bytes, table: Table) -> pl.DataFrame:
+    names, has_quotes = [f"c{number}" for number in range(table.width)], b'"' in text
+    # Behind a header of our own, the text cannot pass for a compressed stream.
+    frame = pl.read_csv(
+        b"\n".join([table.separator.join(names).encode(), text]),
+        separator=table.separator,
+        schema=dict.fromkeys(names, pl.String),
+        truncate_ragged_lines=False,
+        quote_char='"' if has_quotes else None,  # A quarter faster.
+    )
+    return frame.select(pl.when(pl.all() != "").then(pl.all())) if has_quotes else frame
+
+
+def _has_text(cells: pl.Expr) -> pl.Expr:
+    return cells.str.strip_chars() != ""
+
+
+def _refuse_width(block: Block, table: Table, records: Positions) -> None:
+    if not len(records):
+        return
+    first = int(records[0])
+    cells, text = int(block.widths[first]), block.record(first)
+    if "\n" in text:
+        remedy = f"A quote joins it to the next lines. {QUOTE_REMEDY}"
+    elif cells < table.width:
+        remedy = "Complete or remove the row; if it is the last, the file may have been cut short."
+    else:
+        remedy = f"Put quotes around any cell that holds {table.separator!r}, or remove the extra cell."
+    wanted = len(table.names) if cells == table.width else table.width
+    raise RefusalError(
+        "malformed_row",
+        f"line {block.line_of(first)}: {quoted(text)} has {cells:,} cell{'s' * (cells > 1)} "
+        f"where the table has {wanted:,}. {remedy}",
+        len(records),
+    )
+
+
+def _refuse_swallowed(block: Block, table: Table) -> None:
+    records = block.swallowing(table.width, table.spaced)
+    if len(records):
+        raise RefusalError(
+            "malformed_row",
+            f"line {block.line_of(records[0])}: quotes join lines that each look like a whole row, "
+            f"{quoted(block.record(records[0]))}. {QUOTE_REMEDY} If it really is one cell, "
+            "save the table as JSON Lines or Parquet.",
+            len(records),
+        )

@@ -1,0 +1,230 @@
+"""Every config key, with its type, tags and meaning. The defaults are in conf/."""
+
+from enum import Flag, auto
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from harn_eval.study.types import (
+    ANY_CASE,
+    INTEGER,
+    Count,
+    DeclaredGroup,
+    FilePath,
+    FilePaths,
+    Flags,
+    Grid,
+    Identity,
+    Label,
+    Labels,
+    Names,
+    Portion,
+    Rate,
+    Selectors,
+    Settings,
+    Share,
+    Switch,
+)
+
+Format = Literal[
+    "csv",
+    "tsv",
+    "jsonl",
+    "json",
+    "parquet",
+    "xlsx",
+    "benchmark",
+    "extraction",
+    "lm_eval",
+    "inspect",
+    "openai_batch",
+]
+
+BUILT_IN_LOSSES = ("zero_one", "brier")
+
+
+class Tag(Flag):
+    """What a key bears on. Every list of keys in the code is derived from these."""
+
+    NONE = 0
+    # It names files, so it starts from the folder of the file that sets it.
+    PATH = auto()
+    # It changes the tally.
+    READING = auto()
+    # It changes the rows that a format's reader yields, so studies that differ in it cannot share a pass.
+    PARSING = auto()
+    # It is a statistical choice, which a plan declares.
+    CHOICE = auto()
+    # A policy needs it to read new rows in the way that the certified ones were read.
+    SERVING = auto()
+
+
+NONE, PATH, READING, CHOICE, SERVING = Tag.NONE, Tag.PATH, Tag.READING, Tag.CHOICE, Tag.SERVING
+PARSING = Tag.PARSING | READING
+
+
+def key(tags: Tag, meaning: str) -> Any:
+    field = Field(description=meaning)
+    field.metadata.append(tags)
+    return field
+
+
+class Data(Settings):
+    paths: FilePaths = key(PATH | PARSING, "Files or globs of answers. Files named on the command line replace them.")
+    labels: FilePaths = key(PATH | READING, "Files of labels, joined to the answers by `id`.")
+    format: Annotated[Format, ANY_CASE] | None = key(
+        PARSING, "The format of the answers, where their content cannot tell."
+    )
+    missing: Annotated[Literal["refuse", "count"], ANY_CASE] = key(
+        READING | CHOICE, "`count` keeps rows whose answer or confidence is blank, as missing."
+    )
+    scale: Annotated[Literal["probability", "percent", "logprob"], ANY_CASE] = key(
+        READING | CHOICE | SERVING, "The scale that confidences are saved on."
+    )
+    unlabelled: Annotated[Literal["refuse", "pending"], ANY_CASE] = key(
+        READING, "`pending` takes unlabelled rows as wrong for now, and lists the next to label in `label_next.csv`."
+    )
+    label_batch: Annotated[int, Field(ge=1), INTEGER] | None = key(
+        NONE, "Rows per group in `label_next.csv`. By default 2% of the group, and at least 20."
+    )
+    label_case: Annotated[Literal["refuse", "ignore", "exact"], ANY_CASE] = key(
+        READING | CHOICE, "What to do where an answer and its label differ only in letter case."
+    )
+    date_order: Annotated[Literal["dmy", "mdy"], ANY_CASE] | None = key(
+        PARSING | CHOICE, "How to read 01/02/2024, where the other dates cannot tell."
+    )
+    encoding: str | None = key(PARSING | SERVING, "The encoding of text files, such as `cp1252`. Detected by default.")
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = key(
+        PARSING | SERVING, "The separator of a table. Detected by default."
+    )
+    sheet: Label | None = key(PARSING | CHOICE, "The sheet of a workbook, where several could hold the answers.")
+    metric: str | None = key(
+        PARSING | CHOICE | SERVING, "lm-evaluation-harness: `acc` or `acc_norm`. Inspect: the scorer's name."
+    )
+    answer_field: str | None = key(
+        PARSING | CHOICE | SERVING, "Model logs: the field of a JSON answer that holds the prediction."
+    )
+    confidence_field: str | None = key(
+        PARSING | CHOICE | SERVING, "Inspect: the metadata field that holds the confidence."
+    )
+    truth: FilePath | None = key(PATH | PARSING, "Extraction: the folder of truth files, one JSON file per document.")
+    row_key: Names | None = key(PARSING | CHOICE, "Extraction: the fields that identify an item of a list.")
+    row_tag: str | None = key(
+        PARSING | CHOICE, "Extraction: a regular expression for the tag that identifies an item of a list."
+    )
+
+
+class Columns(Settings):
+    expected: str | None = key(READING | CHOICE, "The true label.")
+    predicted: str | None = key(READING | CHOICE | SERVING, "The model's answer.")
+    correct: str | None = key(READING | CHOICE, "Whether the answer was right, in place of the two labels.")
+    correct_values: Labels | None = key(READING | CHOICE, "Words in the `correct` column that mean right.")
+    wrong_values: Labels | None = key(READING | CHOICE, "Words in the `correct` column that mean wrong.")
+    confidence: str | None = key(READING | CHOICE | SERVING, "The probability that the answer is right.")
+    probabilities: dict[Label, str] | None = key(
+        READING | CHOICE | SERVING, "One column per label, such as `{A: p_A, B: p_B}`."
+    )
+    probability: str | None = key(READING | CHOICE | SERVING, "A binary forecast: the probability of the event.")
+    outcome: str | None = key(READING | CHOICE, "Whether the forecast event happened.")
+    abstained: str | None = key(READING | CHOICE | SERVING, "Whether the model declined to answer.")
+    question_id: str | None = key(
+        READING | CHOICE | SERVING, "The kind of question, such as a consequence tier. Not the item."
+    )
+    backend: str | None = key(READING | CHOICE | SERVING, "Who answered.")
+    id: Names | None = key(READING | CHOICE, "The item, for joins and pairing.")
+    cluster: Names | None = key(
+        READING | CHOICE, "The unit that dependent rows share. `none` declares the rows independent."
+    )
+    document: Names | None = key(READING | CHOICE, "The document that a row is part of.")
+    run: Names | None = key(READING | CHOICE, "The run that produced a row.")
+    count: str | None = key(READING | CHOICE, "How many rows this row stands for.")
+    cost: str | None = key(READING | CHOICE, "The cost of the answer in US dollars.")
+    latency_ms: str | None = key(READING | CHOICE, "The time to answer in milliseconds.")
+    time: str | None = key(READING | CHOICE, "The row's date, for `time_blocks`.")
+    acted: str | None = key(READING | CHOICE, "Whether a policy acted on the answer.")
+    scored_at: str | None = key(READING | CHOICE, "When the score was saved.")
+    resolved_at: str | None = key(READING | CHOICE, "When the outcome became known.")
+
+
+class Bars(Settings):
+    ece: Share = key(CHOICE, "A midpoint ECE above this is flagged.")
+    auroc: Share = key(CHOICE, "An AUROC at or below this does not rank.")
+    min_rows: Count = key(CHOICE, "Fewer answered rows are flagged `too_few_rows`.")
+    min_rows_auroc: Count = key(CHOICE, "With fewer answered rows, ranking is unmeasured.")
+    min_bins: Count = key(CHOICE, "A score in fewer of the ten bins is flagged `degenerate`.")
+
+
+class Review(Settings):
+    target_accuracy: Portion = key(CHOICE, "The accuracy that review should reach.")
+
+
+class Gate(Settings):
+    baseline: FilePath | None = key(PATH, "An earlier run's folder to compare with.")
+    ece_worse: Share = key(CHOICE, "The margin by which ECE may rise.")
+    auroc_worse: Share = key(CHOICE, "The margin by which AUROC may fall.")
+    noise_guard: Switch = key(CHOICE, "An exceeded margin fails only if a permutation test confirms it.")
+    min_coverage: Share | None = key(CHOICE, "Fail if a group's certified coverage is lower.")
+    forbid_flags: Flags = key(CHOICE, "Fail if a group has one of these flags.")
+
+
+class Holdout(Settings):
+    paths: FilePaths = key(PATH, "Disjoint rows that check the chosen thresholds.")
+    labels: FilePaths = key(PATH, "Files of labels for those rows, joined by `id`.")
+
+
+class Execution(Settings):
+    scheduler: str | None = key(NONE, "The address of a Dask scheduler. Not allowed in a study file.")
+
+
+class Study(Settings):
+    title: Label | None = key(NONE, "The page's title. By default it comes from the file name.")
+    mode: Annotated[Literal["evaluate", "declare", "verify"], ANY_CASE] = key(
+        NONE, "Run the study, lock its plan, or check a run."
+    )
+    run: FilePath | None = key(PATH, "The run folder that `mode=verify` checks.")
+    model_revision: Identity = key(CHOICE, "What pins the model: a checkpoint, commit or dated snapshot.")
+    served_model_id: Identity = key(CHOICE, "The name that the model is served under.")
+    data: Data
+    columns: Columns
+    group_by: Names | None = key(
+        READING | CHOICE, "Columns that define the groups. By default `question_id` and `backend`."
+    )
+    groups: list[DeclaredGroup] | None = key(
+        CHOICE, "The declared groups. Others are refused. An empty one takes its share of delta too."
+    )
+    method: Annotated[Literal["bonferroni", "staircase"], ANY_CASE] = key(CHOICE, "How thresholds are certified.")
+    thresholds: Grid = key(CHOICE, "The grid: numbers, or `{start, stop, step}` ranges. `staircase` ignores it.")
+    target_error: Rate = key(CHOICE, "The most that the error rate among accepted answers may be.")
+    budgets: dict[str, Rate] | None = key(CHOICE, "More named targets, such as `{act: 0.01, verify: 0.05}`.")
+    delta: Rate = key(CHOICE, "The chance that any certificate of the run is wrong.")
+    level_order: Labels | None = key(READING | CHOICE, "The ordered labels of a score question, for the level error.")
+    bars: Bars
+    coverage_levels: list[Portion] = key(CHOICE, "Where selectors are compared. Full coverage is always included.")
+    selectors: Selectors | None = key(
+        READING | CHOICE,
+        "What ranks the rows: `confidence` (the default), `margin`, `entropy`, or a column. "
+        "`age:lower` retains low values first.",
+    )
+    loss: str = key(READING | CHOICE, "The loss of risk-coverage curves: `zero_one`, `brier` or a column.")
+    compare_by: Names | None = key(
+        CHOICE,
+        "The `group_by` columns whose values answered the same items. By default the backend, "
+        "or else any that share items.",
+    )
+    composition_by: Names = key(READING | CHOICE, "Columns that show what each retained prefix is made of.")
+    time_blocks: str | None = key(
+        READING | CHOICE, "A column of blocks, or `day`, `week`, `month`, `quarter` or `year` of `columns.time`."
+    )
+    review: Review
+    gate: Gate
+    holdout: Holdout
+    execution: Execution
+    seed: Count = key(CHOICE, "The source of all randomness.")
+    figures: Switch = key(NONE, "Whether to draw figures.")
+    template: FilePath | None = key(PATH, "Your own Jinja template for the page, run in a sandbox.")
+    output: FilePath | None = key(PATH, "The exact run folder. By default a new one under `outputs/`.")
+
+    @property
+    def targets(self) -> list[float]:
+        """The distinct error targets, `target_error` first."""
+        return list(dict.fromkeys([self.target_error, *(self.budgets or {}).values()]))

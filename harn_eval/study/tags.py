@@ -1,0 +1,66 @@
+"""Lists and views of the config keys, all derived from their tags."""
+
+from collections.abc import Callable, Iterable
+from copy import deepcopy
+from typing import Any, get_origin
+
+from pydantic.fields import FieldInfo
+
+from harn_eval.study.keys import Study, Tag
+from harn_eval.study.types import Settings
+
+SECTIONS = {
+    name: field.annotation
+    for name, field in Study.model_fields.items()
+    if isinstance(field.annotation, type) and issubclass(field.annotation, Settings)
+}
+# Every key, dotted.
+FIELDS: dict[str, FieldInfo] = {name: field for name, field in Study.model_fields.items() if name not in SECTIONS} | {
+    f"{section}.{name}": field for section, model in SECTIONS.items() for name, field in model.model_fields.items()
+}
+TAGS: dict[str, Tag] = {
+    key: next(item for item in field.metadata if isinstance(item, Tag)) for key, field in FIELDS.items()
+}
+
+PATH_KEYS = [key for key, tags in TAGS.items() if Tag.PATH in tags]
+# Each of these is a list of files or globs.
+GLOB_KEYS = [key for key in PATH_KEYS if get_origin(FIELDS[key].annotation) is list]
+
+
+def flattened(options: dict[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in options.items():
+        flat |= {f"{key}.{name}": inner for name, inner in value.items()} if key in SECTIONS else {key: value}
+    return dict(sorted(flat.items()))
+
+
+def tagged(options: dict[str, Any], tag: Tag, without: Tag = Tag.NONE) -> dict[str, Any]:
+    """The options that have one tag and lack another, by dotted key."""
+    return {key: value for key, value in flattened(options).items() if tag in TAGS[key] and not without & TAGS[key]}
+
+
+def choices(options: dict[str, Any]) -> dict[str, Any]:
+    """What a plan declares."""
+    return tagged(options, Tag.CHOICE)
+
+
+def serving_keys(study: Study) -> dict[str, Any]:
+    """The options with which new rows are read in the same way as the study's."""
+    grouping = {f"columns.{name}" for name in study.group_by or []}
+    flat = flattened(study.model_dump())
+    needed = {key: value for key, value in flat.items() if value and (Tag.SERVING in TAGS[key] or key in grouping)}
+    columns = {key.removeprefix("columns."): needed.pop(key) for key in list(needed) if key.startswith("columns.")}
+    return needed | {"columns": columns}
+
+
+def with_paths(
+    options: dict[str, Any], change: Callable[[str], str], keys: Iterable[str] = PATH_KEYS
+) -> dict[str, Any]:
+    """The options with `change` applied to every path."""
+    result = deepcopy(options)
+    for key in keys:
+        section, _, name = key.rpartition(".")
+        holder = result[section] if section else result
+        value = holder[name]
+        holder[name] = list(map(change, value)) if isinstance(value, list) else value and change(value)
+    return result

@@ -1,0 +1,115 @@
+"""A tally in the making. Builders merge by addition, in any order."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from harn_eval import limits
+from harn_eval.stats.counts import Array
+from harn_eval.tally.model import CORE, KEY
+from harn_eval.tally.text import repeats_heavily
+
+RawKey = tuple[tuple[str, str | None], ...]
+_SUMMED = ("rows", "wrong")
+_PACKED_FROM_ROWS = 20_000
+# The allocator hands an array this long back to the system, where it would keep many short ones.
+_RETURNED_WHEN_FREED = 4_300_000
+
+
+def key_columns(frame: pl.DataFrame) -> list[str]:
+    return [name for name in frame.columns if name.startswith(KEY)]
+
+
+def added_up(frame: pl.DataFrame) -> pl.DataFrame:
+    """One cell for each distinct combination of everything but the counts."""
+    return frame.lazy().group_by(pl.exclude(_SUMMED)).agg(pl.col(_SUMMED).sum()).collect()
+
+
+def stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(frames, how="diagonal")
+
+
+@dataclass
+class TallyBuilder:
+    # Cells with their key columns as text, as the rows gave them.
+    frames: list[pl.DataFrame] = field(default_factory=list)
+    # Single rows whose scores hardly repeat, as the score's bits followed by the error bit.
+    # Sorting those once is several times faster than hashing them, in a third of the memory.
+    packed: dict[RawKey, list[Array]] = field(default_factory=dict)
+    # The most groups that one batch had, for a quick refusal.
+    most_groups: int = 0
+    # For each key, how many of its last parts are still to be joined, and their rows.
+    _short: dict[RawKey, tuple[int, int]] = field(default_factory=dict)
+    # The cells that were left after the last compaction, and those added since.
+    _settled: int = 0
+    _fresh: int = 0
+
+    def add_rows(self, frame: pl.DataFrame) -> None:
+        """Add checked rows. Without `status` they are all answered, and without `rows` each is one."""
+        keys = key_columns(frame)
+        plain = set(frame.columns) <= {*keys, *CORE} - {"rows"}
+        if plain and len(frame) >= _PACKED_FROM_ROWS and not repeats_heavily(frame["confidence"]):
+            if "status" in frame:
+                self._pack(frame.filter(pl.col("status") == 0), keys)
+                frame = frame.filter(pl.col("status") != 0)
+            else:
+                return self._pack(frame, keys)
+        if "rows" in frame:
+            cells = frame.with_columns(pl.col("wrong") * pl.col("rows"))
+        elif "id" in frame:  # Ids seldom repeat, so adding up would only cost time.
+            cells = frame.with_columns(rows=1)
+        else:
+            # The lazy engine groups in half the time of the eager one.
+            cells = frame.lazy().group_by(pl.exclude("wrong")).agg(pl.col("wrong").sum(), rows=pl.len()).collect()
+        if "status" not in cells:
+            cells = cells.with_columns(status=pl.lit(0, pl.UInt8))
+        self.add_cells(cells)
+        if keys and len(cells) > limits.GROUPS:
+            self.most_groups = max(self.most_groups, cells.n_unique(keys))
+
+    def _pack(self, frame: pl.DataFrame, keys: list[str]) -> None:
+        if frame.is_empty():
+            return
+        bits = frame["confidence"].to_numpy().view(np.uint64) << np.uint64(1)
+        bits |= frame["wrong"].to_numpy()
+        if not keys:
+            return self._keep((), bits)
+        groups = frame.select(*keys, bits=pl.Series(bits)).lazy().group_by(keys).agg("bits").collect()
+        self.most_groups = max(self.most_groups, len(groups))
+        ends = groups["bits"].list.len().cum_sum().to_numpy()
+        parts = np.split(groups["bits"].explode().to_numpy(), ends[:-1])
+        for values, part in zip(groups.select(keys).iter_rows(), parts, strict=False):
+            # A copy, so that each group's memory is freed as soon as it has been sorted.
+            self._keep(tuple(zip(keys, values, strict=True)), part.copy())
+
+    def _keep(self, key: RawKey, bits: Array) -> None:
+        parts = self.packed.setdefault(key, [])
+        parts.append(bits)
+        count, rows = self._short.get(key, (0, 0))
+        count, rows = count + 1, rows + len(bits)
+        if rows >= _RETURNED_WHEN_FREED and count > 1:
+            parts[-count:] = [np.concatenate(parts[-count:])]
+        self._short[key] = (count, rows) if rows < _RETURNED_WHEN_FREED else (0, 0)
+
+    def add_cells(self, cells: pl.DataFrame) -> None:
+        self.frames.append(cells.with_columns(pl.col(_SUMMED).cast(pl.Int64)))
+        self._fresh += 0 if "id" in cells else len(cells)
+        if self._fresh > max(500_000, 3 * self._settled):
+            self.frames = [added_up(stacked(self.frames))]
+            self._settled, self._fresh = len(self.frames[0]), 0
+
+    def merge(self, other: "TallyBuilder") -> None:
+        for frame in other.frames:
+            self.add_cells(frame)
+        for key, parts in other.packed.items():
+            for part in parts:
+                self._keep(key, part)
+
+    def raw_keys(self) -> pl.DataFrame:
+        """The distinct keys so far, before they are trimmed. The column `_` keeps a row where there are none."""
+        frames = [frame.select(*key_columns(frame), _=pl.col("rows") * 0).unique() for frame in self.frames]
+        if self.packed:
+            names = dict.fromkeys((name for key in self.packed for name, _ in key), pl.String)
+            frames.append(pl.DataFrame([dict(key, _=0) for key in self.packed], {**names, "_": pl.Int64}))
+        return stacked(frames).unique()

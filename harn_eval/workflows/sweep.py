@@ -1,0 +1,241 @@
+"""A sweep: its inputs read once, its jobs run anywhere, and one summary that pays for the choice among them."""
+
+import json
+import pickle
+import shutil
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+
+from polars.exceptions import PanicException
+
+from harn_eval.certificate.evidence import cluster_role
+from harn_eval.contracts.base import Refused
+from harn_eval.contracts.report import Lock, Report
+from harn_eval.contracts.selective_risk import Threshold
+from harn_eval.contracts.sweep import Job, Summary, SweepPlace
+from harn_eval.gate.outcome import Baseline
+from harn_eval.refusal import RefusalError
+from harn_eval.render.figures import draw_sweep
+from harn_eval.render.page import summary_page
+from harn_eval.report import RunInputs
+from harn_eval.sources.scan.passes import Progress, or_refuse, read_studies, tally_key
+from harn_eval.store.folder import check_output, drafting
+from harn_eval.store.run import write_refusal
+from harn_eval.study.keys import Study
+from harn_eval.tally.model import Tally
+from harn_eval.workflows.evaluate import (
+    CRASHED,
+    DONE,
+    REFUSED,
+    baseline_of,
+    case_of,
+    exit_code,
+    fill,
+    paths_in_use,
+    readings,
+)
+
+_CRASHES = (Exception, PanicException)
+
+
+@dataclass(frozen=True)
+class Planned:
+    overrides: list[str]
+    swept: dict[str, str]
+    study: Study | RefusalError
+    # The command that reproduces this job alone.
+    command: str
+
+
+@dataclass(frozen=True)
+class Task:
+    """One job, ready to run in any process that sees the same disk."""
+
+    row: Job
+    case: RunInputs
+    command: str
+    folder: Path
+    home: Path
+
+    def run(self) -> Job:
+        try:
+            with drafting(self.folder) as draft:
+                report = fill(draft, self.case, self.command, self.home)
+        except RefusalError as error:
+            return _refused(self.row, error, self.folder)
+        except _CRASHES as error:
+            return _crashed(self.row, error)
+        return _finished(self.row, report)
+
+
+# Runs `run_stored(scratch, number)` for each number below the count, wherever and in whatever order.
+Launcher = Callable[[Path, int], None]
+
+
+def _refused(row: Job, error: RefusalError, folder: Path) -> Job:
+    refused = Refused.of(error)
+    write_refusal(folder, refused)
+    return row.model_copy(update={"kind": "refused", "exit_code": REFUSED, "detail": refused.detail})
+
+
+def _crashed(row: Job, error: BaseException) -> Job:
+    traceback.print_exception(error)
+    return row.model_copy(update={"detail": f"{type(error).__name__}: {error}"})
+
+
+def _finished(row: Job, report: Report) -> Job:
+    groups = report.sweep.groups if report.sweep else []
+
+    own = [found.coverage if isinstance(found := group.recommendation, Threshold) else 0.0 for group in groups]
+
+    def overall(shares: list[float]) -> float | None:
+        return fmean(shares, [group.rows for group in groups]) if groups else None
+
+    fields = {
+        "kind": "report",
+        "exit_code": exit_code(report),
+        "detail": None,
+        "target_error": report.study["target_error"],
+        "delta": report.study["delta"],
+        "gate": report.gate.outcome if report.gate else None,
+        "exploratory": report.plan.status == "deviates",
+        "withdrawn": sum(group.withdrawn for group in report.served),
+        "joint_coverage": overall([group.coverage for group in report.served]),
+        "coverage": overall(own),
+        "groups": groups,
+    }
+    return row.model_copy(update=fields)
+
+
+def family(case: RunInputs) -> str:
+    """Jobs with the same family run the very same tests, so picking among them costs nothing."""
+    study, role = case.study, cluster_role(case.tally.columns, case.study)
+    rows = study.model_dump(include={"data", "columns", "group_by", "groups"})
+    for key in ("label_batch", "date_order"):
+        del rows["data"][key]
+    draws = study.seed if role and any(subject.cluster_by for subject in case.evidence.subjects) else None
+    # Bonferroni's bounds do not depend on the target, and are nested in delta. A staircase is designed for both.
+    tests = sorted(study.thresholds) if study.method == "bonferroni" else [sorted(study.targets), study.delta]
+    return json.dumps([rows, draws, study.method, tests])
+
+
+class _Inputs:
+    """What the jobs read, read once."""
+
+    def __init__(self, studies: list[Study], lock: Lock | None, progress: Progress | None) -> None:
+        self.lock = lock
+        self.baselines: dict[str | None, Baseline | None] = {}
+        self.read: dict[str, Tally | RefusalError] = {}
+        with suppress(*_CRASHES):  # Each job then reads for itself, and the crash is the row of the one that causes it.
+            self.read = read_studies([reading for study in studies for reading in readings(study)], progress)
+
+    def case(self, study: Study) -> RunInputs:
+        self.read |= read_studies([reading for reading in readings(study) if tally_key(reading) not in self.read])
+        if study.gate.baseline not in self.baselines:
+            self.baselines[study.gate.baseline] = baseline_of(study)
+        tally = or_refuse(self.read[tally_key(study)])
+        return case_of(study, tally, self.read, self.lock, self.baselines[study.gate.baseline])
+
+
+def _inputs_key(study: Study) -> str:
+    """Cases with the same key differ only in their study."""
+    return json.dumps([[tally_key(reading) for reading in readings(study)], study.gate.baseline])
+
+
+def _store(tasks: list[Task], scratch: Path) -> None:
+    """Inputs are stored once, however many jobs use them. The scratch folder lives only as long as this sweep."""
+    stored: dict[str, int] = {}
+    for number, task in enumerate(tasks):
+        owner = stored.setdefault(_inputs_key(task.case.study), number)
+        if owner == number:
+            (scratch / f"{number}.case").write_bytes(pickle.dumps(task.case))
+        fields = (owner, task.case.study, task.row, task.command, task.folder, task.home)
+        (scratch / f"{number}.task").write_bytes(pickle.dumps(fields))
+
+
+def run_stored(scratch: Path, number: int) -> None:
+    result, partial = scratch / f"{number}.json", scratch / f"{number}.partial"
+    if result.exists():  # A launcher may try the jobs again after it lost a worker.
+        return
+    owner, study, row, *rest = pickle.loads((scratch / f"{number}.task").read_bytes())
+    case = pickle.loads((scratch / f"{owner}.case").read_bytes())
+    partial.write_text(Task(row, replace(case, study=study), *rest).run().model_dump_json(), "utf-8")
+    partial.replace(result)
+
+
+def _launched(tasks: list[Task], launcher: Launcher, scratch: Path) -> list[Job]:
+    scratch.mkdir(mode=0o700)
+    _store(tasks, scratch)
+    launcher(scratch, len(tasks))
+    results = [scratch / f"{number}.json" for number in range(len(tasks))]
+    rows = [
+        Job.model_validate_json(path.read_bytes()) if path.exists() else task.row
+        for task, path in zip(tasks, results, strict=True)
+    ]
+    lost = [scratch.parent / row.folder for row in rows if row.kind == "crashed"]
+    for leftover in (scratch, *lost, *scratch.parent.glob(".partial-*")):
+        shutil.rmtree(leftover, ignore_errors=True)
+    return rows
+
+
+def sweep(
+    jobs: Sequence[Planned],
+    output: Path | None,
+    command: str,
+    lock: Lock | None = None,
+    launcher: Launcher | None = None,
+    progress: Progress | None = None,
+) -> tuple[Summary, Path]:
+    studies = [job.study for job in jobs if isinstance(job.study, Study)]
+    if output:
+        check_output(output, [path for study in studies for path in paths_in_use(study)])
+    inputs = _Inputs(studies, lock, progress)
+    with drafting(output) as draft:
+        rows, tasks, families = {}, [], set()
+        for number, job in enumerate(jobs):
+            name = str(number)
+            ended = "The job ended without a result."
+            row = Job(
+                overrides=job.overrides,
+                swept=job.swept,
+                folder=name,
+                kind="crashed",
+                exit_code=CRASHED,
+                detail=ended,
+            )
+            folder = (draft.path / name).absolute()
+            try:
+                if isinstance(job.study, RefusalError):
+                    raise job.study
+                case = inputs.case(job.study)
+                families.add(family(case))
+                tasks.append(Task(row, case, job.command, folder, (draft.folder / name).absolute()))
+            except RefusalError as error:
+                rows[name] = _refused(row, error, folder)
+            except _CRASHES as error:
+                rows[name] = _crashed(row, error)
+        place = SweepPlace(jobs=len(jobs), families=len(families))
+        tasks = [replace(task, case=replace(task.case, sweep=place)) for task in tasks]
+        ran = (
+            _launched(tasks, launcher, draft.path.absolute() / ".scratch")
+            if launcher and tasks
+            else map(Task.run, tasks)
+        )
+        rows |= {row.folder: row for row in ran}
+        ordered = [rows[str(number)] for number in range(len(jobs))]
+        delta = max((task.case.study.delta for task in tasks), default=None)
+        summary = Summary(families=len(families), delta=delta, jobs=ordered)
+        has_figure = any(study.figures for study in studies) and any(row.groups for row in ordered)
+        if has_figure:
+            draft.write("figures/coverage.svg", draw_sweep(summary))
+        draft.write("summary.md", summary_page(summary, command, has_figure))
+        draft.write("summary.json", summary.model_dump_json(indent=1) + "\n")
+    return summary, draft.folder
+
+
+def worst_exit_code(summary: Summary) -> int:
+    return min((job.exit_code for job in summary.jobs if job.exit_code != DONE), default=DONE)

@@ -1,0 +1,95 @@
+"""Recomputes a run from its folder alone, and names what differs."""
+
+import json
+import math
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from harn_eval.contracts.base import digest_of
+from harn_eval.contracts.policy import POLICY
+from harn_eval.contracts.report import Report, report_digest
+from harn_eval.policy.build import policy
+from harn_eval.refusal import RefusalError
+from harn_eval.render.page import gate_comment, page
+from harn_eval.render.tables import table_files
+from harn_eval.report import analyse
+from harn_eval.store.folder import LABEL_NEXT, MANIFEST, changed_files
+from harn_eval.store.run import PAGE, REPORT, open_run, read_case
+from harn_eval.study.tags import with_paths
+from harn_eval.version import VERSION
+
+TOLERANCE = 1e-9
+_MOST_DIFFERENCES = 20
+
+
+def _differences(stored: Any, fresh: Any, place: str, exact_keys: bool) -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(fresh, dict):
+        # A later release may add fields.
+        for key in sorted(stored.keys() | fresh.keys() if exact_keys else stored.keys()):
+            yield from _differences(
+                stored.get(key, "(absent)"), fresh.get(key, "(absent)"), f"{place}.{key}", exact_keys
+            )
+    elif isinstance(stored, list) and isinstance(fresh, list) and len(stored) == len(fresh):
+        for index, pair in enumerate(zip(stored, fresh, strict=True)):
+            yield from _differences(*pair, f"{place}[{index}]", exact_keys)
+    elif stored != fresh:
+        is_decision = place.endswith(".threshold") or place.startswith((POLICY, f"{REPORT}.study"))
+        is_measure = isinstance(stored, float) and isinstance(fresh, float) and not is_decision
+        if not (is_measure and math.isclose(stored, fresh, rel_tol=TOLERANCE, abs_tol=TOLERANCE)):
+            yield f"{place} is {str(stored)[:60]}, but recomputes as {str(fresh)[:60]}"
+
+
+def _with_digests_of(stored: dict[str, Any], report: Report) -> Report:
+    """A digest of floats can differ between machines, so the one to expect is that of the stored figures."""
+    certificate = report.selective_risk
+    if certificate and stored["selective_risk"]:
+        digest = digest_of(stored["selective_risk"] | {"report_digest": ""})
+        certificate = certificate.model_copy(update={"report_digest": digest})
+    return report.model_copy(update={"report_digest": report_digest(stored), "selective_risk": certificate})
+
+
+def _texts(report: Report, command: str) -> dict[str, str]:
+    """A user's template is not in the folder, so for its page the hash must do."""
+    texts = table_files(report) | ({"gate.md": gate_comment(report)} if report.gate else {})
+    return texts if report.study["template"] else texts | {PAGE: page(report, command)}
+
+
+def _recomputed(folder: Path, manifest: dict[str, Any]) -> Iterator[str]:
+    same_release, case = manifest.get("harn_eval") == VERSION, read_case(folder, manifest)
+    if case.lock and digest_of(case.lock.choices) != case.lock.digest:
+        yield f"the plan in {MANIFEST} does not match its digest"
+    stored = json.loads((folder / REPORT).read_bytes())
+    report = _with_digests_of(stored, analyse(case)[0])
+    if not same_release:  # Each release decides what enters the digest.
+        report = report.model_copy(update={"report_digest": stored["report_digest"]})
+    placeless = [
+        content | {"study": with_paths(content["study"], lambda _: "a path")}
+        for content in (stored, report.model_dump(mode="json"))
+    ]
+    yield from _differences(placeless[0], placeless[1], REPORT, same_release)
+    if report.selective_risk:
+        served = json.loads((folder / POLICY).read_bytes())
+        yield from _differences(served, policy(report).model_dump(mode="json"), POLICY, same_release)
+    if same_release:  # Another release words its pages otherwise.
+        for name, text in _texts(Report.model_validate(stored), manifest["command"]).items():
+            if text.encode() != (folder / name).read_bytes():
+                yield f"{name} is not what {REPORT} gives"
+
+
+def verify(folder: Path) -> list[str]:
+    """What differs; nothing if the run is whole and right."""
+    manifest = open_run(folder, "run")
+    kept = [name for name in manifest["files"] if name != LABEL_NEXT]  # That one is meant to be filled in.
+    found = [f"{name} is missing or was edited" for name in changed_files(folder, manifest, kept)]
+    try:
+        for difference in islice(_recomputed(folder, manifest), _MOST_DIFFERENCES):
+            found.append(difference)
+    except RefusalError as error:
+        if error.reason == "newer_format":
+            raise
+        found.append(error.detail)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        found.append(f"the stored results cannot be read ({type(error).__name__}: {str(error)[:120]})")
+    return found

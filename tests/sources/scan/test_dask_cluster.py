@@ -1,0 +1,102 @@
+"""A real cluster of separate processes, all on the loopback address."""
+
+import os
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+from input_reading import refused, report, write
+
+distributed = pytest.importorskip("distributed")
+
+HOST = "127.0.0.1"
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with (
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            processes=True,
+            host=HOST,
+            dashboard_address=None,
+            worker_dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": f"{HOST}:0"},
+            local_directory=str(tmp_path_factory.mktemp("workers")),
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def remote(client):
+    return {"execution__scheduler": client.scheduler.address}
+
+
+@pytest.fixture
+def shards():
+    for intake in range(6):
+        rows = (f"{intake}-{n},{'mn'[n % 2]},a,{'ab'[n % 11 == intake]},0.{n + intake}" for n in range(200))
+        write(f"part{intake}.csv", "id,model,expected,predicted,confidence", *rows)
+    return "part*.csv"
+
+
+@pytest.mark.parametrize("options", [{}, {"columns__id": "none"}, {"group_by": ["file"]}])
+def test_the_same_report(remote, shards, options):
+    theirs, ours = report(shards, **options, **remote), report(shards, **options)
+    assert (theirs.report_digest, theirs.inputs) == (ours.report_digest, ours.inputs)
+
+
+def test_a_bad_row_in_one_shard(remote, shards):
+    for intake in (3, 5):
+        with Path(f"part{intake}.csv").open("a") as file:
+            file.write("x,m,a,a,high\n")
+    assert refused(shards, "invalid_confidence", "part3.csv, line 202", "'high'", **remote).rows == 2
+    write("part1.csv", "id,model,expected,predicted,confidence", "y,m,a,a,0.9", "z,m,a,a,0,9")
+    refused(shards, "malformed_row", "part1.csv, line 3", **remote)
+
+
+def test_labels_by_id(remote):
+    write("part1.csv", "id,predicted,confidence", "1,a,0.9"), write("part2.csv", "id,predicted,confidence", "2,a,0.6")
+    options = {"data__labels": write("labels.csv", "id,expected", "2,b", "1,a", "3,a"), "data__missing": "count"}
+    assert report("part*.csv", **options, **remote).report_digest == report("part*.csv", **options).report_digest
+    write("labels.csv", "expected", "a", "b")
+    refused("part*.csv", "invalid_options", "position", **options, **remote)
+
+
+def test_one_shard_settles_the_order_of_another_shards_dates(remote):
+    for intake, date in enumerate(("01/02/2024", "01/31/2024")):
+        write(f"part{intake}.csv", "correct,confidence,date", f"1,0.9,{date}")
+    ours = report("part*.csv", time_blocks="day", data__date_order="mdy")
+    assert report("part*.csv", time_blocks="day", **remote).report_digest == ours.report_digest
+
+
+def test_a_worker_killed_in_the_middle_of_its_share(client, remote, shards, tmp_path):
+    def die_once(mark):
+        from harn_eval.sources.scan.intake import Intake
+
+        add = Intake.add
+
+        def add_then_die(intake, check):
+            add(intake, check)
+            if "part3.csv" in check.batch.locate(0) and not mark.exists():
+                mark.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        Intake.add = add_then_die
+
+    client.run(die_once, tmp_path / "died")
+    assert report(shards, **remote).report_digest == report(shards).report_digest
+    assert (tmp_path / "died").exists()
+
+
+def test_an_unreachable_scheduler(cli, shards, monkeypatch):
+    monkeypatch.setattr("harn_eval.sources.scan.dask_workers._CONNECT_SECONDS", 0.5)
+    with socket.create_server((HOST, 0)) as server:
+        address = f"tcp://{HOST}:{server.getsockname()[1]}"
+    refusal = cli(shards, f"execution.scheduler={address}").refusal
+    assert refusal["reason"] == "unreachable_scheduler"
+    assert address in refusal["detail"]

@@ -1,0 +1,98 @@
+title: null
+mode: evaluate
+run: null
+model_revision: ''
+served_model_id: ''
+data:
+  paths:
+  - ../../options.csv
+  labels: []
+  format: null
+  missing: refuse
+  scale: probability
+  unlabelled: refuse
+  label_batch: null
+  label_case: refuse
+  date_order: null
+  encoding: null
+  separator: null
+  sheet: null
+  metric: null
+  answer_field: null
+  confidence_field: null
+  truth: null
+  row_key: null
+  row_tag: null
+columns:
+  expected: null
+  predicted: null
+  correct: null
+  correct_values: null
+  wrong_values: null
+  confidence: null
+  probabilities:
+    A: p_A
+    B: p_B
+  probability: null
+  outcome: null
+  abstained: null
+  question_id: null
+  backend: null
+  id: null
+  cluster: null
+  document: null
+  run: null
+  count: null
+  cost: null
+  latency_ms: null
+  time: null
+  acted: null
+  scored_at: null
+  resolved_at: null
+group_by: null
+groups: null
+method: bonferroni
+thresholds:
+- 0.5
+- 0.8
+- 0.9
+target_error: 0.1
+budgets: null
+delta: 0.05
+level_order: null
+bars:
+  ece: 0.15
+  auroc: 0.55
+  min_rows: 30
+  min_rows_auroc: 100
+  min_bins: 3
+coverage_levels:
+- 0.1
+- 0.25
+- 0.5
+- 0.75
+- 0.9
+- 1.0
+selectors: null
+loss: zero_one
+compare_by: null
+composition_by: []
+time_blocks: null
+review:
+  target_accuracy: 0.99
+gate:
+  baseline: null
+  ece_worse: 0.01
+  auroc_worse: 0.05
+  noise_guard: true
+  min_coverage: null
+  forbid_flags: []
+holdout:
+  paths: []
+  labels: []
+execution:
+  scheduler: null
+seed: 1
+figures: false
+template: null
+output: null
