@@ -18,6 +18,8 @@ data:
   format: null
   missing: refuse
   scale: probability
+  where: null
+  blank_values: null
   unlabelled: refuse
   label_batch: null
   label_case: refuse
@@ -43,6 +45,8 @@ columns:
   probabilities: null
   probability: null
   outcome: null
+  event: null
+  credit: null
   abstained: null
   question_id: null
   backend: null
@@ -61,6 +65,7 @@ columns:
 method: bonferroni
 target_error: 0.05
 budgets: null
+credit_range: [0, 1]
 level_order: null
 
 coverage_levels: [0.1, 0.25, 0.5, 0.75, 0.9, 1]

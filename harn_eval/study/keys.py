@@ -8,6 +8,7 @@ from pydantic import Field
 from harn_eval.study.types import (
     ANY_CASE,
     INTEGER,
+    NUMBER,
     Count,
     DeclaredGroup,
     FilePath,
@@ -39,6 +40,10 @@ Format = Literal[
     "inspect",
     "openai_batch",
 ]
+
+Scale = (
+    Annotated[Literal["probability", "percent", "logprob", "logit"], ANY_CASE] | Annotated[float, Field(gt=0), NUMBER]
+)
 
 BUILT_IN_LOSSES = ("zero_one", "brier")
 
@@ -78,8 +83,16 @@ class Data(Settings):
     missing: Annotated[Literal["refuse", "count"], ANY_CASE] = key(
         READING | CHOICE, "`count` keeps rows whose answer or confidence is blank, as missing."
     )
-    scale: Annotated[Literal["probability", "percent", "logprob"], ANY_CASE] = key(
-        READING | CHOICE | SERVING, "The scale that confidences are saved on."
+    scale: Scale = key(
+        READING | CHOICE | SERVING,
+        "The scale that confidences are saved on: `probability`, `percent`, `logprob`, `logit`, "
+        "or the top of the scale, such as `10`.",
+    )
+    where: dict[str, Annotated[Labels, Field(min_length=1)]] | None = key(
+        READING | CHOICE | SERVING, "Keep only the rows that match, as in `{task: qa, llm: [a, b]}`."
+    )
+    blank_values: Labels | None = key(
+        READING | CHOICE | SERVING, "Words that mean no label or no answer, such as `[NA]`. `[]` says there are none."
     )
     unlabelled: Annotated[Literal["refuse", "pending"], ANY_CASE] = key(
         READING, "`pending` takes unlabelled rows as wrong for now, and lists the next to label in `label_next.csv`."
@@ -126,6 +139,10 @@ class Columns(Settings):
     )
     probability: str | None = key(READING | CHOICE | SERVING, "A binary forecast: the probability of the event.")
     outcome: str | None = key(READING | CHOICE, "Whether the forecast event happened.")
+    event: Label | None = key(
+        READING | CHOICE | SERVING, "The outcome's value that `columns.probability` is the probability of."
+    )
+    credit: str | None = key(READING | CHOICE, "A graded outcome, such as F1 or a judge's grade. See `credit_range`.")
     abstained: str | None = key(READING | CHOICE | SERVING, "Whether the model declined to answer.")
     question_id: str | None = key(
         READING | CHOICE | SERVING, "The kind of question, such as a consequence tier. Not the item."
@@ -197,6 +214,9 @@ class Study(Settings):
     target_error: Rate = key(CHOICE, "The most that the error rate among accepted answers may be.")
     budgets: dict[str, Rate] | None = key(CHOICE, "More named targets, such as `{act: 0.01, verify: 0.05}`.")
     delta: Rate = key(CHOICE, "The chance that any certificate of the run is wrong.")
+    credit_range: Annotated[list[Annotated[float, NUMBER]], Field(min_length=2, max_length=2)] = key(
+        READING | CHOICE, "The worst and the best that `columns.credit` can be. `[1, 0]` suits a loss."
+    )
     level_order: Labels | None = key(READING | CHOICE, "The ordered labels of a score question, for the level error.")
     bars: Bars
     coverage_levels: list[Portion] = key(CHOICE, "Where selectors are compared. Full coverage is always included.")

@@ -17,7 +17,7 @@ from harn_eval.tally.text import canonical, canonical_list, canonical_with_vocab
 # Probabilities that were rounded to two decimals can add up to a little over 1.
 _ROUNDING_PER_OPTION = 0.005
 # Decimals kept after a subtraction, so that 1 - 0.07 is the 0.93 that a threshold means.
-_DECIMALS = 15
+DECIMALS = 15
 _YES_AND_NO = ({"true", "false"}, {"t", "f"}, {"yes", "no"}, {"y", "n"}, {"1", "0"})
 
 
@@ -117,7 +117,7 @@ def _differ(check: Checker, labels: tuple[pl.Series, ...], words: pl.Series, col
 def _from_forecast(check: Checker, roles: Roles, study: Study, among: Mask) -> Answers:
     column = roles.single["probability"]
     probability = check.probability(column, among)
-    complement = pl.Series((1 - probability).to_numpy().round(_DECIMALS), nan_to_null=True)
+    complement = pl.Series((1 - probability).to_numpy().round(DECIMALS), nan_to_null=True)
     happened = _nulls(check, pl.Boolean)
     if "outcome" in roles.single:
         remedy = "An outcome is 1 if the event happened and 0 if not. Remove or recode other results."
@@ -165,4 +165,4 @@ def derived_selector(name: str, options: Array) -> pl.Series:
     else:
         share = ordered / ordered.sum(axis=1, keepdims=True).clip(min=np.finfo(float).tiny)
         value = -(share * np.log(np.where(share > 0, share, 1))).sum(axis=1)
-    return pl.Series(value.round(_DECIMALS) + 0.0)
+    return pl.Series(value.round(DECIMALS) + 0.0)

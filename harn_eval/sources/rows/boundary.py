@@ -10,6 +10,7 @@ from harn_eval.sources.batch import ASKED_AT, OPTIONS, STATUS
 from harn_eval.sources.rows import values
 from harn_eval.sources.rows.answers import Answers, derived_selector, read_answers
 from harn_eval.sources.rows.checks import Checker, Mask
+from harn_eval.sources.rows.credit import grade
 from harn_eval.sources.rows.roles import DERIVED_SELECTORS, OWN_BLOCKS, PERIODS, Roles
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import EXCLUSIONS, KEY, PART, SELECTOR, Status
@@ -51,6 +52,7 @@ def checked_rows(check: Checker, roles: Roles, study: Study) -> pl.DataFrame:
     if roles.lacking and (statuses.codes is None or (statuses.codes == 0).any()):
         raise roles.lacking
     answers = read_answers(check, roles, study, statuses.below(Status.UNLABELLED))
+    shortfall = grade(check, roles, study, answers, statuses.below(Status.UNLABELLED)) if roles.graded else None
     _settle_blanks(check, roles, answers, statuses)
     if ASKED_AT in frame:
         moved = (values.numbers(frame[ASKED_AT]) - answers.confidence).abs() > _DISPLAY_ROUNDING
@@ -60,6 +62,8 @@ def checked_rows(check: Checker, roles: Roles, study: Study) -> pl.DataFrame:
 
     answered, is_row = statuses.below(Status.ABSTAINED), statuses.below(EXCLUSIONS[0])
     scored = {"confidence": answers.confidence} | _scores(check, roles, study, answers, answered)
+    if shortfall is not None:
+        scored["shortfall"] = shortfall
     columns = _keys(check, roles) | _context(check, roles, study, is_row, answered)
     columns["wrong"] = answers.wrong
     if statuses.codes is not None:
@@ -82,10 +86,12 @@ def _settle_blanks(check: Checker, roles: Roles, answers: Answers, statuses: _St
             statuses.mark(read.is_null(), Status.MISSING)
     if answers.wrong.has_nulls():
         if check.data.unlabelled == "refuse" and roles.label_role in roles.single:
-            column = roles.single[roles.label_role]
             remedy = "Fill it in, or add data.unlabelled=pending to count it as an error until it has one."
             where = answers.wrong.is_null() & statuses.below(Status.UNLABELLED)
-            check.refuse(where & values.is_blank(check.column(column)), "missing_label", column, "is no label", remedy)
+            for column in {roles.single.get(role) for role in (roles.label_role, roles.verdict_role)}:
+                if column:
+                    blank = where & values.is_blank(check.column(column))
+                    check.refuse(blank, "missing_label", column, "is no label", remedy)
         statuses.mark(answers.wrong.is_null(), Status.UNLABELLED)
 
 

@@ -114,10 +114,12 @@ class Checker:
             self.refuse(self._unreadable(name, read, among), "invalid_boolean", name, "is not true or false", remedy)
         return read
 
-    def number(self, name: str, among: Mask, ambiguous: str = values.AMBIGUOUS_COMMA) -> pl.Series:
+    def number(
+        self, name: str, among: Mask, ambiguous: str = values.AMBIGUOUS_COMMA, *, percent_as_points: bool = False
+    ) -> pl.Series:
         """A finite number, or null for a blank."""
         raw = self.column(name)
-        read = values.numbers(raw)
+        read = values.numbers(raw.cast(pl.String).str.strip_chars_end("% ") if percent_as_points else raw)
         read = read.set(~read.is_finite().fill_null(True), None)
         if read.has_nulls():
             remedy = "Correct it, or leave the cell empty."

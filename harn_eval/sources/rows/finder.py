@@ -10,9 +10,9 @@ from harn_eval.sources.batch import ASKED_AT, OPTIONS, STATUS, Batch, fold
 from harn_eval.sources.rows import values
 from harn_eval.study.keys import Columns, Study
 
-LABEL_ROLES = ("expected", "correct", "outcome")
+LABEL_ROLES = ("expected", "correct", "outcome", "credit")
 UNIT_ROLES = ("id", "cluster", "document", "run")
-ROLES = [name for name in Columns.model_fields if not name.endswith("_values") and name != "probabilities"]
+ROLES = [name for name in Columns.model_fields if not name.endswith(("_values", "probabilities", "event"))]
 
 # `score` is not here: it names a grade as often as a confidence.
 COMMON_NAMES = {
@@ -36,7 +36,7 @@ def declared(study: Study, role: str) -> list[str] | None:
     """The columns that the study gives a role: none for `none`, and None where it is silent."""
     value = getattr(study.columns, role)
     names = [value] if isinstance(value, str) else value
-    return [] if names == ["none"] else names
+    return [] if names == ["none"] or (names is None and role == "credit") else names
 
 
 class ColumnFinder:

@@ -14,7 +14,14 @@ from harn_eval.tally.text import GROUP_ROLES
 FILE = "file"
 # Names a row in label_next.csv where the answers have no id.
 SOURCE_ROW = "source_row"
-_LABEL_ROLE = {"labels": "expected", "options": "expected", "correct": "correct", "forecast": "outcome"}
+_LABEL_ROLE = {
+    "labels": "expected",
+    "options": "expected",
+    "correct": "correct",
+    "forecast": "outcome",
+    "graded": "credit",
+}
+Kind = Literal["labels", "correct", "options", "forecast", "graded"]
 OWN_BLOCKS = "If a column names each row's block already, use time_blocks=COLUMN."
 DERIVED_SELECTORS = ("margin", "entropy")
 # The length of each period, and the format of its name.
@@ -47,7 +54,8 @@ def wanted_columns(study: Study) -> frozenset[str]:
 class Roles:
     """A study's reading of one set of columns. Values are names of columns in the batch."""
 
-    kind: Literal["labels", "correct", "options", "forecast"]
+    kind: Kind
+    graded: bool
     units: dict[str, list[str]]
     single: dict[str, str]
     options: dict[str, str]
@@ -67,8 +75,18 @@ class Roles:
         return self.kind in ("options", "forecast") or "confidence" in self.single
 
     @property
-    def label_role(self) -> str:
+    def has_verdicts(self) -> bool:
+        """Whether the rows say right or wrong. Graded rows may not, and then any shortfall is `wrong`."""
+        return self.kind != "graded" and (not self.graded or self.verdict_role in self.single)
+
+    @property
+    def verdict_role(self) -> str:
         return _LABEL_ROLE[self.kind]
+
+    @property
+    def label_role(self) -> str:
+        """The label that the certificate rests on, and that the labelling sheet asks for."""
+        return "credit" if self.graded else self.verdict_role
 
     def describe(self) -> dict[str, str]:
         mapping = self.single | {role: ", ".join(names) for role, names in self.units.items()}
@@ -82,7 +100,10 @@ def resolve(finder: ColumnFinder, default_group_by: Sequence[str] | None = None)
         for label, name in (study.columns.probabilities or {}).items()
     }
     kind, needed = _kind(finder, bool(options))
-    optional = ["abstained", "count", "cost", "latency_ms", "acted", "scored_at", "resolved_at"]
+    graded = bool(declared(study, "credit"))
+    optional = [role for role in needed if graded and role in LABEL_ROLES]
+    needed = [role for role in needed if role not in optional] + (["credit"] if graded else [])
+    optional += ["abstained", "count", "cost", "latency_ms", "acted", "scored_at", "resolved_at"]
     optional += ["expected", "predicted"] if kind == "correct" and study.level_order else []
     group_by = default_group_by if study.group_by is None else study.group_by
     optional += GROUP_ROLES if group_by is None else ["backend"] if group_by else []
@@ -102,7 +123,10 @@ def resolve(finder: ColumnFinder, default_group_by: Sequence[str] | None = None)
     if group_by is not None:
         absent = [role for role in GROUP_ROLES if role not in finder.by_fold and not finder.role(role)]
         keys = {name: None if name in absent else column(name, "group_by") for name in group_by}
-    if study.data.unlabelled == "pending" and single.get(_LABEL_ROLE[kind], "") in keys.values():
+    if (
+        study.data.unlabelled == "pending"
+        and single.get("credit" if graded else _LABEL_ROLE[kind], "") in keys.values()
+    ):
         detail = "group_by: with labels pending, a group of one label would hold only the rows labelled so far."
         raise RefusalError("invalid_options", f"{detail} Group by something else.")
     derivable = bool(options) or kind == "forecast" or fold(OPTIONS) in finder.by_fold
@@ -113,6 +137,7 @@ def resolve(finder: ColumnFinder, default_group_by: Sequence[str] | None = None)
     }
     return Roles(
         kind=kind,
+        graded=graded,
         units={role: names for role in UNIT_ROLES if (names := finder.role(role))},
         single=single,
         options=options,
@@ -137,20 +162,23 @@ def _witnesses(finder: ColumnFinder) -> dict[str, str]:
 
 def _check_labelling(finder: ColumnFinder, kind: str, single: dict[str, str]) -> None:
     """Refuse a mapping that would score the answers against themselves, or leave the given labels unread."""
-    for truth, answer in (("expected", "predicted"), ("correct", "confidence"), ("outcome", "probability")):
+    for truth, answer in (
+        ("expected", "predicted"),
+        ("correct", "confidence"),
+        ("outcome", "probability"),
+        ("credit", "confidence"),
+    ):
         if truth in single and single[truth] == single.get(answer):
             cause = f"{quoted(single[truth])} is both the `{truth}` and the `{answer}` column"
             raise finder.refusal(cause, f"Name another with columns.{truth} or columns.{answer}.")
     given, used = [role for role in LABEL_ROLES if role in finder.settled], _LABEL_ROLE[kind]
-    if given and used not in given:
+    if given and used not in given and "credit" not in given:
         cause = f"data.labels gives `{given[0]}`, but these answers are scored by `{used}`"
         remedy = "Add columns.correct=none" if used == "correct" else f"Name the labels with columns.{used}=COLUMN"
         raise finder.refusal(cause, f"{remedy}, or remove data.labels.")
 
 
-def _kind(
-    finder: ColumnFinder, has_options: bool
-) -> tuple[Literal["labels", "correct", "options", "forecast"], list[str]]:
+def _kind(finder: ColumnFinder, has_options: bool) -> tuple[Kind, list[str]]:
     """How the rows say whether they are right, and the roles that this needs."""
     columns = finder.study.columns
     if has_options:
@@ -164,6 +192,10 @@ def _kind(
     ):
         return "forecast", ["probability", "outcome"]
     names_labels = columns.correct is None and (columns.expected or columns.predicted)
+    if declared(finder.study, "credit") and not finder.role("correct"):
+        # Beside a grade, an answer and its reference are usually free text, which it would be wrong to compare.
+        compared = declared(finder.study, "expected") or finder.study.level_order
+        return ("labels", ["expected", "predicted", "confidence"]) if compared else ("graded", ["confidence"])
     only_verdicts = "correct" in finder.settled and "expected" not in finder.settled
     if bare or only_verdicts or declared(finder.study, "correct") or (not names_labels and finder.role("correct")):
         return "correct", ["correct", "confidence"]
