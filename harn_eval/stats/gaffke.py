@@ -1,0 +1,166 @@
+"""One bound on total loss / total accepted, for clusters and for graded outcomes.
+
+Each independent unit has an accepted amount A and a loss E, with 0 <= E <= A <= M. At a target a its term is
+c = E - a A, and one unseen worst unit adds c_0 = (1 - a) M. With independent G ~ Exp(1),
+
+    p(a) = P(c_0 G_0 + ... + c_n G_n >= 0).
+
+This is Gaffke's test (2005). On rows that are right or wrong it equals Clopper-Pearson.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betainccinv, expit, logit, ndtri
+
+from harn_eval.stats.counts import Array
+from harn_eval.stats.exponentials import chance_not_negative, weighted_sum
+
+LATTICE = 2**14  # Beyond so many distinct losses of rows, each is rounded to a multiple of 1 / LATTICE.
+
+
+@dataclass(frozen=True)
+class Units:
+    """Independent units. Entries may repeat, and come in any order."""
+
+    accepted: Array
+    loss: Array
+    count: Array  # How many units have these two values.
+    cap: float  # The most that any unit, seen or not, can accept.
+    largest: Array | None = None  # A mask. Of these units, the one that most favours the claim is left out.
+
+
+def p_value(units: Units, target: float) -> float:
+    """The p-value for the claim that the ratio is at most `target`. Never below the exact one.
+
+    >>> round(p_value(Units(np.ones(1), np.zeros(1), np.array([59]), 1.0), 0.05), 6)  # 0.95 ** 59
+    0.048495
+    """
+    return _chance(_merged(units, np.ceil), target)
+
+
+def excess_p_value(units: Units, target: float) -> float:
+    """The p-value for the claim that the ratio is above `target`. On 0/1 rows, the binomial upper tail.
+
+    >>> round(excess_p_value(Units(np.ones(1), np.ones(1), np.array([2]), 1.0), 0.5), 6)
+    0.25
+    """
+    units = _merged(units, np.floor)
+    return _test(target * units.accepted - units.loss, units.count, target * units.cap, units.largest)
+
+
+def upper_bound(units: Units, level: float) -> float:
+    """The least target whose p-value is at most `level`. Never below the exact one, and 1 where nothing is accepted.
+
+    >>> round(upper_bound(Units(np.ones(3), np.array([0, 0.25, 0.5]), np.ones(3), 1.0), 0.05), 6)
+    0.734335
+    """
+    units = _merged(units, np.ceil)
+    if _chance(units, 1.0) > level:
+        return 1.0
+    start, slope = _first_guess(units, level)
+    odds = _least(lambda odds: _chance(units, float(expit(odds))), level, start, slope, 4e-8)
+    return min(1.0, float(expit(odds)) * (1 + 1e-15))  # Room for the rounding of the terms.
+
+
+def units_needed(units: Units, target: float, level: float) -> float:
+    """About how many times as many units would certify `target` at the observed rates, or inf if none would.
+
+    >>> round(10 * units_needed(Units(np.ones(1), np.zeros(1), np.array([10]), 1.0), 0.05, 0.05))
+    58
+    """
+    units = _merged(units, np.ceil)
+    terms, worst = units.loss - target * units.accepted, (1 - target) * units.cap
+    room = -weighted_sum(terms, units.count)
+    if room <= 1e-9 * target * weighted_sum(units.accepted, units.count):
+        return math.inf
+    start = -math.log(level) * (worst / room + weighted_sum(terms**2, units.count) / room**2)
+
+    def chance(log_times: float) -> float:
+        return _test(terms, units.count * math.exp(log_times), worst, units.largest)
+
+    return math.exp(_least(chance, level, math.log(max(start, 1e-12)), -1.0, 1e-3))
+
+
+def round_up(losses: Array) -> Array:
+    """Losses from 0 to 1, each raised to a multiple of 1 / LATTICE. That never lowers a bound.
+
+    Rows that are rounded once, and counted by loss, make each bound on them cheap.
+
+    >>> (round_up(np.array([0, 1e-9, 1])) * LATTICE).tolist()
+    [0.0, 1.0, 16384.0]
+    """
+    return np.asarray(np.ceil(losses * LATTICE) / LATTICE)
+
+
+def _chance(units: Units, target: float) -> float:
+    return _test(units.loss - target * units.accepted, units.count, (1 - target) * units.cap, units.largest)
+
+
+def _test(terms: Array, counts: Array, worst: float, largest: Array | None) -> float:
+    counts = np.append(counts, 1.0)
+    if largest is not None and largest.any():
+        counts[np.where(largest, terms, np.inf).argmin()] -= 1
+    return chance_not_negative(np.append(terms, worst), counts)
+
+
+def _merged(units: Units, rounding: np.ufunc) -> Units:
+    """Equal entries as one, in an order that does not depend on the order given."""
+    accepted, loss = np.asarray(units.accepted, dtype=float), np.asarray(units.loss, dtype=float)
+    count = np.asarray(units.count, dtype=float)
+    if len(loss) > LATTICE + 1 and units.largest is None and accepted.min() == accepted.max() == 1:
+        steps = loss * LATTICE
+        rounded = np.bincount(rounding(steps, out=steps).astype(np.intp), count)
+        filled = np.flatnonzero(rounded)
+        # Many entries of a few values merge exactly, below.
+        if len(filled) > LATTICE // 8:
+            return Units(np.ones(len(filled)), filled / LATTICE, rounded[filled], units.cap)
+    order = np.argsort(accepted * math.pi + loss)  # One key sorts faster than two, and a tie only merges less.
+    order = order[count[order] > 0]
+    accepted, loss = accepted[order], loss[order]
+    first = np.ones(len(order), dtype=bool)
+    first[1:] = (accepted[1:] != accepted[:-1]) | (loss[1:] != loss[:-1])
+    starts = np.flatnonzero(first)
+    largest = None if units.largest is None else np.logical_or.reduceat(np.asarray(units.largest)[order], starts)
+    return Units(accepted[starts], loss[starts], np.add.reduceat(count[order], starts), units.cap, largest)
+
+
+def _first_guess(units: Units, level: float) -> tuple[float, float]:
+    """The bound in log odds, and the slope of its normal score, by a beta law with the ratio's mean and variance."""
+    total = weighted_sum(units.accepted, units.count) + units.cap
+    mean = min((weighted_sum(units.loss, units.count) + units.cap) / total, 1 - 1e-15)
+    squares = weighted_sum((units.loss - mean * units.accepted) ** 2, units.count) + ((1 - mean) * units.cap) ** 2
+    size = mean * (1 - mean) * total**2 / squares
+    near, far = logit(betainccinv(mean * size, (1 - mean) * size, [level, level * 0.9])).tolist()
+    if not -700 < near < far < 36:
+        return float(logit(mean)), -1.0
+    return near, float(ndtri(level * 0.9) - ndtri(level)) / (far - near)
+
+
+def _least(chance: Callable[[float], float], level: float, point: float, slope: float, tolerance: float) -> float:
+    """The least point at which a falling chance is at most `level`, by secants on its normal score.
+
+    The answer is a point that was tried and passed, so a poor search can only make it too high.
+    """
+    low, high, stride = -math.inf, math.inf, 1.0
+    aim = float(ndtri(level)) - tolerance / 2
+    last_point = last_miss = math.nan
+    for attempt in range(200):
+        found = chance(point)
+        miss = float(ndtri(found)) - aim
+        low, high = (low, point) if found <= level else (point, high)
+        if (found <= level and miss > -tolerance) or high - low < 1e-12:
+            break
+        if attempt:
+            slope = (miss - last_miss) / (point - last_point)
+        last_point, last_miss = point, miss
+        guess = point - miss / slope if slope < 0 and (attempt < 10 or attempt % 2) else math.nan
+        if math.isfinite(high - low):
+            point = guess if low < guess < high else (low + high) / 2
+        elif low < guess < high and abs(guess - point) < stride:
+            point = guess
+        else:
+            point, stride = point + math.copysign(stride, found - level), min(2 * stride, 3.0)
+    return high
