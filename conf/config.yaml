@@ -29,6 +29,7 @@ data:
   sheet: null
   metric: null
   answer_field: null
+  answer_part: null
   confidence_field: null
   truth: null
   row_key: null

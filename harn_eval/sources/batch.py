@@ -17,6 +17,8 @@ STATUS = "_status"
 OPTIONS = "_options"
 # Optional text column: the confidence that label_next.csv showed beside the row's label.
 ASKED_AT = "_asked_at"
+# Optional Struct column: the other texts that a model's output could have meant by `predicted`.
+OTHER_TEXTS = "_other_texts"
 # How far rounding can take a probability outside [0, 1], or a log-probability above 0.
 CLIP = 1e-6
 
@@ -61,6 +63,8 @@ class Batch:
     computed: bool = False
     # Whether the column `correct` is the verdict of a scorer, which need not compare the labels as text.
     scored: bool = False
+    # Whether `confidence` depends on where the answer was found in a model's output.
+    from_output: bool = False
     # For each file that begins in this batch, by absolute path, its rows here.
     openings: dict[str, slice] = field(default_factory=dict)
     # The columns of the roles that a join has settled.

@@ -112,13 +112,16 @@ class Data(Settings):
     )
     sheet: Label | None = key(PARSING | CHOICE, "The sheet of a workbook, where several could hold the answers.")
     metric: str | None = key(
-        PARSING | CHOICE | SERVING, "lm-evaluation-harness: `acc` or `acc_norm`. Inspect: the scorer's name."
+        PARSING | CHOICE | SERVING, "lm-evaluation-harness: `acc`, `acc_norm` or `em`. Inspect: the scorer's name."
     )
     answer_field: str | None = key(
         PARSING | CHOICE | SERVING, "Model logs: the field of a JSON answer that holds the prediction."
     )
+    answer_part: Annotated[Literal["whole", "first_clause", "first_line", "last_line"], ANY_CASE] | None = key(
+        PARSING | CHOICE | SERVING, "Model logs: the part of prose that is the answer. Asked for where it matters."
+    )
     confidence_field: str | None = key(
-        PARSING | CHOICE | SERVING, "Inspect: the metadata field that holds the confidence."
+        PARSING | CHOICE | SERVING, "Model logs: the confidence's field in a JSON answer or in Inspect's metadata."
     )
     truth: FilePath | None = key(PATH | PARSING, "Extraction: the folder of truth files, one JSON file per document.")
     row_key: Names | None = key(PARSING | CHOICE, "Extraction: the fields that identify an item of a list.")

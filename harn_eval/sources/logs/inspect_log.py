@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from harn_eval.refusal import RefusalError, listed, quoted
 from harn_eval.sources.batch import Batch, Request
-from harn_eval.sources.logs.answer_tokens import NO_LOGPROBS, Answer, answer_in, token_bytes
-from harn_eval.sources.logs.log_rows import Row, Rows, as_confidence, dotted
+from harn_eval.sources.logs.inspect_confidence import Confidences
+from harn_eval.sources.logs.log_rows import Row, Rows
+from harn_eval.sources.logs.model_answer import Answer
 from harn_eval.sources.tables.stream import damaged, unpacked_chunks
 
 if TYPE_CHECKING:
@@ -32,21 +33,22 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     log = _log(path, request)
     samples = log.samples or []
     scorer = _scorer(samples, request.data.metric)
-    rows, task = Rows(request), log.eval.task
+    rows, task, confidences = Rows(request), log.eval.task, Confidences(log, scorer, request.data)
 
     def add(sample_id: object, epoch: int, outcome: Row, fault: str, record: Row) -> None:
         row = {"id": f"{task}/{sample_id}", "question_id": task, "backend": log.eval.model} | outcome
         rows.add(Answer(fault=fault).at(_place(sample_id, epoch)), row, record | {"epoch": epoch})
 
-    unscored = 0
+    unscored = []
     for sample in samples:
         score = (sample.scores or {}).get(scorer)
-        outcome, fault = _outcome(sample, score, request)
-        unscored += outcome["correct"] is not None and outcome["confidence"] is None
-        record = {"metadata": sample.metadata, "score": {"metadata": score.metadata if score else None}}
-        add(sample.id, sample.epoch, outcome, fault, record)
+        outcome, credit, fault = _outcome(sample, score, confidences)
+        scored = {"value": credit, "metadata": score.metadata if score else None}
+        add(sample.id, sample.epoch, outcome, fault, {"metadata": sample.metadata, "score": scored})
+        if outcome["correct"] is not None and outcome["confidence"] is None:
+            unscored.append((rows.places[-1], sample, fault))
     if unscored and all(row["confidence"] is None for row in rows.rows):
-        raise _no_confidence(rows.places[0], samples[0], request.data.confidence_field)
+        raise confidences.refusal(*unscored[0])
 
     logged = {(str(sample.id), sample.epoch) for sample in samples}
     for sample_id in log.eval.dataset.sample_ids or []:
@@ -59,7 +61,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
             f"status: the run is {quoted(log.status)}, not finished. Finish it with `inspect eval-retry`, "
             "or set data.missing=count to count its unanswered samples as missing.",
         )
-    yield from rows.batches(computed=not request.data.confidence_field)
+    yield from rows.batches(computed=not request.data.confidence_field, from_output=not confidences.in_metadata)
 
 
 def _log(path: Path, request: Request) -> "EvalLog":
@@ -95,21 +97,18 @@ def _scorer(samples: list["EvalSample"], metric: str | None) -> str:
     raise RefusalError("invalid_options", f"scores: the scorers are {listed(names)}. Set data.metric to one.")
 
 
-def _outcome(sample: "EvalSample", score: "Score | None", request: Request) -> tuple[Row, str]:
-    """The sample's columns, and why one of them is null."""
+def _outcome(sample: "EvalSample", score: "Score | None", confidences: Confidences) -> tuple[Row, float | None, str]:
+    """The sample's columns, its credit from 0 to 1, and why one of them is null."""
     if sample.error or sample.invalidation:
-        return NO_ANSWER, f"failed with {quoted(sample.error.message)}" if sample.error else "invalidated"
+        return NO_ANSWER, None, f"failed with {quoted(sample.error.message)}" if sample.error else "invalidated"
     place = _place(sample.id, sample.epoch)
     if score is None or math.isnan(credit := _credit(score.value, place)):
-        return NO_ANSWER, "not scored"
-    if field := request.data.confidence_field:
-        answer = _from_metadata(sample, score, field, place)
-    else:
-        answer = _from_logprobs(sample, request.data.answer_field, place)
+        return NO_ANSWER, None, "not scored"
+    answer = confidences.of(sample, place)
     # A non-answer with a confidence would pass a threshold like any other, so it stays an error.
     if score.value == "N" and answer.confidence is None:
-        return NO_ANSWER | {"abstained": True}, ""
-    return {"correct": credit == 1, "confidence": answer.confidence, "abstained": False}, answer.fault
+        return NO_ANSWER | {"abstained": True}, None, ""
+    return {"correct": credit == 1, "confidence": answer.confidence, "abstained": False}, credit, answer.fault
 
 
 def _credit(value: Any, place: str) -> float:
@@ -125,31 +124,3 @@ def _credit(value: Any, place: str) -> float:
             "Use a scorer that gives C or I, a boolean, or a number from 0 to 1.",
         )
     return credit
-
-
-def _from_logprobs(sample: "EvalSample", field: str | None, place: str) -> Answer:
-    logprobs = sample.output.choices[0].logprobs if sample.output.choices else None
-    if not logprobs or not logprobs.content:
-        return Answer(fault=NO_LOGPROBS)
-    # Not `completion`: with shuffled choices, Inspect rewrites that and leaves the tokens as they were.
-    output = b"".join(map(token_bytes, logprobs.content)).decode(errors="ignore")
-    return answer_in(output, logprobs.content, field, place)
-
-
-def _from_metadata(sample: "EvalSample", score: "Score", field: str, place: str) -> Answer:
-    for metadata in (score.metadata, sample.output.metadata, sample.metadata):
-        value = dict(dotted(metadata or {})).get(field.removeprefix("metadata."))
-        if value is not None:
-            return Answer(confidence=as_confidence(value, f"{place}, metadata {quoted(field)}"))
-    return Answer(fault=f"no {quoted(field)} in its metadata")
-
-
-def _no_confidence(place: str, sample: "EvalSample", field: str | None) -> RefusalError:
-    names = [name for name, _ in dotted(sample.metadata)]
-    known = f" The sample's metadata has {listed(names)}." if names else ""
-    remedy = "" if field else "Run the task again with --logprobs, or set data.confidence_field. "
-    return RefusalError(
-        "no_confidence",
-        f"{place}: no sample has a confidence. {remedy}"
-        f"data.confidence_field must name a metadata field of the score, the output or the sample.{known}",
-    )

@@ -6,9 +6,11 @@ from typing import Any, TypeVar
 
 import polars as pl
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import from_json
 
 from harn_eval.refusal import RefusalError, quoted
-from harn_eval.sources.batch import OPTIONS, Batch, Request, fold
+from harn_eval.sources.batch import OPTIONS, OTHER_TEXTS, Batch, Request, fold
+from harn_eval.sources.logs.answer_text import PARTS, WRITTEN
 
 Row = dict[str, Any]
 # Every other column is text.
@@ -18,6 +20,7 @@ TYPES: dict[str, Any] = {
     "abstained": pl.Boolean,
     "count": pl.Int64,
     OPTIONS: pl.List(pl.Float64),
+    OTHER_TEXTS: pl.Struct({WRITTEN: pl.List(pl.String)} | dict.fromkeys(PARTS, pl.String)),
 }
 
 
@@ -41,6 +44,16 @@ def checked(layout: type[L], record: Any, place: str, kind: str) -> L:
             "invalid_record",
             f"{place}: not {kind} ({key}: {cause}). Use the file as its tool wrote it, or set data.format.",
         ) from None
+
+
+def first_record(head: bytes) -> Row:
+    """As much of a file's first JSON object as its head holds."""
+    try:
+        # Half a surrogate pair would stop this parser.
+        record = from_json(head.replace(b"\\ud", b"\\u0"), allow_partial=True)
+    except ValueError:
+        return {}
+    return record if isinstance(record, dict) else {}
 
 
 def as_text(value: Any) -> str | None:
@@ -92,10 +105,15 @@ class Rows:
         self.rows.append(self.wanted_fields(record, taken=row) | row)
         self.places.append(place)
 
-    def batches(self, group_by: tuple[str, ...] | None = None, *, computed: bool = False) -> Iterator[Batch]:
+    def batches(
+        self, group_by: tuple[str, ...] | None = None, *, computed: bool = False, from_output: bool = False
+    ) -> Iterator[Batch]:
         if self.rows:
             names = dict.fromkeys(name for row in self.rows for name in row)
             columns = {name: [row.get(name) for row in self.rows] for name in names}
-            frame = pl.DataFrame(columns, {name: TYPES.get(name, pl.String) for name in names})
+            types = TYPES | {"confidence": pl.String} if from_output and not computed else TYPES
+            frame = pl.DataFrame(columns, {name: types.get(name, pl.String) for name in names})
             unread = tuple(name for name in self._wanted if name not in names)
-            yield Batch(frame, self.places.__getitem__, unread, group_by, computed, scored=True)
+            yield Batch(
+                frame, self.places.__getitem__, unread, group_by, computed, scored=True, from_output=from_output
+            )

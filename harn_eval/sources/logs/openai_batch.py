@@ -1,24 +1,25 @@
-"""OpenAI batch output with logprobs, from chat completions or from the Responses API."""
+"""Chat completions and results of the Responses API, one to a line: bare, or as batch output."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Any
 
 from harn_eval.refusal import RefusalError
-from harn_eval.sources.batch import Batch, Request
-from harn_eval.sources.logs.answer_tokens import NO_LOGPROBS, Answer, answer_in
-from harn_eval.sources.logs.log_rows import Layout, Rows, as_text, checked
+from harn_eval.sources.batch import OTHER_TEXTS, Batch, Request
+from harn_eval.sources.logs.answer_text import WRITTEN, other_parts
+from harn_eval.sources.logs.log_rows import Layout, Row, Rows, as_text, checked, first_record
+from harn_eval.sources.logs.model_answer import NO_LOGPROBS, Answer, answer_in
 from harn_eval.sources.tables.json_text import json_records
+from harn_eval.study.keys import Data
 
+KIND = "OpenAI batch output or a chat completion"
 REFUSED = Answer(fault="the model refused")
 
 
 class Token(Layout):
     token: str
     logprob: float
-    bytes: list[Annotated[int, Field(ge=0, le=255)]] | None = None
+    bytes: list[int] | None = None
 
 
 class Logprobs(Layout):
@@ -64,30 +65,43 @@ class Result(Layout):
     error: Any = None
 
 
+class Bare(Body):
+    custom_id: str | None = None
+    id: str | None = None
+
+
 def recognises(head: bytes) -> bool:
-    first = head.lstrip().partition(b"\n")[0]
-    marked = b'"status_code"' in first or b'"batch_req_' in first
-    return marked and b'"custom_id"' in first and b'"response"' in first
+    if not any(key in head for key in (b'"custom_id"', b'"choices"', b'"object"')):
+        return False
+    record = first_record(head)
+    if "custom_id" in record and "response" in record:
+        # Azure writes `status_code` after the body, which can be longer than the head.
+        is_envelope = isinstance(record["response"], dict) and bool({"status_code", "body"} & set(record["response"]))
+        return is_envelope or (record["response"] is None and bool(record.get("error")))
+    choices = record.get("choices")
+    choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
+    # With a confidence of its own, it is a table that keeps each raw completion.
+    is_table = any(map(record.__contains__, ("confidence", "conf", "confidence_score")))
+    return not is_table and (bool({"message", "logprobs"} & set(choice)) or record.get("object") == "response")
 
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
-    rows, without_logprobs = Rows(request), []
+    rows, without_logprobs, data = Rows(request), [], request.data
     for line, record in json_records(path, request):
         place = f"line {line}"
-        result = checked(Result, record, place, "OpenAI batch output")
-        model = result.response.body.model if result.response and result.response.body else None
-        for answer in _answers(result, request.data.answer_field, place):
+        name, body, has_failed = _result(record, place)
+        for output, answer in [("", Answer(fault="the request failed"))] if has_failed else _answers(body, data, place):
             if answer.fault == NO_LOGPROBS:
                 without_logprobs.append(place)
-            row = {"id": result.custom_id, "backend": model, "predicted": as_text(answer.text)}
-            row_with_score = row | {"confidence": answer.confidence, "abstained": answer is REFUSED}
-            rows.add(answer.at(place), row_with_score, record)
+            row = {"backend": body.model} | ({} if name is None else {"id": name})
+            rows.add(answer.at(place), row | _columns(output, answer, data), record)
     if without_logprobs and all(row["confidence"] is None for row in rows.rows):
         raise RefusalError(
             "no_confidence",
-            f"{without_logprobs[0]}: no answer in the file has logprobs. Run the batch again with "
+            f"{without_logprobs[0]}: no answer in the file has logprobs. Run the requests again with "
             '"logprobs": true in each body, or for the Responses API with '
-            '"include": ["message.output_text.logprobs"].',
+            '"include": ["message.output_text.logprobs"]. '
+            "If a JSON answer states its confidence, name that field with data.confidence_field.",
             len(without_logprobs),
         )
     # A failed request names no model, but a batch runs on only one.
@@ -95,28 +109,41 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     if len(models) <= 1:
         for row in rows.rows:
             row["backend"] = next(iter(models), "default")
-    yield from rows.batches(computed=True)
+    yield from rows.batches(computed=not data.confidence_field, from_output=True)
 
 
-def _answers(result: Result, field: str | None, place: str) -> list[Answer]:
-    response = result.response
-    if not response or not response.body or response.status_code != 200 or result.error or response.body.error:
-        return [Answer(fault="the request failed")]
-    if response.body.choices:
+def _result(record: Any, place: str) -> tuple[str | None, Body, bool]:
+    """The request's id, the body of its response, and whether it failed."""
+    if isinstance(record, dict) and "response" not in record and {"choices", "output", "error"} & set(record):
+        bare = checked(Bare, record, place, KIND)
+        return bare.custom_id or bare.id, bare, bool(bare.error)
+    result = checked(Result, record, place, KIND)
+    if not result.response or not (body := result.response.body):
+        return result.custom_id, Body(), True
+    return result.custom_id, body, bool(result.response.status_code != 200 or result.error or body.error)
+
+
+def _columns(output: str, answer: Answer, data: Data) -> Row:
+    found = answer.found
+    row = {"predicted": as_text(found and found.text), "confidence": answer.confidence, "abstained": answer is REFUSED}
+    if found and ((parts := other_parts(output, data)) or found.written):
+        others = {part: as_text(text) for part, text in parts.items()} | {WRITTEN: list(map(as_text, found.written))}
+        return row | {OTHER_TEXTS: others}
+    return row
+
+
+def _answers(body: Body, data: Data, place: str) -> list[tuple[str, Answer]]:
+    def answer(output: str, tokens: list[Token] | None, is_refusal: bool) -> tuple[str, Answer]:
+        steps = [(token,) for token in tokens] if tokens else None
+        return output, REFUSED if is_refusal else answer_in(output, steps, data, place)
+
+    if body.choices:
         return [
-            REFUSED
-            if choice.message.refusal
-            else answer_in(choice.message.content or "", _tokens(choice), field, place)
-            for choice in response.body.choices
+            answer(one.message.content or "", one.logprobs.content if one.logprobs else None, bool(one.message.refusal))
+            for one in body.choices
         ]
-    messages = [item for item in response.body.output or [] if item.type == "message"]
+    messages = [item for item in body.output or [] if item.type == "message"]
     # Earlier messages are commentary between tool calls.
     parts = (messages[-1].content or []) if messages else []
-    if any(part.type == "refusal" for part in parts):
-        return [REFUSED]
     tokens = [token for part in parts for token in part.logprobs or []]
-    return [answer_in("".join(part.text for part in parts), tokens, field, place)]
-
-
-def _tokens(choice: Choice) -> list[Token]:
-    return (choice.logprobs.content or []) if choice.logprobs else []
+    return [answer("".join(part.text for part in parts), tokens, any(part.type == "refusal" for part in parts))]

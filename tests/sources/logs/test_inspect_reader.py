@@ -74,7 +74,7 @@ def test_both_file_types(written, edited, rows_of):
 
 def test_confidence_from_metadata(written, rows_of):
     assert set(rows_of(inspect_log, written, confidence_field="stated.p")["confidence"]) == {0.25}
-    with pytest.raises(RefusalError, match=r"no 'sure' in its metadata.*'stated.p'"):
+    with pytest.raises(RefusalError, match=r"no number under 'sure'.*'stated.p'"):
         rows_of(inspect_log, written, confidence_field="sure")
 
 

@@ -1,0 +1,28 @@
+"""Sets the labels beside the other texts that an output could have meant. No confidence depends on this."""
+
+import polars as pl
+
+from harn_eval.sources.batch import OTHER_TEXTS
+from harn_eval.sources.logs.answer_text import PARTS, WRITTEN, choose_part
+from harn_eval.sources.rows.checks import Checker, Mask
+from harn_eval.tally.text import canonical
+
+
+def as_labelled(check: Checker, expected: pl.Series, predicted: pl.Series, among: Mask) -> pl.Series:
+    """The answers, with their decoration where the label has it too, as "(A)" may."""
+    if OTHER_TEXTS not in check.batch.frame:
+        return predicted
+    others, label = check.batch.frame[OTHER_TEXTS].struct, expected.str.to_lowercase()
+
+    def is_label(texts: pl.Series) -> pl.Series:
+        return (texts.str.to_lowercase() == label).fill_null(False)
+
+    forms = others.field(WRITTEN).list
+    for index in range(max(forms.len().fill_null(0))):
+        form = canonical(forms.get(index, null_on_oob=True))
+        predicted = form.zip_with(is_label(form), predicted)
+    for part in PARTS:
+        misread = is_label(canonical(others.field(part))) & ~is_label(predicted) & among
+        cause = f"is not the label, but the output's {part.replace('_', ' ')} is"
+        check.refuse(misread, "ambiguous_answer", "predicted", cause, choose_part(part))
+    return predicted
