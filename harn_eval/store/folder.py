@@ -1,23 +1,21 @@
 """Folders that appear whole or not at all, and that replace only what an earlier run wrote."""
 
+import hashlib
 import itertools
 import json
 import os
 import secrets
 import shutil
-import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from harn_eval.hashing import sha256
 from harn_eval.refusal import RefusalError, listed
+from harn_eval.replacement import is_inside, one_at_a_time, replace_files, settled, undo
 from harn_eval.version import VERSION
-
-if sys.platform != "win32":
-    import fcntl
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
@@ -45,25 +43,36 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     return manifest
 
 
+def with_plain_line_ends(text: bytes) -> bytes:
+    """Git can rewrite the line ends of a committed folder, and that is no edit."""
+    return text.replace(b"\r\n", b"\n")
+
+
+def _is_as_written(path: Path, digest: str | None) -> bool:
+    if not path.is_file():
+        return False
+    if sha256(path) == digest:
+        return True
+    if path.suffix == ".parquet":
+        return False
+    plain = with_plain_line_ends(path.read_bytes())
+    return any(hashlib.sha256(text).hexdigest() == digest for text in (plain, plain.replace(b"\n", b"\r\n")))
+
+
 def changed_files(folder: Path, manifest: dict[str, Any], names: Sequence[str]) -> list[str]:
-    """Those of `names` that are gone, or are not as the run wrote them."""
-    return [
-        name for name in names if not (folder / name).is_file() or sha256(folder / name) != manifest["files"].get(name)
-    ]
-
-
-def _is_plain_file(folder: Path, name: str) -> bool:
-    """A run writes no links, so a link on the way to a file is the user's."""
-    return (folder / name).is_file() and (folder / name).resolve() == folder.resolve() / name
+    """Those of `names` that are gone, or are not as the run wrote them. A text file's line ends may differ."""
+    return [name for name in names if not _is_as_written(folder / name, manifest["files"].get(name))]
 
 
 def _earlier_files(folder: Path) -> list[str]:
-    manifest = read_manifest(folder)
-    names = [name for name in [*manifest["files"], MANIFEST] if _is_plain_file(folder, name)] if manifest else []
-    lists = [name for name in names if Path(name).name == LABEL_NEXT]
-    if manifest and (edited := changed_files(folder, manifest, lists)):
-        detail = f"output: {folder / edited[0]} has been edited, and a new run would replace it."
-        raise RefusalError("output_in_use", f"{detail} Move it out of the folder, or choose another output.")
+    """What a new run may replace. The caller holds the lock."""
+    undo(folder)
+    if not (manifest := read_manifest(folder)):
+        return []
+    names = [name for name in [*manifest["files"], MANIFEST] if (folder / name).is_file() and is_inside(folder, name)]
+    if edited := changed_files(folder, manifest, [name for name in names if name != MANIFEST]):
+        detail = f"output: in {folder}, {listed(edited)} has been edited, and a new run would replace it."
+        raise RefusalError("output_in_use", f"{detail} Move it out of the folder, delete it, or choose another output.")
     return names
 
 
@@ -76,25 +85,15 @@ def _refusing_os_errors(folder: Path) -> Iterator[None]:
         raise RefusalError("cannot_write", detail) from None
 
 
-@contextmanager
-def _one_run_at_a_time(folder: Path) -> Iterator[None]:
-    """The lock is on the folder itself, so it leaves no file, and it ends with a process that is killed."""
-    with ExitStack() as stack:
-        if sys.platform != "win32":
-            descriptor = os.open(folder, os.O_RDONLY)
-            stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-
-
 def check_output(output: Path, in_use: Iterable[Path]) -> None:
     """Refuse a folder whose earlier files this run still needs."""
     with _refusing_os_errors(output):
+        settled(output)  # It can be a job's folder in a sweep that was killed.
         if not output.exists():
             return
         if not output.is_dir():
             raise RefusalError("output_in_use", f"output: {output} is a file. Name a folder.")
-        with _one_run_at_a_time(output):
+        with one_at_a_time(output):
             replaced = {os.path.realpath(output / name) for name in _earlier_files(output)}
     for path in in_use:
         if replaced & {os.path.realpath(path), os.path.realpath(path / MANIFEST)}:
@@ -105,12 +104,6 @@ def check_output(output: Path, in_use: Iterable[Path]) -> None:
 def _arrival(name: str) -> tuple[bool, bool]:
     """Sorts results after their other files, and a sweep's result after those of its jobs."""
     return Path(name).name in _RESULTS, name in _RESULTS
-
-
-def _move(source: Path, target: Path) -> None:
-    if source.exists():  # Undoing a move that was cut short finds nothing to move.
-        target.parent.mkdir(parents=True, exist_ok=True)
-        source.replace(target)
 
 
 class Draft:
@@ -145,38 +138,22 @@ class Draft:
                 if not self.folder.exists():  # Otherwise another run has just taken the name.
                     raise
             if self.is_named:
-                with _one_run_at_a_time(self.folder):
-                    return self._replace(list(files))
+                with one_at_a_time(self.folder):
+                    return self._replace({MANIFEST: sha256(self.path / MANIFEST)} | files)
             self.folder = first_choice.with_name(f"{first_choice.name}_{attempt}")
 
-    def _replace(self, files: list[str]) -> None:
-        """Move the earlier files out and these in. In between there is no result, and the manifest lists the rest."""
+    def _replace(self, files: dict[str, str]) -> None:
         folder, earlier = self.folder, _earlier_files(self.folder)
-        if self.is_refusal and set(earlier) - {*files, MANIFEST}:
+        if self.is_refusal and set(earlier) - set(files):
             return
         places = {place.as_posix() for name in files for place in Path(name).parents[:-1]}
-        foreign = [name for name in (*files, MANIFEST) if name not in earlier and os.path.lexists(folder / name)]
+        foreign = [name for name in files if name not in earlier and os.path.lexists(folder / name)]
         foreign += [name for name in places if (folder / name).is_symlink() or (folder / name).is_file()]
         if foreign:
             detail = f"output: {folder} holds {listed(foreign)}, which no run wrote and this one would replace."
             raise RefusalError("output_in_use", f"{detail} Choose another folder.")
-        attic = self.path / ".replaced"
-        with ExitStack() as undo:
-            for name in sorted(set(earlier) - {MANIFEST}, key=_arrival, reverse=True):
-                undo.callback(_move, attic / name, folder / name)
-                _move(folder / name, attic / name)
-            if earlier:  # Copied, so that the folder is never without a manifest.
-                attic.mkdir(exist_ok=True)
-                shutil.copyfile(folder / MANIFEST, attic / MANIFEST)
-                undo.callback(_move, attic / MANIFEST, folder / MANIFEST)
-                _move(self.path / MANIFEST, folder / MANIFEST)
-            for name in [*([] if earlier else [MANIFEST]), *sorted(files, key=_arrival)]:
-                undo.callback(_move, folder / name, self.path / name)
-                _move(self.path / name, folder / name)
-            undo.pop_all()
-        for place in sorted({place for name in earlier for place in Path(name).parents[:-1]}, reverse=True):
-            with suppress(OSError):  # It is not empty.
-                (folder / place).rmdir()
+        arriving = {name: files[name] for name in sorted(files, key=_arrival)}
+        replace_files(folder, sorted(earlier, key=_arrival), self.path, arriving)
 
 
 @contextmanager

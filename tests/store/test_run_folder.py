@@ -1,8 +1,6 @@
 """A run folder is whole or absent, and replaces only what a run wrote."""
 
-import itertools
 import json
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -15,17 +13,6 @@ from harn_eval.refusal import RefusalError
 from harn_eval.store.folder import changed_files, drafting, read_manifest
 
 NAMES = ("report.json", "report.md", "figures/a.svg", "label_next.csv")
-# Publishes a folder, and dies with no clean-up at the nth rename.
-KILLED = f"""
-import itertools, os, sys
-from pathlib import Path
-from harn_eval.store.folder import drafting
-renames = itertools.count()
-sys.addaudithook(lambda event, _: event == "os.rename" and next(renames) == int(sys.argv[2]) and os._exit(9))
-with drafting(Path(sys.argv[1])) as draft:
-    for name in {NAMES}:
-        draft.write(name, "new")
-"""
 
 
 def publish(folder, content):
@@ -88,12 +75,35 @@ def test_a_manifest_cannot_claim_a_file_outside(tmp_path, save):
     assert (tmp_path / "mine").read_text() == "mine"
 
 
-def test_labels_that_were_filled_in_are_kept(tmp_path, save):
+@pytest.mark.parametrize("name", NAMES)
+def test_an_edited_file_is_kept_until_the_user_removes_it(tmp_path, save, name):
     folder = publish(tmp_path / "out", "old")
-    save("out/label_next.csv", "labels")
-    with pytest.raises(RefusalError, match="has been edited"):
+    save(f"out/{name}", "mine")
+    before = contents(folder)
+    with pytest.raises(RefusalError, match=f"'{name}' has been edited"):
         publish(folder, "new")
-    assert (folder / "label_next.csv").read_text() == "labels"
+    assert contents(folder) == before
+    (folder / name).unlink()
+    assert is_whole(publish(folder, "new"))
+
+
+@pytest.mark.parametrize("name", ["report.md", "study.yaml"])
+def test_an_edit_is_refused_before_any_data_is_read(cli, answers, name):
+    folder = cli(answers, output="out").folder
+    (folder / name).write_bytes((folder / name).read_bytes() + b"# mine\n")
+    before = contents(folder)
+    assert cli("absent.csv", output="out").refusal["reason"] == "output_in_use"
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize(("written", "found"), [("a\nb\n", "a\r\nb\r\n"), ("a\r\nb\r\n", "a\nb\n")])
+def test_other_line_ends_are_no_edit_of_a_text_file(tmp_path, save, written, found):
+    names = ["report.md", "tally.parquet", "study.yaml"]
+    with drafting(tmp_path / "out") as draft:
+        for name in names:
+            draft.write(name, written)
+    save("out/report.md", found), save("out/tally.parquet", found), save("out/study.yaml", found + "\r\n")
+    assert changed_files(draft.folder, read_manifest(draft.folder), names) == names[1:]
 
 
 @pytest.mark.parametrize("words", [["out/tally.parquet"], ["answers.csv", "gate.baseline=out"], ["absent.csv"]])
@@ -113,18 +123,6 @@ def test_an_impossible_output_is_refused(cli, answers, output):
     assert cli(answers, output=output).refusal["reason"] == "cannot_write"
 
 
-@pytest.mark.parametrize("replacing", [False, True])
-def test_a_kill_at_any_rename_leaves_no_half_run_and_blocks_no_later_one(tmp_path, replacing):
-    for step in itertools.count():
-        folder = publish(tmp_path / str(step), "old") if replacing else tmp_path / str(step)
-        if not subprocess.run([sys.executable, "-c", KILLED, folder, str(step)]).returncode:
-            break
-        assert not (folder / "report.json").exists() or is_whole(folder)
-        assert list(contents(folder).values()).count(b"old") == len(NAMES) * replacing
-        assert is_whole(publish(folder, "later"))
-    assert step == (2 * len(NAMES) + 1 if replacing else 1)
-
-
 def test_a_killed_command_keeps_the_earlier_run(cli, process, answers):
     cli(answers, output="out")
     die = (
@@ -134,21 +132,6 @@ def test_a_killed_command_keeps_the_earlier_run(cli, process, answers):
     run.communicate()
     assert run.returncode == 9
     assert cli("mode=verify", "run=out").code == 0
-
-
-@pytest.mark.parametrize("step", range(2 * len(NAMES) + 1))
-def test_an_interrupted_replacement_is_undone(tmp_path, step):
-    folder = publish(tmp_path / "out", "old")
-    before, calls, replace = contents(folder), itertools.count(), Path.replace
-
-    def interrupted(source, target):
-        if next(calls) == step:
-            raise KeyboardInterrupt
-        return replace(source, target)
-
-    with patch.object(Path, "replace", interrupted), pytest.raises(KeyboardInterrupt):
-        publish(folder, "new")
-    assert contents(folder) == before
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")
