@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harn_eval.refusal import RefusalError
+from harn_eval.sources.scan.changes import refusing_changes
 from harn_eval.sources.scan.feed import StudyFeed, scan, with_data
 from harn_eval.sources.scan.files import SourceFile
 from harn_eval.sources.scan.intake import Intake
@@ -71,8 +72,10 @@ def _on_cluster(
 
 
 def _scan_remotely(studies: list[Study], files: list[SourceFile]) -> _Result:
-    feeds = StudyFeed.of_each(studies)
-    inputs = scan(feeds, files, lambda _: None)
+    # A worker can see a change before the client does. Truth is left to the client, which lists it only once.
+    with refusing_changes(files, [with_data(study, truth=None) for study in studies]):
+        feeds = StudyFeed.of_each(studies)
+        inputs = scan(feeds, files, lambda _: None)
     return [(feed.intake, feed.refusal) for feed in feeds], inputs
 
 

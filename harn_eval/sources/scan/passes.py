@@ -9,9 +9,10 @@ from harn_eval.refusal import RefusalError
 from harn_eval.sources.extraction.results import absent_documents
 from harn_eval.sources.rows.dates import MonthFirstError
 from harn_eval.sources.rows.roles import wanted_columns
+from harn_eval.sources.scan.changes import refusing_changes
 from harn_eval.sources.scan.dask_workers import read_on_cluster
 from harn_eval.sources.scan.feed import StudyFeed, feed_all, request_of, scan, with_data
-from harn_eval.sources.scan.files import find_files
+from harn_eval.sources.scan.files import SourceFile, find_files
 from harn_eval.sources.scan.intake import Intake
 from harn_eval.sources.scan.truth import with_truth
 from harn_eval.sources.tables.memory import read_rows
@@ -38,11 +39,22 @@ def _pass_key(study: Study) -> str:
 
 
 def _read_files(studies: list[Study], progress: Progress | None) -> list[Tally | RefusalError]:
-    data, scheduler = studies[0].data, studies[0].execution.scheduler
+    data = studies[0].data
     if not data.paths:
         raise RefusalError("empty_corpus", "No data was given. Name a file of answers, or set data.paths.")
-    is_extraction = bool(data.truth) or data.format == "extraction"
-    files = find_files(data.paths, documents=is_extraction)
+    files = find_files(data.paths, documents=_is_extraction(studies[0]))
+    with refusing_changes(files, studies):
+        return _tally_files(studies, files, progress)
+
+
+def _is_extraction(study: Study) -> bool:
+    return bool(study.data.truth) or study.data.format == "extraction"
+
+
+def _tally_files(
+    studies: list[Study], files: list[SourceFile], progress: Progress | None
+) -> list[Tally | RefusalError]:
+    scheduler = studies[0].execution.scheduler
     # A run's study.yaml still names its labels and truth, which its tally has already used.
     only_tallies = all(is_tally(file.path) for file in files)
     feeds = [StudyFeed(Intake(study)) for study in studies] if only_tallies else StudyFeed.of_each(studies)
@@ -58,7 +70,7 @@ def _read_files(studies: list[Study], progress: Progress | None) -> list[Tally |
     if only_tallies:
         for feed in feeds:
             feed.attempt(_refuse_new_labels, feed.intake)
-    elif is_extraction:
+    elif _is_extraction(studies[0]):
         feed_all(feeds, absent_documents([file.path for file in files], request_of(feeds)))
     place = str(files[0].path) + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
     results = [feed.finish(inputs, place) for feed in feeds]
@@ -106,6 +118,7 @@ def or_refuse(result: Tally | RefusalError) -> Tally:
 
 def read_table(rows: Any, study: Study) -> Tally:
     """The tally of a table in memory."""
-    (feed,) = StudyFeed.of_each([study])
+    with refusing_changes([], [study]):
+        (feed,) = StudyFeed.of_each([study])
     feed_all([feed], read_rows(rows, request_of([feed])))
     return or_refuse(feed.finish([], "rows"))

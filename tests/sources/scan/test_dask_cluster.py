@@ -74,6 +74,29 @@ def test_one_shard_settles_the_order_of_another_shards_dates(remote):
     assert report("part*.csv", time_blocks="day", **remote).report_digest == ours.report_digest
 
 
+@pytest.mark.parametrize("name", ["growing.csv", "labels.csv"])
+def test_a_file_that_changes_under_a_worker(client, remote, tmp_path, monkeypatch, name):
+    def append_while_reading(path):
+        from harn_eval.sources.scan.intake import Intake
+
+        add = Intake.add
+
+        def add_and_append(intake, check):
+            if "growing.csv" in check.batch.locate(0):
+                path.write_text(path.read_text() + "\n")
+            add(intake, check)
+
+        Intake.add = add_and_append
+
+    client.run(append_while_reading, tmp_path / name)
+    monkeypatch.setattr("harn_eval.sources.scan.changes._version", lambda _: None)  # Only the workers can see it.
+    answers, labels = (
+        write("growing.csv", "id,predicted,confidence", "1,a,0.9"),
+        write("labels.csv", "id,expected", "1,a"),
+    )
+    refused(answers, "changed_file", name, data__labels=labels, **remote)
+
+
 def test_a_worker_killed_in_the_middle_of_its_share(client, remote, shards, tmp_path):
     def die_once(mark):
         from harn_eval.sources.scan.intake import Intake
