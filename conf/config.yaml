@@ -18,6 +18,7 @@ data:
   format: null
   missing: refuse
   scale: probability
+  normalise: true
   where: null
   blank_values: null
   unlabelled: refuse

@@ -95,7 +95,7 @@ def _returning_refusals(function: Callable[Arguments, Result]) -> Callable[Argum
         try:
             return function(*args, **kwargs)
         except RefusalError as error:
-            return Refused.of(error)
+            return Refused.of(error, lambda options: f"add the options {options}")
 
     return attempt
 

@@ -2,14 +2,14 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_json
 
-from harn_eval.refusal import RefusalError
+from harn_eval.refusal import Overrides, RefusalError, as_overrides
 
 Interval = tuple[float, float]
 
@@ -32,17 +32,27 @@ class Keyed(Contract):
     key: dict[str, str] = Field(description="The group: a map from column name to text.")
 
 
+class Offer(Contract):
+    meaning: str = about("One way to read the input.")
+    options: dict[str, Any] = about("The config keys to add for it.")
+
+
 class Refused(Contract):
     kind: Literal["refused"] = "refused"
     reason: str = about("A stable name for the kind of fault.")
     detail: str = about("The place, the cause and the remedy.")
     rows: int = about("How many rows share the fault; 0 where it is not about rows.")
+    choices: list[Offer] = Field(
+        [], exclude=True, description="In Python: each way to read the input, likeliest first."
+    )
 
     @classmethod
-    def of(cls, error: RefusalError) -> "Refused":
+    def of(cls, error: RefusalError, spell: Callable[[Overrides], str] = as_overrides) -> "Refused":
+        """`spell` gives what the user types for a choice: a command, or options in Python."""
         # A file name can hold bytes that are not text, and JSON cannot.
-        detail = error.detail.encode(errors="backslashreplace").decode()
-        return cls(reason=error.reason, detail=detail, rows=error.rows)
+        detail = error.worded(spell).encode(errors="backslashreplace").decode()
+        choices = [Offer(meaning=choice.meaning, options=choice.overrides) for choice in error.choices]
+        return cls(reason=error.reason, detail=detail, rows=error.rows, choices=choices)
 
 
 Stored = TypeVar("Stored", bound=BaseModel)

@@ -21,6 +21,8 @@ ASKED_AT = "_asked_at"
 OTHER_TEXTS = "_other_texts"
 # How far rounding can take a probability outside [0, 1], or a log-probability above 0.
 CLIP = 1e-6
+# tidymodels and NannyML name the probability of each class with one of these, and then the class.
+CLASS_PREFIXES = (".pred_", "y_pred_proba_")
 
 
 @lru_cache(4096)
@@ -41,7 +43,7 @@ class Request:
     folder: str | None = None
 
     def wants(self, name: str) -> bool:
-        return fold(name) in self.wanted
+        return fold(name) in self.wanted or fold(name).startswith(CLASS_PREFIXES)
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ Format = Literal[
 Scale = (
     Annotated[Literal["probability", "percent", "logprob", "logit"], ANY_CASE] | Annotated[float, Field(gt=0), NUMBER]
 )
+_Values = Annotated[Labels, Field(min_length=1)]
+Condition = _Values | Annotated[dict[Literal["not"], _Values], Field(min_length=1)]
 
 BUILT_IN_LOSSES = ("zero_one", "brier")
 
@@ -88,8 +90,11 @@ class Data(Settings):
         "The scale that confidences are saved on: `probability`, `percent`, `logprob`, `logit`, "
         "or the top of the scale, such as `10`.",
     )
-    where: dict[str, Annotated[Labels, Field(min_length=1)]] | None = key(
-        READING | CHOICE | SERVING, "Keep only the rows that match, as in `{task: qa, llm: [a, b]}`."
+    normalise: Switch = key(
+        READING | CHOICE | SERVING, "Whether the probabilities of a row's options are scaled to add up to 1."
+    )
+    where: dict[str, Condition] | None = key(
+        PARSING | CHOICE | SERVING, "Keep only the rows that match, as in `{llm: [a, b], task: {not: mc2}}`."
     )
     blank_values: Labels | None = key(
         READING | CHOICE | SERVING, "Words that mean no label or no answer, such as `[NA]`. `[]` says there are none."
@@ -137,8 +142,9 @@ class Columns(Settings):
     correct_values: Labels | None = key(READING | CHOICE, "Words in the `correct` column that mean right.")
     wrong_values: Labels | None = key(READING | CHOICE, "Words in the `correct` column that mean wrong.")
     confidence: str | None = key(READING | CHOICE | SERVING, "The probability that the answer is right.")
-    probabilities: dict[Label, str] | None = key(
-        READING | CHOICE | SERVING, "One column per label, such as `{A: p_A, B: p_B}`."
+    probabilities: dict[Label, str] | str | None = key(
+        READING | CHOICE | SERVING,
+        "One column per label, such as `{A: p_A, B: p_B}`, or one column of lists for the labels 0, 1, 2...",
     )
     probability: str | None = key(READING | CHOICE | SERVING, "A binary forecast: the probability of the event.")
     outcome: str | None = key(READING | CHOICE, "Whether the forecast event happened.")
