@@ -18,7 +18,8 @@ from scipy.special import betainccinv, expit, logit, ndtri
 from harn_eval.stats.counts import Array
 from harn_eval.stats.exponentials import chance_not_negative, weighted_sum
 
-LATTICE = 2**14  # Beyond so many distinct losses of rows, each is rounded to a multiple of 1 / LATTICE.
+LATTICE = 2**14  # Beyond so many entries of rows, their losses are pooled in steps of 1 / LATTICE.
+_BLOCK = 2**15  # Entries that fit in the processor's cache.
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def p_value(units: Units, target: float) -> float:
     >>> round(p_value(Units(np.ones(1), np.zeros(1), np.array([59]), 1.0), 0.05), 6)  # 0.95 ** 59
     0.048495
     """
-    return _chance(_merged(units, np.ceil), target)
+    return _chance(_merged(units, np.maximum), target)
 
 
 def excess_p_value(units: Units, target: float) -> float:
@@ -47,7 +48,7 @@ def excess_p_value(units: Units, target: float) -> float:
     >>> round(excess_p_value(Units(np.ones(1), np.ones(1), np.array([2]), 1.0), 0.5), 6)
     0.25
     """
-    units = _merged(units, np.floor)
+    units = _merged(units, np.minimum)
     return _test(target * units.accepted - units.loss, units.count, target * units.cap, units.largest)
 
 
@@ -57,11 +58,12 @@ def upper_bound(units: Units, level: float) -> float:
     >>> round(upper_bound(Units(np.ones(3), np.array([0, 0.25, 0.5]), np.ones(3), 1.0), 0.05), 6)
     0.734335
     """
-    units = _merged(units, np.ceil)
+    units = _merged(units, np.maximum)
     if _chance(units, 1.0) > level:
         return 1.0
     start, slope = _first_guess(units, level)
-    odds = _least(lambda odds: _chance(units, float(expit(odds))), level, start, slope, 4e-8)
+    tolerance = 4e-8 * min(max(-slope, 1), 100)  # On the normal score, so about as much of the bound.
+    odds = _least(lambda odds: _chance(units, float(expit(odds))), level, start, slope, tolerance)
     return min(1.0, float(expit(odds)) * (1 + 1e-15))  # Room for the rounding of the terms.
 
 
@@ -71,7 +73,7 @@ def units_needed(units: Units, target: float, level: float) -> float:
     >>> round(10 * units_needed(Units(np.ones(1), np.zeros(1), np.array([10]), 1.0), 0.05, 0.05))
     58
     """
-    units = _merged(units, np.ceil)
+    units = _merged(units, np.maximum)
     terms, worst = units.loss - target * units.accepted, (1 - target) * units.cap
     room = -weighted_sum(terms, units.count)
     if room <= 1e-9 * target * weighted_sum(units.accepted, units.count):
@@ -106,17 +108,12 @@ def _test(terms: Array, counts: Array, worst: float, largest: Array | None) -> f
     return chance_not_negative(np.append(terms, worst), counts)
 
 
-def _merged(units: Units, rounding: np.ufunc) -> Units:
+def _merged(units: Units, pick: np.ufunc) -> Units:
     """Equal entries as one, in an order that does not depend on the order given."""
     accepted, loss = np.asarray(units.accepted, dtype=float), np.asarray(units.loss, dtype=float)
     count = np.asarray(units.count, dtype=float)
-    if len(loss) > LATTICE + 1 and units.largest is None and accepted.min() == accepted.max() == 1:
-        steps = loss * LATTICE
-        rounded = np.bincount(rounding(steps, out=steps).astype(np.intp), count)
-        filled = np.flatnonzero(rounded)
-        # Many entries of a few values merge exactly, below.
-        if len(filled) > LATTICE // 8:
-            return Units(np.ones(len(filled)), filled / LATTICE, rounded[filled], units.cap)
+    if len(loss) > LATTICE + 1 and units.largest is None and (accepted == 1).all():
+        return _pooled(loss, count, units.cap, pick)
     order = np.argsort(accepted * math.pi + loss)  # One key sorts faster than two, and a tie only merges less.
     order = order[count[order] > 0]
     accepted, loss = accepted[order], loss[order]
@@ -125,6 +122,19 @@ def _merged(units: Units, rounding: np.ufunc) -> Units:
     starts = np.flatnonzero(first)
     largest = None if units.largest is None else np.logical_or.reduceat(np.asarray(units.largest)[order], starts)
     return Units(accepted[starts], loss[starts], np.add.reduceat(count[order], starts), units.cap, largest)
+
+
+def _pooled(loss: Array, count: Array, cap: float, pick: np.ufunc) -> Units:
+    """Rows with losses in one step of the lattice all take the loss among them that least favours the claim."""
+    # One step to spare, for a loss that rounding error took just past 1.
+    counts, losses = np.zeros(LATTICE + 2), np.full(LATTICE + 2, 0.0 if pick is np.maximum else 1.0)
+    for start in range(0, len(loss), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        steps = np.ceil(loss[block] * LATTICE).astype(np.intp)
+        np.add.at(counts, steps, count[block])
+        pick.at(losses, steps, loss[block])
+    filled = np.flatnonzero(counts)
+    return Units(np.ones(len(filled)), losses[filled], counts[filled], cap)
 
 
 def _first_guess(units: Units, level: float) -> tuple[float, float]:

@@ -117,15 +117,16 @@ def test_the_lattice_errs_on_the_safe_side_and_by_less_than_a_step():
     losses = np.random.default_rng(3).beta(1, 4, 50_000)
     unrounded = Units(np.full(len(losses), 2.0), 2 * losses, np.ones(len(losses)), 2.0)
     exact, bound = gaffke.upper_bound(unrounded, 0.05), gaffke.upper_bound(rows(losses), 0.05)
-    assert exact < bound < exact + 1 / gaffke.LATTICE
-    assert gaffke.upper_bound(rows(gaffke.round_up(losses)), 0.05) == bound
+    assert exact < bound < gaffke.upper_bound(rows(gaffke.round_up(losses)), 0.05) < exact + 1 / gaffke.LATTICE
     assert gaffke.p_value(rows(losses), 0.2) > gaffke.p_value(unrounded, 0.2)
     assert gaffke.excess_p_value(rows(losses), 0.2) > gaffke.excess_p_value(unrounded, 0.2)
 
 
 def test_many_entries_of_few_values_are_not_rounded_and_order_does_not_matter():
     losses = np.random.default_rng(4).permutation(np.repeat([0.1, 0.3], 20_000))
-    assert gaffke.upper_bound(rows(losses), 0.05) == gaffke.upper_bound(rows([0.3, 0.1], [20_000, 20_000]), 0.05)
+    merged = rows([0.3, 0.1], [20_000, 20_000])
+    assert gaffke.upper_bound(rows(losses), 0.05) == gaffke.upper_bound(merged, 0.05)
+    assert gaffke.excess_p_value(rows(losses), 0.2) == gaffke.excess_p_value(merged, 0.2)
 
 
 def test_a_billion_equal_losses_leave_only_the_unseen_unit():
