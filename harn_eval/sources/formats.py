@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -10,7 +9,7 @@ from types import ModuleType
 
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.batch import Batch, Request
-from harn_eval.sources.tables.stream import open_text_bytes, unpacked_chunks
+from harn_eval.sources.tables.stream import text_chunks, unpacked_chunks
 
 HEAD_BYTES = 64 << 10
 # `data.format`, its module, and what the format is built on. The first that recognises a file reads it.
@@ -48,8 +47,7 @@ def _reader(name: str) -> ModuleType:
 
 
 def _detected(path: Path, request: Request) -> str:
-    with closing(unpacked_chunks(path)) as chunks:
-        head = next(chunks, b"")[:HEAD_BYTES]
+    head = next(unpacked_chunks(path, size=HEAD_BYTES), b"")
     for magic, what in UNSUPPORTED.items():
         if head.startswith(magic):
             raise RefusalError("unknown_format", f"this is {what}")
@@ -58,8 +56,7 @@ def _detected(path: Path, request: Request) -> str:
             if not file.read(4).startswith(BINARY_MAGICS):
                 raise RefusalError("unknown_format", f"this is a compressed {name} file. Unpack it first.")
         return name
-    with open_text_bytes(path, replace(request, advance=lambda _: None)) as stream:
-        head = stream.read(HEAD_BYTES)
+    head = next(text_chunks(path, replace(request, advance=lambda _: None), HEAD_BYTES))[:HEAD_BYTES]
     if JSON_UNDER_COMMENTS.match(head):
         raise RefusalError("invalid_json", "line 1: JSON cannot hold comments or code fences. Remove them.")
     if not head.lstrip().startswith((b"{", b"[")):

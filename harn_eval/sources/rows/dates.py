@@ -2,8 +2,8 @@
 
 import re
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from typing import Literal
+from datetime import date, datetime, timedelta
+from typing import Literal, get_args
 
 import polars as pl
 
@@ -16,11 +16,15 @@ SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 SERIALS = (10_000, 100_000)
 # Epoch seconds from 1973 to 2286; each finer unit is a thousand times that.
 EPOCH_SECONDS = (1e8, 1e10)
-ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
-ISO_CLOCK = r"[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,9})?"
-ISO_OFFSET = r"(?:Z|[+-][0-9]{2}(?::?[0-9]{2})?)"
-DAY_AND_MONTH = r"^(?:[A-Za-z]+,? +)?([0-9]{1,2})[-/. ] ?([0-9]{1,2})[-/. ] ?([0-9]{4}|[0-9]{2})($|[ T,].*)"
-YEAR_FIRST = r"^([0-9]{4})[-/.] ?([0-9]{1,2})[-/.] ?([0-9]{1,2})($|[ T,].*)"
+# Each layout of a day, after a pattern for it: Polars alone would take the 31 of 31-1-24 for a year.
+YEAR_FIRST = (r"^\d{4}-", "%Y-%m-%d")
+# Polars puts the year 69 in another century than POSIX does.
+YEAR_LAST = ((r"^\d\d?-\d+-\d{4}", "{}-%Y"), (r"^\d\d?-\d+-([^6]\d|6[0-8])($|\D)", "{}-%y"))
+CLOCKS = ("", " %H:%M", *(f"{gap}%H:%M:%S%.f{zone}" for zone in ("", "%#z") for gap in "T "))
+OFFSET = r"(:[0-9]{2}:[0-9.]+)(?:Z|[+-][0-9]{2}(?::?[0-9]{2})?)$"
+# Three numbers, perhaps after a weekday, and whatever follows them.
+NUMERIC = r"^(?:[A-Za-z]+,? +)?([0-9]{4}|[0-9]{1,2})[-/. ] ?([0-9]{1,2})[-/. ] ?([0-9]{4}|[0-9]{1,2})($|[ T,].*)"
+WHOLE_DATE = re.compile(r"(?=.*\d{4})(\w{1,9})(?:[-/.]|,? )(\w{1,9})(?:[-/.]|,? )(\d{1,4})", re.ASCII)
 # Abbreviations such as CST and IST name several zones, so only these are read.
 ZONES = {"UTC": 0, "GMT": 0, "UT": 0, "Z": 0, "z": 0, "CET": 3600, "CEST": 7200, "EDT": -14400, "PDT": -25200}
 
@@ -54,7 +58,7 @@ class OrderClues:
 
     def check(self) -> None:
         """Refuse unless every date was read in the order that the others prove."""
-        shown = {clue: self.places.get(clue, "") + quoted(date) for clue, date in self.examples.items()}
+        shown = {clue: self.places.get(clue, "") + quoted(text) for clue, text in self.examples.items()}
         remedy = "Set data.date_order to dmy or mdy"
         if "dmy" in shown and "mdy" in shown:
             detail = f"{shown['dmy']} has the day first, but {shown['mdy']} has the month first."
@@ -78,7 +82,7 @@ def parse_times(values: pl.Series, order: Order | OrderClues, *, local: bool = F
     if values.dtype.is_numeric():
         return _from_numbers(values).alias(values.name)
     text = values.cast(pl.String).str.strip_chars()
-    times = _from_iso(text, local)
+    times = _by_format(text, *YEAR_FIRST, local)
     if times.null_count() > text.null_count():
         others = text.filter(times.is_null()).drop_nulls().unique(maintain_order=True)
         read = _from_other_forms(others, order, local)
@@ -86,22 +90,27 @@ def parse_times(values: pl.Series, order: Order | OrderClues, *, local: bool = F
     return times.alias(values.name)
 
 
-def _from_iso(text: pl.Series, local: bool) -> pl.Series:
-    forms = {
-        ISO_DATE: "%Y-%m-%d",
-        ISO_DATE + ISO_CLOCK: "%Y-%m-%dT%H:%M:%S%.f",
-        ISO_DATE + ISO_CLOCK + ISO_OFFSET: "%Y-%m-%dT%H:%M:%S%.f%#z",
-    }
+def read_date(text: str, order: Order | None) -> date | None:
+    """A whole date with a four-digit year and no time, if it can be read in only one way."""
+    parts = WHOLE_DATE.fullmatch(text)
+    times = {_by_dateutil(" ".join(parts.groups()), one) for one in get_args(Order) if parts and order in (None, one)}
+    dates = [time.date() for time in times if time]
+    return dates[0] if len(dates) == 1 else None
+
+
+def _by_format(text: pl.Series, pattern: str, day: str, local: bool) -> pl.Series:
+    text = text.set(~text.str.contains(pattern).fill_null(False), None)
+    text = text.str.replace(OFFSET, "${1}") if local else text
     times = pl.repeat(None, len(text), dtype=TIME, eager=True)
-    for pattern, form in forms.items():
-        fits = text.str.contains(f"^{pattern}$")
-        if not fits.any():
-            continue
-        chosen = text.set(~fits.fill_null(False), None).str.replace(" ", "T", literal=True)
-        if local and form.endswith("z"):
-            chosen, form = chosen.str.replace(f"{ISO_OFFSET}$", ""), form.removesuffix("%#z")
-        parsed = chosen.str.to_datetime(form, time_unit="us", strict=False)
-        times = times.fill_null(parsed.dt.replace_time_zone(None))
+
+    def parsed(cells: pl.Series, clock: str) -> pl.Series:
+        return cells.str.to_datetime(day + clock, time_unit="us", strict=False).dt.replace_time_zone(None)
+
+    # A column mostly keeps to the format of its first value.
+    first = text.drop_nulls().head(1)
+    for clock in sorted(CLOCKS, key=lambda clock: parsed(first, clock).has_nulls()) if len(first) else []:
+        if times.null_count() > text.null_count() and not (local and "z" in clock):
+            times = times.fill_null(parsed(text.set(times.is_not_null(), None), clock))
     return times
 
 
@@ -119,45 +128,35 @@ def _from_numbers(values: pl.Series) -> pl.Series:
 
 
 def _from_other_forms(text: pl.Series, order: Order | OrderClues, local: bool) -> pl.Series:
-    times = _from_numbers(text.str.replace(",", ".", literal=True))
-    text = _year_first(text, order)
-    times = times.fill_null(_from_iso(text, local))
-    rest = (times.is_null() & text.cast(pl.Float64, strict=False).is_null()).arg_true()
-    return times.scatter(rest, pl.Series([_from_words(value, local) for value in text[rest]], dtype=TIME))
-
-
-def _year_first(text: pl.Series, order: Order | OrderClues) -> pl.Series:
-    """All-numeric dates rewritten as ISO dates, with whatever follows them."""
-    first, second, year, rest = text.str.extract_groups(DAY_AND_MONTH).struct.unnest()
     if isinstance(order, OrderClues):
-        order = order.order(text, first.cast(pl.Int8), second.cast(pl.Int8))
-    day, month = (first, second) if order == "dmy" else (second, first)
-    # The POSIX rule for two-digit years, since dateutil's depends on today's date.
-    century = pl.when(year.str.len_bytes() == 4).then(pl.lit("")).when(year < "69").then(pl.lit("20"))
-    full_year = century.otherwise(pl.lit("19")) + pl.lit(year)
-
-    def iso(year: pl.Expr, month: pl.Series, day: pl.Series, rest: pl.Series) -> pl.Expr:
-        clock = rest.str.replace(r"^,? +([0-9]{2}:[0-9]{2})$", " ${1}:00")
-        return pl.format("{}-{}-{}{}", year, month.str.zfill(2), day.str.zfill(2), clock)
-
-    leading_year, *others = text.str.extract_groups(YEAR_FIRST).struct.unnest()
-    rewritten = pl.coalesce(iso(full_year, month, day, rest), iso(pl.lit(leading_year), *others), text)
-    return pl.select(rewritten).to_series()
+        first, second, year, _ = text.str.extract_groups(NUMERIC).struct.unnest()
+        dated = year.str.len_bytes() > 1
+        order = order.order(text.filter(dated), *(part.filter(dated).cast(pl.Int16) for part in (first, second)))
+    times = _from_numbers(text.str.replace(",", ".", literal=True))
+    dashed = text.str.replace(NUMERIC, "${1}-${2}-${3}${4}")
+    for pattern, day in (YEAR_FIRST, *YEAR_LAST):
+        times = times.fill_null(_by_format(dashed, pattern, day.format("%d-%m" if order == "dmy" else "%m-%d"), local))
+    rest = (times.is_null() & text.cast(pl.Float64, strict=False).is_null()).arg_true()
+    return times.scatter(rest, pl.Series([_by_dateutil(value, order, local) for value in text[rest]], dtype=TIME))
 
 
-def _from_words(text: str, local: bool) -> datetime | None:
+def _by_dateutil(text: str, order: Order, local: bool = False) -> datetime | None:
     from dateutil import parser
 
-    # Without a month's name or a leading year, dateutil would guess at the order.
-    is_iso = re.match(rf"{ISO_DATE}|[0-9]{{8}}T", text)
-    months = (name for names in parser.parserinfo.MONTHS for name in names)
-    if len(text) > 100 or not (is_iso or any(name.lower() in text.lower() for name in months)):
-        return None
-    if not is_iso:
-        text = re.sub(r"^([0-9]{1,2}[-/ ][A-Za-z]+[-/ ])([0-9]{2})(?![0-9:])", _with_century, text)
+    numeric = re.match(NUMERIC, text)
+    is_named = any(name.lower() in text.lower() for names in parser.parserinfo.MONTHS for name in names)
+    # dateutil would guess at the order of numbers, and takes the century from today's date.
+    if numeric and not is_named:
+        first, second, last, rest = numeric.groups()
+        day, month = (first, second) if order == "dmy" else (second, first)
+        year, month, day = (first, second, last) if len(first) == 4 else (_with_century(last), month, day)
+        text = f"{year}-{month:0>2}-{day:0>2}{rest}"
+    else:
+        text = re.sub(r"^(\d\d?[-/ ][A-Za-z]+[-/ ])(\d\d)(?![\d:])", lambda at: at[1] + _with_century(at[2]), text)
+    is_iso = re.match(r"\d{4}-\d\d-\d\d|\d{8}T", text)
     # dateutil reads GMT+2 as POSIX does, two hours west; people mean two hours east.
     text = re.sub(r"(?:GMT|UTC) ?(?=[+-][0-9])| \([A-Za-z ]+\)$", "", text)
-    if not re.search("[0-9]{4}", text):
+    if len(text) > 100 or not (is_iso or is_named) or not re.search("[0-9]{4}", text):
         return None
     try:
         # A part that the text lacks comes from the default, so the two readings then differ.
@@ -172,8 +171,8 @@ def _from_words(text: str, local: bool) -> datetime | None:
         return None
 
 
-def _with_century(match: re.Match[str]) -> str:
-    return f"{match[1]}{datetime.strptime(match[2], '%y').year}"
+def _with_century(year: str) -> str:
+    return str(datetime.strptime(year, "%y").year) if len(year) == 2 else year
 
 
 def _offset(zone: str | None, seconds: int | None) -> int | None:

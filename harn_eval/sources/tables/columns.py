@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from harn_eval import limits
-from harn_eval.refusal import RefusalError
+from harn_eval.refusal import RefusalError, quoted
 from harn_eval.sources.batch import Batch, Request, fold
 from harn_eval.sources.tables.header import duplicate_column
 
@@ -149,8 +149,24 @@ def frame_batches(source: pl.DataFrame | pl.LazyFrame, request: Request) -> Iter
         yield picker.batch(named(pl.DataFrame(schema=selected.collect_schema()), paths), 0, rows_from(0))
 
 
-def rows_from(done: int) -> Locate:
-    return lambda row: f"row {done + row + 1}"
+def record_batches(
+    rows: Iterable[Any], request: Request, to_series: Callable[[list[Any]], pl.Series], unit: str, size: int
+) -> Iterator[Batch]:
+    picker, done, rows = Picker(request), 0, iter(rows)
+    while records := list(islice(rows, size)):
+        locate = rows_from(done, unit)
+        if not all(issubclass(kind, Mapping) for kind in set(map(type, records))):
+            others = [row for row, record in enumerate(records) if not isinstance(record, Mapping)]
+            detail = f"{locate(others[0])}: {quoted(records[others[0]])} is not a record of names and values."
+            raise RefusalError("invalid_rows", f'{detail} Give each row as {{"name": value}}.', len(others))
+        yield picker.batch(picker.from_records(records, to_series), len(records), locate)
+        done += len(records)
+    if not done:
+        yield picker.batch([], 0, rows_from(0, unit))
+
+
+def rows_from(done: int, unit: str = "row") -> Locate:
+    return lambda row: f"{unit} {done + row + 1}"
 
 
 def child_path(prefix: str, key: Any) -> str:
@@ -159,17 +175,19 @@ def child_path(prefix: str, key: Any) -> str:
 
 
 def text_series(values: list[Any]) -> pl.Series:
-    return pl.Series([_text(value) for value in values], dtype=pl.String)
+    # Most values are plain text, for which a call would take longer than the rest of the reading.
+    texts = [value if type(value) is str and value and value.isascii() else as_text(value) for value in values]
+    return pl.Series(texts, dtype=pl.String)
 
 
-def _text(value: Any) -> str | None:
+def as_text(value: Any) -> str | None:
     """A value as Polars spells it when it reads JSON as text, so that both routes agree."""
-    if isinstance(value, Enum):
-        return _text(value.value)
-    if isinstance(value, str):
-        return _encodable(str(value)) or None
     if isinstance(value, float | np.floating):
         return None if value != value else np.format_float_positional(value, trim="-")
+    if isinstance(value, Enum):
+        return as_text(value.value)
+    if isinstance(value, str):
+        return _encodable(str(value)) or None
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if type(value).__name__ in MISSING_TYPES:
@@ -179,13 +197,13 @@ def _text(value: Any) -> str | None:
     if isinstance(value, dict | list | tuple):
         return _encodable(_json_text(value))
     if hasattr(value, "tolist") and not isinstance(value, np.datetime64):  # arrays and tensors
-        return _text(value.tolist())
+        return as_text(value.tolist())
     return str(value) if value == value else None
 
 
 def _json_text(value: Any) -> str:
     try:
-        return json.dumps(value, ensure_ascii=False, sort_keys=True, default=_text)
+        return json.dumps(value, ensure_ascii=False, sort_keys=True, default=as_text)
     except (RecursionError, TypeError, ValueError) as error:
         detail = (
             f"a cell holds a {type(value).__name__} that is not JSON of at most {limits.NESTING} levels "

@@ -1,17 +1,16 @@
 """Cuts delimited text into blocks of whole records whose quoting is regular."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from harn_eval import limits
 from harn_eval.refusal import RefusalError, quoted
-from harn_eval.sources.tables.stream import count_byte, next_block, record_too_large
+from harn_eval.sources.tables.stream import count_byte, record_too_large
 
 Positions = NDArray[np.intp]
 QUOTE_REMEDY = 'Remove the stray quote, or put the cell in quotes and write the quote twice ("").'
@@ -115,25 +114,20 @@ class Block:
         return np.flatnonzero(self.codes == ord(byte))
 
 
-def blocks(stream: BinaryIO, start: bytes, first_line: int, separator: bytes) -> Iterator[Block]:
-    """The records of `start` and then of the rest of `stream`."""
-    pending, more = start, True
-    while more:
-        text = next_block(stream, pending)
-        more = bool(text)
-        text = pending + (text or b"\n" * (pending[-1:] not in b"\n"))
-        cut = text.rfind(b"\n") + 1
-        block, pending = Block(text[:cut], first_line, separator), text[cut:]
+def blocks(texts: Iterable[bytes], first_line: int, separator: bytes) -> Iterator[Block]:
+    """Whole lines as whole records."""
+    unclosed = b""
+    for text in texts:
+        block = Block(unclosed + text, first_line, separator)
         if b'"' in block.text:
             block, unclosed = _whole_records(block)
-            pending = unclosed + pending
         if block.text:
             yield block
             first_line += block.line_count
-        if len(pending) > limits.RECORD_BYTES:
+        if len(unclosed) > limits.RECORD_BYTES:
             raise record_too_large(first_line, "Look for a quote that is never closed, or shorten the row.")
-    if pending:
-        raise _stray_quote(first_line, pending)
+    if unclosed:
+        raise _stray_quote(first_line, unclosed)
 
 
 def _whole_records(block: Block) -> tuple[Block, bytes]:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,10 @@ from harn_eval.refusal import RefusalError, quoted
 from harn_eval.sources.batch import Batch, Request
 from harn_eval.sources.tables.csv_records import QUOTE_REMEDY, Block, Positions, blocks
 from harn_eval.sources.tables.header import SAMPLE_ROWS, column_names, find_header, refuse_data_above
-from harn_eval.sources.tables.stream import CHUNK_BYTES, open_text_bytes
+from harn_eval.sources.tables.stream import line_blocks, text_chunks
 
 SEPARATORS = ",\t;|"
+HEAD_BYTES = 1 << 20
 # Less text than this is split sooner than the parser of Polars can start.
 SMALL_BYTES = 16 << 10
 SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
@@ -47,16 +49,16 @@ class Sample:
 
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
-    with open_text_bytes(path, request) as stream:
-        head = stream.read(CHUNK_BYTES)
-        table = _table(head.decode(errors="ignore"), request)
-        start = b"".join(head.split(b"\n", table.lines_before_data)[table.lines_before_data :])
-        empty = True
-        for block in blocks(stream, start, table.lines_before_data + 1, table.separator.encode()):
-            batch = _batch(block, table)
-            if batch.frame.height:
-                empty = False
-                yield batch
+    texts = (text for _, text in line_blocks(text_chunks(path, request)))
+    head = next(texts, b"")
+    table = _table(head[:HEAD_BYTES].decode(errors="ignore"), request)
+    start = b"".join(head.split(b"\n", table.lines_before_data)[table.lines_before_data :])
+    empty = True
+    for block in blocks(chain([start], texts), table.lines_before_data + 1, table.separator.encode()):
+        batch = _batch(block, table)
+        if batch.frame.height:
+            empty = False
+            yield batch
     if empty:
         no_rows = pl.DataFrame(schema=dict.fromkeys(table.names, pl.String))
         yield Batch(no_rows, lambda _: f"line {table.lines_before_data}")

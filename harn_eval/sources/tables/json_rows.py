@@ -12,18 +12,9 @@ from typing import Any
 
 import polars as pl
 
-from harn_eval.refusal import RefusalError, quoted
 from harn_eval.sources.batch import Batch, Request
-from harn_eval.sources.tables.columns import (
-    Column,
-    Locate,
-    Picker,
-    child_path,
-    named,
-    select_paths,
-    text_series,
-)
-from harn_eval.sources.tables.json_text import parse_json
+from harn_eval.sources.tables.columns import Column, Locate, Picker, child_path, named, select_paths, text_series
+from harn_eval.sources.tables.json_text import DECODER, as_record, parse_json
 
 MOST_LAYOUTS = 16
 LONGEST_PATTERN = 100_000
@@ -39,21 +30,6 @@ class _NoLayoutError(Exception):
     """The record holds something that only Python reads faithfully."""
 
 
-def _keeping_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A repeated key stays as a second spelling of itself, which is refused if the key is wanted."""
-    record = dict(pairs)
-    if len(record) < len(pairs):
-        record = {}
-        for key, value in pairs:
-            record[f"{key} " if record.get(key) is not None else key] = value
-    return record
-
-
-# Python writes a missing value as a bare NaN.
-CONSTANTS = {"NaN": None, "Infinity": "Infinity", "-Infinity": "-Infinity"}
-DECODER = json.JSONDecoder(object_pairs_hook=_keeping_repeats, parse_constant=CONSTANTS.get)
-
-
 class JsonRows:
     """Reads the blocks of one file."""
 
@@ -62,23 +38,15 @@ class JsonRows:
         self._layouts: list[str] = []
         self._schema = pl.Struct({})
 
-    def batch(self, text: bytes, line_of: Callable[[int], int], place_of: Locate) -> Batch:
-        """`line_of` and `place_of` take the index of a line of `text`, which may be blank."""
-        numbered = pl.read_lines(b"\n" + text, name="text").slice(1).with_row_index("index")
-        numbered = numbered.filter(pl.col("text").str.contains(r"[^ \t\r]"))
-        indices, lines = numbered["index"], numbered["text"]
-
-        def parse(row: int, line: str) -> dict[str, Any]:
-            with suppress(RefusalError):
-                if isinstance(record := parse_json(line, 0, DECODER), dict):
-                    return record
-            # Finding the line takes time, so it waits until the record has failed.
-            parse_json(line.replace("\r", "\n").strip(), line_of(indices[row]), DECODER)
-            detail = f'{place_of(indices[row])}: {quoted(line.strip())} is not a record. Write {{"name": value}}.'
-            raise RefusalError("invalid_json", detail, 1)
+    def batch(self, text: bytes, first_line: int) -> Batch:
+        numbered = pl.read_lines(b"\n" + text, name="text").slice(1).with_row_index("number")
+        numbers, lines = numbered.filter(pl.col("text").str.contains(r"[^ \t\r]"))
 
         def locate(row: int) -> str:
-            return place_of(indices[row])
+            return f"line {first_line + numbers[row]}"
+
+        def parse(row: int, line: str) -> dict[str, Any]:
+            return as_record(parse_json(line, first_line + numbers[row], DECODER), locate, row)
 
         with suppress(_NoLayoutError, pl.exceptions.PolarsError):
             self._learn_layouts(lines, parse)

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from harn_eval.sources.tables.columns import (
     Picker,
     child_path,
     frame_batches,
+    record_batches,
     rows_from,
     text_series,
 )
@@ -39,26 +39,12 @@ def read_rows(rows: Any, request: Request) -> Iterator[Batch]:
         elif hasattr(rows, "__arrow_c_stream__") and hasattr(rows, "schema"):
             yield from frame_batches(pl.DataFrame(rows), request)
         elif isinstance(rows, Iterable) and not isinstance(rows, str | bytes):
-            yield from _record_batches(iter(rows), request)
+            yield from record_batches(rows, request, _series, "row", BATCH_ROWS)
         else:
             raise RefusalError("invalid_rows", f"a {type(rows).__name__} is not a table. {REMEDY}")
     except pl.exceptions.PolarsError as error:
         cause = str(error).partition("\n")[0]
         raise RefusalError("invalid_rows", f"the table cannot be read ({cause}). {REMEDY}") from error
-
-
-def _record_batches(rows: Iterator[Any], request: Request) -> Iterator[Batch]:
-    picker, done = Picker(request), 0
-    while records := list(islice(rows, BATCH_ROWS)):
-        locate = rows_from(done)
-        if not all(issubclass(kind, Mapping) for kind in set(map(type, records))):
-            others = [row for row, record in enumerate(records) if not isinstance(record, Mapping)]
-            detail = f"{locate(others[0])}: {quoted(records[others[0]])} is not a dict. {REMEDY}"
-            raise RefusalError("invalid_rows", detail, len(others))
-        yield picker.batch(picker.from_records(records, _series), len(records), locate)
-        done += len(records)
-    if not done:
-        yield picker.batch([], 0, rows_from(0))
 
 
 def _pandas_columns(frame: Any) -> list[tuple[Any, Any]]:

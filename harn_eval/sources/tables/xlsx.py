@@ -1,33 +1,38 @@
 """Excel workbooks: one sheet, with every cell as the text that a CSV would hold."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
 
+from harn_eval import limits
 from harn_eval.refusal import RefusalError, listed, quoted
 from harn_eval.sources.batch import Batch, Request
 from harn_eval.sources.tables.header import SAMPLE_ROWS, Header, column_names, find_header, refuse_data_above
-from harn_eval.sources.tables.stream import damaged
-from harn_eval.sources.tables.xlsx_package import BadCell, bad_cells
+from harn_eval.sources.tables.stream import BLOCK_BYTES, damaged, line_blocks
 
 if TYPE_CHECKING:
     from fastexcel import ExcelReader
 
-ZIP_ERRORS = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    KeyError,
-    OSError,
-    RuntimeError,
-    SyntaxError,
-    ValueError,
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError)
+# The reader holds every cell of the rectangle that a sheet spans, used or not.
+CELL_BYTES = 32
+ROW_NUMBER = re.compile(rb'row r="(\d{1,10})"[^>/]*+>')
+FAR_COLUMN = re.compile(rb' r="([A-Z]{2,7})\d++"[^>/]*+>')
+# The reader gives such a cell as an empty one.
+UNCALCULATED = re.compile(
+    rb'<c r="([A-Z]+)(\d+)"(?![^>]*t="str")[^>]*+><f(?:[^<]*+</f>|[^<]*/>)(?:<v ?/>|<v></v>)?</c>'
 )
+ERRORS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?"}
+
+# A cell with no usable value: its row and column, both from 1, and what it holds.
+BadCell = tuple[int, int, str]
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Sheet:
     filled: pl.Series
     sample: list[list[str]]
     header: Header
+    errors: list[BadCell]
 
     def locate(self, filled_row: int) -> str:
         return f"sheet {quoted(self.name)}, row {self.filled[filled_row] + 1}"
@@ -53,7 +59,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     import fastexcel
 
     try:
-        errors = bad_cells(path)
+        uncalculated = _checked_size(path)
         # From bytes, since the reader would take a path's extension for its format.
         workbook = fastexcel.read_excel(path.read_bytes())
         sheet = _choose_sheet(workbook, request)
@@ -62,7 +68,8 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         raise damaged("workbook", error) from None
     refuse_data_above(sheet.sample, sheet.header, sheet.locate)
     names = column_names(sheet.sample[sheet.header.index], request, sheet.locate(sheet.header.index))
-    _refuse_bad_cells(errors.get(sheet.name, []), sheet, names, request)
+    member = f"xl/worksheets/sheet{workbook.sheet_names.index(sheet.name) + 1}.xml"
+    _refuse_bad_cells(sorted(sheet.errors + uncalculated.get(member, [])), sheet, names, request)
     first = sheet.header.index + 1
     rows = sheet.filled[first:]
     columns = zip(names, sheet.cells[rows], numbers[rows], strict=True)
@@ -94,13 +101,19 @@ def _load(workbook: "ExcelReader", name: str, request: Request) -> Sheet | None:
     loaded = workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
     if not loaded.width:
         return None
-    cells = loaded.to_polars()
+    table, failed = loaded.to_arrow_with_errors()
+    cells = pl.DataFrame(table)
     filled = cells.select(pl.any_horizontal(pl.all().str.strip_chars() != "")).to_series().arg_true()
     if filled.is_empty():
         return None
     sample = [[cell or "" for cell in row] for row in cells[filled[:SAMPLE_ROWS]].rows()]
     first_column = loaded.selected_columns[0].absolute_index + 1
-    return Sheet(name, cells, first_column, filled, sample, find_header(sample, request))
+    errors = [
+        (error.position[0] + 1, error.position[1] + first_column, f"the error {ERRORS.get(kind, f'#{kind.upper()}!')}")
+        for error in (failed.errors if failed else [])
+        for kind in re.findall(r"Error\((\w+)", error.detail) or ["Value"]
+    ]
+    return Sheet(name, cells, first_column, filled, sample, find_header(sample, request), errors)
 
 
 def _exact(text: pl.Series, number: pl.Series) -> pl.Expr:
@@ -121,11 +134,40 @@ def _exact(text: pl.Series, number: pl.Series) -> pl.Expr:
 def _refuse_bad_cells(cells: list[BadCell], sheet: Sheet, names: list[str], request: Request) -> None:
     wanted = {number: name for number, name in enumerate(names, sheet.first_column) if request.wants(name)}
     header_row = sheet.filled[sheet.header.index] + 1
-    bad = [cell for cell in cells if cell.column in wanted and cell.row > header_row]
-    if bad:
-        raise RefusalError(
-            "error_cell",
-            f"sheet {quoted(sheet.name)}, row {bad[0].row}: column {quoted(wanted[bad[0].column])} holds "
-            f"{bad[0].cause}. Fix or clear the cell in a spreadsheet, and save the workbook again.",
-            len({cell.row for cell in bad}),
-        )
+    if bad := [(row, wanted[column], cause) for row, column, cause in cells if column in wanted and row > header_row]:
+        row, name, cause = bad[0]
+        detail = f"sheet {quoted(sheet.name)}, row {row}: column {quoted(name)} holds {cause}."
+        remedy = "Fix or clear the cell in a spreadsheet, and save the workbook again."
+        raise RefusalError("error_cell", f"{detail} {remedy}", len({cell[0] for cell in bad}))
+
+
+def _checked_size(path: Path) -> dict[str, list[BadCell]]:
+    """Refuses a workbook too large to load. Gives the formulas that have no value, by member of the archive."""
+    found: dict[str, list[BadCell]] = {}
+    with zipfile.ZipFile(path) as package:
+        _limit(sum(member.file_size for member in package.infolist()), "the workbook unpacks to")
+        if "xl/workbook.xml" not in package.namelist():
+            detail = "this archive is not an xlsx workbook. Unpack it, or save it as xlsx or CSV."
+            raise RefusalError("unknown_format", detail)
+        # Reading a member also checks its stated size and checksum, which the workbook reader takes on trust.
+        for member in package.namelist():
+            height, width, found[member] = 0, 26, []
+            with package.open(member) as file:
+                chunks = iter(lambda: file.read(BLOCK_BYTES).replace(b"\n", b" ").replace(b"<row", b"\n<row"), b"")
+                for _, xml in line_blocks(chunk for chunk in chunks if "/worksheets/" in member):
+                    height = max(height, *map(int, ROW_NUMBER.findall(xml)), 0)
+                    width = max(width, *map(_column_number, set(FAR_COLUMN.findall(xml))), 0)
+                    _limit(height * width * CELL_BYTES, f"a sheet of {height:,} rows by {width:,} columns takes")
+                    for column, row in UNCALCULATED.findall(xml) if b"<f" in xml else []:
+                        found[member].append((int(row), _column_number(column), "a formula that was never calculated"))
+    return found
+
+
+def _column_number(letters: bytes) -> int:
+    return reduce(lambda number, letter: number * 26 + letter - ord("A") + 1, letters, 0)
+
+
+def _limit(size: int, subject: str) -> None:
+    if size > limits.WORKBOOK_BYTES:
+        detail = f"{subject} more than {limits.WORKBOOK_BYTES >> 30} GiB. Save the table as CSV or Parquet."
+        raise RefusalError("workbook_too_large", detail)

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from harn_eval.refusal import RefusalError
-from harn_eval.sources.rows.dates import OrderClues, parse_times
+from harn_eval.sources.rows.dates import OrderClues, parse_times, read_date
 
 DAY = datetime(2024, 1, 31)
 TIME = datetime(2024, 1, 31, 14, 30)
@@ -66,5 +66,20 @@ def test_an_unsettled_order_is_refused(values):
 
 def test_local_times_ignore_their_offset():
     assert parsed(["2024-01-31T14:30:00+09:00", "31 Jan 2024 14:30 -0800"], local=True) == [TIME, TIME]
+    assert parsed(["2024-01-31 14:30:00 -08:00"], local=True) == [TIME]
     zoned = pl.Series([TIME]).dt.replace_time_zone("Asia/Tokyo")
     assert (parsed(zoned, local=True), parsed(zoned)) == ([TIME], [datetime(2024, 1, 31, 5, 30)])
+
+
+@pytest.mark.parametrize(
+    ("text", "order", "day"),
+    [
+        *((text, None, DAY.date()) for text in ("2024-01-31", "31/1/2024", "1.31.2024", "January 31, 2024")),
+        *((text, None, None) for text in ("01/02/2024", "31/1/24", "2024-01-31 14:30", "20240131", "Jan 2024")),
+        ("02/02/2024", None, date(2024, 2, 2)),
+        ("01/02/2024", "mdy", date(2024, 1, 2)),
+        ("31/01/2024", "mdy", None),
+    ],
+)
+def test_one_date_is_read_only_if_it_is_whole_and_certain(text, order, day):
+    assert read_date(text, order) == day

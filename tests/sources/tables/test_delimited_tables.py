@@ -4,7 +4,7 @@ import io
 import random
 
 import pytest
-import zstandard
+from backports import zstd
 from table_reading import NAMES, ROWS, batches, places, refusal, saved, table
 
 from harn_eval.sources.tables import delimited, stream
@@ -43,7 +43,7 @@ SAME_TABLE = {
     "utf-32": CLEAN.encode("utf-32"),
     "cp1252": CLEAN.encode("cp1252"),
     "gzip members": gzip.compress(RAW[:40]) + gzip.compress(RAW[40:]),
-    "zstd frames": zstandard.compress(RAW[:40]) + zstandard.compress(RAW[40:]),
+    "zstd frames": zstd.compress(RAW[:40]) + zstd.compress(RAW[40:]),
     "gzip of utf-16": gzip.compress(CLEAN.encode("utf-16")),
 }
 
@@ -125,11 +125,30 @@ def test_an_empty_file_is_refused(tmp_path, content):
     assert refusal(saved(tmp_path, content)).reason == "empty_corpus"
 
 
-@pytest.mark.parametrize(("encoding", "rows", "line"), [("cp1252", 200_000, 200_002), ("utf-16-le", 1, 1)])
-def test_an_encoding_that_the_head_does_not_show_must_be_declared(tmp_path, encoding, rows, line):
-    path = saved(tmp_path, (HEADER + "a,b,0.5\n" * rows + "très,€ – x,1\n").encode(encoding))
-    assert refusal(path).detail.startswith(f"line {line}") and "data.encoding" in refusal(path).detail
-    assert table(path, encoding=encoding).row(-1) == ("très", "€ – x", "1")
+def test_utf16_with_no_mark_must_be_declared(tmp_path):
+    path = saved(tmp_path, CLEAN.encode("utf-16-le"))
+    assert refusal(path).detail.startswith("line 1") and "data.encoding" in refusal(path).detail
+    assert table(path, encoding="utf-16-le").rows() == ROWS
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("block_bytes", range(200, 212))
+def test_the_first_accent_may_come_late_and_at_the_end_of_a_block(tmp_path, monkeypatch, encoding, block_bytes):
+    monkeypatch.setattr(stream, "BLOCK_BYTES", block_bytes)
+    path = saved(tmp_path, (HEADER + "a,b,0.5\n" * 47 + "€ – x,très,1\n").encode(encoding))
+    assert table(path).row(-1) == ("€ – x", "très", "1")
+
+
+@pytest.mark.parametrize("declared", ["cp1251", "cp1252", "gbk", "utf-16-le", "iso2022_jp"])
+def test_a_declared_encoding_does_not_garble_unicode(tmp_path, declared):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        assert table(saved(tmp_path, CLEAN.encode(encoding)), encoding=declared).rows() == ROWS
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "shift_jis", "iso2022_jp", "cp1251", "cp500"])
+def test_other_encodings_are_read_once_declared(tmp_path, encoding):
+    label = {"cp1251": "кот", "cp500": "é"}.get(encoding, "猫犬")
+    assert table(saved(tmp_path, f"{HEADER}{label},b,1\n".encode(encoding)), encoding=encoding).row(0)[0] == label
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -138,15 +157,6 @@ def test_an_encoding_that_the_head_does_not_show_must_be_declared(tmp_path, enco
 def test_unicode_is_never_taken_for_a_code_page(tmp_path, encoding, label, padding):
     path = saved(tmp_path, f"{HEADER}a{'a' * padding},{label},1\n".encode(encoding))
     assert table(path)["predicted"].to_list() == [label]
-
-
-def test_a_character_may_span_the_end_of_the_head(tmp_path):
-    label = "a" * (stream.CHUNK_BYTES - len(HEADER) - len("a,b,1\n") - 1) + "猫"
-    assert table(saved(tmp_path, f"{HEADER}a,b,1\n{label},b,1\n"))["expected"][1] == label
-
-
-def test_a_byte_order_mark_outranks_the_declared_encoding(tmp_path):
-    assert table(saved(tmp_path, CLEAN.encode("utf-8-sig")), encoding="cp1251").rows() == ROWS
 
 
 @pytest.mark.parametrize("small_bytes", [0, delimited.SMALL_BYTES])
@@ -172,13 +182,13 @@ def test_mixed_encodings_are_refused(tmp_path):
     assert error.reason == "invalid_encoding" and error.detail.startswith("line 5: ")
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
+@pytest.mark.parametrize("compress", [gzip.compress, zstd.compress])
 def test_every_cut_of_an_archive_is_refused(tmp_path, compress):
     whole = compress(RAW)
     assert {refusal(saved(tmp_path, whole[:size])).reason for size in range(4, len(whole))} == {"damaged_file"}
 
 
-@pytest.mark.parametrize("content", [RAW, gzip.compress(RAW), zstandard.compress(RAW)])
+@pytest.mark.parametrize("content", [RAW, gzip.compress(RAW), zstd.compress(RAW)])
 def test_progress_adds_up_to_the_size_of_the_file(tmp_path, content):
     steps = []
     batches(saved(tmp_path, content), advance=steps.append)
@@ -194,7 +204,6 @@ def test_a_late_fault_has_its_line(tmp_path):
 def test_rows_and_lines_agree_with_the_csv_module_across_blocks(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(stream, "BLOCK_BYTES", rng.randint(5, 200))
-    monkeypatch.setattr(delimited, "CHUNK_BYTES", 300)
     text, rows, lines = io.StringIO(), [], []
     writer = csv.writer(text, quoting=rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]))
     writer.writerow(NAMES)

@@ -4,8 +4,9 @@ import random
 import pytest
 from table_reading import NAMES, ROWS, batches, places, refusal, request, saved, table
 
+from harn_eval import limits
 from harn_eval.refusal import RefusalError
-from harn_eval.sources.tables import json_array, json_rows, stream
+from harn_eval.sources.tables import json_rows, stream
 from harn_eval.sources.tables.json_text import json_document, json_records
 
 RECORDS = [dict(zip(NAMES, (*row[:2], float(row[2])), strict=True)) for row in ROWS]
@@ -118,9 +119,9 @@ def test_nesting_up_to_the_limit_is_read(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (json.dumps(RECORDS)[:-1], "never closed"),
-        (json.dumps({"rows": RECORDS})[:-1], "never closed"),
-        (json.dumps(RECORDS) * 2, "more follows"),
+        (json.dumps(RECORDS)[:-1], "cut short"),
+        (json.dumps({"rows": RECORDS})[:-1], "cut short"),
+        (json.dumps(RECORDS) * 2, "Extra data"),
         (json.dumps(RECORDS).replace("}, {", "} {"), "not valid JSON"),
         (json.dumps(RECORDS, indent=1).replace("0.25", "0,25"), "line 10: "),
         (json.dumps({"a": RECORDS, "b": RECORDS}), "several arrays"),
@@ -134,6 +135,20 @@ def test_other_documents_are_refused(tmp_path, text, cause):
     assert cause in refusal(saved(tmp_path, text)).detail
 
 
+@pytest.mark.parametrize("wrapper", ["%s", '{"tags": ["a"], "rows": %s, "n": {"m": 1}}'])
+def test_a_streamed_array_is_read_as_a_small_one(tmp_path, monkeypatch, wrapper):
+    values = [1.0, 1e-7, 10**30, True, float("nan"), float("-inf"), "", 'x": NaN,', ": NaN", {"b": 0.5}, "é"] * 9
+    path = saved(tmp_path, wrapper % json.dumps([{"expected": value} for value in values]))
+    whole = table(path)
+    monkeypatch.setattr(limits, "RECORD_BYTES", 300)
+    monkeypatch.setattr(stream, "BLOCK_BYTES", 37)
+    assert table(path).equals(whole) and whole.height == 99
+    text = path.read_text()
+    assert refusal(saved(tmp_path, text[:-1])).reason == "damaged_file"
+    assert refusal(saved(tmp_path, text.replace("true", '1, "expected": 2'))).reason == "duplicate_column"
+    assert "several arrays" in refusal(saved(tmp_path, json.dumps({"a": RECORDS * 9, "b": RECORDS}))).detail
+
+
 def test_a_lone_record_and_an_empty_array(tmp_path):
     assert table(saved(tmp_path, lines(RECORDS[:1]))).rows() == ROWS[:1]
     assert table(saved(tmp_path, '{"expected": "a", "x": [{}]}', "one.jsonl")).rows() == [("a",)]
@@ -144,12 +159,12 @@ def test_a_lone_record_and_an_empty_array(tmp_path):
 def test_rows_and_places_hold_across_blocks(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(stream, "BLOCK_BYTES", rng.randint(3, 90))
-    monkeypatch.setattr(json_array, "BLOCK_BYTES", rng.randint(3, 90))
+    monkeypatch.setattr(limits, "RECORD_BYTES", 300)
     labels = ["".join(rng.choices('\\"[]{},é\n', k=rng.randint(1, 5))) for _ in range(20)]
     records = [{"x": [label] * rng.randint(0, 2), "expected": label} for label in labels]
     array = '{"rows": [\n' + ",\n".join(map(json.dumps, records)) + "]}"
     assert table(saved(tmp_path, array))["expected"].to_list() == labels
-    assert places(saved(tmp_path, array)) == [f"line {n + 1}, record {n}" for n in range(1, 21)]
+    assert places(saved(tmp_path, array)) == [f"record {n}" for n in range(1, 21)]
     spaced = saved(tmp_path, lines(records).replace("\n", "\n\n"))
     assert table(spaced)["expected"].to_list() == labels
     assert places(spaced) == [f"line {n}" for n in range(1, 40, 2)]

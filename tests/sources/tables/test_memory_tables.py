@@ -98,7 +98,7 @@ def test_no_rows_is_one_empty_batch(rows):
         (3, "not a table"),
         ("answers.csv", "not a table"),
         ([{"expected": "a"}, ("b",)], "row 2: "),
-        (np.zeros((2, 2)), "not a dict"),
+        (np.zeros((2, 2)), "not a record"),
         ({"expected": ["a"], "note": [1, 2]}, "has 2 values"),
         ({"expected": "abc"}, "list or an array"),
         ([{"expected": "a", "Expected": "b"}], "same column"),

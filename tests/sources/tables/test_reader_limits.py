@@ -7,7 +7,7 @@ import zipfile
 
 import openpyxl
 import pytest
-import zstandard
+from backports import zstd
 from table_reading import saved
 
 from harn_eval import limits
@@ -42,7 +42,7 @@ def capped_refusal(path):
 
 def endless(start, filler):
     """An archive that unpacks to `start` and 4 GiB of `filler`."""
-    return zstandard.compress(start) + zstandard.compress(filler * ((16 << 20) // len(filler))) * 256
+    return zstd.compress(start) + zstd.compress(filler * ((16 << 20) // len(filler))) * 256
 
 
 @pytest.mark.parametrize(
