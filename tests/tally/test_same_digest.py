@@ -8,7 +8,7 @@ import numpy as np
 import openpyxl
 import polars as pl
 import pytest
-import zstandard
+from backports import zstd
 from input_reading import digest, statuses
 
 ROWS = pl.DataFrame(
@@ -57,7 +57,7 @@ FORMS = {
     "semicolons": lambda frame: saved("a.csv", frame.write_csv(separator=";", decimal_comma=True).encode("cp1252")),
     "utf-16": lambda frame: saved("a.csv", frame.write_csv(line_terminator="\r\n").encode("utf-16")),
     "gzip": lambda frame: saved("a.csv.gz", gzip.compress(frame.write_csv().encode())),
-    "zstd": lambda frame: saved("a.jsonl.zst", zstandard.compress(frame.write_ndjson().encode())),
+    "zstd": lambda frame: saved("a.jsonl.zst", zstd.compress(frame.write_ndjson().encode())),
     "json": lambda frame: saved("a.json", frame.write_json()),
     "json with NaN": lambda frame: saved("a.json", json.dumps(with_nan(frame))),
     "parquet": parquet,

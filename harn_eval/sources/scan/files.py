@@ -12,6 +12,7 @@ import polars as pl
 
 from harn_eval.hashing import sha256
 from harn_eval.refusal import RefusalError
+from harn_eval.replacement import settled
 from harn_eval.sources.batch import Batch, Request, fold
 from harn_eval.sources.formats import read_file
 from harn_eval.sources.rows.roles import FILE
@@ -34,7 +35,7 @@ class SourceFile:
 def _matches(pattern: str, documents: bool) -> list[Path]:
     if re.match(r"[a-zA-Z][\w+.-]+://", pattern):
         raise RefusalError("unreadable_file", f"{pattern}: paths are local files, never URLs. Download it first.")
-    path = as_local(pattern)
+    path = settled(as_local(pattern))
     if path.is_dir():
         if documents and (found := sorted(path.rglob("*.json"))):
             return found

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from backports import zstd
@@ -18,7 +19,11 @@ from harn_eval.refusal import RefusalError, quoted
 from harn_eval.sources.batch import Request
 
 BLOCK_BYTES = 8 << 20
-OPENERS = {b"\x1f\x8b": gzip.open, b"\x28\xb5\x2f\xfd": zstd.open, b"\x50\x2a\x4d\x18": zstd.open}
+OPENERS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\x28\xb5\x2f\xfd": zstd.open,
+    b"\x50\x2a\x4d\x18": zstd.open,
+}
 
 
 def unpacked_chunks(path: Path, advance: Callable[[int], None] = lambda _: None, size: int = 0) -> Iterator[bytes]:

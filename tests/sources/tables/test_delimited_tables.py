@@ -147,7 +147,7 @@ def test_a_declared_encoding_does_not_garble_unicode(tmp_path, declared):
 
 @pytest.mark.parametrize("encoding", ["gbk", "shift_jis", "iso2022_jp", "cp1251", "cp500"])
 def test_other_encodings_are_read_once_declared(tmp_path, encoding):
-    label = {"cp1251": "кот", "cp500": "é"}.get(encoding, "猫犬")
+    label = {"cp1251": "кот", "cp500": "é"}.get(encoding, "退品")
     assert table(saved(tmp_path, f"{HEADER}{label},b,1\n".encode(encoding)), encoding=encoding).row(0)[0] == label
 
 
