@@ -41,6 +41,8 @@ class Request:
     advance: Callable[[int], None] = lambda _: None
     # The file's folder, where the files being read are in several.
     folder: str | None = None
+    # Whether the file holds labels, which need no names: they may be a bare array, or a map from ids.
+    labels: bool = False
 
     def wants(self, name: str) -> bool:
         return fold(name) in self.wanted or fold(name).startswith(CLASS_PREFIXES)
