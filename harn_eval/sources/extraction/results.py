@@ -1,40 +1,29 @@
 """Extraction results, one JSON file per document, scored against a folder of truth files."""
 
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from harn_eval.refusal import RefusalError, listed, quoted
+from harn_eval.refusal import RefusalError, quoted
 from harn_eval.sources.batch import STATUS, Batch, Request
 from harn_eval.sources.extraction.join import Cell, Join, missed
+from harn_eval.sources.extraction.layout import Match, Source, Truths
 from harn_eval.sources.extraction.tree import Tree, has_confidence, scored_tree
 from harn_eval.sources.logs.log_rows import Row, Rows, as_text
 from harn_eval.sources.tables.json_text import json_document
-from harn_eval.study.types import as_local
 
 RESULT, CONFIDENCES = "inference_result", "explainability_info"
-JSON_SUFFIX = re.compile(r"\.json(\.gz|\.zst)?$", re.IGNORECASE)
-SCAN_SUFFIXES = (".pdf", ".png", ".jpg", ".jpeg", ".tif", ".tiff")
-
-
-class Source(NamedTuple):
-    """Where a file is: `folder/name.json`, `folder/name/result.json`, or below `folder/name/sections/`."""
-
-    folder: str
-    name: str
-    section: str = ""
-
-    @property
-    def document(self) -> str:
-        return self.name.rpartition(".")[0] if self.name.lower().endswith(SCAN_SUFFIXES) else self.name
 
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
-    source = _source(path)
-    truth_path = _truth_path(source, _truth_folder(request))
+    match = Truths(request.data).match(path)
+    return _batch(match.source, *_scored(path, match, request), request)
+
+
+def _scored(path: Path, match: Match, request: Request) -> tuple[list[Cell] | str, Row]:
+    """A result's cells, or why it has none, and its other fields."""
     try:
         result = json_document(path, request)
     except RefusalError as error:
@@ -42,66 +31,32 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
             raise
         result = None
     if not isinstance(result, dict):
-        return _batch(source, "unread", {}, request)
+        return "unread", {}
     others = {key: result[key] for key in result if key not in (RESULT, CONFIDENCES) and RESULT in result}
-    if truth_path is None:
-        return _batch(source, "no_truth", others, request)
-    if not has_confidence(result.get(CONFIDENCES), "confidence") and not has_confidence(result, "_confidence"):
-        return _batch(source, "no_confidence", others, request)
+    if match.truth is None and not match.is_invented:
+        return "no_truth", others
+    # Where it cannot parse its assessment, AWS IDP writes 0.5 for every field.
+    is_filler = isinstance(about := result.get("metadata"), dict) and about.get("assessment_parsing_succeeded") is False
     trees = result.get(CONFIDENCES)
+    if is_filler or not (has_confidence(trees, "confidence") or has_confidence(result, "_confidence")):
+        return "no_confidence", others
     extracted = scored_tree(result.get(RESULT, result), trees if isinstance(trees, list) else [trees])
-    cells = Join(request.data).cells(extracted, _truth(truth_path, request))
-    is_joined = any(cell.confidence is not None for cell in cells)
-    return _batch(source, cells if is_joined else "no_joinable_cell", others, request)
+    cells = Join(request.data).cells(extracted, _truth(match.truth, request) if match.truth else None)
+    return cells if any(cell.confidence is not None for cell in cells) else "no_joinable_cell", others
 
 
 def absent_documents(paths: list[Path], request: Request) -> Iterator[Batch]:
     """The cells of truth files with no result. Where `folder` is used, each folder owes every document."""
-    truth = _truth_folder(request)
+    truths = Truths(request.data)
+    expected = truths.files()
     found: defaultdict[str, set[Path | None]] = defaultdict(set)
-    for source in map(_source, paths):
-        found[source.folder if request.wants("folder") else ""].add(_truth_path(source, truth))
-    patterns = ("[!.]*.json", "*/result.json", "*/sections/*/result.json")
-    expected = {path for pattern in patterns for path in truth.glob(pattern)}
+    for match in map(truths.match, paths):
+        found[match.source.folder if request.wants("folder") else ""].add(match.truth)
     for folder, present in sorted(found.items()):
-        for path in sorted(expected - present):
+        for path in sorted(expected.keys() - present):
             # With no result to name the row's file, its truth does.
-            file = {"file": path.relative_to(truth).as_posix()}
-            yield from _batch(_source(path)._replace(folder=folder), missed(_truth(path, request)), file, request)
-
-
-def _source(path: Path) -> Source:
-    parent, name = path.absolute().parent, JSON_SUFFIX.sub("", path.name)
-    if name != "result":
-        return Source(parent.name, name)
-    if parent.parent.name == "sections":
-        return Source(parent.parent.parent.parent.name, parent.parent.parent.name, parent.name)
-    return Source(parent.parent.name, parent.name)
-
-
-def _truth_folder(request: Request) -> Path:
-    if request.data.truth is None or not as_local(request.data.truth).is_dir():
-        raise RefusalError(
-            "invalid_options",
-            f"data.truth: {quoted(request.data.truth)} is not a folder. "
-            "Set it to the folder of truth files, one JSON file per document.",
-        )
-    return as_local(request.data.truth).absolute()
-
-
-def _truth_path(source: Source, truth: Path) -> Path | None:
-    """The truth file of the same name, or else of the same name but for a suffix such as `.pdf`."""
-    is_bare = source.document == source.name
-    near = [source.name + suffix for suffix in SCAN_SUFFIXES] if is_bare else [source.document]
-    endings = [f"/sections/{source.section}/result.json"] if source.section else [".json", "/result.json"]
-    for names in ([source.name], near):
-        paths = [path for name in names for end in endings if (path := truth / (name + end)).is_file()]
-        if len(paths) > 1:
-            files = listed([path.relative_to(truth).as_posix() for path in paths])
-            raise RefusalError("ambiguous_truth", f"data.truth: {files} all fit this document. Keep one.")
-        if paths:
-            return paths[0]
-    return None
+            file = {"file": path.relative_to(truths.folder).as_posix()}
+            yield from _batch(expected[path]._replace(folder=folder), missed(_truth(path, request)), file, request)
 
 
 def _truth(path: Path, request: Request) -> Tree:

@@ -31,7 +31,7 @@ def scored_tree(value: Any, parallels: list[Any], path: str = "") -> Tree:
         return [
             scored_tree(item, [node[index] for node in lists], f"{path}[{index}]") for index, item in enumerate(value)
         ]
-    stored = [node["confidence"] for node in objects if node.get("confidence") is not None]
+    stored = [node["confidence"] for node in objects if node.get("confidence") is not None and not _is_filler(node)]
     confidences = {as_confidence(confidence, f"cell {path}") for confidence in stored}
     if len(confidences) > 1:
         detail = f"cell {quoted(path)}: it has the confidences {sorted(confidences)}. Keep one."
@@ -40,6 +40,11 @@ def scored_tree(value: Any, parallels: list[Any], path: str = "") -> Tree:
         return []
     is_empty = value == [] or (isinstance(value, str) and not value.strip())
     return Leaf(None if is_empty else value, next(iter(confidences), None))
+
+
+def _is_filler(node: dict[str, Any]) -> bool:
+    """AWS IDP assesses in batches, and gives 0.5 to the fields of one that it cannot parse."""
+    return "confidence_reason" in node and str(node["confidence_reason"]).endswith("default score assigned")
 
 
 def has_confidence(node: Any, key: str) -> bool:

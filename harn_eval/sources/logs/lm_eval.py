@@ -6,13 +6,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.refusal import RefusalError, listed, quoted
 from harn_eval.sources.batch import CLIP, OPTIONS, Batch, Request
 from harn_eval.sources.logs.log_rows import Layout, Row, Rows, checked
 from harn_eval.sources.tables.json_text import json_records
 
 AROUND_TASK = re.compile(r"^samples_|_\d{4}-\d\d-\d\dT.*|\.jsonl?\b.*")
 INDICES = re.compile(r"[0-9]{1,9}|\[[0-9]{1,9}(, ?[0-9]{1,9})*\]")
+# `em` is ReCoRD's verdict on the likeliest choice.
+METRICS = ("acc", "acc_norm", "em")
+# The harness's own metrics, which take the target for the one right choice. Any other comes from the task's code.
+BY_TARGET = {"acc", "acc_norm", "acc_bytes", "acc_mutual_info", "exact_match", "brier_score", "likelihood", "mcc", "f1"}
+OWN_SCORING = "The task scores in its own way: save a table of `correct` and `confidence`."
 KIND = "an lm-evaluation-harness sample"
 
 
@@ -32,6 +37,8 @@ class Choices(Layout):
     filtered_resps: list[tuple[float, Any]]
     acc: float | None = None
     acc_norm: float | None = None
+    em: float | None = None
+    metrics: list[str] | None = None
 
 
 def recognises(head: bytes) -> bool:
@@ -42,9 +49,8 @@ def recognises(head: bytes) -> bool:
 
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
-    metric = request.data.metric or "acc"
-    if metric not in ("acc", "acc_norm"):
-        raise RefusalError("invalid_options", f"data.metric: {quoted(metric)} is not acc or acc_norm.")
+    if (metric := request.data.metric) not in (None, *METRICS):
+        raise RefusalError("invalid_options", f"data.metric: {quoted(metric)} is not acc, acc_norm or em.")
     task = AROUND_TASK.sub("", path.name)
     # The harness saves each model's files in a folder named after it.
     folder = path.absolute().parent.name
@@ -71,7 +77,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     yield from rows.batches(computed=True)
 
 
-def _outcome(sample: Sample, record: Row, metric: str, place: str) -> Row:
+def _outcome(sample: Sample, record: Row, chosen: str | None, place: str) -> Row:
     responses = sample.filtered_resps
     if len(responses) < 2 or not all(isinstance(response, list) for response in responses):
         raise RefusalError(
@@ -80,6 +86,7 @@ def _outcome(sample: Sample, record: Row, metric: str, place: str) -> Row:
             "confidence. Run a task with `output_type: multiple_choice`, and --log_samples.",
         )
     choices = checked(Choices, record, place, KIND)
+    metric = _metric(choices, record, chosen, place)
     scores = [score for score, _ in choices.filtered_resps]
     texts = [prompt.arg_1 for prompt in choices.arguments.values()]
     if len(texts) != len(scores) or not all(score <= CLIP for score in scores) or max(scores) == -math.inf:
@@ -103,13 +110,31 @@ def _outcome(sample: Sample, record: Row, metric: str, place: str) -> Row:
         scores = [score / length for score, length in zip(scores, lengths, strict=True)]
     best = max(scores)
     picked, weights = scores.index(best), [math.exp(score - best) for score in scores]
-    verdicts = {True, False} if in_prompts else _verdicts(str(sample.target), texts, picked)
+    verdicts = {True, False} if in_prompts or metric == "em" else _verdicts(str(sample.target), texts, picked)
     total = math.fsum(weights)
     return {
         "correct": _settled(verdicts, getattr(choices, metric), sample, metric, place),
         "confidence": 1 / total,
         OPTIONS: [weight / total for weight in weights],
     }
+
+
+def _metric(choices: Choices, record: Row, chosen: str | None, place: str) -> str:
+    """The metric to score by. One that the task does not store is never a default."""
+    metric = chosen or "acc"
+    if getattr(choices, metric) is not None:
+        return metric
+    # Older versions do not list the metrics. `bypass` stands in for them under --predict_only.
+    names = choices.metrics or [name for name in record if isinstance(record[name], float) or name in BY_TARGET]
+    stored = [name for name in names if name != "bypass" and record.get(name) is not None]
+    is_by_target = set(stored) <= BY_TARGET
+    if metric != "em" and is_by_target and (chosen or not stored):
+        return metric
+    usable = [name for name in METRICS if name in stored] + ["acc"] * (is_by_target and "acc" not in stored)
+    remedy = f"Add {' or '.join(f'data.metric={name}' for name in usable)}." if usable else OWN_SCORING
+    raise RefusalError(
+        "metric_mismatch", f"{place}: the task stores {listed(stored) or 'nothing'}, not {metric}. {remedy}"
+    )
 
 
 def _verdicts(target: str, texts: list[str], picked: int) -> set[bool]:
@@ -140,6 +165,6 @@ def _settled(verdicts: set[bool], stored: float | None, sample: Sample, metric: 
         raise RefusalError(
             "metric_mismatch",
             f"{place}: the stored {metric} is {stored:g}, which the likeliest choice and the target {target} "
-            "do not give. The task scores in its own way: save a table of `correct` and `confidence`.",
+            f"do not give. {OWN_SCORING}",
         )
     return verdicts.pop() if stored is None else bool(stored)
