@@ -244,3 +244,48 @@ def test_a_document_with_no_result_is_named_by_its_truth_file(save_records, tall
         ("a.json",): {"answered": 1, "wrong": 0},
         ("b.json",): {"not_extracted": 1, "wrong": 0},
     }
+
+
+def assessed(value, reason="Clear.", **metadata):
+    about = {"confidence": 0.5, "confidence_reason": reason}
+    return {"inference_result": {"a": value}, "explainability_info": [{"a": about}], "metadata": metadata}
+
+
+def test_the_filler_of_a_failed_assessment_is_no_confidence(join):
+    assert join(assessed(1, assessment_parsing_succeeded=True), {"a": 1}) == [("a", "right", 0.5)]
+    assert join(assessed(1, assessment_parsing_succeeded=False), {"a": 1}) == [(None, "no_confidence", None)]
+    partly = assessed(1, "Unable to parse assessment response - default score assigned")
+    partly["inference_result"]["b"], partly["explainability_info"][0]["b"] = 2, {"confidence": 0.9}
+    assert join(partly, {"a": 1, "b": 2}) == [("a", "unscored", None), ("b", "right", 0.9)]
+
+
+@pytest.mark.parametrize("named", ["out", "out/**/*.json"])
+def test_a_pipelines_whole_bucket(save_records, tallied, tmp_path, named):
+    beside = ("pages/1/result", "pages/1/rawText", "summary/summary", "evaluation/results", "sections/1/summary")
+    for key, value in (("2024/bill.pdf", 1), ("2025/q1/bill.pdf", 2), ("note.pdf", 3)):
+        save_records(f"truth/{key}/sections/1/result.json", {"inference_result": {"a": value}})
+        save_records(f"out/{key}/sections/1/result.json", assessed(value))
+        for name in beside:
+            save_records(f"out/{key}/{name}.json", {"text": "A page."})
+    save_records("out/note.pdf/sections/2/result.json", assessed(3))
+    save_records("truth/2025/lost.pdf/sections/1/result.json", {"a": 4})
+    save_records("out/2025/lost.pdf/pages/1/rawText.json", {"text": "A page."})
+    assert tallied(tmp_path / named, {"data.truth": tmp_path / "truth", "group_by": ["folder", "document"]}) == {
+        ("out", "2024/bill"): {"answered": 1, "wrong": 0},
+        ("out", "2025/lost"): {"not_extracted": 1, "wrong": 0},
+        ("out", "2025/q1/bill"): {"answered": 1, "wrong": 0},
+        ("out", "note"): {"answered": 2, "wrong": 1},
+    }
+
+
+def test_a_folder_of_results_may_be_named_pages(save_records, tallied, tmp_path):
+    for name in "12":
+        save_records(f"truth/{name}.json", {"a": 1}), save_records(f"pages/{name}/result.json", assessed(1))
+    assert tallied(tmp_path / "pages", {"data.truth": tmp_path / "truth"}) == {(): {"answered": 2, "wrong": 0}}
+
+
+def test_results_that_match_no_truth_are_refused(save_records, tallied, tmp_path):
+    save_records("truth/old/x.pdf/sections/1/result.json", {"a": 1})
+    save_records("out/new/x.pdf/sections/1/result.json", assessed(1))
+    with pytest.raises(RefusalError, match=r"no result has a truth file.*old/x.pdf"):
+        tallied(tmp_path / "out", {"data.truth": tmp_path / "truth"})
