@@ -6,12 +6,11 @@ label in hand, could leak correctness into the confidence.
 
 import json
 import re
-import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from harn_eval import limits
-from harn_eval.refusal import RefusalError, listed
+from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.study.keys import Data
 
 _THOUGHT = "(?:seed:)?(?:think|thinking|thought|reasoning|scratchpad|analysis|reflection)"
@@ -34,7 +33,7 @@ MARK = re.compile(
 )
 MARKED_OBJECT = re.compile(rf"(?:{MARK.pattern})(?:```(?:json)?\s*)?{ANY_OBJECT.pattern}", MARK.flags)
 # These also occur in prose about an answer, so they count only where there is no mark.
-MENTION = re.compile(rf"\banswer(?:{_COLON}| is\b:?\s*)|(?=\\boxed\{{)", re.IGNORECASE)
+MENTION = re.compile(rf"\banswer(?:{_COLON}| is\b:?\s*)|(?<![$(\[])(?=(?:\$\$?|\\[(\[])?\\boxed\{{)", re.IGNORECASE)
 LINE = re.compile(r"(?:(?!</answer>).)*", re.IGNORECASE)
 CLAUSE_END = re.compile(r"[.,;:!]\s|\s(?:[(\u2013\u2014]|-\s|because\b|since\b)|(?<=^\w)\)\s|(?<=^\(\w\))\s|\n")
 WRAPPERS = (
@@ -93,14 +92,14 @@ def _blanked(text: str, spans: list[tuple[int, int]]) -> str:
     return "".join(parts) + text[position:]
 
 
-def final_answer(output: str, data: Data, place: str) -> Found | None:
+def final_answer(output: str, data: Data, place: str, has_logprobs: bool) -> Found | None:
     """A value of the last JSON object, else the line after the last mark, else all that is visible."""
     shown = visible(output)
     if (fields := _fields(shown, is_expected=bool(data.answer_field or data.confidence_field))) is None:
         return _from_prose(shown, data.answer_part)
     names = [name for name in fields if name != data.confidence_field]
     if not data.answer_field and len(names) > 1:
-        raise _which_field(fields, names, data, place)
+        raise _which_field(fields, names, data, place, has_logprobs)
     return fields.get(data.answer_field or next(iter(names), ""))
 
 
@@ -120,8 +119,11 @@ def other_parts(output: str, data: Data) -> dict[str, str]:
     return {part: found.text for part in parts if (found := _from_prose(shown, part))}
 
 
-def choose_part(part: str) -> str:
-    return f"Add data.answer_part={part} to take that for the answer in every output, or data.answer_part=whole."
+def part_choices(part: str) -> list[Choice]:
+    return [
+        Choice(f"the answer is always the {part.replace('_', ' ')}", {"data.answer_part": part}),
+        Choice("all of that text is the answer", {"data.answer_part": "whole"}),
+    ]
 
 
 def _from_prose(shown: str, part: str | None) -> Found | None:
@@ -222,13 +224,17 @@ def _members(text: str, position: int, prefix: str = "") -> Iterator[tuple[str, 
         position = skip(end)
 
 
-def _which_field(fields: dict[str, Found | None], names: list[str], data: Data, place: str) -> RefusalError:
-    numbers = [name for name in names if (found := fields[name]) and re.fullmatch(r"[\d.]+%?", found.text)]
-    # A short word is likelier to be the answer than a number or an explanation is.
-    likeliest = sorted(names, key=lambda name: (name in numbers, len((fields[name] or Found("", 0, 0)).text) > 30))
-    overrides = " or ".join(shlex.quote(f"data.answer_field={name}") for name in likeliest[:8])
-    detail = f"{place}: the answer is JSON with the fields {listed(names)}. Name the prediction with {overrides}."
-    if numbers and not data.confidence_field:
-        stated = " or ".join(shlex.quote(f"data.confidence_field={name}") for name in numbers[:8])
-        detail += f" To use a confidence that it states, and not logprobs, also add {stated}."
-    return RefusalError("invalid_options", detail)
+def _which_field(fields: dict[str, Found | None], names: list[str], data: Data, place: str, has_logprobs: bool) -> RefusalError:
+    texts = {name: found.text if (found := fields[name]) else "" for name in names}
+    numbers = [name for name in names if re.fullmatch(r"[\d.]+%?", texts[name])]
+    choices = []
+    # A short word is likelier to be the answer than an explanation or a number is.
+    for name in sorted(names, key=lambda name: (len(texts[name]) > 30, name in numbers))[:4]:
+        meaning, override = f"{quoted(name)} is the answer", {"data.answer_field": name}
+        for other in [other for other in numbers if other != name and not data.confidence_field][:2]:
+            stated = override | {"data.confidence_field": other}
+            choices.append(Choice(f"{meaning} and {quoted(other)} its confidence", stated))
+        if data.confidence_field or has_logprobs or not numbers:
+            choices.append(Choice(meaning if data.confidence_field else f"{meaning}, as sure as its tokens", override))
+    detail = f"{place}: the answer is JSON with the fields {listed(names)}."
+    return RefusalError("invalid_options", detail, choices=choices)

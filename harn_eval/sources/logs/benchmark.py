@@ -5,6 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -64,7 +65,8 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         others = {key: entry[key] for key in entry if key not in ("calibration_curve", "cost")}
         for outcome in _outcomes(run, place):
             rows.add(place, shared | outcome, others | {"meta": summary.meta})
-    yield from rows.batches(tuple(axes.values()) or None)
+    for batch in rows.batches(tuple(axes.values()) or None):
+        yield replace(batch, roles={"count": ["count"]})
 
 
 def _outcomes(run: Run, place: str) -> list[Row]:

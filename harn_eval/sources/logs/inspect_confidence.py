@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from harn_eval.refusal import RefusalError, listed, quoted
-from harn_eval.sources.logs.answer_text import choose_part, other_parts
+from harn_eval.sources.logs.answer_text import other_parts, part_choices
 from harn_eval.sources.logs.answer_tokens import Listing, Token
 from harn_eval.sources.logs.log_rows import as_confidence, dotted
 from harn_eval.sources.logs.model_answer import NO_LOGPROBS, UNSPELLED, Answer, answer_in, stated_in
@@ -91,7 +91,7 @@ class Confidences:
         for part, text in other_parts(output, self._data).items():
             if text.casefold() in targets and not targets & set(map(str.casefold, forms)):
                 cause = f"{quoted(forms[0])} is not the target, but the output's {part.replace('_', ' ')} is"
-                raise RefusalError("ambiguous_answer", f"{place}: {cause}. {choose_part(part)}")
+                raise RefusalError("ambiguous_answer", f"{place}: {cause}.", choices=part_choices(part))
 
     def refusal(self, place: str, sample: "EvalSample", fault: str) -> RefusalError:
         """For a log in which no sample has a confidence."""

@@ -12,6 +12,7 @@ from harn_eval.sources.batch import Batch, Request
 from harn_eval.sources.logs.inspect_confidence import Confidences
 from harn_eval.sources.logs.log_rows import Row, Rows
 from harn_eval.sources.logs.model_answer import Answer
+from harn_eval.sources.rows.where import keeps
 from harn_eval.sources.tables.stream import damaged, unpacked_chunks
 
 if TYPE_CHECKING:
@@ -32,14 +33,20 @@ def recognises(head: bytes) -> bool:
 def read(path: Path, request: Request) -> Iterator[Batch]:
     log = _log(path, request)
     samples = log.samples or []
-    scorer = _scorer(samples, request.data.metric)
-    rows, task, confidences = Rows(request), log.eval.task, Confidences(log, scorer, request.data)
+    rows, task = Rows(request), log.eval.task
+    keys = {"question_id": task, "backend": log.eval.model}
 
     def add(sample_id: object, epoch: int, outcome: Row, fault: str, record: Row) -> None:
-        row = {"id": f"{task}/{sample_id}", "question_id": task, "backend": log.eval.model} | outcome
+        row = {"id": f"{task}/{sample_id}"} | keys | outcome
         rows.add(Answer(fault=fault).at(_place(sample_id, epoch)), row, record | {"epoch": epoch})
 
-    unscored = []
+    if not keeps(request.data.where, keys):  # Its rows are only counted, so they cannot be refused.
+        for sample in samples:
+            add(sample.id, sample.epoch, NO_ANSWER, "", {"metadata": sample.metadata})
+        yield from rows.batches()
+        return
+    scorer = _scorer(samples, request.data.metric)
+    confidences, unscored = Confidences(log, scorer, request.data), []
     for sample in samples:
         score = (sample.scores or {}).get(scorer)
         outcome, credit, fault = _outcome(sample, score, confidences)

@@ -2,8 +2,9 @@
 
 import polars as pl
 
+from harn_eval.refusal import RefusalError, quoted
 from harn_eval.sources.batch import OTHER_TEXTS
-from harn_eval.sources.logs.answer_text import PARTS, WRITTEN, choose_part
+from harn_eval.sources.logs.answer_text import PARTS, WRITTEN, part_choices
 from harn_eval.sources.rows.checks import Checker, Mask
 from harn_eval.tally.text import canonical
 
@@ -23,6 +24,8 @@ def as_labelled(check: Checker, expected: pl.Series, predicted: pl.Series, among
         predicted = form.zip_with(is_label(form), predicted)
     for part in PARTS:
         misread = is_label(canonical(others.field(part))) & ~is_label(predicted) & among
-        cause = f"is not the label, but the output's {part.replace('_', ' ')} is"
-        check.refuse(misread, "ambiguous_answer", "predicted", cause, choose_part(part))
+        if misread.any():
+            row = misread.arg_true()[0]
+            cause = f"{quoted(predicted[row])} is not the label, but the output's {part.replace('_', ' ')} is"
+            raise RefusalError("ambiguous_answer", f"{check.batch.locate(row)}: {cause}.", choices=part_choices(part))
     return predicted

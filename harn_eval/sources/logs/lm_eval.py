@@ -6,18 +6,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harn_eval.refusal import RefusalError, listed, quoted
+from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.sources.batch import CLIP, OPTIONS, Batch, Request
+from harn_eval.sources.logs.lm_eval_files import file_columns, leaving_out
 from harn_eval.sources.logs.log_rows import Layout, Row, Rows, checked
+from harn_eval.sources.rows.where import keeps
 from harn_eval.sources.tables.json_text import json_records
 
-AROUND_TASK = re.compile(r"^samples_|_\d{4}-\d\d-\d\dT.*|\.jsonl?\b.*")
 INDICES = re.compile(r"[0-9]{1,9}|\[[0-9]{1,9}(, ?[0-9]{1,9})*\]")
 # `em` is ReCoRD's verdict on the likeliest choice.
 METRICS = ("acc", "acc_norm", "em")
 # The harness's own metrics, which take the target for the one right choice. Any other comes from the task's code.
 BY_TARGET = {"acc", "acc_norm", "acc_bytes", "acc_mutual_info", "exact_match", "brier_score", "likelihood", "mcc", "f1"}
 OWN_SCORING = "The task scores in its own way: save a table of `correct` and `confidence`."
+LEFT_OUT: Row = dict.fromkeys(("correct", "confidence", OPTIONS))
 KIND = "an lm-evaluation-harness sample"
 
 
@@ -51,23 +53,27 @@ def recognises(head: bytes) -> bool:
 def read(path: Path, request: Request) -> Iterator[Batch]:
     if (metric := request.data.metric) not in (None, *METRICS):
         raise RefusalError("invalid_options", f"data.metric: {quoted(metric)} is not acc, acc_norm or em.")
-    task = AROUND_TASK.sub("", path.name)
-    # The harness saves each model's files in a folder named after it.
-    folder = path.absolute().parent.name
-    model = {"backend": request.folder} if request.folder else {}
-    rows = Rows(request)
+    columns = file_columns(path, request.folder)
+    task, rows = columns["question_id"], Rows(request)
+    keys = {name: columns[name] for name in ("question_id", "backend") if name in columns}
+    # Rows that `data.where` drops are only counted, so they cannot be refused.
+    is_kept = keeps(request.data.where, columns)
     first_seen: dict[str, tuple[str, Row]] = {}
     for line, record in json_records(path, request):
         place = f"line {line}"
         sample = checked(Sample, record, place, KIND)
-        outcome = _outcome(sample, record, metric, place)
+        try:
+            outcome = _outcome(sample, record, metric, place) if is_kept else LEFT_OUT
+        except RefusalError as error:
+            error.choices.append(Choice("this task is to be left out", leaving_out(request.data, "question_id", [task])))
+            raise
         first_filter, first = first_seen.setdefault(sample.doc_id, (sample.filter, outcome))
         # The harness writes each document once per filter.
         if sample.filter == first_filter or request.wants("filter"):
-            row = {"id": f"{task}/{sample.doc_id}", "question_id": task} | model | outcome
+            row = {"id": f"{task}/{sample.doc_id}"} | keys | outcome
             # `doc_id` numbers a question within its task, and would be taken for a document.
             del record["doc_id"]
-            rows.add(place, row, record | {"folder": folder})
+            rows.add(place, row, record | columns)
         elif outcome != first:
             raise RefusalError(
                 "invalid_options",
@@ -131,10 +137,9 @@ def _metric(choices: Choices, record: Row, chosen: str | None, place: str) -> st
     if metric != "em" and is_by_target and (chosen or not stored):
         return metric
     usable = [name for name in METRICS if name in stored] + ["acc"] * (is_by_target and "acc" not in stored)
-    remedy = f"Add {' or '.join(f'data.metric={name}' for name in usable)}." if usable else OWN_SCORING
-    raise RefusalError(
-        "metric_mismatch", f"{place}: the task stores {listed(stored) or 'nothing'}, not {metric}. {remedy}"
-    )
+    detail = f"{place}: the task stores {listed(stored) or 'nothing'}, not {metric}."
+    ways = [Choice(f"it is to be scored by {name}", {"data.metric": name}) for name in usable]
+    raise RefusalError("metric_mismatch", detail if ways else f"{detail} {OWN_SCORING}", choices=ways)
 
 
 def _verdicts(target: str, texts: list[str], picked: int) -> set[bool]:

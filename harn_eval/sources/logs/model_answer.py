@@ -29,7 +29,7 @@ def answer_in(
     if data.answer_part and (data.answer_field or data.confidence_field):
         detail = "data.answer_part is for prose, but data.answer_field and data.confidence_field say that it is not."
         raise RefusalError("invalid_options", f"{detail} Remove one.")
-    if (found := final_answer(output, data, place)) is None:
+    if (found := final_answer(output, data, place, steps is not None)) is None:
         wanted = quoted(data.answer_field) if data.answer_field else "answer"
         return Answer(fault=f"no {wanted} in the output {quoted(output)}")
     if data.confidence_field:
