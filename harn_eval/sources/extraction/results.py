@@ -1,17 +1,17 @@
 """Extraction results, one JSON file per document, scored against a folder of truth files."""
 
-import hashlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import starmap
 from pathlib import Path
-from typing import Any
 
 from harn_eval.refusal import RefusalError, quoted
-from harn_eval.sources.batch import STATUS, Batch, Request
+from harn_eval.sources.batch import Batch, Request
+from harn_eval.sources.extraction.documents import Document, batches
 from harn_eval.sources.extraction.join import Cell, Join, missed
-from harn_eval.sources.extraction.layout import Match, Source, Truths
+from harn_eval.sources.extraction.layout import Match, Truths
 from harn_eval.sources.extraction.tree import Tree, has_confidence, scored_tree
-from harn_eval.sources.logs.log_rows import Row, Rows, as_text
+from harn_eval.sources.logs.log_rows import Row
 from harn_eval.sources.tables.json_text import json_document
 
 RESULT, CONFIDENCES = "inference_result", "explainability_info"
@@ -19,10 +19,25 @@ RESULT, CONFIDENCES = "inference_result", "explainability_info"
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
     match = Truths(request.data).match(path)
-    return _batch(match.source, *_scored(path, match, request), request)
+    return batches([Document(match.source, *_scored(path, match, Join(request.data), request))], request)
 
 
-def _scored(path: Path, match: Match, request: Request) -> tuple[list[Cell] | str, Row]:
+def read_all(files: Mapping[Path, Row], request: Request) -> Iterator[Batch]:
+    """Many results at once, each with columns of its own. Each batch names its files in `openings`."""
+    truths, join = Truths(request.data), Join(request.data)
+
+    def document(path: Path) -> Document:
+        try:
+            match = truths.match(path)
+            cells, others = _scored(path, match, join, request)
+        except RefusalError as error:
+            raise error.at(str(path)) from None
+        return Document(match.source, cells, files[path] | others, path)
+
+    return batches(map(document, files), request)
+
+
+def _scored(path: Path, match: Match, join: Join, request: Request) -> tuple[list[Cell] | str, Row]:
     """A result's cells, or why it has none, and its other fields."""
     try:
         result = json_document(path, request)
@@ -41,7 +56,7 @@ def _scored(path: Path, match: Match, request: Request) -> tuple[list[Cell] | st
     if is_filler or not (has_confidence(trees, "confidence") or has_confidence(result, "_confidence")):
         return "no_confidence", others
     extracted = scored_tree(result.get(RESULT, result), trees if isinstance(trees, list) else [trees])
-    cells = Join(request.data).cells(extracted, _truth(match.truth, request) if match.truth else None)
+    cells = join.cells(extracted, _truth(match.truth, request) if match.truth else None)
     return cells if any(cell.confidence is not None for cell in cells) else "no_joinable_cell", others
 
 
@@ -52,11 +67,18 @@ def absent_documents(paths: list[Path], request: Request) -> Iterator[Batch]:
     found: defaultdict[str, set[Path | None]] = defaultdict(set)
     for match in map(truths.match, paths):
         found[match.source.folder if request.wants("folder") else ""].add(match.truth)
-    for folder, present in sorted(found.items()):
-        for path in sorted(expected.keys() - present):
-            # With no result to name the row's file, its truth does.
-            file = {"file": path.relative_to(truths.folder).as_posix()}
-            yield from _batch(expected[path]._replace(folder=folder), missed(_truth(path, request)), file, request)
+    if expected and not any(path for present in found.values() for path in present):
+        example = quoted(min(expected).relative_to(truths.folder).as_posix(), 200)
+        detail = f"{paths[0]}: no result has a truth file. In data.truth, the first is {example}."
+        raise RefusalError("missing_label", f"{detail} Give each the name of its result, with the same prefix or none.")
+
+    def document(folder: str, path: Path) -> Document:
+        # With no result to name the row's file, its truth does.
+        file = {"file": path.relative_to(truths.folder).as_posix()}
+        return Document(expected[path]._replace(folder=folder), missed(_truth(path, request)), file)
+
+    absent = ((folder, path) for folder in sorted(found) for path in sorted(expected.keys() - found[folder]))
+    return batches(starmap(document, absent), request)
 
 
 def _truth(path: Path, request: Request) -> Tree:
@@ -67,33 +89,3 @@ def _truth(path: Path, request: Request) -> Tree:
         return scored_tree(truth.get(RESULT, truth), [])
     except RefusalError as error:
         raise RefusalError(error.reason, f"truth file {path}: {error.detail}") from None
-
-
-def _batch(source: Source, cells: list[Cell] | str, others: dict[str, Any], request: Request) -> Iterator[Batch]:
-    """One row per cell, or for an excluded document one row with the reason."""
-    outcomes: list[Row]
-    if isinstance(cells, str):
-        places, outcomes = (
-            ["the document"],
-            [{"field": None, "correct": None, "confidence": None, STATUS: cells}],
-        )
-    else:
-        places, outcomes = [f"cell {quoted(cell.address, 200)}" for cell in cells], list(map(_outcome, cells))
-    # Folders of one name can hold different runs, and neither their place nor row order should matter.
-    digest = hashlib.sha256(ascii(sorted(map(str, outcomes))).encode()).hexdigest()[:16]
-    shared: Row = {
-        "document": as_text(source.document),
-        "folder": as_text(source.folder),
-        "run": as_text(" ".join(filter(None, (*source, digest)))),
-    }
-    rows = Rows(request)
-    # A result's `id` and `cost` are the whole document's, and would be taken for each cell's.
-    shared |= rows.wanted_fields(others, taken={*shared, "field", STATUS, "id", "cost"})
-    rows.rows, rows.places = [shared | outcome for outcome in outcomes], places
-    return rows.batches()
-
-
-def _outcome(cell: Cell) -> Row:
-    status = "not_extracted" if cell.correct is None else "unscored" if cell.confidence is None else None
-    correct = None if status else cell.correct
-    return {"field": as_text(cell.field), "correct": correct, "confidence": cell.confidence, STATUS: status}

@@ -23,7 +23,8 @@ def scored_tree(value: Any, parallels: list[Any], path: str = "") -> Tree:
     objects = [node for node in parallels if isinstance(node, dict)]
     if isinstance(value, dict):
         return {
-            key: (not objects and _plain_leaf(item)) or scored_tree(item, [node.get(key) for node in objects], below(path, key))
+            key: (not objects and _plain_leaf(item))
+            or scored_tree(item, [node.get(key) for node in objects], below(path, key))
             for key, item in value.items()
         }
     if isinstance(value, list) and value:

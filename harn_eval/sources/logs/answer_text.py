@@ -224,7 +224,9 @@ def _members(text: str, position: int, prefix: str = "") -> Iterator[tuple[str, 
         position = skip(end)
 
 
-def _which_field(fields: dict[str, Found | None], names: list[str], data: Data, place: str, has_logprobs: bool) -> RefusalError:
+def _which_field(
+    fields: dict[str, Found | None], names: list[str], data: Data, place: str, has_logprobs: bool
+) -> RefusalError:
     texts = {name: found.text if (found := fields[name]) else "" for name in names}
     numbers = [name for name in names if re.fullmatch(r"[\d.]+%?", texts[name])]
     choices = []

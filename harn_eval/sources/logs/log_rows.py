@@ -101,6 +101,9 @@ class Rows:
                 fields[name] = as_text(value)
         return fields
 
+    def unread(self, columns: Container[str]) -> tuple[str, ...]:
+        return tuple(name for name in self._wanted if name not in columns)
+
     def add(self, place: str, row: Row, record: Mapping[str, Any]) -> None:
         self.rows.append(self.wanted_fields(record, taken=row) | row)
         self.places.append(place)
@@ -113,7 +116,7 @@ class Rows:
             columns = {name: [row.get(name) for row in self.rows] for name in names}
             types = TYPES | {"confidence": pl.String} if from_output and not computed else TYPES
             frame = pl.DataFrame(columns, {name: types.get(name, pl.String) for name in names})
-            unread = tuple(name for name in self._wanted if name not in names)
+            unread = self.unread(names)
             yield Batch(
                 frame, self.places.__getitem__, unread, group_by, computed, scored=True, from_output=from_output
             )

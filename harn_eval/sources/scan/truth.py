@@ -2,16 +2,25 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from harn_eval.refusal import RefusalError
+from harn_eval.sources.extraction.layout import by_products
 from harn_eval.sources.scan.feed import with_data
-from harn_eval.sources.scan.files import find_files
+from harn_eval.sources.scan.files import SourceFile, find_files
 from harn_eval.study.keys import Study
+from harn_eval.study.types import as_local
 
 _HEAD_BYTES = 1 << 16
 _RESULT_KEYS = re.compile(rb'"(inference_result|explainability_info|_confidence)"\s*:')
+
+
+def find_results(patterns: Sequence[str]) -> list[SourceFile]:
+    files = find_files(patterns, documents=True)
+    unwanted = by_products([file.path for file in files])
+    return [file for file in files if file.path not in unwanted] or files
 
 
 def _are_results(study: Study) -> bool:
@@ -19,7 +28,7 @@ def _are_results(study: Study) -> bool:
         return study.data.format == "extraction"
     pattern = study.data.paths[0]
     if pattern.lower().endswith((".json", "/")) or Path(pattern).is_dir():
-        with suppress(RefusalError, OSError), find_files([pattern], documents=True)[0].path.open("rb") as file:
+        with suppress(RefusalError, OSError), find_results([pattern])[0].path.open("rb") as file:
             head = file.read(_HEAD_BYTES)
             return head.lstrip().startswith(b"{") and bool(_RESULT_KEYS.search(head))
     return False
@@ -31,7 +40,9 @@ def with_truth(study: Study) -> Study:
         return study
     if study.data.labels:
         named = {file.path.absolute() for file in find_files(study.data.labels, documents=True)}
-        folder = Path(os.path.commonpath([path.parent for path in named]))
+        given = as_local(study.data.labels[0]).absolute()
+        is_whole = len(study.data.labels) == 1 and given.is_dir()
+        folder = given if is_whole else Path(os.path.commonpath([path.parent for path in named]))
         # Any other file there would count as a document that was never extracted.
         if named == set(folder.rglob("*.json")):
             return with_data(study, truth=str(folder), labels=[])
