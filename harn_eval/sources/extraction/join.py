@@ -55,17 +55,18 @@ class Join:
             raise RefusalError("invalid_options", detail) from None
 
     def cells(self, extracted: Tree | None, truth: Tree | None, field: str = "", address: str = "") -> list[Cell]:
-        if isinstance(extracted, dict) and isinstance(truth, dict):
-            return [
-                cell
-                for key in {**extracted, **truth}
-                for cell in self.cells(extracted.get(key), truth.get(key), below(field, key), below(address, key))
-            ]
-        if isinstance(extracted, list) and isinstance(truth, list) and extracted and truth:
-            return self._rows(extracted, truth, field, address)
         if isinstance(extracted, Leaf) and extracted.value is not None and isinstance(truth, Leaf):
             correct = self._equality.same(extracted.value, truth.value, address)
             return [Cell(address, field, correct, extracted.confidence)]
+        if isinstance(extracted, dict) and isinstance(truth, dict):
+            fields, addresses = below(field, ""), below(address, "")
+            return [
+                cell
+                for key in {**extracted, **truth}
+                for cell in self.cells(extracted.get(key), truth.get(key), fields + key, addresses + key)
+            ]
+        if isinstance(extracted, list) and isinstance(truth, list) and extracted and truth:
+            return self._rows(extracted, truth, field, address)
         absent = missed(truth, field, address)
         if isinstance(extracted, Leaf) and extracted.value is None and truth is not None:
             if absent and extracted.confidence is None:

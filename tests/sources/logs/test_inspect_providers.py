@@ -83,7 +83,7 @@ def test_an_output_that_google_was_certain_of(logged, rows_of):
 
 def test_prose_after_the_answer_is_asked_about(logged, rows_of):
     path = logged("openai", ("ANSWER: B) Paris", [*MARK, (" B", 0.9), (") Paris", 0.5)]))
-    with pytest.raises(RefusalError, match=r"data.answer_part=first_clause .* data.answer_part=whole"):
+    with pytest.raises(RefusalError, match=r"(?s)data.answer_part=first_clause.*data.answer_part=whole"):
         rows_of(inspect_log, path)
     for part, confidence in (("first_clause", 0.9), ("whole", 0.45)):
         assert rows_of(inspect_log, path, answer_part=part)["confidence"][0] == pytest.approx(confidence)

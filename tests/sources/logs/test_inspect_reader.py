@@ -1,4 +1,5 @@
 import math
+import random
 import sys
 
 import pytest
@@ -24,8 +25,11 @@ def mock_output(messages, *_):
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
+    return evaluated(tmp_path_factory.mktemp("inspect"))
+
+
+def evaluated(folder, **asking):
     """The path of a log that Inspect wrote: two questions, two epochs, the second question wrong."""
-    folder = tmp_path_factory.mktemp("inspect")
     with pytest.MonkeyPatch.context() as patch:
         for name in ("HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"):
             patch.setenv(name, str(folder))
@@ -40,7 +44,7 @@ def written(tmp_path_factory):
             Sample(f"Colour of {thing}?", ["x", "y"], "A", thing, {"tier": thing, "stated": {"p": 0.25}})
             for thing in ANSWERS
         ]
-        task = inspect_ai.Task(samples, solver=multiple_choice(), scorer=choice(), epochs=2, name="colours")
+        task = inspect_ai.Task(samples, solver=multiple_choice(**asking), scorer=choice(), epochs=2, name="colours")
         model = get_model("mockllm/model", custom_outputs=mock_output)
         (log,) = inspect_ai.eval(task, model, log_dir=str(folder), display="none", ctl_server=False)
     assert log.status == "success"
@@ -147,3 +151,26 @@ def test_published_logs_have_no_logprobs(shared, rows_of):
 
 def test_from_file_to_tally(written, tallied):
     assert tallied(written) == {("colours", "mockllm/model"): {"answered": 4, "wrong": 2}}
+
+
+def test_a_task_that_is_left_out_cannot_refuse(written, edited, tallied):
+    def unscored(log):
+        log.eval.task = "other"
+        for sample in log.samples:
+            sample.scores = None
+
+    counted = tallied([written, edited(unscored)], {"data.where": {"question_id": ["colours"]}})
+    assert list(counted) == [("colours", "mockllm/model")]
+
+
+def test_a_key_that_nothing_would_use_is_refused(written, rows_of):
+    with pytest.raises(RefusalError, match=r"data.answer_field: .* Remove it"):
+        rows_of(inspect_log, written, confidence_field="stated.p", answer_field="a")
+
+
+def test_shuffled_choices_keep_their_confidence(tmp_path, rows_of):
+    from inspect_ai.log import read_eval_log
+
+    path = evaluated(tmp_path, shuffle=random.Random(1))
+    assert {sample.output.completion for sample in read_eval_log(path).samples if sample.id == "sky"} != {"ANSWER: A"}
+    assert sorted(rows_of(inspect_log, path)["confidence"]) == pytest.approx([0.6, 0.6, 0.9, 0.9])

@@ -122,3 +122,60 @@ def test_folders_are_backends_where_there_are_several(save_records, tallied):
 def test_a_computed_confidence_has_no_other_scale(tallied, scale):
     with pytest.raises(RefusalError, match=r"Remove data\.scale"):
         tallied([str(REAL)], {"data.scale": scale})
+
+
+def choices(tallied, paths, options=None):
+    """The overrides of each way out that the refusal names."""
+    with pytest.raises(RefusalError) as refusal:
+        tallied(paths, options)
+    return [choice.overrides for choice in refusal.value.choices]
+
+
+def task(save_records, name, started="2025-01-02T03-04-05.678", **keys):
+    return save_records(f"model/samples_{name}_{started}.jsonl", sample(**keys), sample(doc_id=1, **keys))
+
+
+def test_a_rerun_is_not_pooled_unasked(save_records, tallied):
+    paths = [
+        task(save_records, "arc", "2025-02-01T00-00-00.5"),
+        task(save_records, "arc", "2025-01-01T00-00-00", target="1"),
+        task(save_records, "copa", "2025-01-01T00-00-00"),
+    ]
+    latest, apart, pooled = (
+        {key: (group["answered"], group["wrong"]) for key, group in tallied(paths, options).items()}
+        for options in choices(tallied, paths)
+    )
+    assert latest == {("arc",): (2, 0), ("copa",): (2, 0)}
+    assert (apart["arc", "2025-01-01T00-00-00"], apart["arc", "2025-02-01T00-00-00.5"]) == ((2, 2), (2, 0))
+    assert pooled["arc",] == (4, 2)
+
+
+@pytest.mark.parametrize(
+    ("stored", "metric", "wrong"),
+    [
+        ({"acc_norm": 0.0, "metrics": ["acc_norm"]}, "acc_norm", 2),
+        ({"acc_norm": 0.0}, "acc_norm", 2),
+        ({"mcc": [0, 0], "metrics": ["mcc"]}, "acc", 0),
+        # ReCoRD's target is only the first of its right answers.
+        ({"target": "abcdef", "em": 1, "f1": 1.0, "metrics": ["f1", "em"]}, "em", 0),
+    ],
+)
+def test_a_task_that_stores_no_acc(save_records, tallied, stored, metric, wrong):
+    path = task(save_records, "quiz", **stored)
+    assert choices(tallied, path)[0] == {"data.metric": metric}
+    assert tallied(path, {"data.metric": metric}) == {("quiz",): {"answered": 2, "wrong": wrong}}
+
+
+@pytest.mark.parametrize("options", [{}, {"data.metric": "acc"}])
+def test_tasks_with_no_right_choice_can_be_left_out(save_records, tallied, options):
+    paths = [
+        task(save_records, "arc", acc=1.0),
+        task(save_records, "crows_pairs", likelihood_diff=1.0, pct_stereotype=1.0),
+        task(save_records, "gsm8k", filtered_resps=["42"]),
+        task(save_records, "truthfulqa_mc2", acc=0.73),
+    ]
+    for _ in paths[1:]:
+        (way,) = choices(tallied, paths, options)
+        options = options | way
+    for chosen in (options, {"data.where": {"question_id": ["arc"]}, "selectors": ["margin"]}):
+        assert tallied(paths, chosen) == {("arc",): {"answered": 2, "wrong": 0}}

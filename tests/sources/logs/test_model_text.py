@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import shlex
 import time
 
 import pytest
@@ -41,7 +40,8 @@ def figures(finished):
 
 
 def overrides(finished):
-    return [shlex.split(word)[0] for word in re.findall(r"data\.\w+=\w+", finished.refusal["detail"])]
+    """The keys that each choice of a refusal sets."""
+    return [re.findall(r"data\.(?:answer|confidence)_\w+=\w+", way) for way in finished.stderr.split("If ")[1:]]
 
 
 @pytest.mark.parametrize(
@@ -133,8 +133,8 @@ def test_a_label_may_be_decorated_too(scored, label, accuracy):
 def test_prose_around_an_answer_is_asked_about(scored, pieces):
     record = completion(*pieces)
     likeliest, whole = overrides(scored(record))
-    assert figures(scored(record, likeliest)) == (1, 0.8)
-    assert scored(record, whole).report["calibration"]["groups"][0]["accuracy"] == 0
+    assert figures(scored(record, *likeliest)) == (1, 0.8)
+    assert scored(record, *whole).report["calibration"]["groups"][0]["accuracy"] == 0
 
 
 def test_an_answer_of_several_clauses_needs_no_key(scored):
@@ -145,7 +145,7 @@ def test_an_answer_of_several_clauses_needs_no_key(scored):
 @pytest.mark.parametrize("logprobs", [False, True])
 def test_a_stated_confidence(scored, sure, words, logprobs):
     record = completion('<think>{"sure": 0.1}</think>', json.dumps({"sure": sure, "label": "cat"}), logprobs=logprobs)
-    answer_field, _, confidence_field = overrides(scored(record))
+    answer_field, confidence_field = overrides(scored(record))[0]
     assert figures(scored(record, answer_field, confidence_field, *words)) == (1, 0.8)
     assert figures(scored(record, confidence_field, *words)) == (1, 0.8)
 

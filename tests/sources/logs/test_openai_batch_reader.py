@@ -88,7 +88,7 @@ def test_a_refusal_is_an_abstention(save_records, rows_of):
     ("record", "remedy"),
     [
         (message("yes"), '"logprobs": true'),
-        (chat('{"a": 1, "b": 2}'), "data.answer_field=a or data.answer_field=b"),
+        (chat('{"a": 1, "b": 2}'), "fields 'a', 'b'"),
         (chat(("yes", 2)), "must be 0 or less"),
         (message("yes", [{"token": "yes"}]), "logprob: field required"),
         ({"custom_id": "q1", "body": {}}, "not OpenAI batch output"),
