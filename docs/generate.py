@@ -8,8 +8,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from harn_eval.cli.main import main
+from harn_eval.study.file import read_yaml
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import default_presets, defaults, preset, preset_names
+from harn_eval.study.layers import CONF, DEFAULT_PRESETS, defaults, preset_names
 from harn_eval.study.tags import flattened
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -17,10 +18,11 @@ ROOT = Path(__file__).resolve().parents[1]
 INTRODUCTION = """\
 # Config reference
 
-<!-- Written by docs/generate.py from harn_eval/study/model.py and conf/. Run `make example`. -->
+<!-- Written by docs/generate.py from harn_eval/study/keys.py and conf/. Run `make example`. -->
 
 A study is a YAML file with the keys that you want to change. Paths in it are relative to the folder that it is
 in. Later layers win: defaults, the study, a preset named on the command line, then `key=value`.
+[Projects](projects.md) covers your own presets, base studies and experiments.
 
 ```yaml
 model_revision: "2026-11-r7"
@@ -30,8 +32,8 @@ groups: [{question_id: refund, backend: large}, {question_id: lookup, backend: l
 budgets: {act: 0.01}
 ```
 
-A study is data. It cannot use resolvers such as `${oc.env:...}`, `???` or Hydra's own keys, and is at most 1 MiB
-with its aliases expanded. `harn-eval --cfg job` prints every key as a command sets it, and
+A study is data. It cannot use resolvers such as `${oc.env:...}`, `???` or Hydra's keys other than those of a
+sweep, and is at most 1 MiB with its aliases expanded. `harn-eval --cfg job` prints every key as a command sets it, and
 `harn-eval --schema study` prints a JSON Schema for your editor.
 """
 
@@ -55,9 +57,11 @@ def _keys(model: type[BaseModel], prefix: str = "") -> list[str]:
 def config_reference() -> str:
     presets = [
         f"| `{group}={name}`{' (default)' * (name == default)} | "
-        + ", ".join(f"{key}: {_shown(value)}" for key, value in flattened(preset(group, name)).items())
+        + ", ".join(
+            f"{key}: {_shown(value)}" for key, value in flattened(read_yaml(CONF / group / f"{name}.yaml")).items()
+        )
         + " |"
-        for group, default in default_presets().items()
+        for group, default in DEFAULT_PRESETS.items()
         for name in preset_names(group)
     ]
     keys = ["## Keys", "", "| Key | Default | Meaning |", "|---|---|---|", *_keys(Study)]

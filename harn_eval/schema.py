@@ -8,7 +8,7 @@ from harn_eval.contracts.policy import PolicyFile
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.sweep import Summary
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import default_presets, defaults, preset_names
+from harn_eval.study.layers import DEFAULT_PRESETS, GROUPS, defaults, preset_names
 
 _RESULTS: dict[str, type[BaseModel]] = {"report": Report, "summary": Summary, "policy": PolicyFile}
 
@@ -29,10 +29,13 @@ def json_schema(name: str) -> dict[str, Any]:
     else:
         schema = Study.model_json_schema()
         _with_defaults(schema, defaults(), schema["$defs"])
-        for group, default in default_presets().items():
-            schema["properties"][group] = {
-                "description": "A preset.",
-                "enum": preset_names(group),
-                "default": default,
+        for group in GROUPS:
+            preset = {
+                "type": ["string", "null"],
+                "examples": preset_names(group),
+                "default": DEFAULT_PRESETS.get(group),
             }
+            schema["properties"][group] = {"description": "A preset, bundled or your own.", **preset}
+        schema["properties"]["defaults"] = {"description": "Studies and presets to build on.", "type": "array"}
+        schema["properties"]["hydra"] = {"description": "A sweep, under `sweeper.params`.", "type": "object"}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

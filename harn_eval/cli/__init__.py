@@ -1,1 +1,1 @@
-"""The command line: the only code that imports Hydra."""
+"""The command line: arguments, exit codes and launchers."""

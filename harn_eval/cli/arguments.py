@@ -7,15 +7,15 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NoReturn
 
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.refusal import Overrides, RefusalError, as_overrides, quoted
 
 _OVERRIDE = re.compile(r"[+~]{0,2}[A-Za-z_][\w.@/-]*=|~[A-Za-z_][\w.]*$")
+# Hydra users name the folder with their own keys too.
+OUTPUT = re.compile(r"^\+*(output|hydra\.(run|sweep)\.dir)=")
 _MOST_FILES = 20
-# Hydra users name the folder with these too.
-OUTPUT_KEYS = ("output", "hydra.run.dir", "hydra.sweep.dir")
+_INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,35 +24,47 @@ class _Parser(argparse.ArgumentParser):
         raise RefusalError("invalid_options", f"{message}. {remedy}")
 
 
-def key_of(override: str) -> str:
-    return override.lstrip("+~").partition("=")[0]
-
-
-def is_for_hydra(override: str) -> bool:
-    """Whether it sets Hydra itself, such as its launcher, and no key of the study."""
-    return key_of(override).startswith(("hydra.", "hydra/")) and key_of(override) not in OUTPUT_KEYS
-
-
 def _is_override(word: str) -> bool:
-    """A file's name can look like one: `k=5.csv`, or the glob `day=*/answers.csv`."""
-    is_data = os.path.isfile(word) or ("*" in word and any(glob.iglob(word)))  # noqa: PTH113, PTH207
+    """A file's name can look like one: `k=5.csv`, the folder `day=1/`, or the glob `day=*/answers.csv`."""
+    is_data = os.path.isfile(word) or (re.search("[*/]", word) and any(glob.iglob(word)))  # noqa: PTH113, PTH207
     return bool(_OVERRIDE.match(word)) and not is_data
 
 
 @dataclass(frozen=True)
 class Arguments:
-    study_file: Path | None
     data: list[str]
     overrides: list[str]
     flags: argparse.Namespace
 
     def command(self, overrides: Sequence[str], *, multirun: bool = False) -> str:
         """What reproduces the run, less where it was written and what ran it."""
-        kept = [o for o in overrides if not key_of(o).startswith(("output", "hydra", "execution."))]
-        files = [*([str(self.study_file)] if self.study_file else []), *self.data]
+        flags = self.flags
+        dropped = r"output\b|execution\.|hydra" + (r"(?!\.sweeper\.params)" if multirun else "")
+        kept = [override for override in overrides if not re.match(dropped, override.lstrip("+~"))]
         if len(self.data) > _MOST_FILES and not multirun:  # The shell has expanded a glob.
             return "harn-eval study.yaml  # in the folder of this page"
-        return shlex.join(["harn-eval", *files, *(["-m"] if multirun else []), *kept])
+        files = [*([flags.study] if flags.study else []), *self.data]
+        folders = [word for folder in flags.config_dir for word in ("--config-dir", folder)]
+        return shlex.join(["harn-eval", *files, *folders, *(["-m"] if multirun else []), *kept])
+
+
+def command_with(argv: Sequence[str], overrides: Overrides) -> str:
+    """The user's command, with these overrides in place of their own of the same keys."""
+    keys = "|".join(map(re.escape, overrides))
+    kept = [word for word in argv if not (_is_override(word) and re.match(rf"[+~]*({keys})([.=]|$)", word))]
+    return f"{shlex.join(['harn-eval', *kept])} {as_overrides(overrides)}"
+
+
+def _named_study(flags: argparse.Namespace) -> str:
+    """Hydra's way to name a study."""
+    name, folders = flags.config_name or "config", [flags.config_path] if flags.config_path else [".", "conf"]
+    names = [name] if _is_study(name) else [f"{name}.yaml", f"{name}.yml"]
+    paths = [os.path.join(folder, each) for folder in (*folders, *flags.config_dir) for each in names]  # noqa: PTH118
+    return next(filter(os.path.exists, paths), paths[0]).removeprefix("./")
+
+
+def _is_study(word: str) -> bool:
+    return word.lower().endswith((".yaml", ".yml"))
 
 
 def parse(argv: Sequence[str]) -> Arguments:
@@ -62,15 +74,21 @@ def parse(argv: Sequence[str]) -> Arguments:
         parser.add_argument(*switch, action="store_true")
     parser.add_argument("-c", "--cfg", choices=["job", "hydra", "all"])
     parser.add_argument("-p", "--package")
-    parser.add_argument("-i", "--info", nargs="?", const="all")
+    parser.add_argument("-i", "--info", nargs="?", const="all", choices=_INFO)
+    parser.add_argument("-cd", "--config-dir", action="append", default=[], type=os.path.expanduser)
+    parser.add_argument("-cp", "--config-path", type=os.path.expanduser)
+    parser.add_argument("-cn", "--config-name")
     parser.add_argument("--schema", choices=["study", "report", "summary", "policy"])
     flags = parser.parse_intermixed_args(argv)
     if odd := [word for word in flags.words if word != word.encode(errors="replace").decode()]:
         raise RefusalError("invalid_options", f"{odd[0]!a} is not UTF-8 text. Rename the file, or use a UTF-8 locale.")
     overrides = list(filter(_is_override, flags.words))
     files = [word for word in flags.words if word not in overrides]
-    studies = [word for word in files if word.lower().endswith((".yaml", ".yml"))]
+    studies = [*filter(_is_study, files), *([_named_study(flags)] if flags.config_name or flags.config_path else [])]
     if len(studies) > 1:
         raise RefusalError("invalid_options", f"{quoted(studies[1])} is a second study. Run one at a time.")
-    study_file = Path(os.path.expanduser(studies[0])) if studies else None  # noqa: PTH111
-    return Arguments(study_file, [word for word in files if word not in studies], overrides, flags)
+    if absent := [folder for folder in flags.config_dir if not os.path.isdir(folder)]:  # noqa: PTH112
+        raise RefusalError("invalid_options", f"--config-dir: there is no folder {absent[0]}. Check its path.")
+    flags.study = os.path.expanduser(studies[0]) if studies else None  # noqa: PTH111
+    overrides = [OUTPUT.sub("output=", override) for override in overrides]
+    return Arguments([word for word in files if word not in studies], overrides, flags)

@@ -1,24 +1,26 @@
 """What the command line does with a composed study."""
 
+import io
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from functools import partial
+from importlib.resources import files
+from string import Template
 
-from harn_eval.cli import compose
-from harn_eval.cli.arguments import Arguments, is_for_hydra, key_of
-from harn_eval.cli.streams import say
+from harn_eval.cli.arguments import Arguments
+from harn_eval.cli.jobs import Command
+from harn_eval.cli.streams import answer, say
 from harn_eval.contracts.report import Lock
 from harn_eval.refusal import RefusalError
 from harn_eval.render import terminal
 from harn_eval.render.text import printable
 from harn_eval.sources.scan.passes import Progress
-from harn_eval.store.lock import declare, read_lock
-from harn_eval.study.keys import Study
-from harn_eval.study.layers import Options
+from harn_eval.store.lock import read_lock
+from harn_eval.study.compose import CONFIG_NAME, loader, refusing_faults, register
 from harn_eval.study.types import as_local
-from harn_eval.workflows import evaluate as runner
+from harn_eval.workflows.evaluate import DONE, FAILED, exit_code, run
 
 _QUIET_SECONDS = 0.5
 
@@ -43,94 +45,88 @@ def _progress() -> Iterator[Progress | None]:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def _hydra_overrides(arguments: Arguments) -> list[str]:
-    return list(filter(is_for_hydra, arguments.overrides))
+def _lock(command: Command) -> Lock | None:
+    return read_lock(command.study_file) if command.study_file else None
 
 
-def _lock(arguments: Arguments) -> Lock | None:
-    return read_lock(arguments.study_file) if arguments.study_file else None
-
-
-def execute(arguments: Arguments) -> int:
-    flags, options, jobs = arguments.flags, compose.base_options(arguments), compose.jobs(arguments)
-    if flags.cfg or flags.info or flags.hydra_help:
-        from harn_eval.cli.launch import show
-
-        overrides = compose.register(options, [] if flags.hydra_help else jobs[0])
-        valued = [f"--{name}={value}" for name in ("cfg", "package", "info") if (value := getattr(flags, name))]
-        switches = ["--resolve"] * flags.resolve + ["--hydra-help"] * flags.hydra_help
-        with suppress(BrokenPipeError), compose.refusing_faults():
-            show([*valued, *switches, *overrides, *_hydra_overrides(arguments)])
-        return runner.DONE
-    if flags.multirun:
-        return _sweep(arguments, options, jobs)
-    with compose.composing():
-        study = compose.composed(options, [*jobs[0], *_hydra_overrides(arguments)], arguments)
-    if study.mode != "evaluate":
-        return _declare(study, arguments) if study.mode == "declare" else _verify(study)
-    try:
-        with _progress() as progress:
-            report, folder = runner.run(study, arguments.command(arguments.overrides), _lock(arguments), progress)
-    except RefusalError as error:
-        error.output = study.output
-        raise
-    _say(terminal.run_lines(report, folder))
-    return runner.exit_code(report)
-
-
-def _declare(study: Study, arguments: Arguments) -> int:
-    if not arguments.study_file:
-        raise RefusalError("invalid_options", "mode=declare locks a study file. Run: harn-eval STUDY.yaml mode=declare")
-    _say(
-        [
-            f"Declared: {declare(study, arguments.study_file)}",
-            "Commit it before you run the study: that proves the order.",
-        ]
-    )
-    return runner.DONE
-
-
-def _verify(study: Study) -> int:
-    from harn_eval.workflows.verify import verify
-
-    if not study.run:
-        raise RefusalError("invalid_options", "mode=verify needs the folder to check. Add run=FOLDER.")
-    if differences := verify(as_local(study.run)):
-        _say([f"{study.run} does not verify:", *(f"  {line}" for line in differences)])
-        return runner.FAILED
-    _say([f"Verified: {study.run} recomputes from its own tally and study."])
-    return runner.DONE
-
-
-def _sweep(arguments: Arguments, options: Options, jobs: list[list[str]]) -> int:
-    from harn_eval.cli.launch import launch
-    from harn_eval.workflows.sweep import Planned, sweep, worst_exit_code
-
-    swept = [index for index, values in enumerate(zip(*jobs, strict=True)) if len(set(values)) > 1]
-    planned, outputs = [], []
-    with compose.composing():
-        for overrides in jobs:
-            study: Study | RefusalError
-            try:
-                study = compose.composed(options, overrides, arguments)
-                outputs.append(study.output)
-                if study.mode != "evaluate":
-                    raise RefusalError("invalid_options", f"mode={study.mode} cannot be swept. Remove -m.")
-            except RefusalError as error:
-                study = error
-            shown = [override.lstrip("+") for override in overrides if key_of(override) != "output"]
-            values = {key_of(overrides[i]): overrides[i].partition("=")[2].strip("'") for i in swept}
-            planned.append(Planned(shown, values, study, arguments.command(shown)))
-    if not any(isinstance(job.study, Study) for job in planned):
-        assert isinstance(planned[0].study, RefusalError)
-        raise planned[0].study
-    output = as_local(outputs[0]) if outputs[0] else None
-    launcher = partial(launch, _hydra_overrides(arguments)) if _hydra_overrides(arguments) else None
-    command = arguments.command(arguments.overrides, multirun=True)
+def _evaluate(command: Command) -> int:
+    if command.is_sweep:
+        return _sweep(command)
     with _progress() as progress:
-        summary, folder = sweep(planned, output, command, _lock(arguments), launcher, progress)
+        report, folder = run(command.study, command.text, _lock(command), progress)
+    _say(terminal.run_lines(report, folder))
+    return exit_code(report)
+
+
+def _sweep(command: Command) -> int:
+    from harn_eval.cli.launch import launch
+    from harn_eval.workflows.sweep import sweep, worst_exit_code
+
+    launcher = partial(launch, command.for_launcher) if command.for_launcher else None
+    with _progress() as progress:
+        summary, folder = sweep(*command.planned(), command.text, _lock(command), launcher, progress)
     _say(terminal.sweep_lines(summary, folder))
     for job in summary.jobs:
         if job.kind != "report":
             say(printable(f"Job {job.folder} {job.kind}: {job.detail}"), sys.stderr)
     return worst_exit_code(summary)
+
+
+def _declare(command: Command) -> int:
+    from harn_eval.workflows.declare import declare
+
+    if not command.study_file:
+        raise RefusalError("invalid_options", "mode=declare locks a study file. Run: harn-eval STUDY.yaml mode=declare")
+    studies = [command.study_of(command.config(job)) for job in command.jobs]
+    sweep = f", a sweep of {len(studies):,} jobs. Run it with -m." if len(studies) > 1 else ""
+    path = declare(studies, command.study_file)
+    _say([f"Declared: {path}{sweep}", "Commit it before you run the study: that proves the order."])
+    return DONE
+
+
+def _verify(command: Command) -> int:
+    from harn_eval.workflows.verify import verify
+
+    study = command.study
+    if not study.run:
+        raise RefusalError("invalid_options", "mode=verify needs the folder to check. Add run=FOLDER.")
+    if differences := verify(as_local(study.run)):
+        _say([f"{study.run} does not verify:", *(f"  {line}" for line in differences)])
+        return FAILED
+    _say([f"Verified: {study.run} recomputes from its own tally and study."])
+    return DONE
+
+
+_MODES: dict[str, Callable[[Command], int]] = {
+    "evaluate": _evaluate,
+    "declare": _declare,
+    "verify": _verify,
+}
+
+
+def _shown(command: Command) -> str:
+    """What Hydra prints for --cfg and --info. In a sweep, that is of the first job."""
+    from hydra._internal.hydra import Hydra
+
+    flags, hydra = command.arguments.flags, Hydra("harn-eval", loader())
+    with redirect_stdout(io.StringIO()) as text, refusing_faults():
+        overrides, _ = register(command.project, [*command.jobs[0], *command.for_hydra], packed=False)
+        if flags.cfg:
+            hydra.show_cfg(CONFIG_NAME, overrides, flags.cfg, flags.package, flags.resolve)
+        else:
+            hydra.show_info(flags.info, CONFIG_NAME, overrides)
+    return text.getvalue().removesuffix("\n")
+
+
+def execute(arguments: Arguments) -> int:
+    if arguments.flags.hydra_help:
+        text = Template(files("harn_eval.cli").joinpath("hydra_help.txt").read_text("utf-8").rstrip())
+        return answer(text.safe_substitute(launchers=", ".join(loader().get_group_options("hydra/launcher"))))
+    command = Command(arguments)
+    if arguments.flags.cfg or arguments.flags.info:
+        return answer(_shown(command))
+    try:
+        return _MODES[command.mode](command)
+    except RefusalError as error:
+        error.output = error.output or command.output
+        raise

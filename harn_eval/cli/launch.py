@@ -1,4 +1,4 @@
-"""Hands a sweep's jobs to a Hydra launcher, and Hydra's own flags to Hydra."""
+"""Hands a sweep's jobs to a Hydra launcher."""
 
 import os
 import subprocess
@@ -12,10 +12,8 @@ from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 
-from harn_eval.cli.compose import CONFIG_NAME
 from harn_eval.refusal import RefusalError
 from harn_eval.study.file import escaped
-from harn_eval.study.layers import CONF
 
 _JOB_CONFIG = "harn_eval_job"
 _QUIET = ("hydra/job_logging=disabled", "hydra/hydra_logging=disabled", "hydra.output_subdir=null")
@@ -36,22 +34,17 @@ def _job(config: DictConfig) -> None:
         _run(*arguments)
 
 
-def _hydra_main(config_name: str, argv: Sequence[str]) -> None:
+def _hydra_main(argv: Sequence[str]) -> None:
     # Hydra's entry point takes its arguments from sys.argv alone, and prints errors unless told to raise them.
     own_argv, sys.argv = sys.argv, ["harn-eval", *argv]
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
-        hydra.main(f"pkg://{CONF}", config_name, "1.3")(_job)()
+        hydra.main(None, _JOB_CONFIG, "1.3")(_job)()
     except HydraException as error:
         cause = str(error).split("\n")[0]
-        extras = 'Launchers are extras: in a clone, pip install ".[joblib]" or ".[submitit]".'
-        raise RefusalError("invalid_options", f"{cause}. Check the hydra overrides. {extras}") from None
+        raise RefusalError("invalid_options", f"{cause}. Check the hydra overrides.") from None
     finally:
         sys.argv = own_argv
-
-
-def show(argv: Sequence[str]) -> None:
-    _hydra_main(CONFIG_NAME, argv)
 
 
 def launch(hydra_overrides: Sequence[str], scratch: Path, count: int) -> None:
@@ -65,7 +58,7 @@ def launch(hydra_overrides: Sequence[str], scratch: Path, count: int) -> None:
         config = {"scratch": folder, "number": 0, "apart": apart, "hydra": {"sweep": {"dir": f"{folder}/hydra"}}}
         ConfigStore.instance().store(_JOB_CONFIG, config)
         try:
-            return _hydra_main(_JOB_CONFIG, ["-m", *_QUIET, *hydra_overrides, f"number=range({count})"])
+            return _hydra_main(["-m", *_QUIET, *hydra_overrides, f"number=range({count})"])
         except RefusalError:
             raise
         except Exception:  # The jobs that have no result in the end are rows of the summary.

@@ -6,34 +6,37 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from importlib.resources import files
 from string import Template
 
-from harn_eval.cli.arguments import OUTPUT_KEYS, Arguments, key_of, parse
-from harn_eval.cli.streams import prepare_streams, release_stdout, say
+from harn_eval.cli.arguments import OUTPUT, Arguments, command_with, parse
+from harn_eval.cli.streams import answer, prepare_streams, release_streams, say
 from harn_eval.refusal import RefusalError
 from harn_eval.version import VERSION
 
 _INTERRUPTED = 130
 
 
-def _help() -> str:
-    from harn_eval.study.layers import default_presets, defaults, preset_names
+def _help(arguments: Arguments) -> str:
+    from harn_eval.study.layers import GROUPS, defaults, preset_names
+    from harn_eval.study.project import Project
 
-    presets = "\n".join(f"  {group + '=':<12}{', '.join(preset_names(group))}" for group in default_presets())
-    return Template(files("harn_eval.cli").joinpath("help.txt").read_text("utf-8")).substitute(
-        defaults(), presets=presets
-    )
+    folders = Project.of(arguments.flags.study, arguments.flags.config_dir).folders
+    names = {group: ", ".join(preset_names(group, folders)) for group in GROUPS}
+    presets = "\n".join(f"  {group + '=':<12}{names[group]}" for group in GROUPS if names[group])
+    text = files("harn_eval.cli").joinpath("help.txt").read_text("utf-8")
+    return Template(text).substitute(defaults(), presets=presets).rstrip()
 
 
 def _dispatch(arguments: Arguments) -> int:
     flags = arguments.flags
     if flags.help or flags.version:
-        say(_help().rstrip() if flags.help else f"harn-eval {VERSION}")
+        answer(_help(arguments) if flags.help else f"harn-eval {VERSION}")
     elif flags.schema:
         from harn_eval.schema import json_schema
 
-        say(json.dumps(json_schema(flags.schema), indent=1))
+        answer(json.dumps(json_schema(flags.schema), indent=1))
     else:
         from harn_eval.cli.commands import execute
 
@@ -42,25 +45,28 @@ def _dispatch(arguments: Arguments) -> int:
 
 
 def _refuse(error: RefusalError, argv: Sequence[str]) -> int:
-    """A person gets the sentence, and a program the JSON, in ASCII so that no locale can spoil it."""
+    """A person gets the sentence, and a program the JSON, with escapes only where the stream needs them."""
     from harn_eval.contracts.base import Refused
     from harn_eval.render.text import printable
     from harn_eval.store.run import write_refusal
     from harn_eval.study.types import as_local
     from harn_eval.workflows.evaluate import REFUSED
 
-    refused = Refused.of(error)
+    refused = Refused.of(error, partial(command_with, argv))
     if output := error.output or _typed_output(argv):
         with suppress(RefusalError, ValueError):
             write_refusal(as_local(output), refused)
-    message = printable(f"Refused: {refused.detail}") if sys.stderr.isatty() else json.dumps(refused.model_dump())
-    say(message, sys.stderr)
+    is_ascii = (sys.stderr.encoding or "").lower() != "utf-8"
+    as_json = json.dumps(refused.model_dump(), ensure_ascii=is_ascii)
+    as_json = "".join(char if printable(char) == char else json.dumps(char)[1:-1] for char in as_json)
+    lines = f"Refused: {refused.detail}".rsplit("\n", 2 * len(error.choices))  # A choice takes two lines.
+    say("\n".join(map(printable, lines)) if sys.stderr.isatty() else as_json, sys.stderr)
     return REFUSED
 
 
 def _typed_output(argv: Sequence[str]) -> str | None:
     """The folder that a command names, for when its config could not be composed."""
-    names = [word.partition("=")[2].strip("'\"") for word in argv if key_of(word) in OUTPUT_KEYS]
+    names = [word.partition("=")[2].strip("'\"") for word in argv if OUTPUT.match(word)]
     return names[-1] if names and names[-1] != "null" and "${" not in names[-1] else None
 
 
@@ -80,6 +86,6 @@ def run() -> None:
         code = main(sys.argv[1:])
     except KeyboardInterrupt:
         code = _INTERRUPTED
-    release_stdout()
+    release_streams()
     gc.freeze()  # Spares the interpreter a last collection on its way out.
     sys.exit(code)

@@ -5,6 +5,8 @@ import sys
 from contextlib import suppress
 from typing import TextIO
 
+from harn_eval.refusal import RefusalError
+
 
 def prepare_streams() -> None:
     for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -12,13 +14,24 @@ def prepare_streams() -> None:
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
-    with suppress(BrokenPipeError):
+    with suppress(OSError):
         print(text, file=stream, flush=True)
 
 
-def release_stdout() -> None:
-    """Python flushes once more on its way out, and exits with 120 if the pipe is closed."""
+def answer(text: str) -> int:
+    """For a command whose whole result is what it prints."""
     try:
-        print(end="", flush=True)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        with suppress(BrokenPipeError):
+            print(text, flush=True)
+    except OSError as error:
+        raise RefusalError("cannot_write", f"Standard output: {error.strerror}. Send it elsewhere.") from None
+    return 0
+
+
+def release_streams() -> None:
+    """Python flushes once more on its way out, and exits with 120 if that fails."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -13,12 +13,17 @@ class JointGroup(Keyed):
     joint_budgets: dict[str, Budget]
 
 
-class SweepPlace(Contract):
+class _SweepSize(Contract):
     jobs: int
     families: int = about("The jobs that differ in something that changes the tests.")
 
 
-class InSweep(SweepPlace):
+class SweepPlace(_SweepSize):
+    # Whether the sweep ran every job of the declared plan.
+    whole_plan: bool = False
+
+
+class InSweep(_SweepSize):
     groups: list[JointGroup]
 
 

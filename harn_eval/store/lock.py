@@ -1,12 +1,11 @@
 """STUDY.lock.json: a plan that was declared before any data was read."""
 
+import os
 from pathlib import Path
 
-from harn_eval.certificate.plan import lock_of, plan
 from harn_eval.contracts.base import digest_of, read_stored
 from harn_eval.contracts.report import Lock
 from harn_eval.refusal import RefusalError
-from harn_eval.study.keys import Study
 
 
 def lock_path(study_file: Path) -> Path:
@@ -15,7 +14,7 @@ def lock_path(study_file: Path) -> Path:
 
 def read_lock(study_file: Path) -> Lock | None:
     path, remedy = lock_path(study_file), "Restore it from version control, or delete it and declare again."
-    if not path.exists():
+    if not os.path.lexists(path):  # A broken link is not the absence of a plan.
         return None
     lock = read_stored(Lock, path, remedy)
     if digest_of(lock.choices) != lock.digest:
@@ -23,17 +22,11 @@ def read_lock(study_file: Path) -> Lock | None:
     return lock
 
 
-def declare(study: Study, study_file: Path) -> Path:
-    """Write the lock. An earlier, different one is never replaced."""
-    path, earlier = lock_path(study_file), read_lock(study_file)
-    if earlier and (changed := plan(study, earlier).deviations):
-        detail = f"{path} declares another plan: {', '.join(changed)} would change."
-        raise RefusalError("already_declared", f"{detail} To declare afresh, delete it first.")
-    if not earlier:
-        draft = path.with_name(f".{path.name}.partial")
-        try:
-            draft.write_text(lock_of(study).model_dump_json(indent=1) + "\n", "utf-8")
-            draft.replace(path)
-        except OSError as error:
-            raise RefusalError("cannot_write", f"Cannot write {path} ({error.strerror}). Check its folder.") from None
-    return path
+def write_lock(lock: Lock, study_file: Path) -> None:
+    path = lock_path(study_file)
+    draft = path.with_name(f".{path.name}.partial")
+    try:
+        draft.write_text(lock.model_dump_json(indent=1) + "\n", "utf-8")
+        draft.replace(path)
+    except OSError as error:
+        raise RefusalError("cannot_write", f"Cannot write {path} ({error.strerror}). Check its folder.") from None

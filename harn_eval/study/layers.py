@@ -1,9 +1,10 @@
-"""Defaults, presets and a user's options, layered into one validated study."""
+"""From options, as a user writes them, to a validated study. Hydra is imported only once a preset is named."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -12,56 +13,33 @@ from pydantic_core import ErrorDetails
 
 from harn_eval.refusal import RefusalError, quoted
 from harn_eval.study.keys import Study
-from harn_eval.study.tags import SECTIONS, flattened
+from harn_eval.study.tags import FIELDS, FORMS, MAP_KEYS, SECTIONS, flattened, nested
 
 Options = dict[str, Any]
-CONF = "harn_eval.conf"
+CONF = Path(str(files("harn_eval.conf")))
 _MOST_FAULTS = 3
-# Maps that can also be set an entry at a time, as in `budgets.act`.
-OPEN_MAPS = ("budgets", "thresholds", "columns.probabilities")
-_OPTIONAL_KEYS = (
-    *("groups", "budgets", "level_order", "selectors", "time_blocks", "template", "data.labels", "holdout.paths"),
-    *("gate.baseline", "gate.min_coverage", "gate.forbid_flags", "execution.scheduler"),
-)
 
 
-@cache
 def _packaged(name: str) -> Options:
-    options: Options = yaml.safe_load(files(CONF).joinpath(name).read_text("utf-8"))
+    options: Options = yaml.safe_load((CONF / f"{name}.yaml").read_bytes())
     return options
 
 
-def default_presets() -> dict[str, str]:
-    """Each config group, with the preset that is in force by default."""
-    return {group: name for entry in _packaged("config.yaml")["defaults"] for group, name in entry.items()}
+_CONFIG = _packaged("config")
+DEFAULT_PRESETS = {g: name for entry in _CONFIG.pop("defaults") if isinstance(entry, dict) for g, name in entry.items()}
+# Hydra's config groups. Of the presets that are named together, a later one here wins.
+GROUPS = ("experiment", *DEFAULT_PRESETS)
 
 
-def preset_names(group: str) -> list[str]:
-    return sorted(path.name.removesuffix(".yaml") for path in files(CONF).joinpath(group).iterdir())
-
-
-def preset(group: str, name: object) -> Options:
-    if str(name).lower() not in preset_names(group):
-        choices = ", ".join(preset_names(group))
-        raise RefusalError("invalid_options", f"{group}: there is no preset {quoted(name)}. Choose from {choices}.")
-    return _packaged(f"{group}/{str(name).lower()}.yaml")
+def preset_names(group: str, folders: Iterable[Path] = (CONF,)) -> list[str]:
+    return sorted({path.stem for folder in folders for path in folder.glob(f"{group}/*.y*ml")})
 
 
 @cache
 def defaults() -> Options:
-    options = {key: value for key, value in _packaged("config.yaml").items() if key != "defaults"}
-    for group, name in default_presets().items():
-        options = merged(options, preset(group, name))
-    return options
-
-
-def merged(under: Options, over: Options) -> Options:
-    """`over` on top of `under`. Sections merge key by key; any other value is replaced whole."""
-    result = dict(under)
-    for key, value in over.items():
-        is_section = key in SECTIONS and isinstance(value, dict | None)
-        result[key] = under.get(key, {}) | (value or {}) if is_section else value
-    return result
+    """Each default is written once, in conf/config.yaml or in a default preset, so there is nothing to compose."""
+    presets = [flattened(_packaged(f"{group}/{name}")) for group, name in DEFAULT_PRESETS.items()]
+    return nested({key: value for preset in presets for key, value in preset.items()}, _CONFIG)
 
 
 def _plain(value: Any) -> Any:
@@ -73,22 +51,22 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list | tuple | range) else value
 
 
-def open_map_of(key: str) -> str | None:
+def map_of(key: str) -> str | None:
     """The map that a dotted key is an entry of."""
-    return next((name for name in OPEN_MAPS if key.startswith(f"{name}.")), None)
+    return next((name for name in MAP_KEYS if key.startswith(f"{name}.")), None)
 
 
-def _entries(options: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def entries(options: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for typed, value in options.items():
         key = f"{prefix}{typed}".lower().replace("-", "_")
         if key in SECTIONS and isinstance(value, Mapping | None):
-            yield from _entries(value or {}, f"{key}.")
+            yield from entries(value or {}, f"{key}.")
         elif key in SECTIONS:
             example = f"{key}: {{{next(iter(defaults()[key]))}: ...}}"
             raise RefusalError("invalid_options", f"{key} is a section. Put its keys under it, as in `{example}`.")
-        elif name := open_map_of(key):
+        elif name := map_of(key):
             yield name + f"{prefix}{typed}"[len(name) :], value  # The entry's name is the user's own.
-        elif key in key_names() or key in default_presets():
+        elif key in FIELDS or key in GROUPS:
             yield key, value
         else:
             raise RefusalError("invalid_options", unknown_key(f"{prefix}{typed}"))
@@ -97,9 +75,9 @@ def _entries(options: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str
 def dotted(options: Mapping[str, Any]) -> Options:
     """Each option under its dotted key, whether it was written nested or dotted, and in whatever letter case."""
     result: Options = {}
-    for key, value in _entries(_plain(options)):
+    for key, value in entries(_plain(options)):
         holder = result
-        if name := open_map_of(key):
+        if name := map_of(key):
             holder = result.setdefault(name, {})
         entry = key.removeprefix(f"{name}.") if name else key
         if not isinstance(holder, dict) or entry in holder:
@@ -108,26 +86,32 @@ def dotted(options: Mapping[str, Any]) -> Options:
     return result
 
 
-def layered(options: Mapping[str, Any]) -> Options:
-    """The defaults, then the presets that `options` names, then its keys."""
-    result, own = defaults(), dotted(options)
-    for group in default_presets():
-        if group in own:
-            result = merged(result, preset(group, own.pop(group)))
-    for key, value in own.items():
-        section, _, name = key.partition(".")
-        result = merged(result, {section: {name: value} if name else value})
-    return result
+def _turned_off(key: str) -> Any:
+    """What `none` means: off, for a key that is off by default. Among the columns it has a meaning of its own."""
+    default = flattened(defaults())[key]
+    if key.startswith("columns.") or default not in (None, []):
+        return "none"
+    return [] if list[str] in FORMS[key] else default
 
 
 @cache
-def key_names() -> list[str]:
-    """Every config key, dotted."""
-    return list(flattened(defaults()))
+def _with_presets(*overrides: str) -> Options:
+    from harn_eval.study.compose import compose, options_of
+    from harn_eval.study.project import Project
+
+    return options_of(compose(Project(), overrides))
+
+
+def layered(options: Mapping[str, Any]) -> Options:
+    """Every key: the defaults, then the presets that `options` names, then its own."""
+    own = dotted(options)
+    presets = [f"{group}={own.pop(group)}" for group in GROUPS if group in own]
+    own |= {key: _turned_off(key) for key, value in own.items() if value == "none"}
+    return nested(own, _with_presets(*presets) if presets else defaults())
 
 
 def unknown_key(key: str) -> str:
-    known = [*key_names(), *default_presets()]
+    known = [*sorted(FIELDS), *GROUPS]
     close = [name for name in known if name.endswith(f".{key}")] or get_close_matches(key, known, n=1)
     remedy = f"Did you mean {close[0]}?" if close else "`harn-eval --cfg job` lists the keys."
     return f"{quoted(key)} is not a config key. {remedy}"
@@ -148,20 +132,9 @@ def _explain(error: ErrorDetails) -> str:
     return f"{key}: {quoted(value)} cannot be used: {cause}.{hint}"
 
 
-def _with_none_unset(options: Options) -> Options:
-    """`none` turns off what is off by default. Among the columns it has a meaning of its own."""
-    for key in _OPTIONAL_KEYS:
-        section, _, name = key.rpartition(".")
-        holder = options.get(section) if section else options
-        if isinstance(holder, dict) and holder.get(name) == "none":
-            default = {name: flattened(defaults())[key]}
-            options = merged(options, {section: default} if section else default)
-    return options
-
-
 def validated(options: Options, place: str = "") -> Study:
     try:
-        return Study.model_validate(_with_none_unset(options))
+        return Study.model_validate(options)
     except ValidationError as error:
         faults = list(dict.fromkeys(map(_explain, error.errors()[:_MOST_FAULTS])))
         raise RefusalError("invalid_options", place + " ".join(faults)) from None

@@ -1,8 +1,10 @@
-"""Lists and views of the config keys, all derived from their tags."""
+"""Lists and views of the config keys, all derived from their types and tags."""
 
 from collections.abc import Callable, Iterable
 from copy import deepcopy
-from typing import Any, get_origin
+from functools import reduce
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
@@ -22,6 +24,33 @@ TAGS: dict[str, Tag] = {
     key: next(item for item in field.metadata if isinstance(item, Tag)) for key, field in FIELDS.items()
 }
 
+
+def _forms(hint: Any) -> list[Any]:
+    """The types that a value can be written as, shorthands included."""
+    if get_origin(hint) in (Annotated, Union, UnionType):
+        return [form for part in get_args(hint) for form in _forms(part)]
+    if hasattr(hint, "json_schema_input_type"):
+        return _forms(hint.json_schema_input_type)
+    return [hint] if get_origin(hint) or (isinstance(hint, type) and hint is not NoneType) else []
+
+
+def _holds_text(form: Any) -> bool:
+    return form is str or (get_origin(form) in (list, dict) and any(map(_holds_text, _forms(get_args(form)[-1]))))
+
+
+def _is_map(form: Any) -> bool:
+    return get_origin(form) is dict or hasattr(form, "model_fields")
+
+
+FORMS = {
+    key: [f for hint in (field.annotation, *field.metadata) for f in _forms(hint)] for key, field in FIELDS.items()
+}
+# One text, however it looks: revision 1.10 is not the number 1.1, nor `[draft]` a list.
+TEXT_KEYS = [key for key, forms in FORMS.items() if set(forms) - {int, bool} == {str}]
+# Text, or a list or map of texts.
+NAME_KEYS = [key for key, forms in FORMS.items() if any(map(_holds_text, forms))]
+# These can also be set an entry at a time, as in `budgets.act`.
+MAP_KEYS = [key for key, forms in FORMS.items() if any(map(_is_map, forms))]
 PATH_KEYS = [key for key, tags in TAGS.items() if Tag.PATH in tags]
 # Each of these is a list of files or globs.
 GLOB_KEYS = [key for key in PATH_KEYS if get_origin(FIELDS[key].annotation) is list]
@@ -32,6 +61,15 @@ def flattened(options: dict[str, Any]) -> dict[str, Any]:
     for key, value in options.items():
         flat |= {f"{key}.{name}": inner for name, inner in value.items()} if key in SECTIONS else {key: value}
     return dict(sorted(flat.items()))
+
+
+def nested(flat: dict[str, Any], under: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Dotted keys put in their sections, in a copy of `under`."""
+    result = {key: dict(value) if key in SECTIONS else value for key, value in (under or {}).items()}
+    for key, value in flat.items():
+        *sections, name = key.split(".")
+        reduce(lambda holder, section: holder.setdefault(section, {}), sections, result)[name] = value
+    return result
 
 
 def tagged(options: dict[str, Any], tag: Tag, without: Tag = Tag.NONE) -> dict[str, Any]:

@@ -4,9 +4,10 @@ import os
 import re
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, with_config
+from typing_extensions import TypedDict
 
 from harn_eval import limits
 
@@ -141,10 +142,19 @@ Selectors = Annotated[
     list[Annotated[Selector, BeforeValidator(_as_selector)]],
     BeforeValidator(_as_selectors, json_schema_input_type=list[str | dict[str, str]] | dict[str, str] | str),
 ]
+
+
+@with_config(ConfigDict(extra="allow", strict=True))
+class NamedGroup(TypedDict, extra_items=Label):  # type: ignore[call-arg]
+    """A group's name in each `group_by` column, and perhaps its own target."""
+
+    target_error: NotRequired[Rate]
+
+
 DeclaredGroup = Annotated[
-    dict[str, Label] | list[Label],
+    NamedGroup | list[Label],
     BeforeValidator(
         lambda value: value if isinstance(value, dict) else _as_list(value),
-        json_schema_input_type=dict[str, str | int] | list[str | int] | str | int,
+        json_schema_input_type=dict[str, str | int | float] | list[str | int] | str | int,
     ),
 ]

@@ -1,17 +1,20 @@
-"""One study, from its inputs to its run folder."""
+"""One study, from its inputs to its run folder. The command line, a sweep's jobs and the API all run it here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+import polars as pl
 
 from harn_eval.contracts.report import Lock, Report
 from harn_eval.gate.outcome import Baseline
 from harn_eval.refusal import RefusalError
 from harn_eval.report import RunInputs, analyse
 from harn_eval.sources.scan.files import find_files
-from harn_eval.sources.scan.passes import Progress, or_refuse, read_studies, tally_key
-from harn_eval.store.folder import Draft, check_output, drafting
+from harn_eval.sources.scan.passes import Progress, or_refuse, read_studies, read_table, tally_key
+from harn_eval.store.folder import check_output, drafting
 from harn_eval.store.run import read_baseline, write_case, write_results
 from harn_eval.study.keys import Study
 from harn_eval.study.types import as_local
@@ -57,24 +60,59 @@ def paths_in_use(study: Study) -> Iterator[Path]:
             yield from (file.path for file in find_files([pattern]))
 
 
-def fill(draft: Draft, case: RunInputs, command: str, home: Path) -> Report:
-    """Analyse the case and write its files. Writing the tally is all Polars, so it runs meanwhile."""
+class Inputs:
+    """Reads what studies need. What several share is read once."""
+
+    def __init__(self, lock: Lock | None = None, progress: Progress | None = None) -> None:
+        self._lock, self._progress = lock, progress
+        self._baselines: dict[str, Baseline] = {}
+        self._tallies: dict[str, Tally | RefusalError] = {}
+
+    def read(self, studies: Sequence[Study]) -> None:
+        self._tallies |= read_studies(
+            [each for each in studies if tally_key(each) not in self._tallies], self._progress
+        )
+
+    def tally(self, study: Study, rows: Any = None) -> Tally:
+        """Of the study's files, or else of `rows`, a table in memory."""
+        if rows is not None and not study.data.paths:
+            return read_table(rows, study)
+        self.read([study])
+        return or_refuse(self._tallies[tally_key(study)])
+
+    def case(self, study: Study, rows: Any = None) -> RunInputs:
+        folder = study.gate.baseline
+        if folder and folder not in self._baselines:  # Before a read that may be long.
+            self._baselines[folder] = read_baseline(as_local(folder))
+        tally = self.tally(study, rows)
+        holdout = self.tally(holdout_study(study)) if study.holdout.paths else None
+        return RunInputs(study, tally, holdout, self._baselines.get(folder or ""), self._lock)
+
+
+def refuse_overwriting(output: Path | None, studies: Sequence[Study]) -> None:
+    if output:
+        check_output(output, (path for study in studies for path in paths_in_use(study)))
+
+
+def write_run(
+    case: RunInputs,
+    output: Path | None,
+    command: str,
+    home: Path | None = None,
+    analysed: tuple[Report, pl.DataFrame | None] | None = None,
+) -> tuple[Report, Path]:
+    """Analyse the case, unless that is done, and write its folder. `home` is where the folder will be moved to."""
     case.tally.digest  # noqa: B018 (both threads need it)
-    with ThreadPoolExecutor(1) as pool:
-        stored = pool.submit(write_case, draft, case)
-        report, to_label = analyse(case)
-        stored.result()
-    write_results(draft, report, to_label, command, home)
-    return report
+    with drafting(output) as draft:
+        with ThreadPoolExecutor(1) as pool:  # Writing the tally is all Polars, so it runs meanwhile.
+            stored = pool.submit(write_case, draft, case)
+            report, to_label = analysed or analyse(case)
+            stored.result()
+        write_results(draft, report, to_label, command, home or draft.folder)
+    return report, draft.folder
 
 
 def run(study: Study, command: str, lock: Lock | None = None, progress: Progress | None = None) -> tuple[Report, Path]:
     output = as_local(study.output) if study.output else None
-    if output:
-        check_output(output, paths_in_use(study))
-    baseline = baseline_of(study)  # Before a read that may be long.
-    read = read_studies(readings(study), progress)
-    case = case_of(study, or_refuse(read[tally_key(study)]), read, lock, baseline)
-    with drafting(output) as draft:
-        report = fill(draft, case, command, draft.folder)
-    return report, draft.folder
+    refuse_overwriting(output, [study])
+    return write_run(Inputs(lock, progress).case(study), output, command)

@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 import traceback
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,33 +14,32 @@ from statistics import fmean
 from polars.exceptions import PanicException
 
 from harn_eval.certificate.evidence import cluster_role
+from harn_eval.certificate.plan import runs_whole_plan
 from harn_eval.contracts.base import Refused
 from harn_eval.contracts.report import Lock, Report
 from harn_eval.contracts.selective_risk import Threshold
 from harn_eval.contracts.sweep import Job, Summary, SweepPlace
-from harn_eval.gate.outcome import Baseline
-from harn_eval.refusal import RefusalError
+from harn_eval.refusal import RefusalError, quoted
 from harn_eval.render.figures import draw_sweep
 from harn_eval.render.page import summary_page
 from harn_eval.report import RunInputs
-from harn_eval.sources.scan.passes import Progress, or_refuse, read_studies, tally_key
-from harn_eval.store.folder import check_output, drafting
+from harn_eval.sources.scan.passes import Progress, tally_key
+from harn_eval.store.folder import drafting
 from harn_eval.store.run import write_refusal
 from harn_eval.study.keys import Study
-from harn_eval.tally.model import Tally
 from harn_eval.workflows.evaluate import (
     CRASHED,
     DONE,
     REFUSED,
-    baseline_of,
-    case_of,
+    Inputs,
     exit_code,
-    fill,
-    paths_in_use,
     readings,
+    refuse_overwriting,
+    write_run,
 )
 
 _CRASHES = (Exception, PanicException)
+_OWN_FILES = ("summary.md", "summary.json", "run.json", "figures")
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,8 @@ class Planned:
     study: Study | RefusalError
     # The command that reproduces this job alone.
     command: str
+    # Inside the sweep's folder.
+    folder: str
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,7 @@ class Task:
 
     def run(self) -> Job:
         try:
-            with drafting(self.folder) as draft:
-                report = fill(draft, self.case, self.command, self.home)
+            report, _ = write_run(self.case, self.folder, self.command, self.home)
         except RefusalError as error:
             return _refused(self.row, error, self.folder)
         except _CRASHES as error:
@@ -79,7 +80,7 @@ Launcher = Callable[[Path, int], None]
 def _refused(row: Job, error: RefusalError, folder: Path) -> Job:
     refused = Refused.of(error)
     write_refusal(folder, refused)
-    return row.model_copy(update={"kind": "refused", "exit_code": REFUSED, "detail": refused.detail})
+    return row.model_copy(update={"kind": "refused", "exit_code": REFUSED, "detail": " ".join(refused.detail.split())})
 
 
 def _crashed(row: Job, error: BaseException) -> Job:
@@ -115,30 +116,20 @@ def family(case: RunInputs) -> str:
     """Jobs with the same family run the very same tests, so picking among them costs nothing."""
     study, role = case.study, cluster_role(case.tally.columns, case.study)
     rows = study.model_dump(include={"data", "columns", "group_by", "groups"})
-    for key in ("label_batch", "date_order"):
-        del rows["data"][key]
+    del rows["data"]["label_batch"]
     draws = study.seed if role and any(subject.cluster_by for subject in case.evidence.subjects) else None
     # Bonferroni's bounds do not depend on the target, and are nested in delta. A staircase is designed for both.
     tests = sorted(study.thresholds) if study.method == "bonferroni" else [sorted(study.targets), study.delta]
     return json.dumps([rows, draws, study.method, tests])
 
 
-class _Inputs:
-    """What the jobs read, read once."""
-
-    def __init__(self, studies: list[Study], lock: Lock | None, progress: Progress | None) -> None:
-        self.lock = lock
-        self.baselines: dict[str | None, Baseline | None] = {}
-        self.read: dict[str, Tally | RefusalError] = {}
-        with suppress(*_CRASHES):  # Each job then reads for itself, and the crash is the row of the one that causes it.
-            self.read = read_studies([reading for study in studies for reading in readings(study)], progress)
-
-    def case(self, study: Study) -> RunInputs:
-        self.read |= read_studies([reading for reading in readings(study) if tally_key(reading) not in self.read])
-        if study.gate.baseline not in self.baselines:
-            self.baselines[study.gate.baseline] = baseline_of(study)
-        tally = or_refuse(self.read[tally_key(study)])
-        return case_of(study, tally, self.read, self.lock, self.baselines[study.gate.baseline])
+def _check_folders(jobs: Sequence[Planned]) -> None:
+    names = Counter(Path(job.folder.casefold()) for job in jobs)
+    for name, count in names.items():
+        is_outside = not name.parts or name.anchor or ".." in name.parts or name.parts[0].startswith(".")
+        if is_outside or name.parts[0] in _OWN_FILES or count > 1 or any(parent in names for parent in name.parents):
+            detail = f"Each job needs a folder of its own inside the sweep's, and {quoted(name)} is not one."
+            raise RefusalError("invalid_options", f"{detail} Use every swept key in output or hydra.sweep.subdir.")
 
 
 def _inputs_key(study: Study) -> str:
@@ -177,7 +168,7 @@ def _launched(tasks: list[Task], launcher: Launcher, scratch: Path) -> list[Job]
         for task, path in zip(tasks, results, strict=True)
     ]
     lost = [scratch.parent / row.folder for row in rows if row.kind == "crashed"]
-    for leftover in (scratch, *lost, *scratch.parent.glob(".partial-*")):
+    for leftover in (scratch, *lost, *scratch.parent.rglob(".partial-*")):
         shutil.rmtree(leftover, ignore_errors=True)
     return rows
 
@@ -191,23 +182,18 @@ def sweep(
     progress: Progress | None = None,
 ) -> tuple[Summary, Path]:
     studies = [job.study for job in jobs if isinstance(job.study, Study)]
-    if output:
-        check_output(output, [path for study in studies for path in paths_in_use(study)])
-    inputs = _Inputs(studies, lock, progress)
+    _check_folders(jobs)
+    refuse_overwriting(output, studies)
+    inputs, ended = Inputs(lock, progress), "The job ended without a result."
+    with suppress(*_CRASHES):  # Each job then reads for itself, and the crash is the row of the one that causes it.
+        inputs.read([reading for study in studies for reading in readings(study)])
     with drafting(output) as draft:
         rows, tasks, families = {}, [], set()
-        for number, job in enumerate(jobs):
-            name = str(number)
-            ended = "The job ended without a result."
+        for job in jobs:
+            name, folder = job.folder, (draft.path / job.folder).absolute()
             row = Job(
-                overrides=job.overrides,
-                swept=job.swept,
-                folder=name,
-                kind="crashed",
-                exit_code=CRASHED,
-                detail=ended,
+                overrides=job.overrides, swept=job.swept, folder=name, kind="crashed", exit_code=CRASHED, detail=ended
             )
-            folder = (draft.path / name).absolute()
             try:
                 if isinstance(job.study, RefusalError):
                     raise job.study
@@ -218,7 +204,8 @@ def sweep(
                 rows[name] = _refused(row, error, folder)
             except _CRASHES as error:
                 rows[name] = _crashed(row, error)
-        place = SweepPlace(jobs=len(jobs), families=len(families))
+        whole_plan = runs_whole_plan([task.case.study for task in tasks], lock)
+        place = SweepPlace(jobs=len(jobs), families=len(families), whole_plan=whole_plan)
         tasks = [replace(task, case=replace(task.case, sweep=place)) for task in tasks]
         ran = (
             _launched(tasks, launcher, draft.path.absolute() / ".scratch")
@@ -226,7 +213,7 @@ def sweep(
             else map(Task.run, tasks)
         )
         rows |= {row.folder: row for row in ran}
-        ordered = [rows[str(number)] for number in range(len(jobs))]
+        ordered = [rows[job.folder] for job in jobs]
         delta = max((task.case.study.delta for task in tasks), default=None)
         summary = Summary(families=len(families), delta=delta, jobs=ordered)
         has_figure = any(study.figures for study in studies) and any(row.groups for row in ordered)

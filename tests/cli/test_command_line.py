@@ -31,11 +31,9 @@ def test_every_example_in_the_help_runs(cli, save, rows):
     assert {example: cli(*shlex.split(example)).code for example in examples} == dict.fromkeys(examples, 0)
 
 
-def test_version_and_hydra_help(cli, capsys):
+def test_version_and_hydra_help(cli):
     assert cli("--version").stdout == f"harn-eval {__version__}\n"
-    with pytest.raises(SystemExit, match="0"):
-        cli("--hydra-help")
-    assert "hydra/launcher: basic" in capsys.readouterr().out
+    assert "hydra/launcher: basic" in cli("--hydra-help").stdout
 
 
 def test_cfg_prints_a_study_and_runs_nothing(cli, save, answers):
@@ -58,7 +56,8 @@ def test_the_command_on_the_page_reproduces_it(cli, save, rows):
         (["absent.csv"], "Check the path"),
         (["absent.yaml"], "Check its path"),
         (["a.yaml", "b.yaml"], "one at a time"),
-        (["--config-dir", "."], "--help"),
+        (["--config-dir", "absent"], "no folder absent"),
+        (["--shell-completion"], "--help"),
         (["delta=2"], "0.05 or 5%"),
         (["delat=0.1"], "Did you mean delta?"),
         (["+hydrant=1"], "--cfg job"),

@@ -2,8 +2,8 @@
 
 import pytest
 
-from harn_eval.cli import compose
 from harn_eval.cli.arguments import parse
+from harn_eval.cli.jobs import Command
 
 STEPS = "thresholds: {start: 0.5, stop: 0.9, step: 0.4}"
 
@@ -85,7 +85,7 @@ def test_defaults_then_study_then_preset_then_override(configured, save, study, 
 def test_multirun_can_stand_anywhere(place):
     words = ["a.csv", "delta=range(0.1,0.35,0.1)", "model_revision=1.10,é"]
     words.insert(place, "-m")
-    assert compose.jobs(parse(words)) == [
+    assert Command(parse(words)).jobs == [
         [f"delta={delta}", f"model_revision='{revision}'"] for delta in (0.1, 0.2, 0.3) for revision in ("1.10", "é")
     ]
 

@@ -5,8 +5,8 @@ import sys
 import pytest
 import yaml
 
-from harn_eval.cli import compose
 from harn_eval.cli.arguments import parse
+from harn_eval.cli.jobs import Command
 
 
 @pytest.fixture
@@ -47,9 +47,7 @@ def configured(tmp_path, monkeypatch):
 
     def study(*words):
         arguments = parse(["a.csv", *words] if not any("data.paths" in word for word in words) else words)
-        with compose.composing():
-            found = compose.composed(compose.base_options(arguments), compose.jobs(arguments)[0], arguments)
-        options = found.model_dump()
+        options = Command(arguments).study.model_dump()
         sections = {key: value for key, value in options.items() if isinstance(value, dict)}
         return options | {f"{key}.{name}": item for key, value in sections.items() for name, item in value.items()}
 

@@ -1,0 +1,94 @@
+"""The one composer. Hydra merges conf/config.yaml, the user's checked files and the overrides, in that order."""
+
+import json
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from harn_eval.refusal import RefusalError
+from harn_eval.study.file import escaped
+from harn_eval.study.layers import GROUPS, Options, defaults, dotted, layered, map_of
+from harn_eval.study.overrides import key_of
+from harn_eval.study.project import Layers, Project
+from harn_eval.study.tags import FIELDS, MAP_KEYS, SECTIONS, flattened, nested
+
+CONFIG_NAME = "harn_eval_study"
+_LONG_LIST = 10_000
+_one_at_a_time = threading.Lock()  # Hydra's store is global.
+
+
+@cache
+def loader() -> ConfigLoaderImpl:
+    """Not the global one of `hydra.initialize`, since the caller can be a Hydra application too."""
+    return ConfigLoaderImpl(create_config_search_path("pkg://harn_eval.conf"))
+
+
+@contextmanager
+def refusing_faults() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        detail = f"The config cannot be composed: {cause}. See harn-eval --help."
+        raise RefusalError("invalid_options", detail) from None
+
+
+def _packed(value: Any) -> Any:
+    """Hydra takes a minute over the longest list that a study can hold, and can only replace one whole."""
+    text = json.dumps(value) if isinstance(value, list) else ""
+    return text.encode() if len(text) > _LONG_LIST and "${" not in text else value
+
+
+def _readied(project: Project, typed: dict[str, str | None]) -> Options:
+    """The layer under the overrides: a map that is typed whole is meant whole, and `~key` gives the default."""
+    layer: Options = {name: {} for key in typed if (name := map_of(key))}
+    layer |= {key: None for key in typed if key in MAP_KEYS}
+    removed = {key for key, value in typed.items() if value is None}
+    layer |= {key: value for key, value in flattened(defaults()).items() if {key, key.partition(".")[0]} & removed}
+    return layer | ({"data.paths": escaped(list(project.data))} if project.data else {})
+
+
+def register(project: Project, overrides: Sequence[str], *, packed: bool = True) -> tuple[list[str], Options]:
+    """Store the project under `CONFIG_NAME`. Returns the overrides that are left for Hydra, and the chosen presets."""
+    by_key = {key_of(text): text for text in overrides}
+    typed = {key: None if text[0] == "~" else text.partition("=")[2].strip("'\"") for key, text in by_key.items()}
+    layers = Layers(project, {key: None if name == "null" else name for key, name in typed.items() if key in GROUPS})
+    held, names = flattened(defaults()), ["config"]
+    for path, layer in [*layers.files, ("the command line", _readied(project, typed))]:
+        # Hydra cannot merge a list with a map, so the earlier one is cleared first.
+        clashes = {key: None for key, value in layer.items() if {type(value), type(held.get(key))} == {list, dict}}
+        held |= layer
+        for node in filter(None, (clashes, {key: _packed(v) if packed else v for key, v in layer.items()})):
+            names.append(f"{CONFIG_NAME}_{len(names)}")
+            ConfigStore.instance().store(names[-1], nested(node), provider=str(path))
+    ConfigStore.instance().store(CONFIG_NAME, {"defaults": names})
+    done = {*GROUPS, *(key for key in (*FIELDS, *SECTIONS) if typed.get(key, "") is None)}
+    return [text for key, text in by_key.items() if key not in done], layers.choices
+
+
+def compose(project: Project, overrides: Sequence[str]) -> DictConfig:
+    with _one_at_a_time, refusing_faults():
+        left, choices = register(project, overrides)
+        config = loader().load_configuration(CONFIG_NAME, left, RunMode.RUN, from_shell=False)
+        config.hydra.runtime.choices = dict(config.hydra.runtime.choices) | escaped(choices)
+        return config
+
+
+def options_of(config: DictConfig) -> Options:
+    """Every key, resolved but not yet validated."""
+    with refusing_faults():
+        found = {str(key): config[key] for key in config if key != "hydra"}
+        for key, value in found.items():
+            if OmegaConf.is_config(value):
+                found[key] = OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+    return layered({key: json.loads(v) if isinstance(v, bytes) else v for key, v in dotted(found).items()})
