@@ -47,7 +47,8 @@ def _item(found: re.Match[str]) -> str:
 
 
 def _in_grammar(key: str, value: str, multirun: bool) -> str:
-    if value.startswith(("'", '"', "choice(")) and _is_readable(value):
+    is_quoted = re.match(r"""['"]""", value) or (multirun and re.search(r"""^choice\(|,['"]""", value))
+    if is_quoted and _is_readable(value):
         return value
     if key not in TEXT_KEYS and re.fullmatch(r"\[.*\]|\{.*\}|(range|glob)\(.*\)", value):
         return value if _is_readable(value) else (_MAP_ITEM if "{" in value else _LIST_ITEM).sub(_item, value)

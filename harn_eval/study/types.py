@@ -6,7 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, with_config
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, with_config
 from typing_extensions import TypedDict
 
 from harn_eval import limits
@@ -152,7 +152,8 @@ class NamedGroup(TypedDict, extra_items=Label):  # type: ignore[call-arg]
 
 
 DeclaredGroup = Annotated[
-    NamedGroup | list[Label],
+    Annotated[NamedGroup, Tag("[map]")] | Annotated[list[Label], Tag("[list]")],
+    Discriminator(lambda value: "[map]" if isinstance(value, dict) else "[list]"),
     BeforeValidator(
         lambda value: value if isinstance(value, dict) else _as_list(value),
         json_schema_input_type=dict[str, str | int | float] | list[str | int] | str | int,
