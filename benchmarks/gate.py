@@ -46,7 +46,7 @@ def measure(path: Path, draws: int, seed: int = 1) -> list[Rates]:
         rows, others = random.integers(len(score), size=(2, size))
         scored_as = np.where(random.random(size) < drop / (area - 0.5), others, rows)
         tally = read_table({"confidence": score[scored_as], "correct": correct[rows]}, guarded)
-        return Release(tally, Evidence(tally, guarded).subjects)
+        return Release(tally, Evidence(tally, guarded).groups)
 
     results = []
     for size, drop in CASES:

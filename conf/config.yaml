@@ -70,6 +70,10 @@ budgets: null
 credit_range: [0, 1]
 level_order: null
 
+clusters:
+  count: null
+  max_rows: null
+
 coverage_levels: [0.1, 0.25, 0.5, 0.75, 0.9, 1]
 selectors: null
 loss: zero_one

@@ -9,7 +9,7 @@ from harn_eval.version import VERSION as __version__
 if TYPE_CHECKING:
     from harn_eval.api import Evaluation, calibration_report, evaluate, selective_risk_report
     from harn_eval.contracts.base import Refused
-    from harn_eval.policy.apply import Policy, load_policy
+    from harn_eval.policy.load import Policy, load_policy
 
 __all__ = [
     "Evaluation",
@@ -28,4 +28,6 @@ def __getattr__(name: str) -> Any:
     # On first use, so that `harn-eval --help` does not wait for Polars and SciPy.
     if name not in __all__:
         raise AttributeError(f"module 'harn_eval' has no attribute {name!r}")
-    return getattr(import_module("harn_eval.policy.apply" if name == "load_policy" else "harn_eval.api"), name)
+    return getattr(
+        import_module("harn_eval.policy.load" if name in ("load_policy", "Policy") else "harn_eval.api"), name
+    )

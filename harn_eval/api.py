@@ -18,8 +18,8 @@ from harn_eval.contracts.base import Refused
 from harn_eval.contracts.calibration import Calibration
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.selective_risk import SelectiveRisk
-from harn_eval.policy.apply import Policy
 from harn_eval.policy.build import policy
+from harn_eval.policy.load import Policy
 from harn_eval.refusal import RefusalError
 from harn_eval.render.figures import draw_figures
 from harn_eval.render.page import page

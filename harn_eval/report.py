@@ -18,6 +18,7 @@ from harn_eval.certificate.labelling import labelling
 from harn_eval.certificate.plan import plan
 from harn_eval.certificate.selective_risk import joint_certificate, selective_risk
 from harn_eval.certificate.served import proposed, served
+from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.report import InputFile, Lock, Report, report_digest
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.gate.outcome import Baseline, gate, is_gated
@@ -51,13 +52,18 @@ def require_confidence(tally: Tally, purpose: str) -> None:
 
 
 def _title(case: RunInputs) -> str:
-    paths = [Path(item.path) for item in case.tally.origin.inputs]
-    if case.study.title or not paths:
+    answers = [Path(item.path) for item in case.tally.origin.inputs if item.holds == "answers"]
+    if case.study.title or not answers:
         return case.study.title or "Saved answers"
-    answers = paths[: max(1, len(paths) - len(case.study.data.labels))]
     name = re.sub(r"(\.[A-Za-z]\w*){1,2}$", "", answers[0].name) or answers[0].name
     folder = answers[0].parent.name if len({path.parent for path in answers}) == 1 else ""
     return name if len(answers) == 1 else f"{folder or name + ' and others'}: {len(answers):,} files"
+
+
+def _sizing(origin: Origin, rules: list[PolicyGroup]) -> dict[str, list[str]]:
+    capped = {rule.clusters.role for rule in rules if rule.clusters and rule.clusters.max_rows}
+    counted = {"count": [origin.mapping["count"]]} if capped and "count" in origin.mapping else {}
+    return {role: origin.units[role] for role in sorted(capped)} | counted
 
 
 def _reading(origin: Origin) -> dict[str, Any]:
@@ -87,7 +93,7 @@ def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         sections |= {"selective_risk": certificate, "calibration": calibrated}
         if study.data.unlabelled == "pending" or evidence.pending:
             sections["labelling"], to_label = labelling(evidence)
-        if not evidence.pending:
+        if tally.has_verdicts and not evidence.pending:
             sections["review"] = review(evidence, calibrated)
         thresholds = proposed(certificate, sweep)
         if case.holdout:
@@ -100,9 +106,13 @@ def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         corpus_digest=tally.digest,
         report_digest="",
         study=study.model_dump() | {"output": None, "execution": {"scheduler": None}},
-        inputs=[InputFile(path=item.path, sha256=item.sha256, rows=item.rows) for item in tally.origin.inputs],
+        inputs=[
+            InputFile(path=item.path, sha256=item.sha256, rows=item.rows, holds=item.holds)
+            for item in tally.origin.inputs
+        ],
         mapping=dict(sorted(tally.origin.mapping.items())),
         reading=_reading(tally.origin),
+        sizing=_sizing(tally.origin, thresholds),
         clipped=tally.origin.clipped,
         plan=declared,
         accounting=accounts,

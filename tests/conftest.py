@@ -4,12 +4,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from hypothesis import Phase, settings
 
 from harn_eval.cli.main import main
 
+pytest.register_assert_rewrite("input_reading")
 pytest_plugins = ["command_line", "log_reading"]
 
+# Shrinking a failure that runs the whole product takes minutes.
+settings.register_profile("unshrunk", phases=[Phase.explicit, Phase.generate])
+settings.load_profile("unshrunk")
+
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -12,21 +12,18 @@ from harn_eval.contracts.accounting import (
     Excluded,
 )
 from harn_eval.rules import LOST_SHARE
-from harn_eval.stats.counts import Array, run_starts
+from harn_eval.stats.counts import Array, run_starts, tidy
 from harn_eval.stats.resample import numbered
-from harn_eval.tally.model import EXCLUSIONS, Status
+from harn_eval.tally.cells import EXCLUSIONS, Cells, Status
 
 _FEW_UNITS = 0.25
 _BY_CHANCE = 0.05
 
 
-def runs_of(cells: dict[str, Array]) -> tuple[Array, int]:
+def runs_of(cells: Cells) -> tuple[Array, int]:
     """Each cell's run, numbered from 0. One run of one document is a run, however the runs are named."""
-    run = np.zeros(len(cells["rows"]), np.int64)
-    for role in ("run", "document"):
-        if role in cells:
-            run = run * (int(cells[role].max(initial=0)) + 2) + cells[role] + 1
-    return numbered(run)
+    parts = [cells.numbered(role) for role in ("run", "document") if role in cells.units]
+    return parts[0] if len(parts) == 1 else numbered(parts[0][0] * parts[1][1] + parts[1][0])
 
 
 def accounting(evidence: Evidence) -> Accounting:
@@ -37,29 +34,29 @@ def _account(subject: GroupEvidence) -> AccountingGroup:
     group, cells = subject.group, subject.group.eligible
     excluded = {status.name.lower(): group.by_status[status] for status in EXCLUSIONS}
     lost = sum(excluded.values())
-    has_runs = "run" in cells or "document" in cells
+    has_runs = "run" in cells.units or "document" in cells.units
     runs = runs_of(cells)[1] if has_runs else None
     return AccountingGroup(
         key=group.key,
         runs=runs,
-        documents=numbered(cells["document"])[1] if "document" in cells else None,
+        documents=cells.numbered("document")[1] if "document" in cells.units else None,
         rows=group.rows,
-        errors=int(group.cells["wrong"].sum()) - group.unlabelled,
+        errors=tidy(group.counts.errors - group.unlabelled),
         not_extracted=group.by_status[Status.NOT_EXTRACTED],
         unscored=group.by_status[Status.UNSCORED],
         excluded=Excluded(**excluded),
         provisional=excluded["unread"] > 0,
         directional=bool(runs and lost > LOST_SHARE * (runs + lost)),
         confidence_values_per_run=_distinct_values(group.answered) if has_runs else None,
-        concentration=None if group.unlabelled else _concentration(subject),
+        concentration=None if group.unlabelled or cells.shortfall is not None else _concentration(subject),
     )
 
 
-def _distinct_values(cells: dict[str, Array]) -> DistinctValues | None:
+def _distinct_values(cells: Cells) -> DistinctValues | None:
     run, count = runs_of(cells)
     if not count:
         return None
-    starts = run_starts(cells["confidence"])
+    starts = run_starts(cells.confidence)
     score = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(run)))
     pairs = np.sort(score * count + run)
     distinct = np.bincount(pairs[run_starts(pairs)] % count)
@@ -68,13 +65,13 @@ def _distinct_values(cells: dict[str, Array]) -> DistinctValues | None:
 
 def _concentration(subject: GroupEvidence) -> Concentration | None:
     cells = subject.group.answered
-    if "run" in cells:
+    if "run" in cells.units:
         name, (unit, count) = "run", runs_of(cells)
     elif subject.cluster_by:
-        name, (unit, count) = subject.cluster_by, numbered(cells[subject.cluster_by])
+        name, (unit, count) = subject.cluster_by, cells.numbered(subject.cluster_by)
     else:
         return None
-    rows, wrong = (np.bincount(unit, cells[column]) for column in ("rows", "wrong"))
+    rows, wrong = (np.bincount(unit, column) for column in (cells.rows, cells.wrong))
     some = wrong > 1
     # Units with more errors than any of them would have if errors fell on rows at random.
     chance = betainc(wrong[some], rows[some] - wrong[some] + 1, wrong.sum() / max(rows.sum(), 1))

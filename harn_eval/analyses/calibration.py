@@ -1,12 +1,15 @@
 """Calibration and ranking of each group."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from harn_eval.analyses.contrasts import contrasts
+from harn_eval.analyses.selectors import cell_losses
 from harn_eval.analyses.verdicts import flags, in_doubt, is_calibrated, ranking
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
+from harn_eval.certificate.sample import ClusteredRows
 from harn_eval.contracts.base import Interval, defined, share
 from harn_eval.contracts.calibration import (
     Bin,
@@ -20,7 +23,7 @@ from harn_eval.contracts.calibration import (
 from harn_eval.rules import DECISIVE_UNITS
 from harn_eval.stats import calibration as stats
 from harn_eval.stats.bounds import wilson
-from harn_eval.stats.counts import Array, Counts, dot, ratio
+from harn_eval.stats.counts import Array, Counts, dot, ratio, tidy
 from harn_eval.stats.curve import mean_loss
 from harn_eval.stats.ranking import auroc, delong_variance, logit_interval, separated_interval, t_quantile
 from harn_eval.stats.resample import (
@@ -29,24 +32,28 @@ from harn_eval.stats.resample import (
     leave_one_out,
     numbered,
 )
-from harn_eval.tally.model import Group, Status
+from harn_eval.tally.cells import Cells, Status
+from harn_eval.tally.model import Group
 
 LABELS_PENDING = "Some rows have no label yet, and the labelled ones are not a random sample."
+NO_VERDICTS = "The rows have a grade, and nothing that says right or wrong."
 _NO_ROWS = Counts.of([], [], [])
 
 
 def calibration(evidence: Evidence) -> Calibration:
-    groups = evidence.each(calibrate)
+    groups = evidence.each(partial(calibrate, has_verdicts=evidence.tally.has_verdicts))
     return Calibration(groups=groups, contrasts=contrasts(groups))
 
 
-def calibrate(subject: GroupEvidence) -> CalibrationGroup:
+def calibrate(subject: GroupEvidence, has_verdicts: bool = True) -> CalibrationGroup:
     group, study = subject.group, subject.study
     counts = _NO_ROWS if group.unlabelled else group.counts
+    verdicts = group.verdicts if has_verdicts and not group.unlabelled else _NO_ROWS
     bins = stats.Bins.equal_width(counts)
-    scored, right = int(bins.rows.sum()), int(bins.right.sum())
-    area, binned_area = defined(auroc(counts)), defined(auroc(bins.as_scores()))
-    intervals = _intervals(subject, counts, area) if scored else _NO_INTERVALS
+    binned_verdicts = bins if verdicts is counts else stats.Bins.equal_width(verdicts)
+    scored, right = counts.size, tidy(counts.size - counts.errors)
+    area, binned_area = defined(auroc(verdicts)), defined(auroc(binned_verdicts.as_scores()))
+    intervals = _intervals(subject, verdicts, area) if scored else _NO_INTERVALS
     raised = [] if group.unlabelled else flags(bins, binned_area, study.bars)
     verdict = ranking(scored, area, intervals["auroc_interval"], intervals["descriptive"], raised, study.bars)
     accuracy_interval = _interval(*wilson(right, scored))
@@ -57,15 +64,16 @@ def calibrate(subject: GroupEvidence) -> CalibrationGroup:
         abstained_rows=group.by_status[Status.ABSTAINED],
         missing_rows=group.missing,
         correct_rows=right,
-        wrong_rows=scored - right,
+        wrong_rows=counts.errors,
         left_out=LABELS_PENDING if group.unlabelled else None,
+        ranking_left_out=None if has_verdicts else NO_VERDICTS,
         accuracy=share(right, scored),
         accuracy_interval=accuracy_interval,
         mean_confidence=share(float(bins.confidence.sum()), scored),
         expected_calibration_error=defined(bins.ece()),
         ece_midpoint=defined(bins.midpoint_ece()),
         ece_equal_mass=defined(stats.Bins.equal_mass(counts).ece()),
-        brier=defined(stats.brier(counts)),
+        brier=share(float(cell_losses(group.answered, "brier").sum()), scored),
         auroc=area,
         auroc_binned=binned_area,
         bin_coverage=int(np.count_nonzero(bins.rows)),
@@ -79,7 +87,7 @@ def calibrate(subject: GroupEvidence) -> CalibrationGroup:
         power_floor=_power_floor(scored, accuracy_interval[0]) if accuracy_interval and right == scored else None,
         cost_usd=_spread(group, "cost"),
         latency_ms=_spread(group, "latency_ms"),
-        mean_absolute_level_error=None if group.unlabelled else _level_error(group),
+        mean_absolute_level_error=None if group.unlabelled else _level_error(group.eligible),
         **intervals,
     )
 
@@ -92,36 +100,36 @@ _NO_INTERVALS: dict[str, Any] = {
 }
 
 
-def _intervals(subject: GroupEvidence, counts: Counts, area: float | None) -> dict[str, Any]:
+def _intervals(subject: GroupEvidence, verdicts: Counts, area: float | None) -> dict[str, Any]:
     """The fields whose method depends on whether the rows are independent."""
-    rows, errors = counts.size, counts.errors
-    smaller_class = min(errors, rows - errors)
     if not subject.cluster_by:
-        interval = None
+        interval, smaller_class = None, int(min(verdicts.errors, verdicts.size - verdicts.errors))
         if area in (0, 1):
             interval = separated_interval(float(area or 0), smaller_class)
         elif area is not None and smaller_class > 1:
-            interval = logit_interval(area, delong_variance(counts, area), smaller_class - 1)
+            interval = logit_interval(area, delong_variance(verdicts, area), smaller_class - 1)
         return _NO_INTERVALS | {"auroc_interval": interval}
 
-    cells = subject.group.answered
-    cluster, wrong = cells[subject.cluster_by], cells["wrong"]
+    cells, counts = subject.group.answered, subject.group.counts
+    cluster = cells.numbered(subject.cluster_by)[0]
     blocks = blocks_of_units(cluster, subject.study.seed)
     fields = _NO_INTERVALS | {"clusters": blocks.units, "descriptive": blocks.units < DECISIVE_UNITS}
     if blocks.count < 2:
         return fields
-    _, resamples = leave_one_out(cells["confidence"], cells["rows"], wrong, blocks)
+    _, resamples = leave_one_out(cells.confidence, cells.rows, cells.errors, blocks)
     fields["accuracy_cluster_interval"] = stats.clustered_wilson(
-        rows - errors,
-        rows,
+        counts.size - counts.errors,
+        counts.size,
         jackknife_variance(mean_loss(resamples)),
         blocks.units,
         t_quantile(blocks.count - 1),
     )
     if area in (0, 1):
-        pairs = min(numbered(cluster[has_class])[1] for has_class in (wrong > 0, wrong < cells["rows"]))
+        pairs = min(numbered(cluster[has_class])[1] for has_class in (cells.wrong > 0, cells.wrong < cells.rows))
         fields["auroc_interval"] = separated_interval(float(area or 0), pairs)
     elif area is not None:
+        if cells.shortfall is not None:
+            _, resamples = leave_one_out(cells.confidence, cells.rows, cells.wrong, blocks)
         fields["auroc_interval"] = logit_interval(area, jackknife_variance(auroc(resamples)), blocks.count - 1)
     return fields
 
@@ -144,7 +152,7 @@ def _bins(bins: stats.Bins) -> list[Bin]:
             lower=lower,
             upper=upper,
             rows=int(rows),
-            correct=int(right),
+            correct=tidy(right),
             mean_confidence=share(confidence, rows),
             accuracy=share(right, rows),
             accuracy_interval=_interval(low, high),
@@ -163,9 +171,9 @@ def _thresholds(counts: Counts, rows: int, grid: list[float]) -> list[ThresholdR
             accepted=accepted,
             withheld=rows - accepted,
             coverage=share(accepted, rows),
-            false_accept=errors,
+            false_accept=tidy(errors),
             false_accept_rate=share(errors, accepted),
-            false_reject=right - (accepted - errors),
+            false_reject=tidy(right - (accepted - errors)),
             false_reject_rate=share(right - (accepted - errors), rows - accepted),
         )
         for threshold, accepted, errors in zip(*(c.tolist() for c in columns), strict=True)
@@ -173,18 +181,24 @@ def _thresholds(counts: Counts, rows: int, grid: list[float]) -> list[ThresholdR
 
 
 def _marginal(subject: GroupEvidence) -> Marginal:
-    sample, threshold, accepted, errors = subject.sample, None, 0, 0
+    sample, threshold, accepted, errors = subject.sample, None, 0, 0.0
     if not subject.group.unlabelled:
-        threshold = stats.marginal_threshold(sample.counts, sample.size, subject.study.target_error)
+        losses, size, cap = sample.counts, float(sample.rows), 1.0
+        if isinstance(sample, ClusteredRows):
+            losses = Counts.of(
+                sample.cells.confidence, sample.cells.rows, sample.errors * sample.weights[sample.cluster]
+            )
+            size, cap = float(dot(sample.sizes, sample.weights).round()), sample.cap
+        threshold = stats.marginal_threshold(losses, size, subject.target_error, cap)
     if threshold is not None:
-        accepted, errors = (int(count[0]) for count in sample.counts.accepted(np.array([threshold])))
+        accepted, errors = sample.at(threshold)
     return Marginal(
         kind="no_threshold" if threshold is None else "threshold",
         threshold=threshold,
         strictly_above=float(np.nextafter(threshold, 0.0)) if threshold else None,
         accepted=accepted,
-        errors=errors,
-        coverage=share(accepted, sample.size),
+        errors=tidy(errors),
+        coverage=share(accepted, sample.rows),
     )
 
 
@@ -198,22 +212,16 @@ def _power_floor(rows: int, accuracy_at_least: float) -> PowerFloor:
     )
 
 
-def _known(group: Group, column: str) -> tuple[Array, Array]:
-    """The values that a column has, and how many rows have each."""
-    if column not in group.cells:
-        return _NO_ROWS.score, _NO_ROWS.rows
-    known = ~np.isnan(group.eligible[column])
-    return group.eligible[column][known], group.eligible["rows"][known]
-
-
-def _spread(group: Group, column: str) -> Spread:
-    values, rows = _known(group, column)
-    if not len(values):
+def _spread(group: Group, name: str) -> Spread:
+    if name not in group.amounts:
         return Spread(rows=0, p50=None, p90=None, max=None)
+    values, rows = group.amounts[name]
     p50, p90, most = stats.quantiles(values, rows, (0.5, 0.9, 1))
     return Spread(rows=int(rows.sum()), p50=p50, p90=p90, max=most)
 
 
-def _level_error(group: Group) -> float | None:
-    values, rows = _known(group, "level_error")
-    return defined(ratio(dot(values, rows), rows.sum())) if len(values) else None
+def _level_error(cells: Cells) -> float | None:
+    if cells.level_error is None:
+        return None
+    known = ~np.isnan(cells.level_error)
+    return defined(ratio(dot(cells.level_error[known], cells.rows[known]), cells.rows[known].sum()))

@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
+from harn_eval.contracts.base import Identity, identity
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.stats.resample import numbered
 
@@ -14,7 +15,7 @@ from harn_eval.stats.resample import numbered
 class Pairing:
     def __init__(self, evidence: Evidence) -> None:
         tally, study = evidence.tally, evidence.study
-        self.subjects = [subject for subject in evidence.subjects if subject.group.rows]
+        self.subjects = [subject for subject in evidence.groups if subject.group.rows]
         self.item = "id" if "id" in tally.columns else cluster_role(tally.columns, study)
         self.axes: list[str] = []
         if study.compare_by is not None:
@@ -28,35 +29,37 @@ class Pairing:
             backend = tally.origin.backend_key
             candidates = [backend] if backend else [name for name in tally.group_by if name != "question_id"]
             self.axes = [name for name in candidates if any(map(self._share_items, self._split([name])))]
-        self._lacking: dict[int, int] = {}
+        self._lacking: dict[Identity, int] = {}
         if self.item == "id" and self.axes:
             for peers in self._split(self.axes):
                 self._count_lacking(peers)
 
     def _split(self, axes: list[str]) -> list[list[GroupEvidence]]:
         """Sets of two or more groups that differ only in these columns."""
-        pairing = defaultdict(list)
+        alike = defaultdict(list)
         for subject in self.subjects:
-            pairing[tuple(value for name, value in subject.group.key.items() if name not in axes)].append(subject)
-        return [peers for peers in pairing.values() if len(peers) > 1]
+            alike[tuple(value for name, value in subject.group.key.items() if name not in axes)].append(subject)
+        return [peers for peers in alike.values() if len(peers) > 1]
 
     def _share_items(self, peers: list[GroupEvidence]) -> bool:
-        items = [subject.group.eligible[self.item or ""] for subject in peers]
-        return numbered(np.concatenate(items))[1] < sum(numbered(own)[1] for own in items)
+        item, cells = self.item or "", [subject.group.eligible for subject in peers]
+        return numbered(np.concatenate([own.units[item] for own in cells]))[1] < sum(
+            own.numbered(item)[1] for own in cells
+        )
 
     def _count_lacking(self, peers: list[GroupEvidence]) -> None:
         cells = [subject.group.eligible for subject in peers]
-        index, count = numbered(np.concatenate([own["id"] for own in cells]))
-        items = np.split(index, np.cumsum([len(own["id"]) for own in cells])[:-1])
+        index, count = numbered(np.concatenate([own.units["id"] for own in cells]))
+        items = np.split(index, np.cumsum([len(own) for own in cells])[:-1])
         asked = np.zeros(count)
         for own, item in zip(cells, items, strict=True):
-            np.maximum(asked, np.bincount(item, own["rows"], count), out=asked)
+            np.maximum(asked, np.bincount(item, own.rows, count), out=asked)
         for subject, item in zip(peers, items, strict=True):
-            self._lacking[id(subject)] = int(asked[np.bincount(item, minlength=count) == 0].sum())
+            self._lacking[identity(subject.group.key)] = int(asked[np.bincount(item, minlength=count) == 0].sum())
 
     def lacking(self, subject: GroupEvidence) -> int:
-        """The rows of items that others in the group's peers have, and it has not."""
-        return self._lacking.get(id(subject), 0)
+        """The rows of items that others which are compared with the group have, and it has not."""
+        return self._lacking.get(identity(subject.group.key), 0)
 
     def pairs(self) -> Iterator[tuple[str, GroupEvidence, GroupEvidence]]:
         """Groups that differ on exactly one axis."""

@@ -9,31 +9,32 @@ import numpy as np
 from harn_eval.analyses.accounting import runs_of
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.accounting import Effort, Review, ReviewGroup
+from harn_eval.contracts.base import by_key, identity
 from harn_eval.contracts.calibration import Calibration
 from harn_eval.stats.bounds import clean_rows_needed
-from harn_eval.stats.counts import Array, Counts, running
+from harn_eval.stats.counts import Counts, running
 from harn_eval.stats.curve import thinned
 from harn_eval.stats.review import errors_to_catch, items_to_review
 from harn_eval.study.keys import Study
+from harn_eval.tally.cells import Cells
 
 _CURVE_POINTS = 80
 
 
 def review(evidence: Evidence, calibration: Calibration) -> Review:
     study = evidence.study
-    verdicts = {
-        id(subject): group.ranking for subject, group in zip(evidence.subjects, calibration.groups, strict=True)
-    }
+    calibrated = by_key(calibration.groups)
 
     def estimate(subject: GroupEvidence) -> ReviewGroup:
-        counts, cells, drawn = subject.group.counts, subject.group.answered, id(subject) in evidence.drawn
-        needed = errors_to_catch(counts.errors, counts.size, study.review.target_accuracy)
+        counts, cells, name = subject.group.verdicts, subject.group.answered, identity(subject.group.key)
+        drawn = name in evidence.drawn
+        needed = errors_to_catch(int(counts.errors), counts.size, study.review.target_accuracy)
         by_row = _effort("row", counts, needed, study, drawn)
-        effort = _effort("document", _documents(cells), needed, study, drawn) if "document" in cells else by_row
+        effort = _effort("document", _documents(cells), needed, study, drawn) if "document" in cells.units else by_row
         return ReviewGroup(
             key=subject.group.key,
-            errors=counts.errors,
-            review_all=verdicts[id(subject)] != "ranks",
+            errors=int(counts.errors),
+            review_all=calibrated[name].ranking != "ranks",
             by_row=None if effort is by_row else by_row,
             **dict(effort),
         )
@@ -41,12 +42,12 @@ def review(evidence: Evidence, calibration: Calibration) -> Review:
     return Review(target_accuracy=study.review.target_accuracy, groups=evidence.each(estimate))
 
 
-def _documents(cells: dict[str, Array]) -> Counts:
+def _documents(cells: Cells) -> Counts:
     """Documents by their lowest confidence, with the errors that each holds."""
     document, count = runs_of(cells)
     lowest = np.ones(count)
-    np.minimum.at(lowest, document, cells["confidence"])
-    return Counts.of(lowest, np.ones(count), np.bincount(document, cells["wrong"], count))
+    np.minimum.at(lowest, document, cells.confidence)
+    return Counts.of(lowest, np.ones(count), np.bincount(document, cells.wrong, count))
 
 
 def _effort(unit: Literal["row", "document"], items: Counts, needed: Fraction, study: Study, drawn: bool) -> Effort:
@@ -62,8 +63,8 @@ def _effort(unit: Literal["row", "document"], items: Counts, needed: Fraction, s
         unit=unit,
         total=total,
         to_review=to_review,
-        at_random=math.ceil(needed * total / items.errors) if needed else 0,
-        to_catch_half=items_to_review(items, Fraction(items.errors, 2)),
+        at_random=math.ceil(needed * total / int(items.errors)) if needed else 0,
+        to_catch_half=items_to_review(items, Fraction(int(items.errors), 2)),
         audit=clean_rows_needed(allowed, study.delta) if 0 < allowed < 1 else 0 if allowed else total - to_review,
         curve=curve,
     )

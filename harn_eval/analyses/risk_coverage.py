@@ -5,14 +5,14 @@ import polars as pl
 
 from harn_eval.analyses.comparisons import comparisons
 from harn_eval.analyses.pairing import Pairing
-from harn_eval.analyses.selectors import Ranked, require_columns, selectors_of
+from harn_eval.analyses.selectors import Ranked, loss_of, require_columns, selectors_of
 from harn_eval.analyses.stability import composition, sensitivity
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.contracts.base import defined
+from harn_eval.contracts.base import defined, identity
 from harn_eval.contracts.risk_coverage import CurveGroup, Level, RiskCoverage
 from harn_eval.stats.counts import Array, Counts, dot, running
 from harn_eval.stats.curve import augrc, aurc, mean_loss, prefix_loss, rows_at, thinned
-from harn_eval.tally.model import Status
+from harn_eval.tally.cells import Status
 
 _CURVE_POINTS = 150
 _ORACLE_POINTS = 60
@@ -21,12 +21,13 @@ _ORACLE_POINTS = 60
 def risk_coverage(evidence: Evidence) -> RiskCoverage:
     study, tally = evidence.study, evidence.tally
     require_columns(tally, study)
+    loss_name = loss_of(tally, study)
     pairing, levels = Pairing(evidence), sorted({*study.coverage_levels, 1.0})
 
     def curves(subject: GroupEvidence) -> list[CurveGroup]:
-        group, lacking, drawn = subject.group, pairing.lacking(subject), id(subject) in evidence.drawn
-        eligible, results = group.rows + lacking, []
-        views = [Ranked(group, selector, study.loss) for selector in selectors_of(study)]
+        group, lacking, drawn = subject.group, pairing.lacking(subject), identity(subject.group.key) in evidence.drawn
+        eligible, acted, results = group.rows + lacking, group.eligible.acted, []
+        views = [Ranked(group, selector, loss_name) for selector in selectors_of(study)]
         for view in views:
             counts, oracle = view.counts, view.oracle()
             retained, loss = running(counts.rows), running(counts.wrong)
@@ -43,9 +44,7 @@ def risk_coverage(evidence: Evidence) -> RiskCoverage:
                     missing=group.missing + lacking,
                     abstained=group.by_status[Status.ABSTAINED],
                     answered=group.by_status[Status.ANSWERED],
-                    acted=int(dot(np.nan_to_num(group.eligible["acted"]), group.eligible["rows"]))
-                    if "acted" in group.cells
-                    else None,
+                    acted=None if acted is None else int(dot(np.nan_to_num(acted), group.eligible.rows)),
                     ranked=counts.size,
                     risk=defined(mean_loss(counts)),
                     aurc=defined(aurc(counts)),
@@ -62,7 +61,7 @@ def risk_coverage(evidence: Evidence) -> RiskCoverage:
 
     compared, not_compared = comparisons(evidence, pairing)
     groups = [group for results in evidence.each(curves) for group in results]
-    return RiskCoverage(loss=study.loss, groups=groups, comparisons=compared, not_compared=not_compared)
+    return RiskCoverage(loss=loss_name, groups=groups, comparisons=compared, not_compared=not_compared)
 
 
 def _level(view: Ranked, retained: Array, loss: Array, level: float, eligible: int) -> Level:
@@ -101,9 +100,9 @@ def _oracle_curve(oracle: Counts, eligible: int) -> list[tuple[float, float]]:
 def full_curves(evidence: Evidence) -> pl.DataFrame:
     """One row for each group, selector and distinct value: nothing is thinned."""
     pairing, frames = Pairing(evidence), []
-    for subject in evidence.subjects:
+    for subject in evidence.groups:
         for selector in selectors_of(evidence.study):
-            counts = Ranked(subject.group, selector, evidence.study.loss).counts
+            counts = Ranked(subject.group, selector, loss_of(evidence.tally, evidence.study)).counts
             retained, eligible = running(counts.rows), subject.group.rows + pairing.lacking(subject)
             curve = {
                 "cutoff": counts.score if selector.direction == "higher" else 0.0 - counts.score,

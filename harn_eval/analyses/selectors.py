@@ -11,45 +11,58 @@ from harn_eval.stats.counts import Array, Counts
 from harn_eval.stats.curve import by_loss
 from harn_eval.study.keys import BUILT_IN_LOSSES, Study
 from harn_eval.study.types import Selector
-from harn_eval.tally.model import PART, SELECTOR, Group, Tally
+from harn_eval.tally.cells import Cells, described_columns
+from harn_eval.tally.model import Group, Tally
 
-CONFIDENCE = "confidence"
+CONFIDENCE, SHORTFALL = "confidence", "shortfall"
 
 
 def selectors_of(study: Study) -> list[Selector]:
     return list(dict.fromkeys(study.selectors or [Selector(column=CONFIDENCE, direction="higher")]))
 
 
+def loss_of(tally: Tally, study: Study) -> str:
+    """The name of the loss that the risk curves show."""
+    return SHORTFALL if tally.is_graded and study.loss == "zero_one" else study.loss
+
+
 def require_columns(tally: Tally, study: Study) -> None:
-    """A stored tally has only the columns of the study that made it, and a column can be blank throughout."""
-    needed = {SELECTOR + selector.column: selector.column for selector in selectors_of(study)}
-    needed |= {PART + name: name for name in study.composition_by}
-    needed |= {"loss": study.loss} if study.loss not in BUILT_IN_LOSSES else {}
-    needed |= {"block": study.time_blocks} if study.time_blocks else {}
-    present = {*tally.columns, *([SELECTOR + CONFIDENCE] if tally.has_confidence else [])}
-    answered = any(len(group.answered["rows"]) for group in tally.groups)
-    if answered and (absent := [name for column, name in needed.items() if column not in present]):
+    """A column that is blank throughout is not in the tally."""
+    absent = [name for column, (_, name) in described_columns(study).items() if column not in tally.columns]
+    if not tally.has_confidence and any(selector.column == CONFIDENCE for selector in selectors_of(study)):
+        absent.append(CONFIDENCE)
+    if absent and any(len(group.answered) for group in tally.groups):
         remedy = "Remove it from the study, or use rows that have it."
         raise RefusalError("unmapped_columns", f"No answered row has a value of {listed(absent)}. {remedy}")
 
 
-def cell_losses(cells: dict[str, Array], loss: str) -> Array:
+def _row_losses(cells: Cells, loss: str) -> Array | None:
+    """The loss of one row of each cell, where its rows all have the same."""
+    if loss in BUILT_IN_LOSSES and cells.shortfall is None:
+        return None
+    if loss == "brier" and cells.shortfall is not None:
+        return np.asarray(np.square(1 - cells.shortfall - cells.confidence))
+    own = cells.shortfall if cells.loss is None or loss == SHORTFALL else cells.loss
+    return np.zeros(len(cells)) if own is None else own
+
+
+def cell_losses(cells: Cells, loss: str) -> Array:
     """The summed loss of each cell."""
-    if loss == "zero_one":
-        return cells["wrong"]
-    if loss == "brier":
-        return brier_loss(cells[CONFIDENCE], cells["rows"], cells["wrong"])
-    return cells["loss"] * cells["rows"] if len(cells["rows"]) else cells["wrong"]
+    if (each := _row_losses(cells, loss)) is not None:
+        return np.asarray(each * cells.rows)
+    return brier_loss(cells.confidence, cells.rows, cells.wrong) if loss == "brier" else cells.wrong
 
 
-def scores(cells: dict[str, Array], selector: Selector) -> Array:
+def scores(cells: Cells, selector: Selector) -> Array:
     """Higher is retained first. NaN where the selector has no value."""
-    values = cells.get(SELECTOR + selector.column, cells[CONFIDENCE])
+    values = cells.selectors.get(selector.column, cells.confidence)
     return values if selector.direction == "higher" else -values
 
 
-def chosen(cells: dict[str, Array], where: Array) -> dict[str, Array]:
-    return {name: values[where] for name, values in cells.items()}
+def scored_by(cells: Cells, *selectors: Selector) -> Cells:
+    """The answered cells that have a value of each selector."""
+    blank = [np.isnan(scores(cells, selector)) for selector in selectors if selector.column != CONFIDENCE]
+    return cells[~np.any(blank, axis=0)] if np.any(blank) else cells
 
 
 @dataclass(frozen=True)
@@ -59,11 +72,8 @@ class Ranked:
     loss: str
 
     @cached_property
-    def cells(self) -> dict[str, Array]:
-        cells = self.group.answered
-        if self.selector.column == CONFIDENCE:
-            return cells
-        return chosen(cells, ~np.isnan(scores(cells, self.selector)))
+    def cells(self) -> Cells:
+        return scored_by(self.group.answered, self.selector)
 
     @cached_property
     def score(self) -> Array:
@@ -71,9 +81,9 @@ class Ranked:
 
     @cached_property
     def counts(self) -> Counts:
-        if (self.selector.column, self.selector.direction, self.loss) == (CONFIDENCE, "higher", "zero_one"):
+        if self.score is self.group.answered.confidence and self.loss in ("zero_one", SHORTFALL):
             return self.group.counts
-        return Counts.of(self.score, self.cells["rows"], cell_losses(self.cells, self.loss))
+        return Counts.of(self.score, self.cells.rows, cell_losses(self.cells, self.loss))
 
     def oracle(self, position: int | None = None) -> Counts:
         """The rows by their own loss, least first: all of them, or those tied at one position of the curve."""
@@ -81,8 +91,8 @@ class Ranked:
             span = slice(None) if position is None else slice(position, position + 1)
             rows, wrong = int(self.counts.rows[span].sum()), int(self.counts.wrong[span].sum())
             return Counts(np.array([0.0, -1.0]), np.array([rows - wrong, wrong]), np.array([0, wrong]))
-        cells = self.cells if position is None else chosen(self.cells, self.score == self.counts.score[position])
-        if self.loss != "brier":
-            return by_loss(cells.get("loss", cells[CONFIDENCE]), cells["rows"])
-        losses = np.concatenate([np.square(1 - cells[CONFIDENCE]), np.square(cells[CONFIDENCE])])
-        return by_loss(losses, np.concatenate([cells["rows"] - cells["wrong"], cells["wrong"]]))
+        cells = self.cells if position is None else self.cells[self.score == self.counts.score[position]]
+        if (each := _row_losses(cells, self.loss)) is not None:
+            return by_loss(each, cells.rows)
+        losses = np.concatenate([np.square(1 - cells.confidence), np.square(cells.confidence)])
+        return by_loss(losses, np.concatenate([cells.rows - cells.wrong, cells.wrong]))

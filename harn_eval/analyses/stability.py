@@ -3,16 +3,16 @@
 import numpy as np
 
 from harn_eval import limits
-from harn_eval.analyses.selectors import Ranked, cell_losses, chosen, scores
+from harn_eval.analyses.selectors import Ranked, cell_losses, scored_by, scores
 from harn_eval.contracts.base import defined
 from harn_eval.contracts.risk_coverage import Composition, Level, Part, Sensitivity, WithoutBlock
 from harn_eval.refusal import RefusalError
 from harn_eval.rules import ROUNDING, SURVIVING_SHARE
-from harn_eval.stats.counts import Array
 from harn_eval.stats.curve import aurc, mean_loss
 from harn_eval.stats.resample import Blocks, leave_one_out
 from harn_eval.study.keys import Study
-from harn_eval.tally.model import PART, Tally
+from harn_eval.tally.cells import PART, Cells
+from harn_eval.tally.model import Tally
 
 _MOST_PARTS = 24
 
@@ -26,21 +26,21 @@ def composition(view: Ranked, levels: list[Level], tally: Tally, study: Study) -
 
 def _composition(view: Ranked, levels: list[Level], name: str, column: str, tally: Tally) -> Composition:
     whole = view.group.eligible
-    values, index = np.unique(whole[column], return_inverse=True)
-    rows = np.bincount(index, whole["rows"])
+    values, index = np.unique(whole.columns[column], return_inverse=True)
+    rows = np.bincount(index, whole.rows)
     largest = np.sort(np.argsort(-rows, kind="stable")[:_MOST_PARTS])
     part_of = np.full(len(values), len(largest))
     part_of[largest] = np.arange(len(largest))
     names = [tally.names[column][int(value)] if value >= 0 else "" for value in values[largest]]
     names += [None] * (len(values) > len(largest))
     part, sign = (
-        part_of[np.searchsorted(values, view.cells[column])],
+        part_of[np.searchsorted(values, view.cells.columns[column])],
         1 if view.selector.direction == "higher" else -1,
     )
     retained = [
         [None] * len(names)
         if level.cutoff is None
-        else np.bincount(part, view.cells["rows"] * (view.score >= sign * level.cutoff), len(names)).tolist()
+        else np.bincount(part, view.cells.rows * (view.score >= sign * level.cutoff), len(names)).tolist()
         for level in levels
     ]
     totals = np.bincount(part_of, rows)
@@ -52,28 +52,28 @@ def _composition(view: Ranked, levels: list[Level], name: str, column: str, tall
 
 def sensitivity(view: Ranked, reference: Ranked, tally: Tally) -> list[Sensitivity]:
     """Against random order, and against the study's first selector on the rows that both rank."""
-    if "block" not in view.cells:
+    if view.cells.block is None:
         return []
     found = [_against(view, None, view.cells, tally)]
     if view is not reference:
-        both = chosen(view.cells, ~np.isnan(scores(view.cells, reference.selector)))
-        found.append(_against(view, reference, both, tally))
+        found.append(_against(view, reference, scored_by(view.cells, reference.selector), tally))
     return [result for result in found if result]
 
 
-def _against(view: Ranked, rival: Ranked | None, cells: dict[str, Array], tally: Tally) -> Sensitivity | None:
-    codes, block = np.unique(cells["block"], return_inverse=True)
+def _against(view: Ranked, rival: Ranked | None, cells: Cells, tally: Tally) -> Sensitivity | None:
+    assert cells.block is not None
+    codes, block = np.unique(cells.block, return_inverse=True)
     if len(codes) > limits.TIME_BLOCKS:
         detail = f"time_blocks: there are {len(codes):,} blocks, and the limit is {limits.TIME_BLOCKS:,}."
         raise RefusalError("invalid_options", f"{detail} Use columns.time with time_blocks=month or year.")
     if len(codes) < 2:
         return None
     blocks, losses = Blocks(block, len(codes), len(codes)), cell_losses(cells, view.loss)
-    own = leave_one_out(scores(cells, view.selector), cells["rows"], losses, blocks)
-    other = leave_one_out(scores(cells, rival.selector), cells["rows"], losses, blocks) if rival else own
+    own = leave_one_out(scores(cells, view.selector), cells.rows, losses, blocks)
+    other = leave_one_out(scores(cells, rival.selector), cells.rows, losses, blocks) if rival else own
     area = aurc if rival else mean_loss
     advantage, without = (area(theirs) - aurc(ours) for theirs, ours in zip(other, own, strict=True))
-    names, rows = tally.names["block"].gather(codes).to_list(), np.bincount(block, cells["rows"])
+    names, rows = tally.names["block"].gather(codes).to_list(), np.bincount(block, cells.rows)
     # Between two selectors, whichever leads can owe its lead to one block.
     lead = abs(advantage) if rival else advantage
     surviving = without * np.sign(advantage)

@@ -1,5 +1,6 @@
-"""A tally seen through a study: its declared groups, and which of their rows are independent."""
+"""Evidence is a tally seen through a study: its declared groups, their targets, and which rows are independent."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,21 +8,20 @@ from typing import TypeVar
 
 import numpy as np
 
+from harn_eval.certificate.sample import Sample, cluster_sizes, sample_of
+from harn_eval.contracts.base import Identity, identity
+from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.limits import PANELS
 from harn_eval.refusal import RefusalError, listed
-from harn_eval.stats.counts import Array, Counts, run_starts
-from harn_eval.stats.resample import draw_one_each, numbered
+from harn_eval.stats.counts import Array
 from harn_eval.study.keys import Study
-from harn_eval.tally.model import UNITS, Group, Key, Status, Tally
+from harn_eval.tally.cells import UNITS, Status
+from harn_eval.tally.model import Group, Key, Tally
 from harn_eval.tally.text import DEFAULT_GROUP, GROUP_ROLES, canonical_list
 from harn_eval.threads import in_parallel
 
 Result = TypeVar("Result")
-
-
-def identity(key: Key) -> tuple[tuple[str, str], ...]:
-    """A key that can be hashed, whatever the order of its columns."""
-    return tuple(sorted(key.items()))
+_OWN_TARGET = "target_error"
 
 
 def describe(key: Key) -> str:
@@ -34,75 +34,60 @@ def cluster_role(columns: list[str], study: Study) -> str | None:
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Independent rows: what a certificate may be built on. Unlabelled rows count as wrong."""
-
-    size: int
-    counts: Counts
-    # The same rows if every unlabelled one were right.
-    at_best: Counts
-    # With clusters, the cells that were drawn and whose label is still open.
-    open_cells: Array | None = None
-
-
-@dataclass(frozen=True)
 class GroupEvidence:
-    """One group under a study."""
-
     group: Group
     study: Study
+    own_target: float | None = None
+
+    @property
+    def target_error(self) -> float:
+        return self.own_target or self.study.target_error
+
+    @property
+    def targets(self) -> list[float]:
+        """The distinct error targets, the main one first."""
+        return list(dict.fromkeys([self.target_error, *(self.study.budgets or {}).values()]))
 
     @cached_property
     def cluster_by(self) -> str | None:
+        """The role that some rows share, if any."""
         cells = self.group.eligible
-        role = cluster_role(list(cells), self.study)
+        role = cluster_role(list(cells.units), self.study)
         # Documents of one row each say nothing about an item that comes back.
-        roles = [role, "id"] if role == "document" and "id" in cells else [role]
-        return next((name for name in roles if name and numbered(cells[name])[1] < self.group.rows), None)
+        roles = [role, "id"] if role == "document" and "id" in cells.units else [role]
+        return next((name for name in roles if name and cells.numbered(name)[1] < self.group.rows), None)
+
+    @cached_property
+    def clusters(self) -> Clusters | None:
+        cells, declared = self.group.eligible, self.study.clusters
+        role = self.cluster_by or cluster_role(list(cells.units), self.study)
+        if role is None:
+            return None
+        if (declared.count or ("once" if role == "id" and not declared.max_rows else "rows")) == "once":
+            return Clusters(role=role, count="once", max_rows=None, declared=False) if self.cluster_by else None
+        largest = declared.max_rows or int(cluster_sizes(cells, role).max(initial=1))
+        return Clusters(role=role, count="rows", max_rows=largest, declared=bool(declared.max_rows))
 
     @cached_property
     def sample(self) -> Sample:
-        if self.cluster_by:
-            return self._one_per_cluster(self.cluster_by)
-        group, cells = self.group, self.group.answered
-        at_best = group.counts
-        if group.unlabelled:
-            at_best = Counts.of(
-                cells["confidence"], cells["rows"], cells["wrong"] * (cells["status"] == Status.ANSWERED)
-            )
-        return Sample(group.rows, group.counts, at_best)
+        """What a certificate may be built on. Unlabelled rows count as wrong."""
+        return sample_of(self.group.eligible, self.group.answered, self.group.answered.errors, self.clusters)
 
-    def _one_per_cluster(self, role: str) -> Sample:
-        cells = self.group.eligible
-        order = np.argsort(cells[role], kind="stable")
-        rows, wrong, status = (cells[name][order] for name in ("rows", "wrong", "status"))
-        # Rows that only their label, or a column such as latency, tells apart are laid out as one tie:
-        # right, then wrong, then unlabelled. So the draw depends on no such column.
-        first = np.zeros(len(order), dtype=bool)
-        for name in ("confidence", *(unit for unit in UNITS if unit in cells)):
-            first[run_starts(cells[name][order])] = True
-        starts = np.flatnonzero(first)
-        size, errors, pending = (
-            np.add.reduceat(values, starts, dtype=np.int64)
-            for values in (rows, wrong, rows * (status == Status.UNLABELLED))
-        )
-        ends, scores = np.cumsum(size), cells["confidence"][order[starts]]
-        answered = status[starts] <= Status.UNLABELLED
-        cluster_sizes = np.add.reduceat(rows, run_starts(cells[role][order]), dtype=np.int64)
-        drawn = draw_one_each(cluster_sizes, scores[answered], self.study.seed)
-        tie = np.searchsorted(ends, drawn, side="right")
-        tie, drawn = (values[answered[tie]] for values in (tie, drawn))
-        from_end = ends[tie] - drawn
-        is_wrong = from_end <= errors[tie]
-        # A label can move a row within its tie, so the drawn place is open until the right rows cannot reach it.
-        may_be_right = from_end > errors[tie] - pending[tie]
-        score, ones = scores[tie], np.ones(len(tie))
-        return Sample(
-            len(cluster_sizes),
-            Counts.of(score, ones, is_wrong),
-            Counts.of(score, ones, ~may_be_right),
-            order[starts[tie[is_wrong & may_be_right]]],
-        )
+    def hoped_errors(self, down_to: float = -math.inf) -> Array:
+        """The loss of each answered cell, if every unlabelled row with at least this confidence were right."""
+        cells = self.group.answered
+        return np.where((cells.status == Status.UNLABELLED) & (cells.confidence >= down_to), 0, cells.errors)
+
+    def hoped_sample(self, down_to: float = -math.inf) -> Sample:
+        if not self.group.unlabelled:
+            return self.sample
+        return sample_of(self.group.eligible, self.group.answered, self.hoped_errors(down_to), self.clusters)
+
+    def served_by(self, certified: Clusters | None) -> Clusters | None:
+        """How to count these rows when they check a policy that was certified on others."""
+        if certified and certified.role in self.group.cells.units:
+            return certified.model_copy(update={"declared": certified.max_rows is not None})
+        return self.clusters
 
 
 @dataclass(frozen=True)
@@ -111,27 +96,48 @@ class Evidence:
     study: Study
 
     @cached_property
-    def subjects(self) -> list[GroupEvidence]:
-        """The groups in key order, with the declared ones that have no rows."""
-        groups = self.tally.groups
-        if self.study.groups is not None:
-            declared = self._declared_keys()
-            found = {identity(group.key): group for group in groups}
-            if strays := [group for name, group in found.items() if name not in declared]:
-                cause = f"the rows have groups that are not declared: {listed([describe(g.key) for g in strays])}"
-                remedy = "Add them to `groups`, or remove their rows."
-                raise RefusalError("undeclared_group", f"groups: {cause}. {remedy}", sum(g.rows for g in strays))
-            groups = [found.get(name) or self.tally.empty_group(key) for name, key in declared.items()]
-            groups.sort(key=lambda group: list(group.key.values()))
-        return [GroupEvidence(group, self.study) for group in groups]
+    def groups(self) -> list[GroupEvidence]:
+        """In key order, with the declared ones that have no rows."""
+        self._check_cluster_keys()
+        if self.study.groups is None:
+            return [GroupEvidence(group, self.study) for group in self.tally.groups]
+        declared = self._declared()
+        found = {identity(group.key): group for group in self.tally.groups}
+        if strays := [group for name, group in found.items() if name not in declared]:
+            cause = f"the rows have groups that are not declared: {listed([describe(g.key) for g in strays])}"
+            remedy = "Add them to `groups`, or leave their rows out with data.where."
+            raise RefusalError("undeclared_group", f"groups: {cause}. {remedy}", sum(g.rows for g in strays))
+        groups = [
+            GroupEvidence(found.get(name) or self.tally.empty_group(key), self.study, target)
+            for name, (key, target) in declared.items()
+        ]
+        return sorted(groups, key=lambda subject: list(subject.group.key.values()))
 
-    def _declared_keys(self) -> dict[tuple[tuple[str, str], ...], Key]:
-        columns, values = self.tally.group_by, []
+    @property
+    def subjects(self) -> list[GroupEvidence]:
+        return self.groups
+
+    def _check_cluster_keys(self) -> None:
+        keys = self.study.clusters
+        if keys.max_rows and keys.count == "once":
+            detail = "clusters.max_rows: under clusters.count=once a cluster of any size is served. Remove one of them."
+            raise RefusalError("invalid_options", detail)
+        if (keys.max_rows or keys.count) and not cluster_role(self.tally.columns, self.study):
+            detail = (
+                "clusters: the rows have no cluster, document or id. Add columns.cluster=COLUMN, or remove the key."
+            )
+            raise RefusalError("invalid_options", detail)
+
+    def _declared(self) -> dict[Identity, tuple[Key, float | None]]:
+        """Each declared group's key, and its own target."""
+        columns, values, targets = self.tally.group_by, [], []
         if not self.study.groups:
             raise RefusalError("empty_family", "groups: the list is empty. Declare some, or set groups=null.")
         for entry in self.study.groups:
+            targets.append(float(entry[_OWN_TARGET]) if isinstance(entry, dict) and _OWN_TARGET in entry else None)
             if isinstance(entry, dict):
-                named = {name: value for name, value in entry.items() if name in columns or value != DEFAULT_GROUP}
+                named = {name: str(value) for name, value in entry.items() if name != _OWN_TARGET}
+                named = {name: value for name, value in named.items() if name in columns or value != DEFAULT_GROUP}
                 named = {role: DEFAULT_GROUP for role in GROUP_ROLES if role in columns} | named
                 entry = [named[name] for name in columns] if named.keys() == set(columns) else [""] * (len(columns) + 1)
             if len(entry) != len(columns):
@@ -139,20 +145,23 @@ class Evidence:
                 cause = f"each entry needs one value for each group column, and those are [{', '.join(columns)}]"
                 raise RefusalError("invalid_options", f"groups: {cause}. Write each as {{{example}}}, or set group_by.")
             values += entry
-        clean = iter(canonical_list(values))
-        keys = [{name: next(clean) for name in columns} for _ in self.study.groups]
-        return {identity(key): key for key in keys}
+        clean, declared = iter(canonical_list(values)), dict[Identity, tuple[Key, float | None]]()
+        for target in targets:
+            key = {name: next(clean) for name in columns}
+            if declared.setdefault(identity(key), (key, target))[1] != target:
+                raise RefusalError("invalid_options", f"groups: {describe(key)} has two targets. Declare it once.")
+        return declared
 
     @cached_property
     def pending(self) -> bool:
         return any(group.unlabelled for group in self.tally.groups)
 
     @cached_property
-    def drawn(self) -> set[int]:
-        """The `id()` of each subject whose curves are kept: a few that have answers, from all over the list."""
-        answering = [subject for subject in self.subjects if len(subject.group.answered["rows"])]
+    def drawn(self) -> set[Identity]:
+        """The groups whose curves are kept: a few that have answers, from all over the list."""
+        answering = [group for group in self.tally.groups if len(group.answered)]
         places = np.linspace(0, len(answering) - 1, min(PANELS, len(answering))).round()
-        return {id(answering[int(place)]) for place in places}
+        return {identity(answering[int(place)].key) for place in places}
 
     def each(self, analyse: Callable[[GroupEvidence], Result]) -> list[Result]:
-        return in_parallel(analyse, self.subjects, self.tally.cell_count)
+        return in_parallel(analyse, self.groups, self.tally.cell_count)

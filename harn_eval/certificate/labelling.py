@@ -7,19 +7,17 @@ import numpy as np
 import polars as pl
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.certificate.methods import certifier
+from harn_eval.certificate.methods import method_of
+from harn_eval.certificate.sample import cluster_sizes
 from harn_eval.certificate.selective_risk import level_of
-from harn_eval.contracts.selective_risk import Labelling, LabellingGroup, Recommendation, Threshold
-from harn_eval.stats.counts import Counts
-from harn_eval.tally.model import KEY, SHOWN, UNITS, Status, Tally
+from harn_eval.contracts.selective_risk import Labelling, LabellingGroup, coverage_of, threshold_of
+from harn_eval.tally.builder import hashes
+from harn_eval.tally.cells import KEY, SHOWN, Status
+from harn_eval.tally.model import Tally
 from harn_eval.tally.text import group_names
 
 _BATCH_SHARE = 0.02
 _SMALLEST_BATCH = 20
-
-
-def _threshold(recommendation: Recommendation) -> float:
-    return recommendation.threshold if isinstance(recommendation, Threshold) else math.inf
 
 
 def labelling(evidence: Evidence) -> tuple[Labelling, pl.DataFrame | None]:
@@ -30,19 +28,19 @@ def labelling(evidence: Evidence) -> tuple[Labelling, pl.DataFrame | None]:
     """
     study, level, queues = evidence.study, level_of(evidence), _queues(evidence.tally)
     groups, batches = [], []
-    for subject in evidence.subjects:
-        group, sample = subject.group, subject.sample
-        so_far, at_best = (certifier(study, counts, sample.size, level) for counts in (sample.counts, sample.at_best))
-        reachable = [at_best.recommend(target) for target in study.targets]
+    for subject in evidence.groups:
+        group = subject.group
+        so_far, at_best = (
+            method_of(study)(study, sample, level) for sample in (subject.sample, subject.hoped_sample())
+        )
+        reachable = {target: threshold_of(at_best.recommend(target)) for target in subject.targets}
         open_thresholds = [
-            _threshold(best)
-            for best, target in zip(reachable, study.targets, strict=True)
-            if _threshold(best) != _threshold(so_far.recommend(target))
+            best for target, best in reachable.items() if best not in (None, threshold_of(so_far.recommend(target)))
         ]
         queue = queues.get(tuple(group.key.values()))
         if open_thresholds and queue is not None:
-            size = study.data.label_batch or max(_SMALLEST_BATCH, math.ceil(_BATCH_SHARE * sample.size))
-            useful = _drawn(queue, subject, evidence.tally).filter(pl.col("confidence") >= min(open_thresholds))
+            size = study.data.label_batch or max(_SMALLEST_BATCH, math.ceil(_BATCH_SHARE * group.rows))
+            useful = _within_cap(queue, subject).filter(pl.col("confidence") >= pl.Series(open_thresholds).min())
             shown = [name for name in useful.columns if name.startswith(SHOWN)]
             batches.append(useful.sort("confidence", *shown, descending=[True] + [False] * len(shown)).head(size))
         groups.append(
@@ -50,7 +48,7 @@ def labelling(evidence: Evidence) -> tuple[Labelling, pl.DataFrame | None]:
                 key=group.key,
                 labelled=group.by_status[Status.ANSWERED],
                 pending=group.unlabelled,
-                best_coverage=reachable[0].coverage if isinstance(reachable[0], Threshold) else 0.0,
+                best_coverage=coverage_of(at_best.recommend(subject.target_error)),
                 labels_to_first=_labels_to_first(subject, level) if open_thresholds else None,
                 done=not open_thresholds,
             )
@@ -66,15 +64,15 @@ def labelling(evidence: Evidence) -> tuple[Labelling, pl.DataFrame | None]:
 
 def _labels_to_first(subject: GroupEvidence, level: float) -> int | None:
     """How far down labelling must go before anything is certified, if every new label says right."""
-    study, sample = subject.study, subject.sample
-    counts, best = sample.counts, sample.at_best
+    study, floors = subject.study, np.append(math.inf, subject.sample.counts.score)
 
-    def certifies(scores: int) -> bool:
-        hoped = Counts(counts.score, counts.rows, np.concatenate([best.wrong[:scores], counts.wrong[scores:]]))
-        return isinstance(certifier(study, hoped, sample.size, level).recommend(study.target_error), Threshold)
+    def certifies(floor: float) -> bool:
+        return bool(method_of(study)(study, subject.hoped_sample(floor), level).recommend(subject.target_error))
 
-    scores = bisect_left(range(len(counts.score) + 1), True, key=certifies)
-    return int((counts.wrong - best.wrong)[:scores].sum()) if 0 < scores <= len(counts.score) else None
+    place = bisect_left(floors, True, key=certifies)
+    if not 0 < place < len(floors):
+        return None
+    return round(subject.sample.counts.errors - subject.hoped_sample(floors[place]).counts.errors)
 
 
 def _queues(tally: Tally) -> dict[tuple[object, ...], pl.DataFrame]:
@@ -86,11 +84,12 @@ def _queues(tally: Tally) -> dict[tuple[object, ...], pl.DataFrame]:
     return queue.partition_by([KEY + name for name in tally.group_by], as_dict=True)
 
 
-def _drawn(queue: pl.DataFrame, subject: GroupEvidence, tally: Tally) -> pl.DataFrame:
-    """With clusters the certificate rests on one row of each, so only those are worth a label."""
-    cells, chosen = subject.group.eligible, subject.sample.open_cells
-    if chosen is None:
+def _within_cap(queue: pl.DataFrame, subject: GroupEvidence) -> pl.DataFrame:
+    """A cluster that is too large to be served is not worth a label."""
+    cells, clusters = subject.group.eligible, subject.clusters
+    if not (clusters and clusters.max_rows):
         return queue
-    units = {unit: tally.names[unit].gather(cells[unit][chosen]) for unit in UNITS if unit in cells}
-    drawn = pl.DataFrame({"confidence": cells["confidence"][chosen], **units})
-    return queue.join(drawn, on=drawn.columns, how="semi")
+    too_large = (cluster_sizes(cells, clusters.role) > clusters.max_rows)[cells.numbered(clusters.role)[0]]
+    return queue.filter(
+        ~hashes(pl.col(clusters.role)).is_in(pl.Series(cells.units[clusters.role][too_large]).implode())
+    )

@@ -32,7 +32,7 @@ class AccountingGroup(Keyed):
     runs: int | None = about("The runs that gave rows.")
     documents: int | None
     rows: int
-    errors: int
+    errors: int | float
     not_extracted: int = about("Cells of the truth that have no answer.")
     unscored: int = about("Extracted cells that have no confidence.")
     excluded: Excluded = about("The runs that gave no rows, by cause.")

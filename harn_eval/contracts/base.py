@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -30,6 +30,20 @@ class Contract(BaseModel):
 
 class Keyed(Contract):
     key: dict[str, str] = Field(description="The group: a map from column name to text.")
+
+
+Identity = tuple[tuple[str, str], ...]
+Section = TypeVar("Section", bound=Keyed)
+
+
+def identity(key: dict[str, str]) -> Identity:
+    """A key that can be hashed, whatever the order of its columns."""
+    return tuple(sorted(key.items()))
+
+
+def by_key(groups: Iterable[Section]) -> dict[Identity, Section]:
+    """Sections of a report are joined by this, and never by position."""
+    return {identity(group.key): group for group in groups}
 
 
 class Offer(Contract):

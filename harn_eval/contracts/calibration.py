@@ -12,7 +12,7 @@ class Bin(Contract):
     lower: float
     upper: float
     rows: int
-    correct: int
+    correct: int | float
     mean_confidence: float | None
     accuracy: float | None
     accuracy_interval: Interval | None = about("95% Wilson, with rows taken as independent.")
@@ -23,9 +23,9 @@ class ThresholdRow(Contract):
     accepted: int
     withheld: int = about("All other rows, answered or not.")
     coverage: float | None
-    false_accept: int
+    false_accept: int | float
     false_accept_rate: float | None = about("Of the accepted.")
-    false_reject: int = about("Right answers that were withheld.")
+    false_reject: int | float = about("Right answers that were withheld.")
     false_reject_rate: float | None = about("Of the withheld.")
 
 
@@ -36,7 +36,7 @@ class Marginal(Contract):
     threshold: float | None = about("Accept at or above this: the next float above a wrong answer's score, or 0.")
     strictly_above: float | None = about("That wrong answer's score.")
     accepted: int
-    errors: int
+    errors: int | float
     coverage: float | None
 
 
@@ -61,11 +61,12 @@ class CalibrationGroup(Keyed):
     scored_rows: int = about("Answered and labelled rows. Every figure below is over these.")
     abstained_rows: int
     missing_rows: int
-    correct_rows: int
-    wrong_rows: int
+    correct_rows: int | float = about("Under credit, the summed credit.")
+    wrong_rows: int | float
     clusters: int | None = about("The clusters that the scored rows fall in; null for independent rows.")
     left_out: str | None = about("Why the figures are null although rows were answered.")
-    accuracy: float | None
+    ranking_left_out: str | None = about("Why AUROC and the review effort are null.")
+    accuracy: float | None = about("Under credit, the mean credit.")
     accuracy_interval: Interval | None = about("95% Wilson, with rows taken as independent.")
     accuracy_cluster_interval: Interval | None = about("95%, widened by the jackknife over clusters.")
     mean_confidence: float | None

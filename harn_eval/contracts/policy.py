@@ -2,7 +2,10 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from harn_eval.contracts.base import Contract, Keyed, about
+from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.study.types import Share
 
 POLICY = "policy.json"
@@ -14,6 +17,8 @@ class PolicyGroup(Keyed):
     coverage: float = about("The share of the certifying rows that the threshold accepts.")
     budgets: dict[str, Share | None] = about("The threshold of each named budget.")
     reason: str | None = about("Why everything is reviewed.")
+    target_error: float | None = Field(None, description="The group's own, where it differs from the policy's.")
+    clusters: Clusters | None = None
 
     @property
     def withdrawn(self) -> bool:
@@ -21,7 +26,9 @@ class PolicyGroup(Keyed):
 
 
 class PolicyFile(Contract):
-    contract: Literal["harn_eval.policy.v1"] = "harn_eval.policy.v1"
+    """Version 1 had none of the fields that have a default here."""
+
+    contract: Literal["harn_eval.policy.v1", "harn_eval.policy.v2"] = "harn_eval.policy.v2"
     model_revision: str
     served_model_id: str
     method: str
@@ -33,4 +40,5 @@ class PolicyFile(Contract):
     report_digest: str
     group_by: list[str]
     reading: dict[str, object] = about("The config keys that say how to read a confidence from a row.")
+    sizing: dict[str, list[str]] = Field({}, description="The columns that give a cluster's size, by role.")
     groups: list[PolicyGroup]

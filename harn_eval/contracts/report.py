@@ -32,6 +32,7 @@ class InputFile(Contract):
     path: str
     sha256: str
     rows: int = about("The records read from it.")
+    holds: Literal["answers", "labels"]
 
 
 class Report(Contract):
@@ -44,6 +45,7 @@ class Report(Contract):
     inputs: list[InputFile]
     mapping: dict[str, str] = about("The column that each role was read from.")
     reading: dict[str, Any] = about("The options with which a policy reads new rows.")
+    sizing: dict[str, list[str]] = about("The columns from which it learns a cluster's size, by role.")
     clipped: int = about("Probabilities that were outside [0, 1] by at most 1e-6.")
     plan: Plan
     selective_risk: SelectiveRisk | None = about("Null where the rows have a ranking score and no probability.")
@@ -59,7 +61,7 @@ class Report(Contract):
 
 
 # Where the rows came from and how the run was launched. Every other field is a result; `served` follows from them.
-PROVENANCE = ("title", "report_digest", "study", "inputs", "mapping", "reading", "clipped", "sweep", "served")
+PROVENANCE = ("title", "report_digest", "study", "inputs", "mapping", "reading", "sizing", "clipped", "sweep", "served")
 
 
 def report_digest(fields: dict[str, Any]) -> str:

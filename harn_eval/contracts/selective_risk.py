@@ -7,9 +7,9 @@ from harn_eval.contracts.base import Contract, Keyed, about
 
 class Candidate(Contract):
     threshold: float
-    rows: int = about("The independent rows tested, abstentions included. With clusters, one from each.")
-    accepted: int = about("Answered rows with confidence at or above the threshold.")
-    errors: int = about("Wrong answers among the accepted.")
+    rows: int = about("All of the group's rows, abstentions included.")
+    accepted: int = about("The rows that a policy with this threshold would accept.")
+    errors: int | float = about("Wrong answers among the accepted; under credit, their summed loss.")
     coverage: float | None = about("accepted / rows.")
     error_upper_bound: float = about("Holds for all candidates together with probability 1 - delta.")
     certified: bool
@@ -19,17 +19,37 @@ class Threshold(Contract):
     kind: Literal["threshold"] = "threshold"
     threshold: float = about("Accept an answer whose confidence is at least this.")
     accepted: int
-    errors: int
+    errors: int | float
     error_upper_bound: float
     coverage: float
 
 
 class NoThreshold(Contract):
     kind: Literal["no_threshold"] = "no_threshold"
-    reason: Literal["no_accepted_rows", "risk_not_certified"]
+    reason: Literal["no_accepted_rows", "risk_not_certified", "known_only_from_label"]
+
+    def __bool__(self) -> bool:
+        return False
 
 
 Recommendation = Threshold | NoThreshold
+
+
+def threshold_of(recommendation: Recommendation) -> float | None:
+    return recommendation.threshold if isinstance(recommendation, Threshold) else None
+
+
+def coverage_of(recommendation: Recommendation) -> float:
+    return recommendation.coverage if isinstance(recommendation, Threshold) else 0.0
+
+
+class Clusters(Contract):
+    """How a group's dependent rows were counted, and so which of them its policy serves."""
+
+    role: str = about("What the rows of a cluster share: cluster, document or id.")
+    count: Literal["rows", "once"] = about("Whether the error is over rows, or over clusters of equal weight.")
+    max_rows: int | None = about("A cluster with more rows is reviewed whole. Null under `once`.")
+    declared: bool = about("Whether the study gave `max_rows`. If not, it is the largest size in the sample.")
 
 
 class Budget(Contract):
@@ -40,9 +60,12 @@ class Budget(Contract):
 class Advice(Contract):
     smallest_target: float | None = about("The smallest target that these rows certify.")
     labels_needed: int | None = about(
-        "About how many independent rows would certify the target at the observed error rates; null if none would."
+        "About how many independent units would certify the target at the observed error rates; null if none would."
     )
-    fewest_possible: int = about("The independent rows that it takes when all are accepted and none is wrong.")
+    fewest_possible: int = about("The independent units that it takes when all are accepted and none is wrong.")
+    smaller_cap: int | None = about(
+        "Where a few large clusters widen the bound: a `clusters.max_rows` to try, chosen from the sizes alone."
+    )
 
 
 class CertifiedGroup(Keyed):
@@ -50,11 +73,15 @@ class CertifiedGroup(Keyed):
     backend: str
     rows: int = about("All of the group's rows.")
     cluster_by: str | None = about("The role whose rows are dependent: cluster, document or id.")
-    independent_rows: int = about("The rows tested: all of them, or one drawn from each cluster.")
-    candidates: list[Candidate] = about("Each grid point. The staircase has no grid, and lists what it chose.")
+    clusters: Clusters | None
+    independent_rows: int = about("The independent units: the rows, or their clusters.")
+    target_error: float = about("The study's, unless the group declares its own.")
+    bound: Literal["clopper_pearson", "gaffke"] = about("What tests one threshold.")
+    multiplicity: str = about("What makes the thresholds hold together: the method, or what stands in for it here.")
+    candidates: list[Candidate] = about("Each grid point, or only the chosen one if the method bounds no other.")
     recommendation: Recommendation
     error_of_all_rows: float | None = about(
-        "With clusters: the error among all the rows that the threshold accepts, which is not what is certified."
+        "With clusters: errors / accepted at the threshold. Under `once` that is not what is certified."
     )
     budgets: dict[str, Budget]
     advice: Advice | None = about("What to do, where nothing is certified.")
@@ -62,7 +89,9 @@ class CertifiedGroup(Keyed):
 
 class SelectiveRisk(Contract):
     kind: Literal["report"] = "report"
-    contract: Literal["harn.selective_risk.v1", "harn_eval.staircase.v1"]
+    contract: str = about("The name and version of the method's result.")
+    bounds_each_threshold: bool = about("If not, `error_upper_bound` is the target that was tested.")
+    graded: bool = about("Errors are summed losses, each 1 - credit on a scale from 0 to 1.")
     corpus_digest: str
     report_digest: str
     model_revision: str
@@ -92,11 +121,19 @@ class Labelling(Contract):
 
 class HoldoutGroup(Keyed):
     threshold: float | None = about("Null where nothing was certified, and so nothing is accepted.")
-    rows: int = about("The independent rows checked.")
+    target_error: float
+    rows: int = about("All of the group's rows in the holdout.")
     accepted: int
-    errors: int
+    errors: int | float
+    unlabelled: int = about("The accepted rows that have no label. They count for nothing against the threshold.")
     p_value: float = about("The chance of this many errors if the risk were the target.")
-    consistent: bool = about("False where an exact test at delta / groups shows the risk above the target.")
+    consistent: bool | None = about(
+        "False where a test at delta / groups shows the risk above the target. Null where no row could test it."
+    )
+
+    @property
+    def refuted(self) -> bool:
+        return self.consistent is False
 
 
 class Holdout(Contract):

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
-from harn_eval.certificate.evidence import Evidence, GroupEvidence, identity
+from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.holdout import check_thresholds
 from harn_eval.contracts.accounting import Accounting
+from harn_eval.contracts.base import by_key, identity
 from harn_eval.contracts.calibration import Calibration
 from harn_eval.contracts.gate import Finding, Gate, IdentityChange, Replication
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
+from harn_eval.contracts.selective_risk import Holdout
 from harn_eval.gate.regression import Release, regressions
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Status, Tally
@@ -42,7 +44,7 @@ def gate(
     level, thresholds, changes = None, None, []
     if baseline:
         policy, subjects = baseline.policy, [GroupEvidence(group, study) for group in baseline.tally.groups]
-        before, after = Release(baseline.tally, subjects), Release(evidence.tally, evidence.subjects)
+        before, after = Release(baseline.tally, subjects), Release(evidence.tally, evidence.groups)
         changed, replication, level = regressions(before, after, study)
         compared = any(finding.outcome != "not_compared" and finding.metric != "group" for finding in changed)
         findings += changed + [
@@ -55,8 +57,10 @@ def gate(
             for s in subjects
             if s.group.by_status[Status.UNREAD]
         ]
-        earlier = [(group.key, group.threshold) for group in policy.groups]
-        thresholds = check_thresholds(earlier, evidence.tally, evidence.subjects, policy.target_error, study.delta)
+        checks = check_thresholds(policy.groups, evidence.groups, policy.target_error, study.delta / len(policy.groups))
+        thresholds = Holdout(
+            corpus_digest=evidence.tally.digest, target_error=policy.target_error, groups=checks, budgets={}
+        )
         changes = [
             IdentityChange(field=name, baseline=getattr(policy, name), current=getattr(study, name))
             for name in ("model_revision", "served_model_id")
@@ -79,8 +83,9 @@ def gate(
 
 
 def _absolute_bars(study: Study, served: list[PolicyGroup], calibration: Calibration) -> list[Finding]:
-    least, findings = study.gate.min_coverage, []
-    for rule, group in zip(served, calibration.groups, strict=True):
+    least, rules, findings = study.gate.min_coverage, by_key(served), []
+    for group in calibration.groups:
+        rule = rules[identity(group.key)]
         if least is not None and rule.reason != "unread_runs":  # That group is undecided, whatever its coverage.
             short = rule.coverage < least
             findings.append(

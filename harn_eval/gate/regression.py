@@ -5,11 +5,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from harn_eval.analyses.verdicts import above
-from harn_eval.certificate.evidence import GroupEvidence, cluster_role, identity
-from harn_eval.contracts.base import defined
+from harn_eval.certificate.evidence import GroupEvidence, cluster_role
+from harn_eval.contracts.base import defined, identity
 from harn_eval.contracts.gate import Figures, Finding, Metric, Replication
 from harn_eval.stats.calibration import Bins, ece
 from harn_eval.stats.counts import Array
@@ -97,20 +96,12 @@ def regressions(
 
 
 class _Units:
-    """Numbers the clusters or ids of two releases alike, so that one in both is a pair."""
+    """The clusters or ids that two releases both record. One that is in both is a pair."""
 
     def __init__(self, baseline: Tally, current: Tally, study: Study) -> None:
         common = [name for name in baseline.columns if name in current.columns]
         self.role = cluster_role(common, study) or ("id" if "id" in common else None)
         self.seed = study.seed
-        if self.role:
-            old, new = baseline.names[self.role], current.names[self.role]
-            known = new.to_frame().join(
-                old.to_frame().with_row_index(), on=self.role, how="left", maintain_order="left"
-            )
-            self.renumbered = (
-                known["index"].cast(pl.Int64).fill_null(pl.int_range(len(new), eager=True) + len(old)).to_numpy()
-            )
 
     def shuffler(self, old: GroupEvidence, new: GroupEvidence) -> Shuffler | None:
         """None where one side has clusters that the other does not record: shuffling rows would cry wolf."""
@@ -118,14 +109,12 @@ class _Units:
             return None
         if self.role:
             cells = [old.group.answered, new.group.answered]
-            own: list[Array] = [cells[0][self.role], self.renumbered[cells[1][self.role]]]
+            own: list[Array] = [side.units[self.role] for side in cells]
             index, count = numbered(np.concatenate(own))
             paired = count < sum(numbered(units)[1] for units in own)
             if paired or old.cluster_by or new.cluster_by:
                 units = np.split(index, [len(own[0])])
-                first, second = (
-                    Side(c["confidence"], c["rows"], c["wrong"], u) for c, u in zip(cells, units, strict=True)
-                )
+                first, second = (Side(c.confidence, c.rows, c.errors, u) for c, u in zip(cells, units, strict=True))
                 return Shuffler(first, second, self.seed)
         first, second = (Side(c.score, c.rows, c.wrong) for c in (old.group.counts, new.group.counts))
         return Shuffler(first, second, self.seed)

@@ -18,5 +18,6 @@ def policy(report: Report) -> PolicyFile:
         report_digest=report.report_digest,
         group_by=list(report.accounting.groups[0].key),
         reading=report.reading,
+        sizing=report.sizing,
         groups=report.served,
     )

@@ -13,7 +13,7 @@ def _subjects(report: Report) -> dict[str, list[GroupView]]:
         return {}
     views = group_views(report)
     scored = [view for view in views if view.scored]
-    has_bounds = report.study["method"] == "bonferroni"
+    has_bounds = report.selective_risk and report.selective_risk.bounds_each_threshold
     bounded = [view for view in scored if has_bounds and view.candidates and not view.too_few]
     subjects = {
         "overview": scored[:TABLE_ROWS] if len(scored) > PANELS else [],

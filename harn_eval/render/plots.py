@@ -61,10 +61,10 @@ def reliability(views: list[GroupView], report: Report, figure: Figure) -> None:
 
 
 def bounds(views: list[GroupView], report: Report, figure: Figure) -> None:
-    target = report.study["target_error"]
     titles = [view.name for view in views]
     for view, panel in zip(views, panels(figure, titles, "Coverage", "Error among accepted"), strict=True):
-        points = view.candidates
+        assert view.certificate
+        points, target = view.candidates, view.certificate.target_error
         coverage = [point.coverage or 0 for point in points]
         limits, rates = [p.error_upper_bound for p in points], [p.errors / p.accepted for p in points]
         panel.plot(coverage, limits, "o-", color=BLUE, markersize=3.5, gid="upper bound")
@@ -148,8 +148,9 @@ def _risk_curves(panel: Axes, curves: list[CurveGroup], names: list[str], zero_o
 
 
 def risk_coverage(views: list[GroupView], report: Report, figure: Figure) -> None:
-    zero_one = report.study["loss"] == "zero_one"
-    risk = "Error among retained" if zero_one else label(f"Mean {report.study['loss']}", 24)
+    assert report.risk_coverage
+    zero_one = report.risk_coverage.loss == "zero_one"
+    risk = "Error among retained" if zero_one else label(f"Mean {report.risk_coverage.loss}", 24)
     if len(views) > 1 and len(views[0].curves) == 1:
         curves, names = [view.curves[0] for view in views], _numbered([view.name for view in views], 34)
         _risk_curves(_overlaid(figure, "Coverage", risk), curves, names, zero_one)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from harn_eval.contracts.report import Report
+from harn_eval.contracts.selective_risk import Holdout
 from harn_eval.contracts.sweep import Summary
 from harn_eval.render import text
 from harn_eval.render.views import GroupView, group_views
@@ -24,8 +25,26 @@ def _verdict(view: GroupView) -> str:
     accept = "threshold withdrawn" if view.withdrawn else "nothing certified"
     if chosen := view.chosen:
         accept = f"accept at >= {text.threshold(chosen.threshold)}, covers {text.percent(chosen.coverage)}"
-        accept += "" if view.unit == "row" else f", counting each {view.unit} once"
+        accept += f", counting each {view.unit} once" if view.counts_once else ""
+        accept += f", in {view.unit}s of up to {view.cap:,} rows" if view.cap else ""
+    if view.served and view.served.target_error:
+        accept += f" (target {text.exact_percent(view.served.target_error)})"
     return f"{accept}; {_RANKING.get(view.ranking or '', 'ranking unmeasured')}"
+
+
+def _holdout_verdict(holdout: Holdout) -> str:
+    checks = [
+        check for each in (holdout.groups, *holdout.budgets.values()) for check in each if check.threshold is not None
+    ]
+    refuted, untested = (
+        text.series(dict.fromkeys(text.group_name(check.key) for check in checks if check.consistent is outcome))
+        for outcome in (False, None)
+    )
+    if refuted:
+        return f"REFUTES {refuted}"
+    if not any(check.consistent for check in checks):
+        return "untested, since no row of it is accepted"
+    return f"consistent, but untested for {untested}" if untested else "consistent"
 
 
 def run_lines(report: Report, folder: Path) -> list[str]:
@@ -44,9 +63,11 @@ def run_lines(report: Report, folder: Path) -> list[str]:
     if unread := sum(view.accounting.excluded.unread for view in views):
         lines.append(f"Provisional: {text.plural(unread, 'run')} could not be read.")
     if report.holdout:
-        checks = [report.holdout.groups, *report.holdout.budgets.values()]
-        refuted = dict.fromkeys(text.group_name(group.key) for each in checks for group in each if not group.consistent)
-        lines.append(f"Holdout: REFUTES {text.series(refuted)}." if refuted else "Holdout: consistent.")
+        lines.append(f"Holdout: {_holdout_verdict(report.holdout)}.")
+    if report.selective_risk and study["loss"] != "zero_one":
+        lines.append(
+            f"loss={study['loss']} shapes the risk curves only. To certify a graded outcome, use columns.credit."
+        )
     if report.labelling:
         lines.append(
             "Labels: more cannot help." if report.labelling.done else f"Label next: {folder / 'label_next.csv'}"

@@ -1,9 +1,11 @@
 """The report's sections, regrouped in the way that a page reads them."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
 from harn_eval.contracts.accounting import AccountingGroup, ReviewGroup
+from harn_eval.contracts.base import by_key, identity
 from harn_eval.contracts.calibration import CalibrationGroup, ThresholdRow
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.report import Report
@@ -49,9 +51,27 @@ class GroupView:
 
     @property
     def unit(self) -> str:
-        """What counts once in the certificate."""
+        """What is independent in the certificate."""
         role = self.certificate.cluster_by if self.certificate else None
         return "item" if role == "id" else role or "row"
+
+    @property
+    def counts_once(self) -> bool:
+        return bool(self.certificate and self.certificate.clusters and self.certificate.clusters.count == "once")
+
+    @property
+    def misses_by_row(self) -> bool:
+        """Only where clusters count once can the accepted rows be seen to err more than the target."""
+        certificate = self.certificate
+        return bool(self.chosen and certificate and (certificate.error_of_all_rows or 0) > certificate.target_error)
+
+    @property
+    def cap(self) -> int | None:
+        """The most rows of a cluster that is served, where clusters have several."""
+        certificate = self.certificate
+        return (
+            certificate.clusters.max_rows if certificate and certificate.cluster_by and certificate.clusters else None
+        )
 
     @property
     def too_few(self) -> bool:
@@ -88,19 +108,17 @@ class GroupView:
 
 
 def group_views(report: Report) -> list[GroupView]:
-    accounts = report.accounting.groups
-    curves = report.risk_coverage.groups if report.risk_coverage else []
-    each = len(curves) // len(accounts)
+    certified = by_key(report.selective_risk.groups if report.selective_risk else [])
+    calibrated = by_key(report.calibration.groups if report.calibration else [])
+    reviewed = by_key(report.review.groups if report.review else [])
+    served, curves = by_key(report.served), defaultdict(list)
+    for curve in report.risk_coverage.groups if report.risk_coverage else []:
+        curves[identity(curve.key)].append(curve)
     return [
         GroupView(
-            account,
-            report.selective_risk.groups[index] if report.selective_risk else None,
-            report.calibration.groups[index] if report.calibration else None,
-            report.review.groups[index] if report.review else None,
-            curves[index * each : (index + 1) * each],
-            report.served[index] if report.served else None,
+            account, certified.get(name), calibrated.get(name), reviewed.get(name), curves[name], served.get(name)
         )
-        for index, account in enumerate(accounts)
+        for name, account in by_key(report.accounting.groups).items()
     ]
 
 

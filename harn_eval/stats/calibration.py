@@ -82,21 +82,22 @@ def brier_loss(score: Array, rows: Array, wrong: Array) -> Array:
     return np.asarray(loss)
 
 
-def marginal_threshold(counts: Counts, rows: int, target: float) -> float | None:
-    """The least threshold at which on average at most `target` of all future rows are accepted and wrong.
+def marginal_threshold(counts: Counts, rows: float, target: float, cap: float = 1) -> float | None:
+    """The least threshold at which the loss that is accepted is on average at most `target` of all future rows.
 
-    Conformal risk control (Angelopoulos et al. 2024): with j = floor(target (rows + 1)), accept the scores
-    strictly above the j-th highest wrong one. None accepts nothing.
+    Conformal risk control (Angelopoulos et al. 2024): the accepted loss, with that of one more unit at its worst,
+    `cap`, is at most target (rows + cap). None accepts nothing.
 
     >>> marginal_threshold(Counts.of([0.9, 0.5], [17, 2], [0, 2]), 19, 0.05)
     0.5000000000000001
     """
-    allowed = int(decimal(target) * (rows + 1))
-    if allowed == 0:
+    allowed = float(decimal(target) * int(rows + cap) - int(cap))
+    if allowed < 0:
         return None
-    if counts.errors < allowed:
+    first_too_many = np.searchsorted(running(counts.wrong), allowed, side="right")
+    if first_too_many == len(counts.score):
         return 0.0
-    score = float(counts.score[np.searchsorted(running(counts.wrong), allowed)])
+    score = float(counts.score[first_too_many])
     return float(np.nextafter(score, 2.0)) if score < 1 else None
 
 
@@ -112,7 +113,7 @@ def quantiles(values: Array, weights: Array, shares: tuple[float, ...]) -> list[
     return [float(value) for value in values[order[np.searchsorted(seen, ranks)]]]
 
 
-def clustered_wilson(right: int, rows: int, variance: float, clusters: int, z: float = Z_95) -> tuple[float, float]:
+def clustered_wilson(right: float, rows: int, variance: float, clusters: int, z: float = Z_95) -> tuple[float, float]:
     """Wilson's interval at the effective sample size p(1 - p) / variance (Kish 1965).
 
     With no errors nothing shows how alike the rows of a cluster are, so each cluster counts once.

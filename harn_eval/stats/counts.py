@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import neg
 from typing import Any, Self
 
@@ -17,6 +17,15 @@ Array = NDArray[Any]
 def decimal(value: float) -> Fraction:
     """The number as it was typed, so that 0.29 x 100 is 29."""
     return Fraction(repr(float(value)))
+
+
+def tidy(loss: Any) -> float:
+    """A summed loss, as an integer where it is whole.
+
+    >>> tidy(np.float64(3)), tidy(0.9)
+    (3, 0.9)
+    """
+    return int(loss) if loss == int(loss) else float(loss)
 
 
 def run_starts(ordered: Array) -> Array:
@@ -71,7 +80,9 @@ class Counts:
     @classmethod
     def of(cls, score: Any, rows: Any, wrong: Any) -> Self:
         """From cells in any order, with repeated scores."""
-        return cls.indexed(np.asarray(score, dtype=np.float64), np.asarray(rows), np.asarray(wrong))[0]
+        score, rows, wrong = np.asarray(score, dtype=np.float64), np.asarray(rows), np.asarray(wrong)
+        is_ready = wrong.dtype != bool and len(score) and (score[1:] < score[:-1]).all()
+        return cls(score, rows, wrong) if is_ready else cls.indexed(score, rows, wrong)[0]
 
     @classmethod
     def indexed(cls, score: Array, rows: Array, wrong: Array) -> tuple[Self, Array]:
@@ -86,13 +97,13 @@ class Counts:
         size = len(distinct)
         return cls(distinct, np.bincount(index, rows, size), np.bincount(index, wrong, size)), index
 
-    @property
+    @cached_property
     def size(self) -> int:
         return int(self.rows.sum())
 
-    @property
-    def errors(self) -> int:
-        return int(self.wrong.sum())
+    @cached_property
+    def errors(self) -> float:
+        return tidy(self.wrong.sum())
 
     def cut(self, thresholds: Array) -> Array:
         """How many distinct scores are at or above each threshold."""
@@ -106,4 +117,4 @@ class Counts:
         cuts, position = np.unique(self.cut(thresholds), return_inverse=True)
         edges = np.concatenate([[0], cuts, [len(self.score)]])
         rows, wrong = (running(segment_sums(values, edges))[position] for values in (self.rows, self.wrong))
-        return rows.astype(np.int64), wrong.astype(np.int64)
+        return rows.astype(np.int64), wrong

@@ -1,6 +1,5 @@
 """Seeded draws, and the delete-one-block jackknife."""
 
-import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,20 +17,9 @@ def generator(seed: int, purpose: str) -> np.random.RandomState:
     return np.random.RandomState(np.random.PCG64([seed, *purpose.encode()]))
 
 
-def draw_one_each(sizes: Array, scores: Array, seed: int) -> Array:
-    """One uniformly drawn row of each cluster, as its position when the clusters are laid end to end.
-
-    The scores salt the seed. Rows are laid out by score, so a bare seed would take the same quantiles
-    from every study of that many clusters, and an unlucky default would be unlucky for all of them.
-    """
-    salt = zlib.crc32(scores.astype("<f8").tobytes(), zlib.crc32(sizes.astype("<i8").tobytes()))
-    offsets = (generator(seed, f"cluster {salt}").random_sample(len(sizes)) * sizes).astype(np.int64)
-    return np.asarray(np.cumsum(sizes) - sizes + offsets)
-
-
 def numbered(units: Array) -> tuple[Array, int]:
-    """Non-negative integers renumbered from 0 in order, and how many distinct ones there are."""
-    if len(units) and units.max() < 8 * len(units):
+    """Integers renumbered from 0 in order, and how many distinct ones there are."""
+    if len(units) and units.max() < 8 * len(units) and units.min() >= 0:
         present = np.bincount(units) > 0
         return (np.cumsum(present) - 1)[units], int(present.sum())
     distinct, index = np.unique(units, return_inverse=True)

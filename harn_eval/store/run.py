@@ -1,6 +1,7 @@
 """The files of a run folder: writing them, and reading a run back."""
 
 import os
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ from harn_eval.contracts.policy import POLICY, PolicyFile
 from harn_eval.contracts.report import Lock, Report
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.gate.outcome import Baseline
+from harn_eval.paths import portable, portable_command, relative
 from harn_eval.policy.build import policy
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.render.figures import draw_figures
 from harn_eval.render.page import gate_comment, page
 from harn_eval.render.tables import as_csv, table_files
+from harn_eval.replacement import settled
 from harn_eval.report import RunInputs
 from harn_eval.store.folder import LABEL_NEXT, MANIFEST, Draft, changed_files, drafting, read_manifest
 from harn_eval.study.file import as_yaml, escaped, read_yaml
@@ -46,9 +49,8 @@ def write_case(draft: Draft, case: RunInputs) -> None:
 
 def write_results(draft: Draft, report: Report, to_label: pl.DataFrame | None, command: str, home: Path) -> None:
     """`home` is where the folder will stand, since the study's relative paths start from there."""
-    draft.notes["command"] = command
-    options = with_paths(report.study, lambda path: _seen_from(home, path))
-    draft.write(STUDY, as_yaml(options))
+    command = draft.notes["command"] = portable_command(command)
+    draft.write(STUDY, as_yaml(_seen_from(home, report.study)))
     draft.write(PAGE, page(report, command))
     for name, drawing in draw_figures(report).items():
         draft.write(f"figures/{name}.svg", drawing)
@@ -61,15 +63,17 @@ def write_results(draft: Draft, report: Report, to_label: pl.DataFrame | None, c
     if to_label is not None:
         draft.write(LABEL_NEXT, as_csv(to_label))
     indent = 1 if len(report.accounting.groups) <= _INDENTED_GROUPS else None
-    draft.write(REPORT, report.model_dump_json(indent=indent) + "\n")
+    stored = report.model_copy(update={"study": with_paths(report.study, portable)})
+    draft.write(REPORT, stored.model_dump_json(indent=indent) + "\n")
 
 
-def _seen_from(folder: Path, path: str) -> str:
-    own = Path(path)
-    if own.is_absolute() or path.startswith("~"):
-        return path
-    # After a link, `..` is not the folder that the text suggests.
-    return os.path.relpath(own.parent.resolve() / own.name if ".." in own.parts else own, folder.resolve())
+def _seen_from(folder: Path, study: dict[str, Any]) -> dict[str, Any]:
+    """The study with paths that start from the folder. Rows that are out of its reach are read from its own tallies."""
+    options = deepcopy(study)
+    for section, stored in (("data", TALLY), ("holdout", HOLDOUT)):
+        if not all(relative(path, folder) for path in options[section]["paths"]):
+            options[section]["paths"] = [str(folder.resolve() / stored)]
+    return with_paths(options, lambda path: relative(path, folder) or Path(path).name)
 
 
 def write_refusal(output: Path, refused: Refused) -> None:
@@ -91,6 +95,7 @@ def open_run(folder: Path, key: str) -> dict[str, Any]:
 
 
 def read_baseline(folder: Path) -> Baseline:
+    folder = settled(folder)
     manifest, remedy = open_run(folder, "gate.baseline"), "Restore the folder, or run the baseline again."
     tally = read_tally(folder / TALLY)
     if changed := changed_files(folder, manifest, [TALLY, POLICY, REPORT]):
@@ -105,11 +110,13 @@ def read_case(folder: Path, manifest: dict[str, Any]) -> RunInputs:
     study = validated(layered(escaped(read_yaml(folder / STUDY), undo=True)), f"{folder / STUDY}: ")
     baseline = None
     if BASELINE in files:
-        baseline = Baseline(read_stored(PolicyFile, folder / BASELINE_POLICY, remedy), read_tally(folder / BASELINE))
+        baseline = Baseline(
+            read_stored(PolicyFile, folder / BASELINE_POLICY, remedy), read_tally(folder / BASELINE, as_written=True)
+        )
     try:
         lock = Lock.model_validate(manifest["lock"]) if manifest["lock"] else None
         sweep = SweepPlace.model_validate(manifest["sweep"]) if manifest["sweep"] else None
     except (ValidationError, KeyError):
         raise RefusalError("damaged_run", f"{folder / MANIFEST}: the file is damaged. {remedy}") from None
-    holdout = read_tally(folder / HOLDOUT) if HOLDOUT in files else None
-    return RunInputs(study, read_tally(folder / TALLY), holdout, baseline, lock, sweep)
+    holdout = read_tally(folder / HOLDOUT, as_written=True) if HOLDOUT in files else None
+    return RunInputs(study, read_tally(folder / TALLY, as_written=True), holdout, baseline, lock, sweep)

@@ -172,6 +172,17 @@ class Columns(Settings):
     resolved_at: str | None = key(READING | CHOICE, "When the outcome became known.")
 
 
+class Clusters(Settings):
+    count: Annotated[Literal["rows", "once"], ANY_CASE] | None = key(
+        CHOICE,
+        "`rows` certifies the error among all accepted rows; `once` gives each cluster the same weight. "
+        "By default `rows` for a cluster or a document, and `once` for a repeated id.",
+    )
+    max_rows: Annotated[int, Field(ge=1), INTEGER] | None = key(
+        CHOICE, "The largest cluster that the policy serves. By default the largest in the sample."
+    )
+
+
 class Bars(Settings):
     ece: Share = key(CHOICE, "A midpoint ECE above this is flagged.")
     auroc: Share = key(CHOICE, "An AUROC at or below this does not rank.")
@@ -216,7 +227,9 @@ class Study(Settings):
         READING | CHOICE, "Columns that define the groups. By default `question_id` and `backend`."
     )
     groups: list[DeclaredGroup] | None = key(
-        CHOICE, "The declared groups. Others are refused. An empty one takes its share of delta too."
+        CHOICE,
+        "The declared groups. Others are refused, and an empty one takes its share of delta too. "
+        "An entry may have its own `target_error`.",
     )
     method: Annotated[Literal["bonferroni", "staircase"], ANY_CASE] = key(CHOICE, "How thresholds are certified.")
     thresholds: Grid = key(CHOICE, "The grid: numbers, or `{start, stop, step}` ranges. `staircase` ignores it.")
@@ -227,6 +240,7 @@ class Study(Settings):
         READING | CHOICE, "The worst and the best that `columns.credit` can be. `[1, 0]` suits a loss."
     )
     level_order: Labels | None = key(READING | CHOICE, "The ordered labels of a score question, for the level error.")
+    clusters: Clusters
     bars: Bars
     coverage_levels: list[Portion] = key(CHOICE, "Where selectors are compared. Full coverage is always included.")
     selectors: Selectors | None = key(

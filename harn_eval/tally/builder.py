@@ -7,11 +7,10 @@ import polars as pl
 
 from harn_eval import limits
 from harn_eval.stats.counts import Array
-from harn_eval.tally.model import CORE, KEY
+from harn_eval.tally.cells import AMOUNTS, CORE, EXCLUSIONS, HASHED, KEY, MEASURES
 from harn_eval.tally.text import repeats_heavily
 
 RawKey = tuple[tuple[str, str | None], ...]
-_SUMMED = ("rows", "wrong")
 _PACKED_FROM_ROWS = 20_000
 # The allocator hands an array this long back to the system, where it would keep many short ones.
 _RETURNED_WHEN_FREED = 4_300_000
@@ -23,17 +22,46 @@ def key_columns(frame: pl.DataFrame) -> list[str]:
 
 def added_up(frame: pl.DataFrame) -> pl.DataFrame:
     """One cell for each distinct combination of everything but the counts."""
-    return frame.lazy().group_by(pl.exclude(_SUMMED)).agg(pl.col(_SUMMED).sum()).collect()
+    return frame.lazy().group_by(pl.exclude(MEASURES)).agg(pl.col(MEASURES).sum()).collect()
 
 
 def stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(frames, how="diagonal")
 
 
+def hashes(text: pl.Expr) -> pl.Expr:
+    """63 bits of XXH3, which unlike Polars' own hash is the same in every version."""
+    from polars_hash import NonCryptographicHashingNameSpace
+
+    return (NonCryptographicHashingNameSpace(text).xxh3_64() // 2).cast(pl.Int64)
+
+
+def hashed(frame: pl.DataFrame) -> pl.DataFrame:
+    """With hashes in place of ids and the like, whose text is the user's and must not be stored."""
+    roles = [role for role in HASHED if frame.schema.get(role) == pl.String]
+    return frame.with_columns(hashes(pl.col(role)) for role in roles) if roles else frame
+
+
+def split_amounts(frame: pl.DataFrame, keys: list[str]) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
+    """The frame without cost and latency, and for each of those the rows by group and value."""
+    names = [name for name in AMOUNTS if name in frame]
+    if not names:
+        return frame, []
+    eligible = frame.lazy().filter(pl.col("status") < EXCLUSIONS[0]) if "status" in frame else frame.lazy()
+    rows = (pl.col("rows").cast(pl.Int64).sum() if "rows" in frame else pl.len()).cast(pl.Int64)
+    amounts = [
+        eligible.drop_nulls(name).group_by(*keys, value=name).agg(rows=rows).with_columns(amount=pl.lit(name))
+        for name in names
+    ]
+    return frame.drop(names), pl.collect_all(amounts)
+
+
 @dataclass
 class TallyBuilder:
     # Cells with their key columns as text, as the rows gave them.
     frames: list[pl.DataFrame] = field(default_factory=list)
+    # Costs and latencies, as `split_amounts` gives them.
+    amounts: list[pl.DataFrame] = field(default_factory=list)
     # Single rows whose scores hardly repeat, as the score's bits followed by the error bit.
     # Sorting those once is several times faster than hashing them, in a third of the memory.
     packed: dict[RawKey, list[Array]] = field(default_factory=dict)
@@ -48,6 +76,8 @@ class TallyBuilder:
     def add_rows(self, frame: pl.DataFrame) -> None:
         """Add checked rows. Without `status` they are all answered, and without `rows` each is one."""
         keys = key_columns(frame)
+        frame, amounts = split_amounts(hashed(frame), keys)
+        self.amounts += amounts
         plain = set(frame.columns) <= {*keys, *CORE} - {"rows"}
         if plain and len(frame) >= _PACKED_FROM_ROWS and not repeats_heavily(frame["confidence"]):
             if "status" in frame:
@@ -93,13 +123,14 @@ class TallyBuilder:
         self._short[key] = (count, rows) if rows < _RETURNED_WHEN_FREED else (0, 0)
 
     def add_cells(self, cells: pl.DataFrame) -> None:
-        self.frames.append(cells.with_columns(pl.col(_SUMMED).cast(pl.Int64)))
+        self.frames.append(cells.with_columns(pl.col(MEASURES).cast(pl.Int64)))
         self._fresh += 0 if "id" in cells else len(cells)
         if self._fresh > max(500_000, 3 * self._settled):
             self.frames = [added_up(stacked(self.frames))]
             self._settled, self._fresh = len(self.frames[0]), 0
 
     def merge(self, other: "TallyBuilder") -> None:
+        self.amounts += other.amounts
         for frame in other.frames:
             self.add_cells(frame)
         for key, parts in other.packed.items():

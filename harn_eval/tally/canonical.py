@@ -1,5 +1,7 @@
 """From a builder to the tally: groups sorted by key, cells sorted within them, text as positions."""
 
+from itertools import pairwise
+
 import numpy as np
 import polars as pl
 
@@ -7,12 +9,11 @@ from harn_eval import limits
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.counts import Array, Counts, run_starts
 from harn_eval.tally.builder import TallyBuilder, key_columns, stacked
-from harn_eval.tally.model import CORE, KEY, Group, Status
+from harn_eval.tally.cells import AMOUNTS, CORE, HASHED, KEY, MEASURES, Cells, Status, key_order
+from harn_eval.tally.model import Amounts, Group, Key
 from harn_eval.tally.text import group_names
 from harn_eval.threads import in_parallel
 
-# Confidence, cluster and id come before the label's status, so that labelling a row does not move it.
-_LEADING = ("confidence", "cluster", "document", "id", "status")
 _CELL_TYPES = {"confidence": pl.Float64, "status": pl.UInt8, "rows": pl.Int64, "wrong": pl.Int64}
 
 
@@ -27,13 +28,16 @@ def settle(builder: TallyBuilder, raw: pl.DataFrame) -> tuple[list[str], list[Gr
     keys = clean.unique().sort(*columns, "_").with_row_index("group")
     numbered = raw.with_columns(clean.join(keys, on=clean.columns, maintain_order="left")["group"])
 
-    cells = stacked([*builder.frames, pl.DataFrame(schema=_CELL_TYPES), raw.clear().drop("_")])
-    builder.frames.clear()
-    group = pl.lit(0, pl.UInt32)
-    if columns:  # The join sees the keys alone, so that it copies nothing else.
-        joined = cells.select(columns).join(numbered, on=columns, how="left", nulls_equal=True, maintain_order="left")
-        group = pl.lit(joined["group"])
-    cells = cells.drop(columns).with_columns(group=group)
+    def in_groups(frames: list[pl.DataFrame]) -> pl.DataFrame:
+        frame, group = stacked([*frames, raw.clear().drop("_")]), pl.lit(0, pl.UInt32)
+        frames.clear()
+        if columns:  # The join sees the keys alone, so that it copies nothing else.
+            own = frame.select(columns).join(numbered, on=columns, how="left", nulls_equal=True, maintain_order="left")
+            group = pl.lit(own["group"])
+        return frame.drop(columns).with_columns(group=group)
+
+    builder.frames.append(pl.DataFrame(schema=_CELL_TYPES))
+    cells, amounts = in_groups(builder.frames), in_groups(builder.amounts) if builder.amounts else None
     number_of = {row[:-1]: row[-1] for row in numbered.select(*columns, "group").iter_rows()}
     packed: list[list[Array]] = [[] for _ in range(len(keys))]
     while builder.packed:
@@ -52,16 +56,55 @@ def settle(builder: TallyBuilder, raw: pl.DataFrame) -> tuple[list[str], list[Gr
         # Only some files had a finer key, so the packed rows join the others as ordinary cells.
         cells = stacked([cells, *(_as_cells(number, parts) for number, parts in enumerate(packed) if parts)])
     arrays, names = _sorted_cells(cells, count_type)
-    ends = np.searchsorted(arrays.pop("group"), np.arange(len(keys) + 1))
-    key_values = keys.select(*columns, "_").rows()
+    own = by_group(arrays, len(keys))
 
-    def build(number: int) -> Group:
-        own = {name: values[ends[number] : ends[number + 1]] for name, values in arrays.items()}
-        if packed[number]:
-            own = _with_packed(own, _unpacked(packed[number], count_type))
-        return Group(dict(zip(group_by, key_values[number], strict=False)), own)
+    def unpack(number: int) -> dict[str, Array]:
+        return _with_packed(own[number], _unpacked(packed[number], count_type)) if packed[number] else own[number]
 
-    return group_by, in_parallel(build, range(len(keys)), single_rows), names
+    named = [dict(zip(group_by, values, strict=False)) for values in keys.select(*columns, "_").rows()]
+    return group_by, as_groups(named, in_parallel(unpack, range(len(keys)), single_rows), amounts), names
+
+
+def by_group(arrays: dict[str, Array], groups: int) -> list[dict[str, Array]]:
+    """Each group's share of arrays that are sorted by `group`."""
+    ends = np.searchsorted(arrays["group"], np.arange(groups + 1)).tolist()
+    return [
+        {name: values[start:end] for name, values in arrays.items() if name != "group"} for start, end in pairwise(ends)
+    ]
+
+
+def as_groups(keys: list[Key], columns: list[dict[str, Array]], amounts: pl.DataFrame | None) -> list[Group]:
+    groups = [Group(key, Cells.of(own)) for key, own in zip(keys, columns, strict=True)]
+    if amounts is None:
+        return groups
+    for name in AMOUNTS:
+        summed = amounts.filter(amount=name).group_by("group", "value").agg(pl.col("rows").cast(pl.Int64).sum())
+        for group, own in zip(groups, by_group(as_arrays(summed.sort("group", "value"))[0], len(keys)), strict=True):
+            if len(own["rows"]):
+                group.amounts[name] = Amounts(own["value"], own["rows"])
+    return groups
+
+
+def as_arrays(frame: pl.DataFrame) -> tuple[dict[str, Array], dict[str, pl.Series]]:
+    """The columns with text as positions, and the sorted distinct values of each text column."""
+    frame, names = _with_positions(frame)
+    return {column.name: _array(column) for column in frame}, names
+
+
+def _array(column: pl.Series) -> Array:
+    return (
+        column.fill_null(np.nan if column.dtype.is_float() else -1).to_numpy()
+        if column.has_nulls()
+        else column.to_numpy()
+    )
+
+
+def _with_positions(frame: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
+    names = {text.name: text.drop_nulls().unique().sort() for text in frame if text.dtype == pl.String}
+    positions = (
+        pl.col(name).cast(pl.Enum(own)).to_physical().cast(pl.Int32).fill_null(-1) for name, own in names.items()
+    )
+    return frame.with_columns(positions) if names else frame, names
 
 
 def _all_null(values: pl.Series) -> bool:
@@ -69,38 +112,17 @@ def _all_null(values: pl.Series) -> bool:
 
 
 def _sorted_cells(cells: pl.DataFrame, count_type: np.dtype) -> tuple[dict[str, Array], dict[str, pl.Series]]:
-    names = {}
-    for column in cells.select(pl.col(pl.String)).columns:
-        names[column], positions = _positions(cells[column])
-        cells = cells.with_columns(positions)
-    rest = sorted(set(cells.columns) - {*_LEADING, *CORE, "group"})
-    order = ["group", *(name for name in _LEADING if name in cells), *rest]
+    cells, names = _with_positions(cells.with_columns(pl.col(role).fill_null(-1) for role in HASHED if role in cells))
+    order = ["group", *key_order([name for name in cells.columns if name != "group"])]
     cells = cells.sort(order, descending=[name == "confidence" for name in order], nulls_last=True)
     differs = (pl.col(name).ne_missing(pl.col(name).shift()) for name in order)
     starts = np.flatnonzero(cells.select(pl.any_horizontal(differs)).to_series().to_numpy())
     merges = len(starts) < len(cells)
-    arrays = {}
-    for name in order:
-        values = (cells[name].fill_null(np.nan) if cells[name].dtype.is_float() else cells[name]).to_numpy()
-        arrays[name] = values[starts] if merges else values
-    for name in ("rows", "wrong"):
+    arrays = {name: _array(cells[name])[starts if merges else slice(None)] for name in order}
+    for name in MEASURES:
         values = cells[name].to_numpy()
         arrays[name] = (np.add.reduceat(values, starts) if merges else values).astype(count_type)
     return arrays, names
-
-
-def _positions(text: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """The sorted distinct values, and each value's place among them."""
-    if text.n_unique() * 8 < len(text):
-        names = text.drop_nulls().unique().sort()
-        return names, text.cast(pl.Enum(names)).to_physical().cast(pl.Int32).fill_null(-1)
-    # Mostly distinct, as ids are: one sort is cheaper than hashing them.
-    order = text.arg_sort(nulls_last=True).head(text.count())
-    ordered = text.gather(order)
-    is_new = ordered.ne_missing(ordered.shift())
-    places = np.full(len(text), -1, np.int32)
-    places[order.to_numpy()] = np.cumsum(is_new.to_numpy(), dtype=np.int32) - 1
-    return ordered.filter(is_new), pl.Series(text.name, places)
 
 
 def _unpacked(parts: list[Array], count_type: np.dtype) -> Counts:

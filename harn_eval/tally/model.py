@@ -2,68 +2,52 @@
 
 import hashlib
 import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from harn_eval.stats.counts import Array, Counts
+from harn_eval.tally.cells import EXCLUSIONS, KEY, PART, SELECTOR, SHOWN, UNITS, Cells, Status
+from harn_eval.tally.origin import Input, Origin
 from harn_eval.threads import in_parallel
+
+__all__ = ["EXCLUSIONS", "KEY", "PART", "SELECTOR", "SHOWN", "UNITS", "Input", "Origin", "Status"]
 
 Key = dict[str, str]
 
-# Every cell has these. `confidence` is NaN where the row was not answered.
-CORE = ("confidence", "status", "rows", "wrong")
-# Prefixes of the columns that a study names itself.
-KEY, SELECTOR, PART, SHOWN = "key:", "selector:", "part:", "shown:"
-UNITS = ("cluster", "document", "id")
 
+class Amounts(NamedTuple):
+    """The distinct values of a cost or a latency, rising, and how many rows have each."""
 
-class Status(IntEnum):
-    ANSWERED = 0
-    UNLABELLED = 1  # answered, and counted as wrong until it has a label
-    ABSTAINED = 2
-    MISSING = 3
-    NOT_EXTRACTED = 4
-    UNSCORED = 5
-    # From here on a cell counts excluded runs, not rows.
-    DID_NOT_COMPLETE = 6
-    NO_TRUTH = 7
-    NO_CONFIDENCE = 8
-    NO_JOINABLE_CELL = 9
-    UNREAD = 10
-
-
-EXCLUSIONS = [status for status in Status if status >= Status.DID_NOT_COMPLETE]
+    values: Array
+    rows: Array
 
 
 @dataclass(frozen=True)
 class Group:
-    """One group's cells as parallel arrays: answered cells first, by descending confidence.
-
-    A text column holds positions in `Tally.names`, and -1 for a blank.
-    """
-
     key: Key
-    cells: dict[str, Array]
+    # Answered cells first, by descending confidence.
+    cells: Cells
+    amounts: dict[str, Amounts] = field(default_factory=dict)
 
     @cached_property
-    def answered(self) -> dict[str, Array]:
-        end = len(self.cells["status"]) - np.count_nonzero(self.cells["status"] > Status.UNLABELLED)
-        return {name: values[:end] for name, values in self.cells.items()}
+    def answered(self) -> Cells:
+        others = np.count_nonzero(self.cells.status > Status.UNLABELLED)
+        return self.cells[: len(self.cells) - others] if others else self.cells
 
     @cached_property
-    def eligible(self) -> dict[str, Array]:
+    def eligible(self) -> Cells:
         """The cells that stand for rows, answered or not."""
-        excluded = self.cells["status"] >= EXCLUSIONS[0]
-        return {name: values[~excluded] for name, values in self.cells.items()} if excluded.any() else self.cells
+        excluded = self.cells.status >= EXCLUSIONS[0]
+        return self.cells[~excluded] if excluded.any() else self.cells
 
     @cached_property
     def by_status(self) -> list[int]:
-        status, rows = self.cells["status"], self.cells["rows"]
+        status, rows = self.cells.status, self.cells.rows
         others = np.flatnonzero(status)
         totals = np.bincount(status[others], rows[others], len(Status))
         totals[Status.ANSWERED] = rows.sum() - totals.sum()
@@ -83,30 +67,14 @@ class Group:
 
     @cached_property
     def counts(self) -> Counts:
-        """The answered rows by confidence."""
-        columns = [self.answered[name] for name in ("confidence", "rows", "wrong")]
-        already_distinct = len(self.cells) == len(CORE) and not self.unlabelled
-        return Counts(*columns) if already_distinct else Counts.of(*columns)
+        """The answered rows by confidence, with their errors or their summed shortfall."""
+        return Counts.of(self.answered.confidence, self.answered.rows, self.answered.errors)
 
-
-@dataclass(frozen=True)
-class Input:
-    path: str
-    sha256: str
-    rows: int
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a tally came from. None of it enters a digest."""
-
-    inputs: list[Input] = field(default_factory=list)
-    mapping: dict[str, str] = field(default_factory=dict)
-    clipped: int = 0
-    # The key column, if any, that says who answered.
-    backend_key: str | None = None
-    # The config keys that decided which number of a row is its confidence.
-    reading: dict[str, Any] = field(default_factory=dict)
+    @cached_property
+    def verdicts(self) -> Counts:
+        """The same with each row right or wrong, which differs only where outcomes are graded."""
+        cells = self.answered
+        return self.counts if cells.shortfall is None else Counts.of(cells.confidence, cells.rows, cells.wrong)
 
 
 @dataclass(frozen=True)
@@ -118,12 +86,20 @@ class Tally:
     # False where the rows have a ranking score but no probability; every confidence is then 0.
     has_confidence: bool
     origin: Origin
+    # False where the rows have a grade, and nothing that says right or wrong.
+    has_verdicts: bool = True
     # The rows that still need a label, as they will be shown to whoever labels them.
     unlabelled: pl.DataFrame | None = None
+    # The digest that the tally's file states, once that has been checked.
+    stored_digest: str | None = field(default=None, init=False)
 
     @cached_property
     def columns(self) -> list[str]:
-        return list(self.groups[0].cells)
+        return list(self.groups[0].cells.columns)
+
+    @property
+    def is_graded(self) -> bool:
+        return self.groups[0].cells.shortfall is not None
 
     @cached_property
     def rows(self) -> int:
@@ -131,25 +107,37 @@ class Tally:
 
     @cached_property
     def cell_count(self) -> int:
-        return sum(len(group.cells["rows"]) for group in self.groups)
+        return sum(len(group.cells) for group in self.groups)
 
     def empty_group(self, key: Key) -> Group:
-        return Group(key, {name: values[:0] for name, values in self.groups[0].cells.items()})
+        return Group(key, self.groups[0].cells[:0])
 
     @cached_property
     def digest(self) -> str:
         """SHA-256 of the outcomes, whatever the files' format, order or number."""
-        digest = hashlib.sha256(json.dumps([self.columns, self.has_confidence]).encode())
-        for _, names in sorted(self.names.items()):
-            digest.update(names.str.len_bytes().to_numpy().astype("<u4").tobytes())
-            digest.update(names.str.join("").item().encode())
-        for part in in_parallel(_digest_group, self.groups, self.cell_count):
-            digest.update(part)
-        return f"sha256:{digest.hexdigest()}"
+        layout = [self.columns, self.has_confidence, *[self.has_verdicts] * self.is_graded]
+        return self.stored_digest or whole_digest(
+            layout, self.names, in_parallel(_digest, self.groups, self.cell_count)
+        )
 
 
-def _digest_group(group: Group) -> bytes:
-    digest = hashlib.sha256(json.dumps([group.key, len(group.cells["rows"])], sort_keys=True).encode())
-    for values in group.cells.values():
+def _digest(group: Group) -> bytes:
+    amounts = [array for name, pair in group.amounts.items() for array in (np.frombuffer(name.encode(), "u1"), *pair)]
+    return group_digest(group.key, [*group.cells.columns.values(), *amounts])
+
+
+def group_digest(key: Key, arrays: list[Array]) -> bytes:
+    digest = hashlib.sha256(json.dumps([key, len(arrays[0])], sort_keys=True).encode())
+    for values in arrays:
         digest.update(np.ascontiguousarray(values).data)
     return digest.digest()
+
+
+def whole_digest(layout: object, names: Mapping[str, pl.Series], groups: Iterable[bytes]) -> str:
+    digest = hashlib.sha256(json.dumps(layout).encode())
+    for _, values in sorted(names.items()):
+        digest.update(values.str.len_bytes().to_numpy().astype("<u4").tobytes())
+        digest.update(values.str.join("").item().encode())
+    for part in groups:
+        digest.update(part)
+    return f"sha256:{digest.hexdigest()}"

@@ -1,4 +1,8 @@
-"""tally.parquet: the tally on disk, with a format version."""
+"""tally.parquet: the tally on disk, with a format version.
+
+A row is a cell, with its group's number and its text spelled out. After the cells come the costs and latencies, in
+the columns `amount`, `value` and `rows`.
+"""
 
 import json
 from dataclasses import asdict, replace
@@ -9,32 +13,55 @@ import numpy as np
 import polars as pl
 
 from harn_eval.refusal import RefusalError
+from harn_eval.tally import format_1
 from harn_eval.tally.builder import TallyBuilder
-from harn_eval.tally.canonical import settle
-from harn_eval.tally.model import KEY, Input, Origin, Status, Tally
+from harn_eval.tally.canonical import as_arrays, as_groups, by_group, settle
+from harn_eval.tally.cells import KEY, Status
+from harn_eval.tally.model import Tally
+from harn_eval.tally.origin import Input, Origin
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _METADATA_KEY = "harn_eval.tally"
 _FEW_GROUPS = 256
+_DAMAGE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError, LookupError, TypeError)
 
 
-def cells_frame(tally: Tally) -> pl.DataFrame:
-    """Every cell, with its group's number and its text spelled out."""
-    sizes = [len(group.cells["rows"]) for group in tally.groups]
+def _cells_frame(tally: Tally) -> pl.DataFrame:
+    sizes = [len(group.cells) for group in tally.groups]
     if len(sizes) <= _FEW_GROUPS:  # Without copying, which matters for millions of cells.
         frame = pl.concat(
-            [
-                pl.DataFrame(group.cells).with_columns(group=pl.lit(number, pl.UInt32))
-                for number, group in enumerate(tally.groups)
-            ]
+            pl.DataFrame(group.cells.columns).with_columns(group=pl.lit(number, pl.UInt32))
+            for number, group in enumerate(tally.groups)
         )
     else:
-        joined = {name: np.concatenate([group.cells[name] for group in tally.groups]) for name in tally.columns}
+        joined = {name: np.concatenate([g.cells.columns[name] for g in tally.groups]) for name in tally.columns}
         frame = pl.DataFrame(joined | {"group": np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes)})
     # A blank is -1, which as an unsigned position becomes null.
     return frame.with_columns(
         names.gather(frame[name].cast(pl.UInt32, strict=False)) for name, names in tally.names.items()
     )
+
+
+def _amounts_frames(tally: Tally) -> list[pl.DataFrame]:
+    found = [(number, *item) for number, group in enumerate(tally.groups) for item in group.amounts.items()]
+    if not found:
+        return []
+    numbers, names, amounts = zip(*found, strict=True)
+    values, rows = (np.concatenate(column) for column in zip(*amounts, strict=True))
+    owners = pl.DataFrame([pl.Series("group", numbers, pl.UInt32), pl.Series("amount", names)])
+    owner = np.repeat(np.arange(len(found)), [len(own.rows) for own in amounts])
+    return [owners[owner].with_columns(value=values, rows=rows)]
+
+
+def add_to(builder: TallyBuilder, tally: Tally, group_by: list[str]) -> None:
+    """Add the tally's rows, grouped by some or all of its group columns."""
+    keys = pl.DataFrame({KEY + name: [group.key[name] for group in tally.groups] for name in group_by})
+
+    def keyed(frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.select(*(key.gather(frame["group"]) for key in keys), pl.exclude("group"))
+
+    builder.add_cells(keyed(_cells_frame(tally)).with_columns(pl.col(pl.Float64).fill_nan(None)))
+    builder.amounts += [keyed(frame).cast({"rows": pl.Int64}) for frame in _amounts_frames(tally)]
 
 
 def write_tally(tally: Tally, path: Path) -> None:
@@ -45,13 +72,13 @@ def write_tally(tally: Tally, path: Path) -> None:
         "keys": [list(group.key.values()) for group in tally.groups],
         "statuses": [status.name.lower() for status in Status],
         "has_confidence": tally.has_confidence,
+        "has_verdicts": tally.has_verdicts,
         "origin": asdict(tally.origin),
     }
+    frame = pl.concat([_cells_frame(tally), *_amounts_frames(tally)], how="diagonal_relaxed")
     try:
         with path.open("wb") as file:
-            cells_frame(tally).write_parquet(
-                file, compression="lz4", statistics=False, metadata={_METADATA_KEY: json.dumps(header)}
-            )
+            frame.write_parquet(file, compression="lz4", statistics=False, metadata={_METADATA_KEY: json.dumps(header)})
     except pl.exceptions.ComputeError as error:  # Polars reports a full disk as a fault of its own.
         if "IO error: " not in str(error):
             raise
@@ -69,42 +96,48 @@ def is_tally(path: Path) -> bool:
         return False
 
 
-def spelled_out(frame: pl.DataFrame, group_by: list[str], keys: list[list[str]]) -> pl.DataFrame:
-    """Cells as a builder holds them: keys as text, and null for NaN."""
-    key_columns = (
-        pl.Series(KEY + name, [key[index] for key in keys], pl.String).gather(frame["group"])
-        for index, name in enumerate(group_by)
-    )
-    return frame.with_columns(pl.col(pl.Float64).fill_nan(None), *key_columns).drop("group")
+def read_tally(path: Path, *, as_written: bool = False) -> Tally:
+    """The stored tally, checked against its own digest.
 
-
-def read_tally(path: Path) -> Tally:
-    """The stored tally, checked against its own digest."""
+    An earlier format is migrated. `as_written` keeps its order and its digest, on which its run's figures depend.
+    """
     try:
         header = json.loads(pl.read_parquet_metadata(path.absolute())[_METADATA_KEY])
         if header["version"] > FORMAT_VERSION:
             detail = f"{path}: written by a newer harn-eval (tally format {header['version']}). Upgrade to read it."
             raise RefusalError("newer_format", detail)
-        tally = _rebuilt(pl.read_parquet(path, glob=False, hive_partitioning=False), header)
+        frame = pl.read_parquet(path, glob=False, hive_partitioning=False)
+        keys = [dict(zip(header["group_by"], values, strict=True)) for values in header["keys"]]
+        if header["version"] == 1:
+            format_1.check(frame, keys, header)
+            tally = _from_frame(*format_1.migrated(frame, header, as_written), keys)
+            if not as_written:
+                return _in_canonical_order(tally)
+            object.__setattr__(tally, "stored_digest", header["digest"])
+            return tally
+        tally = _from_frame(frame, header, keys)
         if tally.digest != header["digest"]:
             raise ValueError("its counts do not match its digest")
-    except (
-        pl.exceptions.PolarsError,
-        pl.exceptions.PanicException,
-        OSError,
-        ValueError,
-        LookupError,
-        TypeError,
-    ) as error:
+    except _DAMAGE as error:
         detail = f"{path}: the tally is damaged or was edited ({error}). Restore it, or run its study again."
         raise RefusalError("damaged_run", detail) from None
     return tally
 
 
-def _rebuilt(frame: pl.DataFrame, header: dict[str, Any]) -> Tally:
+def _from_frame(frame: pl.DataFrame, header: dict[str, Any], keys: list[dict[str, str]]) -> Tally:
+    amounts = None
+    if "amount" in frame:
+        amounts = frame.select("group", "amount", "value", "rows").drop_nulls("amount")
+        frame = frame.filter(pl.col("amount").is_null()).drop("amount", "value").cast({"rows": frame["wrong"].dtype})
+    arrays, names = as_arrays(frame)
+    groups = as_groups(keys, by_group(arrays, len(keys)), amounts)
+    files = {name: [Input(**item) for item in header["origin"][name]] for name in ("inputs", "inherited")}
+    origin = Origin(**header["origin"] | files)
+    return Tally(header["group_by"], groups, names, header["has_confidence"], origin, header["has_verdicts"])
+
+
+def _in_canonical_order(tally: Tally) -> Tally:
     builder = TallyBuilder()
-    builder.add_cells(spelled_out(frame, header["group_by"], header["keys"]))
-    group_by, groups, names = settle(builder, builder.raw_keys())
-    origin = Origin(**header["origin"])
-    origin = replace(origin, inputs=[Input(**item) for item in header["origin"]["inputs"]])
-    return Tally(group_by, groups, names, header["has_confidence"], origin)
+    add_to(builder, tally, tally.group_by)
+    _, groups, names = settle(builder, builder.raw_keys())
+    return replace(tally, groups=groups, names=names)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from harn_eval.contracts.base import digest_of
 from harn_eval.contracts.policy import POLICY
@@ -14,10 +14,12 @@ from harn_eval.policy.build import policy
 from harn_eval.refusal import RefusalError
 from harn_eval.render.page import gate_comment, page
 from harn_eval.render.tables import table_files
+from harn_eval.replacement import settled
 from harn_eval.report import analyse
-from harn_eval.store.folder import LABEL_NEXT, MANIFEST, changed_files
+from harn_eval.store import first_release
+from harn_eval.store.folder import LABEL_NEXT, MANIFEST, changed_files, with_plain_line_ends
 from harn_eval.store.run import PAGE, REPORT, open_run, read_case
-from harn_eval.study.tags import with_paths
+from harn_eval.study.tags import PATH_KEYS, flattened
 from harn_eval.version import VERSION
 
 TOLERANCE = 1e-9
@@ -56,35 +58,49 @@ def _texts(report: Report, command: str) -> dict[str, str]:
     return texts if report.study["template"] else texts | {PAGE: page(report, command)}
 
 
-def _recomputed(folder: Path, manifest: dict[str, Any]) -> Iterator[str]:
-    same_release, case = manifest.get("harn_eval") == VERSION, read_case(folder, manifest)
+def _without_paths(report: dict[str, Any]) -> dict[str, Any]:
+    return report | {"study": {key: value for key, value in flattened(report["study"]).items() if key not in PATH_KEYS}}
+
+
+def _recomputed(folder: Path, manifest: dict[str, Any], skipped: list[str]) -> Iterator[str]:
+    release, case = manifest.get("harn_eval"), read_case(folder, manifest)
     if case.lock and digest_of(case.lock.choices) != case.lock.digest:
         yield f"the plan in {MANIFEST} does not match its digest"
     stored = json.loads((folder / REPORT).read_bytes())
     report = _with_digests_of(stored, analyse(case)[0])
-    if not same_release:  # Each release decides what enters the digest.
+    served = json.loads((folder / POLICY).read_bytes()) if report.selective_risk else {}
+    expected = policy(report).model_dump(mode="json") if served else {}
+    if release == first_release.VERSION:
         report = report.model_copy(update={"report_digest": stored["report_digest"]})
-    placeless = [
-        content | {"study": with_paths(content["study"], lambda _: "a path")}
-        for content in (stored, report.model_dump(mode="json"))
-    ]
-    yield from _differences(placeless[0], placeless[1], REPORT, same_release)
-    if report.selective_risk:
-        served = json.loads((folder / POLICY).read_bytes())
-        yield from _differences(served, policy(report).model_dump(mode="json"), POLICY, same_release)
-    if same_release:  # Another release words its pages otherwise.
-        for name, text in _texts(Report.model_validate(stored), manifest["command"]).items():
-            if text.encode() != (folder / name).read_bytes():
-                yield f"{name} is not what {REPORT} gives"
+        own = {name: stored[name] for name in ("report_digest", "reading")} | {"groups": stored["served"]}
+        expected |= own | {"contract": "harn_eval.policy.v1"}
+        skipped += first_release.drop_replaced(stored, case)
+    yield from _differences(
+        _without_paths(stored), _without_paths(report.model_dump(mode="json")), REPORT, release == VERSION
+    )
+    yield from _differences(served, expected, POLICY, release == VERSION)
+    if release != VERSION:
+        skipped.append("the wording of the pages, which was that of another release")
+        return
+    for name, text in _texts(Report.model_validate(stored), manifest["command"]).items():
+        if with_plain_line_ends(text.encode()) != with_plain_line_ends((folder / name).read_bytes()):
+            yield f"{name} is not what {REPORT} gives"
 
 
-def verify(folder: Path) -> list[str]:
-    """What differs; nothing if the run is whole and right."""
+class Verification(NamedTuple):
+    # Nothing, if the run is whole and right.
+    differences: list[str]
+    # What was checked only against the hash of its file.
+    not_recomputed: list[str]
+
+
+def verification(folder: Path) -> Verification:
+    folder = settled(folder)
     manifest = open_run(folder, "run")
     kept = [name for name in manifest["files"] if name != LABEL_NEXT]  # That one is meant to be filled in.
-    found = [f"{name} is missing or was edited" for name in changed_files(folder, manifest, kept)]
+    found, skipped = [f"{name} is missing or was edited" for name in changed_files(folder, manifest, kept)], list[str]()
     try:
-        for difference in islice(_recomputed(folder, manifest), _MOST_DIFFERENCES):
+        for difference in islice(_recomputed(folder, manifest, skipped), _MOST_DIFFERENCES):
             found.append(difference)
     except RefusalError as error:
         if error.reason == "newer_format":
@@ -92,4 +108,8 @@ def verify(folder: Path) -> list[str]:
         found.append(error.detail)
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         found.append(f"the stored results cannot be read ({type(error).__name__}: {str(error)[:120]})")
-    return found
+    return Verification(found, skipped)
+
+
+def verify(folder: Path) -> list[str]:
+    return verification(folder).differences

@@ -5,7 +5,7 @@ from pathlib import Path
 from harn_eval import evaluate
 from harn_eval.sources.scan.passes import or_refuse, read_studies, read_table
 from harn_eval.study.layers import study_from
-from harn_eval.tally.model import Status
+from harn_eval.tally.cells import Status
 
 
 def dotted(options):
@@ -56,7 +56,7 @@ def statuses(rows, **options):
     """For each group, its rows by status and its errors."""
     return {
         "/".join(group.key.values()): {status.name.lower(): n for status in Status if (n := group.by_status[status])}
-        | {"wrong": int(group.answered["wrong"].sum())}
+        | {"wrong": int(group.answered.wrong.sum())}
         for group in tally(rows, **options).groups
     }
 

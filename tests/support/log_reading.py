@@ -6,7 +6,7 @@ import pytest
 from harn_eval.sources.batch import Request, fold
 from harn_eval.sources.scan.passes import or_refuse, read_studies
 from harn_eval.study.layers import study_from
-from harn_eval.tally.model import Status
+from harn_eval.tally.cells import Status
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def tallied():
         (result,) = read_studies([study_from({"data.paths": paths} | (options or {}))]).values()
         return {
             tuple(group.key.values()): {status.name.lower(): n for status in Status if (n := group.by_status[status])}
-            | {"wrong": group.answered["wrong"].sum()}
+            | {"wrong": group.answered.wrong.sum()}
             for group in or_refuse(result).groups
         }
 

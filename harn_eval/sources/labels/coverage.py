@@ -5,9 +5,17 @@ import polars as pl
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, shown_ids
 from harn_eval.sources.rows.roles import FILE, SOURCE_ROW
-from harn_eval.tally.builder import TallyBuilder, key_columns, stacked
-from harn_eval.tally.model import KEY, Origin, Status
+from harn_eval.tally.builder import TallyBuilder, hashed, key_columns, stacked
+from harn_eval.tally.cells import KEY, Status
+from harn_eval.tally.origin import Origin
 from harn_eval.tally.text import group_names
+
+_ID_TEXT = "_id_text"
+
+
+def _as_cells_have_them(labels: pl.DataFrame) -> pl.DataFrame:
+    """With hashes for units, and the id's text kept for messages."""
+    return hashed(labels.with_columns(pl.col("id").alias(_ID_TEXT)))
 
 
 def check_length(labels: LabelTable, answers: int) -> None:
@@ -38,14 +46,15 @@ def complete(labels: LabelTable, builder: TallyBuilder, origin: Origin) -> None:
         _refuse_repeats(labels, cells, ["id", *keys], remedy)
 
     counted = labels.study.data.missing == "count"
-    # Every backend was asked every item, but another group column belongs to the item itlabels.
+    # Every backend was asked every item, but another group column belongs to the item itself.
     asked_all = [KEY + name for name in (origin.backend_key or "", FILE)]
     arms = [name for name in keys if counted and name not in on and (name in asked_all or _is_arm(cells, name, on))]
-    owed = labels.distinct(on).join(cells.select(arms).unique(), how="cross") if arms else labels.distinct(on)
+    owed = _as_cells_have_them(labels.distinct(on))
+    owed = owed.join(cells.select(arms).unique(), how="cross") if arms else owed
     unanswered = owed.join(cells, on=on + arms, how="anti")
     if unanswered.is_empty():
         return
-    place = f"{labels.locate(unanswered[LABEL_ROW].sort()[0])}: no answer has id {shown_ids(unanswered['id'])}."
+    place = f"{labels.locate(unanswered[LABEL_ROW].sort()[0])}: no answer has id {shown_ids(unanswered[_ID_TEXT])}."
     if not counted:
         remedy = "Remove those labels, or add data.missing=count to count them as missing answers."
         raise RefusalError("unmatched_id", f"{place} {remedy}", len(unanswered))
@@ -64,9 +73,10 @@ def complete(labels: LabelTable, builder: TallyBuilder, origin: Origin) -> None:
 def _refuse_repeats(labels: LabelTable, cells: pl.DataFrame, within: list[str], remedy: str) -> None:
     if cells["id"].n_unique() == len(cells):
         return
-    repeated = cells.filter(pl.struct(within).is_duplicated()).join(labels.frame, on="id", how="semi")
+    known = _as_cells_have_them(labels.frame.select("id").unique())
+    repeated = cells.filter(pl.struct(within).is_duplicated()).join(known, on="id")
     if len(repeated):
-        detail = f"{labels.name}: more than one answer has id {shown_ids(repeated['id'])}."
+        detail = f"{labels.name}: more than one answer has id {shown_ids(repeated[_ID_TEXT])}."
         raise RefusalError("duplicate_id", f"{detail} {remedy}", len(repeated))
 
 

@@ -1,16 +1,23 @@
-"""Finds an input that repeats another, which would double the evidence without adding any."""
+"""Finds an input that repeats another or itself, which would double the evidence without adding any."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 import polars as pl
 
-from harn_eval.refusal import RefusalError
+from harn_eval.hashing import sha256
+from harn_eval.paths import portable
+from harn_eval.refusal import RefusalError, listed
 from harn_eval.sources.tables.stream import unpacked_chunks
-from harn_eval.tally.model import SELECTOR, Input, Tally
+from harn_eval.stats.repeats import copies
+from harn_eval.tally.cells import SELECTOR
+from harn_eval.tally.model import Tally
+from harn_eval.tally.origin import Input
+from harn_eval.tally.repeats import outcome_cells
 
 # Files with fewer rows and fewer scores than these can be equal by chance.
 _MANY_ROWS = 50
@@ -46,12 +53,7 @@ class Copies:
             self.openings[path] = _Opening(digest, len(set(score_hashes[span][:_FIRST_ROWS].tolist())))
 
     def add_tally(self, tally: Tally, place: str) -> None:
-        # Files of labels, which tallies may share, are listed after those that hold the rows.
-        unplaced = tally.rows
-        for item in tally.origin.inputs:
-            if unplaced > 0:
-                self.tallied.append((item, place))
-            unplaced -= item.rows
+        self.tallied += [(item, place) for item in tally.origin.answer_files]
 
     def merge(self, other: "Copies") -> None:
         self.openings |= other.openings
@@ -68,11 +70,35 @@ class Copies:
                 remedy = "Leave one out, or if they really are different answers, put them in one file."
                 raise RefusalError("duplicate_file", f"{name} is a copy of {other}. {remedy}", item.rows)
             seen |= dict.fromkeys(marks, name)
+        for (earlier, place), item in product(self.tallied, answers):
+            if _has_grown_into(earlier, item):
+                detail = f"{item.path} starts with the {earlier.rows:,} rows that {place} already counts."
+                raise RefusalError("duplicate_file", f"{detail} Leave the tally out.", earlier.rows)
+
+
+def _has_grown_into(earlier: Input, item: Input) -> bool:
+    is_suspect = Path(earlier.path).name == Path(item.path).name and 0 < earlier.size < item.size
+    return is_suspect and sha256(Path(item.path), earlier.size) == earlier.sha256
+
+
+def refuse_repeated_rows(tally: Tally, place: str) -> None:
+    """Finds copies in any order, file or format, unless the scores take few values."""
+    for group in tally.groups:
+        sizes = outcome_cells(group)[0]
+        if times := copies(sizes):
+            where = f", group {listed(list(group.key.values()))}" if group.key else ""
+            count = int((sizes == times).sum())
+            cause = (
+                f"{count:,} pairs of confidence and outcome each come exactly {times} times, so the rows look repeated"
+            )
+            remedy = "Remove the copies, or name the item with columns.id=COLUMN."
+            confirm = "If the rows really are independent, add columns.cluster=none."
+            raise RefusalError("repeated_rows", f"{place}{where}: {cause}. {remedy} {confirm}", count * times)
 
 
 def _marks(item: Input, shared: _Opening | None) -> Iterator[Hashable]:
     """What only a copy has in common with this file. `shared` is its opening, if another file has it too."""
-    yield item.sha256 if item.rows >= _MANY_ROWS else (item.sha256, item.path)
+    yield item.sha256 if item.rows >= _MANY_ROWS else (item.sha256, portable(item.path))
     if shared and shared.scores >= _MANY_SCORES:
         yield item.rows, shared
     elif shared and item.rows >= _MANY_ROWS:

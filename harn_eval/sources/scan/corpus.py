@@ -8,17 +8,25 @@ import numpy as np
 import polars as pl
 
 from harn_eval import limits
+from harn_eval.paths import portable
 from harn_eval.refusal import RefusalError, listed, quoted
 from harn_eval.sources.rows.roles import FILE
+from harn_eval.sources.scan.copies import refuse_repeated_rows
 from harn_eval.sources.scan.intake import Intake
 from harn_eval.tally.builder import stacked
 from harn_eval.tally.canonical import settle
-from harn_eval.tally.model import KEY, UNITS, Input, Status, Tally
+from harn_eval.tally.cells import KEY, UNITS, Status
+from harn_eval.tally.model import Tally
+from harn_eval.tally.origin import Input
+from harn_eval.tally.repeats import can_hide_copies
 from harn_eval.tally.text import GROUP_ROLES
 
 
 def tally_of(intake: Intake, answers: list[Input], labels: list[Input], place: str) -> Tally:
-    if len(intake.has_confidence) > 1:
+    if len({kind.is_graded for kind in intake.outcomes}) > 1:
+        detail = f"{place}: some inputs are graded and others are right or wrong. Give all of them a columns.credit."
+        raise RefusalError("invalid_options", detail)
+    if len({kind.has_confidence for kind in intake.outcomes}) > 1:
         detail = f"{place}: some files have a confidence and others have none. Give all of them one, or none."
         raise RefusalError("invalid_confidence", detail)
     if len(intake.readings) > 1:
@@ -37,8 +45,10 @@ def tally_of(intake: Intake, answers: list[Input], labels: list[Input], place: s
         raw_keys = raw_keys.select(*keys, pl.exclude(keys))
     group_by, groups, names = settle(intake.builder, raw_keys)
     queue = stacked(intake.unlabelled) if intake.unlabelled else None
-    origin = replace(intake.origin, inputs=answers + labels)
-    tally = Tally(group_by, groups, names, False not in intake.has_confidence, origin, queue)
+    inputs = [*answers, *(replace(item, holds="labels") for item in labels)]
+    origin = replace(intake.origin, inputs=[replace(item, path=portable(item.path)) for item in inputs])
+    has_confidence = all(kind.has_confidence for kind in intake.outcomes)
+    tally = Tally(group_by, groups, names, has_confidence, origin, all(k.has_verdicts for k in intake.outcomes), queue)
     if tally.rows == 0:
         raise empty
     if tally.rows == 1:
@@ -50,6 +60,8 @@ def tally_of(intake: Intake, answers: list[Input], labels: list[Input], place: s
     # Under these, a copy is a group of its own or more rows of the same units.
     if FILE not in tally.group_by and not set(UNITS) & set(tally.columns):
         intake.copies.refuse(answers)
+    if can_hide_copies(tally, intake.study):
+        refuse_repeated_rows(tally, place)
     return tally
 
 
@@ -81,7 +93,7 @@ def _check_group_names(intake: Intake, tally: Tally, place: str) -> None:
 
 def _check_units(tally: Tally, place: str) -> None:
     for unit in (unit for unit in UNITS if unit in tally.columns):
-        if blank := sum(int(group.eligible["rows"][group.eligible[unit] < 0].sum()) for group in tally.groups):
+        if blank := sum(int(group.eligible.rows[group.eligible.units[unit] < 0].sum()) for group in tally.groups):
             remedy = f"Give every file that column, or set columns.{unit}=none."
             detail = f"{place}: {blank:,} rows have no `{unit}`, unlike the rest."
             raise RefusalError("missing_id", f"{detail} {remedy}", blank)
@@ -91,7 +103,7 @@ def _check_labels(intake: Intake, tally: Tally, place: str) -> None:
     """Answers such as A, B beside labels such as 0, 1 are a mistake in the file, not a model that always errs."""
     if intake.hints.unlike_labels and intake.rows >= intake.study.bars.min_rows:
         answered = sum(group.by_status[Status.ANSWERED] + group.unlabelled for group in tally.groups)
-        if answered == sum(int(group.cells["wrong"].sum()) for group in tally.groups):
+        if answered == sum(int(group.cells.wrong.sum()) for group in tally.groups):
             predicted, expected = map(listed, intake.hints.unlike_labels)
             cause = f"no answer is one of the labels: the answers are {predicted}, the labels {expected}"
             raise RefusalError("label_mismatch", f"{place}: {cause}. Write both in the same way.", answered)

@@ -110,6 +110,7 @@ def scan(feeds: Sequence[StudyFeed], files: Sequence[SourceFile], advance: Calla
             feed_all(feeds, read_ahead(coalesced(batches())))
             if all(feed.refusal for feed in feeds):
                 return []
-            return [Input(str(file.path), digest, rows[file]) for file, digest in zip(files, hashes, strict=True)]
+            read = zip(files, hashes, strict=True)
+            return [Input(str(file.path), digest, rows[file], size=file.size) for file, digest in read]
         finally:
             hasher.shutdown(cancel_futures=True)

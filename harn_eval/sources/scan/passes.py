@@ -81,7 +81,7 @@ def _tally_files(
 
 
 def _refuse_new_labels(intake: Intake) -> None:
-    files, used = [], {item.sha256 for item in intake.origin.inputs}
+    files, used = [], {item.sha256 for item in intake.origin.inherited}
     with suppress(RefusalError):  # A run folder can travel without its labels.
         files = find_files(intake.study.data.labels)
     for file in (file for file in files if file.sha256() not in used):

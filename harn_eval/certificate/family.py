@@ -1,0 +1,17 @@
+"""Which jobs of a sweep run the very same tests, so that picking among them costs nothing."""
+
+import json
+
+from harn_eval.certificate.evidence import Evidence
+from harn_eval.certificate.methods import method_of
+
+
+def family(evidence: Evidence) -> str:
+    """From what was read and what is tested, and not from the keys that asked for it.
+
+    The files and columns count too, since two sets of rows can have equal outcomes by chance.
+    """
+    origin, study = evidence.tally.origin, evidence.study
+    read = [sorted(item.sha256 for item in origin.inputs), origin.mapping, study.data.where]
+    tested = [[subject.group.key, subject.sample.digest] for subject in evidence.groups]
+    return json.dumps([read, tested, study.method, method_of(study).sweep_identity(evidence)], sort_keys=True)

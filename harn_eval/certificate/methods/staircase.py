@@ -1,0 +1,53 @@
+"""One boundary on the running error count, which covers every distinct score.
+
+Its proof is for independent rows that are right or wrong. On clusters and grades a fallback chain stands in.
+"""
+
+import numpy as np
+
+from harn_eval import limits
+from harn_eval.certificate.methods.base import TargetByTarget
+from harn_eval.certificate.sample import BoundedUnits
+from harn_eval.refusal import RefusalError
+from harn_eval.stats import staircase
+from harn_eval.stats.counts import running
+
+# `grid=fine` from the top, and the share of the level that some of its thresholds bring.
+CHAIN = [1.0, 0.99999, 0.9999, 0.999, 0.995, *(hundredths / 100 for hundredths in range(99, -1, -1))]
+_SHARES = {0.9999: 0.1, 0.999: 0.1, 0.99: 0.4, 0.95: 0.2, 0.9: 0.1, 0.8: 0.1}
+
+
+class Staircase(TargetByTarget):
+    contract = "harn_eval.staircase.v1"
+
+    @property
+    def multiplicity(self) -> str:
+        return "fallback_chain" if isinstance(self.sample, BoundedUnits) else "staircase"
+
+    def lowest_certified(self, target: float) -> float | None:
+        sample = self.sample
+        return self._by_chain(sample, target) if isinstance(sample, BoundedUnits) else self._by_staircase(target)
+
+    def _by_staircase(self, target: float) -> float | None:
+        counts, rows = self.sample.counts, self.sample.rows
+        if rows > limits.STAIRCASE_ROWS:
+            cause = f"a group has {rows:,} rows, and the staircase's limit is {limits.STAIRCASE_ROWS:,}"
+            raise RefusalError(
+                "too_many_rows", f"method: {cause}. At that size method=bonferroni grid=fine is as tight."
+            )
+        passed = np.flatnonzero(
+            staircase.certified(running(counts.rows), running(counts.wrong), rows, target, self.level)
+        )
+        return float(counts.score[passed[-1]]) if len(passed) else None
+
+    def _by_chain(self, sample: BoundedUnits, target: float) -> float | None:
+        """Each threshold has its own share, and the level of the one before if that passed. Wiens (2003)."""
+        lowest, level = None, 0.0
+        p_values = sample.p_values(np.array(CHAIN), target)
+        for threshold, p_value in zip(CHAIN, p_values, strict=True):
+            level += self.level * _SHARES.get(threshold, 0)
+            if level > 0 and p_value <= level:
+                lowest = threshold
+            else:
+                level = 0.0
+        return lowest

@@ -1,0 +1,222 @@
+"""A group's independent units, and the bound that tests one threshold on them.
+
+How several thresholds come to hold together is the business of `methods`.
+"""
+
+import hashlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from harn_eval.contracts.selective_risk import Clusters
+from harn_eval.stats import gaffke
+from harn_eval.stats.bounds import clean_rows_needed, rows_to_certify, upper_bound, upper_tail
+from harn_eval.stats.counts import Array, Counts
+from harn_eval.tally.cells import Cells, Status
+
+# A cap this many times the mean size is worth lowering, to the size that holds this share of the rows.
+_LOOSE_CAP, _KEPT_ROWS = 3, 0.5
+
+
+@dataclass(frozen=True)
+class Sample(ABC):
+    # All of the group's rows, answered or not.
+    rows: int
+    # The rows that some threshold would accept, with their losses.
+    counts: Counts
+    clusters: Clusters | None
+
+    @property
+    def units(self) -> int:
+        return self.rows
+
+    @property
+    @abstractmethod
+    def bound(self) -> Literal["clopper_pearson", "gaffke"]: ...
+
+    @abstractmethod
+    def upper_bounds(self, thresholds: Array, level: float) -> Array:
+        """On the error among the rows that each threshold accepts."""
+
+    @abstractmethod
+    def excess_p_value(self, threshold: float, target: float) -> float:
+        """Small if the error is over the target."""
+
+    @abstractmethod
+    def growth_needed(self, thresholds: Array, target: float, level: float) -> float:
+        """About how many times as many units would certify one of the thresholds, at the rates seen."""
+
+    def fewest_units(self, target: float, level: float) -> int:
+        """What it takes to certify when every row is accepted and right."""
+        return clean_rows_needed(target, level)
+
+    def smaller_cap(self) -> int | None:
+        return None
+
+    @property
+    def digest(self) -> str:
+        """Equal for samples that give every test the same result."""
+        digest = hashlib.sha256(repr([self.rows, self.clusters]).encode())
+        for values in self._tested():
+            digest.update(np.ascontiguousarray(values, np.float64).round(9).data)  # Sums depend on their order.
+        return digest.hexdigest()
+
+    def _tested(self) -> list[Array]:
+        return [self.counts.score, self.counts.rows, self.counts.wrong]
+
+    def at(self, threshold: float) -> tuple[int, float]:
+        """The accepted rows and their loss."""
+        accepted, errors = self.counts.accepted(np.array([threshold]))
+        return int(accepted[0]), float(errors[0])
+
+
+class BinaryRows(Sample):
+    """Independent rows, each right or wrong."""
+
+    @property
+    def bound(self) -> Literal["clopper_pearson"]:
+        return "clopper_pearson"
+
+    def upper_bounds(self, thresholds: Array, level: float) -> Array:
+        accepted, errors = self.counts.accepted(thresholds)
+        return upper_bound(errors, accepted, level)
+
+    def excess_p_value(self, threshold: float, target: float) -> float:
+        accepted, errors = self.at(threshold)
+        return upper_tail(int(errors), accepted, target)
+
+    def growth_needed(self, thresholds: Array, target: float, level: float) -> float:
+        accepted, errors = self.counts.accepted(thresholds)
+        accepted, errors = accepted[accepted > 0], errors[accepted > 0]
+        return float((rows_to_certify(errors / accepted, target, level) / accepted).min(initial=math.inf))
+
+
+@dataclass(frozen=True)
+class BoundedUnits(Sample):
+    """Units that each give an accepted amount and a loss, between 0 and a cap."""
+
+    # The answered cells that some threshold would accept, by descending confidence, and the summed loss of each.
+    cells: Cells
+    errors: Array
+
+    @property
+    def bound(self) -> Literal["gaffke"]:
+        return "gaffke"
+
+    @abstractmethod
+    def _prefixes(self, ends: Array) -> Iterator[gaffke.Units]:
+        """The units when the first so many cells are accepted. `ends` rise."""
+
+    def _each(self, thresholds: Array, measure: Callable[[gaffke.Units], float]) -> Array:
+        cuts = Counts(self.cells.confidence, self.cells.rows, self.errors).cut(thresholds)
+        ends, place = np.unique(cuts, return_inverse=True)
+        return np.array([measure(units) for units in self._prefixes(ends)])[place]
+
+    def upper_bounds(self, thresholds: Array, level: float) -> Array:
+        return self._each(thresholds, lambda units: gaffke.upper_bound(units, level))
+
+    def p_values(self, thresholds: Array, target: float) -> Array:
+        """Small where the error is under the target."""
+        return self._each(thresholds, lambda units: gaffke.p_value(units, target))
+
+    def excess_p_value(self, threshold: float, target: float) -> float:
+        return float(self._each(np.array([threshold]), lambda units: gaffke.excess_p_value(units, target))[0])
+
+    def growth_needed(self, thresholds: Array, target: float, level: float) -> float:
+        return float(
+            self._each(thresholds, lambda units: gaffke.units_needed(units, target, level)).min(initial=math.inf)
+        )
+
+
+class GradedRows(BoundedUnits):
+    """Independent rows, each with a loss from 0 to 1."""
+
+    def _prefixes(self, ends: Array) -> Iterator[gaffke.Units]:
+        rows = self.cells.rows
+        accepted, loss = np.ones(len(rows)), (self.errors / rows).clip(max=1)
+        return (gaffke.Units(accepted[:end], loss[:end], rows[:end], 1.0) for end in ends)
+
+    def _tested(self) -> list[Array]:
+        losses = Counts.of(self.cells.shortfall, self.cells.rows, self.cells.rows)
+        return [*super()._tested(), losses.score, losses.rows]
+
+
+@dataclass(frozen=True)
+class ClusteredRows(BoundedUnits):
+    """Independent clusters, whose rows may depend on each other in any way."""
+
+    clusters: Clusters
+    # Each cell's cluster, and each cluster's rows.
+    cluster: Array
+    sizes: Array
+
+    @property
+    def units(self) -> int:
+        return len(self.sizes)
+
+    @cached_property
+    def weights(self) -> Array:
+        """What one row of each cluster counts for."""
+        return 1 / self.sizes.clip(min=1) if self.clusters.count == "once" else np.ones(self.units)
+
+    @property
+    def cap(self) -> float:
+        return float(self.clusters.max_rows or 1)
+
+    def _prefixes(self, ends: Array) -> Iterator[gaffke.Units]:
+        # A cap that was read off the sample is a constant only to the other clusters, so one that sets it is left out.
+        largest = self.sizes == self.cap if self.clusters.max_rows and not self.clusters.declared else None
+        sums, start = np.zeros((2, self.units)), 0
+        for end in ends:
+            for total, values in zip(sums, (self.cells.rows, self.errors), strict=True):
+                total += np.bincount(self.cluster[start:end], values[start:end], self.units)
+            accepted, start = (sums[0] * self.weights).clip(max=self.cap), end
+            loss = np.minimum(sums[1] * self.weights, accepted)
+            yield gaffke.Units(accepted, loss, np.ones(self.units), self.cap, largest)
+
+    def _tested(self) -> list[Array]:
+        losses = np.bincount(self.cluster, self.errors, self.units)
+        return [*super()._tested(), self.sizes, losses]
+
+    def fewest_units(self, target: float, level: float) -> int:
+        mean = float(np.mean(self.sizes * self.weights * (self.sizes * self.weights <= self.cap + 1e-9))) or self.cap
+        like_a_row = target * mean / (target * mean + (1 - target) * self.cap)
+        return clean_rows_needed(like_a_row, level) + bool(self.clusters.max_rows and not self.clusters.declared)
+
+    def smaller_cap(self) -> int | None:
+        sizes = np.sort(self.sizes[self.sizes <= self.cap])
+        if not (self.clusters.max_rows and sizes.sum()) or self.cap < _LOOSE_CAP * sizes.mean():
+            return None
+        typical = max(
+            np.quantile(sizes, 0.9, method="higher"), sizes[np.searchsorted(sizes.cumsum(), _KEPT_ROWS * sizes.sum())]
+        )
+        return int(typical) if typical < self.cap else None
+
+
+def cluster_sizes(cells: Cells, role: str) -> Array:
+    """The rows that a policy will see of each cluster: those with an answer or an abstention."""
+    index, count = cells.numbered(role)
+    return np.bincount(index, cells.rows * (cells.status <= Status.ABSTAINED), count)
+
+
+def sample_of(cells: Cells, answered: Cells, errors: Array, clusters: Clusters | None) -> Sample:
+    """`cells` are all of a group's rows. They start with the `answered` ones, whose summed losses are `errors`."""
+    rows = int(cells.rows.sum())
+    if clusters:
+        sizes = cluster_sizes(cells, clusters.role)
+        cluster = cells.numbered(clusters.role)[0][: len(answered)]
+        if clusters.max_rows and sizes.max(initial=0) > clusters.max_rows:
+            served = sizes[cluster] <= clusters.max_rows
+            answered, errors, cluster = answered[served], errors[served], cluster[served]
+    counts = Counts.of(answered.confidence, answered.rows, errors)
+    # Clusters of one row are rows. No size is smaller, so reading that cap off the sample costs nothing.
+    if clusters and clusters.max_rows != 1:
+        return ClusteredRows(rows, counts, clusters, answered, errors, cluster, sizes)
+    if answered.shortfall is not None:
+        return GradedRows(rows, counts, clusters, answered, errors)
+    return BinaryRows(rows, counts, clusters)

@@ -1,0 +1,36 @@
+"""Which figures of a run of 0.1.0 were made by a method that has since been replaced."""
+
+from typing import Any
+
+from harn_eval.certificate.evidence import GroupEvidence
+from harn_eval.report import RunInputs
+
+VERSION = "0.1.0"
+_CERTIFIED = ("candidates", "recommendation", "error_of_all_rows", "budgets", "advice")
+
+
+def _drop(section: dict[str, Any], *names: str) -> None:
+    for name in names:
+        section.pop(name, None)
+
+
+def drop_replaced(report: dict[str, Any], inputs: RunInputs) -> list[str]:
+    """Take those figures out of a parsed report.json, and say what they were."""
+    dropped, groups = ["the report's digest"], (report["selective_risk"] or {}).get("groups", [])
+    _drop(report, "reading")
+    held = [GroupEvidence(group, inputs.study) for group in inputs.holdout.groups] if inputs.holdout else []
+    if any(group["cluster_by"] for group in groups) or any(subject.cluster_by for subject in held):
+        dropped.append("the thresholds of clustered rows, which rested on one drawn row of each cluster: certify again")
+        _drop(report, "served", "holdout", "labelling", "sweep")
+        for certified, calibrated in zip(groups, report["calibration"]["groups"], strict=True):
+            if certified["cluster_by"]:
+                _drop(certified, *_CERTIFIED)
+                _drop(calibrated, "recommendation")
+    if holdout := report.get("holdout"):
+        for check in (check for checks in (holdout["groups"], *holdout["budgets"].values()) for check in checks):
+            if not check["accepted"]:  # It was called consistent, and is now called untested.
+                _drop(check, "consistent")
+    if report["gate"]:
+        dropped.append("the gate's checks and outcome, since the gate now has more checks")
+        _drop(report["gate"], "outcome", "level", "findings", "baseline_thresholds")
+    return dropped

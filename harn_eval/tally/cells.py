@@ -1,0 +1,123 @@
+"""The tally's schema. A cell stands for all the rows that agree on every key, and holds their sums."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from harn_eval.stats.counts import Array
+from harn_eval.stats.resample import numbered
+from harn_eval.study.keys import BUILT_IN_LOSSES, Study
+
+# In a frame or a file, a column is named as its field. Those that a study names itself have one of these prefixes.
+KEY, SELECTOR, PART, SHOWN = "key:", "selector:", "part:", "shown:"
+_PREFIXES = {"selectors": SELECTOR, "parts": PART}
+MEASURES = ("rows", "wrong")
+CORE = ("confidence", "status", *MEASURES)
+# What can make rows dependent, the strongest claim first.
+UNITS = ("cluster", "document", "id")
+HASHED = (*UNITS, "run")
+# These are not keys: each is tallied apart, by group and value.
+AMOUNTS = ("cost", "latency_ms")
+
+
+class Status(IntEnum):
+    ANSWERED = 0
+    UNLABELLED = 1  # answered, and counted as wrong until it has a label
+    ABSTAINED = 2
+    MISSING = 3
+    NOT_EXTRACTED = 4
+    UNSCORED = 5
+    # From here on a cell counts excluded runs, not rows.
+    DID_NOT_COMPLETE = 6
+    NO_TRUTH = 7
+    NO_CONFIDENCE = 8
+    NO_JOINABLE_CELL = 9
+    UNREAD = 10
+
+
+EXCLUSIONS = [status for status in Status if status >= Status.DID_NOT_COMPLETE]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Parallel arrays. A number is NaN where a cell has none; a hash or a position in `Tally.names` is -1."""
+
+    # The summed measures.
+    rows: Array
+    wrong: Array
+
+    # The keys that every tally has.
+    confidence: Array
+    status: Array
+
+    # The keys that it has only if the study uses them. First, one row's loss where outcomes are graded: 1 - credit.
+    shortfall: Array | None = None
+    # The hashes of each role in `HASHED`.
+    units: dict[str, Array] = field(default_factory=dict)
+    selectors: dict[str, Array] = field(default_factory=dict)
+    # One row's value of the `loss` column, which only the risk curves use.
+    loss: Array | None = None
+    level_error: Array | None = None
+    acted: Array | None = None
+    # Positions in `Tally.names`: of each `composition_by` column, and of the time block.
+    parts: dict[str, Array] = field(default_factory=dict)
+    block: Array | None = None
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Array]) -> Self:
+        families = {
+            family: {name.removeprefix(prefix): values for name, values in columns.items() if name.startswith(prefix)}
+            for family, prefix in _PREFIXES.items()
+        }
+        families["units"] = {role: columns[role] for role in HASHED if role in columns}
+        single = {name: values for name, values in columns.items() if ":" not in name and name not in HASHED}
+        return cls(**single, **families)  # type: ignore[arg-type]
+
+    @cached_property
+    def columns(self) -> dict[str, Array]:
+        """The arrays under their names in a frame, in the canonical order."""
+        own = ((name, getattr(self, name)) for name in self.__dataclass_fields__)
+        flat = {name: values for name, values in own if isinstance(values, np.ndarray)} | self.units
+        for family, prefix in _PREFIXES.items():
+            flat |= {prefix + name: values for name, values in getattr(self, family).items()}
+        return {name: flat[name] for name in (*key_order(flat), *MEASURES)}
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, where: Array | slice) -> "Cells":
+        return Cells.of({name: values[where] for name, values in self.columns.items()})
+
+    @cached_property
+    def errors(self) -> Array:
+        """The summed loss that a certificate is about: wrong rows, or the credit that was not earned."""
+        return self.wrong if self.shortfall is None else self.rows * np.nan_to_num(self.shortfall)
+
+    @cached_property
+    def _numbered(self) -> dict[str, tuple[Array, int]]:
+        return {}
+
+    def numbered(self, role: str) -> tuple[Array, int]:
+        """Each cell's unit as a number from 0, and how many units there are."""
+        if role not in self._numbered:
+            self._numbered[role] = numbered(self.units[role])
+        return self._numbered[role]
+
+
+def key_order(columns: Mapping[str, object] | list[str]) -> list[str]:
+    """The keys, in the order that cells are sorted by. The label comes late, so labelling a row hardly moves it."""
+    leading = ("confidence", *UNITS, "status")
+    return [*(name for name in leading if name in columns), *sorted(set(columns) - {*leading, *MEASURES})]
+
+
+def described_columns(study: Study) -> dict[str, tuple[str, str]]:
+    """Each column that the study's descriptive keys need, with that key and the name that it gives."""
+    selectors = [selector.column for selector in study.selectors or [] if selector.column != "confidence"]
+    needed = {SELECTOR + name: ("selectors", name) for name in selectors}
+    needed |= {PART + name: ("composition_by", name) for name in study.composition_by}
+    needed |= {"block": ("time_blocks", study.time_blocks)} if study.time_blocks else {}
+    return needed | ({} if study.loss in BUILT_IN_LOSSES else {"loss": ("loss", study.loss)})

@@ -1,0 +1,48 @@
+"""Where a tally came from. None of it enters a digest."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Input:
+    path: str
+    sha256: str
+    rows: int
+    holds: Literal["answers", "labels"] = "answers"
+    # In bytes; 0 where it is not known.
+    size: int = 0
+
+
+@dataclass(frozen=True)
+class Origin:
+    inputs: list[Input] = field(default_factory=list)
+    # The files that the tallies among the inputs were made from.
+    inherited: list[Input] = field(default_factory=list)
+    # The column of each role, for people to read, and the columns of each unit, for a policy.
+    mapping: dict[str, str] = field(default_factory=dict)
+    units: dict[str, list[str]] = field(default_factory=dict)
+    clipped: int = 0
+    # The key column, if any, that says who answered.
+    backend_key: str | None = None
+    # The config keys that decided which number of a row is its confidence.
+    reading: dict[str, Any] = field(default_factory=dict)
+    # The columns that choose or group the rows, and that a new row cannot have because they give its label away.
+    from_label: list[str] = field(default_factory=list)
+
+    @property
+    def answer_files(self) -> list[Input]:
+        """Every file whose answers the tally counts, directly or through another tally."""
+        return [item for item in (*self.inputs, *self.inherited) if item.holds == "answers"]
+
+    def __add__(self, later: "Origin") -> "Origin":
+        return Origin(
+            inputs=self.inputs + later.inputs,
+            inherited=self.inherited + later.inherited,
+            mapping=later.mapping | self.mapping,
+            units=later.units | self.units,
+            clipped=self.clipped + later.clipped,
+            backend_key=self.backend_key or later.backend_key,
+            reading=self.reading or later.reading,
+            from_label=sorted({*self.from_label, *later.from_label}),
+        )

@@ -1,0 +1,29 @@
+"""What the tests for repeated rows look at, where nothing names a row."""
+
+import numpy as np
+
+from harn_eval.stats.counts import Array
+from harn_eval.study.keys import Study
+from harn_eval.tally.cells import UNITS
+from harn_eval.tally.model import Group, Tally
+
+
+def can_hide_copies(tally: Tally, study: Study) -> bool:
+    """A copy of a row that has a unit adds no unit, and a count or `columns.cluster=none` vouches for equal rows."""
+    vouched = study.columns.cluster == ["none"] or "count" in tally.origin.mapping
+    return tally.has_confidence and not vouched and not set(UNITS) & set(tally.columns)
+
+
+def outcome_cells(*groups: Group) -> Array:
+    """For each group, its rows in each cell of equal score and outcome that any of the groups has."""
+    if len(groups) == 1 and groups[0].cells.shortfall is None:  # Without a sort, since it can have millions of scores.
+        counts = groups[0].counts
+        return np.concatenate([counts.wrong, counts.rows - counts.wrong])[None]
+    keys, rows = [], []
+    for cells in (group.answered for group in groups):
+        losses = (np.ones(len(cells)), np.zeros(len(cells))) if cells.shortfall is None else (cells.shortfall,)
+        keys.append(np.concatenate([cells.confidence + 1j * loss for loss in losses]))
+        rows.append(np.concatenate([cells.wrong, cells.rows - cells.wrong]) if cells.shortfall is None else cells.rows)
+    distinct, index = np.unique(np.concatenate(keys), return_inverse=True)
+    places = np.split(index, np.cumsum([len(own) for own in keys])[:-1])
+    return np.array([np.bincount(place, own, len(distinct)) for place, own in zip(places, rows, strict=True)])

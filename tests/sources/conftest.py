@@ -1,8 +1,0 @@
-import pytest
-
-pytest.register_assert_rewrite("input_reading")
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
