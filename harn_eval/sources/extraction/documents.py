@@ -15,7 +15,8 @@ from harn_eval.refusal import quoted
 from harn_eval.sources.batch import STATUS, Batch, Request
 from harn_eval.sources.extraction.join import Cell
 from harn_eval.sources.extraction.layout import Source
-from harn_eval.sources.logs.log_rows import Row, Rows, as_text
+from harn_eval.sources.logs.log_rows import Row, Rows
+from harn_eval.sources.tables.columns import as_text
 
 _ENOUGH_CELLS = 25_000
 # A result's `id` and `cost` are the whole document's, and would be taken for each cell's.

@@ -3,26 +3,22 @@
 import re
 import unicodedata
 from collections.abc import Hashable, Iterable
-from contextlib import suppress
-from datetime import date, datetime
 from decimal import Decimal
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from harn_eval.refusal import RefusalError, quoted
+from harn_eval.sources.rows.dates import Order, read_date
 from harn_eval.study.keys import Data
 
 Value = str | float | None
 CURRENCY = re.compile(r"[$€£¥₹]")
 # A leading zero marks an identifier. A lone `1,234` is left as text: the comma could be a decimal mark.
 NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d+)?|[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,}))", re.ASCII)
-DATE = re.compile(r"(\w{1,9})(?:[-/.]|,? )(\w{1,9})(?:[-/.]|,? )(\d{1,4})", re.ASCII)
-YEAR_FIRST_OR_NAMED = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
-NUMERIC_ORDERS = {"dmy": "%d %m %Y", "mdy": "%m %d %Y"}
 
 
 class Reading(NamedTuple):
-    date_order: str | None
+    date_order: Order | None
     ignore_case: bool
 
     def of(self, values: tuple[Value, ...]) -> Hashable:
@@ -40,7 +36,7 @@ class Equality:
         if data.date_order is None:
             remedy = "may be the same date. Set data.date_order to dmy or mdy."
             self._open += [
-                (self.reading._replace(date_order=order), "ambiguous_date", remedy) for order in NUMERIC_ORDERS
+                (self.reading._replace(date_order=order), "ambiguous_date", remedy) for order in get_args(Order)
             ]
 
     def same(self, extracted: Value, truth: Value, address: str) -> bool:
@@ -68,7 +64,7 @@ def joined(values: Iterable[Value]) -> str:
 
 
 @lru_cache(maxsize=1 << 16, typed=True)
-def _meaning(value: Value, date_order: str | None, ignore_case: bool) -> Hashable:
+def _meaning(value: Value, date_order: Order | None, ignore_case: bool) -> Hashable:
     if value is None:
         return None
     if not isinstance(value, str):
@@ -79,16 +75,4 @@ def _meaning(value: Value, date_order: str | None, ignore_case: bool) -> Hashabl
         return Decimal(amount.replace(",", ""))
     if ignore_case or text.lower() in ("true", "false"):
         text = text.casefold()
-    return _date(text, date_order) or text
-
-
-def _date(text: str, order: str | None) -> date | None:
-    """A whole date with a four-digit year, if it can be read in only one way."""
-    match = DATE.fullmatch(text)
-    if match is None:
-        return None
-    dates = set()
-    for layout in (*YEAR_FIRST_OR_NAMED, *([NUMERIC_ORDERS[order]] if order else NUMERIC_ORDERS.values())):
-        with suppress(ValueError):
-            dates.add(datetime.strptime(" ".join(match.groups()), layout).date())
-    return dates.pop() if len(dates) == 1 else None
+    return read_date(text, date_order) or text

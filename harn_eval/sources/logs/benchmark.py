@@ -14,7 +14,8 @@ from pydantic import Field, StrictBool
 from harn_eval import limits
 from harn_eval.refusal import RefusalError, quoted
 from harn_eval.sources.batch import STATUS, Batch, Request, fold
-from harn_eval.sources.logs.log_rows import Layout, Row, Rows, as_text, checked
+from harn_eval.sources.logs.log_rows import Layout, Row, Rows, checked
+from harn_eval.sources.tables.columns import as_text
 from harn_eval.sources.tables.json_text import json_document
 
 Count = Annotated[int, Field(ge=0, le=limits.ROWS)]

@@ -1,6 +1,5 @@
 """What the readers of logs and results share: checking a record's layout, and making a batch."""
 
-import json
 from collections.abc import Container, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -11,6 +10,7 @@ from pydantic_core import from_json
 from harn_eval.refusal import RefusalError, quoted
 from harn_eval.sources.batch import OPTIONS, OTHER_TEXTS, Batch, Request, fold
 from harn_eval.sources.logs.answer_text import PARTS, WRITTEN
+from harn_eval.sources.tables.columns import as_text
 
 Row = dict[str, Any]
 # Every other column is text.
@@ -54,14 +54,6 @@ def first_record(head: bytes) -> Row:
     except ValueError:
         return {}
     return record if isinstance(record, dict) else {}
-
-
-def as_text(value: Any) -> str | None:
-    if value is None or value != value:  # NaN
-        return None
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    # JSON can spell half a surrogate pair, which is not UTF-8.
-    return text.encode(errors="backslashreplace").decode()
 
 
 def as_confidence(value: Any, place: str) -> float:

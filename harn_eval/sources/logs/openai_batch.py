@@ -7,8 +7,9 @@ from typing import Any
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.batch import OTHER_TEXTS, Batch, Request
 from harn_eval.sources.logs.answer_text import WRITTEN, other_parts
-from harn_eval.sources.logs.log_rows import Layout, Row, Rows, as_text, checked, first_record
+from harn_eval.sources.logs.log_rows import Layout, Row, Rows, checked, first_record
 from harn_eval.sources.logs.model_answer import NO_LOGPROBS, Answer, answer_in
+from harn_eval.sources.tables.columns import as_text
 from harn_eval.sources.tables.json_text import json_records
 from harn_eval.study.keys import Data
 
