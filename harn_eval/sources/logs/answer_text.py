@@ -26,10 +26,10 @@ OFFERED_OBJECT = re.compile(r"(?:\A\s*|\n|```(?:json)?\s*|<answer>\s*|:[ *]*)\Z"
 DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
 
 _COLON = r"[*_]{0,2}[ \t]?[:\uff1a](?:[*_]{1,2}(?=\s))?\s*"
-_SENTENCE_START = r"(?:^|(?<=[.!?] ))[ \t#>*_-]{0,8}"
+_MARKDOWN = r"[ \t#>*_-]{0,8}"
+_FINAL = rf"(?:^|(?<=[.!?] )){_MARKDOWN}(?:(?:the|my) )?(?:final|correct) answer"
 MARK = re.compile(
-    rf"(?:{_SENTENCE_START}(?:(?:the|my) )?(?:(?:final|correct) )?answer|\b(?-i:ANSWER)){_COLON}|<answer>\s*",
-    re.IGNORECASE | re.MULTILINE,
+    rf"(?:^{_MARKDOWN}answer|{_FINAL}|(?<!\w )\b(?-i:ANSWER)){_COLON}|<answer>\s*", re.IGNORECASE | re.MULTILINE
 )
 MARKED_OBJECT = re.compile(rf"(?:{MARK.pattern})(?:```(?:json)?\s*)?{ANY_OBJECT.pattern}", MARK.flags)
 # These also occur in prose about an answer, so they count only where there is no mark.
@@ -41,9 +41,11 @@ WRAPPERS = (
     *(("(", ")"), ("[", "]"), ("“", "”"), ("「", "」"), (r"\(", r"\)"), (r"\[", r"\]")),
     *((rf"\{command}{{", "}") for command in ("boxed", "text", "textbf")),
 )
+TAGGED = re.compile(r"<(\w+)>(?P<inner>[^<>]+)</\1>")
+FENCED = re.compile(r"```\w*\n(?P<inner>[^`]+)```")
 _MOST_WRAPPERS = 12
 # The values of `data.answer_part` that cut prose short.
-PARTS = ("first_clause", "first_line", "last_line")
+PARTS = ("first_clause", "first_line", "last_line", "last_clause")
 WRITTEN = "written"
 
 
@@ -115,7 +117,7 @@ def other_parts(output: str, data: Data) -> dict[str, str]:
     shown = visible(output)
     if not CLAUSE_END.search(shown.strip()) or _fields(shown, is_expected=False) is not None:
         return {}
-    parts = PARTS[:1] if MARK.search(shown) else PARTS
+    parts = [part for part in PARTS if "clause" in part] if MARK.search(shown) else PARTS
     return {part: found.text for part in parts if (found := _from_prose(shown, part))}
 
 
@@ -136,9 +138,12 @@ def _from_prose(shown: str, part: str | None) -> Found | None:
     if marks := list(MARK.finditer(text)) or list(MENTION.finditer(text)):
         start += marks[-1].end()
         end = start + len(next(LINE.finditer(text, marks[-1].end()))[0])
-    if part == "first_clause" and (cut := CLAUSE_END.search(shown[start:end])):
-        end = start + cut.start()
-    return _undecorated(shown, start, end)
+    start, end = _trimmed(shown, start, end)
+    if part in ("first_clause", "last_clause") and (cuts := list(CLAUSE_END.finditer(shown[start:end]))):
+        start, end = (start, start + cuts[0].start()) if part == "first_clause" else (start + cuts[-1].end(), end)
+    found = _undecorated(shown, start, end)
+    # A label can be a whole sentence that mentions an answer.
+    return found._replace(written=(*found.written, text)) if found and marks and marks[-1].re is MENTION else found
 
 
 def _trimmed(text: str, start: int, end: int) -> tuple[int, int]:
@@ -161,6 +166,8 @@ def _undecorated(shown: str, start: int, end: int) -> Found | None:
 
 def _decoration(text: str) -> tuple[int, int]:
     """How many characters the outermost decoration takes at each end."""
+    if tagged := TAGGED.fullmatch(text) or FENCED.fullmatch(text):
+        return tagged.start("inner"), len(text) - tagged.end("inner")
     for left, right in WRAPPERS:
         inner = text[len(left) : -len(right)]
         # In "(a) or (b)", the first bracket closes early.

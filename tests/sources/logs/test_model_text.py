@@ -68,6 +68,11 @@ def overrides(finished):
         ['"', CAT, '."'],
         ["[[", CAT, "]]"],
         [CAT, "."],
+        ["<label>", CAT, "</label>"],
+        ["```text\n", CAT, "\n```"],
+        ["It purrs. Answer: ", CAT],
+        ["ANSWER: ", CAT, "\nWHY IT IS THE RIGHT ANSWER: whiskers"],
+        ["Answer: ", CAT, "\nWhy? Answer: whiskers\nThe answer: it purrs"],
         ["It purrs, so $\\boxed{\\text{", CAT, "}}$."],
         ["It purrs, so the answer is ", CAT, "."],
         ["ANSWER: ", CAT, "\nWhy it is the right answer:", " whiskers"],
@@ -128,6 +133,7 @@ def test_a_label_may_be_decorated_too(scored, label, accuracy):
         [CAT, "\n\nIt purrs."],
         [CAT, "\nWhy it is the right answer: whiskers"],
         ["It purrs.\n", CAT],
+        ["Animal: ", CAT],
     ],
 )
 def test_prose_around_an_answer_is_asked_about(scored, pieces):
@@ -137,8 +143,9 @@ def test_prose_around_an_answer_is_asked_about(scored, pieces):
     assert scored(record, *whole).report["calibration"]["groups"][0]["accuracy"] == 0
 
 
-def test_an_answer_of_several_clauses_needs_no_key(scored):
-    assert figures(scored(completion(("St. Louis, Missouri", 0.8)), label="St. Louis, Missouri")) == (1, 0.8)
+@pytest.mark.parametrize("text", ["St. Louis, Missouri", "The answer is unknown", "Acme Inc."])
+def test_an_answer_that_is_its_label_needs_no_key(scored, text):
+    assert figures(scored(completion((text, 0.8)), label=text)) == (1, 0.8)
 
 
 @pytest.mark.parametrize(("sure", "words"), [(0.8, []), ("80%", []), (80, ["data.scale=percent"])])
