@@ -53,6 +53,7 @@ def first_record(head: bytes) -> Row:
         record = from_json(head.replace(b"\\ud", b"\\u0"), allow_partial=True)
     except ValueError:
         return {}
+    record = record[0] if isinstance(record, list) and record else record
     return record if isinstance(record, dict) else {}
 
 

@@ -1,6 +1,8 @@
-"""Chat completions and results of the Responses API, one to a line: bare, or as batch output."""
+"""Chat completions and results of the Responses API: bare, or as batch output."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,12 @@ from harn_eval.sources.logs.answer_text import WRITTEN, other_parts
 from harn_eval.sources.logs.log_rows import Layout, Row, Rows, checked, first_record
 from harn_eval.sources.logs.model_answer import NO_LOGPROBS, Answer, answer_in
 from harn_eval.sources.tables.columns import as_text
-from harn_eval.sources.tables.json_text import json_records
+from harn_eval.sources.tables.json_text import json_document, json_records
+from harn_eval.sources.tables.stream import text_chunks
 from harn_eval.study.keys import Data
 
+# An array, or an indented object.
+ONE_DOCUMENT = re.compile(rb"\s*(\[|\{\s*\n)")
 KIND = "OpenAI batch output or a chat completion"
 REFUSED = Answer(fault="the model refused")
 
@@ -88,8 +93,7 @@ def recognises(head: bytes) -> bool:
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
     rows, without_logprobs, data = Rows(request), [], request.data
-    for line, record in json_records(path, request):
-        place = f"line {line}"
+    for place, record in _records(path, request):
         name, body, has_failed = _result(record, place)
         for output, answer in [("", Answer(fault="the request failed"))] if has_failed else _answers(body, data, place):
             if answer.fault == NO_LOGPROBS:
@@ -111,6 +115,14 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         for row in rows.rows:
             row["backend"] = next(iter(models), "default")
     yield from rows.batches(computed=not data.confidence_field, from_output=True)
+
+
+def _records(path: Path, request: Request) -> Iterator[tuple[str, Any]]:
+    if not ONE_DOCUMENT.match(next(text_chunks(path, replace(request, advance=lambda _: None), 1024))):
+        return ((f"line {line}", record) for line, record in json_records(path, request))
+    document = json_document(path, request)
+    records = document if isinstance(document, list) else [document]
+    return ((f"record {number}", record) for number, record in enumerate(records, 1))
 
 
 def _result(record: Any, place: str) -> tuple[str | None, Body, bool]:

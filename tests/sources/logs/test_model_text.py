@@ -166,6 +166,13 @@ def test_plain_completions(scored):
     assert figures(scored(completion(("c", 0.9), ("at", 0.5)))) == (1, 0.45)
 
 
+def test_completions_as_an_array_or_a_file_each(tmp_path, tallied):
+    records = [completion(CAT) | {"id": name, "expected": name} for name in ("cat", "dog")]
+    for name, document in (("all", records), ("one-a", records[0]), ("one-b", records[1])):
+        (tmp_path / f"{name}.json").write_text(json.dumps(document, indent=2))
+    assert tallied(tmp_path / "all.json") == tallied(tmp_path / "one-*.json") == {("m",): {"answered": 2, "wrong": 1}}
+
+
 def test_a_first_line_longer_than_the_head(save_records, tallied):
     body = completion("<think>", *["hm "] * 2000, "</think>", CAT)
     azure = {"custom_id": "q0", "response": {"body": body, "request_id": "r", "status_code": 200}, "error": None}
