@@ -122,9 +122,9 @@ class Data(Settings):
     answer_field: str | None = key(
         PARSING | CHOICE | SERVING, "Model logs: the field of a JSON answer that holds the prediction."
     )
-    answer_part: Annotated[Literal["whole", "first_clause", "first_line", "last_line"], ANY_CASE] | None = key(
-        PARSING | CHOICE | SERVING, "Model logs: the part of prose that is the answer. Asked for where it matters."
-    )
+    answer_part: (
+        Annotated[Literal["whole", "first_clause", "first_line", "last_line", "last_clause"], ANY_CASE] | None
+    ) = key(PARSING | CHOICE | SERVING, "Model logs: the part of prose that is the answer. Asked for where it matters.")
     confidence_field: str | None = key(
         PARSING | CHOICE | SERVING, "Model logs: the confidence's field in a JSON answer or in Inspect's metadata."
     )

@@ -8,6 +8,7 @@ from typing import Any
 
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.batch import Batch, Request
+from harn_eval.sources.extraction.results import read_all
 from harn_eval.sources.labels.coverage import check_length, complete
 from harn_eval.sources.labels.join import attach
 from harn_eval.sources.labels.table import LabelFile, LabelTable
@@ -92,6 +93,12 @@ def scan(feeds: Sequence[StudyFeed], files: Sequence[SourceFile], advance: Calla
     rows = dict.fromkeys(files, 0)
     stored = dict.fromkeys(file for file in files if is_tally(file.path))
 
+    def documents() -> Iterator[Batch]:
+        by_path = {str(file.path.absolute()): file for file in files if file not in stored}
+        for batch in read_all({file.path: {"file": file.name} for file in by_path.values()}, request):
+            rows.update({by_path[path]: span.stop - span.start for path, span in batch.openings.items()})
+            yield batch
+
     def batches() -> Iterator[Batch]:
         for file in (file for file in files if file not in stored):
             for batch in named_batches(file, request):
@@ -107,7 +114,10 @@ def scan(feeds: Sequence[StudyFeed], files: Sequence[SourceFile], advance: Calla
                 rows[file] = tally.rows
                 for feed in feeds:
                     feed.attempt(feed.intake.add_tally, tally, str(file.path))
-            feed_all(feeds, read_ahead(coalesced(batches())))
+            are_documents = (
+                request.data.truth and request.data.format in (None, "extraction") and len(stored) < len(files)
+            )
+            feed_all(feeds, read_ahead(coalesced(documents() if are_documents else batches())))
             if all(feed.refusal for feed in feeds):
                 return []
             read = zip(files, hashes, strict=True)

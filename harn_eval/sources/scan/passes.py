@@ -7,6 +7,7 @@ from typing import Any
 
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.extraction.results import absent_documents
+from harn_eval.sources.logs.lm_eval_files import refuse_reruns
 from harn_eval.sources.rows.dates import MonthFirstError
 from harn_eval.sources.rows.roles import wanted_columns
 from harn_eval.sources.scan.changes import refusing_changes
@@ -14,7 +15,7 @@ from harn_eval.sources.scan.dask_workers import read_on_cluster
 from harn_eval.sources.scan.feed import StudyFeed, feed_all, request_of, scan, with_data
 from harn_eval.sources.scan.files import SourceFile, find_files
 from harn_eval.sources.scan.intake import Intake
-from harn_eval.sources.scan.truth import with_truth
+from harn_eval.sources.scan.truth import find_results, with_truth
 from harn_eval.sources.tables.memory import read_rows
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.tags import tagged
@@ -42,7 +43,7 @@ def _read_files(studies: list[Study], progress: Progress | None) -> list[Tally |
     data = studies[0].data
     if not data.paths:
         raise RefusalError("empty_corpus", "No data was given. Name a file of answers, or set data.paths.")
-    files = find_files(data.paths, documents=_is_extraction(studies[0]))
+    files = find_results(data.paths) if _is_extraction(studies[0]) else find_files(data.paths)
     with refusing_changes(files, studies):
         return _tally_files(studies, files, progress)
 
@@ -58,6 +59,8 @@ def _tally_files(
     # A run's study.yaml still names its labels and truth, which its tally has already used.
     only_tallies = all(is_tally(file.path) for file in files)
     feeds = [StudyFeed(Intake(study)) for study in studies] if only_tallies else StudyFeed.of_each(studies)
+    for feed in feeds:
+        feed.attempt(refuse_reruns, {file.path: (file.name, file.folder) for file in files}, feed.intake.study)
     done, size = 0, sum(file.size for file in files)
 
     def advance(count: int) -> None:

@@ -289,3 +289,11 @@ def test_results_that_match_no_truth_are_refused(save_records, tallied, tmp_path
     save_records("out/new/x.pdf/sections/1/result.json", assessed(1))
     with pytest.raises(RefusalError, match=r"no result has a truth file.*old/x.pdf"):
         tallied(tmp_path / "out", {"data.truth": tmp_path / "truth"})
+
+
+def test_a_tally_needs_its_truth_folder_no_more(cli, save_records, tmp_path):
+    for name in "xy":
+        save_records(f"truth/{name}.json", {"a": 1}), save_records(f"out/{name}.json", assessed(1))
+    first = cli("out", "data.truth=truth")
+    again = cli(first.folder / "tally.parquet", "data.truth=gone")
+    assert again.report["corpus_digest"] == first.report["corpus_digest"]
