@@ -89,10 +89,11 @@ def check_output(output: Path, in_use: Iterable[Path]) -> None:
     """Refuse a folder whose earlier files this run still needs."""
     with _refusing_os_errors(output):
         settled(output)  # It can be a job's folder in a sweep that was killed.
-        if not output.exists():
+        if not os.path.lexists(output):
             return
         if not output.is_dir():
-            raise RefusalError("output_in_use", f"output: {output} is a file. Name a folder.")
+            kind = "a file" if output.exists() else "a link that leads nowhere"
+            raise RefusalError("output_in_use", f"output: {output} is {kind}. Name a folder.")
         with one_at_a_time(output):
             replaced = {os.path.realpath(output / name) for name in _earlier_files(output)}
     for path in in_use:

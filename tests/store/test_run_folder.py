@@ -68,6 +68,12 @@ def test_a_link_is_neither_followed_nor_replaced(tmp_path, name, target):
     assert (folder / name).is_symlink()
 
 
+@pytest.mark.parametrize("target", ["out", "absent"])
+def test_an_output_that_is_a_link_to_nowhere_is_refused(cli, answers, tmp_path, target):
+    (tmp_path / "out").symlink_to(target)
+    assert "leads nowhere" in cli(answers, output="out").refusal["detail"]
+
+
 def test_a_manifest_cannot_claim_a_file_outside(tmp_path, save):
     save("mine", "mine"), save("out/run.json", json.dumps({"format": 1, "files": {"../mine": ""}}))
     with pytest.raises(RefusalError):
