@@ -28,6 +28,7 @@ data:
   encoding: null
   separator: null
   sheet: null
+  records: null
   metric: null
   answer_field: null
   answer_part: null

@@ -1,7 +1,7 @@
 """Picks the reader for a file: a module with `read(path, request)` and `recognises(head)`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -10,12 +10,14 @@ from types import ModuleType
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.batch import Batch, Request
 from harn_eval.sources.tables.stream import text_chunks, unpacked_chunks
+from harn_eval.study.keys import Data
 
 HEAD_BYTES = 64 << 10
 # `data.format`, its module, and what the format is built on. The first that recognises a file reads it.
 # A module is imported only for a file of its kind, which keeps start-up short.
 READERS = {
     "inspect": ("logs.inspect_log", {"binary", "json"}),
+    "npz": ("tables.npz", {"binary"}),
     "xlsx": ("tables.xlsx", {"binary"}),
     "parquet": ("tables.parquet", {"binary"}),
     "lm_eval": ("logs.lm_eval", {"json"}),
@@ -27,19 +29,55 @@ READERS = {
     "csv": ("tables.delimited", set()),
     "tsv": ("tables.delimited", set()),
 }
-BINARY_MAGICS = (b"PK\x03\x04", b"PAR1")
+BINARY_MAGICS = (b"PK\x03\x04", b"PAR1", b"\x93NUMPY")
 JSON_UNDER_COMMENTS = re.compile(rb'(?:\s*+(?:#|//|/\*|```)[^\n]*+\n)++[\s\[]*+\{\s*+"')
+PICKLE = "a Python pickle, which is never loaded, since that can run code. Save the table as Parquet or CSV."
 UNSUPPORTED = {
-    b"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as xlsx or CSV.",
-    b"\xfd7zXZ": "an xz archive. Unpack it, or use gzip or zstd.",
-    b"BZh91AY": "a bzip2 archive. Unpack it, or use gzip or zstd.",
-    b"ARROW1": "an Arrow file. Save it as Parquet.",
+    rb"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as xlsx or CSV.",
+    rb"\xfd7zXZ": "an xz archive. Unpack it, or use gzip or zstd.",
+    rb"BZh91AY": "a bzip2 archive. Unpack it, or use gzip or zstd.",
+    rb"ARROW1": "an Arrow file. Save it as Parquet.",
+    rb"SQLite format 3\x00": "a SQLite database. Export the table, as `sqlite3 -header -csv` does.",
+    rb".{8}DUCK.\x00": "a DuckDB database. Export the table, as `COPY answers TO 'answers.parquet'` does.",
+    rb"\x89HDF\r\n": "an HDF5 file. Save the table as Parquet or .npz.",
+    rb"(RD[XA]\d\n)?X\n\x00": "an R data file. Save the table with write.csv.",
+    # Protocols 2 and later, a file of PyTorch, then the usual starts of protocols 0 and 1.
+    rb"\x80[\x02-\x05]|PK\x03\x04.{26}[^\x00]{,200}/data\.pkl": PICKLE,
+    rb"\([dl]p0\n|[\]}]q\x00|c[\w.]+\n\w+\n(p0\n|q\x00)": PICKLE,
+}
+# The keys that only some formats use. `data.encoding` is not among them, since it also serves the labels.
+OWN_KEYS = {
+    "sheet": {"xlsx"},
+    "separator": {"csv", "tsv"},
+    "records": {"json", "jsonl"},
+    "metric": {"lm_eval", "inspect"},
+    **{key: {"inspect", "openai_batch"} for key in ("answer_field", "answer_part", "confidence_field")},
+    **{key: {"extraction"} for key in ("truth", "row_key", "row_tag")},
 }
 
 
 def read_file(path: Path, request: Request) -> Iterator[Batch]:
-    name = request.data.format or ("extraction" if request.data.truth else _detected(path, request))
-    yield from _reader(name).read(path, request)
+    yield from _reader(_format(path, request)).read(path, request)
+
+
+def refuse_unused_keys(paths: Sequence[Path], data: Data) -> None:
+    """A key that no input's format uses would be ignored in silence. A table in memory has no paths."""
+    unused = [key for key in OWN_KEYS if getattr(data, key) is not None]
+    name = "a table in memory"
+    for path in paths if unused else []:
+        try:
+            name = _format(path, Request(data, frozenset()))
+        except RefusalError:  # Reading will say what is wrong with the file.
+            return
+        if not (unused := [key for key in unused if name not in OWN_KEYS[key]]):
+            return
+    if unused:
+        cause = f"data.{unused[0]} is for {' and '.join(sorted(OWN_KEYS[unused[0]]))} files, and the answers are {name}"
+        raise RefusalError("invalid_options", f"{cause}. Remove it, or add data.{unused[0]}=null.")
+
+
+def _format(path: Path, request: Request) -> str:
+    return request.data.format or ("extraction" if request.data.truth else _detected(path, request))
 
 
 def _reader(name: str) -> ModuleType:
@@ -49,11 +87,11 @@ def _reader(name: str) -> ModuleType:
 def _detected(path: Path, request: Request) -> str:
     head = next(unpacked_chunks(path, size=HEAD_BYTES), b"")
     for magic, what in UNSUPPORTED.items():
-        if head.startswith(magic):
+        if re.match(magic, head, re.DOTALL):
             raise RefusalError("unknown_format", f"this is {what}")
     if head.startswith(BINARY_MAGICS) and (name := _recognised("binary", head)):
         with path.open("rb") as file:
-            if not file.read(4).startswith(BINARY_MAGICS):
+            if not file.read(8).startswith(BINARY_MAGICS):
                 raise RefusalError("unknown_format", f"this is a compressed {name} file. Unpack it first.")
         return name
     head = next(text_chunks(path, replace(request, advance=lambda _: None), HEAD_BYTES))[:HEAD_BYTES]
@@ -61,13 +99,14 @@ def _detected(path: Path, request: Request) -> str:
         raise RefusalError("invalid_json", "line 1: JSON cannot hold comments or code fences. Remove them.")
     if not head.lstrip().startswith((b"{", b"[")):
         return "csv"
-    name = _recognised("json", head)
-    # The content cannot tell a lone record from an object around an array, nor from a broken record.
-    if name in ("json", None) and head.lstrip()[:1] == b"{" and {".jsonl", ".ndjson"} & set(path.suffixes):
+    # Records that a user points to are a table, whatever log they resemble.
+    name = _recognised("json", head, only=OWN_KEYS["records"] if request.data.records else READERS)
+    # A first line that is longer than the head leaves only the file's name to go by.
+    if name == "json" and len(head) == HEAD_BYTES and re.fullmatch(rb"\{[^\n]*", head) and ".jsonl" in path.suffixes:
         return "jsonl"
-    return name or ("json" if ".json" in path.suffixes else "csv")
+    return name or ("json" if {".json", ".jsonl", ".ndjson"} & set(path.suffixes) else "csv")
 
 
-def _recognised(kind: str, head: bytes) -> str | None:
-    names = (name for name, (_, kinds) in READERS.items() if kind in kinds)
+def _recognised(kind: str, head: bytes, only: Container[str] = READERS) -> str | None:
+    names = (name for name, (_, kinds) in READERS.items() if kind in kinds and name in only)
     return next((name for name in names if _reader(name).recognises(head)), None)

@@ -21,6 +21,7 @@ from harn_eval.render.page import gate_comment, page
 from harn_eval.render.tables import as_csv, table_files
 from harn_eval.replacement import settled
 from harn_eval.report import RunInputs
+from harn_eval.sources.tables.standard_input import STANDARD_INPUT
 from harn_eval.store.folder import LABEL_NEXT, MANIFEST, Draft, changed_files, drafting, read_manifest
 from harn_eval.study.file import as_yaml, escaped, read_yaml
 from harn_eval.study.layers import layered, validated
@@ -71,9 +72,9 @@ def _seen_from(folder: Path, study: dict[str, Any]) -> dict[str, Any]:
     """The study with paths that start from the folder. Rows that are out of its reach are read from its own tallies."""
     options = deepcopy(study)
     for section, stored in (("data", TALLY), ("holdout", HOLDOUT)):
-        if not all(relative(path, folder) for path in options[section]["paths"]):
+        if not all(path != STANDARD_INPUT and relative(path, folder) for path in options[section]["paths"]):
             options[section]["paths"] = [str(folder.resolve() / stored)]
-    return with_paths(options, lambda path: relative(path, folder) or Path(path).name)
+    return with_paths(options, lambda path: (path != STANDARD_INPUT and relative(path, folder)) or Path(path).name)
 
 
 def write_refusal(output: Path, refused: Refused) -> None:

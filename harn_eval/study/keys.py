@@ -34,6 +34,7 @@ Format = Literal[
     "json",
     "parquet",
     "xlsx",
+    "npz",
     "benchmark",
     "extraction",
     "lm_eval",
@@ -116,6 +117,9 @@ class Data(Settings):
         PARSING | SERVING, "The separator of a table. Detected by default."
     )
     sheet: Label | None = key(PARSING | CHOICE, "The sheet of a workbook, where several could hold the answers.")
+    records: str | None = key(
+        PARSING | CHOICE | SERVING, "JSON: the dotted path of the array of rows. In JSON Lines each line is a cluster."
+    )
     metric: str | None = key(
         PARSING | CHOICE | SERVING, "lm-evaluation-harness: `acc`, `acc_norm` or `em`. Inspect: the scorer's name."
     )

@@ -16,7 +16,7 @@ from harn_eval.sources.rows.checks import Checker
 from harn_eval.sources.rows.roles import wanted_columns
 from harn_eval.sources.scan.coalesce import coalesced
 from harn_eval.sources.scan.corpus import tally_of
-from harn_eval.sources.scan.files import SourceFile, find_files, named_batches
+from harn_eval.sources.scan.files import SourceFile, batches_of_each, find_files
 from harn_eval.sources.scan.intake import Intake
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Input, Tally
@@ -100,11 +100,10 @@ def scan(feeds: Sequence[StudyFeed], files: Sequence[SourceFile], advance: Calla
             yield batch
 
     def batches() -> Iterator[Batch]:
-        for file in (file for file in files if file not in stored):
-            for batch in named_batches(file, request):
-                opening = {} if rows[file] else {str(file.path.absolute()): slice(0, len(batch.frame))}
-                rows[file] += len(batch.frame)
-                yield replace(batch, openings=opening)
+        for file, batch in batches_of_each([file for file in files if file not in stored], request):
+            opening = {} if rows[file] else {str(file.path.absolute()): slice(0, len(batch.frame))}
+            rows[file] += len(batch.frame)
+            yield replace(batch, openings=opening)
 
     with ThreadPoolExecutor(1) as hasher:
         hashes = hasher.map(SourceFile.sha256, files)

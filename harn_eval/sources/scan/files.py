@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,13 @@ from harn_eval.replacement import settled
 from harn_eval.sources.batch import Batch, Request, fold
 from harn_eval.sources.formats import read_file
 from harn_eval.sources.rows.roles import FILE
+from harn_eval.sources.scan.folders import LEFTOVER, data_files, partitions
+from harn_eval.sources.tables.small_files import read_together
+from harn_eval.sources.tables.standard_input import STANDARD_INPUT, standard_input
 from harn_eval.study.types import as_local
+
+SMALL_FILE_BYTES = 64 << 10
+FILES_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
@@ -35,20 +41,21 @@ class SourceFile:
 def _matches(pattern: str, documents: bool) -> list[Path]:
     if re.match(r"[a-zA-Z][\w+.-]+://", pattern):
         raise RefusalError("unreadable_file", f"{pattern}: paths are local files, never URLs. Download it first.")
+    if pattern == STANDARD_INPUT:
+        return [standard_input()]
     path = settled(as_local(pattern))
+    path = path.absolute() if str(path) == STANDARD_INPUT else path
     if path.is_dir():
-        if documents and (found := sorted(path.rglob("*.json"))):
-            return found
-        detail = f"{pattern}: this is a folder. Name its files, as in '{path / '*.csv'}'."
-        raise RefusalError("unreadable_file", detail)
+        return (documents and sorted(path.rglob("*.json"))) or data_files(path)
     if path.exists():
         return [path]
     found = [Path(name) for name in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
-    if not any(match.is_file() for match in found):
-        raise RefusalError(
-            "unreadable_file", f"{pattern}: no such file. Check the path, and the folder it starts from."
-        )
-    return [match for match in found if not match.is_dir()]
+    found = [match for match in found if not LEFTOVER.fullmatch(match.name) or path.name.startswith(".")]
+    if not found:
+        detail = f"{pattern}: no such file. Check the path, and the folder it starts from."
+        raise RefusalError("unreadable_file", detail)
+    files = [match for match in found if not match.is_dir()]
+    return files or [file for folder in found for file in _matches(str(folder), documents)]
 
 
 def find_files(patterns: Sequence[str], *, documents: bool = False) -> list[SourceFile]:
@@ -57,7 +64,7 @@ def find_files(patterns: Sequence[str], *, documents: bool = False) -> list[Sour
     try:
         for pattern in patterns:
             for path in _matches(pattern, documents):
-                paths.setdefault(path.resolve(), path)
+                paths.setdefault(Path(os.path.realpath(path)), path)
         sizes = [path.stat().st_size for path in paths.values()]
     except (OSError, ValueError) as error:
         raise RefusalError("unreadable_file", f"Cannot open the input ({error}). Check its path.") from None
@@ -69,7 +76,7 @@ def find_files(patterns: Sequence[str], *, documents: bool = False) -> list[Sour
             raise RefusalError("empty_corpus", f"{path}: the file is empty. Save the answers again, or leave it out.")
     names = _told_apart(list(paths), [path.name for path in paths.values()])
     # Not resolved, since a cache can keep the targets of all links in one folder.
-    parents = [Path(os.path.normpath(path.absolute())).parent for path in paths.values()]
+    parents = [Path(os.path.normpath(str(path.absolute()))).parent for path in paths.values()]
     distinct = list(dict.fromkeys(parents))
     folders = dict(zip(distinct, _told_apart(distinct, [path.name for path in distinct]), strict=True))
     own_folders = [folders[parent] if len(folders) > 1 else None for parent in parents]
@@ -83,24 +90,48 @@ def _told_apart(paths: list[Path], names: list[str]) -> list[str]:
     return [path.relative_to(root).as_posix() for path in paths]
 
 
-def named_batches(source: SourceFile, request: Request) -> Iterator[Batch]:
+def batches_of_each(sources: Sequence[SourceFile], request: Request) -> Iterator[tuple[SourceFile, Batch]]:
+    """As `named_batches` for one file after another, but quicker on many small tables."""
+    are_tables = request.data.format in (None, "csv", "tsv") and not request.data.truth
+    for start in range(0, len(sources), FILES_AT_ONCE):
+        some = sources[start : start + FILES_AT_ONCE]
+        small = [source.path for source in some if are_tables and source.size < SMALL_FILE_BYTES]
+        parsed = read_together(small, request) if len(small) > 1 else {}
+        for source in some:
+            request.advance(source.size * (source.path in parsed))
+            yield from ((source, batch) for batch in named_batches(source, request, parsed.get(source.path)))
+
+
+def named_batches(source: SourceFile, request: Request, parsed: Batch | None = None) -> Iterator[Batch]:
     """The file's batches, with its name as the column `file` where that is wanted and the rows have none."""
-    for batch in batches_of(source, request):
-        if FILE in request.wanted and FILE not in map(fold, batch.frame.columns):
-            batch = replace(batch, frame=batch.frame.with_columns(pl.lit(source.name).alias(FILE)))
-        yield batch
+    for batch in batches_of(source, request, parsed):
+        yield _with_columns(batch, {FILE: source.name}, request) if FILE in request.wanted else batch
 
 
-def batches_of(source: SourceFile, request: Request) -> Iterator[Batch]:
-    """The file's batches, with its path in every place that they name."""
+def batches_of(source: SourceFile, request: Request, parsed: Batch | None = None) -> Iterator[Batch]:
+    """The file's batches, with the columns of its folders, and with its path in every place that they name."""
+    columns = partitions(source.path)
     try:
-        for batch in read_file(source.path, replace(request, folder=source.folder)):
-            yield replace(batch, locate=partial(_in_file, source.path, batch))
+        for batch in [parsed] if parsed else read_file(source.path, replace(request, folder=source.folder)):
+            batch = replace(batch, locate=partial(_in_file, source.path, batch))
+            yield _with_columns(batch, columns, request) if columns else batch
     except RefusalError as error:
         joiner = ", " if re.match(r"(line|row|record|sheet) ", error.detail) else ": "
-        raise RefusalError(error.reason, f"{source.path}{joiner}{error}", error.rows) from None
+        raise RefusalError(error.reason, f"{source.path}{joiner}{error.detail}", error.rows, error.choices) from None
     except OSError as error:
-        raise RefusalError("unreadable_file", f"{source.path}: cannot be read ({error}). Check the file.") from None
+        detail = f"{source.path}: cannot be read ({error.strerror or error}). Check the file."
+        raise RefusalError("unreadable_file", detail) from None
+
+
+def _with_columns(batch: Batch, values: Mapping[str, str | None], request: Request) -> Batch:
+    """One value for all rows in each column that they lack."""
+    own = set(map(fold, batch.frame.columns))
+    new = [name for name in values if fold(name) not in own]
+    columns = [
+        pl.repeat(values[name], len(batch.frame), dtype=pl.String).alias(name) for name in filter(request.wants, new)
+    ]
+    unread = (*batch.unread_columns, *(name for name in new if not request.wants(name)))
+    return replace(batch, frame=batch.frame.with_columns(columns), unread_columns=unread)
 
 
 def _in_file(path: Path, batch: Batch, row: int) -> str:

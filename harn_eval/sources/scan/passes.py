@@ -7,6 +7,7 @@ from typing import Any
 
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.extraction.results import absent_documents
+from harn_eval.sources.formats import refuse_unused_keys
 from harn_eval.sources.logs.lm_eval_files import refuse_reruns
 from harn_eval.sources.rows.dates import MonthFirstError
 from harn_eval.sources.rows.roles import wanted_columns
@@ -58,6 +59,9 @@ def _tally_files(
     scheduler = studies[0].execution.scheduler
     # A run's study.yaml still names its labels and truth, which its tally has already used.
     only_tallies = all(is_tally(file.path) for file in files)
+    # A holdout shares its keys with the answers, which may be in another format.
+    if not only_tallies and studies[0].data.paths != studies[0].holdout.paths:
+        refuse_unused_keys([file.path for file in files], studies[0].data)
     feeds = [StudyFeed(Intake(study)) for study in studies] if only_tallies else StudyFeed.of_each(studies)
     for feed in feeds:
         feed.attempt(refuse_reruns, {file.path: (file.name, file.folder) for file in files}, feed.intake.study)
@@ -121,6 +125,7 @@ def or_refuse(result: Tally | RefusalError) -> Tally:
 
 def read_table(rows: Any, study: Study) -> Tally:
     """The tally of a table in memory."""
+    refuse_unused_keys([], study.data)
     with refusing_changes([], [study]):
         (feed,) = StudyFeed.of_each([study])
     feed_all([feed], read_rows(rows, request_of([feed])))

@@ -16,6 +16,8 @@ from harn_eval.sources.tables.header import duplicate_column
 
 BATCH_ROWS = 500_000
 MOST_UNREAD = 200
+# Row numbers or row names have the name of any first column that has none, and labels with no name have this one.
+INDEX, LABELS = "(column 1)", "expected"
 LISTS = (list, tuple, np.ndarray)
 # pandas' missing values, known by name so that pandas is never imported.
 MISSING_TYPES = {"NoneType", "NAType", "NaTType"}
@@ -28,7 +30,7 @@ class Picker:
     """Picks the wanted columns of one source, and keeps each in every batch once it has been seen."""
 
     def __init__(self, request: Request) -> None:
-        self.wants = request.wants
+        self._request = request
         self._branches: dict[str, set[int]] = {}
         for path in request.wanted:
             parts = path.split(".")
@@ -38,6 +40,12 @@ class Picker:
                     indices.add(int(part))
         self._names: dict[str, str] = {}
         self._unread: dict[str, None] = {}
+
+    def wants(self, path: str) -> bool:
+        return path == INDEX or self._request.wants(path)
+
+    def needs(self, path: str) -> bool:
+        return self.wants(path) or self.leads_on(path)
 
     def leads_on(self, path: str) -> bool:
         """Whether a wanted path goes through this one."""
@@ -51,7 +59,7 @@ class Picker:
     ) -> Iterator[Column]:
         for key in dict.fromkeys(chain.from_iterable(records)):
             path = child_path(prefix, key)
-            if self.wants(path) or self.leads_on(path):
+            if self.needs(path):
                 yield from self.from_values(path, [record.get(key) for record in records], to_series)
             else:
                 self.note_unread(path, records[0].get(key))
@@ -77,7 +85,7 @@ class Picker:
 
     def _from_type(self, path: str, column: pl.Expr, dtype: Any) -> Iterator[tuple[str, pl.Expr]]:
         if self.wants(path) and not (dtype.is_nested() and self.leads_on(path)):
-            yield path, column
+            yield path, column.arr.first() if isinstance(dtype, pl.Array) and dtype.size == 1 else column
         elif isinstance(dtype, pl.Struct):
             for index, field in enumerate(dtype.fields):
                 yield from self._from_type(child_path(path, field.name), column.struct[index], field.dtype)
@@ -150,11 +158,13 @@ def frame_batches(source: pl.DataFrame | pl.LazyFrame, request: Request) -> Iter
 
 
 def record_batches(
-    rows: Iterable[Any], request: Request, to_series: Callable[[list[Any]], pl.Series], unit: str, size: int
+    rows: Iterable[Any], request: Request, to_series: Callable[[list[Any]], pl.Series], unit: str | None, size: int
 ) -> Iterator[Batch]:
+    """Rows are counted in `unit`. With none, each comes as a pair of its place and itself."""
     picker, done, rows = Picker(request), 0, iter(rows)
     while records := list(islice(rows, size)):
-        locate = rows_from(done, unit)
+        locate = rows_from(done, unit) if unit else [place for place, _ in records].__getitem__
+        records = records if unit else [record for _, record in records]
         if not all(issubclass(kind, Mapping) for kind in set(map(type, records))):
             others = [row for row, record in enumerate(records) if not isinstance(record, Mapping)]
             detail = f"{locate(others[0])}: {quoted(records[others[0]])} is not a record of names and values."
@@ -162,7 +172,7 @@ def record_batches(
         yield picker.batch(picker.from_records(records, to_series), len(records), locate)
         done += len(records)
     if not done:
-        yield picker.batch([], 0, rows_from(0, unit))
+        yield picker.batch([], 0, rows_from(0))
 
 
 def rows_from(done: int, unit: str = "row") -> Locate:
@@ -196,6 +206,8 @@ def as_text(value: Any) -> str | None:
         return value.decode(errors="backslashreplace") or None
     if isinstance(value, dict | list | tuple):
         return _encodable(_json_text(value))
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind == "f":
+        return as_text(list(map(float, value.astype(str))))  # A 32-bit 0.9 stays 0.9.
     if hasattr(value, "tolist") and not isinstance(value, np.datetime64):  # arrays and tensors
         return as_text(value.tolist())
     return str(value) if value == value else None

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from harn_eval.refusal import RefusalError, quoted
-from harn_eval.sources.batch import Batch, Request
+from harn_eval.sources.batch import Batch, Request, fold
 from harn_eval.sources.tables.csv_records import QUOTE_REMEDY, Block, Positions, blocks
 from harn_eval.sources.tables.header import SAMPLE_ROWS, column_names, find_header, refuse_data_above
 from harn_eval.sources.tables.stream import line_blocks, text_chunks
@@ -23,6 +23,8 @@ SEPARATORS = ",\t;|"
 HEAD_BYTES = 1 << 20
 # Less text than this is split sooner than the parser of Polars can start.
 SMALL_BYTES = 16 << 10
+# A single column from R's write.table.
+NAMED_ROW = re.compile(r'"[^"\n]*"\n"[^"\n]*" \S')
 SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 
 
@@ -35,6 +37,8 @@ class Table:
     lines_before_data: int
     # Whether the header has a space after its separators.
     spaced: bool
+    # Whether runs of spaces line the cells up.
+    aligned: bool
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,11 @@ class Sample:
 def read(path: Path, request: Request) -> Iterator[Batch]:
     texts = (text for _, text in line_blocks(text_chunks(path, request)))
     head = next(texts, b"")
-    table = _table(head[:HEAD_BYTES].decode(errors="ignore"), request)
+    table = find_table(head[:HEAD_BYTES].decode(errors="ignore"), request)
     start = b"".join(head.split(b"\n", table.lines_before_data)[table.lines_before_data :])
+    body = map(_unaligned, chain([start], texts)) if table.aligned else chain([start], texts)
     empty = True
-    for block in blocks(chain([start], texts), table.lines_before_data + 1, table.separator.encode()):
+    for block in blocks(body, table.lines_before_data + 1, table.separator.encode()):
         batch = _batch(block, table)
         if batch.frame.height:
             empty = False
@@ -64,7 +69,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         yield Batch(no_rows, lambda _: f"line {table.lines_before_data}")
 
 
-def _table(head: str, request: Request) -> Table:
+def find_table(head: str, request: Request) -> Table:
     declared = SEPARATOR_LINE.match(head)
     if declared:
         head = "\n" + head[declared.end() :]
@@ -80,17 +85,59 @@ def _table(head: str, request: Request) -> Table:
         raise RefusalError("empty_corpus", "there is no header and no row. Check that this is the right file.")
     separator = max(headers, key=lambda key: headers[key].merit)
     sample, header = samples[separator], headers[separator]
+    aligned = False
+    # A space is the last resort, since names and cells hold spaces too.
+    is_spaced = (" " in sample.rows[header.index][0].strip() and not header.known_names) or NAMED_ROW.match(head)
+    if candidates == SEPARATORS and len(sample.rows[header.index]) == 1 and is_spaced:
+        separator = " "
+    if separator == " ":
+        sample, aligned = _spaced_sample(head)
+        header = find_header(sample.rows, request)
+    if header.index == 1 and not header.known_names and _has_row_names(sample, 0, head, separator):
+        header = replace(header, index=0)
     refuse_data_above(sample.rows, header, sample.locate)
 
     cells, below = sample.rows[header.index], sample.rows[header.index + 1 :]
+    last_line = sample.lines[header.index][1]
+    if separator == " " and cells[0] == "#":  # numpy.savetxt writes its header as a comment.
+        cells = cells[1:]
+    elif _has_row_names(sample, header.index, head, separator):
+        cells = ["", *cells]
     named = _filled_width(cells)
     # Trailing separators must be on every row: on one alone, they may be cells pushed along by a `0,9`.
     widths = Counter(len(row) for row in below if len(row) >= named and not "".join(row[len(cells) :]).strip())
     width = widths.most_common(1)[0][0] if widths else len(cells)
     names = column_names([*cells, *[""] * width][:width], request, sample.locate(header.index))
-    last_line = sample.lines[header.index][1]
     spaced = f"{separator} " in head.split("\n", last_line)[last_line - 1]
-    return Table(separator, names[: len(cells)], width, last_line, spaced)
+    return Table(separator, names[: len(cells)], width, last_line, spaced, aligned)
+
+
+def _spaced_sample(head: str) -> tuple[Sample, bool]:
+    """Two spaces are an empty cell if that makes the rows equally wide, and else they line the cells up."""
+    plain, unaligned = _sample(head, " "), _sample(_unaligned(head.encode()).decode(), " ")
+    aligned = len(set(map(len, plain.rows))) > 1 and len(set(map(len, unaligned.rows))) <= len(
+        set(map(len, plain.rows))
+    )
+    return (unaligned, True) if aligned else (plain, False)
+
+
+def _unaligned(text: bytes) -> bytes:
+    return re.sub(rb'(?m)("[^"]*")|^ +| ++$|( ) +', rb"\1\2", text)
+
+
+def _has_row_names(sample: Sample, index: int, head: str, separator: str) -> bool:
+    """R gives every row a distinct name, in a first column that the header leaves out.
+
+    An unquoted `0,9` on every row also makes one cell too many, so it takes two more signs.
+    """
+    header, *rows = sample.rows[index:]
+    names = {row[0] for row in rows if len(row) == len(header) + 1}
+    if not rows or len(names) < len(rows) or not any(row[-1].strip() for row in rows):
+        return False
+    first_line = sample.lines[index + 1][0]
+    in_quotes = head.split("\n", first_line)[first_line - 1].startswith('"')
+    signs = in_quotes + all(map(str.isdecimal, names)) + (separator != ",")
+    return signs >= 2 and not re.search(r"(^|_)(id|idx|index)$|^$", fold(header[0]))
 
 
 def _sample(head: str, separator: str) -> Sample:
@@ -112,7 +159,7 @@ def _filled_width(row: list[str]) -> int:
 
 
 def _batch(block: Block, table: Table) -> Batch:
-    frame, records = _regular_rows(block, table), None
+    frame, records = regular_rows(block, table), None
     if frame is None:
         keep = ~block.blank()
         _refuse_width(block, table, np.flatnonzero(keep & (block.widths != table.width)))
@@ -131,7 +178,7 @@ def _batch(block: Block, table: Table) -> Batch:
     return Batch(frame, lambda row: f"line {block.line_of(in_block(np.array([row]))[0])}")
 
 
-def _regular_rows(block: Block, table: Table) -> pl.DataFrame | None:
+def regular_rows(block: Block, table: Table) -> pl.DataFrame | None:
     """The block's rows, if none is blank and all have the table's width."""
     # Polars would pad a run of blank lines into far more cells than the text has bytes.
     if block.line_count * table.width > len(block.text):

@@ -5,16 +5,24 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harn_eval.sources.batch import Batch, Request
-from harn_eval.sources.tables.json_rows import JsonRows
+from harn_eval.sources.tables.columns import record_batches, text_series
+from harn_eval.sources.tables.json_rows import PARSED_AT_ONCE, JsonRows
+from harn_eval.sources.tables.json_shapes import rows_of_lines
+from harn_eval.sources.tables.json_text import DECODER, json_records
 from harn_eval.sources.tables.stream import line_blocks, text_chunks
 
 
 def recognises(head: bytes) -> bool:
-    """Whether the first two lines each start a record."""
-    return re.match(rb"\s*+\{[^\n]*[^\s\[,:]\s*\n\s*+\{", head) is not None
+    """Whether the first two lines each start a record, and the first is not several."""
+    first = re.match(rb"\s*+(\{[^\n]*[^\s\[,:])\s*\n\s*+\{", head)
+    return first is not None and not re.search(rb'\}\s*+\{\s*+"', first[1])
 
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
+    if request.data.records:
+        placed = rows_of_lines(json_records(path, request, DECODER), "line", path, request)
+        yield from record_batches(placed, request, text_series, None, PARSED_AT_ONCE)
+        return
     rows = JsonRows(request)
     for line, text in line_blocks(text_chunks(path, request)):
         if not text.isspace():

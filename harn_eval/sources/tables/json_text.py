@@ -1,6 +1,7 @@
 """JSON text as Python values, within the limits on size and depth."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
@@ -14,6 +15,7 @@ from harn_eval.sources.batch import Request
 from harn_eval.sources.tables.stream import line_blocks, record_too_large, text_chunks
 
 PLAIN = json.JSONDecoder()
+NOT_SPACE = re.compile(r"\S")
 NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{}"\n')
 
 
@@ -76,6 +78,19 @@ def parse_json(text: str, first_line: int, decoder: json.JSONDecoder = PLAIN) ->
         raise invalid_json(first_line + error.lineno - 1, f"{error.msg.removesuffix(' at')} near {near}") from None
     except ValueError:
         raise invalid_json(first_line, "a number has thousands of digits") from None
+
+
+class _Sequence(json.JSONDecoder):
+    def decode(self, text: str, _: Any = None) -> list[Any]:
+        values, end = [], 0
+        while start := NOT_SPACE.search(text, end):
+            value, end = self.raw_decode(text, start.start())
+            values.append(value)
+        return values
+
+
+# Gives the list of the values that follow one another in a text, as jq and json.dump in a loop write them.
+SEQUENCE = _Sequence(object_pairs_hook=_keeping_repeats, parse_constant=CONSTANTS.get)
 
 
 def within_depth(texts: Iterable[bytes], line: int = 1) -> Iterator[bytes]:

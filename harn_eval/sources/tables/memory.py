@@ -12,6 +12,8 @@ from harn_eval.refusal import RefusalError, quoted
 from harn_eval.sources.batch import Batch, Request
 from harn_eval.sources.tables.columns import (
     BATCH_ROWS,
+    INDEX,
+    LISTS,
     Column,
     Picker,
     child_path,
@@ -53,6 +55,9 @@ def _pandas_columns(frame: Any) -> list[tuple[Any, Any]]:
     for level, name in enumerate(frame.index.names):
         if name is not None and name not in taken:
             columns.append((name, frame.index.get_level_values(level).array))
+    # The row numbers of a shuffled or filtered frame still name its rows.
+    if list(frame.index.names) == [None] and not frame.index.equals(sys.modules["pandas"].RangeIndex(len(frame))):
+        columns.append((INDEX, frame.index.array))
     return columns
 
 
@@ -62,16 +67,29 @@ def _dotted(name: Any) -> Any:
 
 def _column_batches(columns: list[tuple[Any, Any]], request: Request) -> Iterator[Batch]:
     picker, height = Picker(request), _common_length(columns)
+    columns = [(name, _plain(column) if picker.needs(child_path("", name)) else column) for name, column in columns]
     for start in range(0, max(height, 1), BATCH_ROWS):
         picked: list[Column] = []
         for name, column in columns:
             path = child_path("", name)
-            if picker.wants(path) or picker.leads_on(path):
+            if picker.needs(path):
                 # A pandas Series is sliced by position only through `iloc`.
                 picked += _picked(picker, path, getattr(column, "iloc", column)[start : start + BATCH_ROWS])
             else:
                 picker.note_unread(path)
         yield picker.batch(picked, min(BATCH_ROWS, height - start), rows_from(start))
+
+
+def _plain(column: Any) -> Any:
+    """A matrix of any library as that of NumPy, and one with a single column as that column."""
+    if len(getattr(column, "shape", ())) < 2:
+        is_nested = isinstance(column, list | tuple) and all(
+            isinstance(row, LISTS) and np.size(row) == 1 for row in column
+        )
+        return [np.ravel(row)[0] for row in column] if is_nested else column
+    column = column.detach().cpu() if hasattr(column, "detach") else column  # PyTorch
+    matrix = column if np.ma.isMaskedArray(column) else np.asarray(column)
+    return matrix.reshape(len(matrix)) if matrix.size == len(matrix) else matrix
 
 
 def _common_length(columns: list[tuple[Any, Any]]) -> int:
@@ -90,9 +108,10 @@ def _common_length(columns: list[tuple[Any, Any]]) -> int:
 
 
 def _picked(picker: Picker, path: str, column: Any) -> Iterable[Column]:
-    typed = None if picker.leads_on(path) else _typed(column)
+    typed = _typed(column) if not picker.leads_on(path) or getattr(column, "ndim", 1) == 2 else None
     if typed is not None:
-        return [(path, _nan_as_null(typed))]
+        frame = typed.to_frame(path)
+        return [(name, _nan_as_null(frame.select(part).to_series())) for name, part in picker.from_schema(frame.schema)]
     return picker.from_values(path, _as_list(column), _series)
 
 
@@ -103,7 +122,7 @@ def _typed(column: Any) -> pl.Series | None:
     column = getattr(column, "array", column)
     if type(column).__name__ == "NumpyExtensionArray":
         column = column.to_numpy()
-    if type(column) is np.ndarray and column.ndim == 1 and column.dtype.kind in "biuf":
+    if type(column) is np.ndarray and column.ndim <= 2 and column.dtype.kind in "biuf":
         return pl.Series(column) if column.dtype.isnative and column.itemsize <= 8 else None
     # pandas keeps text in Arrow arrays when pyarrow is installed.
     if getattr(getattr(column, "dtype", None), "storage", None) == "pyarrow":
@@ -119,6 +138,8 @@ def _typed(column: Any) -> pl.Series | None:
 
 
 def _as_list(column: Any) -> list[Any]:
+    if isinstance(column, np.ndarray) and column.ndim > 1:
+        return list(column)
     dtype = getattr(getattr(column, "categories", column), "dtype", None)
     if str(dtype).lower() in ("float16", "float32"):
         # As Python floats they would gain digits, and a 32-bit 0.9 would fall below a threshold of 0.9.

@@ -17,6 +17,7 @@ from backports import zstd
 from harn_eval import limits
 from harn_eval.refusal import RefusalError, quoted
 from harn_eval.sources.batch import Request
+from harn_eval.sources.tables.standard_input import openable
 
 BLOCK_BYTES = 8 << 20
 OPENERS: dict[bytes, Callable[..., Any]] = {
@@ -29,7 +30,7 @@ OPENERS: dict[bytes, Callable[..., Any]] = {
 def unpacked_chunks(path: Path, advance: Callable[[int], None] = lambda _: None, size: int = 0) -> Iterator[bytes]:
     """The file's bytes, decompressed if they are gzip or zstd."""
     try:
-        with path.open("rb") as file:
+        with openable(path).open("rb") as file:
             opener = next((opener for magic, opener in OPENERS.items() if file.peek(4).startswith(magic)), None)
             source, position = opener(file) if opener else file, 0
             while chunk := source.read(size or BLOCK_BYTES):

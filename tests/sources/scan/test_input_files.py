@@ -24,7 +24,7 @@ def test_a_glob_finds_each_file_once_and_tells_equal_names_apart():
 
 
 @pytest.mark.parametrize(
-    ("path", "phrase"), [("*.csv", "no such file"), (".", "a folder"), ("file:///a", "never URLs")]
+    ("path", "phrase"), [("*.csv", "no such file"), (".", "has no data"), ("file:///a", "never URLs")]
 )
 def test_paths_that_are_no_file(path, phrase):
     refused(path, "unreadable_file", phrase)
