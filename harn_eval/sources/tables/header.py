@@ -30,7 +30,7 @@ def find_header(rows: Sequence[Row], request: Request) -> Header:
     """
     filled = [len(list(filter(str.strip, row))) for row in rows]
     usual = max(Counter(filled).items(), key=lambda item: (item[1], item[0]))[0]
-    wanted = {cell for cell in set().union(*rows) if request.wants(_name(cell, request))}
+    wanted = {cell for cell in set().union(*rows) if cell.strip() and request.wants(_name(cell, request))}
     known = [
         0 if wanted.isdisjoint(row) else len({_name(cell, request) for cell in wanted.intersection(row)})
         for row in rows

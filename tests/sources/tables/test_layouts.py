@@ -93,6 +93,7 @@ def test_commas_in_the_text_of_a_tsv(tmp_path):
     text = "n\ttext\tvotes\tscore\n0\tx\t[1, 2, 3]\t0.9\n1\ta , , , b\t[1, 2, 3]\t0.8\n2\tx\t[1, 2, 3]\t0.9\n"
     assert table(path := saved(tmp_path, text)).columns == ["n", "text", "votes", "score"]
     assert places(path)[0] == "line 2"
+    assert "'n', 'text', 'votes', 'score'" in evaluate(path).detail
 
 
 @pytest.mark.parametrize(
