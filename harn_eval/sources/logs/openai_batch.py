@@ -6,18 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from harn_eval import limits
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.batch import OTHER_TEXTS, Batch, Request
 from harn_eval.sources.logs.answer_text import WRITTEN, other_parts
 from harn_eval.sources.logs.log_rows import Layout, Row, Rows, checked, first_record
 from harn_eval.sources.logs.model_answer import NO_LOGPROBS, Answer, answer_in
 from harn_eval.sources.tables.columns import as_text
-from harn_eval.sources.tables.json_text import json_document, json_records
-from harn_eval.sources.tables.stream import text_chunks
+from harn_eval.sources.tables.json_text import SEQUENCE, json_records, parse_json, up_to_limit
+from harn_eval.sources.tables.stream import record_too_large, text_chunks
 from harn_eval.study.keys import Data
 
-# An array, or an indented object.
-ONE_DOCUMENT = re.compile(rb"\s*(\[|\{\s*\n)")
+# An array, or indented objects.
+NOT_LINES = re.compile(rb"\s*(\[|\{\s*\n)")
 KIND = "OpenAI batch output or a chat completion"
 REFUSED = Answer(fault="the model refused")
 
@@ -118,10 +119,12 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
 
 
 def _records(path: Path, request: Request) -> Iterator[tuple[str, Any]]:
-    if not ONE_DOCUMENT.match(next(text_chunks(path, replace(request, advance=lambda _: None), 1024))):
+    if not NOT_LINES.match(next(text_chunks(path, replace(request, advance=lambda _: None), 1024))):
         return ((f"line {line}", record) for line, record in json_records(path, request))
-    document = json_document(path, request)
-    records = document if isinstance(document, list) else [document]
+    if len(text := up_to_limit(text_chunks(path, request))) > limits.RECORD_BYTES:
+        raise record_too_large(1)
+    values = parse_json(text.decode(), 1, SEQUENCE)
+    records = values[0] if len(values) == 1 and isinstance(values[0], list) else values
     return ((f"record {number}", record) for number, record in enumerate(records, 1))
 
 

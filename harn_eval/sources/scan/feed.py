@@ -17,6 +17,7 @@ from harn_eval.sources.rows.roles import wanted_columns
 from harn_eval.sources.scan.coalesce import coalesced
 from harn_eval.sources.scan.corpus import tally_of
 from harn_eval.sources.scan.files import SourceFile, batches_of_each, find_files
+from harn_eval.sources.scan.folders import partitions
 from harn_eval.sources.scan.intake import Intake
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Input, Tally
@@ -95,7 +96,8 @@ def scan(feeds: Sequence[StudyFeed], files: Sequence[SourceFile], advance: Calla
 
     def documents() -> Iterator[Batch]:
         by_path = {str(file.path.absolute()): file for file in files if file not in stored}
-        for batch in read_all({file.path: {"file": file.name} for file in by_path.values()}, request):
+        columns = {file.path: {"file": file.name, **partitions(file.path)} for file in by_path.values()}
+        for batch in read_all(columns, request):
             rows.update({by_path[path]: span.stop - span.start for path, span in batch.openings.items()})
             yield batch
 

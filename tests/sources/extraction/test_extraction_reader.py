@@ -297,3 +297,10 @@ def test_a_tally_needs_its_truth_folder_no_more(cli, save_records, tmp_path):
     first = cli("out", "data.truth=truth")
     again = cli(first.folder / "tally.parquet", "data.truth=gone")
     assert again.report["corpus_digest"] == first.report["corpus_digest"]
+
+
+def test_partitions_are_columns(save_records, tallied, tmp_path):
+    save_records("truth/x.json", {"a": 1})
+    save_records("out/backend=good/x.json", assessed(1)), save_records("out/backend=bad/x.json", assessed(2))
+    counted = tallied(tmp_path / "out", {"data.truth": tmp_path / "truth"})
+    assert counted == {("good",): {"answered": 1, "wrong": 0}, ("bad",): {"answered": 1, "wrong": 1}}

@@ -170,7 +170,9 @@ def test_completions_as_an_array_or_a_file_each(tmp_path, tallied):
     records = [completion(CAT) | {"id": name, "expected": name} for name in ("cat", "dog")]
     for name, document in (("all", records), ("one-a", records[0]), ("one-b", records[1])):
         (tmp_path / f"{name}.json").write_text(json.dumps(document, indent=2))
-    assert tallied(tmp_path / "all.json") == tallied(tmp_path / "one-*.json") == {("m",): {"answered": 2, "wrong": 1}}
+    (tmp_path / "indented.jsonl").write_text("\n".join(json.dumps(record, indent=2) for record in records))
+    for name in ("all.json", "one-*.json", "indented.jsonl"):
+        assert tallied(tmp_path / name) == {("m",): {"answered": 2, "wrong": 1}}
 
 
 def test_a_first_line_longer_than_the_head(save_records, tallied):
