@@ -1,6 +1,7 @@
 """The one composer. Hydra merges conf/config.yaml, the user's checked files and the overrides, in that order."""
 
 import json
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from harn_eval.refusal import RefusalError
 from harn_eval.study.file import escaped
 from harn_eval.study.layers import GROUPS, Options, defaults, dotted, layered, map_of
 from harn_eval.study.overrides import key_of
-from harn_eval.study.project import Layers, Project
+from harn_eval.study.project import PARAMS, Layers, Project
 from harn_eval.study.tags import FIELDS, MAP_KEYS, SECTIONS, flattened, nested
 
 CONFIG_NAME = "harn_eval_study"
@@ -37,7 +38,8 @@ def loader() -> ConfigLoaderImpl:
 def refusing_faults() -> Iterator[None]:
     try:
         yield
-    except (HydraException, OmegaConfBaseException) as error:
+    # Hydra does not wrap what an override raises where it reaches into a null.
+    except (HydraException, OmegaConfBaseException, AssertionError, AttributeError, ValueError) as error:
         cause = str(error.__cause__ or error).partition("\n")[0]
         detail = f"The config cannot be composed: {cause}. See harn-eval --help."
         raise RefusalError("invalid_options", detail) from None
@@ -52,6 +54,7 @@ def _packed(value: Any) -> Any:
 def _readied(project: Project, typed: dict[str, str | None]) -> Options:
     """The layer under the overrides: a map that is typed whole is meant whole, and `~key` gives the default."""
     layer: Options = {name: {} for key in typed if (name := map_of(key))}
+    layer |= {PARAMS: {} for key in typed if key.startswith(PARAMS)}
     layer |= {key: None for key in typed if key in MAP_KEYS}
     removed = {key for key, value in typed.items() if value is None}
     layer |= {key: value for key, value in flattened(defaults()).items() if {key, key.partition(".")[0]} & removed}
@@ -69,8 +72,8 @@ def register(project: Project, overrides: Sequence[str], *, packed: bool = True)
         clashes = {key: None for key, value in layer.items() if {type(value), type(held.get(key))} == {list, dict}}
         held |= layer
         for node in filter(None, (clashes, {key: _packed(v) if packed else v for key, v in layer.items()})):
-            names.append(f"{CONFIG_NAME}_{len(names)}")
-            ConfigStore.instance().store(names[-1], nested(node), provider=str(path))
+            names.append(re.sub(r"\W", "_", f"{len(names)} {path}"))  # What --info calls it.
+            ConfigStore.instance().store(names[-1], nested(node))
     ConfigStore.instance().store(CONFIG_NAME, {"defaults": names})
     done = {*GROUPS, *(key for key in (*FIELDS, *SECTIONS) if typed.get(key, "") is None)}
     return [text for key, text in by_key.items() if key not in done], layers.choices

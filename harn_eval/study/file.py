@@ -48,8 +48,7 @@ yaml.add_implicit_resolver(
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_integer)
 _Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_boolean)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_text)
-_Loader.add_constructor("tag:yaml.org,2002:binary", _Loader.construct_undefined)
-_Loader.add_constructor("tag:yaml.org,2002:set", _Loader.construct_undefined)
+del _Loader.yaml_constructors["tag:yaml.org,2002:binary"], _Loader.yaml_constructors["tag:yaml.org,2002:set"]
 
 
 def _refusal(path: Path, cause: str) -> RefusalError:

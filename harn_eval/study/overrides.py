@@ -74,7 +74,7 @@ def parse(typed: str, multirun: bool) -> Override:
 def _values(override: Override, folders: Sequence[Path]) -> Iterable[str]:
     if isinstance(sweep := override.value(), Glob):
         return map(_quote, sweep.filter(preset_names(override.key_or_group, folders)))
-    if not isinstance(sweep, RangeSweep):
+    if not isinstance(sweep, RangeSweep) or sweep.start is None or sweep.stop is None:
         return override.sweep_string_iterator() if override.is_discrete_sweep() else []
     # range(0.1,0.4,0.1) gives 0.30000000000000004.
     is_short = sweep.step and abs((sweep.stop - sweep.start) / sweep.step) <= limits.JOBS

@@ -143,7 +143,7 @@ class Layers:
             if file := find(name.lstrip("/"), [*near, *folders, *([] if near else [Path("/")])], besides=path):
                 return file, group
             raise RefusalError("invalid_options", f"defaults: there is no file {quoted(name)}. Check its path.")
-        key, name = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else ("", None)
+        key, name = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else ("", "")
         *keywords, group = re.sub(r"@_global_$", "", str(key)).replace("/", "").split(" ")
         if group not in GROUPS:
             remedy = f"Name a study file, or a preset of {', '.join(GROUPS)}, as in `defaults: [base, {{grid: fine}}]`."
@@ -153,7 +153,7 @@ class Layers:
         self.choices[group] = name
         file = find(f"{group}/{name}", folders) or find(f"{group}/{name}".lower(), folders)
         if name is None or (file and ".." not in str(name)) or (not file and "optional" in keywords):
-            return name and file, group
+            return None if name is None else file, group
         remedy = f"Choose from {', '.join(names)}, or save" if (names := preset_names(group, folders)) else "Save"
         remedy += f" your own in conf/{group}/ beside the study, or in {group}/ under --config-dir."
         raise RefusalError("invalid_options", f"{group}: there is no preset {quoted(name)}. {remedy}")

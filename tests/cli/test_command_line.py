@@ -119,3 +119,67 @@ def test_a_terminal_gets_progress_and_a_sentence(process, cli, answers, monkeypa
     assert re.match(rb"(\rReading \d+ of \d+ MB)+\r\x1b\[KRefused: ", shown)
     monkeypatch.setattr("harn_eval.cli.commands._QUIET_SECONDS", 0)
     assert cli(answers).stderr == ""
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")  # noqa: PTH110
+@pytest.mark.parametrize(("words", "code"), [(["figures=false"], 0), (["--cfg", "job"], 2), (["--help"], 2)])
+def test_a_full_standard_output_gives_no_traceback(process, answers, words, code):
+    with open("/dev/full", "w") as full:  # noqa: PTH123
+        run = process(answers, *words, stdout=full)
+    errors = run.communicate()[1]
+    assert run.returncode == code
+    assert json.loads(errors)["reason"] == "cannot_write" if code else errors == b""
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "loop.yaml",
+        "loop/s.yaml",
+        "loop",
+        "loop/*.csv",
+        "answers.csv output=loop",
+        "answers.csv output=loop/run",
+        "answers.csv output=loop -m seed=1,2",
+        "answers.csv gate.baseline=loop",
+        "answers.csv template=loop",
+        "answers.csv data.labels=loop",
+        "answers.csv -cd loop",
+        "answers.csv s.yaml",
+        "mode=verify run=loop",
+    ],
+)
+def test_a_symlink_loop_is_refused(cli, save, answers, tmp_path, words):
+    save("s.yaml", "")
+    for name in ("loop", "loop.yaml", "s.lock.json"):
+        (tmp_path / name).symlink_to(name)
+    assert main(words.split()) == 2
+
+
+def test_a_refusal_shows_text_as_it_is_and_hides_none(cli, answers):
+    refused = cli(answers, "naïve\u202e.csv")
+    assert "naïve\\u202e.csv" in refused.stderr and "naïve\u202e.csv" in refused.refusal["detail"]
+
+
+def test_the_help_fits_a_screen(cli):
+    lines = cli("--help").stdout.splitlines()
+    assert len(lines) <= 36 and max(map(len, lines)) <= 100
+
+
+@pytest.mark.parametrize(
+    ("words", "shown"),
+    [
+        ("--cfg job -p gate", "noise_guard: true"),
+        ("--cfg job --resolve title=${delta}", "title: 0.2"),
+        ("--cfg hydra", "coarse,fine"),
+        ("--cfg all --resolve", "delta: 0.2"),
+        ("-m --cfg job", "- 0.7\n- 0.9\n"),
+        ("--info", "s_yaml"),
+        *((f"--info {part}", "hydra") for part in ("config", "defaults", "defaults-tree", "searchpath")),
+        ("--info plugins", "BasicSweeper"),
+    ],
+)
+def test_what_hydra_help_lists_works(process, save, words, shown):
+    run = process(save("s.yaml", "delta: 0.2\nhydra.sweeper.params.grid: coarse,fine"), *words.split())
+    out, errors = run.communicate()
+    assert (shown in out.decode(), errors, run.returncode) == (True, b"", 0)

@@ -107,3 +107,11 @@ def test_a_long_list_is_kept_or_replaced_like_any_other(configured, save):
 def test_a_glob_over_partitions_is_data(cli, save, rows):
     save("day=1/a.csv", rows)
     assert cli("day=*/a.csv").report["inputs"][0]["path"] == "day=1/a.csv"
+
+
+def test_a_dash_names_standard_input(configured, save):
+    assert Command(parse(["-", "data.labels=-"])).study.data.model_dump(include={"paths", "labels"}) == {
+        "paths": ["-"],
+        "labels": ["-"],
+    }
+    assert configured(save("p/s.yaml", "data: {labels: '-'}"))["data.labels"] == ["-"]
