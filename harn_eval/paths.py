@@ -32,6 +32,11 @@ def portable_command(command: str) -> str:
     return shlex.join(changed) + comment + rest
 
 
+def portable_text(text: str) -> str:
+    """A message with each absolute path in it made portable."""
+    return re.sub(r"""(?<![^\s=\[(,'"])/[^\s,:'"]+""", _if_a_path, text)
+
+
 def _if_a_path(match: re.Match[str]) -> str:
     """A title or a pattern can start with a slash too."""
     return portable(match[0]) if os.path.isdir(Path(*Path(match[0]).parts[:2])) else match[0]  # noqa: PTH112

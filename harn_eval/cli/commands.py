@@ -10,7 +10,7 @@ from importlib.resources import files
 from string import Template
 
 from harn_eval.cli.arguments import Arguments
-from harn_eval.cli.jobs import Command
+from harn_eval.cli.composed import Command
 from harn_eval.cli.streams import answer, say
 from harn_eval.contracts.report import Lock
 from harn_eval.refusal import RefusalError
@@ -60,11 +60,12 @@ def _evaluate(command: Command) -> int:
 
 def _sweep(command: Command) -> int:
     from harn_eval.cli.launch import launch
+    from harn_eval.cli.sweep import planned
     from harn_eval.workflows.sweep import sweep, worst_exit_code
 
     launcher = partial(launch, command.for_launcher) if command.for_launcher else None
     with _progress() as progress:
-        summary, folder = sweep(*command.planned(), command.text, _lock(command), launcher, progress)
+        summary, folder = sweep(*planned(command), command.text, _lock(command), launcher, progress)
     _say(terminal.sweep_lines(summary, folder))
     for job in summary.jobs:
         if job.kind != "report":
@@ -126,7 +127,7 @@ def execute(arguments: Arguments) -> int:
     if arguments.flags.cfg or arguments.flags.info:
         return answer(_shown(command))
     try:
-        return _MODES[command.mode](command)
+        return _MODES[command.mode if command.is_sweep else command.study.mode](command)
     except RefusalError as error:
         error.output = error.output or command.output
         raise

@@ -19,11 +19,13 @@ from omegaconf.errors import OmegaConfBaseException
 from harn_eval.refusal import RefusalError
 from harn_eval.study.file import escaped
 from harn_eval.study.layers import GROUPS, Options, defaults, dotted, layered, map_of
-from harn_eval.study.overrides import key_of
+from harn_eval.study.overrides import key_of, with_names_restored
 from harn_eval.study.project import PARAMS, Layers, Project
 from harn_eval.study.tags import FIELDS, MAP_KEYS, SECTIONS, flattened, nested
 
 CONFIG_NAME = "harn_eval_study"
+# Hydra logs nothing and prints no help for us, and loading these is a third of its time.
+_UNUSED = [{f"override hydra/{group}": None} for group in ("job_logging", "hydra_logging", "help", "hydra_help")]
 _LONG_LIST = 10_000
 _one_at_a_time = threading.Lock()  # Hydra's store is global.
 
@@ -53,8 +55,7 @@ def _packed(value: Any) -> Any:
 
 def _readied(project: Project, typed: dict[str, str | None]) -> Options:
     """The layer under the overrides: a map that is typed whole is meant whole, and `~key` gives the default."""
-    layer: Options = {name: {} for key in typed if (name := map_of(key))}
-    layer |= {PARAMS: {} for key in typed if key.startswith(PARAMS)}
+    layer: Options = {name: {} for key in typed if (name := PARAMS if key.startswith(PARAMS) else map_of(key))}
     layer |= {key: None for key in typed if key in MAP_KEYS}
     removed = {key for key, value in typed.items() if value is None}
     layer |= {key: value for key, value in flattened(defaults()).items() if {key, key.partition(".")[0]} & removed}
@@ -74,7 +75,7 @@ def register(project: Project, overrides: Sequence[str], *, packed: bool = True)
         for node in filter(None, (clashes, {key: _packed(v) if packed else v for key, v in layer.items()})):
             names.append(re.sub(r"\W", "_", f"{len(names)} {path}"))  # What --info calls it.
             ConfigStore.instance().store(names[-1], nested(node))
-    ConfigStore.instance().store(CONFIG_NAME, {"defaults": names})
+    ConfigStore.instance().store(CONFIG_NAME, {"defaults": [*names, *_UNUSED]})
     done = {*GROUPS, *(key for key in (*FIELDS, *SECTIONS) if typed.get(key, "") is None)}
     return [text for key, text in by_key.items() if key not in done], layers.choices
 
@@ -94,4 +95,5 @@ def options_of(config: DictConfig) -> Options:
         for key, value in found.items():
             if OmegaConf.is_config(value):
                 found[key] = OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
-    return layered({key: json.loads(v) if isinstance(v, bytes) else v for key, v in dotted(found).items()})
+    found = dotted(with_names_restored(found))
+    return layered({key: json.loads(v) if isinstance(v, bytes) else v for key, v in found.items()})

@@ -21,7 +21,7 @@ _MOST_FAULTS = 3
 
 
 def _packaged(name: str) -> Options:
-    options: Options = yaml.safe_load((CONF / f"{name}.yaml").read_bytes())
+    options: Options = yaml.load((CONF / f"{name}.yaml").read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     return options
 
 

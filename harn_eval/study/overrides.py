@@ -3,8 +3,9 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -19,6 +20,7 @@ from harn_eval.study.tags import FIELDS, GLOB_KEYS, NAME_KEYS, SECTIONS, TEXT_KE
 
 _LIST_ITEM = re.compile(r"[^\[\],]+")
 _MAP_ITEM = re.compile(r"[^\[\]{},:]+")
+_MAP_NAME = re.compile(r"""(?<=[{,])[^\[\]{},:'"]+(?=:)""")
 _parser = cache(OverridesParser.create)
 
 
@@ -42,6 +44,18 @@ def _quote(text: str) -> str:
     return text if text == "null" else QuotedString(text, Quote.single).with_quotes()
 
 
+def _in_ascii(name: str) -> str:
+    """Hydra's grammar has no quotes for the name of a map's entry, so an accent travels as its code."""
+    return re.sub(r"[^\0-\x7f]", lambda char: f"_U{ord(char[0]):06x}_", name)
+
+
+def with_names_restored(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return list(map(with_names_restored, value)) if isinstance(value, list) else value
+    restored = partial(re.sub, r"_U(0[0-9a-f]{5})_", lambda code: chr(int(code[1], 16)))
+    return {restored(k) if isinstance(k, str) else k: with_names_restored(item) for k, item in value.items()}
+
+
 def _item(found: re.Match[str]) -> str:
     return found[0] if _is_readable(found[0]) else _quote(found[0].strip())
 
@@ -51,6 +65,7 @@ def _in_grammar(key: str, value: str, multirun: bool) -> str:
     if is_quoted and _is_readable(value):
         return value
     if key not in TEXT_KEYS and re.fullmatch(r"\[.*\]|\{.*\}|(range|glob)\(.*\)", value):
+        value = _MAP_NAME.sub(lambda name: _in_ascii(name[0]), value) if "{" in value else value
         return value if _is_readable(value) else (_MAP_ITEM if "{" in value else _LIST_ITEM).sub(_item, value)
     if (map_of(key) or key) not in NAME_KEYS and _is_readable(value):
         return value
@@ -64,6 +79,7 @@ def parse(typed: str, multirun: bool) -> Override:
     key, value = key_of(typed), typed.partition("=")[2]
     if not (key in FIELDS or key in SECTIONS or key in GROUPS or map_of(key)):
         raise RefusalError("invalid_options", unknown_key(key))
+    key = _in_ascii(key)
     text = f"~{key}" if typed[0] == "~" else f"{'++' if map_of(key) else ''}{key}={_in_grammar(key, value, multirun)}"
     if override := _parsed(text):
         return override

@@ -19,6 +19,7 @@ from harn_eval.contracts.base import Refused
 from harn_eval.contracts.report import Lock, Report
 from harn_eval.contracts.selective_risk import Threshold
 from harn_eval.contracts.sweep import Job, Summary, SweepPlace
+from harn_eval.paths import portable_command, portable_text
 from harn_eval.refusal import RefusalError, quoted
 from harn_eval.render.figures import draw_sweep
 from harn_eval.render.page import summary_page
@@ -79,13 +80,14 @@ Launcher = Callable[[Path, int], None]
 
 def _refused(row: Job, error: RefusalError, folder: Path) -> Job:
     refused = Refused.of(error)
+    refused = refused.model_copy(update={"detail": portable_text(refused.detail)})
     write_refusal(folder, refused)
     return row.model_copy(update={"kind": "refused", "exit_code": REFUSED, "detail": " ".join(refused.detail.split())})
 
 
 def _crashed(row: Job, error: BaseException) -> Job:
     traceback.print_exception(error)
-    return row.model_copy(update={"detail": f"{type(error).__name__}: {error}"})
+    return row.model_copy(update={"detail": portable_text(f"{type(error).__name__}: {error}")})
 
 
 def _finished(row: Job, report: Report) -> Job:
@@ -219,7 +221,7 @@ def sweep(
         has_figure = any(study.figures for study in studies) and any(row.groups for row in ordered)
         if has_figure:
             draft.write("figures/coverage.svg", draw_sweep(summary))
-        draft.write("summary.md", summary_page(summary, command, has_figure))
+        draft.write("summary.md", summary_page(summary, portable_command(command), has_figure))
         draft.write("summary.json", summary.model_dump_json(indent=1) + "\n")
     return summary, draft.folder
 

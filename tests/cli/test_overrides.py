@@ -3,7 +3,7 @@
 import pytest
 
 from harn_eval.cli.arguments import parse
-from harn_eval.cli.jobs import Command
+from harn_eval.cli.composed import Command
 
 STEPS = "thresholds: {start: 0.5, stop: 0.9, step: 0.4}"
 
@@ -36,6 +36,9 @@ STEPS = "thresholds: {start: 0.5, stop: 0.9, step: 0.4}"
         ("group_by=[]", []),
         ("columns.probabilities={0:p0,1:pé}", {"0": "p0", "1": "pé"}),
         ("columns.confidence=P(right) %", "P(right) %"),
+        ("columns.probabilities={é:p0,b:pé}", {"é": "p0", "b": "pé"}),
+        ("data.where={modèle:[é,b],Task name:qa}", {"modèle": ["é", "b"], "Task name": ["qa"]}),
+        ("groups=[{modèle:a,target_error:1%}]", [{"modèle": "a", "target_error": 0.01}]),
         ("columns.confidence=2024", "2024"),
         ("columns.id=[a,b]", ["a", "b"]),
         ("selectors=[age:lower]", [{"column": "age", "direction": "lower"}]),
@@ -72,6 +75,13 @@ def test_an_override_means_what_was_typed(configured, word, expected):
         ("budgets: {a: 0.1, b: 0.2}", ["~budgets.a"], "budgets", {"b": 0.2}),
         ("columns: {probabilities: {A: a}}", ["columns.probabilities={B:b}"], "columns.probabilities", {"B": "b"}),
         ("columns: {probabilities: {0: a}}", ["columns.probabilities.0=b"], "columns.probabilities", {"0": "b"}),
+        (
+            "data: {where: {modèle: a, b: c}}",
+            ["data.where.modèle=1.10"],
+            "data.where",
+            {"modèle": ["1.10"], "b": ["c"]},
+        ),
+        ("group_by: [a]", ["group_by=none"], "group_by", []),
         ("title: At ${delta}", ["delta=0.2"], "title", "At 0.2"),
         ("data: {paths: [old.csv]}", [], "data.paths", ["a.csv"]),
         ("", ["hydra.run.dir=there"], "output", "there"),

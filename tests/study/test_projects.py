@@ -167,7 +167,7 @@ class Study(Settings):
     code = """
 import json
 from harn_eval.cli.arguments import parse
-from harn_eval.cli.jobs import Command
+from harn_eval.cli.composed import Command
 from harn_eval.study.tags import choices, serving_keys
 study = Command(parse(["p/s.yaml", "extra.word=[1.10], é", "extra.weights.B=2%", "extra.floor=none"])).study
 print(json.dumps([study.extra.model_dump(), list(choices(study.model_dump())), list(serving_keys(study))]))"""

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from harn_eval.cli.arguments import parse
-from harn_eval.cli.jobs import Command
+from harn_eval.cli.composed import Command
 
 
 @pytest.fixture

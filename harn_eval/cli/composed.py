@@ -1,6 +1,5 @@
-"""A command line, composed: its study, or the jobs of its sweep and the folder of each."""
+"""A command line, composed: its study, or the jobs of its sweep."""
 
-import os
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -13,15 +12,12 @@ from hydra.core.utils import setup_globals
 from omegaconf import DictConfig, OmegaConf
 
 from harn_eval.cli.arguments import Arguments
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.refusal import RefusalError
 from harn_eval.study.compose import compose, options_of, refusing_faults
-from harn_eval.study.file import escaped
 from harn_eval.study.keys import Study
 from harn_eval.study.layers import GROUPS, validated
 from harn_eval.study.overrides import jobs, key_of, parse
 from harn_eval.study.project import PARAMS, Project
-from harn_eval.study.types import as_local
-from harn_eval.workflows.sweep import Planned
 
 _EXAMPLE = Path(str(files("harn_eval.examples") / "digits.yaml"))
 
@@ -30,7 +26,7 @@ def _refusal(detail: str) -> RefusalError:
     return RefusalError("invalid_options", detail)
 
 
-def _value(config: DictConfig, key: str) -> Any:
+def value_of(config: DictConfig, key: str) -> Any:
     with refusing_faults():
         return OmegaConf.select(config, key)
 
@@ -54,7 +50,7 @@ class Command:
         is_bare = not (flags.study or arguments.data or keys & {"data.paths", "data", "run", "mode"} or flags.cfg)
         if not is_bare or flags.config_dir:
             self._plan()
-        if is_bare and not (flags.config_dir and _value(self.config(self.jobs[0]), "data.paths")):
+        if is_bare and not (flags.config_dir and value_of(self.config(self.jobs[0]), "data.paths")):
             self.project = replace(self.project, study=_EXAMPLE)
             self._plan()
         self.text = arguments.command(arguments.overrides, multirun=self.is_sweep)
@@ -66,7 +62,7 @@ class Command:
         swept = [override.key_or_group for override in own if override.is_sweep_override()]
         fixed = [str(override.input_line) for override in own if not override.is_sweep_override()]
         self._base = compose(self.project, [*fixed, *(f"~{k}" for k in swept if k in GROUPS), *self.for_hydra])
-        hydra, mode = self._base.hydra, str(_value(self._base, "mode")).lower()
+        hydra, mode = self._base.hydra, str(value_of(self._base, "mode")).lower()
         declared: Any = OmegaConf.to_container(hydra.sweeper)
         params = [f"{key}={value}" for key, value in (declared.get("params") or {}).items()]
         is_multirun = hydra.mode is not None and hydra.mode.name == "MULTIRUN"
@@ -78,7 +74,7 @@ class Command:
         # Only -m, or a study that asks for it, makes a sweep of the commas in a text.
         typed = self._typed if multirun or is_multirun else [str(override.input_line) for override in own]
         self.jobs = jobs([*params, *typed], self.project.folders) if self.is_sweep else [fixed]
-        self._mode = mode
+        self.mode = mode
 
     def config(self, job: list[str]) -> DictConfig:
         if not self.is_sweep:
@@ -98,46 +94,8 @@ class Command:
         return self.study_of(self._base)
 
     @property
-    def mode(self) -> str:
-        return self._mode if self.is_sweep else self.study.mode
-
-    @property
     def output(self) -> str | None:
         """Where a refusal goes."""
         with suppress(RefusalError):
-            return output if not self.is_sweep and isinstance(output := _value(self._base, "output"), str) else None
+            return output if not self.is_sweep and isinstance(output := value_of(self._base, "output"), str) else None
         return None
-
-    def planned(self) -> tuple[list[Planned], Path | None]:
-        """The jobs of the sweep, and its folder."""
-        varied = [index for index, values in enumerate(zip(*self.jobs, strict=True)) if len(set(values)) > 1]
-        planned, outputs = [], {}
-        for number, job in enumerate(self.jobs):
-            swept = {key_of(job[index]): job[index].partition("=")[2].strip("'") for index in varied}
-            folder, name = str(number), ",".join(map("=".join, swept.items())).replace("/", "_")
-            study: Study | RefusalError
-            try:
-                config = self.config(job)
-                config.hydra.job.num, config.hydra.job.override_dirname = number, escaped(name) or folder
-                folder = str(_value(config, "hydra.sweep.subdir"))
-                study = self.study_of(config)
-                if study.mode != self._mode:
-                    raise _refusal(f"mode={study.mode} cannot be swept. Run it alone.")
-                outputs[number] = os.path.normpath(as_local(study.output)) if study.output else ""
-            except RefusalError as error:
-                study = error
-            shown = [override.lstrip("+") for override in job if key_of(override) != "output"]
-            planned.append(Planned(shown, swept, study, self.arguments.command(shown), folder))
-        if not outputs:
-            assert isinstance(planned[0].study, RefusalError)
-            raise planned[0].study
-        (output, *others) = set(outputs.values())
-        if others:  # As in output=runs/${delta}: the sweep's folder is the one that holds them all.
-            with suppress(ValueError):
-                output = ""
-                output = os.path.commonpath(list(outputs.values()))
-            if not output.strip("./"):
-                raise _refusal(f"output: the jobs share no folder, such as runs/ in {quoted('output=runs/${delta}')}.")
-            for number, own in outputs.items():
-                planned[number] = replace(planned[number], folder=os.path.relpath(own, output))
-        return planned, Path(output) if output else None

@@ -1,0 +1,56 @@
+"""A sweep on the command line: each job's study and folder, for the workflow to run."""
+
+import os
+import shlex
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from harn_eval.cli.composed import Command, value_of
+from harn_eval.paths import portable_command
+from harn_eval.refusal import RefusalError
+from harn_eval.study.file import escaped
+from harn_eval.study.keys import Study
+from harn_eval.study.overrides import key_of
+from harn_eval.study.types import as_local
+from harn_eval.workflows.sweep import Planned
+
+
+def _planned(command: Command, number: int, varied: list[int]) -> Planned:
+    job, folder = command.jobs[number], str(number)
+    shown = shlex.split(portable_command(shlex.join(override.lstrip("+") for override in job)))
+    swept = {key_of(job[index]): shown[index].partition("=")[2].strip("'") for index in varied}
+    name = ",".join(map("=".join, swept.items())).replace("/", "_")
+    study: Study | RefusalError
+    try:
+        config = command.config(job)
+        config.hydra.job.num, config.hydra.job.override_dirname = number, escaped(name) or folder
+        folder, study = str(value_of(config, "hydra.sweep.subdir")), command.study_of(config)
+        if study.mode != command.mode:
+            raise RefusalError("invalid_options", f"mode={study.mode} cannot be swept. Run it alone.")
+    except RefusalError as error:
+        study = error
+    shown = [override for override in shown if key_of(override) != "output"]
+    return Planned(shown, swept, study, command.arguments.command(shown), folder)
+
+
+def planned(command: Command) -> tuple[list[Planned], Path | None]:
+    """The jobs, and the sweep's folder. With output=runs/${delta}, that is the folder that holds them all."""
+    varied = [index for index, values in enumerate(zip(*command.jobs, strict=True)) if len(set(values)) > 1]
+    jobs = [_planned(command, number, varied) for number in range(len(command.jobs))]
+    outputs = {n: job.study.output for n, job in enumerate(jobs) if isinstance(job.study, Study)}
+    if not outputs:
+        assert isinstance(jobs[0].study, RefusalError)
+        raise jobs[0].study
+    output, *others = set(outputs.values())
+    if not others:
+        return jobs, as_local(output) if output else None
+    paths, shared = {n: os.path.normpath(as_local(own or ".")) for n, own in outputs.items()}, ""
+    with suppress(ValueError):  # Some are absolute, and some are not.
+        shared = os.path.commonpath(list(paths.values()))
+    if not shared.strip("./"):
+        raise RefusalError(
+            "invalid_options", "output: the jobs share no folder. Name one, as in 'output=runs/${delta}'."
+        )
+    jobs = [replace(job, folder=os.path.relpath(paths[n], shared)) if n in paths else job for n, job in enumerate(jobs)]
+    return jobs, Path(shared)
