@@ -25,14 +25,10 @@ from harn_eval.render.figures import draw_figures
 from harn_eval.render.page import page
 from harn_eval.render.text import plural
 from harn_eval.report import RunInputs, analyse, require_confidence
-from harn_eval.sources.scan.passes import or_refuse, read_studies, read_table, tally_key
-from harn_eval.store.folder import check_output, drafting
-from harn_eval.store.run import write_case, write_results
 from harn_eval.study.keys import Study
 from harn_eval.study.layers import dotted, study_from, validated
 from harn_eval.study.types import as_local
-from harn_eval.tally.model import Tally
-from harn_eval.workflows.evaluate import baseline_of, case_of, paths_in_use, readings
+from harn_eval.workflows.evaluate import Inputs, refuse_overwriting, write_run
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -67,12 +63,8 @@ class Evaluation(Report):
         """Save the run folder and return its path. Raises `RefusalError` where that would lose something."""
         named = folder or self._case.study.output
         output = as_local(named) if named else None
-        if output:
-            check_output(output, paths_in_use(self._case.study))
-        with drafting(output) as draft:
-            write_case(draft, self._case)
-            write_results(draft, self, self._to_label, _COMMAND, draft.folder)
-        return draft.folder
+        refuse_overwriting(output, [self._case.study])
+        return write_run(self._case, output, _COMMAND, analysed=(self, self._to_label))[1]
 
     def curves(self) -> pl.DataFrame:
         """The whole risk-coverage curves: one row for each group, selector and distinct value."""
@@ -112,19 +104,13 @@ def _study(rows: Any, options: Mapping[str, Any] | None) -> Study:
     return validated(dict(study) | {"data": dict(study.data) | {"paths": list(paths) if are_paths else []}})
 
 
-def _read(rows: Any, study: Study) -> Tally:
-    if rows is None or study.data.paths:
-        return or_refuse(read_studies([study])[tally_key(study)])
-    return read_table(rows, study)
-
-
 @_returning_refusals
 def selective_risk_report(rows: Any, options: Mapping[str, Any]) -> SelectiveRisk:
     """The certificate alone. Under `bonferroni` the grid has no default here: it must be declared."""
     study = _study(rows, options)
     if study.method == "bonferroni" and not {"thresholds", "grid"} & set(dotted(options or {})):
         raise RefusalError("invalid_options", "thresholds: declare the grid, as in {'thresholds': [0.9, 0.95]}.")
-    tally = _read(rows, study)
+    tally = Inputs().tally(study, rows)
     require_confidence(tally, "A certificate")
     return selective_risk(Evidence(tally, study))
 
@@ -133,7 +119,7 @@ def selective_risk_report(rows: Any, options: Mapping[str, Any]) -> SelectiveRis
 def calibration_report(rows: Any, options: Mapping[str, Any] | None = None) -> Calibration:
     """Calibration and ranking alone."""
     study = _study(rows, options)
-    tally = _read(rows, study)
+    tally = Inputs().tally(study, rows)
     require_confidence(tally, "Calibration")
     return calibration(Evidence(tally, study))
 
@@ -142,8 +128,7 @@ def calibration_report(rows: Any, options: Mapping[str, Any] | None = None) -> C
 def evaluate(rows: Any, options: Mapping[str, Any] | None = None) -> Evaluation:
     """The whole report. Nothing is written until you call `write`."""
     study = _study(rows, options)
-    baseline = baseline_of(study)  # Before a read that may be long.
-    case = case_of(study, _read(rows, study), read_studies(readings(study)[1:]), lock=None, baseline=baseline)
+    case = Inputs().case(study, rows)
     report, to_label = analyse(case)
     evaluation = Evaluation.model_construct(**dict(report))
     evaluation._case, evaluation._to_label = case, to_label

@@ -75,7 +75,7 @@ def _reading(origin: Origin) -> dict[str, Any]:
 def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
     """The report, and the rows to label next."""
     study, tally, evidence = case.study, case.tally, case.evidence
-    declared, accounts, to_label = plan(study, case.lock), accounting(evidence), None
+    declared, accounts, to_label = plan(study, case.lock, case.sweep), accounting(evidence), None
     sections: dict[str, Any] = dict.fromkeys(
         ("selective_risk", "calibration", "review", "labelling", "holdout", "gate")
     )

@@ -113,10 +113,6 @@ class Evidence:
         ]
         return sorted(groups, key=lambda subject: list(subject.group.key.values()))
 
-    @property
-    def subjects(self) -> list[GroupEvidence]:
-        return self.groups
-
     def _check_cluster_keys(self) -> None:
         keys = self.study.clusters
         if keys.max_rows and keys.count == "once":

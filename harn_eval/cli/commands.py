@@ -86,15 +86,19 @@ def _declare(command: Command) -> int:
 
 
 def _verify(command: Command) -> int:
-    from harn_eval.workflows.verify import verify
+    from harn_eval.workflows.verify import verification
 
     study = command.study
     if not study.run:
         raise RefusalError("invalid_options", "mode=verify needs the folder to check. Add run=FOLDER.")
-    if differences := verify(as_local(study.run)):
+    differences, unchecked = verification(as_local(study.run))
+    if differences:
         _say([f"{study.run} does not verify:", *(f"  {line}" for line in differences)])
         return FAILED
-    _say([f"Verified: {study.run} recomputes from its own tally and study."])
+    lines = [f"Verified: {study.run} recomputes from its own tally and study."]
+    if unchecked:
+        lines += ["Not recomputed, and checked only by the hash of its file:", *(f"  {line}" for line in unchecked)]
+    _say(lines)
     return DONE
 
 

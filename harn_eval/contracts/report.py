@@ -15,9 +15,9 @@ from harn_eval.study.tags import tagged
 
 
 class Lock(Contract):
-    """STUDY.lock.json: the choices that were declared before any data was read."""
+    """STUDY.lock.json: the choices that were declared before any data was read. Version 2 holds a sweep's jobs."""
 
-    contract: Literal["harn_eval.lock.v1"] = "harn_eval.lock.v1"
+    contract: Literal["harn_eval.lock.v1", "harn_eval.lock.v2"] = "harn_eval.lock.v1"
     digest: str
     choices: dict[str, Any]
 

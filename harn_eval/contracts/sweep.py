@@ -34,7 +34,9 @@ class Job(Contract):
     kind: Literal["report", "refused", "crashed"]
     exit_code: int
     detail: str | None = None
+    # Where groups have their own targets, the loosest.
     target_error: float | None = None
+    targets_differ: bool = False
     delta: float | None = None
     gate: str | None = None
     exploratory: bool = False

@@ -88,6 +88,7 @@ def sweep_lines(summary: Summary, folder: Path) -> list[str]:
     lines = []
     for job in summary.jobs:
         result = f"covers {text.percent(job.joint_coverage)}" if job.kind == "report" else job.kind
+        result += " (exploratory: outside the declared plan)" * job.exploratory
         swept = " ".join(f"{key}={value}" for key, value in job.swept.items())
         lines.append(f"  {job.folder}  {swept}  {result}{f'; gate: {job.gate}' if job.gate else ''}")
     heading = f"{text.plural(len(summary.jobs), 'job')}; certified coverage that holds whichever you pick:"

@@ -37,21 +37,6 @@ def readings(study: Study) -> list[Study]:
     return [study, holdout_study(study)] if study.holdout.paths else [study]
 
 
-def baseline_of(study: Study) -> Baseline | None:
-    return read_baseline(as_local(study.gate.baseline)) if study.gate.baseline else None
-
-
-def case_of(
-    study: Study,
-    tally: Tally,
-    read: dict[str, Tally | RefusalError],
-    lock: Lock | None,
-    baseline: Baseline | None,
-) -> RunInputs:
-    holdout = or_refuse(read[tally_key(holdout_study(study))]) if study.holdout.paths else None
-    return RunInputs(study, tally, holdout, baseline, lock)
-
-
 def paths_in_use(study: Study) -> Iterator[Path]:
     """What a run reads, and so must not replace."""
     yield from (as_local(path) for path in (study.gate.baseline, study.template) if path)

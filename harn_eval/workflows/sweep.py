@@ -13,7 +13,7 @@ from statistics import fmean
 
 from polars.exceptions import PanicException
 
-from harn_eval.certificate.evidence import cluster_role
+from harn_eval.certificate.family import family
 from harn_eval.certificate.plan import runs_whole_plan
 from harn_eval.contracts.base import Refused
 from harn_eval.contracts.report import Lock, Report
@@ -92,7 +92,7 @@ def _crashed(row: Job, error: BaseException) -> Job:
 
 def _finished(row: Job, report: Report) -> Job:
     groups = report.sweep.groups if report.sweep else []
-
+    targets = {group.target_error for group in report.selective_risk.groups} if report.selective_risk else set()
     own = [found.coverage if isinstance(found := group.recommendation, Threshold) else 0.0 for group in groups]
 
     def overall(shares: list[float]) -> float | None:
@@ -102,7 +102,8 @@ def _finished(row: Job, report: Report) -> Job:
         "kind": "report",
         "exit_code": exit_code(report),
         "detail": None,
-        "target_error": report.study["target_error"],
+        "target_error": max(targets, default=report.study["target_error"]),
+        "targets_differ": len(targets) > 1,
         "delta": report.study["delta"],
         "gate": report.gate.outcome if report.gate else None,
         "exploratory": report.plan.status == "deviates",
@@ -112,17 +113,6 @@ def _finished(row: Job, report: Report) -> Job:
         "groups": groups,
     }
     return row.model_copy(update=fields)
-
-
-def family(case: RunInputs) -> str:
-    """Jobs with the same family run the very same tests, so picking among them costs nothing."""
-    study, role = case.study, cluster_role(case.tally.columns, case.study)
-    rows = study.model_dump(include={"data", "columns", "group_by", "groups"})
-    del rows["data"]["label_batch"]
-    draws = study.seed if role and any(subject.cluster_by for subject in case.evidence.subjects) else None
-    # Bonferroni's bounds do not depend on the target, and are nested in delta. A staircase is designed for both.
-    tests = sorted(study.thresholds) if study.method == "bonferroni" else [sorted(study.targets), study.delta]
-    return json.dumps([rows, draws, study.method, tests])
 
 
 def _check_folders(jobs: Sequence[Planned]) -> None:
@@ -200,7 +190,7 @@ def sweep(
                 if isinstance(job.study, RefusalError):
                     raise job.study
                 case = inputs.case(job.study)
-                families.add(family(case))
+                families.add(family(case.evidence))
                 tasks.append(Task(row, case, job.command, folder, (draft.folder / name).absolute()))
             except RefusalError as error:
                 rows[name] = _refused(row, error, folder)

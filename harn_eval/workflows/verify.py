@@ -109,7 +109,3 @@ def verification(folder: Path) -> Verification:
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         found.append(f"the stored results cannot be read ({type(error).__name__}: {str(error)[:120]})")
     return Verification(found, skipped)
-
-
-def verify(folder: Path) -> list[str]:
-    return verification(folder).differences

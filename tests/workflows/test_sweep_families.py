@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from release_rows import answers, saved
 
+from harn_eval.certificate.family import family
 from harn_eval.certificate.selective_risk import joint_certificate, selective_risk
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.report import RunInputs
 from harn_eval.sources.scan.passes import read_table
 from harn_eval.study.layers import study_from
-from harn_eval.workflows.sweep import family
 
 EVERY = np.arange(300)
 
@@ -62,7 +62,7 @@ def test_the_best_joint_recommendation_stays_within_delta_where_the_best_own_one
         counts = {"confidence": np.tile(scores, 2), "correct": np.arange(20) < 10, "count": np.r_[sizes - wrong, wrong]}
         tally = read_table(counts, studies[0])
         cases = [RunInputs(study, tally) for study in studies]
-        place = SweepPlace(jobs=len(cases), families=len(set(map(family, cases))))
+        place = SweepPlace(jobs=len(cases), families=len({family(case.evidence) for case in cases}))
         groups = [joint_certificate(case.evidence, selective_risk(case.evidence), place).groups[0] for case in cases]
         own += any(group.recommendation.kind == "threshold" for group in groups)
         joint += any(group.joint_recommendation.kind == "threshold" for group in groups)

@@ -85,7 +85,7 @@ def test_a_job_picked_out_of_a_declared_sweep_is_exploratory(cli):
     part = cli("s.yaml", "-m", "grid=coarse", "title=a,b")
     assert jobs(part, "exploratory") == [True] * 4
     assert "Exploratory" in (part.folder / "summary.md").read_text("utf-8").split("\n\n")[1]
-    assert part.stdout.count("exploratory") == 4
+    assert part.stdout.count("(exploratory") == 4
 
 
 def test_a_declared_sweep_over_files_needs_each_file(cli, save):
@@ -100,6 +100,13 @@ def test_a_declared_sweep_is_never_replaced(cli):
     assert [cli("s.yaml", "mode=declare", *words).code for words in ([], ["-m"], ["delta=0.1,0.05"])] == [0, 0, 0]
     for word in ("delta=0.1", "delta=0.05,0.1,0.2", "seed=2"):
         assert cli("s.yaml", "mode=declare", word).refusal["reason"] == "already_declared"
+
+
+def test_a_summary_follows_the_targets_of_the_groups(cli, save, answers):
+    groups = [{"backend": "alpha", "target_error": 0.2}, {"backend": "zeta", "target_error": "2%"}]
+    run = cli(save("own.yaml", {"groups": groups}), answers, "-m", "grid=coarse,standard")
+    assert jobs(run, "target_error") == [0.2, 0.2]
+    assert "At 20% error or a group's own tighter target" in (run.folder / "summary.md").read_text("utf-8")
 
 
 def test_the_folder_of_a_sweep_holds_no_absolute_path(cli, tmp_path):
