@@ -2,6 +2,10 @@
 
 # The presets in force unless a study or the command line names another. Each is a file in the folder of that name.
 defaults:
+  - _self_
+  # The other presets of these two groups state only what differs from them.
+  - grouping/standard
+  - gate_bars/standard
   - model: unpinned # model_revision, served_model_id
   - grid: standard # thresholds
   - grouping: standard # group_by, groups

@@ -13,7 +13,7 @@ from harn_eval.contracts.policy import POLICY, PolicyFile
 from harn_eval.contracts.report import Lock, Report
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.gate.outcome import Baseline
-from harn_eval.paths import portable, portable_command, relative
+from harn_eval.paths import portable, portable_command, portable_text, relative
 from harn_eval.policy.build import policy
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.render.figures import draw_figures
@@ -81,7 +81,8 @@ def write_refusal(output: Path, refused: Refused) -> None:
     """Unless the folder holds a result."""
     with drafting(output) as draft:
         draft.is_refusal = True
-        draft.write(REPORT, refused.model_dump_json(indent=1) + "\n")
+        stored = refused.model_copy(update={"detail": portable_text(refused.detail)})
+        draft.write(REPORT, stored.model_dump_json(indent=1) + "\n")
 
 
 def open_run(folder: Path, key: str) -> dict[str, Any]:

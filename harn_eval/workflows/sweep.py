@@ -80,9 +80,9 @@ Launcher = Callable[[Path, int], None]
 
 def _refused(row: Job, error: RefusalError, folder: Path) -> Job:
     refused = Refused.of(error)
-    refused = refused.model_copy(update={"detail": portable_text(refused.detail)})
     write_refusal(folder, refused)
-    return row.model_copy(update={"kind": "refused", "exit_code": REFUSED, "detail": " ".join(refused.detail.split())})
+    detail = " ".join(portable_text(refused.detail).split())
+    return row.model_copy(update={"kind": "refused", "exit_code": REFUSED, "detail": detail})
 
 
 def _crashed(row: Job, error: BaseException) -> Job:

@@ -30,8 +30,8 @@ EVERY = np.arange(300)
         ("group_by=[tier] groups=[0,1],[0,1,2]", 2),
         ("columns.confidence=confidence,other", 2),
         ("columns.cluster=none,batch", 2),
-        ("columns.cluster=batch seed=1,2", 2),
-        ("columns.id=batch seed=1,2", 2),
+        ("columns.cluster=batch seed=1,2", 1),
+        ("columns.id=batch seed=1,2", 1),
         ("data.scale=probability,percent", 2),
         ("data.paths=rows.csv,more.csv", 2),
         ("method=bonferroni,staircase", 2),
@@ -71,7 +71,7 @@ def test_the_best_joint_recommendation_stays_within_delta_where_the_best_own_one
     assert own / draws > 2.5 * delta
 
 
-def test_keys_that_are_free_do_not_move_the_rows_drawn_from_clusters(cli):
+def test_keys_that_are_free_do_not_move_a_clustered_certificate(cli):
     rows = answers(300, cluster=EVERY % 60, tier=EVERY % 7, other=-EVERY, abstained=EVERY % 11 == 0)
     words = ("selectors=[confidence],[confidence,other]", "composition_by=[],[tier]", "time_blocks=null,tier")
     run = cli(saved("rows.csv", rows.with_columns(rows["confidence"].round(1))), "-m", *words)

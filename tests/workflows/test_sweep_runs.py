@@ -86,7 +86,7 @@ def test_the_worst_exit_code_wins(cli, margins, code):
 
 def test_each_input_is_read_once(cli, monkeypatch):
     cli(saved("rows.csv", ROWS), output="base")
-    saved("held.csv", ROWS.head(500))
+    saved("held.csv", answers(500, 7, tier=np.arange(500) % 2, other=np.random.default_rng(7).random(500)))
     reads, baselines = Mock(wraps=files.read_file), Mock(wraps=runner.read_baseline)
     monkeypatch.setattr(files, "read_file", reads)
     monkeypatch.setattr(runner, "read_baseline", baselines)
