@@ -1,92 +1,95 @@
-"""What dependent rows do to a certificate and to an AUROC interval, and how often equal models are told apart.
+"""How often a certificate on clustered or graded rows is false for the rows that its policy accepts.
 
 python benchmarks/clusters.py [--draws 1000] [--forecasts march_madness_in_game_men.csv]
 """
 
 import argparse
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtr
 
 import harn_eval
 
-Random = np.random.RandomState
-Draw = Callable[[Random], dict]
-# The default, and the same rows declared independent.
-TREATMENTS = ({}, {"columns": {"cluster": "none"}})
+
+@dataclass(frozen=True)
+class Population:
+    """Every kind of unit once, numbered in `cluster`. `chance` is that of drawing the kind, and `loss` is one row's."""
+
+    kinds: pl.DataFrame
+    units: int
+    options: dict
+
+    def draw(self, random: np.random.RandomState) -> pl.DataFrame:
+        chances = self.kinds.group_by("cluster").agg(pl.first("chance")).sort("cluster")
+        drawn = random.choice(chances["cluster"], self.units, p=chances["chance"] / chances["chance"].sum())
+        rows = pl.DataFrame({"kind": drawn, "unit": range(self.units)}).join(
+            self.kinds, left_on="kind", right_on="cluster"
+        )
+        return rows.drop("kind", "chance").rename({"unit": "cluster"})
+
+    def risk(self, accepted: np.ndarray) -> float:
+        weights = (self.kinds["chance"] * self.kinds["count"]).to_numpy() * accepted
+        return float(np.average(self.kinds["loss"], weights=weights)) if weights.any() else 0.0
+
+    def outcomes(self, draws: int, **options: object) -> tuple[float, float]:
+        """The shares of draws that certify a threshold, and that certify one whose served rows miss the target."""
+        random, certified, wrong = np.random.RandomState(1), 0, 0
+        options = {"columns.count": "count"} | self.options | options
+        for _ in range(draws):
+            report = harn_eval.evaluate(self.draw(random), options)
+            if report.selective_risk.groups[0].recommendation:
+                certified += 1
+                wrong += self.risk(report.policy().accepts(self.kinds)) > options["target_error"]
+        return certified / draws, wrong / draws
 
 
-def violations(draw: Draw, threshold: float, target: float, draws: int) -> list[float]:
-    """For each treatment, the share of samples that certify a threshold whose true risk is above the target."""
-    random, options, wrong = Random(1), {"thresholds": [threshold], "target_error": target}, np.zeros(2)
-    for _ in range(draws):
-        rows = draw(random)
-        reports = [harn_eval.selective_risk_report(rows, options | treatment) for treatment in TREATMENTS]
-        wrong += [report.groups[0].recommendation.kind == "threshold" for report in reports]
-    return list(wrong / draws)
+def _documents(*kinds: tuple[float, int, int]) -> pl.DataFrame:
+    """From (chance, rows, wrong)."""
+    rows = [
+        {"cluster": number, "chance": chance, "confidence": 0.99, "correct": correct, "count": count}
+        for number, (chance, size, wrong) in enumerate(kinds)
+        for correct, count in ((True, size - wrong), (False, wrong))
+        if count
+    ]
+    return pl.DataFrame(rows).with_columns(loss=1 - pl.col("correct").cast(pl.Float64))
 
 
-def duplicated_cells(draws: int, clusters: int = 200, copies: int = 20) -> list[float]:
-    """Each answer is repeated. The risk is 10.1% and the target 10%."""
-
-    def draw(random: Random) -> dict:
-        cells = {"confidence": random.random_sample(clusters), "correct": random.random_sample(clusters) > 0.101}
-        return {name: values.repeat(copies) for name, values in (cells | {"cluster": np.arange(clusters)}).items()}
-
-    return violations(draw, 0.0, 0.1, draws)
+def long_documents() -> Population:
+    """A typical document is 4.4% wrong, and all rows 10%."""
+    kinds = _documents((0.72, 5, 0), (0.08, 5, 1), (0.172, 40, 0), (0.028, 40, 40))
+    return Population(kinds, 400, {"thresholds": [0.9], "target_error": 0.0999})
 
 
-def games(path: Path, draws: int, clusters: int = 200, threshold: float = 0.7) -> list[float]:
-    """Whole games drawn with replacement. The target is just under the risk, by game or by row, whichever is less."""
-    frame = pl.read_csv(path, infer_schema_length=None)
-    chance, happened = frame["prob1"].to_numpy(), frame["prob1_outcome"].to_numpy() == 1
-    confidence, correct = np.maximum(chance, 1 - chance), (chance >= 0.5) == happened
-    game = frame.select(pl.struct("season", "team1", "team2").rank("dense") - 1).to_series().to_numpy()
-    members, kept = [np.flatnonzero(game == number) for number in range(game.max() + 1)], confidence >= threshold
-    risk = min(np.average(~correct[kept], weights=weights) for weights in (None, 1 / np.bincount(game)[game[kept]]))
-
-    def draw(random: Random) -> dict:
-        chosen = [members[number] for number in random.randint(len(members), size=clusters)]
-        rows, cluster = np.concatenate(chosen), np.arange(clusters).repeat([len(own) for own in chosen])
-        return {"confidence": confidence[rows], "correct": correct[rows], "cluster": cluster}
-
-    return violations(draw, threshold, float(risk) * 0.999, draws)
+def huge_documents() -> Population:
+    """One document in 200 is a hundred times as long, and all wrong. Over a third of samples have none."""
+    return Population(
+        _documents((0.895, 10, 0), (0.1, 10, 1), (0.005, 1000, 1000)), 200, {"thresholds": [0.9], "target_error": 0.05}
+    )
 
 
-def interval_coverage(draws: int, shared: float, clusters: int = 50, size: int = 20) -> list[float]:
-    """For each treatment, how often the AUROC interval holds the truth. A cluster shares this much of the variance."""
-    random, truth, held = Random(2), ndtr(1 / np.sqrt(2)), np.zeros(2)
-
-    def normal() -> np.ndarray:
-        common = random.standard_normal(clusters).repeat(size)
-        return np.sqrt(shared) * common + np.sqrt(1 - shared) * random.standard_normal(clusters * size)
-
-    for _ in range(draws):
-        correct = ndtr(normal()) > 0.3
-        confidence = ndtr(normal() + correct).round(3)
-        rows = {"confidence": confidence, "correct": correct, "cluster": np.arange(clusters).repeat(size)}
-        intervals = [harn_eval.calibration_report(rows, options).groups[0].auroc_interval for options in TREATMENTS]
-        held += [low <= truth <= high for low, high in intervals]
-    return list(held / draws)
+def graded_losses() -> Population:
+    """The mean loss is 10%."""
+    kinds = pl.DataFrame(
+        {"cluster": range(4), "chance": [0.8, 0.08, 0.08, 0.04], "loss": [0, 0.25, 0.5, 1]}, strict=False
+    )
+    options = {"thresholds": [0.9], "target_error": 0.0999, "columns.credit": "loss", "credit_range": [1, 0]}
+    return Population(kinds.with_columns(confidence=0.99, count=1), 300, options | {"columns.cluster": "none"})
 
 
-def false_wins(draws: int, items: int, error_rate: float, scores: int, copies: int = 1) -> float:
-    """How often one of two equally good models is called better on any metric."""
-    random, wins = Random(3), 0
-    for _ in range(draws):
-        confidence = (random.randint(scores, size=2 * items) + 0.5) / scores
-        cells = {
-            "confidence": confidence,
-            "correct": random.random_sample(2 * items) > 2 * error_rate * (1 - confidence),
-            "id": np.tile(np.arange(items), 2),
-            "backend": np.repeat(["a", "b"], items),
-        }
-        report = harn_eval.evaluate({name: values.repeat(copies) for name, values in cells.items()})
-        wins += any(difference.better for difference in report.risk_coverage.comparisons[0].differences)
-    return wins / draws
+def games(path: Path, units: int = 200) -> Population:
+    """Whole games. The target is just under the risk of all rows at the threshold."""
+    chance, happened = pl.col("prob1"), pl.col("prob1_outcome") == 1
+    rows = pl.read_csv(path, infer_schema_length=None).select(
+        cluster=pl.struct("season", "team1", "team2").rank("dense").cast(pl.Int64),
+        confidence=pl.max_horizontal(chance, 1 - chance).round(2),
+        correct=(chance >= 0.5) == happened,
+    )
+    kinds = rows.group_by(rows.columns).len("count").sort(rows.columns)
+    kinds = kinds.with_columns(chance=1.0, loss=1 - pl.col("correct").cast(pl.Float64))
+    risk = Population(kinds, units, {}).risk((kinds["confidence"] >= 0.7).to_numpy())
+    return Population(kinds, units, {"thresholds": [0.7], "target_error": risk * 0.999})
 
 
 def main() -> None:
@@ -94,19 +97,15 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--forecasts", type=Path, help="FiveThirtyEight's march_madness_in_game_men.csv")
     arguments = parser.parse_args()
-
-    def show(name: str, *shares: float) -> None:
-        print(f"{name:<60}" + "".join(f"{share:>8.1%}" for share in shares), flush=True)
-
-    print(f"{arguments.draws} draws each. Two columns: the default, then columns.cluster=none.")
-    show("Wrong certificates, 200 answers x 20 copies", *duplicated_cells(arguments.draws))
-    if arguments.forecasts:
-        show("Wrong certificates, 200 games", *games(arguments.forecasts, arguments.draws))
-    for shared in (0.2, 0.5, 0.9):
-        show(f"AUROC coverage, 50 clusters of 20, {shared:.0%} shared", *interval_coverage(arguments.draws, shared))
-    for items, rate, scores in ((25, 0.3, 100), (200, 0.25, 100), (100, 0.04, 2)):
-        name = f"False wins, {items} items, {rate:.0%} wrong, {scores} scores"
-        show(name, false_wins(arguments.draws, items, rate, scores))
+    populations = {make.__name__: make() for make in (long_documents, huge_documents, graded_losses)}
+    populations |= {"games": games(arguments.forecasts)} if arguments.forecasts else {}
+    print(f"Wrong certificates in {arguments.draws} draws: bonferroni, staircase, and with columns.cluster=none")
+    for name, population in populations.items():
+        ways = ({}, {"method": "staircase"}, {"columns.cluster": "none"})
+        print(
+            f"{name:<20}" + "".join(f"{population.outcomes(arguments.draws, **way)[1]:>8.1%}" for way in ways),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

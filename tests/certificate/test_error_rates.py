@@ -2,12 +2,10 @@
 
 import numpy as np
 import pytest
-from made_answers import CLUSTERS
+from made_answers import CLUSTERS, INTERVALS
 from scipy.stats import binom
 
-from harn_eval.certificate.methods import certifier, family_size
-from harn_eval.stats.counts import Counts
-from harn_eval.study.layers import study_from
+from harn_eval import selective_risk_report
 
 SCORES = np.arange(40, 0, -1) / 40
 RISKS = {
@@ -27,36 +25,49 @@ def within(rate, draws, promised=0.05):
 @pytest.mark.parametrize("shape", RISKS)
 @pytest.mark.parametrize("heavy_ties", [False, True])
 def test_no_group_is_wrongly_certified_more_often_than_delta(method, shape, heavy_ties):
-    study = study_from({"method": method, "thresholds": SCORES[::4].tolist(), "target_error": 0.1, "delta": 0.1})
+    draws = 600
     mass = np.where(np.arange(40) % 13 == 0, 100.0 if heavy_ties else 1.0, 1.0)
     true_risk = dict(zip(SCORES, np.cumsum(mass * RISKS[shape]) / np.cumsum(mass), strict=True))
-    random, level = np.random.RandomState(1), study.delta / family_size(study, 2)
+    random = np.random.RandomState(1)
+    rows = random.multinomial(600, mass / mass.sum(), draws)
+    wrong = random.binomial(rows, RISKS[shape])
+    # Each draw is a group, and six share a run, at 0.05 each.
+    options = {"method": method, "thresholds": SCORES[::4], "target_error": 0.1, "delta": 0.3, "columns.count": "count"}
+    cells = {
+        "backend": np.arange(6).repeat(80),
+        "confidence": np.tile(SCORES, 12),
+        "correct": np.tile(np.arange(80) < 40, 6),
+    }
+    counts = np.hstack([rows - wrong, wrong]).reshape(-1, 480)
+    groups = [group for count in counts for group in selective_risk_report(cells | {"count": count}, options).groups]
+    misled = [any(point.certified and true_risk[point.threshold] > 0.1 for point in g.candidates) for g in groups]
+    assert within(np.mean(misled), draws)
 
-    def wrongly_certified():
-        rows = random.multinomial(600, mass / mass.sum())
-        counts = Counts(SCORES[rows > 0], rows[rows > 0], random.binomial(rows, RISKS[shape])[rows > 0])
-        found = certifier(study, counts, 600, level).candidates(0.1)
-        return any(point.certified and true_risk[point.threshold] > 0.1 for point in found)
 
-    assert within(np.mean([wrongly_certified() | wrongly_certified() for _ in range(300)]), 300, study.delta)
+@pytest.mark.parametrize("method", ["bonferroni", "staircase"])
+@pytest.mark.parametrize("name", ["long_documents", "huge_documents", "graded_losses"])
+def test_certificates_hold_for_the_rows_that_the_policy_accepts(name, method):
+    certified, wrong = CLUSTERS[name]().outcomes(60, method=method)
+    assert within(wrong, 60)
+    assert certified > 0.2 or name != "huge_documents"
 
 
-def test_duplicated_cells_break_only_the_row_level_certificate():
-    default, row_level = CLUSTERS["duplicated_cells"](120, copies=10)
-    assert default <= 0.05 < 0.2 < row_level
+@pytest.mark.parametrize("way", [{"columns.cluster": "none"}, {"clusters.count": "once"}])
+def test_long_documents_break_a_certificate_that_ignores_their_length(way):
+    assert CLUSTERS["long_documents"]().outcomes(20, **way)[1] > 0.2
 
 
 @pytest.mark.shared
 def test_forecasts_of_one_game_break_only_the_row_level_certificate(shared):
-    default, row_level = CLUSTERS["games"](shared / "forecasts" / "march_madness_in_game_men.csv", 60, clusters=100)
-    assert default <= 0.05 < 0.2 < row_level
+    games = CLUSTERS["games"](shared / "forecasts" / "march_madness_in_game_men.csv", 100)
+    assert within(games.outcomes(40)[1], 40) and games.outcomes(40, **{"columns.cluster": "none"})[1] > 0.2
 
 
 def test_the_jackknife_covers_at_50_clusters_and_delong_does_not():
-    jackknife, delong = CLUSTERS["interval_coverage"](100, 0.5)
+    jackknife, delong = INTERVALS["interval_coverage"](100, 0.5)
     assert delong < 0.75 < 0.9 <= jackknife
 
 
 @pytest.mark.parametrize(("items", "error_rate", "scores", "copies"), [(60, 0.25, 100, 3), (100, 0.04, 2, 1)])
 def test_equal_models_are_seldom_told_apart(items, error_rate, scores, copies):
-    assert within(CLUSTERS["false_wins"](100, items, error_rate, scores, copies), 100)
+    assert within(INTERVALS["false_wins"](100, items, error_rate, scores, copies), 100)

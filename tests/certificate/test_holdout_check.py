@@ -34,10 +34,10 @@ def test_without_a_threshold_nothing_is_accepted(cli):
     assert [run.report["holdout"]["groups"][0][name] for name in ("threshold", "accepted", "rows")] == [None, 0, 90]
 
 
-def test_clusters_of_a_holdout_count_once(cli):
+def test_a_holdout_is_checked_on_no_cluster_that_is_longer_than_those_certified(cli):
     rows, held = answers(3000, cluster=np.arange(3000)), answers(600, 1, cluster=np.arange(600) // 6 + 3000)
     run = cli(saved("rows.csv", rows), f"holdout.paths={saved('held.csv', held)}")
-    assert run.report["holdout"]["groups"][0]["rows"] == 100
+    assert run.report["holdout"]["groups"][0]["accepted"] == 0
 
 
 @pytest.mark.parametrize(

@@ -46,8 +46,8 @@ def test_no_errors_is_never_good_ranking():
 def test_too_few_clusters_is_said_plainly():
     rows = [row for number in range(7) for row in counted(*RANKING, document=number)]
     page = page_of(rows, thresholds=[0.9])
-    assert "only 7 documents" in page and "takes 59 independent documents" in page
-    assert "a random row of a random document" in page and "**Yes**, provisionally" in page
+    assert "only 7 documents" in page and "takes 60 independent documents" in page
+    assert "reviews any that is larger" in page and "**Yes**, provisionally" in page
 
 
 def test_the_model_is_named_or_said_to_be_unpinned():
@@ -106,7 +106,7 @@ def test_files_stay_small_however_many_scores_there_are(tmp_path, distinct):
 def test_a_clustered_certificate_says_what_it_counts_and_when_rows_fare_worse():
     rows = [row for number in range(500) for row in counted((0.9, True, 1), document=number)]
     rows += [row for number in range(3) for row in counted((0.9, False, 1000), document=-1 - number)]
-    first_screen = page_of(rows).partition("\n## ")[0]
+    first_screen = page_of(rows, clusters={"count": "once"}).partition("\n## ")[0]
     assert "and counting each document once, at most" in first_screen
     assert "**Counted by row, the target is missed:** 85.7% of all accepted rows are wrong" in first_screen
     assert "taken as independent" not in first_screen and "taken as independent" in page_of(counted(*RANKING))

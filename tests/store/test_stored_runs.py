@@ -4,32 +4,96 @@ import json
 import shutil
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import harn_eval
+from harn_eval.contracts.sweep import Summary
+from harn_eval.tally.parquet import read_tally
 
-STORED = [Path(__file__).parents[1] / "stored" / "v1" / "gated_and_locked"]
-
-
-@pytest.fixture(params=STORED, ids=lambda path: path.name)
-def stored(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "stored")
+STORED = Path(__file__).parents[1] / "stored"
+RUNS = sorted(path.parent.relative_to(STORED).as_posix() for path in STORED.rglob("tally.parquet"))
 
 
-def test_it_verifies(cli, stored):
-    run = cli("mode=verify", f"run={stored}")
+@pytest.fixture
+def copy_of(tmp_path):
+    return lambda name: shutil.copytree(STORED / name, tmp_path / "stored")
+
+
+def report_in(folder):
+    return json.loads((folder / "report.json").read_bytes())
+
+
+def described(report):
+    fields = ("key", "rows", "wrong_rows", "cost_usd", "latency_ms", "bin_coverage", "auroc")
+    return [[group[field] for field in fields] for group in report["calibration"]["groups"]]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_it_verifies(cli, copy_of, name):
+    run = cli("mode=verify", f"run={copy_of(name)}")
     assert run.code == 0, f"If the page or the report has changed, raise VERSION.\n{run.stdout}"
+    assert ("one drawn row of each cluster" in run.stdout) == (name == "v1/clustered")
 
 
-def test_its_tally_and_lock_give_its_results(cli, stored):
-    old = json.loads((stored / "report.json").read_bytes())
-    new = cli(stored / "study.yaml", stored / "tally.parquet", "holdout.paths=[]", "gate.baseline=null").report
-    assert (new["corpus_digest"], new["plan"]) == (old["corpus_digest"], old["plan"])
-    assert new["plan"]["status"] == "declared"
-    assert [group["threshold"] for group in new["served"]] == [group["threshold"] for group in old["served"]]
+@pytest.mark.parametrize("name", ["v1/clustered", "v1/paired"])
+def test_an_edited_figure_does_not_verify(cli, copy_of, name):
+    folder = copy_of(name)
+    report = report_in(folder)
+    report["calibration"]["groups"][0]["auroc_interval"][0] += 1e-6
+    (folder / "report.json").write_text(json.dumps(report))
+    assert "auroc_interval[0] is" in cli("mode=verify", f"run={folder}").stdout
 
 
-def test_it_serves_and_is_a_baseline(cli, stored):
-    rows = [{"scorer": "own probability", "confidence": score} for score in (0.99, 0.5)]
-    assert harn_eval.load_policy(stored).accepts(rows).tolist() == [True, False]
-    assert cli(stored / "tally.parquet", f"gate.baseline={stored}").report["gate"]["outcome"] == "pass"
+@pytest.mark.parametrize("name", RUNS)
+def test_its_tally_and_lock_give_its_results(cli, copy_of, name):
+    folder = copy_of(name)
+    old, new = (
+        report_in(folder),
+        cli(folder / "study.yaml", folder / "tally.parquet", "holdout.paths=[]", "gate.baseline=null").report,
+    )
+    assert (described(new), new["plan"]) == (described(old), old["plan"])
+    if name != "v1/clustered" and not old["sweep"]:
+        assert [group["threshold"] for group in new["served"]] == [group["threshold"] for group in old["served"]]
+
+
+def test_a_tally_of_counts_alone_keeps_its_digest(cli, copy_of):
+    folder = copy_of("v1/plain")
+    assert cli(folder / "tally.parquet").report["corpus_digest"] == report_in(folder)["corpus_digest"]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_it_is_a_baseline_and_that_run_verifies(cli, copy_of, name):
+    folder = copy_of(name)
+    run = cli(folder / "study.yaml", folder / "tally.parquet", "holdout.paths=[]", f"gate.baseline={folder}")
+    assert run.report["gate"]["outcome"] == "pass"
+    assert cli("mode=verify", f"run={run.folder}").code == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("plain", {}),
+        ("staircase", {}),
+        ("clustered", {}),
+        ("paired", {"backend": "small"}),
+        ("gated_and_locked", {"scorer": "own probability"}),
+    ],
+)
+def test_it_serves(name, key):
+    rows = [key | {"confidence": score} for score in (0.99, 0.4)]
+    assert harn_eval.load_policy(STORED / "v1" / name).accepts(rows).tolist() == [True, False]
+
+
+def test_the_ids_of_format_1_meet_those_of_new_rows(cli, copy_of):
+    tally = copy_of("v1/paired") / "tally.parquet"
+    pl.DataFrame({"id": ["item-7", "new"], "backend": "large", "confidence": 0.9, "correct": True}).write_csv("new.csv")
+    assert "shares 1 of `id`" in cli(tally, "holdout.paths=new.csv").refusal["detail"]
+    joined = cli(tally, "new.csv")
+    assert joined.report["selective_risk"]["groups"][0]["independent_rows"] == 401
+    assert b"item-7" not in (joined.folder / "tally.parquet").read_bytes() and read_tally(tally).rows == 800
+
+
+def test_a_sweep_summary_opens():
+    summary = Summary.model_validate_json((STORED / "v1" / "sweep" / "summary.json").read_bytes())
+    assert [job.groups[0].joint_recommendation.threshold for job in summary.jobs] == [0.9, 0.5]

@@ -8,7 +8,10 @@ from hypothesis import HealthCheck, settings
 
 import harn_eval
 
-CLUSTERS = runpy.run_path(str(Path(__file__).resolve().parents[2] / "benchmarks" / "clusters.py"))
+CLUSTERS, INTERVALS = (
+    runpy.run_path(str(Path(__file__).resolve().parents[2] / "benchmarks" / f"{name}.py"))
+    for name in ("clusters", "intervals")
+)
 
 
 def quick(examples):

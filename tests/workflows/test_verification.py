@@ -104,9 +104,11 @@ def nudged(by):
 
 def one_error_fewer(path):
     tally = read_tally(path)
-    wrong = tally.groups[0].cells["wrong"].copy()
+    wrong = tally.groups[0].cells.wrong.copy()
     wrong[wrong.argmax()] = 0
-    write_tally(replace(tally, groups=[replace(tally.groups[0], cells=tally.groups[0].cells | {"wrong": wrong})]), path)
+    write_tally(
+        replace(tally, groups=[replace(tally.groups[0], cells=replace(tally.groups[0].cells, wrong=wrong))]), path
+    )
 
 
 @pytest.mark.parametrize(
