@@ -54,12 +54,10 @@ def main() -> None:
     draws = parser.parse_args().draws
     for shared in (0.2, 0.5, 0.9):
         default, by_row = interval_coverage(draws, shared)
-        print(
-            f"AUROC coverage, 50 clusters of 20, {shared:.0%} shared: {default:.1%}; as independent rows {by_row:.1%}"
-        )
+        print(f"AUROC coverage, 50 clusters of 20, {shared:.0%} shared: {default:.1%}; by row {by_row:.1%}")
     for items, rate, scores in ((25, 0.3, 100), (200, 0.25, 100), (100, 0.04, 2)):
         print(
-            f"False wins, {items} items, {rate:.0%} wrong, {scores} scores: {false_wins(draws, items, rate, scores):.1%}"
+            f"False wins, {items} items, {rate:.0%} bad, {scores} scores: {false_wins(draws, items, rate, scores):.1%}"
         )
 
 

@@ -24,7 +24,10 @@ def documents(*kinds, first=0, role="document", score=0.95):
 
 
 def graded(*kinds):
-    return {"confidence": [0.95] * sum(n for n, _ in kinds), "grade": [1 - loss for n, loss in kinds for _ in range(n)]}
+    return {
+        "confidence": [0.95] * sum(n for n, _ in kinds),
+        "grade": [1.0 - loss for n, loss in kinds for _ in range(n)],
+    }
 
 
 @pytest.mark.parametrize(

@@ -59,12 +59,12 @@ def test_only_paths_are_shortened(tmp_path):
 
 
 def test_cost_and_latency_do_not_split_the_cells(cli):
-    rows = answers(2000).with_columns(cost=pl.int_range(2000) / 100, latency_ms=pl.int_range(2000) % 10)
+    rows = answers(2000).with_columns(cost=pl.int_range(2000), latency_ms=pl.int_range(2000) % 10)
     rows.write_csv("rows.csv")
     run = cli("rows.csv")
     tally = read_tally(run.folder / "tally.parquet")
     assert tally.cell_count == rows["confidence"].n_unique()
-    assert run.report["calibration"]["groups"][0]["cost_usd"] == {"rows": 2000, "p50": 9.99, "p90": 17.99, "max": 19.99}
+    assert run.report["calibration"]["groups"][0]["cost_usd"] == {"rows": 2000, "p50": 999, "p90": 1799, "max": 1999}
     assert cli(run.folder / "tally.parquet").report["report_digest"] == run.report["report_digest"]
 
 

@@ -12,6 +12,7 @@ import polars as pl
 from harn_eval.hashing import sha256
 from harn_eval.paths import portable
 from harn_eval.refusal import RefusalError, listed
+from harn_eval.sources.tables.standard_input import openable
 from harn_eval.sources.tables.stream import unpacked_chunks
 from harn_eval.stats.repeats import copies
 from harn_eval.tally.cells import SELECTOR
@@ -78,7 +79,7 @@ class Copies:
 
 def _has_grown_into(earlier: Input, item: Input) -> bool:
     is_suspect = Path(earlier.path).name == Path(item.path).name and 0 < earlier.size < item.size
-    return is_suspect and sha256(Path(item.path), earlier.size) == earlier.sha256
+    return is_suspect and sha256(openable(item.path), earlier.size) == earlier.sha256
 
 
 def refuse_repeated_rows(tally: Tally, place: str) -> None:
