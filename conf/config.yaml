@@ -15,6 +15,7 @@ defaults:
 title: null
 mode: evaluate
 run: null
+budget: null
 
 data:
   paths: []
@@ -97,6 +98,12 @@ gate:
 holdout:
   paths: []
   labels: []
+
+audit:
+  rows: 50
+
+monitor:
+  traffic: []
 
 execution:
   scheduler: null

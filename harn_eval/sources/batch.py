@@ -43,6 +43,8 @@ class Request:
     folder: str | None = None
     # Whether the file holds labels, which need no names: they may be a bare array, or a map from ids.
     labels: bool = False
+    # Whether the columns that are not wanted must be kept too, since they are to be written out again.
+    whole: bool = False
 
     def wants(self, name: str) -> bool:
         return fold(name) in self.wanted or fold(name).startswith(CLASS_PREFIXES)

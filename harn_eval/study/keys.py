@@ -213,16 +213,27 @@ class Holdout(Settings):
     labels: FilePaths = key(PATH, "Files of labels for those rows, joined by `id`.")
 
 
+class Audit(Settings):
+    rows: Count = key(
+        NONE, "Accepted rows of each group in `audit.csv`. Clusters are drawn whole, until it is reached."
+    )
+
+
+class Monitor(Settings):
+    traffic: FilePaths = key(PATH, "Files of served rows, with no labels, whose accepted share `mode=monitor` watches.")
+
+
 class Execution(Settings):
     scheduler: str | None = key(NONE, "The address of a Dask scheduler. Not allowed in a study file.")
 
 
 class Study(Settings):
     title: Label | None = key(NONE, "The page's title. By default it comes from the file name.")
-    mode: Annotated[Literal["evaluate", "declare", "verify"], ANY_CASE] = key(
-        NONE, "Run the study, lock its plan, or check a run."
+    mode: Annotated[Literal["evaluate", "declare", "verify", "apply", "monitor"], ANY_CASE] = key(
+        NONE, "Run the study, lock its plan, check a run, apply a run's policy to new rows, or monitor its audits."
     )
-    run: FilePath | None = key(PATH, "The run folder that `mode=verify` checks.")
+    run: FilePath | None = key(PATH, "The run folder that `mode=verify`, `apply` or `monitor` works from.")
+    budget: Label | None = key(NONE, "The one of the run's `budgets` that `mode=apply` or `monitor` serves.")
     model_revision: Identity = key(CHOICE, "What pins the model: a checkpoint, commit or dated snapshot.")
     served_model_id: Identity = key(CHOICE, "The name that the model is served under.")
     data: Data
@@ -265,6 +276,8 @@ class Study(Settings):
     review: Review
     gate: Gate
     holdout: Holdout
+    audit: Audit
+    monitor: Monitor
     execution: Execution
     seed: Count = key(CHOICE, "The source of all randomness.")
     figures: Switch = key(NONE, "Whether to draw figures.")
