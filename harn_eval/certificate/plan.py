@@ -49,9 +49,9 @@ def lock_of(studies: Sequence[Study]) -> Lock:
     return Lock(contract="harn_eval.lock.v2", digest=digest_of(declared), choices=declared)
 
 
-def runs_whole_plan(studies: Sequence[Study], lock: Lock | None) -> bool:
+def runs_whole_plan(studies: Sequence[Study], lock: Lock) -> bool:
     """Whether every declared job is among these, so that their joint thresholds pay for the whole plan."""
-    return bool(lock and Counter(map(_text, _declared_jobs(lock))) <= Counter(map(_text, _jobs_of(studies))))
+    return Counter(map(_text, _declared_jobs(lock))) <= Counter(map(_text, _jobs_of(studies)))
 
 
 def changes(studies: Sequence[Study], lock: Lock) -> list[str]:

@@ -42,9 +42,10 @@ def refusing_faults() -> Iterator[None]:
         yield
     # Hydra does not wrap what an override raises where it reaches into a null.
     except (HydraException, OmegaConfBaseException, AssertionError, AttributeError, ValueError) as error:
-        cause = str(error.__cause__ or error).partition("\n")[0]
-        detail = f"The config cannot be composed: {cause}. See harn-eval --help."
-        raise RefusalError("invalid_options", detail) from None
+        cause = str(error.__cause__ or error).replace(":\n", ": ").partition("\n")[0].rstrip(".")
+        extras = 'Launchers are extras: in a clone, pip install ".[joblib]" or ".[submitit]".'
+        remedy = extras if "'hydra/launcher/" in cause else "See harn-eval --help."
+        raise RefusalError("invalid_options", f"The config cannot be composed: {cause}. {remedy}") from None
 
 
 def _packed(value: Any) -> Any:

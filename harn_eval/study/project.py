@@ -39,7 +39,7 @@ class Project:
         return [*self.config_dirs, *([self.study.parent / "conf", self.study.parent] if self.study else []), CONF]
 
 
-def find(name: str, folders: list[Path], besides: Path | None = None) -> Path | None:
+def _find(name: str, folders: list[Path], besides: Path | None = None) -> Path | None:
     names = [name] if name.lower().endswith((".yaml", ".yml")) else [f"{name}.yaml", f"{name}.yml"]
     paths = (folder / each for folder in folders for each in names)
     return next((path for path in paths if path != besides and os.path.lexists(path)), None)
@@ -62,12 +62,14 @@ def _from_folder(folder: Path, key: str, path: str) -> str:
 
 
 def _hydra_entries(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if key in ("hydra.mode", _SUBDIR, "hydra.run.dir", "hydra.sweep.dir"):
+    if key == "hydra.mode":
+        yield key, str(value).upper()
+    elif key in (_SUBDIR, "hydra.run.dir", "hydra.sweep.dir"):
         yield "output" if key.endswith(".dir") else key, value
     elif key.startswith(f"{PARAMS}."):
         yield key, value
-    elif isinstance(value, dict):
-        yield from (entry for name, inner in value.items() for entry in _hydra_entries(f"{key}.{name}", inner))
+    elif isinstance(value, dict | None):
+        yield from (entry for name, inner in (value or {}).items() for entry in _hydra_entries(f"{key}.{name}", inner))
     else:
         remedy = f"Write the sweep as `{PARAMS}: {{grid: 'coarse,fine'}}`, and set the rest on the command line."
         raise RefusalError("invalid_options", f"{quoted(key)}: a file can tell Hydra only what to sweep. {remedy}")
@@ -89,9 +91,8 @@ def _load(path: Path) -> tuple[list[Any], Options]:
     written = read_yaml(path)
     with _inside(path):
         listed = written.pop("defaults", None) or []
-        hydra = dict(_hydra_entries("hydra", written.pop("hydra", None) or {}))
-        for key in [key for key in written if str(key).startswith("hydra.")]:
-            hydra |= _hydra_entries(key, written.pop(key))
+        keys = [key for key in written if str(key).partition(".")[0] == "hydra"]
+        hydra = dict(entry for key in keys for entry in _hydra_entries(key, written.pop(key)))
         params = {key[len(PARAMS) :].lstrip(".+"): hydra.pop(key) for key in list(hydra) if key.startswith(PARAMS)}
         own = hydra | dotted(written) | ({PARAMS: dict(_checked_sweep(params, path.parent))} if params else {})
     own |= {key: map_texts(own[key], partial(_from_folder, path.parent, key)) for key in PATH_KEYS if key in own}
@@ -107,53 +108,53 @@ class Layers:
         self.files: list[tuple[Path, Options]] = []
         self.choices: dict[str, Any] = {}
         self._opened, folders = 0, project.folders
-        self._follow([{group: presets[group]} for group in GROUPS if group in presets], None, {}, folders, "")
-        if project.study:
-            self._open(project.study, folders, "")
-        own_defaults = [
-            {group: name} for group, name in DEFAULT_PRESETS.items() if find(f"{group}/{name}", folders[:-1])
-        ]
-        self._follow(own_defaults, None, {}, folders, "")
+        # Files are visited last first, and a file chooses its presets before the files that it names choose theirs.
+        named = [self._preset(group, presets[group], folders) for group in reversed(GROUPS) if group in presets]
+        for path in filter(None, (*named, project.study)):
+            self._open(path, folders)
+        for group, name in DEFAULT_PRESETS.items():  # The user's own file of that name replaces a default.
+            if _find(f"{group}/{name}", folders[:-1]) and (own := self._preset(group, name, folders)):
+                self._open(own, folders)
         self._check_inert()
 
-    def _open(self, path: Path, folders: list[Path], group: str) -> None:
+    def _open(self, path: Path, folders: list[Path]) -> None:
         self._opened += 1
         if self._opened > limits.NESTING:
             detail = f"{path}: the defaults lists go round in a circle, or name over {limits.NESTING} files."
             raise RefusalError("invalid_options", f"{detail} Remove an entry.")
-        listed, own = _load(path)
-        self._follow(listed, path, own, folders if group else [*folders[:-1], path.parent / "conf", CONF], group)
-
-    def _follow(self, listed: list[Any], path: Path | None, own: Options, folders: list[Path], group: str) -> None:
-        """Last entry first, and a file's own choices before those of the files that it names."""
+        (listed, own), folders = _load(path), [*folders[:-1], path.parent / "conf", CONF]
         with _inside(path):
-            found = [self._find(entry, path, folders, group) for entry in reversed(listed)]
-        for entry, (file, its_group) in zip(reversed(listed), found, strict=True):
-            if path and entry == _SELF:
+            named = [path if entry == _SELF else self._entry(entry, path, folders) for entry in reversed(listed)]
+        for file in filter(None, named):
+            if file is path:
                 self.files.insert(0, (path, own))
-            elif file:
-                self._open(file, folders, its_group)
+            else:
+                self._open(file, folders)
 
-    def _find(self, entry: Any, path: Path | None, folders: list[Path], group: str) -> tuple[Path | None, str]:
-        if entry == _SELF:
-            return None, group
-        if path and isinstance(entry, str):
+    def _entry(self, entry: Any, path: Path, folders: list[Path]) -> Path | None:
+        """The file that an entry of the defaults list of `path` names."""
+        if isinstance(entry, str):
             name = re.sub(r"@_(here|global)_$", "", entry)
-            near = [] if name.startswith("/") else [path.parent, *(folder / group for folder in folders)]
-            if file := find(name.lstrip("/"), [*near, *folders, *([] if near else [Path("/")])], besides=path):
-                return file, group
+            siblings = [folder / path.parent.name for folder in folders if path.parent.name in GROUPS]
+            places = [*folders, Path("/")] if name.startswith("/") else [path.parent, *siblings, *folders]
+            if file := _find(name.lstrip("/"), places, besides=path):
+                return file
             raise RefusalError("invalid_options", f"defaults: there is no file {quoted(name)}. Check its path.")
-        key, name = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else ("", "")
-        *keywords, group = re.sub(r"@_global_$", "", str(key)).replace("/", "").split(" ")
+        key, option = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else ("", "")
+        *keywords, group = str(key).removesuffix("@_global_").replace("/", "").split(" ")
         if group not in GROUPS:
             remedy = f"Name a study file, or a preset of {', '.join(GROUPS)}, as in `defaults: [base, {{grid: fine}}]`."
             raise RefusalError("invalid_options", f"defaults: {quoted(entry)} cannot be used. {remedy}")
+        is_skipped = "optional" in keywords and not _find(f"{group}/{option}", folders)
+        return None if is_skipped else self._preset(group, option, folders)
+
+    def _preset(self, group: str, name: Any, folders: list[Path]) -> Path | None:
         if group in self.choices:
-            return None, group
+            return None
         self.choices[group] = name
-        file = find(f"{group}/{name}", folders) or find(f"{group}/{name}".lower(), folders)
-        if name is None or (file and ".." not in str(name)) or (not file and "optional" in keywords):
-            return None if name is None else file, group
+        file = _find(f"{group}/{name}", folders) or _find(f"{group}/{name}".lower(), folders)
+        if name is None or (file and ".." not in str(name)):
+            return None if name is None else file
         remedy = f"Choose from {', '.join(names)}, or save" if (names := preset_names(group, folders)) else "Save"
         remedy += f" your own in conf/{group}/ beside the study, or in {group}/ under --config-dir."
         raise RefusalError("invalid_options", f"{group}: there is no preset {quoted(name)}. {remedy}")

@@ -14,7 +14,7 @@ from statistics import fmean
 from polars.exceptions import PanicException
 
 from harn_eval.certificate.family import family
-from harn_eval.certificate.plan import runs_whole_plan
+from harn_eval.certificate.plan import SWEEP, runs_whole_plan
 from harn_eval.contracts.base import Refused
 from harn_eval.contracts.report import Lock, Report
 from harn_eval.contracts.selective_risk import Threshold
@@ -196,8 +196,10 @@ def sweep(
                 rows[name] = _refused(row, error, folder)
             except _CRASHES as error:
                 rows[name] = _crashed(row, error)
-        whole_plan = runs_whole_plan([task.case.study for task in tasks], lock)
-        place = SweepPlace(jobs=len(jobs), families=len(families), whole_plan=whole_plan)
+        whole_plan = bool(lock and SWEEP in lock.choices and runs_whole_plan(studies, lock))
+        # A declared job that could not run is paid for too, or withholding its file would be a way to pick.
+        count = len(families) + (len(studies) - len(tasks)) * whole_plan
+        place = SweepPlace(jobs=len(jobs), families=count, whole_plan=whole_plan)
         tasks = [replace(task, case=replace(task.case, sweep=place)) for task in tasks]
         ran = (
             _launched(tasks, launcher, draft.path.absolute() / ".scratch")
@@ -207,7 +209,7 @@ def sweep(
         rows |= {row.folder: row for row in ran}
         ordered = [rows[job.folder] for job in jobs]
         delta = max((task.case.study.delta for task in tasks), default=None)
-        summary = Summary(families=len(families), delta=delta, jobs=ordered)
+        summary = Summary(families=count, delta=delta, jobs=ordered)
         has_figure = any(study.figures for study in studies) and any(row.groups for row in ordered)
         if has_figure:
             draft.write("figures/coverage.svg", draw_sweep(summary))

@@ -94,6 +94,9 @@ def test_a_declared_sweep_over_files_needs_each_file(cli, save):
     cli(study, "mode=declare")
     assert jobs(cli(study, "-m"), "exploratory") == [False, False]
     assert jobs(cli(study, "-m", "data.paths=rows.csv", "title=a,b"), "exploratory") == [True, True]
+    Path("more.csv").unlink()
+    summary = json.loads((cli(study, "-m").folder / "summary.json").read_bytes())
+    assert (summary["families"], summary["jobs"][0]["exploratory"]) == (2, False)
 
 
 def test_a_declared_sweep_is_never_replaced(cli):
