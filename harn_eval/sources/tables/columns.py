@@ -73,6 +73,8 @@ class Picker:
             values = [None if isinstance(value, (Mapping, *LISTS)) else value for value in values]
             if all(value is None for value in values):
                 return
+        elif values and (isinstance(values[0], dict) or (isinstance(values[0], list) and dict in map(type, values[0]))):
+            self.note_unread(path, values[0])  # What is meant may be inside.
         if self.wants(path):
             yield path, to_series(values)
 
@@ -86,6 +88,8 @@ class Picker:
     def _from_type(self, path: str, column: pl.Expr, dtype: Any) -> Iterator[tuple[str, pl.Expr]]:
         if self.wants(path) and not (dtype.is_nested() and self.leads_on(path)):
             yield path, column.arr.first() if isinstance(dtype, pl.Array) and dtype.size == 1 else column
+            if isinstance(dtype, pl.Struct):
+                self.note_unread(path, dict.fromkeys(dtype.to_schema()))
         elif isinstance(dtype, pl.Struct):
             for index, field in enumerate(dtype.fields):
                 yield from self._from_type(child_path(path, field.name), column.struct[index], field.dtype)

@@ -35,9 +35,9 @@ def read_rows(rows: Any, request: Request) -> Iterator[Batch]:
         elif pandas and isinstance(rows, pandas.DataFrame):
             yield from _column_batches(_pandas_columns(rows), request)
         elif isinstance(rows, Mapping):
-            yield from _column_batches(list(rows.items()), request)
+            yield from _column_batches(_given_columns(rows, Picker(request)), request)
         elif isinstance(rows, np.ndarray) and rows.dtype.names:
-            yield from _column_batches([(name, rows[name]) for name in rows.dtype.names], request)
+            yield from _column_batches(_given_columns({n: rows[n] for n in rows.dtype.names}, Picker(request)), request)
         elif hasattr(rows, "__arrow_c_stream__") and hasattr(rows, "schema"):
             yield from frame_batches(pl.DataFrame(rows), request)
         elif isinstance(rows, Iterable) and not isinstance(rows, str | bytes):
@@ -67,7 +67,6 @@ def _dotted(name: Any) -> Any:
 
 def _column_batches(columns: list[tuple[Any, Any]], request: Request) -> Iterator[Batch]:
     picker, height = Picker(request), _common_length(columns)
-    columns = [(name, _plain(column) if picker.needs(child_path("", name)) else column) for name, column in columns]
     for start in range(0, max(height, 1), BATCH_ROWS):
         picked: list[Column] = []
         for name, column in columns:
@@ -80,16 +79,41 @@ def _column_batches(columns: list[tuple[Any, Any]], request: Request) -> Iterato
         yield picker.batch(picked, min(BATCH_ROWS, height - start), rows_from(start))
 
 
-def _plain(column: Any) -> Any:
-    """A matrix of any library as that of NumPy, and one with a single column as that column."""
-    if len(getattr(column, "shape", ())) < 2:
-        is_nested = isinstance(column, list | tuple) and all(
-            isinstance(row, LISTS) and np.size(row) == 1 for row in column
-        )
-        return [np.ravel(row)[0] for row in column] if is_nested else column
-    column = column.detach().cpu() if hasattr(column, "detach") else column  # PyTorch
-    matrix = column if np.ma.isMaskedArray(column) else np.asarray(column)
-    return matrix.reshape(len(matrix)) if matrix.size == len(matrix) else matrix
+def _given_columns(given: Mapping[Any, Any], picker: Picker) -> list[tuple[Any, Any]]:
+    """Matrices of any library as those of NumPy, and one with a single column as that column."""
+    used = {name: column for name, column in given.items() if picker.needs(child_path("", name))}
+    _refuse_other_indexes(used)
+    # Beside sets of labels, a list of one label is a set too.
+    widths = {name: set(map(len, rows)) for name, rows in used.items() if _is_list_of_lists(rows)}
+    has_sets = any(len(sizes) > 1 for sizes in widths.values())
+    columns: list[tuple[Any, Any]] = []
+    for name, column in given.items():
+        is_matrix = name in used and len(getattr(column, "shape", ())) > 1
+        is_whole = not picker.leads_on(child_path("", name))
+        if is_matrix and hasattr(column, "iloc") and column.shape[1] > 1 and list(column) != [*range(column.shape[1])]:
+            # Their names, and not their order, say which class is which.
+            columns += [(f"{name}.{label}", values.array) for label, values in column.items()]
+        elif is_matrix:
+            column = column.detach().cpu() if hasattr(column, "detach") else column  # PyTorch
+            matrix = column if np.ma.isMaskedArray(column) else np.asarray(column)
+            columns.append((name, matrix.ravel() if is_whole and matrix.size == len(matrix) else matrix))
+        else:
+            is_column = is_whole and widths.get(name) == {1} and not has_sets
+            columns.append((name, [row[0] for row in column] if is_column else column))
+    return columns
+
+
+def _is_list_of_lists(rows: Any) -> bool:
+    return isinstance(rows, list | tuple) and all(isinstance(row, LISTS) and getattr(row, "ndim", 1) for row in rows)
+
+
+def _refuse_other_indexes(columns: Mapping[Any, Any]) -> None:
+    """pandas would pair such values by their index, and a list would by position."""
+    indexes = [(name, column.index) for name, column in columns.items() if hasattr(column, "iloc")]
+    for name in (name for name, index in indexes if not index.equals(indexes[0][1])):
+        cause = f"columns {quoted(indexes[0][0])} and {quoted(name)} have different pandas indexes"
+        remedy = "Pass pandas.DataFrame(columns) to pair their values by index, or .to_numpy() of each for their order."
+        raise RefusalError("invalid_rows", f"{cause}. {remedy}")
 
 
 def _common_length(columns: list[tuple[Any, Any]]) -> int:

@@ -125,3 +125,26 @@ print(next(read_rows(frame, request)).frame.rows())
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout.splitlines() == ["False", "[('x', 1), (None, None)]"], result.stderr
+
+
+def test_series_with_different_indexes_are_not_paired_by_position():
+    columns = {"expected": pd.Series(["a", "b"], [1, 0]), "confidence": pd.Series([0.9, 0.8])}
+    with pytest.raises(RefusalError, match="different pandas indexes"):
+        read(columns)
+    assert cells(pd.DataFrame(columns)) == {"expected": ["b", "a"], "confidence": [0.9, 0.8]}
+    assert cells({name: values.to_numpy() for name, values in columns.items()})["expected"] == ["a", "b"]
+
+
+def test_the_columns_of_a_pandas_matrix_keep_their_names():
+    assert cells({"p": pd.DataFrame([[0.9, 0.1]], columns=[1, 0])}, ["p.0", "p.1"]) == {"p.1": [0.9], "p.0": [0.1]}
+
+
+def test_beside_sets_of_labels_a_list_of_one_stays_a_list():
+    found = cells({"expected": [["a"], ["a", "b"]], "predicted": [["a"], ["b"]]})
+    assert found["expected"][0] == found["predicted"][0]
+
+
+@pytest.mark.parametrize("form", [list, pl.DataFrame, pd.DataFrame])
+def test_paths_inside_a_wanted_column_are_listed(form):
+    (batch,) = read(form([{"predicted": {"label": "a", "confidence": 0.9}}]))
+    assert batch.unread_columns == ("predicted.label", "predicted.confidence")
