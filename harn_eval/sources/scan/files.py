@@ -127,10 +127,9 @@ def _with_columns(batch: Batch, values: Mapping[str, str | None], request: Reque
     """One value for all rows in each column that they lack."""
     own = set(map(fold, batch.frame.columns))
     new = [name for name in values if fold(name) not in own]
-    columns = [
-        pl.repeat(values[name], len(batch.frame), dtype=pl.String).alias(name) for name in filter(request.wants, new)
-    ]
-    unread = (*batch.unread_columns, *(name for name in new if not request.wants(name)))
+    kept = [name for name in new if request.whole or request.wants(name)]
+    columns = [pl.repeat(values[name], len(batch.frame), dtype=pl.String).alias(name) for name in kept]
+    unread = (*batch.unread_columns, *(name for name in new if name not in kept))
     return replace(batch, frame=batch.frame.with_columns(columns), unread_columns=unread)
 
 

@@ -30,7 +30,7 @@ class Picker:
     """Picks the wanted columns of one source, and keeps each in every batch once it has been seen."""
 
     def __init__(self, request: Request) -> None:
-        self._request = request
+        self._request, self.whole = request, request.whole
         self._branches: dict[str, set[int]] = {}
         for path in request.wanted:
             parts = path.split(".")
@@ -47,6 +47,12 @@ class Picker:
     def needs(self, path: str) -> bool:
         return self.wants(path) or self.leads_on(path)
 
+    def copy_name(self, path: str) -> str | None:
+        """The name under which a top-level column is only passed on. It must not be one that has a role."""
+        if not self.whole or (self.wants(path) and not self.leads_on(path)):
+            return None
+        return f"{path} (whole)" if self.wants(path) else path
+
     def leads_on(self, path: str) -> bool:
         """Whether a wanted path goes through this one."""
         return fold(path) in self._branches
@@ -59,6 +65,8 @@ class Picker:
     ) -> Iterator[Column]:
         for key in dict.fromkeys(chain.from_iterable(records)):
             path = child_path(prefix, key)
+            if not prefix and (name := self.copy_name(path)):
+                yield name, to_series([record.get(key) for record in records])
             if self.needs(path):
                 yield from self.from_values(path, [record.get(key) for record in records], to_series)
             else:
@@ -79,11 +87,12 @@ class Picker:
             yield path, to_series(values)
 
     def from_schema(self, schema: Mapping[str, Any]) -> list[tuple[str, pl.Expr]]:
-        return [
-            found
-            for index, (name, dtype) in enumerate(schema.items())
-            for found in self._from_type(child_path("", name), pl.nth(index), dtype)
-        ]
+        found: list[tuple[str, pl.Expr]] = []
+        for index, (name, dtype) in enumerate(schema.items()):
+            if copy := self.copy_name(path := child_path("", name)):
+                found.append((copy, pl.nth(index)))
+            found += self._from_type(path, pl.nth(index), dtype)
+        return found
 
     def _from_type(self, path: str, column: pl.Expr, dtype: Any) -> Iterator[tuple[str, pl.Expr]]:
         if self.wants(path) and not (dtype.is_nested() and self.leads_on(path)):
@@ -117,10 +126,10 @@ class Picker:
         """Joins the spellings of each name into one column, under the first that was seen."""
         merged: dict[str, pl.Series] = {}
         for path, values in columns:
-            name = self._names.setdefault(fold(path), path)
+            name = self._names.setdefault(fold(path) if self.wants(path) else path, path)
             if name in merged:
                 clashes = (merged[name].is_not_null() & values.is_not_null()).arg_true()
-                if len(clashes):
+                if len(clashes) and self.wants(path):
                     raise duplicate_column(locate(clashes[0]), name, path, len(clashes))
                 values = pl.select(pl.coalesce(merged[name].cast(pl.String), values.cast(pl.String))).to_series()
             merged[name] = values
@@ -128,7 +137,7 @@ class Picker:
             if name not in merged:
                 merged[name] = pl.repeat(None, height, dtype=pl.String, eager=True)
         frame = pl.DataFrame({name: merged[name] for name in self._names.values()} or None, height=height)
-        return Batch(frame, locate, tuple(self._unread))
+        return Batch(frame, locate, tuple(name for name in self._unread if name not in merged))
 
 
 def select_paths(frame: pl.LazyFrame, paths: list[tuple[str, pl.Expr]]) -> pl.LazyFrame:

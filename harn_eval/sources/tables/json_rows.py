@@ -81,6 +81,10 @@ class JsonRows:
 
     def _layout(self, value: Any, path: str) -> tuple[str, Any]:
         """A pattern for values laid out like this one, and the type of its wanted part (None if none)."""
+        if path and self._picker.whole:
+            if isinstance(value, dict | list):
+                raise _NoLayoutError
+            return SCALAR, pl.String
         if path and not (self._picker.leads_on(path) and isinstance(value, dict | list)):
             if not self._picker.wants(path):
                 self._picker.note_unread(path, value)

@@ -71,7 +71,7 @@ def _column_batches(columns: list[tuple[Any, Any]], request: Request) -> Iterato
         picked: list[Column] = []
         for name, column in columns:
             path = child_path("", name)
-            if picker.needs(path):
+            if picker.needs(path) or picker.whole:
                 # A pandas Series is sliced by position only through `iloc`.
                 picked += _picked(picker, path, getattr(column, "iloc", column)[start : start + BATCH_ROWS])
             else:
@@ -136,7 +136,9 @@ def _picked(picker: Picker, path: str, column: Any) -> Iterable[Column]:
     if typed is not None:
         frame = typed.to_frame(path)
         return [(name, _nan_as_null(frame.select(part).to_series())) for name, part in picker.from_schema(frame.schema)]
-    return picker.from_values(path, _as_list(column), _series)
+    values = _as_list(column)
+    copies = [(name, _series(values))] if (name := picker.copy_name(path)) else []
+    return [*copies, *picker.from_values(path, values, _series)]
 
 
 def _typed(column: Any) -> pl.Series | None:

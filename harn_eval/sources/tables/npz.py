@@ -3,6 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -41,6 +42,9 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
                     name = f"array {quoted(key)}"
                     table[key] = saved[key]
                 table = _as_columns(table)
+                for key in (key for key in saved.files if request.whole and not picker.needs(key)):
+                    with suppress(ValueError):  # It holds objects, or is no column.
+                        table[key] = _as_column(saved[key], len(table[key]))
     except ERRORS as error:
         if "Object arrays" in str(error):
             detail = f"{name} holds Python objects, which only a pickle can load, and that can run code."
@@ -55,4 +59,8 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
 def _as_columns(arrays: dict[str, Any]) -> dict[str, Any]:
     """A single value, such as the model's name, holds for every row. An array that is not read only gives its name."""
     height = next((len(array) for array in arrays.values() if np.ndim(array)), 1)
-    return {name: array if np.ndim(array) else np.broadcast_to(array, height) for name, array in arrays.items()}
+    return {name: array if np.ndim(array) else _as_column(array, height) for name, array in arrays.items()}
+
+
+def _as_column(array: Any, height: int) -> Any:
+    return np.broadcast_to(array, (height, *np.shape(array)[1:]))

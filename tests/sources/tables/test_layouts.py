@@ -5,6 +5,7 @@ import json
 import pickle
 import shlex
 import sqlite3
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,11 @@ import pandas as pd
 import polars as pl
 import pytest
 from input_reading import refused, report, scores, statuses, tally, write
-from table_reading import batches, places, refusal, saved, table
+from table_reading import batches, places, refusal, request, saved, table
 
 from harn_eval import evaluate, limits
+from harn_eval.sources.formats import read_file
+from harn_eval.sources.tables.memory import read_rows
 
 RECORDS = [{"correct": True, "confidence": 0.9}, {"correct": False, "confidence": 0.8}]
 FRAME = pd.DataFrame(RECORDS)
@@ -301,3 +304,22 @@ def test_a_key_that_the_format_does_not_use_is_refused(cli, answers, rows, key):
     assert f"data.{key}=null" in cli(answers, f"data.{key}=x").refusal["detail"]
     assert cli(answers, f"data.{key}=x", f"data.{key}=null").code == 0
     refused(rows, "invalid_options", f"data.{key}", "in memory", **{f"data__{key}": "x"})
+
+
+@pytest.mark.parametrize("nested", [{}, {"out": {"p": 0.5}, "tags": ["x", "y"]}])
+@pytest.mark.parametrize("form", ["write_ndjson", "write_json", "write_parquet", "to_dicts", "to_dict", "to_pandas"])
+def test_every_column_can_be_passed_on_in_order(tmp_path, form, nested):
+    row = {"note": "a", "confidence": "0.9", "Note": "b"} | nested
+    frame, asked = pl.DataFrame([row] * 2), replace(request(["confidence", "out.p"]), whole=True)
+    if form.startswith("write"):
+        getattr(frame, form)(tmp_path / "rows")
+    (batch,) = read_file(tmp_path / "rows", asked) if form[0] == "w" else read_rows(getattr(frame, form)(), asked)
+    found = batch.frame.row(1, named=True)
+    assert str(found.pop("out.p", 0.5)) == "0.5"
+    assert [(k, json.loads(v) if k in nested and isinstance(v, str) else v) for k, v in found.items()] == [*row.items()]
+
+
+def test_the_other_arrays_of_an_npz_can_be_passed_on(tmp_path):
+    path = saved(tmp_path, npz(note=["a", "b"], confidence=[0.9, 0.8], classes=[1, 2, 3]))
+    (batch,) = read_file(path, replace(request(), whole=True))
+    assert batch.frame.select("note", "confidence").rows() == [("a", 0.9), ("b", 0.8)]
