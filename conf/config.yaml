@@ -86,6 +86,7 @@ loss: zero_one
 compare_by: null
 composition_by: []
 time_blocks: null
+show: []
 
 review:
   target_accuracy: 0.99

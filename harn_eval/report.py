@@ -92,7 +92,7 @@ def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         calibrated = calibration(evidence)
         sections |= {"selective_risk": certificate, "calibration": calibrated}
         if study.data.unlabelled == "pending" or evidence.pending:
-            sections["labelling"], to_label = labelling(evidence)
+            sections["labelling"], to_label = labelling(evidence, case.sweep.families if case.sweep else 1)
         if tally.has_verdicts and not evidence.pending:
             sections["review"] = review(evidence, calibrated)
         thresholds = proposed(certificate, sweep)

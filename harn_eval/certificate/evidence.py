@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -72,6 +72,16 @@ class GroupEvidence:
     def sample(self) -> Sample:
         """What a certificate may be built on. Unlabelled rows count as wrong."""
         return sample_of(self.group.eligible, self.group.answered, self.group.answered.errors, self.clusters)
+
+    @cached_property
+    def _derived(self) -> dict[object, Any]:
+        return {}
+
+    def once(self, derive: Callable[["GroupEvidence"], Result]) -> Result:
+        """What a method derives from these rows, kept for its next call."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        return cast(Result, self._derived[derive])
 
     def hoped_errors(self, down_to: float = -math.inf) -> Array:
         """The loss of each answered cell, if every unlabelled row with at least this confidence were right."""

@@ -38,10 +38,10 @@ def selective_risk(evidence: Evidence, *, exploratory: bool = False) -> Selectiv
     can_serve = not tally.origin.from_label
 
     def certify(subject: GroupEvidence) -> CertifiedGroup:
-        group, sample, target = subject.group, subject.sample, subject.target_error
-        tests = method(study, sample, level)
+        tests = method.of(subject, level)
+        group, sample, target = subject.group, tests.sample, subject.target_error
         found, budgets = _recommended(evidence, subject, tests)
-        # Pending rows count as errors, so advice drawn from the error rate would mislead.
+        # While rows are pending, advice drawn from the error rate would mislead.
         advised = can_serve and not found and not group.unlabelled
         is_measured = subject.cluster_by and not group.unlabelled
         return CertifiedGroup(
@@ -57,6 +57,7 @@ def selective_risk(evidence: Evidence, *, exploratory: bool = False) -> Selectiv
             multiplicity=tests.multiplicity,
             candidates=tests.candidates(target) if can_serve else [],
             recommendation=found,
+            labelled=tests.labelled_at(found.threshold) if group.unlabelled and isinstance(found, Threshold) else None,
             error_of_all_rows=found.errors / found.accepted if is_measured and isinstance(found, Threshold) else None,
             budgets=budgets,
             advice=tests.advise(target) if advised else None,
@@ -90,7 +91,7 @@ def joint_certificate(evidence: Evidence, own: SelectiveRisk | None, place: Swee
         group = alone[identity(subject.group.key)]
         joint, budgets = group.recommendation, group.budgets
         if place.families > 1:
-            tests = method_of(evidence.study)(evidence.study, subject.sample, level)
+            tests = method_of(evidence.study).of(subject, level)
             joint, budgets = _recommended(evidence, subject, tests)
         return JointGroup(
             key=group.key,

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from harn_eval.contracts.base import Contract, Keyed, about
 
 
@@ -50,6 +52,7 @@ class Clusters(Contract):
     count: Literal["rows", "once"] = about("Whether the error is over rows, or over clusters of equal weight.")
     max_rows: int | None = about("A cluster with more rows is reviewed whole. Null under `once`.")
     declared: bool = about("Whether the study gave `max_rows`. If not, it is the largest size in the sample.")
+    exceeded: bool = Field(False, description="Whether it was read off a part of the sample, and the rest had larger.")
 
 
 class Budget(Contract):
@@ -80,6 +83,9 @@ class CertifiedGroup(Keyed):
     multiplicity: str = about("What makes the thresholds hold together: the method, or what stands in for it here.")
     candidates: list[Candidate] = about("Each grid point, or only the chosen one if the method bounds no other.")
     recommendation: Recommendation
+    labelled: int | None = about(
+        "Where the method needs no label on every accepted row: how many have one. `errors` are among those alone."
+    )
     error_of_all_rows: float | None = about(
         "With clusters: errors / accepted at the threshold. Under `once` that is not what is certified."
     )
@@ -104,19 +110,39 @@ class SelectiveRisk(Contract):
     groups: list[CertifiedGroup]
 
 
+Outlook = Literal["possible", "likely", "doubtful", "unlikely", "settled"]
+
+
 class LabellingGroup(Keyed):
     labelled: int
-    pending: int = about("Answered rows with no label yet. Each counts as an error.")
+    pending: int = about("Answered rows with no label yet.")
+    coverage: float = about("What is certified so far; in a sweep, jointly.")
     best_coverage: float = about("The coverage that would be certified if every pending row were right.")
     labels_to_first: int | None = about(
         "While nothing is certified: about how many more labels, at the least, could do it."
     )
-    done: bool = about("No further label can change a recommendation.")
+    labels_at_most: int | None = Field(None, description="From the top: the labels that could still be asked for.")
+    next_target: float | None = Field(None, description="In turn: the target of the next step.")
+    next_coverage: float | None = Field(None, description="In turn: the coverage that the next step would certify.")
+    labels_to_next: int | None = Field(
+        None, description="In turn: about how many labels that takes at the rates seen; null if none would do."
+    )
+    outlook: Outlook = about("Whether more labels will certify more. `settled`: none can change a recommendation.")
+    done: bool = about("The outlook is `unlikely` or `settled`, and no row is asked for.")
 
 
 class Labelling(Contract):
     done: bool
+    cheaper_method: str | None = about("A method that takes far fewer labels, where this one takes many.")
     groups: list[LabellingGroup]
+
+    @property
+    def is_settled(self) -> bool:
+        return all(group.outlook == "settled" for group in self.groups)
+
+    @property
+    def labels_at_most(self) -> int:
+        return sum(group.labels_at_most or 0 for group in self.groups)
 
 
 class HoldoutGroup(Keyed):

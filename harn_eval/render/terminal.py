@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from harn_eval.contracts.report import Report
-from harn_eval.contracts.selective_risk import Holdout
+from harn_eval.contracts.selective_risk import Holdout, Labelling
 from harn_eval.contracts.sweep import Summary
 from harn_eval.render import text
 from harn_eval.render.views import GroupView, group_views
@@ -47,6 +47,18 @@ def _holdout_verdict(holdout: Holdout) -> str:
     return f"consistent, but untested for {untested}" if untested else "consistent"
 
 
+def _labelling_lines(progress: Labelling, views: list[GroupView], width: int, folder: Path) -> list[str]:
+    if progress.done:
+        return ["Labels: more cannot help." if progress.is_settled else "Labels: stop here, more are unlikely to help."]
+    lines = [f"Labels: {sum(group.labelled for group in progress.groups):,} so far. More:"]
+    lines += _few([f"  {view.name:<{width}}  {view.more_labels}" for view in views])
+    if progress.cheaper_method:
+        lines.append(
+            f"That is many. method={progress.cheaper_method} certifies from a few hundred; choose it before you label."
+        )
+    return [*lines, f"Label next: {folder / 'label_next.csv'}"]
+
+
 def run_lines(report: Report, folder: Path) -> list[str]:
     study, views = report.study, group_views(report)
     heading = f"{report.title}: {text.plural(sum(view.accounting.rows for view in views), 'row')}"
@@ -69,9 +81,7 @@ def run_lines(report: Report, folder: Path) -> list[str]:
             f"loss={study['loss']} shapes the risk curves only. To certify a graded outcome, use columns.credit."
         )
     if report.labelling:
-        lines.append(
-            "Labels: more cannot help." if report.labelling.done else f"Label next: {folder / 'label_next.csv'}"
-        )
+        lines += _labelling_lines(report.labelling, views, width, folder)
     if report.gate:
         findings = [finding for finding in report.gate.findings if finding.outcome != "pass"]
         gone = {frozenset(finding.key.items()) for finding in findings if finding.metric == "group"}

@@ -10,8 +10,9 @@ from harn_eval.contracts.calibration import CalibrationGroup, ThresholdRow
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.risk_coverage import CurveGroup
-from harn_eval.contracts.selective_risk import Candidate, CertifiedGroup, Threshold
+from harn_eval.contracts.selective_risk import Candidate, CertifiedGroup, LabellingGroup, Threshold
 from harn_eval.limits import PANELS
+from harn_eval.render.progress import more_labels
 from harn_eval.render.text import group_name
 
 # The most rows in a table of the page. With more, the whole table goes to a file.
@@ -30,6 +31,7 @@ class GroupView:
     review: ReviewGroup | None
     curves: list[CurveGroup]
     served: PolicyGroup | None
+    labelling: LabellingGroup | None
 
     @property
     def key(self) -> dict[str, str]:
@@ -82,6 +84,10 @@ class GroupView:
         )
 
     @property
+    def more_labels(self) -> str:
+        return more_labels(self.labelling, self.certificate.target_error) if self.labelling and self.certificate else ""
+
+    @property
     def ranking(self) -> str | None:
         return self.calibration.ranking if self.calibration else None
 
@@ -111,12 +117,19 @@ def group_views(report: Report) -> list[GroupView]:
     certified = by_key(report.selective_risk.groups if report.selective_risk else [])
     calibrated = by_key(report.calibration.groups if report.calibration else [])
     reviewed = by_key(report.review.groups if report.review else [])
+    labelled = by_key(report.labelling.groups if report.labelling else [])
     served, curves = by_key(report.served), defaultdict(list)
     for curve in report.risk_coverage.groups if report.risk_coverage else []:
         curves[identity(curve.key)].append(curve)
     return [
         GroupView(
-            account, certified.get(name), calibrated.get(name), reviewed.get(name), curves[name], served.get(name)
+            account,
+            certified.get(name),
+            calibrated.get(name),
+            reviewed.get(name),
+            curves[name],
+            served.get(name),
+            labelled.get(name),
         )
         for name, account in by_key(report.accounting.groups).items()
     ]

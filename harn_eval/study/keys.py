@@ -1,9 +1,9 @@
 """Every config key, with its type, tags and meaning. The defaults are in conf/."""
 
 from enum import Flag, auto
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from harn_eval.study.types import (
     ANY_CASE,
@@ -104,7 +104,8 @@ class Data(Settings):
         READING, "`pending` takes unlabelled rows as wrong for now, and lists the next to label in `label_next.csv`."
     )
     label_batch: Annotated[int, Field(ge=1), INTEGER] | None = key(
-        NONE, "Rows per group in `label_next.csv`. By default 2% of the group, and at least 20."
+        NONE,
+        "Rows per group in `label_next.csv`. By default 2% of it and at least 20; under `sequential`, 40.",
     )
     label_case: Annotated[Literal["refuse", "ignore", "exact"], ANY_CASE] = key(
         READING | CHOICE, "What to do where an answer and its label differ only in letter case."
@@ -246,8 +247,10 @@ class Study(Settings):
         "The declared groups. Others are refused, and an empty one takes its share of delta too. "
         "An entry may have its own `target_error`.",
     )
-    method: Annotated[Literal["bonferroni", "staircase"], ANY_CASE] = key(CHOICE, "How thresholds are certified.")
-    thresholds: Grid = key(CHOICE, "The grid: numbers, or `{start, stop, step}` ranges. `staircase` ignores it.")
+    method: Annotated[Literal["bonferroni", "staircase", "sequential"], ANY_CASE] = key(
+        CHOICE, "How thresholds are certified. `sequential` labels as it goes, and implies `data.unlabelled=pending`."
+    )
+    thresholds: Grid = key(CHOICE, "The grid: numbers, or `{start, stop, step}` ranges. Only `bonferroni` tests it.")
     target_error: Rate = key(CHOICE, "The most that the error rate among accepted answers may be.")
     budgets: dict[str, Rate] | None = key(CHOICE, "More named targets, such as `{act: 0.01, verify: 0.05}`.")
     delta: Rate = key(CHOICE, "The chance that any certificate of the run is wrong.")
@@ -273,6 +276,7 @@ class Study(Settings):
     time_blocks: str | None = key(
         READING | CHOICE, "A column of blocks, or `day`, `week`, `month`, `quarter` or `year` of `columns.time`."
     )
+    show: Names = key(READING, "Columns copied, as text, into the sheets that people label.")
     review: Review
     gate: Gate
     holdout: Holdout
@@ -283,6 +287,17 @@ class Study(Settings):
     figures: Switch = key(NONE, "Whether to draw figures.")
     template: FilePath | None = key(PATH, "Your own Jinja template for the page, run in a sandbox.")
     output: FilePath | None = key(PATH, "The exact run folder. By default a new one under `outputs/`.")
+
+    @model_validator(mode="after")
+    def _with_pending_labels(self) -> Self:
+        if self.method == "sequential":
+            object.__setattr__(self, "data", self.data.model_copy(update={"unlabelled": "pending"}))
+        return self
+
+    @property
+    def labels_in_turn(self) -> bool:
+        """Whether rows are labelled in a random order, and so must be told apart. A holdout's are not."""
+        return self.method == "sequential" and self.data.unlabelled == "pending"
 
     @property
     def targets(self) -> list[float]:

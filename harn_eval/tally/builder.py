@@ -7,7 +7,7 @@ import polars as pl
 
 from harn_eval import limits
 from harn_eval.stats.counts import Array
-from harn_eval.tally.cells import AMOUNTS, CORE, EXCLUSIONS, HASHED, KEY, MEASURES
+from harn_eval.tally.cells import AMOUNTS, CORE, EXCLUSIONS, HASHED, KEY, MEASURES, POSITION
 from harn_eval.tally.text import repeats_heavily
 
 RawKey = tuple[tuple[str, str | None], ...]
@@ -87,7 +87,7 @@ class TallyBuilder:
                 return self._pack(frame, keys)
         if "rows" in frame:
             cells = frame.with_columns(pl.col("wrong") * pl.col("rows"))
-        elif "id" in frame:  # Ids seldom repeat, so adding up would only cost time.
+        elif "id" in frame or POSITION in frame:  # Ids seldom repeat, so adding up would only cost time.
             cells = frame.with_columns(rows=1)
         else:
             # The lazy engine groups in half the time of the eager one.
@@ -124,7 +124,7 @@ class TallyBuilder:
 
     def add_cells(self, cells: pl.DataFrame) -> None:
         self.frames.append(cells.with_columns(pl.col(MEASURES).cast(pl.Int64)))
-        self._fresh += 0 if "id" in cells else len(cells)
+        self._fresh += 0 if "id" in cells or POSITION in cells else len(cells)
         if self._fresh > max(500_000, 3 * self._settled):
             self.frames = [added_up(stacked(self.frames))]
             self._settled, self._fresh = len(self.frames[0]), 0

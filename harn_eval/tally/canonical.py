@@ -9,7 +9,7 @@ from harn_eval import limits
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.counts import Array, Counts, run_starts
 from harn_eval.tally.builder import TallyBuilder, key_columns, stacked
-from harn_eval.tally.cells import AMOUNTS, CORE, HASHED, KEY, MEASURES, Cells, Status, key_order
+from harn_eval.tally.cells import AMOUNTS, CORE, HASHED, KEY, MEASURES, POSITION, Cells, Status, key_order
 from harn_eval.tally.model import Amounts, Group, Key
 from harn_eval.tally.text import group_names
 from harn_eval.threads import in_parallel
@@ -112,7 +112,9 @@ def _all_null(values: pl.Series) -> bool:
 
 
 def _sorted_cells(cells: pl.DataFrame, count_type: np.dtype) -> tuple[dict[str, Array], dict[str, pl.Series]]:
-    cells, names = _with_positions(cells.with_columns(pl.col(role).fill_null(-1) for role in HASHED if role in cells))
+    cells, names = _with_positions(
+        cells.with_columns(pl.col(role).fill_null(-1) for role in (*HASHED, POSITION) if role in cells)
+    )
     order = ["group", *key_order([name for name in cells.columns if name != "group"])]
     cells = cells.sort(order, descending=[name == "confidence" for name in order], nulls_last=True)
     differs = (pl.col(name).ne_missing(pl.col(name).shift()) for name in order)

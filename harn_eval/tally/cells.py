@@ -14,6 +14,9 @@ from harn_eval.study.keys import BUILT_IN_LOSSES, Study
 
 # In a frame or a file, a column is named as its field. Those that a study names itself have one of these prefixes.
 KEY, SELECTOR, PART, SHOWN = "key:", "selector:", "part:", "shown:"
+# In the rows that wait for a label, SHOWN columns name a row and these help to judge it. Neither is stored.
+CONTEXT = "context:"
+POSITION = "position"
 _PREFIXES = {"selectors": SELECTOR, "parts": PART}
 MEASURES = ("rows", "wrong")
 CORE = ("confidence", "status", *MEASURES)
@@ -58,6 +61,8 @@ class Cells:
     shortfall: Array | None = None
     # The hashes of each role in `HASHED`.
     units: dict[str, Array] = field(default_factory=dict)
+    # A row's place among all the rows, where they are labelled in turn and no unit tells them apart.
+    position: Array | None = None
     selectors: dict[str, Array] = field(default_factory=dict)
     # One row's value of the `loss` column, which only the risk curves use.
     loss: Array | None = None
@@ -104,13 +109,13 @@ class Cells:
     def numbered(self, role: str) -> tuple[Array, int]:
         """Each cell's unit as a number from 0, and how many units there are."""
         if role not in self._numbered:
-            self._numbered[role] = numbered(self.units[role])
+            self._numbered[role] = numbered(self.columns[role])
         return self._numbered[role]
 
 
 def key_order(columns: Mapping[str, object] | list[str]) -> list[str]:
     """The keys, in the order that cells are sorted by. The label comes late, so labelling a row hardly moves it."""
-    leading = ("confidence", *UNITS, "status")
+    leading = ("confidence", *UNITS, POSITION, "status")
     return [*(name for name in leading if name in columns), *sorted(set(columns) - {*leading, *MEASURES})]
 
 

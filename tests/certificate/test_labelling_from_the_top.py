@@ -39,17 +39,17 @@ def test_labelling_from_the_top_ends_at_the_certificate_of_all_labels(
         known[asked] = True
     assert thresholds(report) == final
     assert report.label_next().is_empty()
-    assert known.sum() < 0.9 * 500
+    assert known.sum() < 0.99 * size
 
 
-def test_rows_that_tie_within_a_cluster_are_labelled_until_the_drawn_one_is_known():
+def test_rows_that_tie_within_a_cluster_are_all_labelled():
     rows = drawn(1, 600, error_rate=0.1) | {"confidence": np.full(600, 0.9), "cluster": np.arange(600) // 4}
     options, known = {"thresholds": [0.9], "target_error": 0.2}, np.zeros(600, bool)
     while not (report := partly(rows, known, **options)).labelling.done:
         asked = report.label_next().to_series(0).to_numpy() - 1
         assert len(asked) and not known[asked].any()
         known[asked] = True
-    assert thresholds(report) == thresholds(evaluated(rows, **options)) == [(0.9, 150)]
+    assert thresholds(report) == thresholds(evaluated(rows, **options)) == [(0.9, 600)]
 
 
 def test_a_pending_row_is_an_error_and_biased_figures_are_left_out():

@@ -110,7 +110,7 @@ def test_hydra_and_the_api_read_a_preset_alike(configured, group, name):
         ({"missing": "count"}, "Did you mean data.missing"),
         ({"data": "a.csv"}, "is a section"),
         ({"grid": "huge"}, "coarse, fine, standard"),
-        ({"method": "holm"}, "'bonferroni' or 'staircase'"),
+        ({"method": "holm"}, "'staircase' or 'sequential'"),
         ({"seed": 1.5}, "seed"),
         ({"gate.min_coverage": 0.1, "gate": {"min_coverage": 0.9}}, "set twice"),
         ({"Delta": 0.1, "delta": 0.2}, "set twice"),

@@ -2,12 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import ClassVar
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
 
-from harn_eval.certificate.evidence import Evidence
+import polars as pl
+
+from harn_eval.certificate.evidence import Evidence, GroupEvidence
+from harn_eval.certificate.methods.from_the_top import from_the_top
 from harn_eval.certificate.sample import Sample
-from harn_eval.contracts.selective_risk import Advice, Candidate, NoThreshold, Recommendation, Threshold
+from harn_eval.contracts.selective_risk import Advice, Candidate, LabellingGroup, NoThreshold, Recommendation, Threshold
 from harn_eval.stats.counts import Array, running, tidy
 from harn_eval.stats.curve import thinned
 from harn_eval.study.keys import Study
@@ -26,6 +29,10 @@ class Method(ABC):
 
     contract: ClassVar[str]
     uses_grid: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, subject: GroupEvidence, level: float) -> Self:
+        return cls(subject.study, subject.sample, level)
 
     @classmethod
     @abstractmethod
@@ -50,6 +57,16 @@ class Method(ABC):
     @abstractmethod
     def advise(self, target: float) -> Advice: ...
 
+    def labelled_at(self, threshold: float) -> int | None:
+        """How many accepted rows have a label, if the others are left out of the errors."""
+        return None
+
+    def labelling(
+        self, subject: GroupEvidence, queue: pl.DataFrame | None
+    ) -> tuple[LabellingGroup, pl.DataFrame | None]:
+        """The group's progress, and those of its unlabelled rows to ask for next."""
+        return from_the_top(subject, lambda sample: replace(self, sample=sample).recommend, queue)
+
     def _certified(self, threshold: float, bound: float) -> Threshold:
         accepted, errors = self.sample.at(threshold)
         coverage = accepted / self.sample.rows
@@ -72,7 +89,7 @@ class Method(ABC):
 class TargetByTarget(Method):
     """A method that is designed for its target, and so pays for each and bounds no threshold but the one it chose."""
 
-    _found: dict[float, float | None] = field(default_factory=dict, kw_only=True)
+    _found: dict[float, float | None] = field(default_factory=dict, init=False)
 
     @classmethod
     def family_size(cls, evidence: Evidence) -> int:

@@ -83,7 +83,9 @@ def _for_workers(feed: StudyFeed) -> Study:
     """Workers start in other folders, and see only some of the rows."""
     data = feed.intake.study.data
     if data.unlabelled == "pending" or (feed.labels and feed.labels.way != "id"):
-        cause = "data.unlabelled=pending, and labels with no ids, need each row's position among all the rows"
+        study = feed.intake.study
+        pending = f"method={study.method}" if study.labels_in_turn else "data.unlabelled=pending"
+        cause = f"{pending}, and labels with no ids, need each row's position among all the rows"
         raise RefusalError("invalid_options", f"execution.scheduler: {cause}. Run without a scheduler.")
     labels = [str(Path(item.path).absolute()) for item in feed.labels.inputs] if feed.labels else []
     return with_data(feed.intake.study, labels=labels, truth=data.truth and str(as_local(data.truth).absolute()))

@@ -14,16 +14,16 @@ from harn_eval.sources.rows.checks import Checker, Fault
 from harn_eval.sources.rows.dates import OrderClues
 from harn_eval.sources.rows.finder import ColumnFinder, declared
 from harn_eval.sources.rows.hints import Hints
-from harn_eval.sources.rows.roles import SOURCE_ROW, Roles, resolve
+from harn_eval.sources.rows.roles import resolve
 from harn_eval.sources.scan.copies import Copies
+from harn_eval.sources.scan.sheet import rows_to_label
 from harn_eval.study.keys import Study
 from harn_eval.study.tags import serving_keys
-from harn_eval.tally.builder import TallyBuilder, key_columns
-from harn_eval.tally.cells import SHOWN, UNITS, Status, described_columns
+from harn_eval.tally.builder import TallyBuilder, hashed
+from harn_eval.tally.cells import POSITION, UNITS, Status, described_columns
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Origin
 from harn_eval.tally.parquet import add_to
-from harn_eval.tally.text import canonical
 
 
 class Outcomes(NamedTuple):
@@ -82,8 +82,13 @@ class Intake:
             self.copies.add_rows(rows, batch.openings)
             if not roles.lacking:
                 self.outcomes.add(Outcomes(roles.has_confidence, roles.graded, roles.has_verdicts))
+            rows = hashed(rows)
+            if self.study.labels_in_turn and (
+                self.study.columns.cluster == ["none"] or not set(UNITS) & set(roles.units)
+            ):
+                rows = rows.with_columns(pl.int_range(self.rows, self.rows + len(rows)).alias(POSITION))
             if "status" in rows and (rows["status"] == int(Status.UNLABELLED)).any():
-                self.unlabelled.append(self._to_label(batch.frame, rows, roles))
+                self.unlabelled.append(rows_to_label(check, rows, roles, self.study, self.rows))
             self.builder.add_rows(rows.filter(pl.col("rows") > 0) if "rows" in rows else rows)
             if self.builder.most_groups > limits.GROUPS:
                 raise self.hints.too_many_groups()
@@ -133,22 +138,6 @@ class Intake:
         if not self.rows:
             self.hints = other.hints
         self.rows += other.rows
-
-    def _to_label(self, frame: pl.DataFrame, rows: pl.DataFrame, roles: Roles) -> pl.DataFrame:
-        """The unlabelled rows, with the columns that name them to a person and join their labels back."""
-        role = roles.label_role
-        # One label of an item serves every backend, but `correct` is about one answer.
-        keys = [
-            name for name in roles.keys.values() if name and (role == "correct" or name != roles.single.get("backend"))
-        ]
-        shown = {name: canonical(frame[name]) for name in (*roles.units.get("id", []), *keys)}
-        if "id" not in roles.units:
-            shown = {SOURCE_ROW: pl.int_range(self.rows + 1, self.rows + 1 + len(frame), eager=True)} | shown
-        label = roles.single.get(role) or (declared(self.study, role) or [role])[0]
-        queue = rows.select(*key_columns(rows), "confidence", *(unit for unit in UNITS if unit in rows))
-        queue = queue.with_columns(*(values.alias(SHOWN + name) for name, values in shown.items()))
-        queue = queue.with_columns(pl.lit(None, pl.String).alias(SHOWN + label))
-        return queue.filter(rows["status"] == int(Status.UNLABELLED))
 
     def check_rows(self) -> None:
         self.dates.check()

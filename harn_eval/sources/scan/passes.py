@@ -30,7 +30,7 @@ Progress = Callable[[int, int], None]
 def tally_key(study: Study) -> str:
     """Studies with the same key have the same tally, and the checks on it end alike."""
     checks = [study.bars.min_rows, study.groups is None, bool(study.groups)]
-    return json.dumps([tagged(study.model_dump(), Tag.READING), checks])
+    return json.dumps([tagged(study.model_dump(), Tag.READING), checks, study.labels_in_turn])
 
 
 def _pass_key(study: Study) -> str:

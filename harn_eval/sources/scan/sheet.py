@@ -1,0 +1,53 @@
+"""The rows that a labelling sheet can ask for, and the check of a sheet that comes back."""
+
+import polars as pl
+
+from harn_eval.refusal import RefusalError
+from harn_eval.sources.batch import fold
+from harn_eval.sources.rows.checks import Checker
+from harn_eval.sources.rows.finder import COMMON_NAMES, LABEL_ROLES, ColumnFinder, declared
+from harn_eval.sources.rows.roles import SOURCE_ROW, Roles
+from harn_eval.study.keys import Study
+from harn_eval.tally.builder import key_columns
+from harn_eval.tally.cells import CONTEXT, POSITION, SHOWN, UNITS, Status
+from harn_eval.tally.model import Tally
+from harn_eval.tally.pool import POOL_CHECK, pool_check
+from harn_eval.tally.text import canonical
+
+
+def rows_to_label(check: Checker, rows: pl.DataFrame, roles: Roles, study: Study, first_row: int) -> pl.DataFrame:
+    """The unlabelled rows, with the columns that name them to a person and join their labels back."""
+    frame, role = check.batch.frame, roles.label_role
+    # One label of an item serves every backend, but `correct` is about one answer.
+    keys = [name for name in roles.keys.values() if name and (role == "correct" or name != roles.single.get("backend"))]
+    naming = {name: canonical(frame[name]) for name in (*roles.units.get("id", []), *keys)}
+    if "id" not in roles.units:
+        naming = {SOURCE_ROW: pl.int_range(first_row + 1, first_row + 1 + len(frame), eager=True)} | naming
+    label = roles.single.get(role) or (declared(study, role) or [role])[0]
+    queue = rows.select(*key_columns(rows), "confidence", *(name for name in (*UNITS, POSITION) if name in rows))
+    queue = queue.with_columns(
+        *(values.alias(SHOWN + name) for name, values in naming.items()),
+        *_context(check, study, {*map(fold, naming), fold(label), "confidence"}),
+        pl.lit(None, pl.String).alias(SHOWN + label),
+    )
+    return queue.filter(rows["status"] == int(Status.UNLABELLED))
+
+
+def _context(check: Checker, study: Study, present: set[str]) -> list[pl.Series]:
+    """The columns of `show`. The sheet comes back as a file of labels, so none may have a name that is read there."""
+    finder = ColumnFinder(study, check.batch)
+    taken = {SOURCE_ROW, POOL_CHECK}
+    for role in (*LABEL_ROLES, "id"):
+        taken |= {role, *COMMON_NAMES.get(role, ()), *map(fold, declared(study, role) or [])}
+    names = {fold(name): name for name in study.show if fold(name) not in present}
+    return [
+        check.column(finder.require(name, "show")).cast(pl.String).alias(CONTEXT + name + " (shown)" * (key in taken))
+        for key, name in names.items()
+    ]
+
+
+def refuse_changed_pool(checks: set[str], tally: Tally, place: str) -> None:
+    if checks and checks != {pool_check(tally)}:
+        cause = "rows were added to the answers or dropped since a sheet was drawn, and a new pool is a second test"
+        remedy = f"Restore the answers. If the change owes nothing to the labels, delete the column {POOL_CHECK}."
+        raise RefusalError("changed_pool", f"{place}: {cause}. {remedy}")
