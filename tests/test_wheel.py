@@ -38,5 +38,5 @@ def test_the_wheel_runs_the_example_from_another_folder(tmp_path):
 
     elsewhere.mkdir()
     python(target / "bin" / "harn-eval", "output=out", cwd=elsewhere, env=os.environ | {"PYTHONPATH": str(target)})
-    assert str(target / "harn_eval" / "examples" / "digits.csv") in (elsewhere / "out" / "study.yaml").read_text()
+    assert "target/harn_eval/examples/digits.csv" in (elsewhere / "out" / "study.yaml").read_text()
     assert (elsewhere / "out" / "figures" / "reliability.svg").exists()

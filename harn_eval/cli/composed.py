@@ -41,6 +41,8 @@ class Command:
         self.for_launcher = [text for text in hydra if not key_of(text).startswith(("hydra.sweep", "hydra.mode"))]
         if "hydra.searchpath" in map(key_of, hydra):
             raise _refusal("hydra.searchpath would load presets unchecked. Use --config-dir FOLDER.")
+        if any(re.match(r"\+*hydra/sweeper=(?!basic$)", text) for text in hydra):
+            raise _refusal("A sweep's jobs must all be known before any runs. Remove hydra/sweeper.")
         keys = set(map(key_of, self._typed))
         if arguments.data and "data.paths" in keys:
             raise _refusal("Name the data as files or with data.paths, not both.")

@@ -52,5 +52,7 @@ def planned(command: Command) -> tuple[list[Planned], Path | None]:
         raise RefusalError(
             "invalid_options", "output: the jobs share no folder. Name one, as in 'output=runs/${delta}'."
         )
-    jobs = [replace(job, folder=os.path.relpath(paths[n], shared)) if n in paths else job for n, job in enumerate(jobs)]
+    for number, path in paths.items():
+        subdir = "" if jobs[number].folder == str(number) else jobs[number].folder
+        jobs[number] = replace(jobs[number], folder=Path(os.path.relpath(path, shared), subdir).as_posix())
     return jobs, Path(shared)

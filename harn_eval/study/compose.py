@@ -21,7 +21,7 @@ from harn_eval.study.file import escaped
 from harn_eval.study.layers import GROUPS, Options, defaults, dotted, layered, map_of
 from harn_eval.study.overrides import key_of, with_names_restored
 from harn_eval.study.project import PARAMS, Layers, Project
-from harn_eval.study.tags import FIELDS, MAP_KEYS, SECTIONS, flattened, nested
+from harn_eval.study.tags import FIELDS, LIST_KEYS, MAP_KEYS, SECTIONS, flattened, nested
 
 CONFIG_NAME = "harn_eval_study"
 # Hydra logs nothing and prints no help for us, and loading these is a third of its time.
@@ -54,6 +54,12 @@ def _packed(value: Any) -> Any:
     return text.encode() if len(text) > _LONG_LIST and "${" not in text else value
 
 
+def _replaces(key: str, value: Any, earlier: Any) -> bool:
+    """Hydra cannot merge a list with a map, and must not merge two maps that each stand for a list, as grids do."""
+    kinds = {type(value), type(earlier)}
+    return kinds == {list, dict} or (kinds == {dict} and bool(value) and key in LIST_KEYS)
+
+
 def _readied(project: Project, typed: dict[str, str | None]) -> Options:
     """The layer under the overrides: a map that is typed whole is meant whole, and `~key` gives the default."""
     layer: Options = {name: {} for key in typed if (name := PARAMS if key.startswith(PARAMS) else map_of(key))}
@@ -70,8 +76,7 @@ def register(project: Project, overrides: Sequence[str], *, packed: bool = True)
     layers = Layers(project, {key: None if name == "null" else name for key, name in typed.items() if key in GROUPS})
     held, names = flattened(defaults()), ["config"]
     for path, layer in [*layers.files, ("the command line", _readied(project, typed))]:
-        # Hydra cannot merge a list with a map, so the earlier one is cleared first.
-        clashes = {key: None for key, value in layer.items() if {type(value), type(held.get(key))} == {list, dict}}
+        clashes = {key: None for key, value in layer.items() if _replaces(key, value, held.get(key))}
         held |= layer
         for node in filter(None, (clashes, {key: _packed(v) if packed else v for key, v in layer.items()})):
             names.append(re.sub(r"\W", "_", f"{len(names)} {path}"))  # What --info calls it.

@@ -65,6 +65,7 @@ def test_conf_composes_under_plain_hydra(group, name):
         ("defaults: [base]", "grid=coarse experiment=tight", {"thresholds": [0.5, 0.7, 0.9]}),
         ("defaults: [base]", "+experiment=tight thresholds.step=0.2", {"thresholds": [0.8, 1]}),
         ("defaults: [model/next]", "", {"model_revision": "n", "served_model_id": "served"}),
+        ("thresholds: {stop: 0.9, step: 0.3}", "grid=ours", {"thresholds": [0.8, 0.9, 1]}),
         ("defaults: [{optional model: absent}]", "", {"model_revision": ""}),
         ("experiment: tight\ntarget_error: 0.03", "", {"delta": 0.01, "target_error": 0.03}),
     ],

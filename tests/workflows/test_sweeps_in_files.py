@@ -46,6 +46,7 @@ def test_an_experiment_sweeps_paths_from_its_own_folder(cli, save):
     [
         ([], "o/${delta}", ["0.05", "0.1"]),
         ([], "o/at ${delta}/run", ["at 0.05/run", "at 0.1/run"]),
+        (["hydra.sweep.subdir=s${seed}"], "o/${delta}", ["0.05/s1", "0.1/s1"]),
         (["hydra.sweep.subdir=d${delta}"], "o", ["d0.05", "d0.1"]),
         (["hydra.sweep.subdir=${hydra.job.override_dirname}"], "o", ["delta=0.05", "delta=0.1"]),
     ],
