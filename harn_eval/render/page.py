@@ -101,6 +101,10 @@ def _tidy(page: str) -> str:
     return "\n\n".join(block.strip("\n") for block in page.split("\n\n") if block.strip()) + "\n"
 
 
+def rendered(template: str, context: Mapping[str, Any]) -> str:
+    return _tidy(_packaged().get_template(template).render(context))
+
+
 def _context(report: Report, command: str, figures: Mapping[str, str] | None) -> dict[str, Any]:
     groups = group_views(report)
     links = {name: f"figures/{name}.svg" for name in figure_names(report)} if figures is None else figures
@@ -124,7 +128,7 @@ def page(report: Report, command: str, figures: Mapping[str, str] | None = None)
     """The report's page. `figures` gives each figure's address, if not that in a run folder."""
     context, own = _context(report, command, figures), report.study["template"]
     if not own:
-        return _tidy(_packaged().get_template("report.md.j2").render(context))
+        return rendered("report.md.j2", context)
     try:
         return (
             _environment(_Sandbox, DictLoader({_OWN: _own_template(as_local(own))})).get_template(_OWN).render(context)
@@ -147,9 +151,9 @@ def _own_template(path: Path) -> str:
 
 def gate_comment(report: Report) -> str:
     """The gate's section alone, for a pull request."""
-    return _tidy(_packaged().get_template("sections/gate.md.j2").render(_context(report, "", {})))
+    return rendered("sections/gate.md.j2", _context(report, "", {}))
 
 
 def summary_page(summary: Summary, command: str, has_figure: bool) -> str:
     context = {"summary": summary, "command": command, "has_figure": has_figure, "most_rows": TABLE_ROWS}
-    return _tidy(_packaged().get_template("summary.md.j2").render(context))
+    return rendered("summary.md.j2", context)

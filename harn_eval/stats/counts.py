@@ -35,6 +35,15 @@ def run_starts(ordered: Array) -> Array:
     return np.flatnonzero(first)
 
 
+def numbered(units: Array) -> tuple[Array, int]:
+    """Integers renumbered from 0 in order, and how many distinct ones there are."""
+    if len(units) and units.max() < 8 * len(units) and units.min() >= 0:
+        present = np.bincount(units) > 0
+        return (np.cumsum(present) - 1)[units], int(present.sum())
+    distinct, index = np.unique(units, return_inverse=True)
+    return index, len(distinct)
+
+
 def running(values: Array) -> Array:
     """Cumulative sums along the last axis, in floats: exact for counts, and safe to multiply."""
     if values.dtype == np.int32:  # Eight times faster. A tally has such counts only if their total fits.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harn_eval.stats.calibration import EDGES
-from harn_eval.stats.counts import Array, Counts, running
+from harn_eval.stats.counts import Array, Counts, numbered, running
 
 MOST_BLOCKS = 256
 # The size of a table of blocks by scores. Past it, neighbouring scores are merged for the resamples alone.
@@ -15,15 +15,6 @@ MOST_CELLS = 250_000
 def generator(seed: int, purpose: str) -> np.random.RandomState:
     """numpy promises never to change RandomState's streams, so a run verifies after an upgrade."""
     return np.random.RandomState(np.random.PCG64([seed, *purpose.encode()]))
-
-
-def numbered(units: Array) -> tuple[Array, int]:
-    """Integers renumbered from 0 in order, and how many distinct ones there are."""
-    if len(units) and units.max() < 8 * len(units) and units.min() >= 0:
-        present = np.bincount(units) > 0
-        return (np.cumsum(present) - 1)[units], int(present.sum())
-    distinct, index = np.unique(units, return_inverse=True)
-    return index, len(distinct)
 
 
 @dataclass(frozen=True)

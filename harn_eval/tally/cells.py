@@ -8,8 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from harn_eval.stats.counts import Array
-from harn_eval.stats.resample import numbered
+from harn_eval.stats.counts import Array, numbered
 from harn_eval.study.keys import BUILT_IN_LOSSES, Study
 
 # In a frame or a file, a column is named as its field. Those that a study names itself have one of these prefixes.
