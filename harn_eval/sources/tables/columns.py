@@ -171,10 +171,15 @@ def frame_batches(source: pl.DataFrame | pl.LazyFrame, request: Request) -> Iter
 
 
 def record_batches(
-    rows: Iterable[Any], request: Request, to_series: Callable[[list[Any]], pl.Series], unit: str | None, size: int
+    rows: Iterable[Any],
+    request: Request,
+    to_series: Callable[[list[Any]], pl.Series],
+    unit: str | None,
+    size: int,
+    skip: int = 0,
 ) -> Iterator[Batch]:
     """Rows are counted in `unit`. With none, each comes as a pair of its place and itself."""
-    picker, done, rows = Picker(request), 0, iter(rows)
+    picker, done, rows = Picker(request), skip, islice(rows, skip, None)
     while records := list(islice(rows, size)):
         locate = rows_from(done, unit) if unit else [place for place, _ in records].__getitem__
         records = records if unit else [record for _, record in records]

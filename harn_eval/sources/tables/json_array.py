@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ import ijson
 from harn_eval import limits
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.batch import Batch, Request
-from harn_eval.sources.tables.columns import record_batches, text_series
-from harn_eval.sources.tables.json_rows import PARSED_AT_ONCE
+from harn_eval.sources.tables.columns import record_batches, rows_from, text_series
+from harn_eval.sources.tables.json_rows import PARSED_AT_ONCE, JsonRows
 from harn_eval.sources.tables.json_shapes import (
     names_in_arrays,
     own_names,
@@ -27,6 +28,7 @@ from harn_eval.sources.tables.json_text import CONSTANTS, SEQUENCE, Record, pars
 from harn_eval.sources.tables.stream import damaged, line_blocks, record_too_large, text_chunks
 
 LINE_SUFFIXES = {".jsonl", ".ndjson"}
+BETWEEN_RECORDS = re.compile(rb"\}\s*+,\s*+\{")
 # ijson takes no NaN, which Python writes. No quote that opens a string can come before these.
 CONSTANT = re.compile(rb'":(?<=[^\s\\:,\[{]":) ?(NaN|-?Infinity)')
 
@@ -38,38 +40,56 @@ def recognises(head: bytes) -> bool:
 
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
+    size, done = path.stat().st_size, 0
     unreported = replace(request, advance=lambda _: None)
-    text = up_to_limit(text_chunks(path, unreported))
+    try:
+        for batch in _cut_into_lines(path, unreported):
+            yield replace(batch, locate=rows_from(done, "record"))
+            done += len(batch.frame)
+    except RefusalError:  # Only a parser can tell whether the fault is the file's or the cut's.
+        records, are_lines = _parsed(path, unreported)
+        if are_lines and request.data.records:
+            placed = rows_of_lines(enumerate(records, 1), "record", path, request)
+            yield from record_batches(placed, request, text_series, None, PARSED_AT_ONCE)
+        else:
+            yield from record_batches(records, request, text_series, "record", PARSED_AT_ONCE, skip=done)
+    request.advance(size)
+
+
+def _cut_into_lines(path: Path, request: Request) -> Iterator[Batch]:
+    """The usual array, read several times faster as JSON Lines. A cut in the wrong place leaves an invalid line."""
+    pieces = (text.replace(b"\n", b"\r") for _, text in line_blocks(text_chunks(path, request), end=b":"))
+    before, _, first = next(pieces, b"").partition(b"[")
+    rows, closed = JsonRows(request), False
+    if not (before.strip() or request.data.records) and first.lstrip().startswith(b"{"):
+        for line, text in line_blocks(BETWEEN_RECORDS.sub(b"}\n{", piece) for piece in chain([first], pieces)):
+            closed = text.rstrip().endswith(b"]")
+            yield rows.batch(text.rstrip()[:-1] if closed else text, line)
+    if not closed:
+        raise RefusalError("invalid_json", "this is not one array of records.")
+
+
+def _parsed(path: Path, request: Request) -> tuple[Iterable[Any], bool]:
+    """The records, and whether each is a line that `data.records` is still to be found in."""
+    text = up_to_limit(text_chunks(path, request))
     if len(text) > limits.RECORD_BYTES:
         is_array = next(within_depth([text])).lstrip().startswith(b"[")
-        prefix = "item" if is_array else _prefix(_streamed(text_chunks(path, unreported), ijson.parse), request)
-        records = _streamed(text_chunks(path, request), partial(ijson.items, prefix=prefix, map_type=Record))
-        yield from _batches(records, path, request, are_lines=prefix in ("", "item"))
-        return
+        prefix = "item" if is_array else _prefix(_streamed(text_chunks(path, request), ijson.parse), request)
+        items = partial(ijson.items, prefix=prefix, map_type=Record)
+        return _streamed(text_chunks(path, request), items), prefix in ("", "item")
     values = parse_json(text.decode(), 1, SEQUENCE)
-    request.advance(path.stat().st_size)
     if len(values) != 1:
-        yield from _batches(values, path, request, are_lines=True)
-    elif request.data.records and isinstance(values[0], list):
-        yield from _batches(values[0], path, request, are_lines=True)
-    elif request.data.records:
-        yield from _batches(rows_at(values[0], request), path, request)
-    elif LINE_SUFFIXES & set(path.suffixes) and _is_one_row(values[0], request):
-        yield from _batches(values, path, request)
-    else:
-        yield from _batches(rows_in(values[0], request), path, request)
+        return values, True
+    (value,) = values
+    if request.data.records:
+        return (value, True) if isinstance(value, list) else (rows_at(value, request), False)
+    is_one_row = LINE_SUFFIXES & set(path.suffixes) and _is_one_row(value, request)
+    return values if is_one_row else rows_in(value, request), False
 
 
 def _is_one_row(value: Any, request: Request) -> bool:
     """Only a file's name tells a lone record from an object around an array."""
     return isinstance(value, dict) and own_names(value, request) >= max(1, names_in_arrays(value, request))
-
-
-def _batches(records: Iterable[Any], path: Path, request: Request, *, are_lines: bool = False) -> Iterator[Batch]:
-    if are_lines and request.data.records:
-        placed = rows_of_lines(enumerate(records, 1), "record", path, request)
-        return record_batches(placed, request, text_series, None, PARSED_AT_ONCE)
-    return record_batches(records, request, text_series, "record", PARSED_AT_ONCE)
 
 
 def _prefix(events: Iterator[tuple[str, str, Any]], request: Request) -> str:

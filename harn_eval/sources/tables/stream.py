@@ -67,18 +67,18 @@ def text_chunks(path: Path, request: Request, size: int = 0) -> Iterator[bytes]:
 
 def line_blocks(chunks: Iterable[bytes], end: bytes = b"\n") -> Iterator[tuple[int, bytes]]:
     """The text in blocks that are cut only after `end`, each with the number of its first line."""
-    line, pending = 1, b""
+    line, block, pending = 1, b"", b""
     for chunk in chunks:
         cut = chunk.rfind(end) + 1
         if len(pending) + (chunk.index(end) if cut else len(chunk)) > limits.RECORD_BYTES:
-            raise record_too_large(line + pending.count(b"\n"))
+            raise record_too_large(line + block.count(b"\n") + pending.count(b"\n"))
         if cut:
-            block, pending = pending + memoryview(chunk)[:cut], b""
-            yield line, block
-            line += count_byte(block, b"\n")
+            if block:  # It has waited, so that a last line with no end can stay with the lines before it.
+                yield line, block
+            line, block, pending = line + count_byte(block, b"\n"), pending + memoryview(chunk)[:cut], b""
         pending += chunk[cut:]
-    if pending:
-        yield line, pending + b"\n"
+    if block or pending:
+        yield line, block + (pending and pending + b"\n")
 
 
 def count_byte(text: bytes, byte: bytes) -> int:

@@ -166,6 +166,10 @@ def test_small_and_large_blocks_are_read_alike(tmp_path, monkeypatch, small_byte
     assert refusal(saved(tmp_path, HEADER + "a,b,1\na,b,1\na,b\na,b,1,2\n")).rows == 2
 
 
+def test_a_last_row_with_no_line_end_counts_for_the_layout(tmp_path):
+    assert table(saved(tmp_path, HEADER + "a,b,1,")).rows() == [("a", "b", "1")]
+
+
 def test_a_letter_is_no_separator(tmp_path):
     assert refusal(saved(tmp_path, CLEAN), separator="c").reason == "invalid_options"
 

@@ -150,6 +150,15 @@ def test_a_streamed_array_is_read_as_a_small_one(tmp_path, monkeypatch, wrapper)
     assert "several arrays" in refusal(saved(tmp_path, json.dumps({"a": RECORDS * 9, "b": RECORDS}))).detail
 
 
+@pytest.mark.parametrize("late", [{"expected": "}, {"}, {"expected": "z", "x": [{}, {}]}])
+def test_a_late_record_that_cannot_be_cut_apart_loses_and_repeats_no_row(tmp_path, monkeypatch, late):
+    monkeypatch.setattr(stream, "BLOCK_BYTES", 100)
+    records = [*({"expected": str(n)} for n in range(30)), late, {"expected": "last"}]
+    path = saved(tmp_path, json.dumps(records))
+    assert table(path)["expected"].to_list() == [record["expected"] for record in records]
+    assert places(path) == [f"record {n}" for n in range(1, 33)]
+
+
 def test_a_lone_record_and_an_empty_array(tmp_path):
     assert table(saved(tmp_path, lines(RECORDS[:1]))).rows() == ROWS[:1]
     assert table(saved(tmp_path, '{"expected": "a", "x": [{}]}', "one.jsonl")).rows() == [("a",)]
