@@ -84,10 +84,16 @@ def choices(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def serving_keys(study: Study) -> dict[str, Any]:
-    """The options with which new rows are read in the same way as the study's."""
-    grouping = {f"columns.{name}" for name in study.group_by or []}
-    flat = flattened(study.model_dump())
-    needed = {key: value for key, value in flat.items() if value and (Tag.SERVING in TAGS[key] or key in grouping)}
+    """The options with which new rows are read in the same way as the study's.
+
+    Apart from the scale, defaults are left out, so that a new key does not set a stored tally apart from new rows.
+    """
+    from harn_eval.study.layers import defaults
+
+    grouping, usual = {f"columns.{name}" for name in study.group_by or []}, flattened(defaults())
+    own = {key: value for key, value in flattened(study.model_dump()).items() if value != usual[key]}
+    needed = {key: value for key, value in own.items() if Tag.SERVING in TAGS[key] or key in grouping}
+    needed = dict(sorted((needed | {"data.scale": study.data.scale}).items()))
     columns = {key.removeprefix("columns."): needed.pop(key) for key in list(needed) if key.startswith("columns.")}
     return needed | {"columns": columns}
 
