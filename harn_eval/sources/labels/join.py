@@ -1,21 +1,28 @@
 """Gives each batch of answers its labels."""
 
+import dataclasses
 import shlex
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import polars as pl
 
-from harn_eval.refusal import RefusalError, listed, quoted
+from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.sources.batch import ASKED_AT, Batch, fold
-from harn_eval.sources.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, field_columns
+from harn_eval.sources.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, field_columns, own_index
+from harn_eval.sources.rows.boundary import PENDING
 from harn_eval.sources.rows.checks import Checker
 from harn_eval.sources.rows.finder import LABEL_ROLES, ColumnFinder, declared
 from harn_eval.sources.rows.roles import SOURCE_ROW
+from harn_eval.sources.rows.survey import Clue, Survey
+from harn_eval.sources.rows.where import checker_of, meets
 from harn_eval.tally.model import KEY
 from harn_eval.tally.text import group_names
 
+_BY_POSITION = Choice("the two files are in the same order", {"columns.id": "none"})
 
-def _own_ids(labels: LabelTable, finder: ColumnFinder, batch: Batch) -> list[str]:
+
+def _own_ids(labels: LabelTable, finder: ColumnFinder, batch: Batch, first_row: int) -> list[str]:
     ids = field_columns(finder, "id")
     if labels.way != SOURCE_ROW and bool(ids) != (labels.way == "id"):
         lacking = labels.name if ids else batch.locate(0)
@@ -28,24 +35,38 @@ def _own_ids(labels: LabelTable, finder: ColumnFinder, batch: Batch) -> list[str
                 "unmatched_id",
                 f"{labels.name}: the answers have the column {quoted(name)} too, which may name the item. "
                 f"Add {shlex.quote(f'columns.id={name}')} to join on it, or columns.id=none to join by position.",
+                choices=[Choice(f"{quoted(name)} names the item", {"columns.id": name}), _BY_POSITION],
             )
+        if index := labels.index or own_index(batch, first_row):
+            detail = f"{index} is an index that does not count the rows in order, and the other file has none."
+            remedy = "Give both files the same `id` column, or add columns.id=none to join by position."
+            raise RefusalError("unmatched_id", f"{detail} {remedy}", choices=[_BY_POSITION])
     return ids if labels.way == "id" else []
 
 
-def attach(labels: LabelTable, batch: Batch, first_row: int) -> Checker:
-    """A checker of the batch with its labels, which has noted the answers that they do not fit."""
+def attach(labels: LabelTable, batch: Batch, first_row: int, survey: Survey) -> Checker:
+    """A checker of the rows that data.where keeps, with their labels, which has noted the answers that they do not fit."""
     finder, frame = ColumnFinder(labels.study, batch), batch.frame
-    ids, reader = _own_ids(labels, finder, batch), Checker(batch, labels.study.data)
+    ids, reader = _own_ids(labels, finder, batch, first_row), Checker(batch, labels.study.data)
     own = {field: field_columns(finder, field) for field in labels.fields if field in labels.frame}
     for role in own.keys() & set(LABEL_ROLES):
         named, predicted = declared(labels.study, role), field_columns(finder, "predicted")
         if own[role] == predicted or (named and list(map(fold, own[role])) != list(map(fold, named))):
             own[role] = []
-    if own.get("backend") == [] and labels.study.group_by is None and not labels.study.columns.backend:
+    if (
+        own.get("backend") == []
+        and "backend" not in (labels.study.data.where or {})
+        and labels.study.group_by is None
+        and not labels.study.columns.backend
+    ):
         (name,) = labels.names["backend"]
         cause = f"its column {quoted(name)} could say who answered, or who labelled"
         remedy = f"Add {shlex.quote(f'columns.backend={name}')} to group by it, or columns.backend=none."
-        raise RefusalError("unmapped_columns", f"{labels.name}: {cause}. {remedy}")
+        choices = [
+            Choice("it says who answered", {"columns.backend": name}),
+            Choice("it says who labelled", {"columns.backend": "none"}),
+        ]
+        raise RefusalError("unmapped_columns", f"{labels.name}: {cause}. {remedy}", choices=choices)
     keys = {KEY + key: group_names(reader.joined(own[key]), key) for key in labels.keys if own[key]}
     if ids:  # An id need differ from the others only within its group.
         wanted = pl.DataFrame({"id": reader.joined(ids)} | keys)
@@ -75,14 +96,55 @@ def attach(labels: LabelTable, batch: Batch, first_row: int) -> Checker:
         label = found[LABEL_ROW][row]
         return batch.locate(row) + ("" if label is None else f" (labelled in {labels.locate(label)})")
 
-    check = Checker(replace(batch, frame=frame, locate=locate, roles=settled), labels.study.data)
+    labelled = replace(batch, frame=frame, locate=locate, roles=batch.roles | settled)
     absent, column, cause = found[LABEL_ROW].is_null(), (ids or frame.columns)[0], f"has no label in {labels.name}"
-    if borrowed := [field for field in (*labels.keys, *SHARED_UNITS) if own.get(field) == []]:
-        remedy = f"Give every answer a row there, or give the answers their own {listed(borrowed)}."
-        check.refuse(absent & (labels.way != "position"), "unmatched_id", column, cause, remedy)
+    borrowed = [field for field in (*labels.keys, *SHARED_UNITS) if own.get(field) == []]
+    give_row = f"Give every answer a row there, or give the answers their own {listed(borrowed)}."
+    if set(borrowed) & set(labels.study.data.where or {}):  # Such an answer can be neither kept nor left out.
+        whole = Checker(labelled, labels.study.data)
+        whole.refuse(absent & (labels.way != "position"), "unmatched_id", column, cause, give_row)
+        whole.raise_first()
+    check = checker_of(labelled, labels.study, survey)
+    if check.kept is not None:
+        survey.clue(LabelUse).add(found[LABEL_ROW], check.kept)
+        absent, differing = (
+            absent.filter(check.kept),
+            {name: rows.filter(check.kept) for name, rows in differing.items()},
+        )
+    if borrowed:
+        check.refuse(absent & (labels.way != "position"), "unmatched_id", column, cause, give_row)
     elif ids and labels.study.data.unlabelled == "refuse":
         remedy = "Add its label, or add data.unlabelled=pending to count it as an error until it has one."
-        check.refuse(absent, "unmatched_id", column, cause, remedy)
+        check.refuse(absent, "unmatched_id", column, cause, remedy, [PENDING])
     for name, differs in differing.items():
         check.refuse(differs, "label_mismatch", name, f"differs from that in {labels.name}", "Correct one of them.")
     return check
+
+
+@dataclass
+class LabelUse(Clue):
+    """The labels of the answers that data.where kept, and of those that it left out."""
+
+    kept: list[pl.Series] = dataclasses.field(default_factory=list)
+    left_out: list[pl.Series] = dataclasses.field(default_factory=list)
+
+    def add(self, label_rows: pl.Series, kept: pl.Series) -> None:
+        self.kept.append(label_rows.filter(kept))
+        self.left_out.append(label_rows.filter(~kept))
+
+    def merge(self, other: Self) -> None:
+        self.kept += other.kept
+        self.left_out += other.left_out
+
+
+def of_kept_rows(labels: LabelTable, survey: Survey) -> LabelTable:
+    """The labels that are owed an answer: not those that data.where leaves out, or whose answers it left out."""
+    use, where = survey.clue(LabelUse), labels.study.data.where
+    if not where or not use.kept or labels.way != "id":
+        return labels
+    ids = labels.frame["id"]
+    kept, left_out = (ids.gather(pl.concat(rows).drop_nulls()).implode() for rows in (use.kept, use.left_out))
+    owed = ids.is_in(kept) | ~ids.is_in(left_out)
+    for name in where.keys() & set(labels.keys):
+        owed &= meets(where[name], labels.frame[name])
+    return labels.only(owed)

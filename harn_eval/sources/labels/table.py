@@ -1,14 +1,17 @@
 """The files of data.labels, as one table."""
 
+from copy import copy
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import polars as pl
 
-from harn_eval.refusal import RefusalError, listed
+from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.sources.batch import ASKED_AT, Batch, Request, fold
+from harn_eval.sources.rows import values
 from harn_eval.sources.rows.checks import Checker
 from harn_eval.sources.rows.finder import LABEL_ROLES, ROLES, ColumnFinder
-from harn_eval.sources.rows.roles import SOURCE_ROW, named_columns
+from harn_eval.sources.rows.roles import INDEX_NAMES, SOURCE_ROW, named_columns
 from harn_eval.sources.scan.coalesce import joined
 from harn_eval.sources.scan.files import SourceFile, batches_of
 from harn_eval.study.keys import Study
@@ -29,6 +32,15 @@ def field_columns(finder: ColumnFinder, field: str) -> list[str]:
     if field in ROLES:
         return finder.role(field, lenient=True)
     return [finder.by_fold[fold(field)]] if fold(field) in finder.by_fold else []
+
+
+def own_index(batch: Batch, first_row: int) -> str | None:
+    """The place of an index that says more than the order of the rows does, as pandas and R write it."""
+    for name in (name for name in batch.frame.columns if fold(name) in INDEX_NAMES and len(batch.frame)):
+        start = values.numbers(batch.frame[name]) - pl.int_range(first_row, first_row + len(batch.frame), eager=True)
+        if start.unique().to_list() not in ([0], [1]):
+            return f"{batch.locate(0)}: the column {quoted(name)}"
+    return None
 
 
 def _unescaped(text: pl.Series) -> pl.Series:
@@ -56,6 +68,8 @@ class LabelTable:
         self.inputs = [file.source for file in files]
         self.name = ", ".join(item.path for item in self.inputs[:3])
         self._group_by = list(GROUP_ROLES if study.group_by is None else study.group_by)
+        # Like a group, a column of data.where tells apart the labels of one id.
+        self._group_by += [name for name in study.data.where or {} if name not in (*self._group_by, *LABEL_ROLES)]
         # What describes the item. Nothing about the answer, such as a confidence, comes from the labels.
         others = [name for name in named_columns(study) if name and name not in ROLES]
         times = ["resolved_at", "time"] if study.time_blocks else ["resolved_at"]
@@ -64,6 +78,11 @@ class LabelTable:
         self.names: dict[str, list[str]] = {}
         self.header: set[str] = set()
         self._ways: set[str] = set()
+
+        self.index: str | None = None
+        for file in files:
+            starts = accumulate((len(batch.frame) for batch in file.batches), initial=0)
+            self.index = self.index or next(filter(None, map(own_index, file.batches, starts)), None)
 
         batches = [self._by_field(batch) for file in files for batch in file.batches]
         if not self._ways:
@@ -89,8 +108,14 @@ class LabelTable:
         found = {field: names for field in self.fields if (names := field_columns(finder, field))}
         if not found.keys() & set(LABEL_ROLES):
             remedy = f"Name it, as in {finder.suggestion('columns.expected', 'label')}."
-            raise finder.refusal(f"{batch.locate(0)}: no column of labels was found", remedy)
+            used = {name for names in found.values() for name in names} | set(finder.possible("id"))
+            others = [name for name in finder.all if name not in used and fold(name) not in INDEX_NAMES]
+            choices = [Choice(f"{quoted(name)} is the true label", {"columns.expected": name}) for name in others]
+            cause = f"{batch.locate(0)}: no column of labels was found"
+            raise finder.refusal(cause, remedy, choices if len(choices) == 1 else ())
         columns = {field: check.joined(names) for field, names in found.items()}
+        if blanks := study.data.blank_values:
+            columns |= {role: values.without(columns[role], blanks) for role in LABEL_ROLES if role in columns}
         columns |= {field: _unescaped(columns[field]) for field in self._group_by if field in columns}
         way, ids = "id", field_columns(finder, "id")
         if not ids:
@@ -105,6 +130,11 @@ class LabelTable:
         self.header |= set(map(fold, finder.all))
         self._ways.add(way)
         return replace(batch, frame=pl.DataFrame(columns))
+
+    def only(self, rows: pl.Series) -> "LabelTable":
+        some = copy(self)
+        some.frame, some._distinct_on = self.frame.filter(rows), {}
+        return some
 
     def distinct(self, on: list[str]) -> pl.DataFrame:
         """The table with one row for each value of `on`."""

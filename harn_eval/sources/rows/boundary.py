@@ -5,20 +5,29 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from harn_eval import limits
-from harn_eval.refusal import RefusalError, listed
-from harn_eval.sources.batch import ASKED_AT, OPTIONS, STATUS
+from harn_eval.refusal import Choice, RefusalError, listed, quoted
+from harn_eval.sources.batch import ASKED_AT, OPTIONS, STATUS, fold
 from harn_eval.sources.rows import values
-from harn_eval.sources.rows.answers import Answers, derived_selector, read_answers
+from harn_eval.sources.rows.answers import read_answers
 from harn_eval.sources.rows.checks import Checker, Mask
 from harn_eval.sources.rows.credit import grade
-from harn_eval.sources.rows.roles import DERIVED_SELECTORS, OWN_BLOCKS, PERIODS, Roles
+from harn_eval.sources.rows.finder import LABEL_ROLES, ROLES, ColumnFinder, declared, is_serving, usual_names
+from harn_eval.sources.rows.judged import Answers
+from harn_eval.sources.rows.label_copies import note_label_copies
+from harn_eval.sources.rows.options import derived_selector
+from harn_eval.sources.rows.placeholders import clear_blank_values
+from harn_eval.sources.rows.repeats import note_repeats
+from harn_eval.sources.rows.roles import DERIVED_SELECTORS, FILE, OWN_BLOCKS, PERIODS, Roles
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import EXCLUSIONS, KEY, PART, SELECTOR, Status
-from harn_eval.tally.text import canonical_list
+from harn_eval.tally.text import GROUP_ROLES, canonical_list
 
 _STATUS_CODES = {status.name.lower(): int(status) for status in Status}
 # A spreadsheet can save a confidence as it displays it, with two decimals.
 _DISPLAY_ROUNDING = 0.0051
+_AGGREGATED = {name for role in ROLES for name in usual_names(role) if role != "id"}
+_COUNT_MISSING = Choice("a row with no answer counts as missing", {"data.missing": "count"})
+PENDING = Choice("a row with no label counts as wrong until it has one", {"data.unlabelled": "pending"})
 
 
 @dataclass
@@ -41,6 +50,7 @@ class _Statuses:
 
 def checked_rows(check: Checker, roles: Roles, study: Study) -> pl.DataFrame:
     """The batch as rows for a builder. They are valid only if `check` has noted no fault."""
+    clear_blank_values(check, roles, serving=is_serving(study))
     frame = check.batch.frame
     statuses = _Statuses(len(frame))
     if STATUS in frame:
@@ -64,15 +74,32 @@ def checked_rows(check: Checker, roles: Roles, study: Study) -> pl.DataFrame:
     scored = {"confidence": answers.confidence} | _scores(check, roles, study, answers, answered)
     if shortfall is not None:
         scored["shortfall"] = shortfall
-    columns = _keys(check, roles) | _context(check, roles, study, is_row, answered)
+    columns = _keys(check, roles, answers) | _context(check, roles, study, is_row, answered)
     columns["wrong"] = answers.wrong
     if statuses.codes is not None:
         assert isinstance(answered, pl.Series)
         scored = {name: column.set(~answered, None) for name, column in scored.items()}
         columns |= {"status": statuses.codes, "wrong": answers.wrong.fill_null(True) & answered}
     if "count" in roles.single:
-        columns["rows"] = _count(check, roles.single["count"])
-    return pl.DataFrame(columns | scored)
+        columns["rows"] = _count(check, roles.single["count"], study)
+    rows = pl.DataFrame(columns | scored)
+    if not is_serving(study):
+        _survey(check, roles, study, rows)
+    return rows
+
+
+def _survey(check: Checker, roles: Roles, study: Study, rows: pl.DataFrame) -> None:
+    finder = ColumnFinder(study, check.batch)
+    used = {*roles.single.values(), *filter(None, roles.keys.values()), *roles.units.get("id", [])}
+    note_repeats(check, finder, rows, [KEY + name for name in roles.keys], used)
+    # Who answered and what was asked are known beforehand, even where each group has one label.
+    beforehand = {FILE, *(name for role in GROUP_ROLES for name in finder.possible(role))}
+    named = {
+        name: column for name, column in (roles.keys | roles.selectors).items() if column and column not in beforehand
+    }
+    if named:
+        labels = {role: name for role, name in roles.single.items() if role in (*LABEL_ROLES, "predicted")}
+        note_label_copies(check.survey, finder, named, labels)
 
 
 def _settle_blanks(check: Checker, roles: Roles, answers: Answers, statuses: _Statuses) -> None:
@@ -82,27 +109,41 @@ def _settle_blanks(check: Checker, roles: Roles, answers: Answers, statuses: _St
             if check.data.missing == "refuse":
                 remedy = "Fill it in, mark the row `abstained`, or add data.missing=count to count it as missing."
                 blank = values.is_blank(check.column(column)) if read.dtype.is_float() else read.is_null()
-                check.refuse(blank & statuses.below(Status.UNLABELLED), reason, column, "is missing", remedy)
+                check.refuse(
+                    blank & statuses.below(Status.UNLABELLED), reason, column, "is missing", remedy, [_COUNT_MISSING]
+                )
             statuses.mark(read.is_null(), Status.MISSING)
     if answers.wrong.has_nulls():
         if check.data.unlabelled == "refuse" and roles.label_role in roles.single:
             remedy = "Fill it in, or add data.unlabelled=pending to count it as an error until it has one."
             where = answers.wrong.is_null() & statuses.below(Status.UNLABELLED)
-            for column in {roles.single.get(role) for role in (roles.label_role, roles.verdict_role)}:
-                if column:
-                    blank = where & values.is_blank(check.column(column))
-                    check.refuse(blank, "missing_label", column, "is no label", remedy)
+            for label in (roles.single[role] for role in LABEL_ROLES if role in roles.single):
+                blank = where & values.is_blank(check.column(label))
+                check.refuse(blank, "missing_label", label, "is no label", remedy, [PENDING])
         statuses.mark(answers.wrong.is_null(), Status.UNLABELLED)
 
 
-def _keys(check: Checker, roles: Roles) -> dict[str, pl.Series]:
+def _keys(check: Checker, roles: Roles, answers: Answers) -> dict[str, pl.Series]:
     absent = pl.Series(dtype=pl.String).clear(len(check.batch.frame) if None in roles.keys.values() else 0)
     keys = {KEY + name: absent if column is None else check.column(column) for name, column in roles.keys.items()}
+    if roles.keys.get("predicted", "") is None and answers.predicted is not None:
+        keys[KEY + "predicted"] = answers.predicted
     # Text is trimmed later, once for each distinct key.
     return {name: (key.fill_nan(None) if key.dtype.is_float() else key).cast(pl.String) for name, key in keys.items()}
 
 
-def _count(check: Checker, column: str) -> pl.Series:
+def _count(check: Checker, column: str, study: Study) -> pl.Series:
+    # Under that name a column as often counts words or tokens. Only a column of ones reads the same either way.
+    is_said = declared(study, "count") or "count" in check.batch.roles
+    if not is_said and values.numbers(check.column(column)).ne_missing(1).any():
+        choices = [
+            Choice("each row is one answer", {"columns.count": "none"}),
+            Choice("each row stands for that many answers", {"columns.count": column}),
+        ]
+        # A query that adds rows up keeps no column but those that it grouped by.
+        is_aggregate = all(fold(name) in _AGGREGATED for name in ColumnFinder(study, check.batch).all)
+        detail = f"{quoted(column)} could say how many rows each row stands for. Say whether, with columns.count."
+        raise RefusalError("unmapped_columns", detail, choices=choices[::-1] if is_aggregate else choices)
     count = check.number(column, True, values.AMBIGUOUS_COUNT)
     invalid = ((count < 0) | (count > limits.ROWS) | (count != count.floor())).fill_null(True)
     remedy = "A count is how many rows this one stands for. If the column means something else, add columns.count=none."

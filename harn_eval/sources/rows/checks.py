@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from harn_eval.refusal import RefusalError, quoted
-from harn_eval.sources.batch import CLIP, Batch, fold
+from harn_eval.refusal import Choice, RefusalError, quoted
+from harn_eval.sources.batch import Batch, fold
 from harn_eval.sources.rows import values
 from harn_eval.sources.rows.dates import OrderClues, parse_times
+from harn_eval.sources.rows.survey import Survey
 from harn_eval.study.keys import Data
 from harn_eval.tally.text import JOINER, canonical
 
@@ -26,6 +27,7 @@ class Fault:
     place: str
     value: str
     rows: int
+    choices: Sequence[Choice] = ()
 
     @property
     def kind(self) -> tuple[str, str]:
@@ -34,26 +36,38 @@ class Fault:
     def refusal(self) -> RefusalError:
         share = "1 row has" if self.rows == 1 else f"{self.rows:,} rows have"
         detail = f"{self.place}, column {quoted(self.column)}: {self.value} {self.cause}."
-        return RefusalError(self.reason, f"{detail} {share} this fault. {self.remedy}", self.rows)
+        return RefusalError(self.reason, f"{detail} {share} this fault. {self.remedy}", self.rows, self.choices)
 
 
 class Checker:
-    def __init__(self, batch: Batch, data: Data) -> None:
+    def __init__(self, batch: Batch, data: Data, survey: Survey | None = None, kept: pl.Series | None = None) -> None:
         self.batch = batch
         self.data = data
+        self.survey = survey or Survey()
+        # Which rows of the source's batch these are, where data.where left some out.
+        self.kept = kept
         self.faults: list[tuple[int, Fault]] = []
         # For each column of probabilities that has any, the rows that were clipped.
         self.clipped: list[pl.Series] = []
         self.dates = OrderClues()
 
-    def refuse(self, where: pl.Series, reason: str, column: str, cause: str, remedy: str) -> None:
+    def refuse(
+        self, where: pl.Series, reason: str, column: str, cause: str, remedy: str, choices: Sequence[Choice] = ()
+    ) -> None:
         if not where.any():
             return
         rows = where.fill_null(False).arg_true()
         value = self.batch.frame[column][rows[0]]
         shown = "the value" if value is None else quoted(value)
         # Finding the line can be slow, so it waits until this fault is known to be the first.
-        self.faults.append((rows[0], Fault(reason, column, cause, remedy, "", shown, len(rows))))
+        self.faults.append((rows[0], Fault(reason, column, cause, remedy, "", shown, len(rows), choices)))
+
+    def cell(self, column: str, where: pl.Series) -> str:
+        """The place and the value of the first such cell, to begin a message. Empty if there is none."""
+        rows = where.fill_null(False).arg_true()
+        if rows.is_empty():
+            return ""
+        return f"{self.batch.locate(rows[0])}, column {quoted(column)}: {quoted(self.batch.frame[column][rows[0]])}"
 
     def first_fault(self) -> Fault:
         row, fault = min(self.faults, key=lambda item: item[0])
@@ -61,7 +75,7 @@ class Checker:
 
     def raise_first(self) -> None:
         if self.faults:
-            raise self.first_fault().refusal()
+            raise replace(self.first_fault(), choices=()).refusal()
 
     def _stray_row(self, row: int, fault: Fault) -> str:
         """Advice for a row that may be no answer at all, since the usual remedy would count it as one."""
@@ -76,7 +90,7 @@ class Checker:
 
     def column(self, name: str) -> pl.Series:
         column = self.batch.frame[name]
-        if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
+        if not values.is_scalar(column):
             detail = f"{self.batch.locate(0)}: column {quoted(name)} holds {column.dtype}, not text, numbers or dates."
             raise RefusalError("invalid_value", f"{detail} Map a column or dotted path that holds one of those.")
         return column
@@ -99,7 +113,7 @@ class Checker:
             self.refuse(unit.is_null() & among, "missing_id", columns[0], "is blank", remedy)
         return unit
 
-    def _unreadable(self, name: str, read: pl.Series, among: Mask) -> pl.Series:
+    def unreadable(self, name: str, read: pl.Series, among: Mask) -> pl.Series:
         return read.is_null() & ~values.is_blank(self.column(name)) & among
 
     def boolean(
@@ -111,7 +125,7 @@ class Checker:
     ) -> pl.Series:
         read = values.booleans(self.column(name), *words)
         if read.has_nulls():
-            self.refuse(self._unreadable(name, read, among), "invalid_boolean", name, "is not true or false", remedy)
+            self.refuse(self.unreadable(name, read, among), "invalid_boolean", name, "is not true or false", remedy)
         return read
 
     def number(
@@ -123,36 +137,11 @@ class Checker:
         read = read.set(~read.is_finite().fill_null(True), None)
         if read.has_nulls():
             remedy = "Correct it, or leave the cell empty."
-            self.refuse(self._unreadable(name, read, among), "invalid_number", name, "is not a finite number", remedy)
+            self.refuse(self.unreadable(name, read, among), "invalid_number", name, "is not a finite number", remedy)
         if raw.dtype == pl.String:
             cause, remedy = "could have decimals or thousands", "Save the numbers with no thousands separator."
             self.refuse(raw.str.contains(ambiguous) & among, "invalid_number", name, cause, remedy)
         return read + 0.0  # -0.0 and 0.0 are one value
-
-    def probability(self, name: str, among: Mask) -> pl.Series:
-        """A probability on the study's scale, or null for a blank."""
-        scale = self.data.scale
-        if scale != "probability" and self.batch.computed and name == "confidence":
-            detail = f"data.scale={scale}: the confidence of {self.batch.locate(0)} is worked out from the log"
-            raise RefusalError("invalid_options", f"{detail}, and is a probability already. Remove data.scale.")
-        read = values.numbers(self.column(name), percent=scale == "percent")
-        if scale == "logprob":
-            read = read.exp()
-        array = read.to_numpy()
-        if len(array) and array.min() >= 0 and array.max() <= 1:  # False for NaN, and so for nulls
-            return read + 0.0
-        read = read.fill_nan(None)
-        remedy = "Correct it. A confidence is a number such as 0.95 or 95%."
-        self.refuse(self._unreadable(name, read, among), "invalid_confidence", name, "is not a number", remedy)
-        hints = {
-            "probability": "For percentages add data.scale=percent; for log-probabilities, data.scale=logprob.",
-            "percent": "Percentages run from 0 to 100; check data.scale.",
-            "logprob": "Log-probabilities are at most 0; check data.scale.",
-        }
-        outside = ((read < -CLIP) | (read > 1 + CLIP)) & among
-        self.refuse(outside, "invalid_confidence", name, "is not a probability between 0 and 1", hints[scale])
-        self.clipped.append(((read < 0) | (read > 1)) & among)
-        return read.clip(0.0, 1.0) + 0.0
 
     def time(self, name: str, among: Mask, *, local: bool = False, advice: str = "") -> pl.Series:
         read = parse_times(self.column(name), self.data.date_order or self.dates, local=local)
@@ -161,5 +150,5 @@ class Checker:
             self.dates.places[clue] = f"{self.batch.locate(row)}, column {quoted(name)}: "
         if read.has_nulls():
             remedy = f"Write it as in 2024-01-31 or 2024-01-31T09:30:00Z. {advice}".rstrip()
-            self.refuse(self._unreadable(name, read, among), "invalid_time", name, "is not a date", remedy)
+            self.refuse(self.unreadable(name, read, among), "invalid_time", name, "is not a date", remedy)
         return read

@@ -3,9 +3,10 @@
 import polars as pl
 
 from harn_eval.refusal import RefusalError
-from harn_eval.sources.rows.answers import DECIMALS, Answers
 from harn_eval.sources.rows.checks import Checker, Mask
+from harn_eval.sources.rows.judged import Answers
 from harn_eval.sources.rows.roles import Roles
+from harn_eval.sources.rows.scales import DECIMALS
 from harn_eval.study.keys import Study
 
 # Floating-point error takes a perfect BLEU to 100.00000000000004.

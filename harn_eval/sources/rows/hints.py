@@ -1,12 +1,11 @@
 """What the first rows suggest, in case the whole corpus has to be refused."""
 
-import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
 from harn_eval import limits
-from harn_eval.refusal import RefusalError
+from harn_eval.refusal import Choice, RefusalError, as_overrides
 from harn_eval.sources.batch import fold
 from harn_eval.sources.rows.finder import COMMON_NAMES, ROLES
 from harn_eval.sources.rows.roles import Roles
@@ -22,7 +21,7 @@ _NOT_GROUPS = {*ROLES, *(name for names in COMMON_NAMES.values() for name in nam
 @dataclass(frozen=True)
 class Hints:
     # What to type if `question_id`, which gives the groups by default, turns out to name the item.
-    regrouping: str | None = None
+    regroupings: list[Choice] = field(default_factory=list)
     # The answers and the labels, where each side has a few and they share none.
     unlike_labels: tuple[list[str], list[str]] | None = None
 
@@ -30,14 +29,25 @@ class Hints:
     def of(cls, frame: pl.DataFrame, roles: Roles, study: Study) -> "Hints":
         head = frame.head(_FIRST_ROWS)
         by_default = study.group_by is None and "question_id" in roles.keys and "question_id" in roles.single
-        return cls(_regrouping(head, roles) if by_default else None, _unlike_labels(head, roles))
+        return cls(_regrouping(head, roles) if by_default else [], _unlike_labels(head, roles))
+
+    @property
+    def regrouping(self) -> str | None:
+        if not self.regroupings:
+            return None
+        return (
+            "`question_id` means the kind of question, and here it seems to name the item. "
+            f"Add {as_overrides(self.regroupings[0].overrides)}, or say group_by=[question_id] if these groups are meant."
+        )
 
     def too_many_groups(self) -> RefusalError:
         remedy = self.regrouping or "Group by fewer or coarser columns."
-        return RefusalError("too_many_groups", f"There are over {limits.GROUPS:,} groups, the limit. {remedy}")
+        return RefusalError(
+            "too_many_groups", f"There are over {limits.GROUPS:,} groups, the limit. {remedy}", choices=self.regroupings
+        )
 
 
-def _regrouping(head: pl.DataFrame, roles: Roles) -> str:
+def _regrouping(head: pl.DataFrame, roles: Roles) -> list[Choice]:
     backend = [roles.single["backend"]] if "backend" in roles.single else []
     categories = [
         column.name
@@ -47,14 +57,10 @@ def _regrouping(head: pl.DataFrame, roles: Roles) -> str:
         and column.drop_nulls().cast(pl.Float64, strict=False).has_nulls()
     ]
     categories = categories[: 3 - len(backend)]
-    group_by = shlex.quote(f"group_by=[{','.join(map(fold, [*backend, *categories]))}]")
     # Items are often numbered afresh in each category.
-    ids = ",".join(map(fold, [*categories, roles.single["question_id"]]))
-    item = shlex.quote(f"columns.id=[{ids}]" if categories else f"columns.id={ids}")
-    return (
-        f"`question_id` means the kind of question, and here it seems to name the item. Add {group_by} {item}, "
-        "or say group_by=[question_id] if these groups are meant."
-    )
+    ids = [*map(fold, categories), fold(roles.single["question_id"])]
+    overrides = {"group_by": [*map(fold, backend + categories)], "columns.id": ids if categories else ids[0]}
+    return [Choice("it names the item", overrides)]
 
 
 def _unlike_labels(head: pl.DataFrame, roles: Roles) -> tuple[list[str], list[str]] | None:

@@ -21,10 +21,27 @@ FALSE_WORDS = (
     "faux",
     "falso",
 )
-_NO_VALUE = ["", "na", "n/a", "nan", "null", "none", "#n/a", "<na>"]
+# These judge an answer, where the others could also say that an event happened.
+VERDICT_WORDS = frozenset(("correct", "incorrect", "right", "wrong", "pass", "passed", "fail", "failed"))
+_NO_VALUE = ["", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "\\n"]
 # 1,234 is about a thousand to some people and about one to others.
 AMBIGUOUS_COMMA = r"^\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*$"
 AMBIGUOUS_COUNT = r"^\s*[1-9][0-9]{0,2}[.,][0-9]{3}\s*$"
+
+
+def is_scalar(values: pl.Series) -> bool:
+    return not (values.dtype.is_nested() or values.dtype in (pl.Object, pl.Binary, pl.Duration))
+
+
+def without(values: pl.Series, words: Sequence[str]) -> pl.Series:
+    """With null in place of these words."""
+    blank = canonical(values).is_in(canonical_list(list(words)))
+    return pl.select(pl.when(~blank).then(values)).to_series()
+
+
+def event_words(values: pl.Series) -> pl.Series:
+    """Booleans, with the -1 and +1 of a margin classifier."""
+    return values if values.dtype == pl.Boolean else booleans(values, (*TRUE_WORDS, "+1"), ["-1"])
 
 
 def is_blank(values: pl.Series) -> pl.Series:

@@ -10,10 +10,10 @@ from harn_eval.refusal import RefusalError
 from harn_eval.sources.batch import Batch, Request
 from harn_eval.sources.extraction.results import read_all
 from harn_eval.sources.labels.coverage import check_length, complete
-from harn_eval.sources.labels.join import attach
+from harn_eval.sources.labels.join import attach, of_kept_rows
 from harn_eval.sources.labels.table import LabelFile, LabelTable
-from harn_eval.sources.rows.checks import Checker
 from harn_eval.sources.rows.roles import wanted_columns
+from harn_eval.sources.rows.where import checker_of
 from harn_eval.sources.scan.coalesce import coalesced
 from harn_eval.sources.scan.corpus import tally_of
 from harn_eval.sources.scan.files import SourceFile, batches_of_each, find_files
@@ -54,7 +54,10 @@ class StudyFeed:
 
     def add(self, batch: Batch) -> None:
         intake = self.intake
-        intake.add(attach(self.labels, batch, intake.rows) if self.labels else Checker(batch, intake.study.data))
+        if self.labels:
+            intake.add(attach(self.labels, batch, intake.rows, intake.survey))
+        else:
+            intake.add(checker_of(batch, intake.study, intake.survey))
 
     def finish(self, inputs: list[Input], place: str) -> Tally | RefusalError:
         try:
@@ -64,7 +67,7 @@ class StudyFeed:
                 check_length(self.labels, self.intake.rows)
             self.intake.check_rows()
             if self.labels:
-                complete(self.labels, self.intake.builder, self.intake.origin)
+                complete(of_kept_rows(self.labels, self.intake.survey), self.intake.builder, self.intake.origin)
             return tally_of(self.intake, inputs, self.labels.inputs if self.labels else [], place)
         except RefusalError as refusal:
             return refusal

@@ -1,22 +1,26 @@
 """One pass over the inputs, which feeds every study that reads them."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from harn_eval.refusal import RefusalError
+from harn_eval.sources.batch import Batch, Request
 from harn_eval.sources.extraction.results import absent_documents
 from harn_eval.sources.formats import refuse_unused_keys
 from harn_eval.sources.logs.lm_eval_files import refuse_reruns
 from harn_eval.sources.rows.dates import MonthFirstError
 from harn_eval.sources.rows.roles import wanted_columns
 from harn_eval.sources.scan.changes import refusing_changes
+from harn_eval.sources.scan.coalesce import coalesced
 from harn_eval.sources.scan.dask_workers import read_on_cluster
 from harn_eval.sources.scan.feed import StudyFeed, feed_all, request_of, scan, with_data
-from harn_eval.sources.scan.files import SourceFile, find_files
+from harn_eval.sources.scan.files import SourceFile, find_files, named_batches
 from harn_eval.sources.scan.intake import Intake
 from harn_eval.sources.scan.truth import find_results, with_truth
+from harn_eval.sources.scan.trials import with_working_choices
 from harn_eval.sources.tables.memory import read_rows
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.tags import tagged
@@ -115,7 +119,22 @@ def read_studies(studies: Sequence[Study], progress: Progress | None = None) -> 
         except OSError as error:
             detail = f"An input cannot be read ({error}). Check the file."
             results |= dict.fromkeys(sharing, RefusalError("unreadable_file", detail))
+    # The choices are for the first study. The others are its holdout, or the other jobs of a sweep.
+    for study in studies[:1]:
+        if isinstance(result := results[tally_key(study)], RefusalError) and result.choices:
+            results[tally_key(study)] = _tried(result, study)
     return results
+
+
+def _tried(refusal: RefusalError, study: Study) -> RefusalError:
+    files = [] if _is_extraction(study) else find_files(study.data.paths)
+    if not files or any(is_tally(file.path) for file in files):
+        return refusal
+
+    def batches(request: Request) -> Iterator[Batch]:
+        return coalesced(batch for file in files for batch in named_batches(file, request))
+
+    return with_working_choices(refusal, study, batches, str(files[0].path))
 
 
 def or_refuse(result: Tally | RefusalError) -> Tally:
@@ -130,4 +149,7 @@ def read_table(rows: Any, study: Study) -> Tally:
     with refusing_changes([], [study]):
         (feed,) = StudyFeed.of_each([study])
     feed_all([feed], read_rows(rows, request_of([feed])))
-    return or_refuse(feed.finish([], "rows"))
+    result = feed.finish([], "rows")
+    if isinstance(result, RefusalError) and isinstance(rows, Sized):  # A stream cannot be read again.
+        raise with_working_choices(result, study, partial(read_rows, rows), "rows")
+    return or_refuse(result)

@@ -1,0 +1,50 @@
+"""Stored readings: the config keys with which a policy reads new rows. `Roles.reading` makes them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from harn_eval.refusal import RefusalError
+from harn_eval.sources.batch import fold
+from harn_eval.sources.rows.finder import usual_names
+
+Reading = dict[str, Any]
+
+
+def reading_of_first_release(reading: Reading, group_by: Sequence[str] = ()) -> Reading:
+    """The reading that makes today's boundary take the decisions of the first release.
+
+    That release did not normalise options, judged a classifier by its likeliest label whatever it answered,
+    read no second score, and knew no placeholders. A tally's reading needs its mapping's score added first.
+    """
+    columns, keys = dict(reading.get("columns", {})), {"data.blank_values": []}
+    if columns.get("probabilities"):
+        columns |= {"probability": "none", "confidence": "none", "predicted": "none"}
+        reading = reading | {"data.normalise": False}
+    elif columns.get("probability", "none") != "none":
+        columns |= {"confidence": "none", "predicted": "none"}
+    else:
+        return reading | keys | {"columns": columns | {"probability": "none"}}
+    if "predicted" in group_by:
+        detail = "This run is grouped by `predicted`, but judged the likeliest label and not that answer."
+        raise RefusalError("outdated_policy", f"{detail} Certify again from the original rows.")
+    return reading | keys | {"columns": columns}
+
+
+def joint_reading(first: Reading, second: Reading) -> Reading | None:
+    """One reading for the inputs of both, or None if a threshold would not mean the same on them."""
+    if _score(first) != _score(second):
+        return None
+    return second | first | {"columns": second.get("columns", {}) | first.get("columns", {})}
+
+
+def _score(reading: Reading) -> Reading:
+    """What decides a row's score. Two files may give its column different names, if both are usual ones."""
+    columns = reading.get("columns", {})
+    is_classifier = columns.get("probabilities") or columns.get("probability", "none") != "none"
+    roles = ("confidence", "probability", *(["predicted"] if is_classifier else []))
+    names = {role: fold(columns.get(role) or role) for role in roles}
+    return (
+        {key: value for key, value in reading.items() if key not in ("columns", "data.blank_values", "data.label_case")}
+        | {role: role if name in usual_names(role) else name for role, name in names.items()}
+        | {key: columns.get(key) for key in ("probabilities", "event")}
+    )

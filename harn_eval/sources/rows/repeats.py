@@ -1,0 +1,100 @@
+"""Notices rows that repeat an item where nothing says so: each would count as evidence of its own."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Self
+
+import polars as pl
+
+from harn_eval.refusal import Choice, RefusalError, quoted
+from harn_eval.sources.batch import fold
+from harn_eval.sources.rows.checks import Checker
+from harn_eval.sources.rows.finder import COMMON_NAMES, ColumnFinder, declared
+from harn_eval.sources.rows.survey import Clue
+from harn_eval.tally.text import canonical
+
+ITEM_NAMES = (*COMMON_NAMES["id"], "qid", "problem_id", "task_id", "instance_id", "query_id")
+RUN_NAMES = ("run", "run_id", "trial", "trial_id", "epoch", "seed", "repeat", "repetition", "replicate", "attempt")
+_LIKE_AN_ITEM = re.compile(r"id$|idx|index|item|question|prompt|problem|sample|example|task|text|input|^q$|^doc|file")
+_MOST_ITEMS = 3
+
+
+@dataclass
+class _Distinct:
+    """Counts distinct rows by their hashes, which are never stored."""
+
+    hashes: list[pl.Series] = field(default_factory=list)
+
+    def add(self, columns: list[pl.Series]) -> None:
+        self.hashes.append(pl.DataFrame({str(i): column for i, column in enumerate(columns)}).hash_rows().unique())
+
+    def __len__(self) -> int:
+        return pl.concat(self.hashes).n_unique() if self.hashes else 0
+
+
+@dataclass
+class Repeats(Clue):
+    """Whether one way to tell the rows apart makes more of them than another."""
+
+    cause: str
+    choices: list[Choice] = field(default_factory=list)
+    coarse: _Distinct = field(default_factory=_Distinct)
+    fine: _Distinct = field(default_factory=_Distinct)
+    # Rows that the finer way tells from all others.
+    singles: int = 0
+
+    def merge(self, other: Self) -> None:
+        self.coarse.hashes += other.coarse.hashes
+        self.fine.hashes += other.fine.hashes
+        self.singles += other.singles
+
+    def doubt(self) -> RefusalError | None:
+        if len(self.fine) + self.singles <= len(self.coarse):
+            return None
+        remedy = "Repeats of an item are not independent evidence: name the item's column with columns.id."
+        return RefusalError("missing_id", f"{self.cause}. {remedy}", choices=self.choices)
+
+
+def note_repeats(check: Checker, finder: ColumnFinder, rows: pl.DataFrame, keys: list[str], used: set[str]) -> None:
+    """`keys` are the group's columns in `rows`, and `used` the batch's columns that have a role other than `run`."""
+    study = finder.study
+    is_said = any(declared(study, role) is not None for role in ("id", "cluster"))
+    if is_said or "cluster" in rows or "document" in rows or check.batch.scored:
+        return
+    items = [name for name in finder.present(ITEM_NAMES) if name not in used]
+    runs = [] if "id" in rows else list(dict.fromkeys([*finder.possible("run"), *finder.present(RUN_NAMES)]))
+    runs = [name for name in runs if name not in used]
+    if not items and not runs:
+        return
+    groups = [canonical(rows[key]) for key in keys] or [pl.repeat("", len(rows), eager=True)]
+    # A file of labels is joined on the id, which must then stay as it is.
+    key = "columns.cluster" if study.data.labels else "columns.id"
+    independent = Choice("each row is about an item of its own", {"columns.cluster": "none"})
+
+    def same_item(name: str) -> Choice:
+        return Choice(f"rows with the same {quoted(name)} are about one item", {key: name})
+
+    for name in runs:
+        clue = check.survey.clue(Repeats, f"a group has several values of {quoted(name)}, and its rows have no id")
+        if not clue.choices:
+            clue.choices = [*map(same_item, _item_candidates(finder, name, used | set(runs))), independent]
+        clue.coarse.add(groups)
+        clue.fine.add([*groups, check.text(name)])
+    for name in items:
+        clue = check.survey.clue(Repeats, f"rows of one group share their {quoted(name)}, and would each count")
+        clue.choices, item = [same_item(name), independent], check.text(name)
+        known = item.is_not_null()
+        clue.coarse.add([column.filter(known) for column in (*groups, item)])
+        if "id" in rows:
+            clue.fine.add([column.filter(known) for column in (*groups, rows["id"])])
+        else:
+            clue.singles += int(known.sum())
+
+
+def _item_candidates(finder: ColumnFinder, run: str, used: set[str]) -> list[str]:
+    """The columns that could name the item. One that never repeats, though the run changes, numbers the rows."""
+    frame = finder.batch.frame
+    names = [name for name in finder.all if name not in used and _LIKE_AN_ITEM.search(fold(name))]
+    if frame[run].n_unique() > 1:
+        names = [name for name in names if name not in frame or frame[name].n_unique() < len(frame)]
+    return sorted(names, key=lambda name: fold(name) not in ITEM_NAMES)[:_MOST_ITEMS]

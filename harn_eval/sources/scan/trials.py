@@ -1,0 +1,69 @@
+"""Tries each choice that a refusal offers, so that every command in the message works as it stands."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from harn_eval.refusal import Choice, RefusalError, as_overrides
+from harn_eval.sources.batch import Batch, Request
+from harn_eval.sources.rows.dates import MonthFirstError
+from harn_eval.sources.scan.feed import StudyFeed, request_of
+from harn_eval.study.keys import Study
+from harn_eval.study.layers import study_from
+from harn_eval.study.tags import flattened
+
+Source = Callable[[Request], Iterable[Batch]]
+_FIRST_ROWS = 100_000
+_MOST_CHOICES = 8
+# After this much work the remaining choices are offered untried.
+_CPU_SECONDS = 5
+
+
+def with_working_choices(refusal: RefusalError, study: Study, source: Source, place: str) -> RefusalError:
+    """Each choice gains the answers to the questions that would follow it. One that cannot work is left out."""
+    if not refusal.choices:
+        return refusal
+    deadline = time.process_time() + _CPU_SECONDS
+    obstacles: list[str] = []
+
+    def completed(choice: Choice, *, is_likeliest: bool) -> list[Choice]:
+        following = _attempt(study, choice, source, place) if time.process_time() < deadline else None
+        if following is None:
+            return [choice]
+        answers = [each for each in following.choices if not each.overrides.keys() & choice.overrides.keys()]
+        if is_likeliest and not answers:
+            typed = as_overrides(choice.overrides)
+            obstacles.append(f" If {choice.meaning} ({typed}), there is more to mend: {following.detail}")
+        found: list[Choice] = []
+        for answer in answers:
+            if is_likeliest or not found:
+                both = Choice(f"{choice.meaning}, and {answer.meaning}", choice.overrides | answer.overrides)
+                found += completed(both, is_likeliest=is_likeliest and answer is answers[0])
+        return found
+
+    ways = [completed(choice, is_likeliest=not index) for index, choice in enumerate(refusal.choices[:_MOST_CHOICES])]
+    ways[0] = ways[0][: _MOST_CHOICES - sum(map(len, ways[1:]))]
+    choices = [choice for way in ways for choice in way]
+    return RefusalError(refusal.reason, refusal.detail + "".join(obstacles), refusal.rows, choices)
+
+
+def _attempt(study: Study, choice: Choice, source: Source, place: str) -> RefusalError | None:
+    """The refusal that the first rows meet under this choice, if any."""
+    try:
+        (feed,) = StudyFeed.of_each([study_from(flattened(study.model_dump()) | choice.overrides)])
+        if feed.refusal:
+            return feed.refusal
+        for batch in source(request_of([feed])):
+            if feed.intake.rows >= _FIRST_ROWS:
+                # The rows still to come may settle what these leave in doubt, so only a question is passed on.
+                return _question(feed)
+            if len(batch.frame):
+                feed.add(batch)
+        result = feed.finish([], place)
+    except RefusalError as error:
+        result = error
+    return result if isinstance(result, RefusalError) and not isinstance(result, MonthFirstError) else None
+
+
+def _question(feed: StudyFeed) -> RefusalError | None:
+    feed.attempt(feed.intake.check_rows)
+    return feed.refusal if feed.refusal and feed.refusal.choices else None
