@@ -1,6 +1,6 @@
 """Overlap for work that releases the GIL: numpy, Polars and hashing."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -19,7 +19,7 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], cells: in
         return list(pool.map(work, items))
 
 
-def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
     """The same items, with the next one made on another thread while this one is used."""
     with ThreadPoolExecutor(1) as pool:
         upcoming = pool.submit(next, items, None)

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from harn_eval.refusal import RefusalError
-from harn_eval.sources.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, shown_ids
+from harn_eval.refusal import Choice, RefusalError
+from harn_eval.sources.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, rounded_ids, shown_ids
 from harn_eval.sources.rows.roles import FILE, SOURCE_ROW
 from harn_eval.tally.builder import TallyBuilder, hashed, key_columns, stacked
 from harn_eval.tally.cells import KEY, Status
@@ -57,7 +57,10 @@ def complete(labels: LabelTable, builder: TallyBuilder, origin: Origin) -> None:
     place = f"{labels.locate(unanswered[LABEL_ROW].sort()[0])}: no answer has id {shown_ids(unanswered[_ID_TEXT])}."
     if not counted:
         remedy = "Remove those labels, or add data.missing=count to count them as missing answers."
-        raise RefusalError("unmatched_id", f"{place} {remedy}", len(unanswered))
+        choices = [Choice("they were asked and not answered", {"data.missing": "count"})]
+        if rounded := rounded_ids(unanswered[_ID_TEXT]):
+            remedy, choices = rounded, []
+        raise RefusalError("unmatched_id", f"{place} {remedy}", len(unanswered), choices)
     units = [unit for unit in SHARED_UNITS if unit in cells]
     # What the labels do not say of an item comes from another backend's answer to it.
     others = [name for name in (*keys, *units) if name not in unanswered]

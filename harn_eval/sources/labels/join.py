@@ -16,7 +16,8 @@ from harn_eval.sources.rows.finder import LABEL_ROLES, ColumnFinder, declared
 from harn_eval.sources.rows.roles import SOURCE_ROW
 from harn_eval.sources.rows.survey import Clue, Survey
 from harn_eval.sources.rows.where import checker_of, meets
-from harn_eval.tally.model import KEY
+from harn_eval.sources.tables.code_pages import refuse_garbled
+from harn_eval.tally.cells import KEY
 from harn_eval.tally.text import group_names
 
 _BY_POSITION = Choice("the two files are in the same order", {"columns.id": "none"})
@@ -76,6 +77,9 @@ def attach(labels: LabelTable, batch: Batch, first_row: int, survey: Survey) -> 
     found = table.slice(first_row, len(frame))
     if not found.select(wanted.columns).equals(wanted):  # Two files in the same order need no join.
         found = wanted.join(table, on=wanted.columns, how="left", maintain_order="left")
+
+    if "expected" in found and not labels.study.data.encoding and (answer := finder.possible("predicted")[:1]):
+        refuse_garbled(reader.joined(answer), found["expected"], labels.name)
 
     differing = {} if ids else {own[key.removeprefix(KEY)][0]: mine != found[key] for key, mine in keys.items()}
     # columns.id may give the id's name among the labels only.

@@ -15,16 +15,25 @@ from harn_eval.sources.rows.roles import INDEX_NAMES, SOURCE_ROW, named_columns
 from harn_eval.sources.scan.coalesce import joined
 from harn_eval.sources.scan.files import SourceFile, batches_of
 from harn_eval.study.keys import Study
-from harn_eval.tally.model import KEY, Input
+from harn_eval.tally.cells import KEY
+from harn_eval.tally.origin import Input
 from harn_eval.tally.text import GROUP_ROLES, JOINER, group_names
 
 LABEL_ROW = "_label_row"
+POOL_CHECK = "pool_check"
 SHARED_UNITS = ("cluster", "document")
-_ONLY_FOR_ANSWERS = dict.fromkeys(("format", "truth", "sheet", "separator"))
+_ONLY_FOR_ANSWERS = dict.fromkeys(("format", "truth", "sheet", "separator", "records"))
 
 
 def shown_ids(ids: pl.Series) -> str:
     return listed([name.replace(JOINER, " / ") for name in ids.unique().sort()])
+
+
+def rounded_ids(ids: pl.Series) -> str | None:
+    """The remedy, if these ids look as a spreadsheet leaves a long number."""
+    if ids.str.contains(r"^[0-9]([.,][0-9]+)?[Ee]\+[0-9]+$|^[0-9]{13,}000$").any():
+        return "A spreadsheet seems to have turned the id into a number: import that column as text, and save it again."
+    return None
 
 
 def field_columns(finder: ColumnFinder, field: str) -> list[str]:
@@ -55,7 +64,9 @@ class LabelFile:
 
     @classmethod
     def read(cls, file: SourceFile, answers: Request) -> "LabelFile":
-        request = Request(answers.data.model_copy(update=_ONLY_FOR_ANSWERS), answers.wanted | {"confidence"})
+        request = Request(
+            answers.data.model_copy(update=_ONLY_FOR_ANSWERS), answers.wanted | {"confidence", POOL_CHECK}, labels=True
+        )
         batches = list(batches_of(file, request))
         return cls(Input(str(file.path), file.sha256(), sum(len(batch.frame) for batch in batches)), batches)
 
@@ -78,6 +89,8 @@ class LabelTable:
         self.names: dict[str, list[str]] = {}
         self.header: set[str] = set()
         self._ways: set[str] = set()
+        # What the labelling sheets say of the rows that they were drawn from.
+        self.pool_checks: set[str] = set()
 
         self.index: str | None = None
         for file in files:
@@ -125,6 +138,8 @@ class LabelTable:
             columns["id"] = _unescaped(check.unit("id", ids, True))
         if way == SOURCE_ROW and "confidence" in finder.by_fold:
             columns[ASKED_AT] = check.text(finder.by_fold["confidence"])
+        for name in finder.present([POOL_CHECK]):
+            self.pool_checks |= set(check.text(name).drop_nulls().unique())
         check.raise_first()
         self.names = found | {"id": ids} | self.names
         self.header |= set(map(fold, finder.all))
@@ -149,6 +164,7 @@ class LabelTable:
                 detail = (
                     f"{self.locate(twice[LABEL_ROW].sort()[0])}: more than one label for id {shown_ids(twice['id'])}."
                 )
-                raise RefusalError("duplicate_id", f"{detail} Keep one label for each.", len(twice))
+                remedy = rounded_ids(twice["id"]) or "Keep one label for each."
+                raise RefusalError("duplicate_id", f"{detail} {remedy}", len(twice))
             self._distinct_on[tuple(on)] = table
         return self._distinct_on[tuple(on)]

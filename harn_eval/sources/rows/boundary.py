@@ -19,7 +19,7 @@ from harn_eval.sources.rows.placeholders import clear_blank_values
 from harn_eval.sources.rows.repeats import note_repeats
 from harn_eval.sources.rows.roles import DERIVED_SELECTORS, FILE, OWN_BLOCKS, PERIODS, Roles
 from harn_eval.study.keys import Study
-from harn_eval.tally.model import EXCLUSIONS, KEY, PART, SELECTOR, Status
+from harn_eval.tally.cells import EXCLUSIONS, KEY, PART, SELECTOR, Status
 from harn_eval.tally.text import GROUP_ROLES, canonical_list
 
 _STATUS_CODES = {status.name.lower(): int(status) for status in Status}

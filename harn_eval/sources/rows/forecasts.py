@@ -142,5 +142,5 @@ class Outcomes(Clue):
     def _events(self, words: list[str]) -> list[Choice]:
         """A class in the probability's name comes first, and then the last, as in scikit-learn."""
         parts = f"_{fold(self.probability).replace('.', '_')}_"
-        ranked = sorted(words[::-1], key=lambda word: f"_{fold(word)}_" not in parts)[:4]
+        ranked = sorted(words, key=lambda word: (f"_{fold(word)}_" in parts, word), reverse=True)[:4]
         return [Choice(f"the event is {quoted(word)}", {"columns.event": word}) for word in ranked]

@@ -125,7 +125,16 @@ class _Proposer:
         """The overrides that give roles these columns, less those that they have anyway."""
         return {f"columns.{r}": name for r, name in columns.items() if name and [name] != self.finder.possible(r)}
 
+    def records(self) -> list[Choice]:
+        """Where the scores are in the items of a list, a column of its first item would drop the others."""
+        lists = [name.partition(".0.")[0] for name in self.candidates("confidence") if ".0." in name]
+        return [
+            Choice(f"each item of {quoted(name)} is a row", {"data.records": name}) for name in dict.fromkeys(lists)
+        ]
+
     def choices(self) -> list[Choice]:
+        if not self.study.data.records and (records := self.records()):
+            return records
         events = list(islice(self.events(), _MOST_PER_LAYOUT))
         verdicts, labels = (list(islice(each, _MOST_PER_LAYOUT)) for each in (self.verdicts(), self.labels()))
         judged = [*verdicts, *labels] if self._of("correct") or not self._of("expected") else [*labels, *verdicts]

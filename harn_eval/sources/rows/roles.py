@@ -52,7 +52,14 @@ def named_columns(study: Study) -> list[str]:
 def wanted_columns(study: Study) -> frozenset[str]:
     options = study.columns.probabilities or {}
     names = [*named_columns(study), *([options] if isinstance(options, str) else options.values())]
-    names += [SOURCE_ROW, *TARGET_NAMES, *ITEM_NAMES, *RUN_NAMES, *(INDEX_NAMES if study.data.labels else ())]
+    names += [
+        SOURCE_ROW,
+        *getattr(study, "show", ()),
+        *TARGET_NAMES,
+        *ITEM_NAMES,
+        *RUN_NAMES,
+        *(INDEX_NAMES if study.data.labels else ()),
+    ]
     names += [] if options or declared(study, "confidence") else MATRIX_NAMES
     for role in ROLES:
         given = declared(study, role)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -121,7 +122,9 @@ def scan(feeds: Sequence[StudyFeed], files: Sequence[SourceFile], advance: Calla
             are_documents = (
                 request.data.truth and request.data.format in (None, "extraction") and len(stored) < len(files)
             )
-            feed_all(feeds, read_ahead(coalesced(documents() if are_documents else batches())))
+            # Left to the garbage collector, its thread could be joined while another starts, which deadlocks.
+            with closing(read_ahead(coalesced(documents() if are_documents else batches()))) as ahead:
+                feed_all(feeds, ahead)
             if all(feed.refusal for feed in feeds):
                 return []
             read = zip(files, hashes, strict=True)

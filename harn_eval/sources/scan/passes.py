@@ -127,7 +127,9 @@ def read_studies(studies: Sequence[Study], progress: Progress | None = None) -> 
 
 
 def _tried(refusal: RefusalError, study: Study) -> RefusalError:
-    files = [] if _is_extraction(study) else find_files(study.data.paths)
+    files = []
+    with suppress(RefusalError):
+        files = [] if _is_extraction(study) else find_files(study.data.paths)
     if not files or any(is_tally(file.path) for file in files):
         return refusal
 
