@@ -8,13 +8,29 @@ from harn_eval.sources.batch import fold
 from harn_eval.sources.rows.finder import usual_names
 
 Reading = dict[str, Any]
+# In a tally, the entry `version` tells today's readings from those of the first release, which have none.
+VERSION = 2
+
+
+def current_reading(stored: Reading, mapping: dict[str, str], group_by: Sequence[str] = ()) -> Reading:
+    """A tally's reading as today's boundary takes it."""
+    if "version" in stored:
+        return stored
+    scores = {role: mapping[role] for role in ("confidence", "probability") if role in mapping}
+    reading = stored | {"columns": stored.get("columns", {}) | scores}
+    return reading_of_first_release(reading, group_by) | {"version": VERSION}
+
+
+def policy_reading(stored: Reading, mapping: dict[str, str]) -> Reading:
+    """A tally's reading as config keys alone."""
+    return {key: value for key, value in current_reading(stored, mapping).items() if key != "version"}
 
 
 def reading_of_first_release(reading: Reading, group_by: Sequence[str] = ()) -> Reading:
     """The reading that makes today's boundary take the decisions of the first release.
 
     That release did not normalise options, judged a classifier by its likeliest label whatever it answered,
-    read no second score, and knew no placeholders. A tally's reading needs its mapping's score added first.
+    read no second score, and knew no placeholders.
     """
     columns, keys = dict(reading.get("columns", {})), {"data.blank_values": []}
     if columns.get("probabilities"):
@@ -34,7 +50,7 @@ def joint_reading(first: Reading, second: Reading) -> Reading | None:
     """One reading for the inputs of both, or None if a threshold would not mean the same on them."""
     if _score(first) != _score(second):
         return None
-    return second | first | {"columns": second.get("columns", {}) | first.get("columns", {})}
+    return second | first | {"columns": second.get("columns", {}) | first.get("columns", {}), "version": VERSION}
 
 
 def _score(reading: Reading) -> Reading:
@@ -44,7 +60,7 @@ def _score(reading: Reading) -> Reading:
     roles = ("confidence", "probability", *(["predicted"] if is_classifier else []))
     names = {role: fold(columns.get(role) or role) for role in roles}
     return (
-        {key: value for key, value in reading.items() if key not in ("columns", "data.blank_values", "data.label_case")}
+        {key: value for key, value in reading.items() if key not in ("columns", "version", "data.blank_values", "data.label_case")}
         | {role: role if name in usual_names(role) else name for role, name in names.items()}
         | {key: columns.get(key) for key in ("probabilities", "event")}
     )
