@@ -18,7 +18,7 @@ ROLES = [name for name in Columns.model_fields if not name.endswith(("_values", 
 
 # `score` is not here: it names a grade as often as a confidence.
 COMMON_NAMES = {
-    "expected": ("true_label", "y_true", "label", "gold", "gold_label", "ground_truth", "truth"),
+    "expected": ("true_label", "y_true", "label", "gold", "gold_label", "ground_truth"),
     "predicted": ("pred_label", "y_pred", "prediction", "pred", "predicted_label", "predicted_class", ".pred_class"),
     "correct": ("is_correct",),
     "confidence": ("conf", "confidence_score"),
@@ -110,8 +110,9 @@ class ColumnFinder:
         if given and role in LABEL_ROLES and self.study.data.unlabelled == "pending" and not lenient:
             # Before the first round there is no column of labels.
             return self.present(given)
-        if given and self.serving and role in GROUP_ROLES and not self.present(given) and self.present([role]):
-            return self.present([role])
+        if given and self.serving and role in GROUP_ROLES and not self.present(given):
+            # New rows may give a group another of its usual names. With none, they are in the group `default`.
+            lenient = fold(given[0]) in usual_names(role) or role in self.by_fold
         if given is not None and not (lenient and len(self.present(given)) < len(given)):
             return [self.require(name, f"columns.{role}") for name in given]
         fits = self.fits(role)

@@ -22,7 +22,7 @@ VERDICT_ROLE = {
 }
 MATRIX_NAMES = ("probabilities", "probs", "predict_proba", "logits", *usual_names("probability"))
 # These name the truth beside a classifier's probabilities, but not in every file.
-TARGET_NAMES = ("target", "y", "y_test", "actual")
+TARGET_NAMES = ("truth", "target", "y", "y_test", "actual")
 _LIKE_AN_ANSWER = re.compile("pred|answer|output|decision|hat$|class|label|correct")
 
 

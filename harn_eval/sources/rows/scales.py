@@ -138,7 +138,7 @@ class Spread(Clue):
             return remedy, {} if crowded and self.high <= 1 else {"logit": "the scores are logits"}
         if crowded or self.high <= 2 or self.high > _USUAL_TOPS[-1]:
             mixed = "Others are, so the scales are mixed. " if crowded and self.high > 2 else ""
-            return f"{mixed}Correct it, so that all scores are on one scale.", {}
+            return f"{mixed}Correct it: data.scale names one scale for all rows.", {}
         top = next(top for top in _USUAL_TOPS if self.high <= top)
         if top == 100:
             return "For percentages add data.scale=percent.", {"percent": "they are percentages"}

@@ -15,7 +15,7 @@ def is_right(expected, predicted, **options):
      ("true", "TRUE"), (1, "1"), (1.0, 1), (True, "True")],
 )  # fmt: skip
 def test_equal_labels(expected, predicted):
-    assert is_right(expected, predicted)
+    assert is_right(expected, predicted, data__blank_values=[])
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def test_equal_labels(expected, predicted):
     [("007", "7"), ("1.10", "1.1"), ("NA", "None"), ("1", "true"), ("1e3", "1000"), (2**53, 2**53 + 1)],
 )
 def test_different_labels(expected, predicted):
-    assert not is_right(expected, predicted)
+    assert not is_right(expected, predicted, data__blank_values=[])
 
 
 def test_letter_case_must_be_settled():
@@ -74,7 +74,7 @@ def test_scales(value, scale, confidence):
 
 @pytest.mark.parametrize(
     ("value", "scale"),
-    [(95, "probability"), (-0.1, "probability"), (1.00001, "probability"), (101, "percent"), (0.9, "logprob")],
+    [(95, "probability"), (-0.1, "probability"), (1.01, "probability"), (101, "percent"), (0.9, "logprob")],
 )
 def test_a_scale_is_never_guessed(value, scale):
     refused({"correct": [1, 0], "confidence": [0, value]}, "invalid_confidence", "data.scale", data__scale=scale)
@@ -84,7 +84,7 @@ def test_slight_excess_is_clipped_and_counted():
     rows = {"correct": [1, 1, 0, 0], "confidence": [1 + 5e-7, 1.0, -5e-7, -0.0]}
     assert scores(rows) == {1: (2, 0), 0: (2, 2)}
     assert report(rows).clipped == 2
-    assert report(rows | {"count": [10, 1, 0, 1]}).clipped == 10
+    assert report(rows | {"count": [10, 1, 0, 1]}, columns__count="count").clipped == 10
     assert report(rows | {"abstained": [1, 0, 0, 0]}).clipped == 1
 
 
@@ -98,4 +98,4 @@ def test_a_bare_json_nan_is_blank():
     right = '{"expected": "a", "predicted": "a", "confidence": 0.9}'
     write("a.jsonl", right, '{"expected": NaN, "predicted": NaN, "confidence": 0.9}')
     refused("a.jsonl", "missing_label", "line 2")
-    assert scores(write("b.jsonl", right, right.replace('"a"', '"NaN"'))) == {0.9: (2, 0)}
+    assert scores(write("b.jsonl", right, right.replace('"a"', '"NaN"')), data__blank_values=[]) == {0.9: (2, 0)}

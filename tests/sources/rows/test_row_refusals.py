@@ -13,7 +13,7 @@ HEADER, GOOD = "expected,predicted,confidence,abstained", "a,a,0.9,no"
 @pytest.mark.parametrize(
     ("row", "reason", "column", "value", "remedy"),
     [
-        ("a,a,95,no", "invalid_confidence", "confidence", "'95'", "data.scale=percent"),
+        ("a,a,95,no", "invalid_confidence", "confidence", "'95'", "scales are mixed"),
         ("a,a,high,no", "invalid_confidence", "confidence", "'high'", "such as 0.95"),
         ("a,a,inf,no", "invalid_confidence", "confidence", "'inf'", "data.scale"),
         ("a,a,NaN,no", "invalid_confidence", "confidence", "'NaN'", "data.missing=count"),

@@ -65,4 +65,4 @@ def test_a_large_file_sorted_by_date():
     rows = ["1,0.9,1/2/2024"] * 400_000 + ["0,0.9,1/13/2024"]
     write("a.csv", "correct,confidence,date", *rows)
     counted = dated("2024-01-02", "2024-01-13") | {"correct": [1, 0], "count": [400_000, 1]}
-    assert digest("a.csv", time_blocks="day") == digest(counted, time_blocks="day")
+    assert digest("a.csv", time_blocks="day") == digest(counted, columns__count="count", time_blocks="day")
