@@ -23,6 +23,7 @@ from harn_eval.contracts.report import InputFile, Lock, Report, report_digest
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.gate.outcome import Baseline, gate, is_gated
 from harn_eval.refusal import RefusalError
+from harn_eval.sources.rows.reading import policy_reading
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Origin, Tally
 
@@ -66,12 +67,6 @@ def _sizing(origin: Origin, rules: list[PolicyGroup]) -> dict[str, list[str]]:
     return {role: origin.units[role] for role in sorted(capped)} | counted
 
 
-def _reading(origin: Origin) -> dict[str, Any]:
-    # New rows may hold other scores too, and the threshold is about this one.
-    found = {role: origin.mapping[role] for role in ("confidence", "probability") if role in origin.mapping}
-    return origin.reading | {"columns": origin.reading.get("columns", {}) | found}
-
-
 def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
     """The report, and the rows to label next."""
     study, tally, evidence = case.study, case.tally, case.evidence
@@ -111,7 +106,7 @@ def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
             for item in tally.origin.inputs
         ],
         mapping=dict(sorted(tally.origin.mapping.items())),
-        reading=_reading(tally.origin),
+        reading=policy_reading(tally.origin.reading, tally.origin.mapping),
         sizing=_sizing(tally.origin, thresholds),
         clipped=tally.origin.clipped,
         plan=declared,

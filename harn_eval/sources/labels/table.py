@@ -17,10 +17,10 @@ from harn_eval.sources.scan.files import SourceFile, batches_of
 from harn_eval.study.keys import Study
 from harn_eval.tally.cells import KEY
 from harn_eval.tally.origin import Input
+from harn_eval.tally.pool import POOL_CHECK
 from harn_eval.tally.text import GROUP_ROLES, JOINER, group_names
 
 LABEL_ROW = "_label_row"
-POOL_CHECK = "pool_check"
 SHARED_UNITS = ("cluster", "document")
 _ONLY_FOR_ANSWERS = dict.fromkeys(("format", "truth", "sheet", "separator", "records"))
 

@@ -51,6 +51,12 @@ class Checker:
         self.clipped: list[pl.Series] = []
         self.dates = OrderClues()
 
+    def positions(self, first_row: int) -> pl.Series:
+        """Each row's place among all the answers, from 0. Rows that data.where left out keep theirs."""
+        if self.kept is None:
+            return pl.int_range(first_row, first_row + len(self.batch.frame), eager=True)
+        return self.kept.arg_true().cast(pl.Int64) + first_row
+
     def refuse(
         self, where: pl.Series, reason: str, column: str, cause: str, remedy: str, choices: Sequence[Choice] = ()
     ) -> None:

@@ -32,7 +32,8 @@ def reading_of_first_release(reading: Reading, group_by: Sequence[str] = ()) -> 
     That release did not normalise options, judged a classifier by its likeliest label whatever it answered,
     read no second score, and knew no placeholders.
     """
-    columns, keys = dict(reading.get("columns", {})), {"data.blank_values": []}
+    columns = dict(reading.get("columns", {}))
+    keys: Reading = {"data.blank_values": []}
     if columns.get("probabilities"):
         columns |= {"probability": "none", "confidence": "none", "predicted": "none"}
         reading = reading | {"data.normalise": False}
@@ -60,7 +61,11 @@ def _score(reading: Reading) -> Reading:
     roles = ("confidence", "probability", *(["predicted"] if is_classifier else []))
     names = {role: fold(columns.get(role) or role) for role in roles}
     return (
-        {key: value for key, value in reading.items() if key not in ("columns", "version", "data.blank_values", "data.label_case")}
+        {
+            key: value
+            for key, value in reading.items()
+            if key not in ("columns", "version", "data.blank_values", "data.label_case")
+        }
         | {role: role if name in usual_names(role) else name for role, name in names.items()}
         | {key: columns.get(key) for key in ("probabilities", "event")}
     )

@@ -54,7 +54,7 @@ def wanted_columns(study: Study) -> frozenset[str]:
     names = [*named_columns(study), *([options] if isinstance(options, str) else options.values())]
     names += [
         SOURCE_ROW,
-        *getattr(study, "show", ()),
+        *study.show,
         *TARGET_NAMES,
         *ITEM_NAMES,
         *RUN_NAMES,
@@ -64,7 +64,9 @@ def wanted_columns(study: Study) -> frozenset[str]:
     for role in ROLES:
         given = declared(study, role)
         if given is not None or role != "time" or study.time_blocks in PERIODS:
-            names += usual_names(role) if given is None else [*given, *usual_names(role)] if role in GROUP_ROLES else given
+            names += (
+                usual_names(role) if given is None else [*given, *usual_names(role)] if role in GROUP_ROLES else given
+            )
     return frozenset(map(fold, names))
 
 

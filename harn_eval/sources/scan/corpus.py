@@ -10,6 +10,7 @@ import polars as pl
 from harn_eval import limits
 from harn_eval.paths import portable
 from harn_eval.refusal import RefusalError, listed, quoted
+from harn_eval.sources.rows.label_copies import from_label
 from harn_eval.sources.rows.roles import FILE
 from harn_eval.sources.scan.copies import refuse_repeated_rows
 from harn_eval.sources.scan.intake import Intake
@@ -17,7 +18,7 @@ from harn_eval.tally.builder import stacked
 from harn_eval.tally.canonical import settle
 from harn_eval.tally.cells import KEY, UNITS, Status
 from harn_eval.tally.model import Tally
-from harn_eval.tally.origin import Input
+from harn_eval.tally.origin import Input, Origin
 from harn_eval.tally.repeats import can_hide_copies
 from harn_eval.tally.text import GROUP_ROLES
 
@@ -29,11 +30,9 @@ def tally_of(intake: Intake, answers: list[Input], labels: list[Input], place: s
     if len({kind.has_confidence for kind in intake.outcomes}) > 1:
         detail = f"{place}: some files have a confidence and others have none. Give all of them one, or none."
         raise RefusalError("invalid_confidence", detail)
-    if len(intake.readings) > 1:
-        ways = "; ".join(f"{where} by {reading}" for reading, where in intake.readings.items())
-        detail = f"{place}: one policy cannot serve confidences that are read in different ways: {ways}."
-        raise RefusalError("invalid_options", f"{detail} Set the keys that the tally was made with, or use its rows.")
-    empty = RefusalError("empty_corpus", f"{place}: there are no rows. Give it saved answers, one to a row.")
+    reading = intake.reading()
+    remedy = "No row meets all of data.where." if intake.origin.left_out else "Give it saved answers, one to a row."
+    empty = RefusalError("empty_corpus", f"{place}: there are no rows. {remedy}")
     if not intake.builder.packed and not any(len(frame) for frame in intake.builder.frames):
         raise empty
     raw_keys = intake.builder.raw_keys()
@@ -47,6 +46,13 @@ def tally_of(intake: Intake, answers: list[Input], labels: list[Input], place: s
     queue = stacked(intake.unlabelled) if intake.unlabelled else None
     inputs = [*answers, *(replace(item, holds="labels") for item in labels)]
     origin = replace(intake.origin, inputs=[replace(item, path=portable(item.path)) for item in inputs])
+    study, copies = intake.study, from_label(intake.survey)
+    choosing = {*group_by, *(study.data.where or {})}
+    origin += Origin(
+        reading=reading,
+        from_label=[name for name in copies if name in choosing],
+        label_selectors=[selector.column for selector in study.selectors or [] if selector.column in copies],
+    )
     has_confidence = all(kind.has_confidence for kind in intake.outcomes)
     tally = Tally(group_by, groups, names, has_confidence, origin, all(k.has_verdicts for k in intake.outcomes), queue)
     if tally.rows == 0:
@@ -73,7 +79,9 @@ def _check_group_sizes(intake: Intake, tally: Tally, place: str) -> None:
         if (questions >= 20 and median < study.bars.min_rows) or (questions >= 5 and median <= 1):
             size = "one row" if median <= 1 else f"{math.ceil(median)} rows or fewer"
             cause = f"the default grouping gives {len(tally.groups):,} groups, most with {size}"
-            raise RefusalError("tiny_groups", f"{place}: {cause}. {intake.hints.regrouping}", tally.rows)
+            raise RefusalError(
+                "tiny_groups", f"{place}: {cause}. {intake.hints.regrouping}", tally.rows, intake.hints.regroupings
+            )
 
 
 def _check_group_names(intake: Intake, tally: Tally, place: str) -> None:

@@ -20,6 +20,7 @@ from harn_eval.sources.scan.corpus import tally_of
 from harn_eval.sources.scan.files import SourceFile, batches_of_each, find_files
 from harn_eval.sources.scan.folders import partitions
 from harn_eval.sources.scan.intake import Intake
+from harn_eval.sources.scan.sheet import refuse_changed_pool
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Input, Tally
 from harn_eval.tally.parquet import is_tally, read_tally
@@ -69,7 +70,10 @@ class StudyFeed:
             self.intake.check_rows()
             if self.labels:
                 complete(of_kept_rows(self.labels, self.intake.survey), self.intake.builder, self.intake.origin)
-            return tally_of(self.intake, inputs, self.labels.inputs if self.labels else [], place)
+            tally = tally_of(self.intake, inputs, self.labels.inputs if self.labels else [], place)
+            if self.labels and self.intake.study.labels_in_turn:
+                refuse_changed_pool(self.labels.pool_checks, tally, self.labels.name)
+            return tally
         except RefusalError as refusal:
             return refusal
 

@@ -1,6 +1,7 @@
 """All that one study has gathered from some of its batches. Intakes merge in the order of their files."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -14,11 +15,12 @@ from harn_eval.sources.rows.checks import Checker, Fault
 from harn_eval.sources.rows.dates import OrderClues
 from harn_eval.sources.rows.finder import ColumnFinder, declared
 from harn_eval.sources.rows.hints import Hints
+from harn_eval.sources.rows.reading import Reading, current_reading, joint_reading
 from harn_eval.sources.rows.roles import resolve
+from harn_eval.sources.rows.survey import Survey
 from harn_eval.sources.scan.copies import Copies
 from harn_eval.sources.scan.sheet import rows_to_label
 from harn_eval.study.keys import Study
-from harn_eval.study.tags import serving_keys
 from harn_eval.tally.builder import TallyBuilder, hashed
 from harn_eval.tally.cells import POSITION, UNITS, Status, described_columns
 from harn_eval.tally.model import Tally
@@ -48,10 +50,19 @@ class Intake:
     readings: dict[str, str] = field(default_factory=dict)
     unlabelled: list[pl.DataFrame] = field(default_factory=list)
     dates: OrderClues = field(default_factory=OrderClues)
+    survey: Survey = field(default_factory=Survey)
     hints: Hints = field(default_factory=Hints)
     copies: Copies = field(default_factory=Copies)
 
     def add(self, check: Checker) -> None:
+        size = len(check.batch.frame)
+        if size:
+            self._add_kept(check)
+        if check.kept is not None:
+            self.origin += Origin(left_out=len(check.kept) - size)
+        self.rows += size if check.kept is None else len(check.kept)
+
+    def _add_kept(self, check: Checker) -> None:
         batch, check.dates = check.batch, self.dates
         try:
             roles = resolve(ColumnFinder(self.study, batch), batch.group_by)
@@ -59,12 +70,12 @@ class Intake:
         except RefusalError as error:
             if error.reason == "invalid_options" or error.detail.startswith(batch.locate(0)):
                 raise
-            raise RefusalError(error.reason, f"{batch.locate(0)}: {error}", error.rows) from None
+            raise error.at(batch.locate(0)) from None
         for _, fault in check.faults:
             self.fault_counts[fault.kind] = self.fault_counts.get(fault.kind, 0) + fault.rows
         if check.faults and not self.fault:
             self.fault = check.first_fault()
-        if not self.rows:
+        if self.rows == self.origin.left_out:
             self.hints = Hints.of(batch.frame, roles, self.study)
         if not self.fault:
             backend_key = next(
@@ -76,23 +87,22 @@ class Intake:
                 units=roles.units,
                 clipped=clipped,
                 backend_key=backend_key,
-                reading=serving_keys(self.study),
+                from_label=roles.from_label,
             )
-            self.readings.setdefault(json.dumps(serving_keys(self.study), sort_keys=True), "this study")
             self.copies.add_rows(rows, batch.openings)
             if not roles.lacking:
+                self._note_reading(roles.reading(self.study), batch.locate)
                 self.outcomes.add(Outcomes(roles.has_confidence, roles.graded, roles.has_verdicts))
             rows = hashed(rows)
             if self.study.labels_in_turn and (
                 self.study.columns.cluster == ["none"] or not set(UNITS) & set(roles.units)
             ):
-                rows = rows.with_columns(pl.int_range(self.rows, self.rows + len(rows)).alias(POSITION))
+                rows = rows.with_columns(check.positions(self.rows).alias(POSITION))
             if "status" in rows and (rows["status"] == int(Status.UNLABELLED)).any():
                 self.unlabelled.append(rows_to_label(check, rows, roles, self.study, self.rows))
             self.builder.add_rows(rows.filter(pl.col("rows") > 0) if "rows" in rows else rows)
             if self.builder.most_groups > limits.GROUPS:
                 raise self.hints.too_many_groups()
-        self.rows += len(batch.frame)
 
     def add_tally(self, tally: Tally, place: str) -> None:
         group_by = tally.group_by if self.study.group_by is None else self.study.group_by
@@ -115,14 +125,36 @@ class Intake:
         add_to(self.builder, tally, group_by)
         self.outcomes.add(Outcomes(tally.has_confidence, tally.is_graded, tally.has_verdicts))
         origin = tally.origin
-        self.readings.setdefault(json.dumps(origin.reading, sort_keys=True), place)
+        if origin.reading:
+            self._note_reading(current_reading(origin.reading, origin.mapping, tally.group_by), lambda _: place)
         self.origin += replace(
             origin,
             inputs=[],
+            reading={},
             inherited=origin.inputs + origin.inherited,
             backend_key=origin.backend_key if origin.backend_key in group_by else None,
             from_label=[name for name in origin.from_label if name in group_by or name not in tally.group_by],
         )
+
+    def _note_reading(self, reading: Reading, locate: Callable[[int], str]) -> None:
+        if (key := json.dumps(reading)) not in self.readings:
+            self.readings[key] = locate(0)
+
+    def reading(self) -> Reading:
+        """The one way to read new rows that agrees with all the inputs."""
+        joint: Reading = {}
+        for text, place in self.readings.items():
+            both = joint_reading(joint or json.loads(text), json.loads(text))
+            if both is None:
+                first = next(iter(self.readings.values()))
+                ways = f"{first} by {json.dumps(joint)}; {place} by {text}"
+                detail = f"One policy cannot serve confidences that are read in different ways: {ways}."
+                remedy = (
+                    "Give the files the same columns; for a tally, set the keys that it was made with, or use its rows."
+                )
+                raise RefusalError("invalid_options", f"{detail} {remedy}")
+            joint = both
+        return joint
 
     def merge(self, other: "Intake") -> None:
         self.builder.merge(other.builder)
@@ -132,14 +164,16 @@ class Intake:
         for kind, rows in other.fault_counts.items():
             self.fault_counts[kind] = self.fault_counts.get(kind, 0) + rows
         self.outcomes |= other.outcomes
-        self.readings = other.readings | self.readings
+        self.readings = self.readings | other.readings
         self.unlabelled += other.unlabelled
         self.dates.merge(other.dates)
+        self.survey.merge(other.survey)
         if not self.rows:
             self.hints = other.hints
         self.rows += other.rows
 
     def check_rows(self) -> None:
         self.dates.check()
-        if self.fault:
-            raise replace(self.fault, rows=self.fault_counts[self.fault.kind]).refusal()
+        self.survey.check(
+            replace(self.fault, rows=self.fault_counts[self.fault.kind]).refusal() if self.fault else None
+        )

@@ -19,8 +19,8 @@ from harn_eval.sources.scan.dask_workers import read_on_cluster
 from harn_eval.sources.scan.feed import StudyFeed, feed_all, request_of, scan, with_data
 from harn_eval.sources.scan.files import SourceFile, find_files, named_batches
 from harn_eval.sources.scan.intake import Intake
-from harn_eval.sources.scan.truth import find_results, with_truth
 from harn_eval.sources.scan.trials import with_working_choices
+from harn_eval.sources.scan.truth import find_results, with_truth
 from harn_eval.sources.tables.memory import read_rows
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.tags import tagged

@@ -22,7 +22,7 @@ def rows_to_label(check: Checker, rows: pl.DataFrame, roles: Roles, study: Study
     keys = [name for name in roles.keys.values() if name and (role == "correct" or name != roles.single.get("backend"))]
     naming = {name: canonical(frame[name]) for name in (*roles.units.get("id", []), *keys)}
     if "id" not in roles.units:
-        naming = {SOURCE_ROW: pl.int_range(first_row + 1, first_row + 1 + len(frame), eager=True)} | naming
+        naming = {SOURCE_ROW: check.positions(first_row) + 1} | naming
     label = roles.single.get(role) or (declared(study, role) or [role])[0]
     queue = rows.select(*key_columns(rows), "confidence", *(name for name in (*UNITS, POSITION) if name in rows))
     queue = queue.with_columns(

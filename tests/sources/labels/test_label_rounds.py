@@ -72,7 +72,8 @@ def test_rounds_end_at_the_certificate_of_all_the_labels(cli, role, ids, backend
 
 
 @pytest.mark.parametrize(
-    ("role", "others"), [("expected", []), ("correct", []), ("outcome", ["columns.probability=p", "columns.predicted=none"])]
+    ("role", "others"),
+    [("expected", []), ("correct", []), ("outcome", ["columns.probability=p", "columns.predicted=none"])],
 )
 def test_a_declared_column_of_labels_need_not_exist_yet(cli, role, others):
     write("a.csv", "predicted,p,confidence", *["a,0.9,0.9"] * 60)

@@ -38,7 +38,9 @@ def test_counts_add_up_and_zero_is_no_row():
 
 @pytest.mark.parametrize("count", ["-1", "1.5", "", "1e30", "many", "1,000", "1.000"])
 def test_faulty_counts(count, cli):
-    refusal = cli(write("a.csv", "correct;confidence;count", "1;0.9;5", f"1;0.9;{count}"), "columns.count=count").refusal
+    refusal = cli(
+        write("a.csv", "correct;confidence;count", "1;0.9;5", f"1;0.9;{count}"), "columns.count=count"
+    ).refusal
     assert "line 3, column 'count'" in refusal["detail"]
 
 
