@@ -46,7 +46,7 @@ def _own_ids(labels: LabelTable, finder: ColumnFinder, batch: Batch, first_row: 
 
 
 def attach(labels: LabelTable, batch: Batch, first_row: int, survey: Survey) -> Checker:
-    """A checker of the rows that data.where keeps, with their labels, which has noted the answers that they do not fit."""
+    """A checker of the rows that data.where keeps, with their labels. It has noted the answers that those misfit."""
     finder, frame = ColumnFinder(labels.study, batch), batch.frame
     ids, reader = _own_ids(labels, finder, batch, first_row), Checker(batch, labels.study.data)
     own = {field: field_columns(finder, field) for field in labels.fields if field in labels.frame}

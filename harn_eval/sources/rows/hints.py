@@ -35,9 +35,10 @@ class Hints:
     def regrouping(self) -> str | None:
         if not self.regroupings:
             return None
+        overrides = as_overrides(self.regroupings[0].overrides)
         return (
             "`question_id` means the kind of question, and here it seems to name the item. "
-            f"Add {as_overrides(self.regroupings[0].overrides)}, or say group_by=[question_id] if these groups are meant."
+            f"Add {overrides}, or say group_by=[question_id] if these groups are meant."
         )
 
     def too_many_groups(self) -> RefusalError:
