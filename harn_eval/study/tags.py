@@ -51,7 +51,7 @@ TEXT_KEYS = [key for key, forms in FORMS.items() if set(forms) - {int, bool} == 
 NAME_KEYS = [key for key, forms in FORMS.items() if any(map(_holds_text, forms))]
 # These can also be set an entry at a time, as in `budgets.act`.
 MAP_KEYS = [key for key, forms in FORMS.items() if any(map(_is_map, forms))]
-LIST_KEYS = [key for key, forms in FORMS.items() if list in map(get_origin, forms)]
+LIST_KEYS = [key for key, forms in FORMS.items() if any(get_origin(form) is list for form in forms)]
 PATH_KEYS = [key for key, tags in TAGS.items() if Tag.PATH in tags]
 # Each of these is a list of files or globs.
 GLOB_KEYS = [key for key in PATH_KEYS if key in LIST_KEYS]
