@@ -1,9 +1,13 @@
-"""Labels needed for equal certified coverage: the staircase against Bonferroni and MAPIE.
+"""What a label buys under each method, and under MAPIE.
 
-Each result file is taken as a population, and pools are drawn from it with replacement. A goal is a share
-of the most coverage that the population allows at a target. A method's cost is the labels at which its mean
-certified coverage reaches the goal, interpolated between pool sizes. The tables give medians, over goals,
-of a peer's cost divided by the staircase's.
+Each result file is taken as a population, and pools are drawn from it with replacement.
+
+`budgets` gives the mean certified coverage from a hard budget of labels, as a share of the most that the population
+allows at a target.
+
+`goals` gives the labels needed for equal coverage. A goal is a share of that most. A method's cost is the labels at
+which its mean certified coverage reaches the goal, interpolated between pool sizes. The tables give medians,
+over goals, of a peer's cost divided by the staircase's.
 """
 
 import argparse
@@ -16,6 +20,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from label_budgets import BUDGETS, drawn, mean_coverage
 from label_methods import MAPIE_DEFAULT, MAPIE_SETTINGS, Method, Rows, Test, bonferroni, staircase
 
 from harn_eval.stats.counts import Array
@@ -159,26 +164,53 @@ def print_tables(cases: list[Case]) -> None:
         print_table(title, columns, table, digits=2)
 
 
+def worthwhile_targets(kind: str, population: Rows) -> list[float]:
+    return [target for target in TARGETS[kind] if most_coverage(population, target) >= LEAST_COVERAGE]
+
+
+def compare_budgets(data: Path, draws: int, rng: np.random.Generator) -> None:
+    shares: dict[str, list[dict[str, Array]]] = {kind: [] for kind in TARGETS}
+    columns, coverages = [f"{budget:,}" for budget in BUDGETS], {}
+    for kind, name, population in populations(data):
+        pools = [drawn(population, rng) for _ in range(draws)]
+        for target in worthwhile_targets(kind, population):
+            print(f"{name} at {target}", file=sys.stderr)
+            coverage, most = mean_coverage(population, pools, target), most_coverage(population, target)
+            shares[kind].append({method: values / most for method, values in coverage.items()})
+            coverages[f"{name} at {target}"] = coverage["sequential"].tolist()
+    print_table("Mean coverage of method=sequential", columns, coverages, digits=3)
+    for kind, cases in shares.items():
+        table = {method: np.mean([case[method] for case in cases], axis=0).tolist() for method in cases[0]}
+        best = np.max([table.pop(setting.name) for setting in MAPIE_SETTINGS], axis=0).tolist()
+        print_table(f"Share of the most coverage, {kind}", columns, table | {"MAPIE's best setting": best}, digits=2)
+
+
+def compare_goals(data: Path, draws: int, rng: np.random.Generator) -> None:
+    cases, checks = [], 0
+    for kind, name, population in populations(data):
+        pools = draw_pools(population, draws, rng)
+        for target in worthwhile_targets(kind, population):
+            print(f"{name} at {target}", file=sys.stderr)
+            checks += check_against_controller(pools[rng.choice(SIZES[4:9])][0], target)
+            measured = {label: costs(method, population, pools, target) for label, method in METHODS.items()}
+            cases.append(Case(kind, measured))
+    print(f"{draws} draws. The real controller gave the same threshold in all {checks} checks.")
+    print_tables(cases)
+
+
 def main() -> None:
+    comparisons = {"budgets": (compare_budgets, 20), "goals": (compare_goals, 160)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--draws", type=int, default=160, help="pools of each size from each population")
+    parser.add_argument("--only", choices=comparisons)
+    parser.add_argument("--draws", type=int, help="pools from each population: 20 for budgets, 160 for goals")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     if not (options.data / "vision").is_dir():
         parser.error(f"{options.data} has no vision/ folder")
-    rng = np.random.default_rng(options.seed)
-    cases, checks = [], 0
-    for kind, name, population in populations(options.data):
-        pools = draw_pools(population, options.draws, rng)
-        for target in TARGETS[kind]:
-            if most_coverage(population, target) >= LEAST_COVERAGE:
-                print(f"{name} at {target}", file=sys.stderr)
-                checks += check_against_controller(pools[rng.choice(SIZES[4:9])][0], target)
-                measured = {label: costs(method, population, pools, target) for label, method in METHODS.items()}
-                cases.append(Case(kind, measured))
-    print(f"{options.draws} draws. The real controller gave the same threshold in all {checks} checks.")
-    print_tables(cases)
+    for name, (compare, draws) in comparisons.items():
+        if options.only in (None, name):
+            compare(options.data, options.draws or draws, np.random.default_rng(options.seed))
 
 
 if __name__ == "__main__":

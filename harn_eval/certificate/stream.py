@@ -9,6 +9,7 @@ from harn_eval.certificate.evidence import GroupEvidence
 from harn_eval.certificate.sample import cluster_sizes
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.refusal import RefusalError
+from harn_eval.stats import betting
 from harn_eval.stats.counts import Array, run_starts
 from harn_eval.tally.cells import POSITION, UNITS, Status
 from harn_eval.tally.pool import scrambled
@@ -45,6 +46,14 @@ class Ordered:
 
     def by_unit(self, values: Array) -> Array:
         return np.add.reduceat(values, run_starts(self.identity), dtype=float) if len(self) else np.zeros(0)
+
+    def terms(self, target: float) -> Array:
+        """Each unit's term in a bet, as if its pending rows were right."""
+        return betting.unit_terms(self.by_unit(self.amount), self.by_unit(self.loss), target)
+
+    def clean_terms(self, target: float) -> Array:
+        """The same if all of its rows were right."""
+        return betting.unit_terms(self.by_unit(self.amount), 0, target)
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,12 @@ from harn_eval.contracts.selective_risk import Outlook
 from harn_eval.stats import betting
 from harn_eval.stats.counts import Array, dot
 
-# Before they have labels, rows are taken to err as this many units would, at a multiple of the target.
-_PRIOR_UNITS = 10
-_FIRST_RATE, _LOWER_RATE = 0.2, 1.0
-# In standard errors: how much better than they look the rows may be.
-_LUCK = 1.0
-# A step is worth as many labels as have been given, or this many times what it takes with no error.
-_PATIENCE = 5
+# A prior: rows err as this many units would, at the target, or at the top a share of it.
+_PRIOR_UNITS, _FIRST_RATE = 10, 0.2
+# In standard errors: how much better than they look the rows may be. It is wide, since the advice is asked every round.
+_LUCK = 2.5
+# A step is worth this many times the labels that it takes with no error.
+_PATIENCE = 10
 _FARTHEST_CELLS = 1 << 18
 
 
@@ -26,17 +25,12 @@ class Step(NamedTuple):
     labels: int | None = None
 
 
-def terms_of(cells: Ordered, target: float) -> Array:
-    """Each unit's term in the bet, as if its pending rows were right."""
-    return betting.unit_terms(cells.by_unit(cells.amount), cells.by_unit(cells.loss), target).clip(max=1)
-
-
 def next_step(stream: Ordered, threshold: float, above: float, target: float, level: float) -> Step:
     """The step to `threshold` from the one `above`, which is infinite before the first. Some row of it is pending."""
     first_gap = int(np.argmax(stream.pending & (stream.confidence >= threshold)))
     cells = stream.head(first_gap + _FARTHEST_CELLS).accepted(threshold)
-    terms, pending = terms_of(cells, target), cells.by_unit(cells.rows * cells.pending)
-    clean = betting.unit_terms(cells.by_unit(cells.amount), 0, target)
+    terms, pending = cells.terms(target), cells.by_unit(cells.rows * cells.pending)
+    clean = cells.clean_terms(target)
     tested = int(np.flatnonzero(pending)[0])
     expected, shares, error = _expected(cells, terms, pending == 0, above, target)
 
@@ -45,13 +39,9 @@ def next_step(stream: Ordered, threshold: float, above: float, target: float, le
         return float(pending[tested : tested + int(units)].sum()) if tested + units <= len(terms) else math.inf
 
     usual, lucky = labels(expected, shares), labels(expected - _LUCK * error, shares)
-    fewest = (
-        betting.units_to_go(clean[:0], level, clean.mean(keepdims=True), np.ones(1)) * cells.rows.sum() / len(clean)
-    )
-    given = float(cells.rows[~cells.pending].sum())
-    worth = max(given, _PATIENCE * fewest)
-    # An early error or two say little, so nobody is told to stop before a clean start would have passed.
-    outlook: Outlook = "likely" if usual <= worth else "doubtful" if lucky <= worth or given < fewest else "unlikely"
+    fewest_units = betting.units_to_go(clean[:0], level, clean, np.ones(len(clean)))
+    worth = _PATIENCE * fewest_units * cells.by_unit(cells.rows).mean()
+    outlook: Outlook = "likely" if usual <= worth else "doubtful" if lucky <= worth else "unlikely"
     return Step(outlook, threshold, round(usual) if math.isfinite(usual) else None)
 
 
@@ -61,7 +51,7 @@ def _expected(cells: Ordered, terms: Array, known: Array, above: float, target: 
     Units with a row under the last threshold err more and have fewer labels, so they are weighed apart.
     """
     amounts, is_lower = cells.by_unit(cells.amount), cells.by_unit(cells.confidence < above) > 0
-    rate = min(target * (_FIRST_RATE if math.isinf(above) else _LOWER_RATE), 1.0)
+    rate = target * (_FIRST_RATE if math.isinf(above) else 1)
     values, shares, variance = [], [], 0.0
     for part in (part for part in (is_lower, ~is_lower) if part.any()):
         seen, amount = terms[part & known], amounts[part].mean()

@@ -1,0 +1,67 @@
+"""Coverage from a hard budget of labels: method=sequential against the staircase and MAPIE."""
+
+from dataclasses import replace
+
+import numpy as np
+from label_methods import DELTA, MAPIE_SETTINGS, NOTHING, Rows, staircase
+
+from harn_eval.certificate.evidence import Evidence
+from harn_eval.certificate.methods.descent import Descent
+from harn_eval.certificate.methods.sequential import BATCH_ROWS, in_turns
+from harn_eval.certificate.stream import Stream, stream_of
+from harn_eval.sources.scan.passes import read_table
+from harn_eval.stats.counts import Array
+from harn_eval.study.layers import study_from
+
+BUDGETS = (200, 400, 500, 1000)
+POOL = 50_000
+# Far more of a stream than the largest budget reaches. Cutting it there only saves time.
+_REACHED = 16_000
+_STUDY = study_from({"method": "sequential"})
+
+
+def drawn(population: Rows, rng: np.random.Generator) -> tuple[Rows, Stream]:
+    picks = rng.integers(len(population.scores), size=POOL)
+    pool = Rows(population.scores[picks], population.wrong[picks])
+    tally = read_table({"id": np.arange(POOL), "confidence": pool.scores, "correct": ~pool.wrong}, _STUDY)
+    stream = stream_of(Evidence(tally, _STUDY).groups[0])
+    return pool, replace(stream, cells=stream.cells[:_REACHED])
+
+
+def as_you_go(stream: Stream, target: float) -> list[float]:
+    """The threshold at each budget, in the product's own batches and with its advice to stop."""
+    cells, pending, found = stream.cells, np.ones(len(stream.cells), bool), []
+
+    def look() -> Descent:
+        seen = replace(cells, pending=pending.copy(), loss=cells.loss * ~pending)
+        return Descent(replace(stream, cells=seen), target, DELTA)
+
+    descent = look()
+    for budget in BUDGETS:
+        while (left := budget - np.count_nonzero(~pending)) and descent.step.outlook in ("likely", "doubtful"):
+            wanted = in_turns([descent.wanted()], min(BATCH_ROWS, left))
+            pending[np.isin(cells.identity, [unit for unit, _ in wanted])] = False
+            descent = look()
+        found.append(NOTHING if descent.certified is None else descent.certified)
+    return found
+
+
+def thresholds(pool: Rows, stream: Stream, target: float) -> dict[str, list[float]]:
+    """Each method's threshold at each budget. The others label that many random rows, unless their name says more."""
+    samples, doubled = ([Rows(pool.scores[: n * k], pool.wrong[: n * k]) for n in BUDGETS] for k in (1, 2))
+    return {
+        "sequential": as_you_go(stream, target),
+        "staircase": [staircase(rows, target).threshold() for rows in samples],
+        "staircase, the top half of twice the rows": [
+            staircase(rows, target).threshold(budget, rest_wrong=True)
+            for rows, budget in zip(doubled, BUDGETS, strict=True)
+        ],
+        **{setting.name: [setting(rows, target).threshold() for rows in samples] for setting in MAPIE_SETTINGS},
+    }
+
+
+def mean_coverage(population: Rows, pools: list[tuple[Rows, Stream]], target: float) -> dict[str, Array]:
+    """Of the population, at each budget."""
+    found = [thresholds(pool, stream, target) for pool, stream in pools]
+    accepted = {name: population.accepted([each[name] for each in found]) for name in found[0]}
+    return {name: rows.mean(axis=0) / len(population.scores) for name, rows in accepted.items()}
