@@ -81,7 +81,7 @@ def test_the_order_is_splitmix64_and_never_changes():
     back = -start * pow(0x9E3779B97F4A7C15, -1, 2**64) % 2**64
     identities = np.array([back + 1, back + 2], np.uint64)
     assert scrambled(identities, 1).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
-    assert in_order(flat(1000))[:4].tolist() == [0]
+    assert in_order(flat(1000))[:4].tolist() == [348, 261, 719, 677]
 
 
 def test_88_right_answers_certify_and_87_do_not():
@@ -135,7 +135,7 @@ def test_labels_out_of_turn_never_certify_more_than_all_labels(shape, seed, shar
 
 @pytest.mark.parametrize("shape", ["ids", "rows", "once", "graded"])
 def test_wrong_certificates_stay_within_delta_with_a_look_after_every_label(shape):
-    """A test takes the first crossing, so a labelled stream is a look after every label. Risk is flat, just over 0.1."""
+    """A test takes the first crossing, so a labelled stream is a look after every label. Risk is just over 0.1."""
     made, random = stream(pool(size=2000), **SHAPES[shape]), np.random.RandomState(1)
     unit, wrong = np.unique(made.cells.identity, return_inverse=True)[1], 0
     for _ in range(400):
@@ -205,7 +205,9 @@ def test_with_every_label_calibration_is_as_usual():
 
 
 def test_merged_rows_are_refused_by_name(cli):
-    refused = harn_eval.evaluate(flat(10).drop("id").with_columns(count=100), {"method": "sequential"})
+    refused = harn_eval.evaluate(
+        flat(10).drop("id").with_columns(n=100), {"method": "sequential", "columns.count": "n"}
+    )
     assert "method=sequential" in refused.detail and "`count`" in refused.detail
     pl.DataFrame(drawn(0, 500, 1)).write_csv("a.csv")
     assert "stored tally" in cli(cli("a.csv").folder / "tally.parquet", "method=sequential").refusal["detail"]
