@@ -12,7 +12,8 @@ def more_labels(group: LabellingGroup, main_target: float) -> str:
         return f"{first}up to {text.count(group.labels_at_most)} in all"
     step = f"{text.percent(group.next_coverage)} coverage"
     step += "" if group.next_target == main_target else f" at {text.exact_percent(group.next_target)} error"
+    advice = "; stopping here is reasonable" if group.coverage else ""
     if group.labels_to_next is None:
-        return f"{step} is in doubt at the errors seen; stopping here is reasonable"
-    caution = "; stopping here is reasonable" if group.outlook == "doubtful" else ""
-    return f"about {text.about(group.labels_to_next)} for {step}{caution}"
+        return f"{step} takes fewer errors than so far, which is still possible{advice}"
+    estimate = f"about {text.about(group.labels_to_next)} for {step}"
+    return f"{estimate}, if it passes at all{advice}" if group.outlook == "doubtful" else estimate

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,7 @@ def test_shown_columns_are_safe_text_in_the_sheet_and_nowhere_else(cli, answers)
     assert set(sheet_of(run)["text"]) == {f"'={SECRET}; [2J !"}
     assert [path.name for path in run.folder.iterdir() if b"secret" in path.read_bytes()] == ["label_next.csv"]
     assert "text" not in pl.read_parquet(run.folder / "tally.parquet").columns
-    assert "about 100 for 100% coverage" not in run.stdout and "for 100% coverage" in run.stdout
+    assert re.search(r"about 1\d\d for 100% coverage", run.stdout)
     assert "text" not in sheet_of(cli("answers.csv", "method=sequential")).columns
     assert "'txet'" in cli(*STUDY, "show=[txet]").refusal["detail"]
 
