@@ -109,6 +109,8 @@ def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         reading=policy_reading(tally.origin.reading, tally.origin.mapping),
         sizing=_sizing(tally.origin, thresholds),
         clipped=tally.origin.clipped,
+        left_out=tally.origin.left_out,
+        label_selectors=tally.origin.label_selectors,
         plan=declared,
         accounting=accounts,
         risk_coverage=None if evidence.pending else risk_coverage(evidence),

@@ -76,6 +76,7 @@ def calibrate(subject: GroupEvidence, has_verdicts: bool = True) -> CalibrationG
         brier=share(float(cell_losses(group.answered, "brier").sum()), scored),
         auroc=area,
         auroc_binned=binned_area,
+        event_auroc=_event_auroc(group.answered) if verdicts.size else None,
         bin_coverage=int(np.count_nonzero(bins.rows)),
         bins=_bins(bins),
         thresholds=[] if group.unlabelled else _thresholds(counts, group.rows, study.thresholds),
@@ -225,3 +226,14 @@ def _level_error(cells: Cells) -> float | None:
         return None
     known = ~np.isnan(cells.level_error)
     return defined(ratio(dot(cells.level_error[known], cells.rows[known]), cells.rows[known].sum()))
+
+
+def _event_auroc(cells: Cells) -> float | None:
+    """How well the event's probability ranks the rows where it happened above the others."""
+    if cells.says_event is None or np.isnan(cells.says_event).any():
+        return None
+    # With the other side reversed the scores are in order, or nearly. Rounding undoes the error of 1 - (1 - p).
+    event, other = cells[cells.says_event == 1], cells[cells.says_event == 0][::-1]
+    score = np.concatenate([event.confidence, 1 - other.confidence]).round(15)
+    rows, absent = np.concatenate([event.rows, other.rows]), np.concatenate([event.wrong, other.rows - other.wrong])
+    return defined(auroc(Counts.of(score, rows, absent)))

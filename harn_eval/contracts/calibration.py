@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from harn_eval.contracts.base import Contract, Interval, Keyed, about
 from harn_eval.study.types import Flag
 
@@ -77,6 +79,7 @@ class CalibrationGroup(Keyed):
     auroc: float | None = about("Exact, ties counting half; null where a class is absent.")
     auroc_interval: Interval | None = about("95%: DeLong, or the jackknife over clusters.")
     descriptive: bool = about("There are too few clusters for an interval to decide anything.")
+    event_auroc: float | None = Field(None, description="For two classes: of the event's probability, for the event.")
     auroc_binned: float | None = about("With the bin as the score.")
     bin_coverage: int = about("How many of the ten bins hold a row.")
     bins: list[Bin]

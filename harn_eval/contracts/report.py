@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from harn_eval.contracts.accounting import Accounting, Review
 from harn_eval.contracts.base import Contract, about, digest_of
 from harn_eval.contracts.calibration import Calibration
@@ -46,7 +48,9 @@ class Report(Contract):
     mapping: dict[str, str] = about("The column that each role was read from.")
     reading: dict[str, Any] = about("The options with which a policy reads new rows.")
     sizing: dict[str, list[str]] = about("The columns from which it learns a cluster's size, by role.")
-    clipped: int = about("Probabilities that were outside [0, 1] by at most 1e-6.")
+    clipped: int = about("Probabilities that were outside [0, 1] by at most 0.001.")
+    left_out: int = Field(0, description="The rows that data.where left out.")
+    label_selectors: list[str] = Field([], description="The selectors that give the label away: no new row has them.")
     plan: Plan
     selective_risk: SelectiveRisk | None = about("Null where the rows have a ranking score and no probability.")
     calibration: Calibration | None
@@ -61,7 +65,20 @@ class Report(Contract):
 
 
 # Where the rows came from and how the run was launched. Every other field is a result; `served` follows from them.
-PROVENANCE = ("title", "report_digest", "study", "inputs", "mapping", "reading", "sizing", "clipped", "sweep", "served")
+PROVENANCE = (
+    "title",
+    "report_digest",
+    "study",
+    "inputs",
+    "mapping",
+    "reading",
+    "sizing",
+    "clipped",
+    "left_out",
+    "label_selectors",
+    "sweep",
+    "served",
+)
 
 
 def report_digest(fields: dict[str, Any]) -> str:

@@ -59,6 +59,21 @@ def _labelling_lines(progress: Labelling, views: list[GroupView], width: int, fo
     return [*lines, f"Label next: {folder / 'label_next.csv'}"]
 
 
+def _reading_lines(report: Report) -> list[str]:
+    named = report.study["columns"].values()
+    guessed = [
+        role if column == role else f"{role}={column}"
+        for role, column in report.mapping.items()
+        if not report.study["columns"].get(role) and column not in named
+    ]
+    lines = [f"Columns taken by name: {', '.join(guessed)}"] if guessed else []
+    if report.left_out:
+        lines.append(f"data.where left out {text.plural(report.left_out, 'row')}.")
+    if report.label_selectors:
+        lines.append(f"Not a usable score, since it gives the label away: {text.series(report.label_selectors)}.")
+    return lines
+
+
 def run_lines(report: Report, folder: Path) -> list[str]:
     study, views = report.study, group_views(report)
     heading = f"{report.title}: {text.plural(sum(view.accounting.rows for view in views), 'row')}"
@@ -70,6 +85,7 @@ def run_lines(report: Report, folder: Path) -> list[str]:
         views.sort(key=lambda view: not view.chosen)
     width = min(44, max(len(view.name) for view in views))
     lines = [heading, *_few([f"  {view.name:<{width}}  {_verdict(view)}" for view in views])]
+    lines += _reading_lines(report)
     if report.plan.status == "deviates":
         lines.append(f"Exploratory: {text.series(report.plan.deviations)} differs from the declared plan.")
     if unread := sum(view.accounting.excluded.unread for view in views):

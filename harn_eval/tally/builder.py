@@ -7,7 +7,7 @@ import polars as pl
 
 from harn_eval import limits
 from harn_eval.stats.counts import Array
-from harn_eval.tally.cells import AMOUNTS, CORE, EXCLUSIONS, HASHED, KEY, MEASURES, POSITION
+from harn_eval.tally.cells import AMOUNTS, CORE, EXCLUSIONS, HASHED, KEY, MEASURES, POSITION, SAYS_EVENT
 from harn_eval.tally.text import repeats_heavily
 
 RawKey = tuple[tuple[str, str | None], ...]
@@ -78,7 +78,7 @@ class TallyBuilder:
         keys = key_columns(frame)
         frame, amounts = split_amounts(hashed(frame), keys)
         self.amounts += amounts
-        plain = set(frame.columns) <= {*keys, *CORE} - {"rows"}
+        plain = set(frame.columns) <= {*keys, *CORE, SAYS_EVENT} - {"rows"}
         if plain and len(frame) >= _PACKED_FROM_ROWS and not repeats_heavily(frame["confidence"]):
             if "status" in frame:
                 self._pack(frame.filter(pl.col("status") == 0), keys)
@@ -103,10 +103,12 @@ class TallyBuilder:
             return
         bits = frame["confidence"].to_numpy().view(np.uint64) << np.uint64(1)
         bits |= frame["wrong"].to_numpy()
+        sides = [SAYS_EVENT] if SAYS_EVENT in frame else []
+        keys = [*keys, *sides]
         if not keys:
             return self._keep((), bits)
         groups = frame.select(*keys, bits=pl.Series(bits)).lazy().group_by(keys).agg("bits").collect()
-        self.most_groups = max(self.most_groups, len(groups))
+        self.most_groups = max(self.most_groups, len(groups) // (2 if sides else 1))
         ends = groups["bits"].list.len().cum_sum().to_numpy()
         parts = np.split(groups["bits"].explode().to_numpy(), ends[:-1])
         for values, part in zip(groups.select(keys).iter_rows(), parts, strict=False):
@@ -141,6 +143,6 @@ class TallyBuilder:
         """The distinct keys so far, before they are trimmed. The column `_` keeps a row where there are none."""
         frames = [frame.select(*key_columns(frame), _=pl.col("rows") * 0).unique() for frame in self.frames]
         if self.packed:
-            names = dict.fromkeys((name for key in self.packed for name, _ in key), pl.String)
+            names = dict.fromkeys((name for key in self.packed for name, _ in key if name != SAYS_EVENT), pl.String)
             frames.append(pl.DataFrame([dict(key, _=0) for key in self.packed], {**names, "_": pl.Int64}))
         return stacked(frames).unique()

@@ -1,6 +1,8 @@
 """From a builder to the tally: groups sorted by key, cells sorted within them, text as positions."""
 
+from collections import defaultdict
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,11 +11,13 @@ from harn_eval import limits
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.counts import Array, Counts, run_starts
 from harn_eval.tally.builder import TallyBuilder, key_columns, stacked
-from harn_eval.tally.cells import AMOUNTS, CORE, HASHED, KEY, MEASURES, POSITION, Cells, Status, key_order
+from harn_eval.tally.cells import AMOUNTS, CORE, HASHED, KEY, MEASURES, POSITION, SAYS_EVENT, Cells, Status, key_order
 from harn_eval.tally.model import Amounts, Group, Key
 from harn_eval.tally.text import group_names
 from harn_eval.threads import in_parallel
 
+# A group's packed rows by their `says_event`, which is None where they have none.
+_Packed = dict[Any, list[Array]]
 _CELL_TYPES = {"confidence": pl.Float64, "status": pl.UInt8, "rows": pl.Int64, "wrong": pl.Int64}
 
 
@@ -39,12 +43,12 @@ def settle(builder: TallyBuilder, raw: pl.DataFrame) -> tuple[list[str], list[Gr
     builder.frames.append(pl.DataFrame(schema=_CELL_TYPES))
     cells, amounts = in_groups(builder.frames), in_groups(builder.amounts) if builder.amounts else None
     number_of = {row[:-1]: row[-1] for row in numbered.select(*columns, "group").iter_rows()}
-    packed: list[list[Array]] = [[] for _ in range(len(keys))]
+    packed: list[_Packed] = [defaultdict(list) for _ in range(len(keys))]
     while builder.packed:
         key, parts = builder.packed.popitem()
-        packed[number_of[tuple(map(dict(key).get, columns))]] += parts
+        packed[number_of[tuple(map(dict(key).get, columns))]][dict(key).get(SAYS_EVENT)] += parts
 
-    single_rows = sum(len(part) for parts in packed for part in parts)
+    single_rows = sum(len(part) for own in packed for parts in own.values() for part in parts)
     rows = single_rows + cells["rows"].cast(pl.Float64).sum()
     if rows > limits.ROWS:
         detail = f"The counts add up to over {limits.ROWS:,} rows, the limit. Check the `count` column."
@@ -52,14 +56,20 @@ def settle(builder: TallyBuilder, raw: pl.DataFrame) -> tuple[list[str], list[Gr
     count_type = np.dtype(np.int32 if rows < 2**31 else np.int64)
 
     cells = cells.select(name for name in cells.columns if name in CORE or not _all_null(cells[name]))
-    if single_rows and len(cells.columns) > len(CORE) + 1:
+    sided = {side is not None for own in packed for side in own}
+    if True in sided and SAYS_EVENT not in cells:
+        cells = cells.with_columns(pl.lit(None, pl.Float64).alias(SAYS_EVENT))
+    if single_rows and len(cells.columns) > len(CORE) + 1 + (sided == {True}):
         # Only some files had a finer key, so the packed rows join the others as ordinary cells.
-        cells = stacked([cells, *(_as_cells(number, parts) for number, parts in enumerate(packed) if parts)])
+        loose = (_as_cells(number, side, own.pop(side)) for number, own in enumerate(packed) for side in list(own))
+        cells = stacked([cells, *loose])
     arrays, names = _sorted_cells(cells, count_type)
     own = by_group(arrays, len(keys))
 
     def unpack(number: int) -> dict[str, Array]:
-        return _with_packed(own[number], _unpacked(packed[number], count_type)) if packed[number] else own[number]
+        if None in packed[number]:
+            return _with_packed(own[number], _unpacked(packed[number][None], count_type))
+        return _with_sides(own[number], packed[number], count_type) if packed[number] else own[number]
 
     named = [dict(zip(group_by, values, strict=False)) for values in keys.select(*columns, "_").rows()]
     return group_by, as_groups(named, in_parallel(unpack, range(len(keys)), single_rows), amounts), names
@@ -143,9 +153,10 @@ def _unpacked(parts: list[Array], count_type: np.dtype) -> Counts:
     return Counts(score[starts], rows, np.add.reduceat(wrong, starts, dtype=count_type))
 
 
-def _as_cells(number: int, parts: list[Array]) -> pl.DataFrame:
+def _as_cells(number: int, side: Any, parts: list[Array]) -> pl.DataFrame:
     counts = _unpacked(parts, np.dtype(np.int64))
     cells = pl.DataFrame({"confidence": counts.score, "rows": counts.rows, "wrong": counts.wrong})
+    cells = cells if side is None else cells.with_columns(pl.lit(side, pl.Float64).alias(SAYS_EVENT))
     return cells.with_columns(status=pl.lit(0, pl.UInt8), group=pl.lit(number, pl.UInt32))
 
 
@@ -160,3 +171,17 @@ def _with_packed(cells: dict[str, Array], counts: Counts) -> dict[str, Array]:
     for name in ("rows", "wrong"):
         merged[name][position[tied] - 1] += cells[name][tied]
     return {name: np.insert(merged[name], position[~tied], cells[name][~tied]) for name in merged}
+
+
+def _with_sides(cells: dict[str, Array], packed: _Packed, count_type: np.dtype) -> dict[str, Array]:
+    """The same for a classifier of two classes, whose rows were packed apart by their answer."""
+    pieces = []
+    for side in (0.0, 1.0):
+        own = {name: cells[name][cells[SAYS_EVENT] == side] for name in CORE}
+        own = _with_packed(own, _unpacked(packed[side], count_type)) if side in packed else own
+        pieces.append(own | {SAYS_EVENT: np.full(len(own["rows"]), side)})
+    pieces.append({name: values[np.isnan(cells[SAYS_EVENT])] for name, values in cells.items()})
+    joined = {name: np.concatenate([piece[name] for piece in pieces]) for name in cells}
+    # Each piece is sorted already, so a stable sort only has to merge them.
+    order = np.lexsort([*([joined["status"]] if joined["status"].any() else []), -joined["confidence"]])
+    return {name: values[order] for name, values in joined.items()}

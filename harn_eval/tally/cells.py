@@ -17,6 +17,7 @@ KEY, SELECTOR, PART, SHOWN = "key:", "selector:", "part:", "shown:"
 CONTEXT = "context:"
 POSITION = "position"
 _PREFIXES = {"selectors": SELECTOR, "parts": PART}
+SAYS_EVENT = "says_event"
 MEASURES = ("rows", "wrong")
 CORE = ("confidence", "status", *MEASURES)
 # What can make rows dependent, the strongest claim first.
@@ -67,6 +68,8 @@ class Cells:
     loss: Array | None = None
     level_error: Array | None = None
     acted: Array | None = None
+    # For a classifier of two classes: 1 where it answered the event, and 0 where it did not.
+    says_event: Array | None = None
     # Positions in `Tally.names`: of each `composition_by` column, and of the time block.
     parts: dict[str, Array] = field(default_factory=dict)
     block: Array | None = None

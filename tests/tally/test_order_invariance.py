@@ -39,7 +39,7 @@ def test_many_distinct_scores_give_the_same_report_by_every_path(tmp_path, monke
     rows = pl.DataFrame(drawn(1, size, 5) | {"abstained": random.random_sample(size) < 0.05})
     rows = rows.with_columns(rows["correct"].set(pl.Series(random.random_sample(size) < pending), None))
     rows = rows.with_columns(backend=random.choice(["a", "b"], size)) if grouped else rows
-    counted = evaluated(rows.group_by(rows.columns).len("count"), **PENDING).report_digest
+    counted = evaluated(rows.group_by(rows.columns).len("count"), columns={"count": "count"}, **PENDING).report_digest
     assert not packs
     assert evaluated(rows, **PENDING).report_digest == counted
     assert packs

@@ -22,7 +22,7 @@ ROWS = pl.DataFrame(
     }
 )
 NUMBERS = pl.DataFrame({"correct": [True, False, None, True], "confidence": [0.9, 0.7, 0.3, None]})
-LENIENT = {"data__missing": "count", "data__unlabelled": "pending"}
+LENIENT = {"data__missing": "count", "data__unlabelled": "pending", "data__blank_values": []}
 
 
 def saved(name, content):

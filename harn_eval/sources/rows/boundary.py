@@ -19,7 +19,7 @@ from harn_eval.sources.rows.placeholders import clear_blank_values
 from harn_eval.sources.rows.repeats import note_repeats
 from harn_eval.sources.rows.roles import DERIVED_SELECTORS, FILE, OWN_BLOCKS, PERIODS, Roles
 from harn_eval.study.keys import Study
-from harn_eval.tally.cells import EXCLUSIONS, KEY, PART, SELECTOR, Status
+from harn_eval.tally.cells import EXCLUSIONS, KEY, PART, SAYS_EVENT, SELECTOR, Status
 from harn_eval.tally.text import GROUP_ROLES, canonical_list
 
 _STATUS_CODES = {status.name.lower(): int(status) for status in Status}
@@ -72,6 +72,8 @@ def checked_rows(check: Checker, roles: Roles, study: Study) -> pl.DataFrame:
 
     answered, is_row = statuses.below(Status.ABSTAINED), statuses.below(EXCLUSIONS[0])
     scored = {"confidence": answers.confidence} | _scores(check, roles, study, answers, answered)
+    if answers.says_event is not None:
+        scored[SAYS_EVENT] = answers.says_event.cast(pl.Float64)
     if shortfall is not None:
         scored["shortfall"] = shortfall
     columns = _keys(check, roles, answers) | _context(check, roles, study, is_row, answered)

@@ -61,7 +61,7 @@ def _regrouping(head: pl.DataFrame, roles: Roles) -> list[Choice]:
     # Items are often numbered afresh in each category.
     ids = [*map(fold, categories), fold(roles.single["question_id"])]
     overrides = {"group_by": [*map(fold, backend + categories)], "columns.id": ids if categories else ids[0]}
-    return [Choice("it names the item", overrides)]
+    return [Choice("`question_id` names the item", overrides)]
 
 
 def _unlike_labels(head: pl.DataFrame, roles: Roles) -> tuple[list[str], list[str]] | None:

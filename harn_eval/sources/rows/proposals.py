@@ -103,7 +103,7 @@ class _Proposer:
     def candidates(self, role: str) -> list[str]:
         """The role's own column if it has one, or else those that look like it."""
         own = [name for name in self.finder.possible(role) if name in self.samples]
-        if declared(self.study, role) is not None or role in self.finder.settled:
+        if declared(self.study, role) is not None or role in self.finder.settled or (own and role == "correct"):
             return own
         if own := [name for name in own if self.suits(role, name)]:
             return own

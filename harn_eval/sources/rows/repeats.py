@@ -17,6 +17,7 @@ ITEM_NAMES = (*COMMON_NAMES["id"], "qid", "problem_id", "task_id", "instance_id"
 RUN_NAMES = ("run", "run_id", "trial", "trial_id", "epoch", "seed", "repeat", "repetition", "replicate", "attempt")
 _LIKE_AN_ITEM = re.compile(r"id$|idx|index|item|question|prompt|problem|sample|example|task|text|input|^q$|^doc|file")
 _MOST_ITEMS = 3
+INDEPENDENT = Choice("each row is about an item of its own", {"columns.cluster": "none"})
 
 
 @dataclass
@@ -69,7 +70,6 @@ def note_repeats(check: Checker, finder: ColumnFinder, rows: pl.DataFrame, keys:
     groups = [canonical(rows[key]) for key in keys] or [pl.repeat("", len(rows), eager=True)]
     # A file of labels is joined on the id, which must then stay as it is.
     key = "columns.cluster" if study.data.labels else "columns.id"
-    independent = Choice("each row is about an item of its own", {"columns.cluster": "none"})
 
     def same_item(name: str) -> Choice:
         return Choice(f"rows with the same {quoted(name)} are about one item", {key: name})
@@ -77,12 +77,12 @@ def note_repeats(check: Checker, finder: ColumnFinder, rows: pl.DataFrame, keys:
     for name in runs:
         clue = check.survey.clue(Repeats, f"a group has several values of {quoted(name)}, and its rows have no id")
         if not clue.choices:
-            clue.choices = [*map(same_item, _item_candidates(finder, name, used | set(runs))), independent]
+            clue.choices = [*map(same_item, _item_candidates(finder, name, used | set(runs))), INDEPENDENT]
         clue.coarse.add(groups)
         clue.fine.add([*groups, check.text(name)])
     for name in items:
         clue = check.survey.clue(Repeats, f"rows of one group share their {quoted(name)}, and would each count")
-        clue.choices, item = [same_item(name), independent], check.text(name)
+        clue.choices, item = [same_item(name), INDEPENDENT], check.text(name)
         known = item.is_not_null()
         clue.coarse.add([column.filter(known) for column in (*groups, item)])
         if "id" in rows:

@@ -12,6 +12,7 @@ import polars as pl
 from harn_eval.hashing import sha256
 from harn_eval.paths import portable
 from harn_eval.refusal import RefusalError, listed
+from harn_eval.sources.rows.repeats import INDEPENDENT
 from harn_eval.sources.tables.standard_input import openable
 from harn_eval.sources.tables.stream import unpacked_chunks
 from harn_eval.stats.repeats import copies
@@ -94,7 +95,9 @@ def refuse_repeated_rows(tally: Tally, place: str) -> None:
             )
             remedy = "Remove the copies, or name the item with columns.id=COLUMN."
             confirm = "If the rows really are independent, add columns.cluster=none."
-            raise RefusalError("repeated_rows", f"{place}{where}: {cause}. {remedy} {confirm}", count * times)
+            raise RefusalError(
+                "repeated_rows", f"{place}{where}: {cause}. {remedy} {confirm}", count * times, [INDEPENDENT]
+            )
 
 
 def _marks(item: Input, shared: _Opening | None) -> Iterator[Hashable]:

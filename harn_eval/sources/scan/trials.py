@@ -15,7 +15,7 @@ Source = Callable[[Request], Iterable[Batch]]
 _FIRST_ROWS = 100_000
 _MOST_CHOICES = 8
 # After this much work the remaining choices are offered untried.
-_CPU_SECONDS = 5
+_CPU_SECONDS = 10
 
 
 def with_working_choices(refusal: RefusalError, study: Study, source: Source, place: str) -> RefusalError:
