@@ -32,7 +32,7 @@ EVERY = np.arange(300)
         ("columns.cluster=none,batch", 2),
         ("columns.cluster=batch seed=1,2", 1),
         ("columns.id=batch seed=1,2", 1),
-        ("data.scale=probability,percent", 2),
+        ("columns.confidence=batch data.scale=percent,200", 2),
         ("data.paths=rows.csv,more.csv", 2),
         ("method=bonferroni,staircase", 2),
         ("method=staircase target_error=0.05,0.1", 2),
@@ -55,7 +55,8 @@ def test_the_best_joint_recommendation_stays_within_delta_where_the_best_own_one
     random, draws, delta = np.random.default_rng(1), 150, 0.1
     # Each grid accepts twice the rows of the one before, so that their tests are far from one and the same.
     scores, sizes = np.arange(99, 89, -1) / 100, np.diff(16 * 2 ** np.arange(10), prepend=0)
-    studies = [study_from({"thresholds": [float(score)], "target_error": 0.3, "delta": delta}) for score in scores]
+    options = {"target_error": 0.3, "delta": delta, "columns.count": "count"}
+    studies = [study_from(options | {"thresholds": [float(score)]}) for score in scores]
     own = joint = 0
     for _ in range(draws):
         wrong = random.binomial(sizes, 0.3001)
