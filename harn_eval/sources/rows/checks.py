@@ -28,6 +28,8 @@ class Fault:
     value: str
     rows: int
     choices: Sequence[Choice] = ()
+    # Whether its row may be no answer at all, which would explain whatever else looks odd.
+    is_stray: bool = False
 
     @property
     def kind(self) -> tuple[str, str]:
@@ -77,7 +79,10 @@ class Checker:
 
     def first_fault(self) -> Fault:
         row, fault = min(self.faults, key=lambda item: item[0])
-        return replace(fault, place=self.batch.locate(row), remedy=self._stray_row(row, fault) + fault.remedy)
+        fault = replace(fault, place=self.batch.locate(row))
+        if advice := self._stray_row(row, fault):
+            return replace(fault, remedy=advice + fault.remedy, choices=(), is_stray=True)
+        return fault
 
     def raise_first(self) -> None:
         if self.faults:

@@ -92,7 +92,7 @@ def _check_verdicts(check: Checker, roles: Roles, wrong: pl.Series, among: Mask)
     keep = f"Add {shlex.quote(f'columns.correct={column}')} if it says whether the answer is right"
     verdict = Choice(f"{quoted(column)} says whether the answer is right", {"columns.correct": column})
     if "expected" in roles.witnesses:
-        expected, predicted = (read_label(check, name, among)[0] for name in (roles.witnesses["expected"], answer))
+        expected, predicted = check.text(roles.witnesses["expected"]), check.text(answer)
         disagree = ((expected != predicted) != wrong) & among
         if disagree.any():  # Labels that differ only in case are the scorer's to judge.
             disagree &= wrong | (expected.str.to_lowercase() != predicted.str.to_lowercase())

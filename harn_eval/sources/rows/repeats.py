@@ -8,6 +8,7 @@ import polars as pl
 
 from harn_eval.refusal import Choice, RefusalError, quoted
 from harn_eval.sources.batch import fold
+from harn_eval.sources.rows import values
 from harn_eval.sources.rows.checks import Checker
 from harn_eval.sources.rows.finder import COMMON_NAMES, ColumnFinder, declared
 from harn_eval.sources.rows.survey import Clue
@@ -62,6 +63,7 @@ def note_repeats(check: Checker, finder: ColumnFinder, rows: pl.DataFrame, keys:
     is_said = any(declared(study, role) is not None for role in ("id", "cluster"))
     if is_said or "cluster" in rows or "document" in rows or check.batch.scored:
         return
+    used = used | {column.name for column in check.batch.frame if not values.is_scalar(column)}
     items = [name for name in finder.present(ITEM_NAMES) if name not in used]
     runs = [] if "id" in rows else list(dict.fromkeys([*finder.possible("run"), *finder.present(RUN_NAMES)]))
     runs = [name for name in runs if name not in used]

@@ -121,6 +121,9 @@ class Intake:
             if names and fold(", ".join(names)) != fold(used):
                 detail = f"{place}: this tally's {role} is {quoted(used)}, not the columns.{role} of this study."
                 raise RefusalError("unmapped_columns", f"{detail} Leave that out, or use the original rows.")
+        if self.study.data.where not in (None, {}, tally.origin.reading.get("data.where")):
+            detail = f"{place}: this tally was made without the data.where of this study."
+            raise RefusalError("unmapped_columns", f"{detail} Leave that out, or use the original rows.")
         self.copies.add_tally(tally, place)
         add_to(self.builder, tally, group_by)
         self.outcomes.add(Outcomes(tally.has_confidence, tally.is_graded, tally.has_verdicts))
@@ -174,6 +177,7 @@ class Intake:
 
     def check_rows(self) -> None:
         self.dates.check()
-        self.survey.check(
-            replace(self.fault, rows=self.fault_counts[self.fault.kind]).refusal() if self.fault else None
-        )
+        fault = replace(self.fault, rows=self.fault_counts[self.fault.kind]) if self.fault else None
+        if fault and fault.is_stray:
+            raise fault.refusal()
+        self.survey.check(fault.refusal() if fault else None)

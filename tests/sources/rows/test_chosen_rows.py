@@ -42,6 +42,12 @@ def test_a_condition_that_matches_nothing(where, reason, phrase):
     refused(write("a.csv", *LINES), reason, phrase, data__where=where)
 
 
+def test_a_tally_cannot_take_another_condition(cli):
+    stored = str(cli(write("a.csv", *LINES), "data.where={model:[a,c],task:qa}").folder / "tally.parquet")
+    assert report(stored, data__where={"model": ["a", "c"], "task": "qa"}).left_out == report(stored).left_out == 2
+    refused(stored, "unmapped_columns", "data.where", data__where={"model": "a"})
+
+
 def test_rows_keep_their_position():
     rows = {"task": ["x", "qa", "x", "qa"], "predicted": ["a"] * 4, "confidence": [0.1, 0.9, 0.2, 0.6]}
     write("labels.csv", "expected", "b", "a", "a", "b")

@@ -123,4 +123,4 @@ def test_the_published_drift_figures(shared):
     (chosen,) = (each for each in group.candidates if each.threshold == group.recommendation.threshold)
     assert result.calibration.groups[0].accuracy == pytest.approx(0.670439, abs=1e-6)
     assert (chosen.threshold, chosen.accepted, chosen.errors) == (0.8, 3189, 217)
-    assert chosen.upper_error_bound == pytest.approx(0.079124, abs=1e-6)
+    assert chosen.error_upper_bound == pytest.approx(0.079124, abs=1e-6)
