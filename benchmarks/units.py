@@ -51,8 +51,10 @@ def ours(**options: object) -> Certify:
     return certify
 
 
-def one_row_of_each(rows: Rows, target: float) -> float | None:
-    return ours()({name: rows[name][::FIELDS] for name in ("confidence", "correct")}, target)
+def one_row_of_each(grid: str) -> Certify:
+    return lambda rows, target: ours(grid=grid)(
+        {name: rows[name][::FIELDS] for name in ("confidence", "correct")}, target
+    )
 
 
 def mapie(rows: Rows, target: float) -> float | None:
@@ -83,9 +85,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=60)
     draws, own = parser.parse_args().draws, {"bonferroni": ours(), "chain": ours(method="staircase")}
-    cases = [
-        (f"35 fields, correlation {c}", documents(c), 0.05, {"one row of each": one_row_of_each}) for c in (0.1, 0.5)
-    ]
+    sampled = {f"one row of each, grid={grid}": one_row_of_each(grid) for grid in ("fine", "standard")}
+    cases = [(f"35 fields, correlation {shared}", documents(shared), 0.05, sampled) for shared in (0.1, 0.5)]
     cases += [(f"credit in {steps} steps", grades(steps), 0.1, {"MAPIE": mapie}) for steps in (4, 20)]
     for name, draw, target, peer in cases:
         costs = {way: needed(draw, certify, target, draws) for way, certify in (peer | own).items()}
