@@ -32,7 +32,7 @@ EVERY = np.arange(300)
         ("columns.cluster=none,batch", 2),
         ("columns.cluster=batch seed=1,2", 1),
         ("columns.id=batch seed=1,2", 1),
-        ("columns.confidence=batch data.scale=percent,200", 2),
+        ("columns.confidence=other data.scale=probability,1.5", 2),
         ("data.paths=rows.csv,more.csv", 2),
         ("method=bonferroni,staircase", 2),
         ("method=staircase target_error=0.05,0.1", 2),
