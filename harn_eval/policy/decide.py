@@ -1,8 +1,8 @@
-"""Applies a policy to new rows, which pass the same boundary as those that certified it."""
+"""Each row's decision. Serving, applying and monitoring all take it from here."""
 
-from collections.abc import Iterator
-from functools import cache
-from os import PathLike
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -10,93 +10,147 @@ import polars as pl
 from numpy.typing import NDArray
 
 from harn_eval.contracts.policy import PolicyFile
+from harn_eval.policy.reading import Checked, RowReader, sources_of
 from harn_eval.refusal import RefusalError, listed
-from harn_eval.sources.batch import Batch, Request, fold
-from harn_eval.sources.rows.boundary import checked_rows
-from harn_eval.sources.rows.checks import Checker
-from harn_eval.sources.rows.finder import ROLES, ColumnFinder
-from harn_eval.sources.rows.roles import resolve, wanted_columns
-from harn_eval.sources.scan.changes import refusing_changes
-from harn_eval.sources.scan.files import find_files, named_batches
-from harn_eval.sources.tables.memory import read_rows
-from harn_eval.study.keys import Study, Tag
-from harn_eval.study.layers import study_from
-from harn_eval.study.tags import TAGS
-from harn_eval.tally.builder import hashed
+from harn_eval.sources.batch import Batch
+from harn_eval.tally.builder import hashes
 from harn_eval.tally.cells import KEY, UNITS, Status
 from harn_eval.tally.text import group_names
 
-
-class _PolicyFinder(ColumnFinder):
-    def refusal(self, cause: str, remedy: str) -> RefusalError:
-        """A policy takes no overrides, so it is the rows that have to change."""
-        return super().refusal(cause, "The policy needs it: give the rows exactly one column of that name.")
+CLUSTER = ("group", "cluster")
 
 
-def serving_study(policy: PolicyFile, sizing: tuple[str, ...] = ()) -> Study:
-    """How to read new rows. They have no label yet, and only the roles in `sizing` say what their clusters are."""
-    unused = (role for role in ROLES if Tag.SERVING not in TAGS[f"columns.{role}"] and role not in policy.group_by)
-    columns: dict[str, object] = {role: "none" for role in unused if role != "credit"}
-    columns |= {role: policy.sizing[role] if role in UNITS else policy.sizing[role][0] for role in sizing}
-    reading = dict(policy.reading)
-    columns |= reading.pop("columns", {})  # type: ignore[call-overload]
-    lenient = {"data.unlabelled": "pending", "data.missing": "count"}
-    return study_from(reading | lenient | {"columns": columns, "group_by": policy.group_by})
+class Reason(IntEnum):
+    """Why a row is accepted or reviewed. Of several that hold, the last is given."""
+
+    ACCEPTED = 0
+    BELOW_THRESHOLD = 1
+    CLUSTER_TOO_LARGE = 2
+    NO_ANSWER = 3
+    ABSTAINED = 4
+    NOT_CERTIFIED = 5
+    UNKNOWN_GROUP = 6
+    OUTSIDE_WHERE = 7
 
 
-def _batches(rows: Any, request: Request) -> Iterator[Batch]:
-    if not isinstance(rows, str | PathLike):
-        yield from read_rows(rows, request)
-        return
-    files = find_files([str(rows)])
-    with refusing_changes(files):
-        yield from (batch for file in files for batch in named_batches(file, request))
+IS_ACCEPTED = pl.col("reason") == int(Reason.ACCEPTED)
 
 
-def _checked(policy: PolicyFile, rows: Any) -> Iterator[pl.DataFrame]:
-    study_with = cache(lambda sizing: serving_study(policy, sizing))
-    fullest = study_with(tuple(policy.sizing))
-    for batch in _batches(rows, Request(fullest.data, wanted_columns(fullest))):
-        if len(batch.frame):
-            present = set(map(fold, batch.frame.columns))
-            study = study_with(tuple(role for role, names in policy.sizing.items() if set(map(fold, names)) <= present))
-            check = Checker(batch, study.data)
-            frame = checked_rows(check, resolve(_PolicyFinder(study, batch)), study)
-            check.raise_first()
-            yield hashed(frame.with_columns(group_names(frame[KEY + name], name) for name in policy.group_by))
+@dataclass(frozen=True)
+class Decided:
+    batch: Batch
+    checked: Checked
+    # One for each row of the batch: `reason`, `score`, and `group`, a position in the policy's groups or null.
+    # Where they apply also `block`, `rows` (a count), `cluster` (a hash) and `size` (what the row adds to its cluster).
+    rows: pl.DataFrame
 
 
-def _rules(policy: PolicyFile, budget: str | None) -> pl.DataFrame:
-    rules = [
-        (
-            *(group.key[name] for name in policy.group_by),
-            group.threshold if budget is None else group.budgets[budget],
-            *((group.clusters.role, group.clusters.max_rows) if group.clusters else (None, None)),
-            # Where each cluster was one row, a row that names none is one too.
-            bool(group.clusters and not group.clusters.declared and group.clusters.max_rows not in (None, 1)),
+class Decider:
+    def __init__(self, policy: PolicyFile, budget: str | None = None, options: Mapping[str, Any] | None = None) -> None:
+        if budget is not None and budget not in policy.budgets:
+            detail = f"The policy has no budget {budget!r}, only [{listed(list(policy.budgets))}]."
+            raise RefusalError("invalid_options", detail)
+        self.policy, self.reader, groups = policy, RowReader(policy, options), policy.groups
+        self.thresholds = [group.threshold if budget is None else group.budgets[budget] for group in groups]
+        keys = {
+            KEY + name: pl.Series([group.key[name] for group in groups], dtype=pl.String) for name in policy.group_by
+        }
+        self._keys = pl.DataFrame(keys | {"group": pl.int_range(len(groups), dtype=pl.UInt32, eager=True)})
+        self._thresholds = pl.Series(self.thresholds, dtype=pl.Float64)
+        self._roles = pl.Series([group.clusters and group.clusters.role for group in groups], dtype=pl.String)
+        self._caps = pl.Series([group.clusters and group.clusters.max_rows for group in groups], dtype=pl.Int64)
+        # Where each cluster was one row, a row that names none is one too.
+        read_off_sample = pl.Series([bool(group.clusters and not group.clusters.declared) for group in groups])
+        self._needs_clusters = read_off_sample & (self._caps > 1) & self._thresholds.is_not_null()
+
+    @property
+    def has_clusters(self) -> bool:
+        return not self.policy.sizing.keys().isdisjoint(UNITS)
+
+    def _score(self, batch: Batch, checked: Checked, group: pl.Series) -> pl.Series:
+        """What the thresholds are on, for the rows of the batch that `checked` kept. Null where there is no answer."""
+        return checked.rows["confidence"]
+
+    def decide(self, batch: Batch) -> Decided:
+        """Final only after `with_sizes`, since a cluster's other rows may be in any batch."""
+        checked = self.reader.checked(batch)
+        if len(checked.rows):
+            rows = self._decisions(batch, checked)
+        else:
+            rows = pl.DataFrame(schema={"group": pl.UInt32, "score": pl.Float64, "reason": pl.UInt8})
+        if (kept := checked.kept) is not None:
+            rows = rows.select(pl.all().gather((kept.cum_sum() - 1).set(~kept, None)))
+            rows = rows.with_columns(pl.col("reason").fill_null(int(Reason.OUTSIDE_WHERE)))
+        if self.has_clusters and "cluster" not in rows:
+            rows = rows.with_columns(cluster=pl.lit(None, pl.Int64), size=pl.lit(None, pl.Int64))
+        return Decided(batch, checked, rows)
+
+    def _decisions(self, batch: Batch, checked: Checked) -> pl.DataFrame:
+        rows, group = checked.rows, self._group(checked.rows)
+        score, threshold = self._score(batch, checked, group), self._thresholds.gather(group)
+        status = pl.col("status") if "status" in rows else pl.lit(int(Status.ANSWERED))
+        causes = {
+            Reason.BELOW_THRESHOLD: pl.lit(score < threshold),
+            Reason.NO_ANSWER: pl.lit(score.is_null()),
+            Reason.ABSTAINED: status == int(Status.ABSTAINED),
+            Reason.NOT_CERTIFIED: pl.lit(threshold.is_null()),
+            Reason.UNKNOWN_GROUP: pl.lit(group.is_null()),
+        }
+        reason = pl.lit(int(Reason.ACCEPTED), pl.UInt8)
+        for cause, holds in causes.items():
+            reason = pl.when(holds).then(pl.lit(int(cause), pl.UInt8)).otherwise(reason)
+        columns = {name: pl.col(name) for name in ("rows", "block") if name in rows}
+        if self.has_clusters:
+            size = (status <= int(Status.ABSTAINED)).cast(pl.Int64) * columns.get("rows", 1)
+            columns |= {"cluster": self._cluster(batch, rows, group), "size": size}
+        return rows.select(group=group, score=score, reason=reason, **columns)
+
+    def _group(self, rows: pl.DataFrame) -> pl.Series:
+        if not self.policy.group_by:
+            return pl.zeros(len(rows), pl.UInt32, eager=True)
+        keys = pl.DataFrame([group_names(rows[KEY + name], name).alias(KEY + name) for name in self.policy.group_by])
+        return keys.join(self._keys, on=keys.columns, how="left", maintain_order="left")["group"]
+
+    def _cluster(self, batch: Batch, rows: pl.DataFrame, group: pl.Series) -> pl.Expr:
+        roles, cluster = self._roles.gather(group), pl.lit(None, pl.Int64)
+        for role in (role for role in UNITS if role in self.policy.sizing):
+            if role in rows:
+                cluster = pl.when(roles == role).then(hashes(pl.col(role))).otherwise(cluster)
+            elif (self._needs_clusters.gather(group) & (roles == role)).any():
+                cause = f"the policy reviews a {role} that is larger than any it was certified on, so it needs"
+                remedy = "Add that to the rows, or certify with clusters.max_rows and keep to it yourself."
+                detail = f"{batch.locate(0)}: {cause} {listed(self.policy.sizing[role])}. {remedy}"
+                raise RefusalError("unmapped_columns", detail)
+        return cluster
+
+    def with_sizes(self, rows: pl.DataFrame, sizes: pl.DataFrame | None = None) -> pl.DataFrame:
+        """With the whole cluster's `size`, and clusters over the cap reviewed. By default these are all the rows."""
+        if not self.has_clusters:
+            return rows
+        sizes = cluster_sizes([rows]) if sizes is None else sizes
+        whole = rows.select(CLUSTER).join(sizes, on=CLUSTER, how="left", maintain_order="left")["size"]
+        too_large = (whole > self._caps.gather(rows["group"])).fill_null(False).cast(pl.UInt8)
+        return rows.with_columns(
+            size=whole, reason=pl.max_horizontal("reason", too_large * int(Reason.CLUSTER_TOO_LARGE))
         )
-        for group in policy.groups
-    ]
-    schema = {"threshold": pl.Float64, "role": pl.String, "cap": pl.Int64, "needs_clusters": pl.Boolean}
-    return pl.DataFrame(rules, {KEY + name: pl.String for name in policy.group_by} | schema, orient="row")
+
+    def accepts(self, rows: Any) -> NDArray[np.bool_]:
+        request = self.reader.request()
+        batches = (batch for source in sources_of(rows) for batch in source.batches(request) if len(batch.frame))
+        if not (frames := [self.decide(batch).rows for batch in batches]):
+            return np.zeros(0, bool)
+        return self.with_sizes(pl.concat(frames, how="diagonal")).select(IS_ACCEPTED).to_series().to_numpy().copy()
 
 
-def accepted(policy: PolicyFile, rows: Any, budget: str | None) -> NDArray[np.bool_]:
-    keys, rules = [KEY + name for name in policy.group_by], _rules(policy, budget)
-    if not (frames := list(_checked(policy, rows))):
-        return np.zeros(0, bool)
-    frame = pl.concat(frames, how="diagonal_relaxed")
-    frame = frame.join(rules, on=keys or None, how="left" if keys else "cross", maintain_order="left")
-    accept = pl.col("confidence") >= pl.col("threshold")
-    status = pl.col("status").fill_null(0) if "status" in frame else pl.lit(0)
-    size = (pl.col("rows").fill_null(1) if "rows" in frame else pl.repeat(1, pl.len())) * (status <= Status.ABSTAINED)
-    for role in policy.sizing.keys() & set(UNITS):
-        unnamed = pl.col(role).is_null() if role in frame else pl.lit(True)
-        if frame.select((accept & unnamed & pl.col("needs_clusters") & (pl.col("role") == role)).any()).item():
-            cause = f"the policy reviews a {role} that is larger than any it was certified on, so it needs"
-            remedy = "Add that to the rows, or certify with clusters.max_rows and keep to it yourself."
-            raise RefusalError("unmapped_columns", f"{cause} {listed(policy.sizing[role])}. {remedy}")
-        if role in frame:
-            too_large = (pl.col("role") == role) & ~unnamed & (size.sum().over(*keys, role) > pl.col("cap"))
-            accept &= ~too_large.fill_null(False)
-    return np.asarray(frame.select(accept.fill_null(False)).to_series().to_numpy())
+def cluster_sizes(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Of decided rows. Memory grows with the clusters, and not with their rows."""
+
+    def summed(rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.drop_nulls("cluster").group_by(CLUSTER).agg(pl.col("size").sum())
+
+    parts = [pl.DataFrame(schema={"group": pl.UInt32, "cluster": pl.Int64, "size": pl.Int64})]
+    for rows in frames:
+        parts.append(summed(rows))
+        if sum(map(len, parts)) > 2 * len(parts[0]):
+            parts = [summed(pl.concat(parts))]
+    return summed(pl.concat(parts))

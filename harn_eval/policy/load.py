@@ -1,11 +1,11 @@
 """A stored policy. Loading one imports nothing heavy, since a server does it as it starts."""
 
+from collections.abc import Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from harn_eval.contracts.base import read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
-from harn_eval.refusal import RefusalError, listed
 from harn_eval.replacement import settled
 from harn_eval.study.types import as_local
 
@@ -13,9 +13,14 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from harn_eval.policy.one_row import OneRow
+
 
 class Policy(PolicyFile):
     """The thresholds that a run certified, and how to apply them to new rows."""
+
+    # In a slot, since a copy or a pickle must not take along what was worked out for this one.
+    __slots__ = ("_servers",)
 
     def accepts(self, rows: Any, budget: str | None = None) -> "NDArray[np.bool_]":
         """For each row, in order, whether it can be accepted without review.
@@ -23,12 +28,26 @@ class Policy(PolicyFile):
         An unknown group, an abstention, a missing answer and a cluster over the cap are never accepted. A confidence
         that cannot be read raises `RefusalError`, since it means that the rows are not the ones that were certified.
         """
-        from harn_eval.policy.decide import accepted
+        return self._server(budget).decider.accepts(rows)
 
-        if budget is not None and budget not in self.budgets:
-            detail = f"The policy has no budget {budget!r}, only [{listed(list(self.budgets))}]."
-            raise RefusalError("invalid_options", detail)
-        return accepted(self, rows, budget)
+    def accepts_one(self, row: Mapping[str, Any], budget: str | None = None) -> bool:
+        """As `accepts([row])[0]`, in microseconds once it has seen a row of the kind.
+
+        The row is a whole cluster. Where a cluster has several, pass them to `accepts` together, which checks the cap.
+        """
+        return self._server(budget).accepts(row)
+
+    def _server(self, budget: str | None) -> "OneRow":
+        try:
+            return self._servers[budget]  # type: ignore[attr-defined,no-any-return]
+        except (AttributeError, KeyError):
+            pass
+        from harn_eval.policy.decide import Decider
+        from harn_eval.policy.one_row import OneRow
+
+        server = OneRow(Decider(self, budget))
+        object.__setattr__(self, "_servers", getattr(self, "_servers", {}) | {budget: server})
+        return server
 
 
 def load_policy(path: str | PathLike[str]) -> Policy:

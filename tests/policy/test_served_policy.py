@@ -128,7 +128,7 @@ def test_a_row_that_its_reader_excludes_is_not_accepted(report):
 
     rows = pl.DataFrame({"model": "a", "confidence": 1.0, STATUS: [None, "abstained", "unscored", "unlabelled"]})
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("harn_eval.policy.apply.wanted_columns", lambda _: frozenset(rows.columns))
+        patch.setattr("harn_eval.policy.reading.wanted_columns", lambda _: frozenset(rows.columns))
         assert report.policy().accepts(rows).tolist() == [True, False, False, True]
 
 
@@ -141,7 +141,7 @@ def test_a_job_of_a_sweep_serves_its_joint_threshold(cli):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "reason"), [("policy.v1", "policy.v2", "newer_format"), ('"groups"', '"g"', "damaged_run")]
+    ("old", "new", "reason"), [("policy.v2", "policy.v3", "newer_format"), ('"groups"', '"g"', "damaged_run")]
 )
 def test_a_newer_or_damaged_policy_is_refused(report, tmp_path, old, new, reason):
     (tmp_path / "policy.json").write_text(report.policy().model_dump_json().replace(old, new))

@@ -1,0 +1,154 @@
+"""One row's decision in microseconds, for a request handler.
+
+The boundary takes a millisecond, so it is asked once for each kind of row: each set of keys, group, abstention and so
+on. Later rows of that kind only have their score compared with its threshold. Any doubt goes back to the boundary.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from unicodedata import normalize
+
+from harn_eval.policy.decide import Decided, Decider, Reason
+from harn_eval.policy.reading import deciding_columns, score_columns
+from harn_eval.sources.batch import fold
+from harn_eval.sources.rows.placeholders import PLACEHOLDERS
+from harn_eval.sources.tables.columns import Picker, child_path
+from harn_eval.sources.tables.memory import read_rows
+
+Row = Mapping[Any, Any]
+_MOST_REMEMBERED = 100_000
+# The boundary's score can differ from this module's by rounding, and leaves options alone that nearly add up to 1.
+_ROUNDING, _OPTIONS_ROUNDING = 1e-12, 2e-6
+_FILLED = object()
+
+
+def _number(cell: Any) -> float:
+    """NaN for all but the plainest spellings."""
+    if isinstance(cell, float) or type(cell) is int:
+        return cell
+    text = cell if type(cell) is str else str(cell) if type(cell).__name__ in ("float32", "int64") else ""
+    return float(text) if text.isascii() and text.removeprefix("-").replace(".", "", 1).isdecimal() else math.nan
+
+
+def _stem(cell: Any) -> str:
+    """The same for any two cells that the boundary takes for the same word."""
+    return normalize("NFC", str(cell)).strip().lower().partition(".")[0]
+
+
+def _remember(memory: dict[Any, Any], key: Any, value: Any) -> None:
+    if len(memory) >= _MOST_REMEMBERED:
+        memory.clear()
+    memory[key] = value
+
+
+class _Route(NamedTuple):
+    # Infinite where the row is reviewed whatever its score.
+    threshold: float
+    # Which of the options the model answered, where it says so itself.
+    answer: int | None
+
+
+class _Shape:
+    """Rows that have the same keys."""
+
+    def __init__(self, decider: Decider, decided: Decided) -> None:
+        roles, data = decided.checked.roles, decider.reader.study.data
+        self._decider, self._kind, self._normalise = decider, roles.kind, data.normalise
+        self._scale, self._top = data.scale, {"probability": 1, "percent": 100}.get(data.scale, data.scale)  # type: ignore[arg-type]
+        self._scores = score_columns(roles)
+        self._has_answer = roles.is_classifier and "predicted" in roles.single
+        self._margin = _OPTIONS_ROUNDING if roles.kind == "options" else _ROUNDING
+        grouping = {*roles.keys.values(), *decided.checked.where_columns}
+        # Of these, all that matters is whether they are filled in.
+        free = [name for names in roles.units.values() for name in names]
+        free += [roles.single["predicted"]] if "predicted" in roles.single and not roles.is_classifier else []
+        self._free = [name for name in free if name not in grouping]
+        self._others = [name for name in deciding_columns(decided.checked) if name not in (*self._free, *self._scores)]
+        self._blanks = {"", "nan", *map(_stem, PLACEHOLDERS if data.blank_values is None else data.blank_values)}
+        # Otherwise the score chooses the group too, or is one of two that are each checked.
+        self._is_plain = (
+            grouping.isdisjoint(self._scores)
+            and roles.keys.get("predicted", "") is not None
+            and not (roles.is_classifier and "confidence" in roles.single)
+            and not isinstance(roles.options, str)
+        )
+        self._routes: dict[Any, _Route] = {}
+        self._decisions: dict[Any, bool] = {}
+
+    def _scores_of(self, row: Row) -> list[float] | None:
+        """The score of each answer that the row could give, or None to leave it to the boundary."""
+        numbers = [_number(row[name]) for name in self._scores]
+        if self._scale == "logprob":
+            scores = [math.exp(x) if -500 < x <= 0 else math.nan for x in numbers]
+        elif self._scale == "logit":
+            odds = [math.exp(x) if -500 < x < 500 else math.nan for x in numbers]
+            scores = [x / (sum(odds) if self._kind == "options" else 1 + x) for x in odds]
+        else:
+            scores = [x / self._top if 0 <= x <= self._top else math.nan for x in numbers]
+        mass = sum(scores)
+        if not self._is_plain or not scores or not 0 <= mass <= 1.001:
+            return None
+        if self._kind == "options":
+            return None if not mass else [x / mass for x in scores] if self._normalise else scores
+        return [mass, 1 - mass] if self._kind == "forecast" else scores
+
+    def accepts(self, row: Row) -> bool:
+        cells = [row[name] for name in self._others]
+        for name in self._free:
+            cell = row[name]
+            cells.append(_FILLED if type(cell) in (str, int, float) and _stem(cell) not in self._blanks else cell)
+        kind, scores = (*cells, *map(type, cells)), self._scores_of(row)  # The types tell 1 from True.
+        try:
+            if scores and (route := self._routes.get(kind)):
+                lead = (max(scores) if route.answer is None else scores[route.answer]) - route.threshold
+                if abs(lead) > self._margin:
+                    return bool(lead > 0)
+            exact = (kind, *[(row[name], type(row[name])) for name in self._scores])
+            accept = self._decisions.get(exact)
+        except TypeError:  # A cell holds a list.
+            return bool(self._decider.accepts([row])[0])
+        if accept is None:
+            decision = self._decider.with_sizes(_decided(self._decider, row).rows).row(0, named=True)
+            _remember(self._decisions, exact, accept := decision["reason"] == Reason.ACCEPTED)
+            if scores and (route := self._route(decision, scores)):
+                _remember(self._routes, kind, route)
+        return accept
+
+    def _route(self, decision: dict[str, Any], scores: list[float]) -> _Route | None:
+        """None unless this module found the score that the boundary did."""
+        if decision["reason"] > Reason.BELOW_THRESHOLD:
+            return _Route(math.inf, None)
+        candidates = enumerate(scores) if self._has_answer else [(None, max(scores))]
+        found = [answer for answer, score in candidates if abs(score - decision["score"]) <= self._margin]
+        threshold = self._decider.thresholds[decision["group"]]
+        return _Route(threshold, found[0]) if len(found) == 1 and threshold is not None else None
+
+
+def _decided(decider: Decider, row: Row) -> Decided:
+    (batch,) = read_rows([row], decider.reader.request())
+    return decider.decide(batch)
+
+
+class OneRow:
+    def __init__(self, decider: Decider) -> None:
+        self.decider = decider
+        self._shapes: dict[tuple[Any, ...], _Shape | None] = {}
+
+    def accepts(self, row: Row) -> bool:
+        if type(row) is dict or isinstance(row, Mapping):
+            keys = tuple(row)
+            if (shape := self._shapes.get(keys)) is None and keys not in self._shapes:
+                _remember(self._shapes, keys, shape := self._shape(row))
+            if shape:
+                return shape.accepts(row)
+        return bool(self.decider.accepts([dict(row) if hasattr(row, "keys") else row])[0])
+
+    def _shape(self, row: Row) -> _Shape | None:
+        """None where the keys do not show which cells will be read: a value is nested, or a name is spelled twice."""
+        picker = Picker(self.decider.reader.request())
+        read = [path for key in row if picker.needs(path := child_path("", key))]
+        if len(set(map(fold, read))) < len(read) or any(map(picker.leads_on, read)):
+            return None
+        decided = _decided(self.decider, row)
+        return _Shape(self.decider, decided) if all(name in row for name in deciding_columns(decided.checked)) else None

@@ -1,0 +1,140 @@
+"""How a policy reads new rows: through the boundary that the certified ones passed, but with no label."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any
+
+import polars as pl
+
+from harn_eval.contracts.policy import PolicyFile
+from harn_eval.refusal import RefusalError
+from harn_eval.sources.batch import Batch, Request, fold
+from harn_eval.sources.rows.boundary import checked_rows
+from harn_eval.sources.rows.dates import OrderClues
+from harn_eval.sources.rows.finder import ROLES, UNIT_ROLES, ColumnFinder, usual_names
+from harn_eval.sources.rows.reading import reading_of_first_release
+from harn_eval.sources.rows.roles import Roles, resolve, wanted_columns
+from harn_eval.sources.rows.where import checker_of
+from harn_eval.sources.scan.changes import refusing_changes
+from harn_eval.sources.scan.files import SourceFile, find_files, named_batches
+from harn_eval.sources.tables.memory import read_rows
+from harn_eval.study.keys import Study, Tag
+from harn_eval.study.layers import study_from
+from harn_eval.study.tags import TAGS, flattened
+from harn_eval.tally.text import GROUP_ROLES
+
+LENIENT = {"data.unlabelled": "pending", "data.missing": "count"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file, or a table in memory."""
+
+    name: str
+    rows: Any
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        if not isinstance(self.rows, SourceFile):
+            yield from read_rows(self.rows, request)
+            return
+        with refusing_changes([self.rows]):
+            yield from named_batches(self.rows, request)
+
+
+def sources_of(rows: Any) -> list[Source]:
+    """From a path or a glob, a list of those, or a table."""
+    paths = rows if isinstance(rows, list | tuple) else [rows]
+    if all(isinstance(path, str | PathLike) for path in paths):
+        return [Source(file.name, file) for file in find_files(list(map(str, paths)))]
+    return [Source("rows", rows)]
+
+
+@dataclass(frozen=True)
+class Checked:
+    roles: Roles
+    # As the boundary gives them, for the rows that data.where keeps. `kept` says which, and is None for all.
+    rows: pl.DataFrame
+    kept: pl.Series | None
+    where_columns: list[str]
+    # The names in data.where that the rows have no column for.
+    unchecked: list[str]
+
+
+class RowReader:
+    """`options` are config keys that say how the new files are saved, or that ask for their time blocks."""
+
+    def __init__(self, policy: PolicyFile, options: Mapping[str, Any] | None = None) -> None:
+        self._is_first_release = policy.contract == "harn_eval.policy.v1"
+        reading = policy.reading
+        if self._is_first_release:
+            reading = reading_of_first_release(reading, policy.group_by)
+        self.reading, self.dates, self._sizing = flattened(reading), OrderClues(), policy.sizing
+        named = [*policy.group_by, *(self.reading.get("data.where") or {}), "time"]
+        unused = {
+            f"columns.{role}": "none"
+            for role in ROLES
+            if Tag.SERVING not in TAGS[f"columns.{role}"] and role not in named
+        }
+        sizing = {f"columns.{role}": names if role in UNIT_ROLES else names[0] for role, names in policy.sizing.items()}
+        self._options = unused | sizing | self.reading | LENIENT | {"group_by": policy.group_by, **(options or {})}
+        self._studies: dict[tuple[str, ...], Study] = {}
+        self.study = study_from(self._options)
+
+    def request(self, also: Iterable[str] = ()) -> Request:
+        usual = (name for role in GROUP_ROLES for name in usual_names(role))
+        return Request(self.study.data, wanted_columns(self.study) | set(map(fold, (*usual, *also))))
+
+    def _study_for(self, batch: Batch) -> Study:
+        """The study, less what new rows may lack and these do."""
+        if (columns := tuple(batch.frame.columns)) in self._studies:
+            return self._studies[columns]
+        finder, changes = ColumnFinder(self.study, batch), dict[str, Any]()
+        for role, names in self._sizing.items():
+            if len(finder.present(names)) < len(names) and role not in (self.study.group_by or []):
+                changes[f"columns.{role}"] = "none"
+        for role in GROUP_ROLES:
+            name = self._options.get(f"columns.{role}") or ""
+            if fold(name) in usual_names(role) and not finder.present([name]):
+                changes[f"columns.{role}"] = None
+        finder = ColumnFinder(study_from(self._options | changes), batch)
+        where = {
+            name: condition
+            for name, condition in (self.study.data.where or {}).items()
+            if finder.present([name]) or (name in ROLES and finder.possible(name))
+        }
+        self._studies[columns] = study_from(self._options | changes | {"data.where": where or None})
+        return self._studies[columns]
+
+    def checked(self, batch: Batch) -> Checked:
+        if self._is_first_release and batch.from_output:
+            cause = "this policy is from harn-eval 0.1.0, which found the confidence in a model's output in another way"
+            raise RefusalError("outdated_policy", f"{batch.locate(0)}: {cause}. Certify again from the logs.")
+        study = self._study_for(batch)
+        check, finder, where = checker_of(batch, study), ColumnFinder(study, batch), study.data.where or {}
+        check.dates = self.dates
+        try:
+            roles = resolve(finder)
+            if "count" in self._sizing:
+                roles = replace(roles, single=roles.single | {"count": name for name in finder.role("count")})
+            rows = checked_rows(check, roles, study) if len(check.batch.frame) else pl.DataFrame()
+        except RefusalError as error:
+            raise error if error.detail.startswith(batch.locate(0)) else error.at(batch.locate(0)) from None
+        check.raise_first()
+        unchecked = [name for name in self.study.data.where or {} if name not in where]
+        return Checked(roles, rows, check.kept, [finder.column(name, "data.where") for name in where], unchecked)
+
+
+def score_columns(roles: Roles) -> list[str]:
+    """The columns that a row's score is made from."""
+    options: Sequence[str] = [roles.options] if isinstance(roles.options, str) else list(roles.options.values())
+    return [*options, *(roles.single[role] for role in ("probability", "confidence") if role in roles.single)]
+
+
+def deciding_columns(checked: Checked) -> list[str]:
+    """Every column that bore on the decisions."""
+    roles = checked.roles
+    units = (name for names in roles.units.values() for name in names)
+    others = (roles.single.get(role) for role in ("predicted", "abstained", "count"))
+    names = (*units, *roles.keys.values(), *checked.where_columns, *others, *score_columns(roles))
+    return list(dict.fromkeys(filter(None, names)))
