@@ -1,6 +1,8 @@
 """How a policy reads new rows: through the boundary that the certified ones passed, but with no label."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
@@ -18,12 +20,16 @@ from harn_eval.sources.rows.roles import Roles, resolve, wanted_columns
 from harn_eval.sources.rows.where import checker_of
 from harn_eval.sources.scan.changes import refusing_changes
 from harn_eval.sources.scan.files import SourceFile, find_files, named_batches
+from harn_eval.sources.tables import parquet
+from harn_eval.sources.tables.columns import text_series
 from harn_eval.sources.tables.memory import read_rows
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.layers import study_from
 from harn_eval.study.tags import TAGS, flattened
 from harn_eval.tally.text import GROUP_ROLES
 
+# The columns of an audit sheet that are not the user's.
+AUDIT_ID, AUDIT_BUDGET, CLUSTER_ROWS = "audit_id", "audit_budget", "cluster_rows"
 LENIENT = {"data.unlabelled": "pending", "data.missing": "count"}
 
 
@@ -39,7 +45,38 @@ class Source:
             yield from read_rows(self.rows, request)
             return
         with refusing_changes([self.rows]):
-            yield from named_batches(self.rows, request)
+            batches = named_batches(self.rows, request)
+            yield from map(_unescaped, batches) if request.wants(AUDIT_ID) else batches
+
+    @property
+    def is_parquet(self) -> bool:
+        if not isinstance(self.rows, SourceFile):
+            return False
+        with suppress(OSError), self.rows.path.open("rb") as file:  # Reading will say what is wrong with it.
+            return parquet.recognises(file.read(8))
+        return False
+
+    def digest(self, request: Request) -> str:
+        if isinstance(self.rows, SourceFile):
+            with suppress(OSError):
+                return self.rows.sha256()
+        digest = hashlib.sha256()
+        for batch in self.batches(request):
+            digest.update(pl.DataFrame(map(as_plain, batch.frame)).write_csv().encode())
+        return digest.hexdigest()
+
+
+def as_plain(column: pl.Series) -> pl.Series:
+    """With text for what a CSV cannot hold."""
+    is_plain = not column.dtype.is_nested() and column.dtype not in (pl.Object, pl.Binary, pl.Duration)
+    return column if is_plain else text_series(column.to_list()).alias(column.name)
+
+
+def _unescaped(batch: Batch) -> Batch:
+    """An audit sheet has an apostrophe before text that a spreadsheet would run as a formula."""
+    if AUDIT_ID not in batch.frame:
+        return batch
+    return replace(batch, frame=batch.frame.with_columns(pl.col(pl.String).str.replace(r"^'([-+=@'\t\r])", "${1}")))
 
 
 def sources_of(rows: Any) -> list[Source]:
@@ -47,7 +84,7 @@ def sources_of(rows: Any) -> list[Source]:
     paths = rows if isinstance(rows, list | tuple) else [rows]
     if all(isinstance(path, str | PathLike) for path in paths):
         return [Source(file.name, file) for file in find_files(list(map(str, paths)))]
-    return [Source("rows", rows)]
+    return [Source("rows", list(rows) if isinstance(rows, Iterator) else rows)]  # It may be read twice.
 
 
 @dataclass(frozen=True)
@@ -81,9 +118,9 @@ class RowReader:
         self._studies: dict[tuple[str, ...], Study] = {}
         self.study = study_from(self._options)
 
-    def request(self, also: Iterable[str] = ()) -> Request:
+    def request(self, also: Iterable[str] = (), *, whole: bool = False) -> Request:
         usual = (name for role in GROUP_ROLES for name in usual_names(role))
-        return Request(self.study.data, wanted_columns(self.study) | set(map(fold, (*usual, *also))))
+        return Request(self.study.data, wanted_columns(self.study) | set(map(fold, (*usual, *also))), whole=whole)
 
     def _study_for(self, batch: Batch) -> Study:
         """The study, less what new rows may lack and these do."""

@@ -1,0 +1,85 @@
+"""A certified run, as applying and monitoring see it: its policy, and how its rows were labelled and named."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from harn_eval.contracts.policy import PolicyFile
+from harn_eval.policy.decide import Decider
+from harn_eval.refusal import RefusalError
+from harn_eval.sources.batch import Batch, fold
+from harn_eval.sources.rows.finder import LABEL_ROLES, usual_names
+from harn_eval.study.keys import Study, Tag
+from harn_eval.study.layers import study_from
+from harn_eval.study.tags import TAGS, flattened
+
+# What can differ between the certified files and new ones: how they are saved, and how their labels are written.
+_SAVING_KEYS = ("data.format", "data.encoding", "data.separator", "data.sheet", "data.date_order")
+LABEL_KEYS = ("columns.correct_values", "columns.wrong_values", "data.label_case", "data.blank_values")
+_OWN_KEYS = (
+    *_SAVING_KEYS,
+    *LABEL_KEYS,
+    *(f"columns.{role}" for role in (*LABEL_ROLES, "id", "time")),
+    *("data.unlabelled", "time_blocks", "seed", "show"),
+)
+
+
+@dataclass(frozen=True)
+class Certified:
+    # Its `sizing` names every cluster's columns, since an audit needs them even where a decision does not.
+    policy: PolicyFile
+    # The run's own config by dotted key, and the column that it found for each role.
+    config: dict[str, Any]
+    mapping: dict[str, str]
+    # The config of this call.
+    study: Study
+
+    @cached_property
+    def _given(self) -> dict[str, Any]:
+        defaults, own = (flattened(study.model_dump(mode="json")) for study in (study_from(), self.study))
+        return {key: value for key, value in own.items() if value != defaults[key]}
+
+    def setting(self, key: str) -> Any:
+        return self._given.get(key, self.config.get(key))
+
+    def decider(self, *, in_blocks: bool = False) -> Decider:
+        for key, value in self._given.items():
+            if Tag.CHOICE in TAGS[key] and key not in _OWN_KEYS and value != self.config.get(key):
+                detail = f"{key}: the run was certified with another value, and its policy keeps to that."
+                raise RefusalError("invalid_options", f"{detail} Remove the key, or certify again with it.")
+        options = {key: self._given[key] for key in _SAVING_KEYS if key in self._given}
+        if in_blocks and self.study.time_blocks:
+            options |= {"time_blocks": self.study.time_blocks, "columns.time": self.setting("columns.time")}
+            options["data.date_order"] = self.setting("data.date_order")
+        return Decider(self.policy, self.study.budget, options)
+
+    @cached_property
+    def label_role(self) -> str:
+        if self.config.get("columns.credit") not in (None, "none"):
+            return "credit"
+        if "probabilities" in self.mapping or "probability" in self.mapping:
+            return "expected" if "probabilities" in self.mapping else "outcome"
+        by_verdict = "correct" in self.mapping or self.config.get("columns.correct") not in (None, "none")
+        can_compare = "predicted" in self.mapping and self._given.get("columns.correct") in (None, "none")
+        return "expected" if can_compare and (not by_verdict or "columns.expected" in self._given) else "correct"
+
+    def names(self, role: str) -> list[str]:
+        """The names that a role's column can have, that of the study first."""
+        named = self._given.get(f"columns.{role}") or self.mapping.get(role) or self.config.get(f"columns.{role}")
+        if named in ("none", ["none"]):
+            return []
+        return [*([named] if isinstance(named, str) else named or []), *usual_names(role)]
+
+    def column(self, role: str, batch: Batch) -> str | None:
+        columns = {fold(name): name for name in batch.frame.columns}
+        return next((columns[fold(name)] for name in self.names(role) if fold(name) in columns), None)
+
+    def id_columns(self, batch: Batch) -> list[str]:
+        several, columns = self.setting("columns.id") or [], {fold(name): name for name in batch.frame.columns}
+        if len(several) > 1:
+            return [columns[fold(name)] for name in several] if set(map(fold, several)) <= set(columns) else []
+        return list(filter(None, [self.column("id", batch)]))
+
+    @property
+    def label_column(self) -> str:
+        return next(iter(self.names(self.label_role)), self.label_role)

@@ -1,0 +1,84 @@
+"""Decisions on inputs of any size, a batch at a time, with an account of what could not be matched or checked."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from harn_eval.policy.decide import Decided, Decider, Reason, cluster_sizes
+from harn_eval.policy.reading import Source
+from harn_eval.refusal import RefusalError, listed
+from harn_eval.sources.batch import Request
+from harn_eval.tally.cells import KEY
+from harn_eval.threads import read_ahead
+
+_MOST_NAMED = 5
+
+
+@dataclass
+class Stream:
+    decider: Decider
+    request: Request
+    reasons: Counter[Reason] = field(default_factory=Counter)
+    _unknown: dict[str, None] = field(default_factory=dict)
+    # Rows by what they lack: a group's column, one of data.where, or their cluster's.
+    _lacking: Counter[str] = field(default_factory=Counter)
+
+    def decided(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Decided]]:
+        """A cluster may be anywhere in these sources, so where there are clusters they are read twice."""
+        sizes = None
+        if self.decider.has_clusters:
+            request = replace(self.request, whole=False)
+            sizes = cluster_sizes(each.rows for source in sources for each in self._decided(source, request))
+        for source in sources:
+            before = self.reasons.copy()
+            for each in self._decided(source, self.request):
+                each = replace(each, rows=self.decider.with_sizes(each.rows, sizes))
+                self._count(each)
+                yield source, each
+            if (self.reasons - before).keys() - {Reason.OUTSIDE_WHERE} == {Reason.UNKNOWN_GROUP}:
+                raise self._no_known_group(source)
+
+    def _decided(self, source: Source, request: Request) -> Iterator[Decided]:
+        return map(self.decider.decide, read_ahead(source.batches(request)))
+
+    def _count(self, decided: Decided) -> None:
+        reason, checked = decided.rows["reason"], decided.checked
+        counts = np.bincount(reason.to_numpy(), minlength=len(Reason))
+        self.reasons += Counter(dict(zip(Reason, counts.tolist(), strict=True)))
+        if not len(checked.rows):
+            return
+        group_by = self.decider.policy.group_by
+        if counts[Reason.UNKNOWN_GROUP] and len(self._unknown) < _MOST_NAMED:
+            unknown = (reason if checked.kept is None else reason.filter(checked.kept)) == int(Reason.UNKNOWN_GROUP)
+            keys = checked.rows.filter(unknown).select(KEY + name for name in group_by).unique(maintain_order=True)
+            self._unknown |= {" / ".join(cell or "(blank)" for cell in key): None for key in keys[:_MOST_NAMED].rows()}
+        lacks = [
+            f"have no column {name!r}, which the policy's groups are named by"
+            for name, column in checked.roles.keys.items()
+            if column is None and name != "predicted"
+        ]
+        lacks += [f"have no column {name!r}, and are taken to match the run's data.where" for name in checked.unchecked]
+        lacks += [
+            f"do not name their {role} in {listed(names)}, so each is taken as a {role} of its own"
+            for role, names in self.decider.policy.sizing.items()
+            if role != "count" and role not in checked.roles.units
+        ]
+        self._lacking += Counter(dict.fromkeys(lacks, len(checked.rows)))
+
+    def _no_known_group(self, source: Source) -> RefusalError:
+        policy = self.decider.policy
+        known = listed([" / ".join(group.key[name] for name in policy.group_by) for group in policy.groups])
+        cause = f"no row is of a group that the policy knows. By {listed(policy.group_by)}, it knows {known}"
+        remedy = (
+            f"The rows have {listed(list(self._unknown))}. Give them the columns and the names of the run's groups."
+        )
+        return RefusalError("undeclared_group", f"{source.name}: {cause}. {remedy}")
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [f"{rows:,} of the rows {lack}." for lack, rows in self._lacking.items()]
+        if rows := self.reasons[Reason.UNKNOWN_GROUP]:
+            notes.append(f"{rows:,} of the rows name no group that the policy knows: {listed(list(self._unknown))}.")
+        return notes

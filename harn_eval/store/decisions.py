@@ -1,0 +1,99 @@
+"""Writes the user's rows with their decisions, a batch at a time."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import polars as pl
+
+from harn_eval.policy.reading import as_plain
+from harn_eval.sources.batch import fold
+from harn_eval.sources.tables.columns import INDEX
+
+# A spreadsheet can call a function or another program from these. A sign, a dash or an @name alone is left as it is.
+_RUNNABLE = r"^\s*(=|[-+@](?s:.*)[(|!])"
+_OURS = ("accept", "reason")
+
+
+def _may_run(column: pl.Series) -> bool:
+    """Looks at the first characters' range, which spares most columns the pattern."""
+    low, high = str(column.min() or ""), str(column.max() or "")
+    return column.dtype == pl.String and not (low >= "A" or (low >= "." and high < "="))
+
+
+class DecisionsFile(ExitStack):
+    """Rows that have the same columns go straight to one part. If later rows have others, the parts are joined."""
+
+    def __init__(self, folder: Path, *, is_parquet: bool, separator: str) -> None:
+        super().__init__()
+        self.path = folder / ("decisions.parquet" if is_parquet else "decisions.csv")
+        self._is_parquet, self._separator = is_parquet, separator
+        self._spellings: dict[str, str] = {}
+        self._parts: list[tuple[Path, pl.Schema]] = []
+        self._append: Callable[[pl.DataFrame], None]
+        self.escaped = 0
+
+    @property
+    def names(self) -> dict[str, str]:
+        """The name of each of our columns. The user's keep theirs."""
+        names = dict(zip(_OURS, _OURS, strict=True))
+        for ours in _OURS:
+            while names[ours] in self._spellings:
+                names[ours] = f"policy_{names[ours]}"
+        return names
+
+    def write(self, own: pl.DataFrame, accept: pl.Series, reason: pl.Series) -> None:
+        columns = [column if self._is_parquet else self._safe(as_plain(column)) for column in own]
+        columns = [column.alias(self._spellings.setdefault(fold(column.name), column.name)) for column in columns]
+        frame = pl.DataFrame([*columns, *map(pl.Series.alias, (accept, reason), self.names.values())])
+        if not self._parts or frame.schema != self._parts[-1][1]:
+            self.close()
+            self._parts.append((self.path.with_suffix(f".{len(self._parts)}"), frame.schema))
+            self._append = self._open(self._parts[-1][0], frame)
+        self._append(frame)
+
+    def _safe(self, column: pl.Series) -> pl.Series:
+        column = column.cast(pl.String) if isinstance(column.dtype, pl.Categorical | pl.Enum) else column
+        if not _may_run(column) or not (runs := column.str.contains(_RUNNABLE).fill_null(False)).any():
+            return column
+        self.escaped += int(runs.sum())
+        return column.zip_with(~runs, "'" + column)
+
+    def _header(self, names: Sequence[str]) -> list[str]:
+        written = pl.Series(["" if name == INDEX else name for name in names])
+        return list(names) if self._is_parquet else written.str.replace(_RUNNABLE, "'${0}").to_list()
+
+    def _open(self, path: Path, frame: pl.DataFrame) -> Callable[[pl.DataFrame], None]:
+        if self._is_parquet:
+            from pyarrow.parquet import ParquetWriter
+
+            writer = self.enter_context(ParquetWriter(path, frame.clear().to_arrow().schema))
+            return lambda rows: writer.write_table(rows.to_arrow())
+        file = self.enter_context(path.open("wb", buffering=0))
+        pl.DataFrame(schema=self._header(frame.columns)).write_csv(file, separator=self._separator)
+        return lambda rows: rows.write_csv(file, separator=self._separator, include_header=False)
+
+    def _scan(self, path: Path, schema: pl.Schema) -> pl.LazyFrame:
+        names = [*schema.names()[:-2], *self.names.values()]
+        if self._is_parquet:
+            rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        else:
+            rows = pl.scan_csv(path, separator=self._separator, infer_schema=False, glob=False)
+        return rows.select(pl.nth(index).alias(name) for index, name in enumerate(names))
+
+    def finish(self) -> None:
+        self.close()
+        if len(self._parts) == 1:
+            self._parts[0][0].rename(self.path)
+            return
+        names = [*self._spellings.values(), *self.names.values()]
+        rows = pl.concat([self._scan(*part) for part in self._parts], how="diagonal_relaxed")
+        rows = rows.select(pl.nth(list(map(rows.collect_schema().names().index, names))))
+        if self._is_parquet:
+            rows.sink_parquet(self.path)
+        else:
+            rows.rename(dict(zip(names, self._header(names), strict=True))).sink_csv(
+                self.path, separator=self._separator
+            )
+        for path, _ in self._parts:
+            path.unlink()

@@ -1,0 +1,66 @@
+"""Opens a run to serve it, and guards the folders that serving writes."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from harn_eval.contracts.base import identity, read_stored
+from harn_eval.contracts.policy import POLICY, PolicyFile
+from harn_eval.contracts.selective_risk import Clusters
+from harn_eval.policy.certified import Certified
+from harn_eval.policy.reading import Source
+from harn_eval.refusal import RefusalError, listed
+from harn_eval.replacement import settled
+from harn_eval.sources.scan.files import SourceFile
+from harn_eval.store.folder import Draft, changed_files, check_output, drafting, read_manifest
+from harn_eval.store.run import REPORT, open_run
+from harn_eval.study.keys import Study
+from harn_eval.study.tags import flattened
+from harn_eval.study.types import as_local
+
+
+def read_certified(study: Study) -> Certified:
+    if not study.run:
+        raise RefusalError("invalid_options", f"mode={study.mode} needs the run that certified. Add run=FOLDER.")
+    folder, remedy = settled(as_local(study.run)), "Restore the folder, or certify again."
+    manifest = open_run(folder, "run")
+    if POLICY not in manifest["files"]:
+        raise RefusalError(
+            "missing_run", f"run: {folder} has no policy, since its rows had no confidence. Name another."
+        )
+    if changed := changed_files(folder, manifest, [POLICY, REPORT]):
+        raise RefusalError("damaged_run", f"run: in {folder}, {listed(changed)} is missing or edited. {remedy}")
+    policy, report = read_stored(PolicyFile, folder / POLICY, remedy), json.loads((folder / REPORT).read_bytes())
+    config, mapping, groups = flattened(report["study"]), report["mapping"], policy.groups
+    if policy.contract == "harn_eval.policy.v1":  # It drew one row of each cluster, which weighs them equally.
+        once = {
+            identity(group["key"]): Clusters(role=group["cluster_by"], count="once", max_rows=None, declared=False)
+            for group in report["selective_risk"]["groups"]
+            if group["cluster_by"]
+        }
+        groups = [group.model_copy(update={"clusters": once.get(identity(group.key))}) for group in groups]
+    roles = {group.clusters.role for group in groups if group.clusters} | ({"count"} & set(mapping))
+    sizing = {
+        role: names if len(names := config.get(f"columns.{role}") or []) > 1 and role != "count" else [mapping[role]]
+        for role in sorted(roles)
+    }
+    policy = policy.model_copy(update={"groups": groups, "sizing": sizing | policy.sizing})
+    return Certified(policy, config, mapping, study)
+
+
+@contextmanager
+def drafting_output(study: Study, sources: Iterable[Source]) -> Iterator[Draft]:
+    """It replaces only what the same mode wrote before, and nothing that has been edited, such as a filled sheet."""
+    output = as_local(study.output) if study.output else None
+    if output:
+        check_output(output, [source.rows.path for source in sources if isinstance(source.rows, SourceFile)])
+        earlier = read_manifest(output)
+        if earlier and earlier.get("mode") != study.mode and set(earlier["files"]) != {REPORT}:  # That is a refusal.
+            detail = (
+                f"output: {output} holds {listed(list(earlier['files']), 3)}, which mode={study.mode} would remove."
+            )
+            raise RefusalError("output_in_use", f"{detail} Choose another folder.")
+    with drafting(output) as draft:
+        draft.notes["mode"] = study.mode
+        yield draft

@@ -1,0 +1,90 @@
+"""A run's policy on new rows: their decisions, and the sheet that audits them."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import polars as pl
+
+from harn_eval.contracts.monitor import Applied
+from harn_eval.policy.audit import AuditDraw
+from harn_eval.policy.decide import Reason
+from harn_eval.policy.reading import Source
+from harn_eval.policy.stream import Stream
+from harn_eval.refusal import RefusalError
+from harn_eval.render.text import plural
+from harn_eval.sources.batch import ASKED_AT, OPTIONS, OTHER_TEXTS, STATUS, Batch, Request
+from harn_eval.store.decisions import DecisionsFile
+from harn_eval.store.served import drafting_output, read_certified
+from harn_eval.study.keys import Study
+
+AUDIT = "audit.csv"
+_REASONS = pl.Series([reason.name.lower() for reason in Reason])
+
+
+def _own_columns(batch: Batch, request: Request) -> pl.DataFrame:
+    """Without what a reader added: its notes, and the values that it took out of nested ones."""
+    frame = batch.frame
+
+    def is_taken_out(name: str) -> bool:
+        outer = frame.get_column(name.partition(".")[0], default=None)
+        if outer is None or outer.name == name or not request.wants(name):
+            return False
+        return outer.dtype.is_nested() or (outer.dtype == pl.String and outer.str.contains(r"^[\[{]").any())
+
+    added = (STATUS, OPTIONS, OTHER_TEXTS, ASKED_AT) if batch.scored else ()
+    return pl.DataFrame([column for column in frame if column.name not in added and not is_taken_out(column.name)])
+
+
+def _for_spreadsheets(sheet: pl.DataFrame, separator: str) -> str:
+    """An apostrophe keeps text from being run as a formula. The monitor takes it off again."""
+    is_number = pl.all().str.contains(r"^[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?%?$")
+    formula = r"^[-+=@'\t\r]"
+    safe = sheet.select(pl.when(is_number).then(pl.all()).otherwise(pl.all().str.replace(formula, "'${0}")))
+    safe.columns = pl.Series(safe.columns).str.replace(formula, "'${0}").to_list()
+    return safe.write_csv(include_bom=True, separator=separator)
+
+
+def apply(study: Study, sources: Sequence[Source]) -> Applied:
+    run = read_certified(study)
+    if not sources:
+        raise RefusalError("empty_corpus", "mode=apply needs the rows to decide. Name a file of new answers.")
+    decider = run.decider()
+    request = decider.reader.request(run.setting("show") or [], whole=True)
+    stream, separator = Stream(decider, request), request.data.separator or ","
+    is_parquet, done, has_counts = all(source.is_parquet for source in sources), Counter[str](), False
+    with (
+        drafting_output(study, sources) as draft,
+        DecisionsFile(draft.path, is_parquet=is_parquet, separator=separator) as decisions,
+    ):
+        digests = {source.name: source.digest(request) for source in sources}
+        draw = AuditDraw(run, list(digests.values()))
+        for source, decided in stream.decided(sources):
+            reason = decided.rows["reason"]
+            decisions.write(_own_columns(decided.batch, request), reason == 0, _REASONS.gather(reason))
+            has_counts |= "rows" in decided.rows and (decided.rows["rows"] != 1).any()
+            if study.audit.rows:
+                draw.add(decided, digests[source.name], done[source.name])
+            done[source.name] += len(reason)
+        decisions.finish()
+        sheet = draw.sheet() if study.audit.rows and not has_counts else None
+        if sheet is not None:
+            draft.write(AUDIT, _for_spreadsheets(sheet, separator))
+        draft.notes |= {"report_digest": run.policy.report_digest, "budget": study.budget, "seed": study.seed}
+    notes = stream.notes + ["No audit sheet is drawn, since a row stands for several answers."] * has_counts
+    notes += [
+        f"The rows have their own column {ours!r}, so the policy's is {name!r}."
+        for ours, name in decisions.names.items()
+        if name != ours
+    ]
+    if decisions.escaped:
+        notes.append(f"An apostrophe is put before {plural(decisions.escaped, 'cell')} that a spreadsheet would run.")
+    return Applied(
+        folder=draft.folder,
+        decisions=draft.folder / decisions.path.name,
+        audit=None if sheet is None else draft.folder / AUDIT,
+        rows=stream.reasons.total(),
+        accepted=stream.reasons[Reason.ACCEPTED],
+        reasons={reason.name.lower(): rows for reason, rows in stream.reasons.most_common() if reason},
+        audit_rows=0 if sheet is None else len(sheet),
+        notes=notes,
+    )
