@@ -102,10 +102,31 @@ def _verify(command: Command) -> int:
     return DONE
 
 
+def _apply(command: Command) -> int:
+    from harn_eval.policy.reading import sources_of
+    from harn_eval.render.monitor import applied_lines
+    from harn_eval.workflows.apply import apply
+
+    _say(applied_lines(apply(command.study, sources_of(command.study.data.paths))))
+    return DONE
+
+
+def _monitor(command: Command) -> int:
+    from harn_eval.policy.reading import sources_of
+    from harn_eval.render.monitor import verdict
+    from harn_eval.workflows.monitor import PAGE, monitor
+
+    result, folder = monitor(command.study, sources_of(command.study.data.paths))
+    _say([verdict(result), *result.notes, f"Page: {folder and folder / PAGE}"])
+    return FAILED if result.outcome == "alarm" else DONE
+
+
 _MODES: dict[str, Callable[[Command], int]] = {
     "evaluate": _evaluate,
     "declare": _declare,
     "verify": _verify,
+    "apply": _apply,
+    "monitor": _monitor,
 }
 
 

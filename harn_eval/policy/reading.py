@@ -87,6 +87,18 @@ def sources_of(rows: Any) -> list[Source]:
     return [Source("rows", list(rows) if isinstance(rows, Iterator) else rows)]  # It may be read twice.
 
 
+def batches_named(rows: Any) -> list[Source]:
+    """As `sources_of`, or from a dict of tables. A dict of columns is one table."""
+
+    def is_table(value: Any) -> bool:
+        is_records = isinstance(value, list) and all(isinstance(row, Mapping) for row in value)
+        return is_records or isinstance(value, Mapping) or hasattr(value, "columns")
+
+    if isinstance(rows, Mapping) and all(map(is_table, rows.values())):
+        return [Source(str(name), table) for name, table in rows.items()]
+    return sources_of(rows)
+
+
 @dataclass(frozen=True)
 class Checked:
     roles: Roles

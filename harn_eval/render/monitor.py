@@ -66,6 +66,7 @@ def monitor_page(result: Monitor, *, has_chart: bool) -> str:
         "unlisted": len(groups[_LISTED_GROUPS:]),
         "first": groups[0] if groups else None,
         "most_batches": _LISTED_BATCHES,
+        "evidence": lambda value: f"{value:.3g}",
         "chart": CHART if has_chart else None,
         "measure": "loss" if result.graded else "error",
     }

@@ -23,16 +23,18 @@ _REASONS = pl.Series([reason.name.lower() for reason in Reason])
 
 def _own_columns(batch: Batch, request: Request) -> pl.DataFrame:
     """Without what a reader added: its notes, and the values that it took out of nested ones."""
-    frame = batch.frame
+    columns = {column.name.removesuffix(" (whole)"): column for column in batch.frame}
 
     def is_taken_out(name: str) -> bool:
-        outer = frame.get_column(name.partition(".")[0], default=None)
-        if outer is None or outer.name == name or not request.wants(name):
+        outer = columns.get(name.partition(".")[0])
+        if outer is None or "." not in name or not request.wants(name):
             return False
         return outer.dtype.is_nested() or (outer.dtype == pl.String and outer.str.contains(r"^[\[{]").any())
 
     added = (STATUS, OPTIONS, OTHER_TEXTS, ASKED_AT) if batch.scored else ()
-    return pl.DataFrame([column for column in frame if column.name not in added and not is_taken_out(column.name)])
+    return pl.DataFrame(
+        {name: cells for name, cells in columns.items() if name not in added and not is_taken_out(name)}
+    )
 
 
 def _for_spreadsheets(sheet: pl.DataFrame, separator: str) -> str:

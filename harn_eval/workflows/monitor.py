@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harn_eval.contracts.monitor import Monitor
-from harn_eval.policy.reading import Source
+from harn_eval.policy.reading import Source, sources_of
 from harn_eval.policy.watch import watch
 from harn_eval.refusal import RefusalError
 from harn_eval.render.monitor import CHART, draw_monitor, monitor_page
@@ -16,20 +16,19 @@ from harn_eval.study.keys import Study
 PAGE, RESULT = "monitor.md", "monitor.json"
 
 
-def monitor(study: Study, audits: Sequence[Source], traffic: Sequence[Source]) -> Monitor:
-    run = read_certified(study)
+def monitor(study: Study, audits: Sequence[Source], *, writes: bool = True) -> tuple[Monitor, Path | None]:
+    run, traffic = read_certified(study), sources_of(study.monitor.traffic)
     if not audits and not traffic:
         raise RefusalError("empty_corpus", "mode=monitor needs filled audit sheets, as in 'audits/*.csv'. Name them.")
     try:
-        return watch(run, audits, traffic)
+        result = watch(run, audits, traffic)
     except MonthFirstError:
-        return monitor(with_data(study, date_order="mdy"), audits, traffic)
-
-
-def write_monitor(study: Study, result: Monitor, sources: Sequence[Source]) -> Path:
-    with drafting_output(study, sources) as draft:
+        return monitor(with_data(study, date_order="mdy"), audits, writes=writes)
+    if not writes:
+        return result, None
+    with drafting_output(study, [*audits, *traffic]) as draft:
         if chart := study.figures and draw_monitor(result):
             draft.write(CHART, chart)
         draft.write(PAGE, monitor_page(result, has_chart=bool(chart)))
         draft.write(RESULT, result.model_dump_json(indent=1) + "\n")
-    return draft.folder
+    return result, draft.folder

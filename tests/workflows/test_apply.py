@@ -1,0 +1,216 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from release_rows import answers, cells, saved
+from scipy.stats import chisquare
+
+import harn_eval
+from harn_eval import evaluate, load_policy
+
+OPTIONS = {"thresholds": [0.7, 0.9], "target_error": 0.06, "figures": False}
+ROWS = pl.concat([answers(3000, model="a"), answers(3000, 1, model="b"), cells((0.99, 100, 50), model="bad")])
+DOCUMENTS = cells((0.95, 1200, 5), (0.5, 300, 100)).with_columns(doc=pl.int_range(1500) % 300)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return evaluate(ROWS, OPTIONS | {"budgets": {"loose": 0.15}}).write(tmp_path_factory.mktemp("run"))
+
+
+def certify(rows, options=None):
+    return evaluate(rows, OPTIONS | (options or {})).write("certified")
+
+
+def records(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def column(path, name):
+    return [row[name] for row in records(path)]
+
+
+def test_every_row_keeps_its_place_and_its_cells(cli, run):
+    Path("new.csv").write_text(
+        'id,model,confidence,abstained,note\n007,a,0.950,,"x, ""y""\nz"\n2,a,0.5,,-1.5e3\n3,bad,1,,-a\n'
+        "4,c,1,,@bob\n5,a,1,yes,é\n6,a,,, \n",
+        "utf-8",
+    )
+    done = cli("mode=apply", f"run={run}", "new.csv")
+    decisions = records(done.folder / "decisions.csv")
+    assert [dict(list(row.items())[:-2]) for row in decisions] == records("new.csv")
+    reasons = ["accepted", "below_threshold", "not_certified", "unknown_group", "abstained", "no_answer"]
+    assert [(row["accept"], row["reason"]) for row in decisions] == [(str(r == "accepted").lower(), r) for r in reasons]
+    assert done.code == 0
+    assert "Accepted 1 of 6 rows" in done.stdout
+    assert "1 of the rows name no group that the policy knows: 'c'" in done.stdout
+    (audited,) = records(done.folder / "audit.csv")
+    assert audited | {"audit_id": ""} == {
+        **{"audit_id": "", "id": "007", "model": "a", "abstained": "", "confidence": "0.950", "correct": ""}
+    }
+
+
+def test_the_users_own_accept_and_reason_stay(cli, run):
+    done = cli("mode=apply", f"run={run}", saved("new.csv", cells((0.99, 1, 0), model="a", accept="no", reason="mine")))
+    (row,) = records(done.folder / "decisions.csv")
+    assert [row[name] for name in ("accept", "reason", "policy_accept", "policy_reason")] == [
+        *("no", "mine", "true", "accepted")
+    ]
+    assert "'policy_accept'" in done.stdout
+
+
+def test_formulas_are_text_and_negative_numbers_are_numbers(cli):
+    rows = answers(3000).with_columns(pl.col("confidence").log(), model=pl.lit("-a"))
+    new = pl.DataFrame({"model": "-a", "confidence": -0.01, "note": ["=1+1", "@SUM(A1)", "-2+cmd|x!A0", "-3", "1"]})
+    run = certify(rows, {"data.scale": "logprob"})
+    done = cli("mode=apply", f"run={run}", saved("new.csv", new), "show=[note]")
+    safe = ["'=1+1", "'@SUM(A1)", "'-2+cmd|x!A0", "-3", "1"]
+    assert column(done.folder / "decisions.csv", "note") == safe
+    sheet = pl.read_csv(done.folder / "audit.csv", infer_schema=False)
+    assert sorted(sheet["note"]) == sorted(safe)
+    assert sheet.select("model", "confidence").unique().rows() == [("'-a", "-0.01")]
+    (group,) = harn_eval.monitor(run, saved("filled.csv", sheet.with_columns(correct=1))).groups
+    assert group.audited == 5
+
+
+def test_parquet_keeps_its_types(cli):
+    run = certify(
+        answers(3000).select("correct", out=pl.struct("confidence")), {"columns.confidence": "out.confidence"}
+    )
+    new = pl.DataFrame(
+        {
+            "out": [{"confidence": 0.99, "tokens": [1, 2]}, {"confidence": 0.1, "tokens": []}],
+            "kind": pl.Series(["=x", "y"], dtype=pl.Enum(["y", "=x"])),
+            "at": pl.Series([1, 2]).cast(pl.Datetime("ns", "Asia/Tokyo")),
+            "bytes": [b"\xff", None],
+        }
+    )
+    new.write_parquet("new.parquet")
+    done = cli("mode=apply", f"run={run}", "new.parquet")
+    decisions = pl.read_parquet(done.folder / "decisions.parquet")
+    assert decisions.drop("accept", "reason").equals(new)
+    assert (decisions.drop("accept", "reason").schema, decisions["accept"].to_list()) == (new.schema, [True, False])
+    assert column(done.folder / "audit.csv", "out.confidence") == ["0.99"]
+
+
+@pytest.mark.parametrize("form", ["jsonl", "parquet"])
+def test_columns_that_appear_late_are_kept(cli, run, form):
+    parts = [{"model": "a", "confidence": 0.99}, {"Confidence": 0.1, "reason": "r", "model": "a", "extra": {"k": [1]}}]
+    for number, part in enumerate(parts):
+        getattr(pl.DataFrame([part]), "write_ndjson" if form == "jsonl" else "write_parquet")(f"new{number}.{form}")
+    folder = cli("mode=apply", f"run={run}", f"new*.{form}").folder
+    read = pl.read_csv(folder / "decisions.csv") if form == "jsonl" else pl.read_parquet(folder / "decisions.parquet")
+    assert read.columns == ["model", "confidence", "reason", "extra", "accept", "policy_reason"]
+    assert read.drop("extra").rows() == [("a", 0.99, None, True, "accepted"), ("a", 0.1, "r", False, "below_threshold")]
+    assert (json.loads(read["extra"][1]) if form == "jsonl" else read["extra"][1]) == {"k": [1]}
+    assert len(list(folder.iterdir())) == 3
+
+
+def test_a_file_with_no_known_group_is_refused_and_nothing_is_written(cli, run):
+    known = saved("known.csv", cells((0.99, 3, 0), model="a"))
+    for rows in (cells((0.99, 3, 0), model="A2"), cells((0.99, 3, 0))):
+        done = cli("mode=apply", f"run={run}", known, saved("new.csv", rows))
+        assert done.refusal["reason"] == "undeclared_group"
+        assert "new.csv" in done.refusal["detail"]
+        assert sorted(path.name for path in done.folder.iterdir()) == ["report.json", "run.json"]
+    assert cli("mode=apply", f"run={run}", known, output=done.folder).code == 0
+
+
+def test_a_file_with_no_rows_gives_no_decisions(cli, run):
+    done = cli("mode=apply", f"run={run}", saved("new.csv", ROWS.clear()))
+    assert (done.folder / "decisions.csv").read_text() == "confidence,correct,model,accept,reason\n"
+    assert harn_eval.monitor(run, done.folder / "audit.csv").groups[0].audited == 0
+
+
+def test_it_never_replaces_a_filled_sheet_or_another_result(cli):
+    run, new = certify(ROWS), saved("new.csv", ROWS)
+    assert [cli("mode=apply", f"run={run}", new, output="week").code for _ in range(2)] == [0, 0]
+    assert cli("mode=monitor", f"run={run}", new, output="week").refusal["reason"] == "output_in_use"
+    filled = Path("week/audit.csv").read_bytes().replace(b",\n", b",1\n")
+    Path("week/audit.csv").write_bytes(filled)
+    for output in ("week", run):
+        assert cli("mode=apply", f"run={run}", new, output=output).refusal["reason"] == "output_in_use"
+    assert Path("week/audit.csv").read_bytes() == filled
+    assert cli("mode=verify", f"run={run}").code == 0
+
+
+def test_a_key_that_would_change_the_certificate_is_refused(cli, run):
+    new = saved("new.csv", ROWS)
+    assert "target_error" in cli("mode=apply", f"run={run}", new, "target_error=0.2").refusal["detail"]
+    assert cli("mode=apply", f"run={run}", new, "target_error=0.06").code == 0
+
+
+def test_a_budget_is_served(run):
+    applied = harn_eval.apply(run, ROWS, {"budget": "loose"})
+    assert applied.accepted == load_policy(run).accepts(ROWS, "loose").sum() > harn_eval.apply(run, ROWS).accepted
+    assert harn_eval.apply(run, ROWS, {"budget": "other"}).reason == "invalid_options"
+
+
+def test_the_draw_is_seeded_uniform_and_new_each_week(run, monkeypatch):
+    rows = pl.concat([cells((0.99, 40, 0), (0.1, 10, 0), model="a"), cells((0.99, 5, 0), model="b")]).with_row_index(
+        "id"
+    )
+
+    def drawn(week, **options):
+        applied = harn_eval.apply(run, rows.with_columns(week=week), {"audit.rows": 10, "output": "out"} | options)
+        return list(map(int, column(applied.audit, "id")))
+
+    draws = [drawn(week) for week in range(60)]
+    assert drawn(0) == draws[0] != drawn(0, seed=2)
+    assert len(set(map(frozenset, draws))) == 60
+    times = np.bincount(np.concatenate(draws))
+    assert (times[:40].sum(), times[40:].tolist()) == (600, [0] * 10 + [60] * 5)
+    assert chisquare(times[:40]).pvalue > 0.01
+    monkeypatch.setattr("harn_eval.policy.reading.Source.digest", lambda *_: "same")
+    at_once = drawn(0)
+    monkeypatch.setattr("harn_eval.sources.tables.columns.BATCH_ROWS", 7)
+    assert drawn(0) == at_once
+
+
+def test_a_cluster_over_the_cap_is_reviewed_wherever_its_rows_are(cli):
+    run = certify(DOCUMENTS, {"columns.cluster": "doc"})
+    half = pl.DataFrame({"doc": [*range(40)] * 2 + [0], "confidence": [0.95] * 80 + [0.1]})
+    files = [saved("first.csv", half), saved("second.csv", half.reverse())]
+    done = cli("mode=apply", f"run={run}", *files, "audit.rows=10")
+    decisions = pl.read_csv(done.folder / "decisions.csv")
+    assert decisions.filter(~pl.col("accept")).select("doc", "reason").rows() == [(0, "cluster_too_large")] * 6
+    assert load_policy(run).accepts(files).tolist() == decisions["accept"].to_list()
+    assert pl.read_csv(done.folder / "audit.csv")["doc"].value_counts()["count"].to_list() == [4, 4, 4]
+    assert "'doc'" in cli("mode=apply", f"run={run}", saved("bare.csv", half.drop("doc"))).refusal["detail"]
+
+
+def test_a_declared_cap_serves_rows_that_name_no_cluster():
+    run = certify(DOCUMENTS, {"columns.cluster": "doc", "clusters.max_rows": 5})
+    applied = harn_eval.apply(run, [{"confidence": 0.95}] * 9)
+    assert (applied.accepted, "do not name their cluster" in applied.notes[0]) == (9, True)
+    assert harn_eval.apply(run, [{"confidence": 0.95, "doc": 1}] * 9).accepted == 0
+
+
+def test_a_row_counts_towards_its_cluster_as_often_as_it_says():
+    policy = evaluate(DOCUMENTS.with_columns(n=1), OPTIONS | {"columns.cluster": "doc", "columns.count": "n"}).policy()
+    rows = [{"confidence": 0.95, "doc": n, "n": n} for n in (5, 6)]
+    assert policy.accepts(rows).tolist() == list(map(policy.accepts_one, rows)) == [True, False]
+
+
+def test_rows_outside_where_are_reviewed():
+    run = certify(answers(3000, lang="en"), {"data.where": {"lang": "en"}})
+    rows = pl.DataFrame({"lang": ["fr", "en", None, "en"], "confidence": ["junk", "0.99", "0.99", "0.1"]})
+    reasons = ["outside_where", "accepted", "outside_where", "below_threshold"]
+    assert column(harn_eval.apply(run, rows).decisions, "reason") == reasons
+    assert harn_eval.apply(run, rows[:1]).reasons == {"outside_where": 1}
+    applied = harn_eval.apply(run, [{"confidence": 0.99}])
+    assert (applied.accepted, "data.where" in applied.notes[0]) == (1, True)
+
+
+def test_the_policy_remembers_how_its_files_are_saved(cli):
+    Path("old.csv").write_bytes(answers(3000, model="модель").write_csv(separator=";").encode("cp1251"))
+    run = evaluate("old.csv", OPTIONS | {"data.encoding": "cp1251", "data.separator": ";"}).write("certified")
+    assert load_policy(run).accepts("old.csv").sum() == (answers(3000)["confidence"] >= 0.9).sum()
+    assert cli("mode=apply", f"run={run}", "old.csv", output="week").code == 0
+    Path("filled.csv").write_bytes(Path("week/audit.csv").read_bytes().replace(b";\n", b";1\n"))
+    (group,) = harn_eval.monitor(run, "filled.csv", {"monitor.traffic": "week/decisions.csv"}).groups
+    assert (group.audited, group.traffic.batches[0].rows) == (50, 3000)
