@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from harn_eval.contracts.policy import PolicyFile
+from harn_eval.contracts.policy import PolicyFile, PolicyGroup
 from harn_eval.policy.reading import Checked, RowReader, sources_of
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.sources.batch import Batch
@@ -45,6 +45,14 @@ class Decided:
     rows: pl.DataFrame
 
 
+def _needs_clusters(group: PolicyGroup) -> bool:
+    """Where each cluster was one row, a row that names none is one too. Who declares a cap can keep to it."""
+    clusters = group.clusters
+    return bool(
+        clusters and clusters.max_rows and not clusters.declared and (clusters.max_rows > 1 or clusters.exceeded)
+    )
+
+
 class Decider:
     def __init__(self, policy: PolicyFile, budget: str | None = None, options: Mapping[str, Any] | None = None) -> None:
         if budget is not None and budget not in policy.budgets:
@@ -59,9 +67,7 @@ class Decider:
         self._thresholds = pl.Series(self.thresholds, dtype=pl.Float64)
         self._roles = pl.Series([group.clusters and group.clusters.role for group in groups], dtype=pl.String)
         self._caps = pl.Series([group.clusters and group.clusters.max_rows for group in groups], dtype=pl.Int64)
-        # Where each cluster was one row, a row that names none is one too.
-        read_off_sample = pl.Series([bool(group.clusters and not group.clusters.declared) for group in groups])
-        self._needs_clusters = read_off_sample & (self._caps > 1) & self._thresholds.is_not_null()
+        self._needs_clusters = pl.Series(list(map(_needs_clusters, groups))) & self._thresholds.is_not_null()
 
     @property
     def has_clusters(self) -> bool:

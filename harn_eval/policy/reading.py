@@ -14,7 +14,7 @@ from harn_eval.refusal import RefusalError
 from harn_eval.sources.batch import Batch, Request, fold
 from harn_eval.sources.rows.boundary import checked_rows
 from harn_eval.sources.rows.dates import OrderClues
-from harn_eval.sources.rows.finder import ROLES, UNIT_ROLES, ColumnFinder, usual_names
+from harn_eval.sources.rows.finder import ROLES, UNIT_ROLES, ColumnFinder
 from harn_eval.sources.rows.reading import reading_of_first_release
 from harn_eval.sources.rows.roles import Roles, resolve, wanted_columns
 from harn_eval.sources.rows.where import checker_of
@@ -26,7 +26,6 @@ from harn_eval.sources.tables.memory import read_rows
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.layers import study_from
 from harn_eval.study.tags import TAGS, flattened
-from harn_eval.tally.text import GROUP_ROLES
 
 # The columns of an audit sheet that are not the user's.
 AUDIT_ID, AUDIT_BUDGET, CLUSTER_ROWS = "audit_id", "audit_budget", "cluster_rows"
@@ -131,8 +130,7 @@ class RowReader:
         self.study = study_from(self._options)
 
     def request(self, also: Iterable[str] = (), *, whole: bool = False) -> Request:
-        usual = (name for role in GROUP_ROLES for name in usual_names(role))
-        return Request(self.study.data, wanted_columns(self.study) | set(map(fold, (*usual, *also))), whole=whole)
+        return Request(self.study.data, wanted_columns(self.study) | set(map(fold, also)), whole=whole)
 
     def _study_for(self, batch: Batch) -> Study:
         """The study, less what new rows may lack and these do."""
@@ -142,10 +140,6 @@ class RowReader:
         for role, names in self._sizing.items():
             if len(finder.present(names)) < len(names) and role not in (self.study.group_by or []):
                 changes[f"columns.{role}"] = "none"
-        for role in GROUP_ROLES:
-            name = self._options.get(f"columns.{role}") or ""
-            if fold(name) in usual_names(role) and not finder.present([name]):
-                changes[f"columns.{role}"] = None
         finder = ColumnFinder(study_from(self._options | changes), batch)
         where = {
             name: condition

@@ -52,6 +52,11 @@ def test_a_false_alarm_is_ever_raised_at_most_at_the_level(accepted, loss, share
     assert 0.02 < np.mean([watch.alarm_at is not None for watch in watches]) <= 0.2
 
 
+def test_ten_years_of_weekly_checks_at_the_target_stay_within_delta():
+    histories = np.random.default_rng(2).binomial(50, 0.05, (300, 520))
+    assert 0 < np.mean([audits((50, wrong) for wrong in history).alarm_at is not None for history in histories]) <= 0.05
+
+
 def test_a_doubled_error_is_seen_in_about_seven_batches_of_fifty():
     histories = np.random.default_rng(1).binomial(50, 0.1, (300, 50))
     assert 6 <= np.median([audits((50, wrong) for wrong in history).alarm_at + 1 for history in histories]) <= 8
