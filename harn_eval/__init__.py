@@ -7,7 +7,7 @@ from harn_eval.refusal import RefusalError
 from harn_eval.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from harn_eval.api import Evaluation, calibration_report, evaluate, selective_risk_report
+    from harn_eval.api import Evaluation, apply, calibration_report, evaluate, monitor, selective_risk_report
     from harn_eval.contracts.base import Refused
     from harn_eval.policy.load import Policy, load_policy
 
@@ -17,9 +17,11 @@ __all__ = [
     "RefusalError",
     "Refused",
     "__version__",
+    "apply",
     "calibration_report",
     "evaluate",
     "load_policy",
+    "monitor",
     "selective_risk_report",
 ]
 

@@ -16,10 +16,12 @@ from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.selective_risk import selective_risk
 from harn_eval.contracts.base import Refused
 from harn_eval.contracts.calibration import Calibration
+from harn_eval.contracts.monitor import Applied, Monitor
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.selective_risk import SelectiveRisk
 from harn_eval.policy.build import policy
 from harn_eval.policy.load import Policy
+from harn_eval.policy.reading import batches_named, sources_of
 from harn_eval.refusal import RefusalError
 from harn_eval.render.figures import draw_figures
 from harn_eval.render.page import page
@@ -135,3 +137,27 @@ def evaluate(rows: Any, options: Mapping[str, Any] | None = None) -> Evaluation:
     if study.template:
         evaluation.to_markdown()  # A faulty template is bad input too.
     return evaluation
+
+
+def _serving_study(mode: str, run: str | PathLike[str], options: Mapping[str, Any] | None) -> Study:
+    return validated(dict(study_from(options)) | {"mode": mode, "run": run})
+
+
+@_returning_refusals
+def apply(run: str | PathLike[str], rows: Any, options: Mapping[str, Any] | None = None) -> Applied:
+    """Write the decisions of a run's policy on new rows, and the sheet that audits them, to the folder `output`."""
+    from harn_eval.workflows.apply import apply
+
+    return apply(_serving_study("apply", run, options), sources_of(rows))
+
+
+@_returning_refusals
+def monitor(run: str | PathLike[str], audits: Any = (), options: Mapping[str, Any] | None = None) -> Monitor:
+    """Whether a run's certificate still holds. `audits` are files, a table, or a dict from batch names to tables.
+
+    The page is written only if `output` names a folder.
+    """
+    from harn_eval.workflows.monitor import monitor
+
+    study = _serving_study("monitor", run, options)
+    return monitor(study, batches_named(audits), writes=bool(study.output))[0]

@@ -12,8 +12,7 @@ from harn_eval.contracts.accounting import (
     Excluded,
 )
 from harn_eval.rules import LOST_SHARE
-from harn_eval.stats.counts import Array, run_starts, tidy
-from harn_eval.stats.resample import numbered
+from harn_eval.stats.counts import Array, numbered, run_starts, tidy
 from harn_eval.tally.cells import EXCLUSIONS, Cells, Status
 
 _FEW_UNITS = 0.25

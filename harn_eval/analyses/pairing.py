@@ -9,7 +9,7 @@ import numpy as np
 from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
 from harn_eval.contracts.base import Identity, identity
 from harn_eval.refusal import RefusalError, listed
-from harn_eval.stats.resample import numbered
+from harn_eval.stats.counts import numbered
 
 
 class Pairing:

@@ -1,6 +1,6 @@
 """One row's decision in microseconds, for a request handler.
 
-The boundary takes a millisecond, so it is asked once for each kind of row: each set of keys, group, abstention and so
+The boundary takes milliseconds, so it is asked once for each kind of row: each set of keys, group, abstention and so
 on. Later rows of that kind only have their score compared with its threshold. Any doubt goes back to the boundary.
 """
 
@@ -58,7 +58,8 @@ class _Shape:
         self._scale, self._top = data.scale, {"probability": 1, "percent": 100}.get(data.scale, data.scale)  # type: ignore[arg-type]
         self._scores = score_columns(roles)
         self._has_answer = roles.is_classifier and "predicted" in roles.single
-        self._margin = _OPTIONS_ROUNDING if roles.kind == "options" else _ROUNDING
+        is_as_saved = data.scale == "probability" and not roles.is_classifier
+        self._margin = 0 if is_as_saved else _OPTIONS_ROUNDING if roles.kind == "options" else _ROUNDING
         grouping = {*roles.keys.values(), *decided.checked.where_columns}
         # Of these, all that matters is whether they are filled in.
         free = [name for names in roles.units.values() for name in names]
@@ -102,8 +103,8 @@ class _Shape:
         try:
             if scores and (route := self._routes.get(kind)):
                 lead = (max(scores) if route.answer is None else scores[route.answer]) - route.threshold
-                if abs(lead) > self._margin:
-                    return bool(lead > 0)
+                if abs(lead) >= self._margin:
+                    return bool(lead >= 0)
             exact = (kind, *[(row[name], type(row[name])) for name in self._scores])
             accept = self._decisions.get(exact)
         except TypeError:  # A cell holds a list.

@@ -158,8 +158,8 @@ class RowReader:
         check.dates = self.dates
         try:
             roles = resolve(finder)
-            if "count" in self._sizing:
-                roles = replace(roles, single=roles.single | {"count": name for name in finder.role("count")})
+            if "count" in self._sizing and (count := finder.role("count")):
+                roles = replace(roles, single=roles.single | {"count": count[0]})
             rows = checked_rows(check, roles, study) if len(check.batch.frame) else pl.DataFrame()
         except RefusalError as error:
             raise error if error.detail.startswith(batch.locate(0)) else error.at(batch.locate(0)) from None

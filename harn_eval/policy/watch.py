@@ -65,7 +65,7 @@ class _Batches:
 
 def _audit_units(run: Certified, rows: pl.DataFrame) -> pl.DataFrame:
     """`count` units that each accept `amount` and lose `loss`, as shares of the most that a unit can."""
-    # Only a label can raise the alarm, so a row that waits for one has no loss. Filling it in never lowers the evidence.
+    # Only a label can raise the alarm, so a row that waits for one has no loss. Its label never lowers the evidence.
     rows = rows.with_columns(errors=pl.col("loss").fill_null(0) * pl.col("rows"), waiting=pl.col("loss").is_null())
     sums = pl.col("rows", "errors").sum(), (pl.col("waiting") * pl.col("rows")).sum()
     single = rows.filter(~_HAS_CLUSTER).group_by("group", "batch", pl.col("loss").fill_null(0)).agg(*sums)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from harn_eval.contracts.base import identity, read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile

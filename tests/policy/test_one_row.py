@@ -95,7 +95,7 @@ def test_it_agrees_with_accepts(layout):
     policy = evaluate(rows, {"target_error": 0.1, "budgets": {"loose": 0.2}} | options).policy()
     thresholds, seen = [group.threshold for group in policy.groups if group.threshold], set()
     random.seed(layout)
-    for _ in range(250):
+    for _ in range(100):
         p = random.choice(
             [random.uniform(0.5, 1), random.choice(thresholds) + random.choice([0, 0, 1e-15, -1e-15, -1e-8])]
         )

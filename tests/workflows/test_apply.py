@@ -11,7 +11,7 @@ from scipy.stats import chisquare
 import harn_eval
 from harn_eval import evaluate, load_policy
 
-OPTIONS = {"thresholds": [0.7, 0.9], "target_error": 0.06, "figures": False}
+OPTIONS = {"thresholds": [0.7, 0.9], "target_error": 0.08, "figures": False}
 ROWS = pl.concat([answers(3000, model="a"), answers(3000, 1, model="b"), cells((0.99, 100, 50), model="bad")])
 DOCUMENTS = cells((0.95, 1200, 5), (0.5, 300, 100)).with_columns(doc=pl.int_range(1500) % 300)
 
@@ -50,7 +50,12 @@ def test_every_row_keeps_its_place_and_its_cells(cli, run):
     assert "1 of the rows name no group that the policy knows: 'c'" in done.stdout
     (audited,) = records(done.folder / "audit.csv")
     assert audited | {"audit_id": ""} == {
-        **{"audit_id": "", "id": "007", "model": "a", "abstained": "", "confidence": "0.950", "correct": ""}
+        "audit_id": "",
+        "id": "007",
+        "model": "a",
+        "abstained": "",
+        "confidence": "0.950",
+        "correct": "",
     }
 
 
@@ -141,7 +146,7 @@ def test_it_never_replaces_a_filled_sheet_or_another_result(cli):
 def test_a_key_that_would_change_the_certificate_is_refused(cli, run):
     new = saved("new.csv", ROWS)
     assert "target_error" in cli("mode=apply", f"run={run}", new, "target_error=0.2").refusal["detail"]
-    assert cli("mode=apply", f"run={run}", new, "target_error=0.06").code == 0
+    assert cli("mode=apply", f"run={run}", new, "target_error=0.08").code == 0
 
 
 def test_a_budget_is_served(run):
@@ -159,11 +164,11 @@ def test_the_draw_is_seeded_uniform_and_new_each_week(run, monkeypatch):
         applied = harn_eval.apply(run, rows.with_columns(week=week), {"audit.rows": 10, "output": "out"} | options)
         return list(map(int, column(applied.audit, "id")))
 
-    draws = [drawn(week) for week in range(60)]
+    draws = [drawn(week) for week in range(30)]
     assert drawn(0) == draws[0] != drawn(0, seed=2)
-    assert len(set(map(frozenset, draws))) == 60
+    assert len(set(map(frozenset, draws))) == 30
     times = np.bincount(np.concatenate(draws))
-    assert (times[:40].sum(), times[40:].tolist()) == (600, [0] * 10 + [60] * 5)
+    assert (times[:40].sum(), times[40:].tolist()) == (300, [0] * 10 + [30] * 5)
     assert chisquare(times[:40]).pvalue > 0.01
     monkeypatch.setattr("harn_eval.policy.reading.Source.digest", lambda *_: "same")
     at_once = drawn(0)

@@ -228,7 +228,7 @@ def test_a_run_of_the_first_release_is_applied_and_watched(name):
     served = next(group for group in policy.groups if group.threshold is not None)
     unit = {
         mapping[role]: np.arange(40) // (2 if name == "clustered" else 1)
-        for role in ("cluster", "id")
+        for role in ("cluster", "document", "id")
         if role in mapping
     }
     rows = pl.DataFrame({"n": range(40), **unit, **served.key, "confidence": 1.0, "p_A": 0.9, "p_B": 0.0})
