@@ -98,3 +98,10 @@ def test_partial_credit_is_a_column(logged, rows_of):
     path = logged("openai", ("B", [("B", 0.9)]), value="P")
     assert rows_of(inspect_log, path, ["score.value"]).select("correct", "score.value").row(0) == (False, "0.5")
     assert "score.value" not in rows_of(inspect_log, path)
+
+
+@pytest.mark.parametrize(("words", "errors"), [([], 40), (["columns.credit=score.value"], 4)])
+def test_partial_credit_is_certified_only_when_named(logged, cli, words, errors):
+    report = cli(logged("openai", *[("B", [("B", 0.9)])] * 40, value=0.9), "target_error=0.5", *words).report
+    (group,) = report["selective_risk"]["groups"]
+    assert max(point["errors"] for point in group["points"]) == pytest.approx(errors)

@@ -1,9 +1,10 @@
 import json
+import shlex
 from pathlib import Path
 
 import pytest
 
-from harn_eval.refusal import RefusalError
+from harn_eval.refusal import RefusalError, as_overrides
 from harn_eval.sources.batch import OPTIONS
 from harn_eval.sources.logs import lm_eval
 
@@ -179,3 +180,12 @@ def test_tasks_with_no_right_choice_can_be_left_out(save_records, tallied, optio
         options = options | way
     for chosen in (options, {"data.where": {"question_id": ["arc"]}, "selectors": ["margin"]}):
         assert tallied(paths, chosen) == {("arc",): {"answered": 2, "wrong": 0}}
+
+
+@pytest.mark.parametrize("other", [{"name": "arc", "started": "2024-01-01T00-00-00"}, {"name": "mc2", "acc": 0.73}])
+def test_each_way_out_works_as_it_is_typed(save_records, tallied, cli, other):
+    paths = [task(save_records, "arc"), task(save_records, **other)]
+    for way in choices(tallied, paths):
+        finished = cli(*paths, *shlex.split(as_overrides(way)))
+        assert finished.code == 0, finished.stderr
+        assert {group["key"]["question_id"] for group in finished.report["calibration"]["groups"]} == {"arc"}
