@@ -104,4 +104,4 @@ def test_partial_credit_is_a_column(logged, rows_of):
 def test_partial_credit_is_certified_only_when_named(logged, cli, words, errors):
     report = cli(logged("openai", *[("B", [("B", 0.9)])] * 40, value=0.9), "target_error=0.5", *words).report
     (group,) = report["selective_risk"]["groups"]
-    assert max(point["errors"] for point in group["points"]) == pytest.approx(errors)
+    assert max(point["errors"] for point in group["candidates"]) == pytest.approx(errors)
