@@ -66,7 +66,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
             outcome = _outcome(sample, record, metric, place) if is_kept else LEFT_OUT
         except RefusalError as error:
             error.choices.append(
-                Choice("this task is to be left out", leaving_out(request.data, "question_id", [task]))
+                Choice(f"{quoted(task)} is to be left out", leaving_out(request.data, "question_id", [task]))
             )
             raise
         first_filter, first = first_seen.setdefault(sample.doc_id, (sample.filter, outcome))

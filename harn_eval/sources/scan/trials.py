@@ -29,7 +29,9 @@ def with_working_choices(refusal: RefusalError, study: Study, source: Source, pl
         following = _attempt(study, choice, source, place) if time.process_time() < deadline else None
         if following is None:
             return [choice]
-        answers = [each for each in following.choices if not each.overrides.keys() & choice.overrides.keys()]
+        # A later data.where builds on this one, as where several tasks must be left out.
+        settled = choice.overrides.keys() - {"data.where"}
+        answers = [each for each in following.choices if not each.overrides.keys() & settled]
         if is_likeliest and not answers:
             typed = as_overrides(choice.overrides)
             obstacles.append(f" If {choice.meaning} ({typed}), there is more to mend: {following.detail}")

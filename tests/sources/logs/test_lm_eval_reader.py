@@ -175,10 +175,8 @@ def test_tasks_with_no_right_choice_can_be_left_out(save_records, tallied, optio
         task(save_records, "gsm8k", filtered_resps=["42"]),
         task(save_records, "truthfulqa_mc2", acc=0.73),
     ]
-    for _ in paths[1:]:
-        (way,) = choices(tallied, paths, options)
-        options = options | way
-    for chosen in (options, {"data.where": {"question_id": ["arc"]}, "selectors": ["margin"]}):
+    (way,) = choices(tallied, paths, options)
+    for chosen in (options | way, {"data.where": {"question_id": ["arc"]}, "selectors": ["margin"]}):
         assert tallied(paths, chosen) == {("arc",): {"answered": 2, "wrong": 0}}
 
 
