@@ -8,11 +8,14 @@ from typing import Any
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.sources.batch import Request, fold
 from harn_eval.sources.rows.finder import COMMON_NAMES
+from harn_eval.sources.rows.repeats import RUN_NAMES
 from harn_eval.sources.tables.columns import INDEX, LABELS, Picker, child_path
 
 Record = dict[str, Any]
 MOST_CHOICES = 8
 IDS, CLUSTERS, DOCUMENTS = ((role, *COMMON_NAMES[role]) for role in ("id", "cluster", "document"))
+# These are as much at home beside the rows as in them.
+ABOUT_A_RUN = {*RUN_NAMES, *IDS, "backend", "time", "cost", "count", *COMMON_NAMES["backend"], *COMMON_NAMES["time"]}
 
 
 def rows_in(value: Any, request: Request, path: str = "") -> Iterable[Any]:
@@ -37,7 +40,8 @@ def several_tables(paths: Sequence[str]) -> RefusalError:
 
 def own_names(value: Record, request: Request) -> int:
     """How many of an object's single values are wanted, which suggests that it is a row."""
-    return sum(request.wants(key) for key, cell in value.items() if not isinstance(cell, dict | list))
+    names = (key for key, cell in value.items() if not isinstance(cell, dict | list))
+    return sum(request.wants(name) and fold(name) not in ABOUT_A_RUN for name in names)
 
 
 def names_in_arrays(value: Record, request: Request) -> int:
@@ -67,7 +71,7 @@ def _table(value: Any, request: Request, *, sure: bool = False) -> Iterable[Any]
     rivals = max(names_in_arrays(value, request), own_names(value, request))
     if len(known) > rivals and not (sure and rivals):
         return _from_lists(value, known[0], request)
-    if _all_are(dict, value) and any(map(needs, chain(value, next(iter(value.values()))))):
+    if _are_alike(value) and any(map(needs, chain(value, next(iter(value.values()))))):
         return _from_nested(value, request)
     if request.labels and value and not lists and not any(needs(key) or isinstance(value[key], dict) for key in value):
         return _indexed([{LABELS: label} for label in value.values()], list(value), keyed=True)
@@ -179,6 +183,18 @@ def rows_at(document: Any, request: Request, place: str = "") -> Iterable[Any]:
         remedy = f"Set it to one of {listed(found)}." if found else "Give it one, even if empty, or remove the key."
         raise RefusalError("invalid_options", f"{place}there is no array at data.records, {quoted(path)}. {remedy}")
     return rows_in(value, request, path)
+
+
+def _are_alike(value: Record) -> bool:
+    """Rows share keys, and so do columns. The sections of a document, such as `meta` and `results`, do not."""
+    if not _all_are(dict, value):
+        return False
+    first, *others = value.values()
+    return 2 * sum(not first.keys().isdisjoint(other) for other in others) > len(others) if others else _is_flat(first)
+
+
+def _is_flat(value: Record) -> bool:
+    return not any(isinstance(cell, dict | list) for cell in value.values())
 
 
 def _is_record(value: Any) -> bool:

@@ -42,12 +42,13 @@ LAYOUTS = {
     "split with no index.json": FRAME.to_json(orient="split", index=False),
     "columns.jsonl": FRAME.to_json(),
     "ids that are column names.json": json.dumps({"label": RECORDS[0], "q": RECORDS[1]}),
-    "lists.json": json.dumps(FRAME.to_dict("list") | {"classes": ["a", "b", "c"], "seed": 1}),
+    "lists.json": json.dumps(FRAME.to_dict("list") | {"classes": ["a", "b", "c"], "seed": 1, "model": "m"}),
     "under a header.json": json.dumps([list(FRAME), *(list(record.values()) for record in RECORDS)]),
     "indented.jsonl": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
     "indented object.jsonl": json.dumps({"model": "m", "data": RECORDS}, indent=2),
     "concatenated.jsonl": "".join(map(json.dumps, RECORDS)),
-    "deep.json": json.dumps({"run": "r", "results": {"version": 3, "results": RECORDS}}),
+    "deep.json": json.dumps({"run": "r", "model": "m", "seed": 1, "results": {"version": 3, "results": RECORDS}}),
+    "in one section.json": json.dumps({"results": {"model": "m", "rows": RECORDS}}),
     "deep by id.json": json.dumps({"meta": {"seed": 1}, "results": dict(zip("pq", RECORDS, strict=True))}),
     "spaces.txt": "correct confidence\nTrue 0.9\nFalse 0.8\n",
     "aligned.txt": FRAME.to_string(index=False),
@@ -205,7 +206,6 @@ LABEL_LAYOUTS = {
 
 
 @pytest.mark.parametrize("name", LABEL_LAYOUTS)
-@pytest.mark.xfail(reason="the join and the roles do not take this yet")
 def test_labels_are_joined_by_their_keys(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     labels = str(saved(tmp_path, LABEL_LAYOUTS[name]))
@@ -217,7 +217,6 @@ def test_labels_are_joined_by_their_keys(tmp_path, monkeypatch, name):
 @pytest.mark.parametrize(
     "content", ['["b", "a"]', '[["b"], ["a"]]', '{"label": ["b", "a"]}', npz(np.save, arr=["b", "a"])]
 )
-@pytest.mark.xfail(reason="the join and the roles do not take this yet")
 def test_bare_labels_are_joined_by_position(tmp_path, content):
     rows = {"predicted": ["b", "b"], "confidence": [0.9, 0.8]}
     assert scores(rows, data__labels=str(saved(tmp_path, content))) == SCORES
@@ -236,7 +235,6 @@ SHUFFLED = pd.Series(["a", "b"], [1, 0], name="expected")
         *(SHUFFLED.to_frame().to_json(orient=orient) for orient in ("columns", "index", "split", "table")),
     ],
 )
-@pytest.mark.xfail(reason="the join and the roles do not take this yet")
 def test_labels_with_an_index_are_never_joined_by_position(tmp_path, content):
     rows = {"predicted": ["b", "a"], "confidence": [0.9, 0.8]}
     result = evaluate(rows, {"data.labels": str(saved(tmp_path, content))})
@@ -251,7 +249,6 @@ def test_a_matrix_of_one_column_is_that_column(column):
 
 
 @pytest.mark.parametrize("matrix", [np.array, np.float32, pd.DataFrame, list])
-@pytest.mark.xfail(reason="the join and the roles do not take this yet")
 def test_a_matrix_of_probabilities(tmp_path, matrix):
     rows = {"expected": [1, 1], "probabilities": matrix([[0.1, 0.9], [0.8, 0.2]])}
     named = {"columns__probabilities": {"0": "probabilities.0", "1": "probabilities.1"}}
@@ -270,7 +267,6 @@ def test_a_matrix_of_probabilities(tmp_path, matrix):
     ],
 )
 @pytest.mark.parametrize("legacy", ["answers", "labels"])
-@pytest.mark.xfail(reason="the join and the roles do not take this yet")
 def test_two_files_in_different_encodings(cli, save, encoding, words, legacy):
     texts = {
         "answers": "id,predicted,confidence\n" + "".join(f"{n},{word},0.9\n" for n, word in enumerate([*words, "ok"])),
@@ -285,7 +281,6 @@ def test_two_files_in_different_encodings(cli, save, encoding, words, legacy):
     assert statuses("answers", data__labels="labels", data__encoding=encoding) == {"": {"answered": 3, "wrong": 0}}
 
 
-@pytest.mark.xfail(reason="the join and the roles do not take this yet")
 def test_letters_that_really_differ_can_be_said_to(cli, save):
     save("answers", "id,predicted,confidence\n1,č,0.9\n2,a,0.8\n"), save("labels", "id,expected\n1,è\n2,a\n")
     assert suggested(cli, "answers", "data.labels=labels")[1] == "data.encoding=cp1252"
@@ -323,3 +318,10 @@ def test_the_other_arrays_of_an_npz_can_be_passed_on(tmp_path):
     path = saved(tmp_path, npz(note=["a", "b"], confidence=[0.9, 0.8], classes=[1, 2, 3]))
     (batch,) = read_file(path, replace(request(), whole=True))
     assert batch.frame.select("note", "confidence").rows() == [("a", 0.9), ("b", 0.8)]
+
+
+def test_several_rows_on_a_line_are_offered_as_records(cli, save):
+    path = save("claims.jsonl", "\n".join(map(json.dumps, CLAIMS)))
+    assert "data.records=claims" in cli(path).refusal["detail"]
+    assert cli(path, "data.records=claims").code == 0
+    assert scores(path, data__records="claims") == {0.9: (2, 0), 0.8: (2, 2)}
