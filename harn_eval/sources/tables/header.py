@@ -29,6 +29,8 @@ def find_header(rows: Sequence[Row], request: Request) -> Header:
     `rows` are the first rows that are not blank; there is at least one.
     """
     filled = [len(list(filter(str.strip, row))) for row in rows]
+    # pandas leaves the first cell of a header blank, above the index.
+    filled[0] += len(rows) > 1 and not rows[0][0].strip() and filled[0] + 1 == len(rows[0]) == filled[1]
     usual = max(Counter(filled).items(), key=lambda item: (item[1], item[0]))[0]
     wanted = {cell for cell in set().union(*rows) if cell.strip() and request.wants(_name(cell, request))}
     known = [

@@ -81,7 +81,12 @@ def test_values_with_no_names_are_numbered(tmp_path):
         pd.DataFrame({"a": [1, 0, 1], "b": [0.9, 0.8, 0.7]}).to_json(orient=orient)
         for orient in ("columns", "index", "split", "table", "records")
     ]
-    + ['{"a": [1, 0], "b": [0.9, 0.8]}', "a b\n1 0.9\n0 0.8\n", "a\tb\n1\t1\t0.9\n2\t0\t0.8\n"],
+    + [
+        '{"a": [1, 0], "b": [0.9, 0.8]}',
+        "a b\n1 0.9\n0 0.8\n",
+        ",a,b\n0,1,0.9\n1,0,0.8\n",
+        "a\tb\n1\t1\t0.9\n2\t0\t0.8\n",
+    ],
 )
 def test_unknown_names_are_still_listed_as_the_columns(tmp_path, text):
     (batch,) = batches(saved(tmp_path, text))
