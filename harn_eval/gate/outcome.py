@@ -1,24 +1,34 @@
 """The release gate: the absolute bars, the comparison with a baseline, and the outcome."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, get_args
 
-from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.certificate.holdout import check_thresholds
+from harn_eval.certificate.evidence import Evidence
 from harn_eval.contracts.accounting import Accounting
-from harn_eval.contracts.base import by_key, identity
+from harn_eval.contracts.base import identity
 from harn_eval.contracts.calibration import Calibration
-from harn_eval.contracts.gate import Finding, Gate, IdentityChange, Replication
+from harn_eval.contracts.gate import BaselineRelease, Finding, Gate, IdentityChange, Metric
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
-from harn_eval.contracts.selective_risk import Holdout
-from harn_eval.gate.regression import Release, regressions
+from harn_eval.gate.absences import absences, excluded_runs, loses_some_runs
+from harn_eval.gate.bars import absolute_bars
+from harn_eval.gate.noise import FALSE_ALARM_RATE, Suspect, settled
+from harn_eval.gate.pairs import paired
+from harn_eval.gate.regression import comparable, regressions, replication
+from harn_eval.gate.thresholds import ServedPolicy
+from harn_eval.refusal import RefusalError
 from harn_eval.study.keys import Study
-from harn_eval.tally.model import Status, Tally
+from harn_eval.tally.model import Tally
+
+_ORDER = get_args(Metric)
 
 
 @dataclass(frozen=True)
 class Baseline:
     policy: PolicyFile
     tally: Tally
+    # Where it is known: a tally holds each grade only as a share of the range.
+    credit_range: list[float] | None = None
 
 
 def is_gated(study: Study) -> bool:
@@ -31,85 +41,75 @@ def gate(
     calibration: Calibration,
     accounting: Accounting,
     baseline: Baseline | None,
+    reading: Mapping[str, Any],
 ) -> Gate:
-    study = evidence.study
-    findings = _absolute_bars(study, served, calibration)
-    compared = any(finding.outcome != "not_compared" for finding in findings)
-    findings += [
+    findings = absolute_bars(evidence.study, served, calibration) + [
         Finding(key=group.key, metric="provisional", outcome="inconclusive", reason="some runs could not be read")
         for group in accounting.groups
         if group.provisional
     ]
-    replication: list[Replication] = []
-    level, thresholds, changes = None, None, []
     if baseline:
-        policy, subjects = baseline.policy, [GroupEvidence(group, study) for group in baseline.tally.groups]
-        before, after = Release(baseline.tally, subjects), Release(evidence.tally, evidence.groups)
-        changed, replication, level = regressions(before, after, study)
-        compared = any(finding.outcome != "not_compared" and finding.metric != "group" for finding in changed)
-        findings += changed + [
-            Finding(
-                key=s.group.key,
-                metric="provisional",
-                outcome="inconclusive",
-                reason="the baseline has unread runs",
-            )
-            for s in subjects
-            if s.group.by_status[Status.UNREAD]
-        ]
-        checks = check_thresholds(policy.groups, evidence.groups, policy.target_error, study.delta / len(policy.groups))
-        thresholds = Holdout(
-            corpus_digest=evidence.tally.digest, target_error=policy.target_error, groups=checks, budgets={}
-        )
-        changes = [
+        return against(baseline, evidence, reading, findings)
+    nothing: dict[str, Any] = dict.fromkeys(("baseline_digest", "level", "baseline_thresholds"))
+    return _decided(findings, bool(findings), replication=[], identity_changes=[], **nothing)
+
+
+def against(baseline: Baseline, evidence: Evidence, reading: Mapping[str, Any], others: list[Finding]) -> Gate:
+    """The gate with a baseline. `others` are the findings that did not need it."""
+    _refuse_other_outcomes(baseline, evidence)
+    study, policy, served = evidence.study, baseline.policy, ServedPolicy(baseline.policy, reading)
+    pairs = paired(baseline.tally, evidence)
+    shared = [pair for pair in pairs if pair.is_shared]
+    measured = [(pair, *comparable(pair, served.is_audit(pair))) for pair in shared]
+    losing = [pair for pair in shared if loses_some_runs(pair)]
+
+    # Bonferroni's correction. Runs are far fewer than rows, so where some are lost, their checks get half of the rate.
+    rate = FALSE_ALARM_RATE / (2 if losing else 1)
+    tests = sum(len(measures) + served.count(pair) for pair, measures, _ in measured)
+    level, runs_level = rate / max(tests, 1), rate / max(len(losing), 1)
+
+    thresholds, findings = served.check(shared, level, evidence.tally.digest)
+    checks: list[Finding | Suspect] = [*findings, *(excluded_runs(pair, runs_level) for pair in losing)]
+    checks += [finding for pair in pairs for finding in absences(pair, served.is_audit(pair))]
+    for pair, measures, skipped in measured:
+        checks += [*skipped, *regressions(pair, measures, level)]
+    findings = settled(checks, level)
+    return _decided(
+        others + findings,
+        any(finding.metric == "error" and finding.outcome != "not_compared" for finding in findings),
+        baseline_digest=policy.report_digest,
+        level=level if tests and study.gate.noise_guard else None,
+        runs_level=runs_level if losing and study.gate.noise_guard else None,
+        replication=list(map(replication, pairs)),
+        identity_changes=[
             IdentityChange(field=name, baseline=getattr(policy, name), current=getattr(study, name))
             for name in ("model_revision", "served_model_id")
             if getattr(policy, name) != getattr(study, name)
-        ]
-    outcomes = {finding.outcome for finding in findings}
-    return Gate(
-        outcome="fail"
-        if "fail" in outcomes
-        else "inconclusive"
-        if "inconclusive" in outcomes or not compared
-        else "pass",
-        baseline_digest=baseline.policy.report_digest if baseline else None,
-        level=level,
-        findings=sorted(findings, key=lambda finding: (list(finding.key.values()), identity(finding.key))),
-        replication=replication,
-        identity_changes=changes,
+        ],
         baseline_thresholds=thresholds,
+        baseline=BaselineRelease(**{name: getattr(policy, name) for name in BaselineRelease.model_fields}),
+        graded=evidence.tally.is_graded,
+        reading_changes=served.reading_changes,
+        only_accepted=[pair.key for pair in shared if served.accepts_all(pair)],
     )
 
 
-def _absolute_bars(study: Study, served: list[PolicyGroup], calibration: Calibration) -> list[Finding]:
-    least, rules, findings = study.gate.min_coverage, by_key(served), []
-    for group in calibration.groups:
-        rule = rules[identity(group.key)]
-        if least is not None and rule.reason != "unread_runs":  # That group is undecided, whatever its coverage.
-            short = rule.coverage < least
-            findings.append(
-                Finding(
-                    key=group.key,
-                    metric="min_coverage",
-                    outcome="fail" if short else "pass",
-                    reason=f"certified coverage {'is under' if short else 'meets'} the bar"
-                    + ", since the holdout refutes the threshold" * rule.withdrawn,
-                    current=rule.coverage,
-                    limit=least,
-                    current_rows=group.rows,
-                )
-            )
-        if study.gate.forbid_flags:
-            raised = [flag for flag in group.flags if flag in study.gate.forbid_flags]
-            reason = f"flagged {', '.join(raised)}" if raised else "no forbidden flag"
-            findings.append(
-                Finding(
-                    key=group.key,
-                    metric="forbid_flags",
-                    outcome="inconclusive" if group.left_out else "fail" if raised else "pass",
-                    reason="labels are pending" if group.left_out else reason,
-                    current_rows=group.scored_rows,
-                )
-            )
-    return findings
+def _decided(findings: list[Finding], compared: bool, **sections: Any) -> Gate:
+    outcomes = {finding.outcome for finding in findings}
+    is_open = "inconclusive" in outcomes or not compared
+    findings.sort(key=lambda f: (list(f.key.values()), identity(f.key), _ORDER.index(f.metric), f.budget or ""))
+    return Gate(
+        outcome="fail" if "fail" in outcomes else "inconclusive" if is_open else "pass", findings=findings, **sections
+    )
+
+
+def _refuse_other_outcomes(baseline: Baseline, evidence: Evidence) -> None:
+    study, old = evidence.study, baseline.credit_range
+    if baseline.tally.is_graded != evidence.tally.is_graded:
+        graded, plain = ("the baseline", "this run") if baseline.tally.is_graded else ("this run", "the baseline")
+        cause = f"{graded} is graded by columns.credit and {plain} is not, so their errors cannot be compared"
+        raise RefusalError("invalid_options", f"gate.baseline: {cause}. Run both with columns.credit, or neither.")
+    if old and study.columns.credit and old != study.credit_range:
+        was, now = (f"[{worst:g},{best:g}]" for worst, best in (old, study.credit_range))
+        cause = f"the baseline has credit_range={was} and this run {now}, so their losses cannot be compared"
+        raise RefusalError("invalid_options", f"gate.baseline: {cause}. Use one credit_range for both.")

@@ -1,189 +1,122 @@
-"""Whether calibration or ranking got worse between two releases, by more than noise."""
+"""Whether a group's errors, answers, calibration or ranking got worse between two releases."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterator
+from functools import cache, partial
 
 from harn_eval.analyses.verdicts import above
-from harn_eval.certificate.evidence import GroupEvidence, cluster_role
-from harn_eval.contracts.base import defined, identity
-from harn_eval.contracts.gate import Figures, Finding, Metric, Replication
-from harn_eval.stats.calibration import Bins, ece
-from harn_eval.stats.counts import Array
-from harn_eval.stats.permutation import Shuffler, Side, Statistic
+from harn_eval.contracts.base import defined
+from harn_eval.contracts.gate import Figures, Finding, Outcome, Replication
+from harn_eval.gate.measures import Loss, Measure, bins_used, cells_of, counts_of, measures, side_of
+from harn_eval.gate.noise import Suspect, judged
+from harn_eval.gate.pairs import Pair
+from harn_eval.stats.calibration import ece
+from harn_eval.stats.counts import Array, Counts
+from harn_eval.stats.permutation import Shuffler
 from harn_eval.stats.ranking import auroc
-from harn_eval.stats.resample import numbered
-from harn_eval.study.keys import Study
-from harn_eval.tally.model import EXCLUSIONS, Key, Tally
+from harn_eval.tally.model import EXCLUSIONS, Group
 
-FALSE_ALARM_RATE = 0.05
-# Each rises as the model gets worse.
-_WORSENING: dict[Metric, Statistic] = {"ece": ece, "auroc": lambda counts: -auroc(counts)}
-_METRICS: tuple[Metric, ...] = ("ece", "auroc", "ece_bar", "auroc_bar")
+# One error that becomes two has doubled. With fewer added errors than this, only a confirmed doubling counts.
+_TELLING_ERRORS = 10
 
 
-@dataclass(frozen=True)
-class Release:
-    tally: Tally
-    subjects: list[GroupEvidence]
-
-
-@dataclass(frozen=True)
-class _Arm:
-    """One group in one release. `subject` is None where the release lacks the group."""
-
-    subject: GroupEvidence | None
-
-    @cached_property
-    def rows(self) -> int:
-        return self.subject.group.counts.size if self.subject else 0
-
-    @cached_property
-    def bins(self) -> Bins | None:
-        usable = self.subject and self.rows and not self.subject.group.unlabelled
-        return Bins.equal_width(self.subject.group.counts) if self.subject and usable else None
-
-    @cached_property
-    def values(self) -> dict[Metric, float | None]:
-        if not (self.subject and self.bins):
-            return dict.fromkeys(_METRICS)
-        bins = self.bins
-        figures = (bins.ece(), auroc(self.subject.group.counts), bins.midpoint_ece(), auroc(bins.as_scores()))
-        return dict(zip(_METRICS, map(defined, figures), strict=True))
-
-    def lack(self, metric: Metric) -> str | None:
-        if not self.subject:
-            return "has no such group"
-        if not self.bins:
-            return "has labels pending" if self.rows else "has no answered rows"
-        if self.values[metric] is None:
-            return "has no right answers" if self.subject.group.counts.errors else "has no errors"
-        if metric not in _WORSENING and self.rows < self.subject.study.bars.min_rows:
-            return "has too few rows for a bar"
-        return None
-
-    def figures(self) -> Figures | None:
-        if not (self.subject and self.bins):
+def replication(pair: Pair) -> Replication:
+    def figures(group: Group) -> Figures | None:
+        if group.unlabelled or not group.counts.size:
             return None
-        excluded = sum(self.subject.group.by_status[status] for status in EXCLUSIONS)
-        errors, bins = self.rows - int(self.bins.right.sum()), int(np.count_nonzero(self.bins.rows))
         return Figures(
-            rows=self.rows,
-            errors=errors,
-            ece=self.values["ece"],
-            auroc=self.values["auroc"],
-            bins=bins,
-            excluded_runs=excluded,
+            rows=group.counts.size,
+            errors=group.counts.errors,
+            ece=defined(ece(group.counts)),
+            auroc=defined(auroc(group.verdicts)) if pair.has_verdicts else None,
+            bins=int(bins_used(group.counts)),
+            excluded_runs=sum(group.by_status[status] for status in EXCLUSIONS),
         )
 
-
-def regressions(
-    baseline: Release, current: Release, study: Study
-) -> tuple[list[Finding], list[Replication], float | None]:
-    """The findings, each group's figures side by side, and the level that each margin was tested at."""
-    found = [{identity(subject.group.key): subject for subject in release.subjects} for release in (baseline, current)]
-    keys = {name: subject.group.key for side in found for name, subject in side.items()}
-    pairs = [(keys[name], _Arm(found[0].get(name)), _Arm(found[1].get(name))) for name in keys]
-    pairs.sort(key=lambda pair: list(pair[0].values()))
-    tests = sum(not (old.lack(metric) or new.lack(metric)) for _, old, new in pairs for metric in _WORSENING)
-    level = FALSE_ALARM_RATE / max(tests, 1)
-    units = _Units(baseline.tally, current.tally, study)
-    findings = [finding for key, old, new in pairs for finding in _compare(key, old, new, study, level, units)]
-    replication = [Replication(key=key, baseline=old.figures(), current=new.figures()) for key, old, new in pairs]
-    return findings, replication, level if tests and study.gate.noise_guard else None
+    return Replication(key=pair.key, baseline=figures(pair.old.group), current=figures(pair.new.group))
 
 
-class _Units:
-    """The clusters or ids that two releases both record. One that is in both is a pair."""
-
-    def __init__(self, baseline: Tally, current: Tally, study: Study) -> None:
-        common = [name for name in baseline.columns if name in current.columns]
-        self.role = cluster_role(common, study) or ("id" if "id" in common else None)
-        self.seed = study.seed
-
-    def shuffler(self, old: GroupEvidence, new: GroupEvidence) -> Shuffler | None:
-        """None where one side has clusters that the other does not record: shuffling rows would cry wolf."""
-        if {old.cluster_by, new.cluster_by} - {None, self.role}:
-            return None
-        if self.role:
-            cells = [old.group.answered, new.group.answered]
-            own: list[Array] = [side.units[self.role] for side in cells]
-            index, count = numbered(np.concatenate(own))
-            paired = count < sum(numbered(units)[1] for units in own)
-            if paired or old.cluster_by or new.cluster_by:
-                units = np.split(index, [len(own[0])])
-                first, second = (Side(c.confidence, c.rows, c.errors, u) for c, u in zip(cells, units, strict=True))
-                return Shuffler(first, second, self.seed)
-        first, second = (Side(c.score, c.rows, c.wrong) for c in (old.group.counts, new.group.counts))
-        return Shuffler(first, second, self.seed)
+def _lack(group: Group, measure: Measure, pair: Pair) -> str | None:
+    counts = counts_of(group, measure.loss)
+    if not counts.size:
+        return "has no answered rows"
+    if group.unlabelled and measure.loss != "unanswered":
+        return "has labels pending"
+    if measure.loss == "verdicts" and counts.errors in (0, counts.size):
+        return "has no right answers" if counts.errors else "has no errors"
+    return "has too few rows for a bar" if measure.is_bar and counts.size < pair.study.bars.min_rows else None
 
 
-def _compare(key: Key, old: _Arm, new: _Arm, study: Study, level: float, units: _Units) -> list[Finding]:
-    bars, gate, findings = study.bars, study.gate, []
-    limits = dict(zip(_METRICS, (gate.ece_worse, gate.auroc_worse, bars.ece, bars.auroc), strict=True))
-    tested = [metric for metric in _WORSENING if not (old.lack(metric) or new.lack(metric))]
-    shuffler, critical = None, {}
-    if gate.noise_guard and tested and old.subject and new.subject:
-        shuffler = units.shuffler(old.subject, new.subject)
-    if shuffler:
-        critical = dict(zip(tested, shuffler.critical_rises([_WORSENING[m] for m in tested], level), strict=True))
-    counts = {"key": key, "baseline_rows": old.rows, "current_rows": new.rows}
-    for metric, limit in limits.items():
-        before, after = old.values[metric], new.values[metric]
-        lacks = {side: lack for side, arm in (("baseline", old), ("current", new)) if (lack := arm.lack(metric))}
-        result: dict[str, Any]
-        if lacks or before is None or after is None:
+def comparable(pair: Pair, is_audit: bool) -> tuple[list[Measure], list[Finding]]:
+    """The measures that both runs have, and a finding for each that one lacks."""
+    kept, skipped = [], []
+    for measure in measures(pair.study):
+        if measure.loss == "unanswered":
+            if all(group.rows for group in pair.groups) and any(g.rows > g.counts.size for g in pair.groups):
+                kept.append(measure)
+            continue
+        # A group with no answers gets one finding, not one for each measure.
+        if not all(g.counts.size for g in pair.groups) or (measure.loss == "verdicts" and not pair.has_verdicts):
+            continue
+        lacks = {
+            side: lack
+            for side, group in zip(("baseline", "current"), pair.groups, strict=True)
+            if (lack := _lack(group, measure, pair))
+        }
+        if not lacks and is_audit and measure.metric != "error":
+            lacks = {"current": "has only accepted answers"}
+        if lacks:
             reason = "; ".join(f"the {side} run {lack}" for side, lack in lacks.items())
-            result = {
-                "outcome": "not_compared",
-                "reason": reason,
-                "lacking": "both" if len(lacks) > 1 else next(iter(lacks)),
-            }
-        elif metric in _WORSENING:
-            rise = after - before if metric == "ece" else before - after
-            if gate.noise_guard:
-                result = _guarded(metric, rise, limit, shuffler, critical.get(metric), level, new.rows * 2 < old.rows)
-            elif above(rise, limit):
-                result = {"outcome": "fail", "reason": "worse by more than the margin"}
-            else:
-                result = {"outcome": "pass", "reason": "within the margin", "detectable": limit}
+            lacking = "both" if len(lacks) > 1 else next(iter(lacks))
+            skipped.append(pair.finding(measure.metric, "not_compared", reason, lacking=lacking, limit=measure.limit))
         else:
-            was_bad, is_bad = (above(value, limit) == (metric == "ece_bar") for value in (before, after))
-            reason = (
-                "crossed the bar"
-                if is_bad and not was_bad
-                else "was already past the bar"
-                if is_bad
-                else "within the bar"
-            )
-            result = {"outcome": "fail" if is_bad and not was_bad else "pass", "reason": reason}
-        findings.append(Finding(metric=metric, baseline=before, current=after, limit=limit, **counts, **result))
-    if old.rows and not new.bins:
-        reason = f"the current run {new.lack('ece')}"
-        findings.append(Finding(metric="group", outcome="inconclusive", reason=reason, lacking="current", **counts))
-    return findings
+            kept.append(measure)
+    return kept, skipped
 
 
-def _guarded(
-    metric: Metric,
-    rise: float,
-    margin: float,
-    shuffler: Shuffler | None,
-    critical: float | None,
-    level: float,
-    collapsed: bool,
-) -> dict[str, Any]:
-    exceeded = above(rise, margin)
-    p_value = shuffler.p_value(_WORSENING[metric], level) if shuffler and exceeded else None
-    if p_value is not None and p_value <= level:
-        outcome, reason = "fail", "worse by more than the margin, and by more than noise"
-    elif exceeded or collapsed:
-        doubt = "it could be noise" if shuffler else "only one run records its clusters, so noise cannot be ruled out"
-        causes = [f"worse by more than the margin, but {doubt}"] * exceeded
-        outcome, reason = "inconclusive", "; ".join(causes + ["the rows fell by more than half"] * collapsed)
-    else:
-        outcome, reason = "pass", "within the margin"
-    detectable = None if critical is None else defined(np.maximum(critical, margin))
-    return {"outcome": outcome, "reason": reason, "p_value": p_value, "detectable": detectable}
+def _change(measure: Measure, before: float, after: float, rows: int) -> tuple[bool, Outcome, str]:
+    """Whether the figure got worse, the outcome unless that is confirmed, and why."""
+    if measure.is_bar:
+        was_bad, is_bad = (above(value, measure.limit) == measure.higher_is_worse for value in (before, after))
+        if is_bad and not was_bad:
+            return True, "inconclusive", "crossed the bar"
+        return False, "pass", "was already past the bar" if is_bad else "within the bar"
+    if above(after - before if measure.higher_is_worse else before - after, measure.limit):
+        return True, "inconclusive", "worse by more than the margin"
+    if measure.metric == "error" and after and not above(2 * before, after):
+        return True, "pass" if above(_TELLING_ERRORS, (after - before) * rows) else "inconclusive", "at least doubled"
+    return False, "pass", "within the margin"
+
+
+def _shuffler(pair: Pair, loss: Loss, level: float) -> Shuffler:
+    cells = [cells_of(group, loss) for group in pair.groups]
+    first, second = (side_of(own, loss, unit) for own, unit in zip(cells, pair.units(*cells), strict=True))
+    return Shuffler(first, second, pair.study.seed, level)
+
+
+def _fewer_bins(counts: Counts) -> Array:
+    return -bins_used(counts)
+
+
+def regressions(pair: Pair, compared: list[Measure], level: float) -> Iterator[Finding | Suspect]:
+    shared_shuffler = cache(partial(_shuffler, pair))
+    for measure in compared:
+        old, new = (counts_of(group, measure.loss) for group in pair.groups)
+        before, after = float(measure.figure(old)), float(measure.figure(new))
+        is_worse, outcome, reason = _change(measure, before, after, new.size)
+        figures = {"baseline": before, "current": after, "baseline_rows": old.size, "current_rows": new.size}
+        finding = pair.finding(measure.metric, outcome, reason, limit=measure.limit, **figures)
+        if not is_worse:
+            yield finding
+        elif not pair.study.gate.noise_guard:
+            yield finding if outcome == "pass" else finding.model_copy(update={"outcome": "fail"})
+        elif not pair.same_clusters:
+            yield judged(finding, None, level)
+        else:
+            statistic, choices = measure.worsening, 2 if measure.metric == "auroc_bar" else 1
+            # A score in one bin cannot rank, whatever the labels. Every row is evidence of that, not only the errors.
+            if measure.metric == "auroc_bar" and bins_used(new) == 1:
+                finding = finding.model_copy(update={"reason": "crossed the bar as the score fell into one bin"})
+                statistic = _fewer_bins
+            loss = "errors" if measure.loss == "verdicts" and pair.new.group.cells.shortfall is None else measure.loss
+            rough = shared_shuffler(loss, level / 2).rough_p_value(statistic)
+            yield Suspect(finding, partial(_shuffler, pair, loss, level / 2), statistic, rough, choices)

@@ -1,0 +1,126 @@
+"""Where the baseline's policy meets the current rows: do the thresholds that it serves still hold?"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from harn_eval.analyses.verdicts import above
+from harn_eval.certificate.evidence import GroupEvidence
+from harn_eval.certificate.holdout import check_thresholds
+from harn_eval.contracts.base import Identity, by_key, identity, share
+from harn_eval.contracts.gate import Finding, IdentityChange
+from harn_eval.contracts.policy import PolicyFile, PolicyGroup
+from harn_eval.contracts.selective_risk import Holdout, HoldoutGroup
+from harn_eval.gate.noise import judged
+from harn_eval.gate.pairs import Pair
+
+# The keys that decide which number is a row's confidence, each with what its absence means.
+_SCORE_KEYS: dict[str, object] = {"data.scale": "probability", "data.normalise": True} | dict.fromkeys(
+    [
+        *(f"data.{name}" for name in ("metric", "answer_field", "answer_part", "confidence_field")),
+        *(f"columns.{role}" for role in ("confidence", "probability", "probabilities", "event")),
+    ],
+    "",
+)
+# Rows look chosen by the policy if it withheld at least this share of its own, and chance hardly explains them.
+_LEAST_WITHHELD, _BY_CHANCE = 0.01, 0.001
+
+
+def _score_reading(reading: Mapping[str, Any]) -> dict[str, str]:
+    flat = {**reading, **{f"columns.{role}": column for role, column in reading.get("columns", {}).items()}}
+    return {key: str(flat.get(key, absent)) for key, absent in _SCORE_KEYS.items()}
+
+
+@dataclass(frozen=True)
+class ServedPolicy:
+    policy: PolicyFile
+    # How the current run read its rows, in the form of `policy.reading`.
+    reading: Mapping[str, Any]
+
+    def scored(self, pair: Pair) -> GroupEvidence:
+        """The current rows, under the score that the policy's thresholds are about. All checks here go through this."""
+        return pair.new
+
+    @cached_property
+    def reading_changes(self) -> list[IdentityChange]:
+        """Why `scored` may hold another score than the one that was certified."""
+        old, new = _score_reading(self.policy.reading), _score_reading(self.reading)
+        changed = [key for key in old if old[key].casefold() != new[key].casefold()]
+        return [IdentityChange(field=key, baseline=old[key], current=new[key]) for key in changed]
+
+    @cached_property
+    def _rules(self) -> dict[Identity, PolicyGroup]:
+        return by_key(self.policy.groups)
+
+    def count(self, pair: Pair) -> int:
+        """The thresholds that are served in the group."""
+        rule = self._rules.get(identity(pair.key))
+        return sum(value is not None for value in (rule.threshold, *rule.budgets.values())) if rule else 0
+
+    def accepts_all(self, pair: Pair) -> bool:
+        """Whether the policy accepts every current row, though it withheld some of its own."""
+        rule, subject = self._rules.get(identity(pair.key)), self.scored(pair)
+        counts = subject.group.counts
+        if not rule or rule.threshold is None or not 0 < counts.size == subject.group.rows:
+            return False
+        is_unlikely = rule.coverage <= 1 - _LEAST_WITHHELD and rule.coverage**subject.sample.units < _BY_CHANCE
+        return bool(is_unlikely and counts.score[-1] >= rule.threshold)
+
+    def is_audit(self, pair: Pair) -> bool:
+        """A rerun of the baseline's items is no audit, even if a more confident model has them all accepted."""
+        if not self.accepts_all(pair):
+            return False
+        old, new = pair.groups
+        return abs(new.rows - old.rows) > old.rows * (1 - self._rules[identity(pair.key)].coverage) / 2
+
+    def check(self, pairs: list[Pair], level: float, digest: str) -> tuple[Holdout, list[Finding]]:
+        policy, found = self.policy, {identity(pair.key): pair for pair in pairs}
+        sides = [pair.old for pair in pairs], [self.scored(pair) for pair in pairs]
+        checks, findings = dict[str | None, list[HoldoutGroup]](), []
+        for budget, target in [(None, policy.target_error), *policy.budgets.items()]:
+            old, new = (by_key(check_thresholds(policy.groups, side, target, level, budget)) for side in sides)
+            for name, check in new.items():
+                if check.threshold is not None and check.rows:
+                    finding = self._finding(found[name], old[name], check, level)
+                    findings.append(finding.model_copy(update={"budget": budget}))
+                    if check.refuted and finding.outcome != "fail":
+                        new[name] = check.model_copy(update={"consistent": None})
+            checks[budget] = list(new.values())
+        budgets = {name: checks[name] for name in policy.budgets}
+        holdout = Holdout(corpus_digest=digest, target_error=policy.target_error, groups=checks[None], budgets=budgets)
+        return holdout, findings
+
+    def _finding(self, pair: Pair, old: HoldoutGroup, new: HoldoutGroup, level: float) -> Finding:
+        gate, clusters = pair.study.gate, self.scored(pair).served_by(self._rules[identity(pair.key)].clusters)
+        error = share(new.errors, new.accepted)
+        finding = pair.finding(
+            "threshold",
+            "inconclusive",
+            "over its target",
+            baseline=None if old.unlabelled else share(old.errors, old.accepted),
+            current=None if new.unlabelled else error,
+            limit=new.target_error,
+            baseline_rows=old.accepted,
+            current_rows=new.accepted,
+            threshold=new.threshold,
+        )
+
+        def saying(reason: str, outcome: str = "inconclusive") -> Finding:
+            return finding.model_copy(update={"reason": reason, "outcome": outcome})
+
+        if error is None:
+            return saying("the baseline's threshold accepts none of the current rows", "not_compared")
+        # Where each cluster counts once, the target is not about the error over all rows.
+        by_rows = not (clusters and clusters.count == "once" and pair.new.cluster_by)
+        is_over = new.refuted or (by_rows and above(error - new.target_error, gate.error_worse))
+        if not is_over:
+            if new.unlabelled:
+                return saying(f"unmeasured, since {new.unlabelled:,} of {new.accepted:,} accepted rows have no label")
+            return saying("not refuted", "pass")
+        if self.reading_changes:
+            return saying("over its target, but on a confidence that is read in another way")
+        if not gate.noise_guard:
+            return saying(finding.reason, "fail")
+        knows_clusters = {pair.old.cluster_by, pair.new.cluster_by} <= {None, clusters and clusters.role}
+        return judged(finding, new.p_value if knows_clusters else None, level)
