@@ -10,6 +10,7 @@ from typing import NamedTuple, get_args
 from harn_eval.contracts.base import by_key, identity
 from harn_eval.contracts.gate import Finding, Gate, Metric, Outcome
 from harn_eval.contracts.report import Report
+from harn_eval.paths import portable
 from harn_eval.render import text
 
 _TITLES: dict[Metric, str] = {
@@ -83,7 +84,7 @@ class GateView:
     def baseline(self) -> str | None:
         if not (old := self.gate.baseline):
             return None
-        folder = PurePath(self.report.study["gate"]["baseline"]).name
+        folder = PurePath(portable(self.report.study["gate"]["baseline"])).name or "."
         return _release(folder, old.served_model_id, old.model_revision)
 
     @property
@@ -231,17 +232,22 @@ class GateView:
     def advice(self) -> list[Note]:
         return list(self._advice())
 
-    def terminal_lines(self) -> list[str]:
-        """What stands under the outcome. Checks that were not compared decide nothing, and are left to gate.md."""
-        lines = []
+    def problem_lines(self) -> list[str]:
+        """For the terminal. Checks that were not compared decide nothing, and are left to gate.md."""
+        cause = self._nothing_compared() if self.gate.outcome == "inconclusive" else None
+        lines = [cause] if cause else []
         for check in self.problems:
             where, change = f"{check.group}, " * self.grouped, f" {check.change}" * (check.change != text.UNDEFINED)
             lines.append(f"{check.outcome}: {where}{check.title}{change}: {check.reason}")
-        if self.gate.outcome == "inconclusive" and (cause := self._nothing_compared()):
-            lines.insert(0, cause)
-        lines += [f"{note.lead.lower()}: {note.rest}" for note in self.absent]
-        lines += [f"{note.lead}. {note.rest}" for note in self.advice]
-        return [f"  {line.replace('→', '->').replace('≈', '~')}" for line in lines]
+        return list(map(_for_terminal, lines))
+
+    def note_lines(self) -> list[str]:
+        absent = [f"{note.lead.lower()}: {note.rest}" for note in self.absent]
+        return list(map(_for_terminal, absent + [f"{note.lead}. {note.rest}" for note in self.advice]))
+
+
+def _for_terminal(line: str) -> str:
+    return "  " + line.replace("→", "->").replace("≈", "~")
 
 
 def gate_view(report: Report) -> GateView | None:
