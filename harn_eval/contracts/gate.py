@@ -24,6 +24,8 @@ Metric = Literal[
     "group",
     "provisional",
 ]
+# The reason of a finding about a group that the current run lacks.
+GONE = "only the baseline has it"
 
 
 class Finding(Keyed):

@@ -6,7 +6,7 @@ import numpy as np
 
 from harn_eval.analyses.accounting import runs_of
 from harn_eval.analyses.verdicts import above
-from harn_eval.contracts.gate import Finding
+from harn_eval.contracts.gate import GONE, Finding, Outcome
 from harn_eval.gate.noise import judged
 from harn_eval.gate.pairs import Pair
 from harn_eval.stats.counts import Array
@@ -27,15 +27,15 @@ def absences(pair: Pair, is_audit: bool) -> Iterator[Finding]:
         yield pair.finding("group", "not_compared", reason, lacking="baseline" if len(new.cells) else "both", **sizes)
     elif not len(new.cells):
         is_missed = gate.groups == "all" and old.counts.size
-        outcome = "inconclusive" if is_missed else "not_compared"
-        yield pair.finding("group", outcome, "only the baseline has it", lacking="current", **sizes)
+        outcome: Outcome = "inconclusive" if is_missed else "not_compared"
+        yield pair.finding("group", outcome, GONE, lacking="current", **sizes)
     elif not old.counts.size:
         reason = "the baseline run has no answers" if new.counts.size else "neither run has answers"
         yield pair.finding("group", "not_compared", reason, lacking="baseline" if new.counts.size else "both", **sizes)
     elif not new.counts.size:
         yield pair.finding("group", "inconclusive", "the current run has no answers", lacking="current", **sizes)
     elif new.unlabelled:
-        reason = f"unmeasured, since {new.unlabelled:,} of {new.counts.size:,} answers have no label"
+        reason = f"{new.unlabelled:,} of {new.counts.size:,} answers have no label, so their error is unmeasured"
         yield pair.finding("rows", "inconclusive", reason, **sizes)
     elif is_audit:
         yield pair.finding("rows", "inconclusive", "all are answers that the baseline accepts", **sizes)
@@ -84,7 +84,7 @@ def excluded_runs(pair: Pair, level: float) -> Finding:
     figures = {"baseline": before, "current": after, "baseline_rows": counts[2], "current_rows": counts[3]}
     if not above(after - before, gate.error_worse):
         return pair.finding("excluded_runs", "pass", "within the margin", limit=gate.error_worse, **figures)
-    outcome = "inconclusive" if gate.noise_guard else "fail"
+    outcome: Outcome = "inconclusive" if gate.noise_guard else "fail"
     suspect = pair.finding("excluded_runs", outcome, "more runs gave no rows", limit=gate.error_worse, **figures)
     if not gate.noise_guard:
         return suspect

@@ -53,6 +53,12 @@ def bins_used(counts: Counts) -> Array:
     return np.asarray(np.count_nonzero(Bins.equal_width(counts).rows, axis=-1))
 
 
+def crowding(counts: Counts) -> Array:
+    """Rises as the scores use fewer bins, and then as the fullest bin holds more of them."""
+    rows = Bins.equal_width(counts).rows
+    return np.asarray(ratio(rows.max(axis=-1), total(rows)) - bins_used(counts))
+
+
 @dataclass(frozen=True)
 class Measure:
     metric: Metric

@@ -6,11 +6,10 @@ from functools import cache, partial
 from harn_eval.analyses.verdicts import above
 from harn_eval.contracts.base import defined
 from harn_eval.contracts.gate import Figures, Finding, Outcome, Replication
-from harn_eval.gate.measures import Loss, Measure, bins_used, cells_of, counts_of, measures, side_of
+from harn_eval.gate.measures import Loss, Measure, bins_used, cells_of, counts_of, crowding, measures, side_of
 from harn_eval.gate.noise import Suspect, judged
 from harn_eval.gate.pairs import Pair
 from harn_eval.stats.calibration import ece
-from harn_eval.stats.counts import Array, Counts
 from harn_eval.stats.permutation import Shuffler
 from harn_eval.stats.ranking import auroc
 from harn_eval.tally.model import EXCLUSIONS, Group
@@ -93,10 +92,6 @@ def _shuffler(pair: Pair, loss: Loss, level: float) -> Shuffler:
     return Shuffler(first, second, pair.study.seed, level)
 
 
-def _fewer_bins(counts: Counts) -> Array:
-    return -bins_used(counts)
-
-
 def regressions(pair: Pair, compared: list[Measure], level: float) -> Iterator[Finding | Suspect]:
     shared_shuffler = cache(partial(_shuffler, pair))
     for measure in compared:
@@ -116,7 +111,7 @@ def regressions(pair: Pair, compared: list[Measure], level: float) -> Iterator[F
             # A score in one bin cannot rank, whatever the labels. Every row is evidence of that, not only the errors.
             if measure.metric == "auroc_bar" and bins_used(new) == 1:
                 finding = finding.model_copy(update={"reason": "crossed the bar as the score fell into one bin"})
-                statistic = _fewer_bins
+                statistic = crowding
             loss = "errors" if measure.loss == "verdicts" and pair.new.group.cells.shortfall is None else measure.loss
             rough = shared_shuffler(loss, level / 2).rough_p_value(statistic)
             yield Suspect(finding, partial(_shuffler, pair, loss, level / 2), statistic, rough, choices)

@@ -116,7 +116,7 @@ class ServedPolicy:
         is_over = new.refuted or (by_rows and above(error - new.target_error, gate.error_worse))
         if not is_over:
             if new.unlabelled:
-                return saying(f"unmeasured, since {new.unlabelled:,} of {new.accepted:,} accepted rows have no label")
+                return saying(f"{new.unlabelled:,} of {new.accepted:,} accepted rows have no label")
             return saying("not refuted", "pass")
         if self.reading_changes:
             return saying("over its target, but on a confidence that is read in another way")

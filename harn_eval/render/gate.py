@@ -1,14 +1,14 @@
 """The gate in words, for gate.md, the page's banner and the terminal."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 from typing import NamedTuple, get_args
 
 from harn_eval.contracts.base import by_key, identity
-from harn_eval.contracts.gate import Finding, Gate, Metric, Outcome
+from harn_eval.contracts.gate import GONE, Finding, Gate, Metric, Outcome
 from harn_eval.contracts.report import Report
 from harn_eval.paths import portable
 from harn_eval.render import text
@@ -37,7 +37,6 @@ _WORDS: dict[Outcome, str] = {
 _LIMITS = {"threshold": "target", "ece_bar": "bar", "auroc_bar": "bar", "min_coverage": "at least"}
 _SHARES = ("threshold", "error", "unanswered", "excluded_runs", "min_coverage")
 _LOSSES = ("threshold", "error")
-_MOST_NAMES = 20
 
 
 class Check(NamedTuple):
@@ -52,10 +51,6 @@ class Check(NamedTuple):
 class Note(NamedTuple):
     lead: str
     rest: str
-
-
-def _names(keys: Iterable[dict[str, str]], most: int = _MOST_NAMES) -> str:
-    return text.series(dict.fromkeys(map(text.group_name, keys)), most)
 
 
 def _release(name: str, served_model_id: str, model_revision: str) -> str:
@@ -160,33 +155,25 @@ class GateView:
         check = self._check(first)
         figures = ", ".join(part for part in (check.change, check.limit) if part not in ("", text.UNDEFINED))
         where = f" in {check.group}" if first.key else ""
-        is_unmeasured = first.metric == "threshold" and first.current is None
-        shown = f"{figures}; " if figures and not is_unmeasured else ""
-        return f"{check.title}{where}: {shown}{first.reason}."
+        return f"{check.title}{where}: {'; '.join(filter(None, [figures, first.reason]))}."
 
-    def _nothing_compared(self) -> str | None:
+    @property
+    def _regrouped(self) -> str | None:
         old, columns = self.gate.baseline, list(self.report.accounting.groups[0].key)
         if old and set(old.group_by) != set(columns):
             was, now = (text.series(names) or "nothing" for names in (old.group_by, columns))
             return f"Nothing could be compared: the baseline is grouped by {was}, and this run by {now}."
-        if self._with("inconclusive"):
-            return None
+        return None
+
+    def _nothing_compared(self) -> str | None:
+        if self._regrouped or self._with("inconclusive"):
+            return self._regrouped
         return "Nothing could be compared: no group has labelled answers in both runs."
 
     @cached_property
-    def absent(self) -> list[Note]:
+    def absent(self) -> list[Check]:
         """Each group that could not be compared at all, once."""
-        found = defaultdict[tuple[Outcome, str], list[Finding]](list)
-        for finding in self._with("inconclusive", "not_compared"):
-            if finding.metric == "group":
-                found[finding.outcome, finding.reason].append(finding)
-        notes = []
-        for (outcome, reason), findings in found.items():
-            is_gone = outcome == "inconclusive" and reason == "only the baseline has it"
-            remedy = " If that is meant, set gate.groups=shared." if is_gone else ""
-            names = _names(finding.key for finding in findings)
-            notes.append(Note(_WORDS[outcome].capitalize(), f"{names}: {reason}.{remedy}"))
-        return notes
+        return [self._check(f) for f in self._with("inconclusive", "not_compared") if f.metric == "group"]
 
     @cached_property
     def skipped(self) -> list[Note]:
@@ -196,13 +183,13 @@ class GateView:
                 found[finding.reason].append(finding)
         notes = []
         for reason, findings in found.items():
-            where = f" in {_names(finding.key for finding in findings)}" if self.grouped else ""
+            where = self._where([finding.key for finding in findings])
             titles = text.series(dict.fromkeys(_TITLES[finding.metric] for finding in findings))
             notes.append(Note("Not compared", f"{titles}{where}: {reason}."))
         return notes
 
     def _where(self, keys: list[dict[str, str]]) -> str:
-        return f" in {_names(keys, 6)}" if self.grouped else ""
+        return f" in {text.series(dict.fromkeys(map(text.group_name, keys)))}" if self.grouped else ""
 
     def _advice(self) -> Iterator[Note]:
         gate, report, served = self.gate, self.report, by_key(self.report.served)
@@ -218,6 +205,12 @@ class GateView:
         if gate.only_accepted:
             lead = f"Every current row{self._where(gate.only_accepted)} meets the baseline's threshold"
             yield Note(lead, "If these are audits of accepted answers, use mode=monitor: the gate needs all answers.")
+        held = [f.key for f in self._with("pass") if f.metric == "threshold" and not f.budget]
+        if lost := [key for key in held if served[identity(key)].threshold is None and key not in gate.only_accepted]:
+            remedy = "Its policy.json sends those answers to review. To fail that, set gate.min_coverage."
+            yield Note(f"Unlike the baseline, this run certifies nothing{self._where(lost)}", remedy)
+        if not self._regrouped and any((f.outcome, f.reason) == ("inconclusive", GONE) for f in gate.findings):
+            yield Note("The baseline has groups that this run lacks", "If that is meant, set gate.groups=shared.")
         if changes := [f"{c.field} {c.baseline or '(unset)'} → {c.current or '(unset)'}" for c in gate.reading_changes]:
             consequence = "The baseline's thresholds may be about another score, so they cannot fail the gate."
             yield Note("The confidence is read in another way", f"{text.series(changes)}. {consequence}")
@@ -237,12 +230,15 @@ class GateView:
         cause = self._nothing_compared() if self.gate.outcome == "inconclusive" else None
         lines = [cause] if cause else []
         for check in self.problems:
-            where, change = f"{check.group}, " * self.grouped, f" {check.change}" * (check.change != text.UNDEFINED)
-            lines.append(f"{check.outcome}: {where}{check.title}{change}: {check.reason}")
+            where, change = f"{check.group}, " * self.grouped, f"{check.change}; " * (check.change != text.UNDEFINED)
+            lines.append(f"{check.outcome}: {where}{check.title}: {change}{check.reason}")
         return list(map(_for_terminal, lines))
 
     def note_lines(self) -> list[str]:
-        absent = [f"{note.lead.lower()}: {note.rest}" for note in self.absent]
+        groups = defaultdict[tuple[str, str], list[str]](list)
+        for check in self.absent:
+            groups[check.outcome, check.reason].append(check.group)
+        absent = [f"{outcome}: {text.series(names)}: {reason}" for (outcome, reason), names in groups.items()]
         return list(map(_for_terminal, absent + [f"{note.lead}. {note.rest}" for note in self.advice]))
 
 

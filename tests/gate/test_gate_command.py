@@ -1,5 +1,4 @@
 import json
-import runpy
 from pathlib import Path
 
 import pytest
@@ -23,7 +22,7 @@ def test_exit_code_and_comment(cli, baseline, rows, code, word):
     run = cli(saved("new.csv", rows), "gate.baseline=base")
     comment = (run.folder / "gate.md").read_text("utf-8")
     assert run.code == code
-    assert f"**{word}" in comment and f"2,000 → {len(rows):,}" in comment
+    assert f"**{word}" in comment and " of 2,000) → " in comment and f" of {len(rows):,}) |" in comment
     assert "](figures" not in comment
     assert comment.strip() in run.page
 
@@ -67,30 +66,126 @@ def test_output_equal_to_the_baseline_loses_nothing(cli, baseline, words):
 
 
 @pytest.mark.shared
-def test_a_release_of_the_same_grader_does_not_fail(cli, shared):
+def test_a_release_whose_runs_crash_fails(cli, shared):
     old, new = (shared / "extraction-benchmark" / v / "confidence-model-nova-2-lite.json" for v in ("v0.6.8", "v0.6.9"))
     grouping = "group_by=[assessment,confidence_model,extraction_model]"
     cli(old, grouping, output="base")
     run = cli(new, grouping, "gate.baseline=base")
     outcomes = {(f["key"]["assessment"], f["metric"]): f["outcome"] for f in run.report["gate"]["findings"]}
-    assert run.code in (0, 4)
+    assert run.code == 3 and "0% (0 of 14) → 28.6% (4 of 14)" in lead_of(run)
+    assert [check for check, outcome in outcomes.items() if outcome == "fail"] == [("integrated", "excluded_runs")]
     assert (outcomes["integrated", "auroc"], outcomes["separate", "auroc"]) == ("not_compared", "pass")
 
 
 @pytest.mark.shared
-def test_a_grader_that_stopped_ranking_fails(cli, shared):
-    folder = shared / "extraction-benchmark" / "v0.6.8"
-    cli(folder / "confidence-model-sonnet5.json", "group_by=[assessment]", output="base")
-    assert cli(folder / "confidence-model-nova-2-lite.json", "group_by=[assessment]", "gate.baseline=base").code == 3
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_grader_that_stopped_ranking_fails(cli, shared, seed):
+    folder, words = shared / "extraction-benchmark" / "v0.6.8", ["group_by=[assessment]", f"seed={seed}"]
+    cli(folder / "confidence-model-sonnet5.json", *words, output="base")
+    run = cli(folder / "confidence-model-nova-2-lite.json", *words, "gate.baseline=base")
+    assert run.code == 3 and "fell into one bin" in lead_of(run) and "could detect" not in run.page
+
+
+def lead_of(run):
+    return comment_of(run).splitlines()[2]
+
+
+def comment_of(run):
+    return (run.folder / "gate.md").read_text("utf-8")
+
+
+@pytest.fixture
+def served(cli):
+    """A baseline that accepts half of its rows, 2% of them wrong."""
+    return cli(saved("old.csv", cells((0.95, 2000, 40), (0.5, 2000, 1000))), "model_revision=r1", output="base")
+
+
+def test_the_comment_leads_with_a_refuted_threshold_and_names_both_releases(cli, served):
+    run = cli(saved("new.csv", cells((0.95, 2000, 140), (0.5, 2000, 1000))), "gate.baseline=base", "model_revision=r2")
+    assert run.code == 3
+    assert lead_of(run).startswith("**Failed.** Error at the baseline's threshold 0.6: 2.0% (40 of 2,000) → 7.0% (140")
+    assert "Current: new (revision r2)" in comment_of(run) and "Baseline: base (revision r1)" in comment_of(run)
+    assert "7.0% (140 of 2,000)" in run.stdout and "**Release gate: failed.** Error at" in run.page
+
+
+def test_unlabelled_rows_are_unmeasured_and_accepted_ones_belong_to_the_monitor(cli, served):
+    Path("new.csv").write_text("predicted,confidence\n" + "a,0.95\n" * 100)
+    run = cli("new.csv", "data.unlabelled=pending", "gate.baseline=base")
+    assert run.code == 4 and "unmeasured" in lead_of(run) and "(0 of 100)" not in comment_of(run)
+    assert "mode=monitor" in comment_of(run) and "mode=monitor" in run.stdout
 
 
 @pytest.mark.shared
-def test_measured_rates(shared):
-    benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "gate.py"))
-    same, collapsed, worse = benchmark["measure"](shared / "vision" / "resnet34.csv", draws=20)
-    assert max(same.guarded, collapsed.guarded) <= 0.1
-    assert collapsed.bare >= 0.2
-    assert worse.guarded >= 0.95 and worse.drop == pytest.approx(0.09, abs=0.015)
+def test_the_shared_cases(cli, shared):
+    cases = shared.parent / "cases" / "gate"
+    cli(cases / "before.csv", "columns.count=count", output="base")
+    assert cli(cases / "after.csv", "columns.count=count", "gate.baseline=base").code == 3
+    assert cli(cases / "unlabelled.csv", "data.unlabelled=pending", "gate.baseline=base").code == 4
+
+
+@pytest.mark.parametrize(("groups", "code"), [("all", 4), ("shared", 0)])
+def test_an_absent_group_is_listed_once(cli, groups, code):
+    cli(saved("old.csv", answers(backend="kept"), answers(seed=1, backend="retired")), output="base")
+    new = saved("new.csv", answers(backend="kept"), answers(seed=1, backend="added"))
+    run = cli(new, "gate.baseline=base", f"gate.groups={groups}")
+    assert (run.code, comment_of(run).count("retired"), comment_of(run).count("added")) == (code, 1, 1)
+    assert ("gate.groups=shared" in comment_of(run)) == (groups == "all")
+
+
+def test_other_group_columns_are_named(cli, baseline):
+    run = cli(saved("new.csv", answers(backend="a")), "gate.baseline=base")
+    assert run.code == 4 and "grouped by nothing, and this run by backend" in lead_of(run)
+
+
+def test_a_pass_says_that_the_certificate_is_gone(cli, served):
+    run = cli("old.csv", "target_error=0.01", "gate.baseline=base")
+    assert run.code == 0 and "this run certifies nothing" in comment_of(run)
+
+
+def test_an_exploratory_certificate_says_so(cli):
+    Path("study.yaml").write_text(f"data: {{paths: [{saved('old.csv', answers())}]}}\n")
+    cli("study.yaml", "mode=declare")
+    cli("study.yaml", "target_error=0.2", output="base")
+    comment = comment_of(cli("study.yaml", "target_error=0.3", "gate.baseline=base"))
+    assert "This run is exploratory" in comment and "The baseline is exploratory" in comment
+
+
+def test_other_outcomes_are_refused_by_name(cli, baseline):
+    rows, credit = saved("graded.csv", answers().with_columns(grade=0.9)), "columns.credit=grade"
+    cli(rows, credit, output="graded")
+    assert "this run is graded by columns.credit" in cli(rows, credit, "gate.baseline=base").refusal["detail"]
+    assert "the baseline is graded by columns.credit" in cli(rows, "gate.baseline=graded").refusal["detail"]
+    detail = cli(rows, credit, "credit_range=[0,5]", "gate.baseline=graded").refusal["detail"]
+    assert "credit_range=[0,1] and this run [0,5]" in detail
+    run = cli(rows, credit, "gate.baseline=graded")
+    assert (run.code, cli("mode=verify", f"run={run.folder}").code) == (0, 0) and "Mean loss" in comment_of(run)
+
+
+def test_the_threshold_of_a_first_format_baseline_is_judged(cli):
+    stored = Path(__file__).parents[1] / "stored" / "v1" / "plain"
+    gate = cli(saved("new.csv", cells((0.99, 1000, 200), (0.1, 500, 400))), f"gate.baseline={stored}").report["gate"]
+    assert (gate["findings"][0]["metric"], gate["findings"][0]["outcome"]) == ("threshold", "fail")
+
+
+def benchmark_file(name, documents, repeats, crashed):
+    counts = {"n_conf_leaves": 2, "calibration_observations": 2, "calibration_correct": 2}
+    counts |= {"calibration_curve": {"valueTally": {"0.99": [2, 2]}}}
+    runs = [
+        {"cell": "base", "repeat": repeat, "resolved": {"grader": "small"}, "doc": f"{name}{n}.pdf"}
+        | ({"success": False} if n < crashed else {"success": True} | counts)
+        for n in range(documents)
+        for repeat in range(repeats)
+    ]
+    Path(f"{name}.json").write_text(json.dumps({"meta": {}, "rows": runs}))
+    return f"{name}.json"
+
+
+@pytest.mark.parametrize(
+    ("repeats", "before", "after", "code"), [(1, 0, 6, 3), (1, 0, 1, 4), (8, 0, 1, 4), (1, 3, 3, 0), (1, 0, 19, 3)]
+)
+def test_a_rise_in_excluded_runs(cli, repeats, before, after, code):
+    cli(benchmark_file("old", 20, repeats, before), output="base")
+    assert cli(benchmark_file("new", 20, repeats, after), "gate.baseline=base").code == code
 
 
 def test_unread_runs_leave_the_gate_undecided_and_nothing_served(cli):

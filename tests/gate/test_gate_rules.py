@@ -10,9 +10,10 @@ BARE = {"gate.noise_guard": False}
 
 @pytest.fixture
 def gated(tmp_path):
-    def run(before, after, options=None):
-        folder = evaluate(before, {"figures": False, "model_revision": "r1"}).write(tmp_path / "baseline")
-        return evaluate(after, {"gate.baseline": folder, "model_revision": "r1"} | (options or {})).gate
+    def run(before, after, options=None, both=None):
+        both = {"figures": False, "model_revision": "r1"} | (both or {})
+        folder = evaluate(before, both).write(tmp_path / "baseline")
+        return evaluate(after, both | {"gate.baseline": folder} | (options or {})).gate
 
     return run
 
@@ -22,11 +23,11 @@ def finding(gate, metric, **key):
     return found
 
 
-def test_an_unchanged_model_passes_and_says_what_it_could_have_seen(gated):
+def test_an_unchanged_model_passes(gated):
     gate = gated(answers(500), answers(500))
-    assert (gate.outcome, gate.level, gate.identity_changes) == ("pass", 0.025, [])
-    assert [f.outcome for f in gate.findings] == ["pass"] * 4
-    assert 0.05 < finding(gate, "auroc").detectable < 0.15
+    assert (gate.outcome, gate.level, gate.identity_changes) == ("pass", 0.05 / len(gate.findings), [])
+    assert {f.outcome for f in gate.findings} == {"pass"}
+    assert {f.metric for f in gate.findings} >= {"error", "ece", "auroc", "ece_bar", "auroc_bar"}
     assert gate.replication[0].baseline == gate.replication[0].current
     assert gate.replication[0].current.errors == (~answers(500)["correct"]).sum()
 
@@ -55,24 +56,29 @@ def test_a_confirmed_regression_fails(gated):
     assert [finding(gate, metric).outcome for metric in ("ece", "auroc")] == ["fail", "fail"]
 
 
-@pytest.mark.parametrize(("p_value", "outcome"), [(0.0125, "fail"), (0.0126, "inconclusive")])
-def test_the_level_is_shared_among_the_margin_comparisons(gated, monkeypatch, p_value, outcome):
+@pytest.mark.parametrize(("p_value", "outcome"), [(0.005, "fail"), (0.0051, "inconclusive")])
+def test_the_level_is_shared_among_all_checks(gated, monkeypatch, p_value, outcome):
     monkeypatch.setattr("harn_eval.stats.permutation.Shuffler.p_value", lambda *_: p_value)
     before, after = (pl.concat([cells((0.9, 100, wrong), backend=name) for name in "ab"]) for wrong in (10, 15))
     gate = gated(before, after)
-    assert (gate.level, gate.outcome) == (0.0125, outcome)
+    assert (gate.level, gate.outcome) == (0.005, outcome)
 
 
 @pytest.mark.parametrize(("before", "after", "outcome"), [(199, 200, "pass"), (200, 201, "fail"), (201, 202, "pass")])
-def test_the_ece_bar_fails_when_crossed_by_any_step(gated, before, after, outcome):
-    gate = gated(cells((0.91, 1000, before)), cells((0.91, 1000, after)))
+def test_the_bare_ece_bar_fails_when_crossed_by_any_step(gated, before, after, outcome):
+    gate = gated(cells((0.91, 1000, before)), cells((0.91, 1000, after)), BARE)
     assert (finding(gate, "ece_bar").outcome, gate.outcome) == (outcome, outcome)
 
 
 @pytest.mark.parametrize(("before", "after", "outcome"), [(48, 49, "pass"), (49, 50, "fail"), (50, 51, "pass")])
-def test_the_auroc_bar_fails_when_reached(gated, before, after, outcome):
+def test_the_bare_auroc_bar_fails_when_reached(gated, before, after, outcome):
     old, new = (cells((0.65, 60 + high, high), (0.55, 140 - high, 100 - high)) for high in (before, after))
-    assert finding(gated(old, new), "auroc_bar").outcome == outcome
+    assert finding(gated(old, new, BARE), "auroc_bar").outcome == outcome
+
+
+@pytest.mark.parametrize(("after", "outcome"), [(201, "inconclusive"), (280, "fail")])
+def test_a_bar_fails_only_when_crossed_beyond_noise(gated, after, outcome):
+    assert finding(gated(cells((0.91, 1000, 200)), cells((0.91, 1000, after))), "ece_bar").outcome == outcome
 
 
 @pytest.mark.parametrize(("rows", "outcome"), [(30, "pass"), (29, "not_compared")])
@@ -81,11 +87,11 @@ def test_a_bar_needs_min_rows(gated, rows, outcome):
     assert (finding(gate, "ece_bar").outcome, finding(gate, "ece").outcome) == (outcome, "pass")
 
 
-@pytest.mark.parametrize(("before", "outcome"), [(1000, "pass"), (1001, "inconclusive")])
+@pytest.mark.parametrize(("before", "outcome"), [(1000, []), (1001, [("rows", "inconclusive", 1001, 500)])])
 def test_rows_that_fall_by_more_than_half_leave_it_undecided(gated, before, outcome):
     old, new = cells((0.9, before, 100)), cells((0.9, 500, 50))
-    found = finding(gated(old, new), "ece")
-    assert (found.outcome, found.baseline_rows, found.current_rows) == (outcome, before, 500)
+    found = [f for f in gated(old, new).findings if f.outcome != "pass"]
+    assert [(f.metric, f.outcome, f.baseline_rows, f.current_rows) for f in found] == outcome
     assert gated(old, new, BARE).outcome == "pass"
 
 
@@ -104,14 +110,17 @@ def test_a_collapse_does_not_hide_a_confirmed_regression(gated):
 def test_not_compared_names_the_side_and_the_reason(gated, before, after, lacking, reason):
     gate = gated(cells((0.99, 100, before)), cells((0.99, 100, after)))
     found = finding(gate, "auroc")
-    assert (found.outcome, found.lacking, found.reason, gate.level) == ("not_compared", lacking, reason, 0.05)
+    assert (found.outcome, found.lacking, found.reason) == ("not_compared", lacking, reason)
+    assert gate.level == 0.05 / 3
 
 
 def test_a_new_group_is_not_compared_and_a_lost_one_is_undecided(gated):
     one, both = answers(300, backend="a"), pl.concat([answers(300, backend=name) for name in "ab"])
     grown, shrunk = gated(one, both), gated(both, one)
-    assert (grown.outcome, finding(grown, "ece", backend="b").lacking) == ("pass", "baseline")
+    assert (grown.outcome, finding(grown, "group", backend="b").lacking) == ("pass", "baseline")
     assert (shrunk.outcome, finding(shrunk, "group").key) == ("inconclusive", {"backend": "b"})
+    assert gated(both, one, {"gate.groups": "shared"}).outcome == "pass"
+    assert gated(one, answers(300, backend="c"), {"gate.groups": "shared"}).outcome == "inconclusive"
 
 
 def test_nothing_compared_is_undecided_even_if_an_absolute_bar_passes(gated, tmp_path):
@@ -168,8 +177,124 @@ def test_pending_rows_do_not_refute_the_baseline_threshold(gated):
     pending = cells((0.99, 500, 100)).with_columns(pl.col("correct").replace(False, None))
     gate = gated(cells((0.99, 500, 2)), pending, {"data.unlabelled": "pending"})
     assert (gate.baseline_thresholds.groups[0].errors, gate.baseline_thresholds.groups[0].consistent) == (0, True)
+    assert (finding(gate, "threshold").outcome, finding(gate, "threshold").current) == ("inconclusive", None)
 
 
 def test_a_change_of_identity_is_listed(gated):
     gate = gated(answers(200), answers(200), {"model_revision": "r2"})
     assert [(c.field, c.baseline, c.current) for c in gate.identity_changes] == [("model_revision", "r1", "r2")]
+
+
+@pytest.mark.parametrize(("wrong", "outcome"), [(60, "pass"), (61, "inconclusive"), (70, "fail")])
+def test_a_served_threshold_fails_once_refuted(gated, wrong, outcome):
+    gate = gated(cells((0.99, 1000, 20)), cells((0.99, 1000, wrong)))
+    assert finding(gate, "threshold").outcome == outcome
+
+
+def test_budgets_and_own_targets_are_judged_as_the_baseline_served_them(gated):
+    before, after = (pl.concat([cells((0.99, 3000, wrong), backend=name) for name in "ab"]) for wrong in (3, 90))
+    served = {"budgets": {"act": 0.01}, "groups": [{"backend": "a", "target_error": 0.015}, {"backend": "b"}]}
+    gate = gated(before, after, {"budgets": None, "groups": None, "target_error": 0.5}, served)
+    assert [(f.key["backend"], f.budget, f.limit, f.outcome) for f in gate.findings if f.metric == "threshold"] == [
+        ("a", None, 0.015, "fail"),
+        ("a", "act", 0.01, "fail"),
+        ("b", None, 0.05, "pass"),
+        ("b", "act", 0.01, "fail"),
+    ]
+
+
+def in_clusters(rows, size):
+    return rows.with_columns(cluster=pl.int_range(pl.len()) // size)
+
+
+def test_a_threshold_is_judged_under_the_cluster_rule_of_its_policy(gated):
+    before = in_clusters(cells((0.99, 3000, 0)), 10)
+    too_large = pl.concat([before, cells((0.99, 500, 500)).with_columns(cluster=pl.lit(-1, pl.Int64))])
+    found = finding(gated(before, too_large), "threshold")
+    assert (found.outcome, found.current_rows, found.current) == ("pass", 3000, 0)
+    few, many = (in_clusters(cells((0.99, 3000, wrong)), 10) for wrong in (200, 600))
+    assert [finding(gated(before, rows), "threshold").outcome for rows in (few, many)] == ["inconclusive", "fail"]
+    unrecorded = finding(gated(before, few.drop("cluster")), "threshold")
+    assert (unrecorded.outcome, unrecorded.p_value) == ("inconclusive", None)
+
+
+def test_a_threshold_cannot_fail_on_another_score(gated):
+    before, after = (cells((0.99, 1000, wrong)).with_columns(judge="confidence") for wrong in (20, 100))
+    gate = gated(before, after, {"columns.confidence": "judge"})
+    assert (finding(gate, "threshold").outcome, finding(gate, "error").outcome) == ("inconclusive", "fail")
+    assert [(c.field, c.baseline, c.current) for c in gate.reading_changes] == [
+        ("columns.confidence", "confidence", "judge")
+    ]
+    assert gate.baseline_thresholds.groups[0].consistent is None
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "outcome"),
+    [
+        (3000, 3100, "pass"),
+        (3000, 3101, "inconclusive"),
+        (1000, 1200, "fail"),
+        (40, 79, "pass"),
+        (40, 80, "fail"),
+        (10, 20, "inconclusive"),
+        (1, 3, "pass"),
+        (0, 9, "fail"),
+    ],
+)
+def test_the_error_rate_has_a_margin_and_may_not_double(gated, before, after, outcome):
+    assert finding(gated(cells((0.9, 10_000, before)), cells((0.9, 10_000, after))), "error").outcome == outcome
+
+
+@pytest.mark.parametrize("share", [0.05, 1])
+@pytest.mark.parametrize("column", ["abstained", "confidence"])
+def test_answers_that_turn_into_abstentions_or_blanks_fail(gated, column, share):
+    before = answers().with_columns(abstained=False)
+    gone = pl.int_range(pl.len()) < share * pl.len()
+    after = before.with_columns(gone.alias(column) if column == "abstained" else pl.when(~gone).then(column))
+    gate = gated(before, after, {"data.missing": "count", "gate.groups": "shared"})
+    assert (gate.outcome, finding(gate, "unanswered").current) == ("fail", share)
+
+
+def test_a_rerun_that_leaves_items_out_is_undecided(gated):
+    before = answers(first_id=0)
+    gate = gated(before, before.filter(pl.col("correct") | (pl.col("id") % 2 == 0)))
+    assert gate.outcome == "inconclusive" and "ids are absent" in finding(gate, "rows").reason
+
+
+def test_a_gross_change_in_a_few_paired_documents_fails(gated):
+    before, after = (in_clusters(cells((0.9, 700, wrong)).reverse(), 1) for wrong in (70, 500))
+    before, after = (rows.with_columns(pl.col("cluster") % 7) for rows in (before, after))
+    assert finding(gated(before, after), "error").outcome == "fail"
+
+
+def test_an_audit_is_not_compared_with_all_answers(gated):
+    before, rows = cells((0.99, 1000, 5), (0.9, 1000, 60), (0.3, 500, 350)), cells((0.99, 300, 6), (0.9, 300, 6))
+    gate = gated(before, rows)
+    assert (gate.outcome, gate.only_accepted, finding(gate, "auroc").outcome) == ("inconclusive", [{}], "not_compared")
+    assert gated(before, cells((0.99, 600, 90))).outcome == "fail"
+    assert finding(gated(before, before.with_columns(confidence=0.99)), "auroc").outcome == "fail"
+
+
+def graded(seed, worse_by=0.0, size=1500):
+    random = np.random.default_rng(seed)
+    loss = random.beta(1, 30, size) + worse_by
+    return pl.DataFrame({"confidence": random.beta(30, 1, size), "grade": 1 - loss})
+
+
+@pytest.mark.parametrize("cluster", [1, 3])
+def test_graded_outcomes(gated, cluster):
+    credit, before = {"columns.credit": "grade", "target_error": 0.08}, in_clusters(graded(0), cluster)
+    if cluster == 1:
+        before = before.drop("cluster")
+    same, worse = (before.with_columns(graded(1, worse_by)) for worse_by in (0, 0.15))
+    assert gated(before, same, both=credit).outcome == "pass"
+    gate = gated(before, worse, both=credit)
+    assert {f.metric for f in gate.findings if f.outcome == "fail"} >= {"threshold", "error", "ece"}
+    assert finding(gate, "error").current == pytest.approx(1 - worse["grade"].mean(), abs=1e-3)
+    assert not [f for f in gate.findings if "auroc" in f.metric]
+
+
+def test_graded_rows_rank_by_their_verdicts(gated):
+    before = answers().with_columns(grade=0.7)
+    gate = gated(before, blinded(before), both={"columns.credit": "grade"})
+    assert (finding(gate, "auroc").outcome, finding(gate, "error").outcome) == ("fail", "pass")

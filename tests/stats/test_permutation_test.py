@@ -3,12 +3,13 @@ import math
 
 import numpy as np
 import pytest
-from scipy.stats import permutation_test
+from scipy.stats import binom, hypergeom, norm, permutation_test
 
 from harn_eval.stats.calibration import ece
 from harn_eval.stats.counts import Counts
 from harn_eval.stats.permutation import Shuffler, Side
 from harn_eval.stats.ranking import auroc
+from harn_eval.stats.shares import fisher_mid_p
 
 # At this level the test never stops early, and makes 2,000 shuffles.
 ALL_SHUFFLES = 1.0
@@ -82,8 +83,10 @@ def test_rows_agree_with_scipy(statistic):
 @pytest.mark.parametrize("shift", [0, 1500, 3000], ids=["pairs", "partly paired", "unpaired"])
 def test_units_in_blocks_have_the_spread_of_single_ones(shift):
     first, second = drawn(np.arange(3000), 0.2, 5), drawn(np.arange(3000) + shift, 0.2, 6)
-    (rise,) = Shuffler(side(first), side(second), 1).critical_rises([error_rate], 0.05)
-    assert rise == pytest.approx(1.645 * math.sqrt(2 * 0.2 * 0.8 / 3000), rel=0.3)
+    second[np.flatnonzero(second[:, 1] == 0)[:100], 1] = 1
+    found = Shuffler(side(first), side(second), 1).rough_p_value(error_rate)
+    rise = second[:, 1].mean() - first[:, 1].mean()
+    assert norm.isf(found) == pytest.approx(rise / math.sqrt(2 * 0.22 * 0.78 / 3000), rel=0.3)
 
 
 def plain(rows, wrong):
@@ -110,8 +113,30 @@ def test_stopping_early_never_changes_the_verdict():
     assert verdicts == {True, False}
 
 
-def test_too_few_units_can_confirm_nothing():
-    pairs = Shuffler(side(drawn(np.repeat(range(4), 9), 0.1, 1)), side(drawn(np.repeat(range(4), 9), 0.9, 2)), 1)
-    assert math.isnan(pairs.critical_rises([error_rate], 1 / 17)[0])
-    assert pairs.critical_rises([error_rate], 1 / 16)[0] > 0
-    assert math.isnan(Shuffler(plain(2, 0), plain(2, 2), 1).critical_rises([error_rate], 0.05)[0])
+@pytest.mark.parametrize(("level", "deals"), [(1 / 16, 16), (1 / 17, 70)])
+def test_pairs_that_are_too_few_for_the_level_are_dealt_apart(level, deals):
+    first, second = (side(drawn(np.repeat(range(4), 9), rate, seed)) for rate, seed in ((0.1, 1), (0.9, 2)))
+    assert Shuffler(first, second, 1, level).p_value(error_rate, ALL_SHUFFLES) == close_to(1 / deals)
+
+
+def test_an_estimate_is_never_under_what_the_rows_allow():
+    assert Shuffler(plain(6, 0), plain(6, 6), 1).rough_p_value(error_rate) >= 1 / math.comb(12, 6)
+
+
+@pytest.mark.parametrize("size", [6, 400], ids=["each loss", "merged losses"])
+def test_graded_rows_agree_with_scipy(size):
+    random = np.random.default_rng(2)
+    losses = [random.beta(2, 5, size) + shift for shift in (0, 0.2 / math.sqrt(size))]
+    exact = permutation_test(losses, lambda old, new: new.mean() - old.mean(), alternative="greater", rng=1).pvalue
+    first, second = (Side(random.random(size), np.ones(size), loss, graded=True) for loss in losses)
+    assert Shuffler(first, second, 1).p_value(error_rate, ALL_SHUFFLES) == pytest.approx(exact, abs=0.04)
+
+
+@pytest.mark.parametrize(("before", "after"), [(14, 14), (40, 12), (12, 40)])
+def test_the_test_of_a_share_agrees_with_scipy_and_keeps_its_level(before, after):
+    old, new = np.meshgrid(np.arange(before + 1), np.arange(after + 1))
+    found = np.vectorize(fisher_mid_p)(old, new, before, after)
+    drawn_after = hypergeom(before + after, old + new, after)
+    assert found == pytest.approx(drawn_after.sf(new) + drawn_after.pmf(new) / 2)
+    for rate in np.linspace(0.02, 0.98, 25):
+        assert (binom.pmf(old, before, rate) * binom.pmf(new, after, rate))[found <= 0.025].sum() <= 0.025
