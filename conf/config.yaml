@@ -93,6 +93,8 @@ review:
 
 gate:
   baseline: null
+  groups: all
+  error_worse: 0.01
   min_coverage: null
   forbid_flags: []
 

@@ -26,6 +26,7 @@ from harn_eval.contracts.sweep import Summary
 from harn_eval.refusal import RefusalError
 from harn_eval.render import text
 from harn_eval.render.figures import figure_names
+from harn_eval.render.gate import gate_view
 from harn_eval.render.tables import GROUPS_FILE
 from harn_eval.render.views import TABLE_ROWS, grid_of, group_views
 from harn_eval.study.types import as_local
@@ -112,6 +113,7 @@ def _context(report: Report, command: str, figures: Mapping[str, str] | None) ->
         "report": report,
         "study": report.study,
         "groups": groups,
+        "gate": gate_view(report),
         "shown": groups[:TABLE_ROWS],
         "single": groups[0] if len(groups) == 1 else None,
         "grid": grid_of(groups),

@@ -6,6 +6,7 @@ from harn_eval.contracts.report import Report
 from harn_eval.contracts.selective_risk import Holdout, Labelling
 from harn_eval.contracts.sweep import Summary
 from harn_eval.render import text
+from harn_eval.render.gate import gate_view
 from harn_eval.render.views import GroupView, group_views
 
 _MOST_LINES = 12
@@ -98,15 +99,8 @@ def run_lines(report: Report, folder: Path) -> list[str]:
         )
     if report.labelling:
         lines += _labelling_lines(report.labelling, views, width, folder)
-    if report.gate:
-        findings = [finding for finding in report.gate.findings if finding.outcome != "pass"]
-        gone = {frozenset(finding.key.items()) for finding in findings if finding.metric == "group"}
-        findings = [f for f in findings if f.metric == "group" or frozenset(f.key.items()) not in gone]
-        findings.sort(key=lambda finding: finding.outcome)  # fail, inconclusive, not_compared
-        lines.append(f"Gate: {report.gate.outcome}")
-        lines += _few(
-            [f"  {f.outcome.replace('_', ' ')}: {text.group_name(f.key)}, {f.metric}: {f.reason}" for f in findings]
-        )
+    if gate := gate_view(report):
+        lines += [f"Gate: {gate.gate.outcome}", *_few(gate.problem_lines()), *gate.note_lines()]
     return [*lines, f"Page: {folder / 'report.md'}"]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from harn_eval.rules import ROUNDING
-from harn_eval.stats.counts import Array, Counts
+from harn_eval.stats.counts import Array, Counts, run_starts
 from harn_eval.stats.resample import MOST_BLOCKS, coarsened, generator
 
 Statistic = Callable[[Counts], Array]
@@ -81,17 +81,16 @@ class Shuffler:
         """Rows of one score and one loss are of a kind, and a deal only says how many of each kind a side gets."""
         if graded:
             losses, index = Counts.indexed(self._wrong / self._rows, self._rows, self._wrong)
-            grade = coarsened(losses, _LOSSES)[1][index]
-            kinds, kind = np.unique(grade * len(self.score) + self._place, return_inverse=True)
+            grades, grade = coarsened(losses, _LOSSES)
+            kinds, kind = np.unique(self._place * len(grades) + grade[index], return_inverse=True)
             rows = np.bincount(kind, self._rows)
-            place, loss = kinds % len(self.score), np.bincount(kind, self._wrong) / rows
+            place, loss = kinds // len(grades), np.bincount(kind, self._wrong) / rows
             self._wrong = self._rows * loss[kind]
         else:
-            rows = np.concatenate([np.bincount(self._place, n) for n in (self._rows - self._wrong, self._wrong)])
-            loss, place = np.divmod(np.flatnonzero(rows), len(self.score))
-            rows = rows[rows > 0]
-        at_score = np.eye(len(self.score))[place]
-        self._kind_rows, self._kind_vectors = rows.astype(np.int64), np.hstack([at_score, at_score * loss[:, None]])
+            table = np.column_stack([np.bincount(self._place, n) for n in (self._rows - self._wrong, self._wrong)])
+            place, loss = np.nonzero(table)
+            rows = table[place, loss]
+        self._kind_rows, self._kind_loss, self._score_starts = rows.astype(np.int64), loss, run_starts(place)
 
     def _sort_units(self, unit: Array, is_second: Array) -> None:
         in_first, in_second = (np.bincount(unit[own], minlength=unit.max() + 1) > 0 for own in (~is_second, is_second))
@@ -123,7 +122,8 @@ class Shuffler:
         """A batch of first samples."""
         if self._by_rows:
             sizes = np.full(_BATCH, int(self.first[: len(self.score)].sum()))
-            return np.asarray(self._without_replacement(self._kind_rows, sizes) @ self._kind_vectors)
+            rows = self._without_replacement(self._kind_rows, sizes)
+            return np.hstack([np.add.reduceat(n, self._score_starts, axis=1) for n in (rows, rows * self._kind_loss)])
         flips = self.random.randint(2, size=(_BATCH, len(self._swaps)))
         chosen = self.random.random_sample((_BATCH, len(self._loose))).argsort(axis=1) < self._own
         moved = flips @ self._swaps + chosen @ self._loose - self._loose[: self._own].sum(axis=0)
@@ -167,7 +167,8 @@ class Shuffler:
         observed, changes = self._change(statistic, self.first), self._change(statistic, self._trial_batch)
         if as_large := _as_large(changes, observed):
             return (1 + as_large) / (1 + _BATCH)
-        tail = float(ndtr((changes.mean() - observed) / max(changes.std(), ROUNDING)))
+        # Rounded, since the last digits of a matrix product depend on the number of threads.
+        tail = float(f"{ndtr((changes.mean() - observed) / max(changes.std(), ROUNDING)):.2g}")
         return max(min(tail, 1 / (1 + _BATCH)), 1 / self.arrangements, ROUNDING)
 
 

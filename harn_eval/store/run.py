@@ -1,5 +1,6 @@
 """The files of a run folder: writing them, and reading a run back."""
 
+import json
 import os
 from copy import deepcopy
 from pathlib import Path
@@ -104,7 +105,9 @@ def read_baseline(folder: Path) -> Baseline:
         raise RefusalError(
             "damaged_run", f"gate.baseline: in {folder}, {listed(changed)} is missing or edited. {remedy}"
         )
-    return Baseline(read_stored(PolicyFile, folder / POLICY, remedy), tally)
+    study = json.loads((folder / REPORT).read_bytes())["study"] if tally.is_graded else None
+    credit_range = study["credit_range"] if study and study["columns"]["credit"] else None
+    return Baseline(read_stored(PolicyFile, folder / POLICY, remedy), tally, credit_range)
 
 
 def read_case(folder: Path, manifest: dict[str, Any]) -> RunInputs:

@@ -202,9 +202,15 @@ class Review(Settings):
 
 class Gate(Settings):
     baseline: FilePath | None = key(PATH, "An earlier run's folder to compare with.")
+    groups: Annotated[Literal["all", "shared"], ANY_CASE] = key(
+        CHOICE, "`shared` compares only the groups that both runs have. Under `all`, a lost group leaves it undecided."
+    )
+    error_worse: Share = key(
+        CHOICE, "The margin by which the share of errors, of unanswered rows or of excluded runs may rise."
+    )
     ece_worse: Share = key(CHOICE, "The margin by which ECE may rise.")
     auroc_worse: Share = key(CHOICE, "The margin by which AUROC may fall.")
-    noise_guard: Switch = key(CHOICE, "An exceeded margin fails only if a permutation test confirms it.")
+    noise_guard: Switch = key(CHOICE, "A change for the worse fails only if a test rules out noise.")
     min_coverage: Share | None = key(CHOICE, "Fail if a group's certified coverage is lower.")
     forbid_flags: Flags = key(CHOICE, "Fail if a group has one of these flags.")
 

@@ -39,6 +39,8 @@ KEYS = {
     "time_blocks": (None, "month"),
     "review.target_accuracy": (0.99, 0.9),
     "gate.baseline": (None, "last"),
+    "gate.groups": ("all", "shared"),
+    "gate.error_worse": (0.01, 0.02),
     "gate.ece_worse": (0.01, 0.02),
     "gate.auroc_worse": (0.05, 0.02),
     "gate.noise_guard": (True, False),
