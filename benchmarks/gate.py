@@ -102,7 +102,7 @@ class Model:
             started = time.process_time()
             for guard in guards:
                 evidence = Evidence(new, studies[guard].model_copy(update={"seed": draw}))
-                found[guard][against(baseline, evidence, baseline.policy.reading, []).outcome] += 1
+                found[guard][against(baseline, evidence, []).outcome] += 1
             self.seconds += time.process_time() - started
         return found
 

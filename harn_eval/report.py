@@ -95,7 +95,7 @@ def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
             sections["holdout"] = holdout(evidence, thresholds, case.holdout)
         thresholds = served(thresholds, sections["holdout"], accounts)
         if is_gated(study):
-            sections["gate"] = gate(evidence, thresholds, calibrated, accounts, case.baseline, _reading(tally.origin))
+            sections["gate"] = gate(evidence, thresholds, calibrated, accounts, case.baseline)
     report = Report(
         title=_title(case),
         corpus_digest=tally.digest,

@@ -1,6 +1,5 @@
 """The release gate: the absolute bars, the comparison with a baseline, and the outcome."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -41,7 +40,6 @@ def gate(
     calibration: Calibration,
     accounting: Accounting,
     baseline: Baseline | None,
-    reading: Mapping[str, Any],
 ) -> Gate:
     findings = absolute_bars(evidence.study, served, calibration) + [
         Finding(key=group.key, metric="provisional", outcome="inconclusive", reason="some runs could not be read")
@@ -49,15 +47,15 @@ def gate(
         if group.provisional
     ]
     if baseline:
-        return against(baseline, evidence, reading, findings)
+        return against(baseline, evidence, findings)
     nothing: dict[str, Any] = dict.fromkeys(("baseline_digest", "level", "baseline_thresholds"))
     return _decided(findings, bool(findings), replication=[], identity_changes=[], **nothing)
 
 
-def against(baseline: Baseline, evidence: Evidence, reading: Mapping[str, Any], others: list[Finding]) -> Gate:
+def against(baseline: Baseline, evidence: Evidence, others: list[Finding]) -> Gate:
     """The gate with a baseline. `others` are the findings that did not need it."""
     _refuse_other_outcomes(baseline, evidence)
-    study, policy, served = evidence.study, baseline.policy, ServedPolicy(baseline.policy, reading)
+    study, policy, served = evidence.study, baseline.policy, ServedPolicy(baseline.policy, evidence.tally)
     pairs = paired(baseline.tally, evidence)
     shared = [pair for pair in pairs if pair.is_shared]
     measured = [(pair, *comparable(pair, served.is_audit(pair))) for pair in shared]
@@ -68,7 +66,7 @@ def against(baseline: Baseline, evidence: Evidence, reading: Mapping[str, Any], 
     tests = sum(len(measures) + served.count(pair) for pair, measures, _ in measured)
     level, runs_level = rate / max(tests, 1), rate / max(len(losing), 1)
 
-    thresholds, findings = served.check(shared, level, evidence.tally.digest)
+    thresholds, findings = served.check(shared, level)
     checks: list[Finding | Suspect] = [*findings, *(excluded_runs(pair, runs_level) for pair in losing)]
     checks += [finding for pair in pairs for finding in absences(pair, served.is_audit(pair))]
     for pair, measures, skipped in measured:

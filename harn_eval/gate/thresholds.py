@@ -14,6 +14,8 @@ from harn_eval.contracts.policy import PolicyFile, PolicyGroup
 from harn_eval.contracts.selective_risk import Holdout, HoldoutGroup
 from harn_eval.gate.noise import judged
 from harn_eval.gate.pairs import Pair
+from harn_eval.sources.rows.reading import policy_reading
+from harn_eval.tally.model import Tally
 
 # The keys that decide which number is a row's confidence, each with what its absence means.
 _SCORE_KEYS: dict[str, object] = {"data.scale": "probability", "data.normalise": True} | dict.fromkeys(
@@ -35,8 +37,7 @@ def _score_reading(reading: Mapping[str, Any]) -> dict[str, str]:
 @dataclass(frozen=True)
 class ServedPolicy:
     policy: PolicyFile
-    # How the current run read its rows, in the form of `policy.reading`.
-    reading: Mapping[str, Any]
+    current: Tally
 
     def scored(self, pair: Pair) -> GroupEvidence:
         """The current rows, under the score that the policy's thresholds are about. All checks here go through this."""
@@ -45,7 +46,8 @@ class ServedPolicy:
     @cached_property
     def reading_changes(self) -> list[IdentityChange]:
         """Why `scored` may hold another score than the one that was certified."""
-        old, new = _score_reading(self.policy.reading), _score_reading(self.reading)
+        origin = self.current.origin
+        old, new = map(_score_reading, (self.policy.reading, policy_reading(origin.reading, origin.mapping)))
         changed = [key for key in old if old[key].casefold() != new[key].casefold()]
         return [IdentityChange(field=key, baseline=old[key], current=new[key]) for key in changed]
 
@@ -74,7 +76,7 @@ class ServedPolicy:
         old, new = pair.groups
         return abs(new.rows - old.rows) > old.rows * (1 - self._rules[identity(pair.key)].coverage) / 2
 
-    def check(self, pairs: list[Pair], level: float, digest: str) -> tuple[Holdout, list[Finding]]:
+    def check(self, pairs: list[Pair], level: float) -> tuple[Holdout, list[Finding]]:
         policy, found = self.policy, {identity(pair.key): pair for pair in pairs}
         sides = [pair.old for pair in pairs], [self.scored(pair) for pair in pairs]
         checks, findings = dict[str | None, list[HoldoutGroup]](), []
@@ -88,7 +90,9 @@ class ServedPolicy:
                         new[name] = check.model_copy(update={"consistent": None})
             checks[budget] = list(new.values())
         budgets = {name: checks[name] for name in policy.budgets}
-        holdout = Holdout(corpus_digest=digest, target_error=policy.target_error, groups=checks[None], budgets=budgets)
+        holdout = Holdout(
+            corpus_digest=self.current.digest, target_error=policy.target_error, groups=checks[None], budgets=budgets
+        )
         return holdout, findings
 
     def _finding(self, pair: Pair, old: HoldoutGroup, new: HoldoutGroup, level: float) -> Finding:
