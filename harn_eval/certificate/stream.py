@@ -86,28 +86,31 @@ def _naming_role(subject: GroupEvidence) -> str:
 
 
 def stream_of(subject: GroupEvidence) -> Stream:
-    role, clusters, answered = _naming_role(subject), subject.clusters, subject.group.answered
-    cells = subject.group.eligible
-    sizes, unit = cluster_sizes(cells, role), cells.numbered(role)[0][: len(answered)]
-    places = np.zeros(len(sizes), np.uint64)
-    places[cells.numbered(role)[0]] = scrambled(cells.columns[role], subject.study.seed)
-    # A file of labels can bring units that have only missing answers, and those must not move the others.
-    present = places[sizes > 0]
-    count = min(_MOST_ASIDE, -(-len(present) // _ASIDE_ONE_IN))
-    is_aside = places <= (np.partition(present, count - 1)[count - 1] if count else 0)
-
-    if clusters and clusters.max_rows and not clusters.declared:  # It must be a constant to the stream.
-        cap = int(sizes[is_aside].max(initial=1))
-        clusters = clusters.model_copy(update={"max_rows": cap, "exceeded": cap < clusters.max_rows})
-    most = clusters.max_rows if clusters and clusters.max_rows else sizes[unit].clip(min=1)
-    pending = answered.status == Status.UNLABELLED
-    loss = np.where(pending, 0, answered.errors)
-    ordered = Ordered(
-        answered.columns[role], answered.confidence, answered.rows, answered.rows / most, loss / most, pending
+    role, clusters, cells, answered = (
+        _naming_role(subject),
+        subject.clusters,
+        subject.group.eligible,
+        subject.group.answered,
     )
+    sizes, unit = cluster_sizes(cells, role), cells.numbered(role)[0]
+    places, unit_places = scrambled(cells.columns[role], subject.study.seed), np.zeros(len(sizes), np.uint64)
+    unit_places[unit] = places
+    # A file of labels can bring units that have only missing answers, and those must not move the others.
+    present = unit_places[sizes > 0]
+    count = min(_MOST_ASIDE, -(-len(present) // _ASIDE_ONE_IN))
+    last_aside = np.partition(present, count - 1)[count - 1] if count else 0
 
-    served = np.flatnonzero(sizes[unit] <= most)
+    if clusters and clusters.max_rows and not clusters.declared:  # The cap must be a constant to the stream.
+        cap = int(sizes[unit_places <= last_aside].max(initial=1))
+        clusters = clusters.model_copy(update={"max_rows": cap, "exceeded": cap < clusters.max_rows})
+    size = sizes[unit[: len(answered)]] if clusters else np.ones(len(answered))
+    most = clusters.max_rows if clusters and clusters.max_rows else size
+    pending = answered.status == Status.UNLABELLED
+    amount, loss = answered.rows / most, np.where(pending, 0, answered.errors) / most
+
+    served = np.flatnonzero(size <= most)
     # Within a cluster the order is that of the cells, on every machine.
-    order = served[np.argsort(places[unit[served]], kind="stable" if subject.cluster_by else None)]
-    ordered, cut = ordered[order], np.count_nonzero(is_aside[unit[served]])
+    order = served[np.argsort(places[served], kind="stable" if subject.cluster_by else None)]
+    ordered = Ordered(answered.columns[role], answered.confidence, answered.rows, amount, loss, pending)[order]
+    cut = np.count_nonzero(places[served] <= last_aside)
     return Stream(role, ordered[:cut], ordered[cut:], len(present) / max(count, 1) - 1, clusters)

@@ -126,7 +126,10 @@ def _sorted_cells(cells: pl.DataFrame, count_type: np.dtype) -> tuple[dict[str, 
         cells.with_columns(pl.col(role).fill_null(-1) for role in (*HASHED, POSITION) if role in cells)
     )
     order = ["group", *key_order([name for name in cells.columns if name != "group"])]
-    cells = cells.sort(order, descending=[name == "confidence" for name in order], nulls_last=True)
+    # Polars sorts several times faster with no column that is constant, and with no nulls to place.
+    by = [name for name in order if name == "confidence" or cells[name].ne_missing(cells[name].first()).any()]
+    has_nulls = any(cells[name].has_nulls() for name in by)
+    cells = cells.sort(by, descending=[name == "confidence" for name in by], nulls_last=has_nulls)
     differs = (pl.col(name).ne_missing(pl.col(name).shift()) for name in order)
     starts = np.flatnonzero(cells.select(pl.any_horizontal(differs)).to_series().to_numpy())
     merges = len(starts) < len(cells)
