@@ -20,7 +20,7 @@ def certified(accepted: ArrayLike, errors: ArrayLike, rows: int, target: float, 
     (ii) P(Binomial(N, target) <= E) <= the sum of w_l over the steps with r_l > f and c_l <= C.
 
     `rows` counts abstentions too. For IID rows, the chance that any certified threshold has a risk above
-    `target` is at most `level`. The method is this project's own: see docs/choosing-a-method.md.
+    `target` is at most `level`. The method is this project's own: see docs/staircase.md.
 
     >>> certified([61, 80], [2, 2], 200, 0.1, 0.05).tolist()
     [False, True]
