@@ -21,7 +21,7 @@ def _scrambled(values: Array, salt: int) -> Array:
     mixed = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(salt)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return mixed ^ (mixed >> np.uint64(31))
+    return np.asarray(mixed ^ (mixed >> np.uint64(31)))
 
 
 class AuditDraw:
@@ -38,7 +38,7 @@ class AuditDraw:
         self._drawn = pl.DataFrame(schema={"group": pl.UInt32, "lot": pl.UInt64, _CELL + AUDIT_ID: pl.String})
         self._spellings: dict[str, str] = {}
         self._seen = 0
-        self.shown: list[str] = run.setting("show") or []
+        self._shown: list[str] = run.setting("show") or []
 
     def add(self, decided: Decided, digest: str, first_row: int) -> None:
         """`digest` is that of the batch's source, and `first_row` its place there, from 0."""
@@ -70,13 +70,13 @@ class AuditDraw:
         """What a person needs to find the row, and the monitor to read it."""
         run, batch = self._run, decided.batch
         columns = {fold(name): name for name in batch.frame.columns}
-        if absent := [name for name in self.shown if fold(name) not in columns]:
+        if absent := [name for name in self._shown if fold(name) not in columns]:
             detail = f"{batch.locate(0)}: show names {listed(absent)}, which is not a column."
             raise RefusalError(
                 "unmapped_columns", f"{detail} Name some of {listed(batch.frame.columns)}, or add 'show=[]'."
             )
         answer = run.column("predicted", batch) if "predicted" in run.mapping else None
-        named = [run.column("time", batch), run.setting("time_blocks"), *self.shown, answer]
+        named = [run.column("time", batch), run.setting("time_blocks"), *self._shown, answer]
         wanted = map(fold, filter(None, [*run.id_columns(batch), *named, *deciding_columns(decided.checked)]))
         ours = (fold(run.label_column), AUDIT_ID, AUDIT_BUDGET, CLUSTER_ROWS)
         return [columns[name] for name in dict.fromkeys(wanted) if name in columns and name not in ours]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import polars as pl
 
@@ -38,8 +39,7 @@ class Audits:
     def __init__(self, run: Certified, decider: Decider, sources: Sequence[Source]) -> None:
         self._run, self._decider, self._sources, self._strays = run, decider, sources, 0
         self._labelled_study = cache(self._study_with)
-        names = [name for role in (run.label_role, "id", "predicted") for name in run.names(role)]
-        names += [*(run.setting("columns.id") or []), AUDIT_ID, AUDIT_BUDGET, CLUSTER_ROWS]
+        names = [*run.names(run.label_role), *run.naming_columns, AUDIT_ID, AUDIT_BUDGET, CLUSTER_ROWS]
         stream, frames = Stream(decider, decider.reader.request(names)), [_SCHEMA.to_frame()]
         self.blocks: set[str] = set()
         for file, source in enumerate(sources):
@@ -52,7 +52,8 @@ class Audits:
             cause = "They were drawn for another policy, or their cells have changed"
             self.notes.append(f"{self._strays:,} of the sheets' rows are not accepted, and are left out. {cause}.")
         self.rows = self._each_once(rows)
-        self._check_copies()
+        if len(sources) > 1:
+            self._check_copies()
         if waiting := self.rows.filter(pl.col("loss").is_null())["rows"].sum():
             self.notes.append(
                 f"{waiting:,} of the accepted rows have no label yet. An alarm may be late until they do."
@@ -60,8 +61,7 @@ class Audits:
 
     def _accepted(self, decided: Decided) -> pl.DataFrame:
         run, whole, accept = self._run, decided.batch, decided.rows.select(IS_ACCEPTED).to_series()
-        if AUDIT_ID in whole.frame:
-            self._check_budget(whole)
+        if AUDIT_ID in whole.frame and self._is_of_this_budget(whole):
             self._strays += int((~accept & whole.frame[AUDIT_ID].is_not_null()).sum())
         places, rows = accept.arg_true(), decided.rows.filter(accept).drop("reason")
         if not len(rows):
@@ -77,18 +77,26 @@ class Audits:
                 check.raise_first()
         return rows.with_columns(**columns)
 
-    def _check_budget(self, batch: Batch) -> None:
-        """A sample of what a budget accepts is no sample of what another threshold does."""
-        drawn = batch.frame[AUDIT_BUDGET].cast(pl.String).drop_nulls().unique() if AUDIT_BUDGET in batch.frame else []
-        for name in (name for name in drawn if name != self._run.study.budget):
-            detail = f"{batch.locate(0)}: this sheet was drawn for the budget {quoted(name)}."
-            choice = Choice("that is the one to watch", {"budget": name})
-            raise RefusalError("invalid_options", f"{detail} Monitor each budget's sheets apart.", choices=[choice])
+    def _is_of_this_budget(self, sheet: Batch) -> bool:
+        """A sample of what one threshold accepts also serves a higher threshold, but never a lower one."""
+        drawn = sheet.frame.get_column(AUDIT_BUDGET, default=pl.Series([None])).cast(pl.String).unique()
+        others = [name for name in drawn if name != self._run.study.budget]
+        for name in others:
+            for group, watched in zip(self._run.policy.groups, self._decider.thresholds, strict=True):
+                lowest = group.threshold if name is None else group.budgets.get(name)
+                if watched is not None and (lowest is None or lowest > watched):
+                    own = "the main threshold" if name is None else f"the budget {quoted(name)}"
+                    detail = (
+                        f"{sheet.locate(0)}: this sheet was drawn for {own}, so it misses answers that are watched."
+                    )
+                    choice = Choice("that is the one to watch", {"budget": name})
+                    raise RefusalError("invalid_options", f"{detail} Draw one for each budget.", choices=[choice])
+        return not others
 
     def _study_with(self, label: str, answer: str | None) -> Study:
         """Reads a label as the run did."""
         run, reading = self._run, self._decider.reader.reading
-        options = {f"columns.{role}": "none" for role in ROLES} | {"data.blank_values": PLACEHOLDERS}
+        options: dict[str, Any] = {f"columns.{role}": "none" for role in ROLES} | {"data.blank_values": PLACEHOLDERS}
         options |= {key: value for key, value in reading.items() if key.removeprefix("columns.") in _SCORE_KEYS}
         options |= {key: reading[key] for key in ("data.scale", "data.normalise") if key in reading}
         options |= {key: value for key in (*LABEL_KEYS, "credit_range") if (value := run.setting(key)) is not None}

@@ -70,6 +70,12 @@ class Certified:
             return []
         return [*([named] if isinstance(named, str) else named or []), *usual_names(role)]
 
+    @property
+    def naming_columns(self) -> list[str]:
+        """Those that may tell a person which row this is, what it answered, and when."""
+        names = [name for role in ("id", "predicted", "time") for name in self.names(role)]
+        return [*names, *(self.setting("columns.id") or []), *filter(None, [self.setting("time_blocks")])]
+
     def column(self, role: str, batch: Batch) -> str | None:
         columns = {fold(name): name for name in batch.frame.columns}
         return next((columns[fold(name)] for name in self.names(role) if fold(name) in columns), None)

@@ -55,7 +55,8 @@ class _Shape:
     def __init__(self, decider: Decider, decided: Decided) -> None:
         roles, data = decided.checked.roles, decider.reader.study.data
         self._decider, self._kind, self._normalise = decider, roles.kind, data.normalise
-        self._scale, self._top = data.scale, {"probability": 1, "percent": 100}.get(data.scale, data.scale)  # type: ignore[arg-type]
+        self._scale = data.scale
+        self._top = (100 if data.scale == "percent" else 1) if isinstance(data.scale, str) else data.scale
         self._scores = score_columns(roles)
         self._has_answer = roles.is_classifier and "predicted" in roles.single
         is_as_saved = data.scale == "probability" and not roles.is_classifier

@@ -86,6 +86,10 @@ def sources_of(rows: Any) -> list[Source]:
     return [Source("rows", list(rows) if isinstance(rows, Iterator) else rows)]  # It may be read twice.
 
 
+def files_of(sources: Iterable[Source]) -> list[SourceFile]:
+    return [source.rows for source in sources if isinstance(source.rows, SourceFile)]
+
+
 def batches_named(rows: Any) -> list[Source]:
     """As `sources_of`, or from a dict of tables. A dict of columns is one table."""
 

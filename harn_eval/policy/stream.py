@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from harn_eval.policy.decide import Decided, Decider, Reason, cluster_sizes
-from harn_eval.policy.reading import Source
+from harn_eval.policy.reading import Source, files_of
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.sources.batch import Request
+from harn_eval.sources.scan.changes import refusing_changes
 from harn_eval.tally.cells import KEY
 from harn_eval.threads import read_ahead
 
@@ -27,6 +28,10 @@ class Stream:
 
     def decided(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Decided]]:
         """A cluster may be anywhere in these sources, so where there are clusters they are read twice."""
+        with refusing_changes(files_of(sources)):
+            yield from self._sized(sources)
+
+    def _sized(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Decided]]:
         sizes = None
         if self.decider.has_clusters:
             request = replace(self.request, whole=False)

@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from harn_eval.policy.reading import as_plain
+from harn_eval.refusal import RefusalError
 from harn_eval.sources.batch import fold
 from harn_eval.sources.tables.columns import INDEX
 
@@ -65,7 +66,7 @@ class DecisionsFile(ExitStack):
 
     def _open(self, path: Path, frame: pl.DataFrame) -> Callable[[pl.DataFrame], None]:
         if self._is_parquet:
-            from pyarrow.parquet import ParquetWriter
+            from pyarrow.parquet import ParquetWriter  # type: ignore[import-untyped]
 
             writer = self.enter_context(ParquetWriter(path, frame.clear().to_arrow().schema))
             return lambda rows: writer.write_table(rows.to_arrow())
@@ -86,6 +87,13 @@ class DecisionsFile(ExitStack):
         if len(self._parts) == 1:
             self._parts[0][0].rename(self.path)
             return
+        try:
+            self._join_parts()
+        except pl.exceptions.PolarsError as error:
+            cause = f"The files' rows cannot be written as one table ({str(error).splitlines()[0]})"
+            raise RefusalError("cannot_write", f"{cause}. Apply the policy to each file on its own.") from None
+
+    def _join_parts(self) -> None:
         names = [*self._spellings.values(), *self.names.values()]
         rows = pl.concat([self._scan(*part) for part in self._parts], how="diagonal_relaxed")
         rows = rows.select(pl.nth(list(map(rows.collect_schema().names().index, names))))

@@ -8,10 +8,9 @@ from harn_eval.contracts.base import identity, read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.policy.certified import Certified
-from harn_eval.policy.reading import Source
+from harn_eval.policy.reading import Source, files_of
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.replacement import settled
-from harn_eval.sources.scan.files import SourceFile
 from harn_eval.store.folder import Draft, changed_files, check_output, drafting, read_manifest
 from harn_eval.store.run import REPORT, open_run
 from harn_eval.study.keys import Study
@@ -53,7 +52,7 @@ def drafting_output(study: Study, sources: Iterable[Source]) -> Iterator[Draft]:
     """It replaces only what the same mode wrote before, and nothing that has been edited, such as a filled sheet."""
     output = as_local(study.output) if study.output else None
     if output:
-        check_output(output, [source.rows.path for source in sources if isinstance(source.rows, SourceFile)])
+        check_output(output, [file.path for file in files_of(sources)])
         earlier = read_manifest(output)
         if earlier and earlier.get("mode") != study.mode and set(earlier["files"]) != {REPORT}:  # That is a refusal.
             detail = (

@@ -51,7 +51,7 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
     if not sources:
         raise RefusalError("empty_corpus", "mode=apply needs the rows to decide. Name a file of new answers.")
     decider = run.decider()
-    request = decider.reader.request(run.setting("show") or [], whole=True)
+    request = decider.reader.request([*run.naming_columns, *(run.setting("show") or [])], whole=True)
     stream, separator = Stream(decider, request), request.data.separator or ","
     is_parquet, done, has_counts = all(source.is_parquet for source in sources), Counter[str](), False
     with (

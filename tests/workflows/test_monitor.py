@@ -19,7 +19,7 @@ STORED = Path(__file__).parents[1] / "stored" / "v1"
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return evaluate(CLEAN, OPTIONS | {"budgets": {"loose": 0.1}}).write(tmp_path_factory.mktemp("run"))
+    return evaluate(CLEAN, OPTIONS).write(tmp_path_factory.mktemp("run"))
 
 
 def certify(rows, options=None):
@@ -200,12 +200,14 @@ def test_a_row_audited_twice_counts_once(run):
     assert "55 of the rows repeat" in result.notes[0]
 
 
-def test_a_sheet_is_watched_under_the_budget_that_drew_it(run):
-    sheet = filled(run, audit(20, 5), "week", "correct", {"budget": "loose"})
-    assert harn_eval.monitor(run, sheet).choices[0].options == {"budget": "loose"}
-    assert last_evidence(harn_eval.monitor(run, sheet, {"budget": "loose"})) == evidence_by_hand(
-        [[(1, 1)] * 5 + [(1, 0)] * 15], 0.1
-    )
+def test_a_sheet_serves_its_own_budget_and_stricter_ones():
+    run = certify(CLEAN, {"thresholds": [0.5, 0.9], "budgets": {"loose": 0.1}})
+    main, loose = (filled(run, audit(20, 5), str(name), "correct", {"budget": name}) for name in (None, "loose"))
+    assert harn_eval.monitor(run, main, {"budget": "loose"}).choices[0].options == {"budget": None}
+    expected = evidence_by_hand([[(1, 1)] * 14 + [(1, 0)] * 15], 0.1)
+    assert last_evidence(harn_eval.monitor(run, loose, {"budget": "loose"})) == expected
+    assert harn_eval.monitor(run, loose).notes == []
+    assert last_evidence(harn_eval.monitor(run, loose)) == evidence_by_hand([[(1, 1)] * 5 + [(1, 0)] * 15])
 
 
 @pytest.mark.parametrize(("accepted", "alarm_at"), [(600, None), (350, "day10.csv"), (850, "day10.csv")])
