@@ -38,10 +38,16 @@ class Source:
 
     name: str
     rows: Any
+    is_extraction: bool = False
 
     def batches(self, request: Request) -> Iterator[Batch]:
         if not isinstance(self.rows, SourceFile):
             yield from read_rows(self.rows, request)
+            return
+        if self.is_extraction and request.data.format in (None, "extraction"):
+            from harn_eval.sources.extraction import unjudged
+
+            yield unjudged.read(self.rows.path, self.name, request)
             return
         with refusing_changes([self.rows]):
             batches = named_batches(self.rows, request)
@@ -82,7 +88,13 @@ def sources_of(rows: Any) -> list[Source]:
     """From a path or a glob, a list of those, or a table."""
     paths = rows if isinstance(rows, list | tuple) else [rows]
     if all(isinstance(path, str | PathLike) for path in paths):
-        return [Source(file.name, file) for file in find_files(list(map(str, paths)))]
+        from harn_eval.sources.scan.truth import find_results, names_results
+
+        patterns = list(map(str, paths))
+        are_results = bool(patterns) and names_results(patterns[0])
+        return [
+            Source(file.name, file, are_results) for file in (find_results if are_results else find_files)(patterns)
+        ]
     return [Source("rows", list(rows) if isinstance(rows, Iterator) else rows)]  # It may be read twice.
 
 

@@ -11,8 +11,8 @@ from harn_eval.contracts.monitor import MonitoredGroup
 from harn_eval.render.canvas import BLUE, GREY, INK, RED, as_percent, framed, label, legend
 from harn_eval.render.text import group_name
 
-# Evidence is drawn within this factor of the bar, so that the crossing stays in view.
-_EVIDENCE_SPAN = 1e5
+# Evidence far from the bar runs off the chart, so that the crossing stays in view.
+_ABOVE_BAR, _BELOW_BAR = 1e3, 1e7
 _MOST_TICKS, _MOST_MARKERS = 4, 60
 
 
@@ -38,11 +38,13 @@ def _audits(errors: Axes, evidence: Axes, group: MonitoredGroup, measure: str) -
     errors.axhline(group.target_error, color=INK, linestyle="--", linewidth=1, gid="Target")
     errors.set_ylim(0, max(errors.get_ylim()[1], 1.5 * group.target_error))
     as_percent(errors.yaxis)
-    shown = [min(max(each.evidence, group.bar / _EVIDENCE_SPAN), group.bar * _EVIDENCE_SPAN) for each in group.batches]
+    shown = [min(max(each.evidence, 1e-30), 1e30) for each in group.batches]
     _series(evidence, names, shown, group.alarm_at, "Evidence of a rise")
     evidence.axhline(group.bar, color=INK, linestyle=":", linewidth=1.3, gid="Bar for the alarm")
     evidence.set_yscale("log")
-    evidence.set_ylim(min(*shown, 1) / 3, max(*shown, group.bar) * 3)
+    top = min(max(*shown, group.bar), group.bar * _ABOVE_BAR)
+    evidence.set_ylim(max(min(*shown, 1), group.bar / _BELOW_BAR) / 3, top * 3)
+    evidence.lines[0].set_clip_on(True)
     evidence.yaxis.set_major_locator(LogLocator(numticks=6))
     evidence.yaxis.set_minor_locator(NullLocator())
     evidence.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
@@ -60,7 +62,7 @@ def _traffic(panel: Axes, group: MonitoredGroup) -> None:
 def draw(figure: Figure, groups: list[MonitoredGroup], measure: str) -> None:
     columns = 2 * bool(groups[0].batches) + bool(groups[0].traffic.batches)
     framed(figure, ({1: 6.4, 2: 8.4, 3: 10.5}[columns], 2.4 * len(groups) + 0.8), 0.8, 0.4, 0.3, 0.7)
-    figure.subplots_adjust(wspace=0.34)
+    figure.subplots_adjust(wspace=0.38)
     for group, panels in zip(groups, figure.subplots(len(groups), columns, squeeze=False), strict=True):
         panels[0].set_title(label(group_name(group.key), 70) if group.key else "", loc="left")
         if group.batches:

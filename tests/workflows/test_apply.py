@@ -219,3 +219,30 @@ def test_the_policy_remembers_how_its_files_are_saved(cli):
     Path("filled.csv").write_bytes(Path("week/audit.csv").read_bytes().replace(b";\n", b";1\n"))
     (group,) = harn_eval.monitor(run, "filled.csv", {"monitor.traffic": "week/decisions.csv"}).groups
     assert (group.audited, group.traffic.batches[0].rows) == (50, 3000)
+
+
+def test_extraction_results_are_decided_with_no_truth(cli):
+    def result(*confidences):
+        lines = [{"_value": f"x{n}", "_confidence": p} for n, p in enumerate(confidences)]
+        return json.dumps({"total": {"_value": "-5", "_confidence": 0.95}, "lines": lines})
+
+    for folder in ("old", "truth", "new"):
+        Path(folder).mkdir()
+    for number in range(70):
+        Path(f"old/{number}.json").write_text(result(0.95, 0.95))
+        Path(f"truth/{number}.json").write_text(json.dumps({"total": -5, "lines": ["x0", "x1"]}))
+    Path("new/bill.json").write_text(result(0.95, 0.1))
+    Path("new/long.json").write_text(result(0.95, 0.95, 0.95))
+    Path("new/plain.json").write_text(json.dumps({"total": 3}))
+    run = certify("old", {"data.truth": "truth"})
+    done = cli("mode=apply", f"run={run}", "new", "show=[value]")
+    decisions = pl.read_csv(done.folder / "decisions.csv")
+    assert decisions.select("id", "field", "value")[:2].rows() == [
+        ("bill:total", "total", "-5"),
+        ("bill:lines[0]", "lines", "x0"),
+    ]
+    assert list(decisions["reason"]) == ["accepted"] * 2 + ["below_threshold"] + ["cluster_too_large"] * 4 + [
+        "no_answer"
+    ]
+    sheet = saved("filled.csv", pl.read_csv(done.folder / "audit.csv").with_columns(correct=pl.col("value") == "x0"))
+    assert [(group.audited, group.errors) for group in harn_eval.monitor(run, sheet).groups] == [(2, 1)]

@@ -58,6 +58,12 @@ def _place(path: Path) -> tuple[tuple[str, ...], str]:
     return (tuple(folders[:-2]), folders[-1]) if folders[-2:-1] == ["sections"] else (tuple(folders), "")
 
 
+def source_of(result: Path) -> Source:
+    """With no truth to say whether a prefix is part of the name."""
+    parts, section = _place(result.absolute())
+    return Source("".join(parts[-2:-1]), parts[-1], section)
+
+
 class Truths:
     """The folder of truth files."""
 
@@ -83,7 +89,7 @@ class Truths:
                 if found := self._only(names, ["/sections"] if section else [".json", "/result.json"], bool(section)):
                     truth = found / section / "result.json" if section else found
                     return Match(source, truth) if not section or truth.is_file() else Match(source, None, True)
-        return Match(Source("".join(parts[-2:-1]), parts[-1], section), None)
+        return Match(source_of(result), None)
 
     def _only(self, names: list[str], endings: list[str], is_folder: bool) -> Path | None:
         exists = os.path.isdir if is_folder else os.path.isfile

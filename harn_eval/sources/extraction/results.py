@@ -47,17 +47,27 @@ def _scored(path: Path, match: Match, join: Join, request: Request) -> tuple[lis
         result = None
     if not isinstance(result, dict):
         return "unread", {}
-    others = {key: result[key] for key in result if key not in (RESULT, CONFIDENCES) and RESULT in result}
+    others = other_fields(result)
     if match.truth is None and not match.is_invented:
         return "no_truth", others
+    if (extracted := extracted_tree(result)) is None:
+        return "no_confidence", others
+    cells = join.cells(extracted, _truth(match.truth, request) if match.truth else None)
+    return cells if any(cell.confidence is not None for cell in cells) else "no_joinable_cell", others
+
+
+def other_fields(result: Row) -> Row:
+    return {key: result[key] for key in result if key not in (RESULT, CONFIDENCES) and RESULT in result}
+
+
+def extracted_tree(result: Row) -> Tree | None:
+    """None where it has no confidence."""
     # Where it cannot parse its assessment, AWS IDP writes 0.5 for every field.
     is_filler = isinstance(about := result.get("metadata"), dict) and about.get("assessment_parsing_succeeded") is False
     trees = result.get(CONFIDENCES)
     if is_filler or not (has_confidence(trees, "confidence") or has_confidence(result, "_confidence")):
-        return "no_confidence", others
-    extracted = scored_tree(result.get(RESULT, result), trees if isinstance(trees, list) else [trees])
-    cells = join.cells(extracted, _truth(match.truth, request) if match.truth else None)
-    return cells if any(cell.confidence is not None for cell in cells) else "no_joinable_cell", others
+        return None
+    return scored_tree(result.get(RESULT, result), trees if isinstance(trees, list) else [trees])
 
 
 def absent_documents(paths: list[Path], request: Request) -> Iterator[Batch]:

@@ -26,7 +26,10 @@ def find_results(patterns: Sequence[str]) -> list[SourceFile]:
 def _are_results(study: Study) -> bool:
     if study.data.format or not study.data.paths:
         return study.data.format == "extraction"
-    pattern = study.data.paths[0]
+    return names_results(study.data.paths[0])
+
+
+def names_results(pattern: str) -> bool:
     if pattern.lower().endswith((".json", "/")) or Path(pattern).is_dir():
         with suppress(RefusalError, OSError), find_results([pattern])[0].path.open("rb") as file:
             head = file.read(_HEAD_BYTES)
