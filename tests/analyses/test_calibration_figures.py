@@ -80,7 +80,8 @@ def test_a_threshold_accepts_a_score_equal_to_it(size):
 
 
 def test_the_power_floor():
-    floor = calibrated({"confidence": [0.9, 0.8], "correct": [1, 1], "count": [8000, 820]}).power_floor
+    rows = {"confidence": [0.9, 0.8], "correct": [1, 1], "count": [8000, 820]}
+    floor = calibrated(rows, columns={"count": "count"}).power_floor
     assert floor.accuracy_at_least == pytest.approx(0.999565, abs=5e-7)
     assert (round(floor.one_error_in), round(floor.expected_errors, 2)) == (2297, 3.84)
     assert round(floor.rows_for_100_errors, -4) == 230_000
@@ -121,8 +122,9 @@ def test_level_error_counts_steps_of_the_declared_order():
         "confidence": [0.9] * 4,
         "count": [1, 2, 1, 1],
     }
-    assert calibrated(rows, level_order=["low", "mid", "high"]).mean_absolute_level_error == 1
-    assert calibrated(rows).mean_absolute_level_error is None
+    counted = {"columns": {"count": "count"}}
+    assert calibrated(rows, level_order=["low", "mid", "high"], **counted).mean_absolute_level_error == 1
+    assert calibrated(rows, **counted).mean_absolute_level_error is None
 
 
 def test_cost_and_latency_are_nearest_ranks_of_the_rows_that_have_them():

@@ -76,7 +76,7 @@ def test_under_20_clusters_nothing_is_decided(clusters, better):
 def test_selectors_are_compared_on_the_same_rows(count):
     sharp, blind = sharp_and_blind(200)
     rows = sharp | {"other": blind["confidence"], "count": np.full(200, count)}
-    section = evaluated(rows, selectors=["other", "confidence"]).risk_coverage
+    section = evaluated(rows, columns={"count": "count"}, selectors=["other", "confidence"]).risk_coverage
     found = differences(section.comparisons[0])
     assert section.comparisons[0].items == 200 * count
     assert (found["aurc"].first, found["aurc"].second) == pytest.approx([group.aurc for group in section.groups])

@@ -14,10 +14,11 @@ from harn_eval.sources.rows.credit import grade
 from harn_eval.sources.rows.finder import LABEL_ROLES, ROLES, ColumnFinder, declared, is_serving, usual_names
 from harn_eval.sources.rows.judged import Answers
 from harn_eval.sources.rows.label_copies import note_label_copies
+from harn_eval.sources.rows.layout import DERIVED_SELECTORS
 from harn_eval.sources.rows.options import derived_selector
 from harn_eval.sources.rows.placeholders import clear_blank_values
 from harn_eval.sources.rows.repeats import note_repeats
-from harn_eval.sources.rows.roles import DERIVED_SELECTORS, FILE, OWN_BLOCKS, PERIODS, Roles
+from harn_eval.sources.rows.roles import FILE, OWN_BLOCKS, PERIODS, Roles
 from harn_eval.study.keys import Study
 from harn_eval.tally.cells import EXCLUSIONS, KEY, PART, SAYS_EVENT, SELECTOR, Status
 from harn_eval.tally.text import GROUP_ROLES, canonical_list

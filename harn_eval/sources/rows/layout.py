@@ -20,6 +20,7 @@ VERDICT_ROLE = {
     "forecast": "outcome",
     "graded": "credit",
 }
+DERIVED_SELECTORS = ("margin", "entropy")
 MATRIX_NAMES = ("probabilities", "probs", "predict_proba", "logits", *usual_names("probability"))
 # These name the truth beside a classifier's probabilities, but not in every file.
 TARGET_NAMES = ("truth", "target", "y", "y_test", "actual")
@@ -99,6 +100,12 @@ def _classifier(finder: ColumnFinder) -> Layout | None:
     if declared(study, "probability"):
         (column,) = finder.role("probability")
         return _options(finder, column) if _holds_lists(finder, column) else _forecast(finder, column)
+    for name in finder.possible("confidence")[:1]:
+        if _holds_lists(finder, name) and not finder.serving:
+            choice = Choice("it has one for each label", {"columns.probabilities": name, "columns.confidence": "none"})
+            raise RefusalError(
+                "invalid_value", f"{quoted(name)} holds lists, and a confidence is one number.", 0, [choice]
+            )
     if finder.serving or finder.possible("confidence") or declared(study, "confidence") or declared(study, "correct"):
         return None
     return _guessed_classifier(finder)
@@ -106,17 +113,23 @@ def _classifier(finder: ColumnFinder) -> Layout | None:
 
 def _guessed_classifier(finder: ColumnFinder) -> Layout | None:
     study, named = finder.study, finder.possible("probability")
-    if not (ranks_only(study) and "outcome" not in finder.by_fold) and study.columns.probabilities != "none":
-        classes = class_columns(finder)
-        matrices = [name for name in finder.present(MATRIX_NAMES) if _holds_lists(finder, name)]
-        if len(classes) > 1 or len(matrices) == 1:
-            return _options(finder, classes if len(classes) > 1 else matrices[0])
-        if classes and not named:
-            ((event, column),) = classes.items()
-            return _forecast(finder, column, event)
-        if len(named) == 1 or (named and fold(named[0]) == "probability"):
-            return _forecast(finder, named[0]) if _is_plainly_a_forecast(finder, named[0]) else None
-    return None
+    derives = any(selector.column in DERIVED_SELECTORS for selector in study.selectors or [])
+    if study.columns.probabilities == "none" or (ranks_only(study) and not derives and "outcome" not in finder.by_fold):
+        return None
+    classes = class_columns(finder)
+    matrices = [name for name in finder.present(MATRIX_NAMES) if _holds_lists(finder, name)]
+    if len(classes) > 1:
+        return _options(finder, classes)
+    if len(matrices) == 1:
+        if fold(matrices[0]) == "logits" and study.data.scale == "probability":
+            choices = [Choice("they are logits", {"data.scale": "logit"})]
+            raise RefusalError("invalid_confidence", f"{quoted(matrices[0])} needs data.scale=logit.", choices=choices)
+        return _options(finder, matrices[0])
+    if classes and not named:
+        ((event, column),) = classes.items()
+        return _forecast(finder, column, event)
+    is_alone = len(named) == 1 or (named and fold(named[0]) == "probability")
+    return _forecast(finder, named[0]) if is_alone and _is_plainly_a_forecast(finder, named[0]) else None
 
 
 def _is_plainly_a_forecast(finder: ColumnFinder, probability: str) -> bool:

@@ -29,8 +29,9 @@ _GRADE_NAME = re.compile("credit|grade|rating|f1|chrf|bleu|rouge|iou$|dice")
 _MOST_PER_LAYOUT = 3
 
 
-def lacking_refusal(finder: ColumnFinder, roles: list[str]) -> RefusalError:
-    choices = [] if finder.serving else _Proposer(finder).choices()
+def lacking_refusal(finder: ColumnFinder, roles: list[str], *, has_options: bool) -> RefusalError:
+    proposer = _Proposer(finder)
+    choices = [] if finder.serving else proposer.truths() if has_options else proposer.choices()
     if len(choices) > 1:
         remedy = "Say how to read them."
     else:
@@ -125,6 +126,11 @@ class _Proposer:
         """The overrides that give roles these columns, less those that they have anyway."""
         return {f"columns.{r}": name for r, name in columns.items() if name and [name] != self.finder.possible(r)}
 
+    def truths(self) -> list[Choice]:
+        """For rows whose options are known, and whose label is not."""
+        names = self.candidates("expected")[:_MOST_PER_LAYOUT]
+        return [Choice(f"{quoted(name)} is the true label", {"columns.expected": name}) for name in names]
+
     def records(self) -> list[Choice]:
         """Where the scores are in the items of a list, a column of its first item would drop the others."""
         lists = [name.partition(".0.")[0] for name in self.candidates("confidence") if ".0." in name]
@@ -176,7 +182,9 @@ class _Proposer:
             has_other_answer = bool(self._of("predicted")) and self._of("predicted") not in ([answer], [probability])
             overrides |= self.naming(predicted=answer or ("none" if has_other_answer else None))
             is_likely = not has_other_answer and not self._of("correct") and not self._is_verdict(outcome)
-            yield Choice(event_meaning(probability, outcome), overrides), is_likely
+            # The probability of the likelier of two answers is never under a half.
+            is_top = (values.numbers(self.samples[probability]) >= 0.5).all()
+            yield Choice(event_meaning(probability, outcome), overrides), is_likely and not (answer and is_top)
 
     def _is_verdict(self, name: str | None) -> bool:
         return not values.VERDICT_WORDS.isdisjoint(map(str.lower, self.words(name)))

@@ -9,6 +9,7 @@ from harn_eval.sources.batch import OPTIONS, fold
 from harn_eval.sources.rows.finder import LABEL_ROLES, ROLES, UNIT_ROLES, ColumnFinder, declared, usual_names
 from harn_eval.sources.rows.label_copies import label_columns
 from harn_eval.sources.rows.layout import (
+    DERIVED_SELECTORS,
     MATRIX_NAMES,
     TARGET_NAMES,
     VERDICT_ROLE,
@@ -30,7 +31,6 @@ SOURCE_ROW = "source_row"
 # What pandas and R call an index that has no name of its own.
 INDEX_NAMES = tuple(map(fold, ("(column 1)", "Unnamed: 0", "index", "__index_level_0__")))
 OWN_BLOCKS = "If a column names each row's block already, use time_blocks=COLUMN."
-DERIVED_SELECTORS = ("margin", "entropy")
 # The length of each period, and the format of its name.
 PERIODS = {
     "day": ("1d", "%Y-%m-%d"),
@@ -240,4 +240,4 @@ def _lacking(finder: ColumnFinder, layout: Layout) -> RefusalError | None:
         *(["confidence"] if ranks_only(study) else []),
     ]
     roles = [role for role, name in layout.columns.items() if not name and role not in spared]
-    return lacking_refusal(finder, roles) if roles else None
+    return lacking_refusal(finder, roles, has_options=layout.kind == "options") if roles else None

@@ -7,6 +7,8 @@ from input_reading import digest, refused, report, scores, write
 from offered import figures, offered
 from sklearn.metrics import roc_auc_score
 
+from harn_eval import evaluate
+
 FORECAST = {"columns__probability": "p", "columns__outcome": "y"}
 OPTIONS = {"columns__probabilities": {"A": "A", "B": "B"}}
 
@@ -96,6 +98,19 @@ def test_a_matrix_is_offered_its_classes_and_its_scale(cli):
     lines = [json.dumps({"label": label, "logits": row}) for label, row in (("dog", [0, 2]), ("cat", [-1, 1]))]
     (run,) = offered(cli, write("a.jsonl", *lines))
     assert figures(run) == (0.5, 0.880797)
+
+
+@pytest.mark.parametrize(
+    ("rows", "confidence"),
+    [
+        ({"labels": [1, 0], "logits": np.array([[0, 0.5], [0, 0.5]])}, 0.622459),
+        ({"expected": [1, 0], "confidence": np.array([[0.1, 0.9], [0.1, 0.9]])}, 0.9),
+        ({"true_label": ["P", "N"], "label": ["P", "P"], "score": [0.9, 0.9]}, 0.9),
+    ],
+)
+def test_the_first_choice_is_the_right_one(rows, confidence):
+    (group,) = report(rows, **evaluate(rows).choices[0].options).calibration.groups
+    assert (group.accuracy, round(group.mean_confidence, 6)) == (0.5, confidence)
 
 
 @pytest.mark.parametrize("decimals", [1, 12])
