@@ -72,9 +72,9 @@ def test_option_probabilities():
     write("a.csv", "label,p_A,p_B,p_C", "A,0.5,0.25,0.25", "A,0.1,0.9,0")
     assert scores("a.csv", **OPTIONS) == {0.9: (1, 1), 0.5: (1, 0)}
     cells = tally("a.csv", selectors=["margin", "entropy"], **OPTIONS).groups[0].cells
-    assert cells["selector:margin"].tolist() == [0.8, 0.25]
+    assert cells.selectors["margin"].tolist() == [0.8, 0.25]
     entropies = [-0.1 * math.log(0.1) - 0.9 * math.log(0.9), 1.5 * math.log(2)]
-    assert cells["selector:entropy"] == pytest.approx(entropies)
+    assert cells.selectors["entropy"] == pytest.approx(entropies)
 
 
 @pytest.mark.parametrize(
@@ -155,15 +155,15 @@ def test_rows_that_share_a_unit_count_once(role):
 
 def test_optional_numbers():
     rows = {"correct": [1, 0], "confidence": [0.9, 0.6], "cost": ["$0.25", None], "acted": ["yes", None]}
-    cells = tally(rows).groups[0].cells
-    assert (cells["cost"][0], cells["acted"].tolist()) == (0.25, [1, 0])
+    (group,) = tally(rows).groups
+    assert (group.amounts["cost"].values.tolist(), group.cells.acted.tolist()) == ([0.25], [1, 0])
     refused(rows | {"latency_ms": [5, -1]}, "invalid_number", "row 2", "negative")
     refused(rows | {"latency_ms": ["1,234", "5"]}, "invalid_number", "decimals or thousands")
 
 
 def test_level_error():
     rows = {"expected": ["low", "low"], "predicted": ["low", "high"], "confidence": [0.9, 0.6]}
-    assert tally(rows, level_order=["low", "mid", "high"]).groups[0].cells["level_error"].tolist() == [0, 2]
+    assert tally(rows, level_order=["low", "mid", "high"]).groups[0].cells.level_error.tolist() == [0, 2]
     refused(rows, "label_mismatch", "row 2", "'high'", level_order=["low", "mid"])
 
 

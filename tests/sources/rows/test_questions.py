@@ -1,5 +1,6 @@
 """Where two readings give different figures, the refusal offers both, and each command works."""
 
+import pickle
 import random
 import shlex
 
@@ -9,6 +10,10 @@ from input_reading import refused, report, scores, statuses, write
 from offered import certifies, figures, offered
 
 from harn_eval.refusal import as_overrides
+from harn_eval.sources.batch import Batch
+from harn_eval.sources.scan.feed import StudyFeed
+from harn_eval.sources.scan.intake import Intake
+from harn_eval.study.layers import study_from
 
 WORDS = "text,count,expected,predicted,confidence", "x,412,a,a,0.9", "y,388,b,b,0.8", "z,530,a,a,0.95"
 EVENTS = "y_true,y_pred,y_prob", *["0,0,0.05"] * 10, *["1,1,0.95"] * 10, *["1,0,0.45"] * 5
@@ -61,8 +66,8 @@ def test_every_question_is_answered_in_one_command(cli):
     pl.DataFrame(table).write_csv("my answers.csv")
     first, *others = offered(cli, "my answers.csv", "target_error=0.2")
     assert first.report["study"]["target_error"] == 0.2
-    assert len(others) == 2
-    assert figures(first, "scored_rows", "missing_rows", "mean_confidence") == (20, 6, 0.785)
+    found = [figures(run, "scored_rows", "missing_rows", "mean_confidence") for run in (first, *others)]
+    assert sorted(found) == [(3, 1, 0.8), (4, 0, 0.8475), (20, 6, 0.785)]
 
 
 def test_in_python_the_choices_are_options():
@@ -199,3 +204,21 @@ def test_the_terminal_names_what_it_guessed(cli):
     run = cli(write("a.csv", "gold,pred,p,model", "a,a,0.9,m", "a,b,0.6,m"), "columns.confidence=p")
     assert "Columns taken by name: backend=model, expected=gold, predicted=pred\n" in run.stdout
     assert report("a.csv", columns__confidence="p").mapping["confidence"] == "p"
+
+
+@pytest.mark.parametrize(
+    ("header", "halves", "phrase"),
+    [
+        ("run,correct,confidence", (["1,1,0.9"], ["2,1,0.9"]), "several values"),
+        ("qid,correct,confidence", (["1,1,0.9"], ["1,1,0.9"]), "share their"),
+        ("expected,predicted,confidence", (["0,0,0.1"] * 5, ["1,1,0.9"] * 5), "is high where"),
+        ("expected,predicted,confidence", (["NA,a,0.9"], ["a,NULL,0.9"]), "'NA', 'NULL'"),
+        ("probability,outcome", (["0.9,0"], ["0.9,-1"]), "-1 and 0"),
+    ],
+)
+def test_a_doubt_that_no_worker_sees_alone(header, halves, phrase):
+    feeds = [StudyFeed(Intake(study_from({}))) for _ in halves]
+    for feed, lines in zip(feeds, halves, strict=True):
+        feed.add(Batch(pl.read_csv(write("a.csv", header, *lines), infer_schema=False), str))
+    feeds[0].intake.merge(pickle.loads(pickle.dumps(feeds[1].intake)))
+    assert phrase in str(feeds[0].finish([], "rows"))
