@@ -15,6 +15,8 @@ import numpy as np
 import polars as pl
 
 from harn_eval.certificate.evidence import Evidence
+from harn_eval.certificate.selective_risk import selective_risk
+from harn_eval.certificate.served import proposed
 from harn_eval.gate.measures import binned_auroc, midpoint_ece
 from harn_eval.gate.outcome import Baseline, against
 from harn_eval.policy.build import policy
@@ -93,12 +95,16 @@ class Model:
             options |= {"bars.ece": float(midpoint_ece(self.counts)), "bars.auroc": float(binned_auroc(self.counts))}
         studies = {guard: study_from(options | {"gate.noise_guard": guard}) for guard in guards}
         found, study, self.seconds = {guard: Counter[str]() for guard in guards}, studies[guards[0]], 0.0
+        served = None
         for draw in range(draws):
             errors = self.cluster_errors(case)
             old = read_table(self.release(replace(case, auroc_drop=0, error_rise=0, abstaining_rise=0), errors), study)
             later = (errors, 0) if case.paired else (self.cluster_errors(case), case.clusters)
             new = read_table(self.release(replace(case, rows=case.current_rows or case.rows), *later), study)
-            baseline = Baseline(policy(analyse(RunInputs(study, old))[0]), old)
+            # A whole report for each draw would double the time, and only the thresholds differ.
+            served = served or policy(analyse(RunInputs(study, old))[0])
+            rules = proposed(selective_risk(Evidence(old, study), exploratory=False), None)
+            baseline = Baseline(served.model_copy(update={"groups": rules}), old)
             started = time.process_time()
             for guard in guards:
                 evidence = Evidence(new, studies[guard].model_copy(update={"seed": draw}))
@@ -124,7 +130,7 @@ def main() -> None:
             found = model.outcomes(case, arguments.draws)
             counts = (found[True]["fail"], found[True]["inconclusive"], found[False]["fail"])
             print(f"| {name} | {' | '.join(f'{count / arguments.draws:.1%}' for count in counts)} |", flush=True)
-        for groups in (50, 200, 800):
+        for groups in (50, 100, 200, 400):
             model.outcomes(Case(1000, groups=groups, auroc_drop=0.2), 1, (True,))
             print(f"A failing gate over {groups} groups of 1,000 rows: {model.seconds:.1f} s of CPU", flush=True)
 

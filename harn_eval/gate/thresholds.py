@@ -14,7 +14,9 @@ from harn_eval.contracts.policy import PolicyFile, PolicyGroup
 from harn_eval.contracts.selective_risk import Holdout, HoldoutGroup
 from harn_eval.gate.noise import judged
 from harn_eval.gate.pairs import Pair
-from harn_eval.sources.rows.reading import policy_reading
+from harn_eval.sources.batch import fold
+from harn_eval.sources.rows.finder import usual_names
+from harn_eval.sources.rows.reading import policy_reading, reading_of_first_release
 from harn_eval.tally.model import Tally
 
 # The keys that decide which number is a row's confidence, each with what its absence means.
@@ -30,7 +32,10 @@ _LEAST_WITHHELD, _BY_CHANCE = 0.01, 0.001
 
 
 def _score_reading(reading: Mapping[str, Any]) -> dict[str, str]:
-    flat = {**reading, **{f"columns.{role}": column for role, column in reading.get("columns", {}).items()}}
+    columns = {role: column for role, column in reading.get("columns", {}).items() if column and column != "none"}
+    # Usual names, such as `conf` and `confidence`, are one score.
+    columns |= {r: r for r in ("confidence", "probability") if r in columns and fold(columns[r]) in usual_names(r)}
+    flat = {**reading, **{f"columns.{role}": column for role, column in columns.items()}}
     return {key: str(flat.get(key, absent)) for key, absent in _SCORE_KEYS.items()}
 
 
@@ -46,8 +51,10 @@ class ServedPolicy:
     @cached_property
     def reading_changes(self) -> list[IdentityChange]:
         """Why `scored` may hold another score than the one that was certified."""
-        origin = self.current.origin
-        old, new = map(_score_reading, (self.policy.reading, policy_reading(origin.reading, origin.mapping)))
+        origin, certified = self.current.origin, self.policy.reading
+        if self.policy.contract == "harn_eval.policy.v1":
+            certified = reading_of_first_release(certified)
+        old, new = map(_score_reading, (certified, policy_reading(origin.reading, origin.mapping)))
         changed = [key for key in old if old[key].casefold() != new[key].casefold()]
         return [IdentityChange(field=key, baseline=old[key], current=new[key]) for key in changed]
 

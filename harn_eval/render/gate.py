@@ -155,7 +155,8 @@ class GateView:
         check = self._check(first)
         figures = ", ".join(part for part in (check.change, check.limit) if part not in ("", text.UNDEFINED))
         where = f" in {check.group}" if first.key else ""
-        return f"{check.title}{where}: {'; '.join(filter(None, [figures, first.reason]))}."
+        more = f" Also {self.verdict}: {text.plural(len(deciding) - 1, 'other check')}." * (len(deciding) > 1)
+        return f"{check.title}{where}: {'; '.join(filter(None, [figures, first.reason]))}.{more}"
 
     @property
     def _regrouped(self) -> str | None:

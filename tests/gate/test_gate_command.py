@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+import yaml
 from release_rows import answers, blinded, cells, saved
 
 
@@ -201,3 +202,11 @@ def test_unread_runs_leave_the_gate_undecided_and_nothing_served(cli):
     assert [cli(f"{new}.json", f"gate.baseline={old}").code for old, new in pairs] == [0, 4, 4]
     served = [json.loads(Path(name, "policy.json").read_bytes())["groups"][0] for name in ("whole", "partial")]
     assert [(group["threshold"], group["reason"]) for group in served] == [(0, None), (None, "unread_runs")]
+
+
+def test_the_documented_job_needs_no_right_to_comment():
+    page = (Path(__file__).parents[2] / "docs" / "gates.md").read_text("utf-8")
+    steps = yaml.safe_load(page.partition("```yaml")[2].partition("```")[0])["jobs"]["gate"]["steps"]
+    summary, comment = (step for step in steps if "gate.md" in step.get("run", ""))
+    assert "GITHUB_STEP_SUMMARY" in summary["run"] and "env" not in summary
+    assert comment["continue-on-error"] and "head.repo.full_name == github.repository" in comment["if"]

@@ -226,6 +226,8 @@ def test_a_threshold_cannot_fail_on_another_score(gated):
         ("columns.confidence", "confidence", "judge")
     ]
     assert gate.baseline_thresholds.groups[0].consistent is None
+    renamed = gated(before, after.rename({"confidence": "conf"}))
+    assert (finding(renamed, "threshold").outcome, renamed.reading_changes) == ("fail", [])
 
 
 @pytest.mark.parametrize(
