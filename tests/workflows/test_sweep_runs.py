@@ -79,7 +79,8 @@ def test_a_crash_is_a_row_and_the_worst_code(cli, monkeypatch, step):
 @pytest.mark.parametrize(("margins", "code"), [("1,1", 0), ("1,0.01", 4), ("0.01,7", 2)])
 def test_the_worst_exit_code_wins(cli, margins, code):
     cli(saved("old.csv", cells((0.9, 1000, 100))), output="base")
-    words = (saved("new.csv", cells((0.9, 1000, 112))), "gate.baseline=base", "-m", f"gate.ece_worse={margins}")
+    words = (saved("new.csv", cells((0.9, 1000, 112))), "gate.baseline=base", "gate.error_worse=1")
+    words += ("-m", f"gate.ece_worse={margins}")
     assert cli(*words).code == code
     assert cli(*words, "gate.noise_guard=true,false").code == (3 if code == 4 else code)
 
