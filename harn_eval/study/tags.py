@@ -83,21 +83,6 @@ def choices(options: dict[str, Any]) -> dict[str, Any]:
     return tagged(options, Tag.CHOICE)
 
 
-def serving_keys(study: Study) -> dict[str, Any]:
-    """The options with which new rows are read in the same way as the study's.
-
-    Apart from the scale, defaults are left out, so that a new key does not set a stored tally apart from new rows.
-    """
-    from harn_eval.study.layers import defaults
-
-    grouping, usual = {f"columns.{name}" for name in study.group_by or []}, flattened(defaults())
-    own = {key: value for key, value in flattened(study.model_dump()).items() if value != usual[key]}
-    needed = {key: value for key, value in own.items() if Tag.SERVING in TAGS[key] or key in grouping}
-    needed = dict(sorted((needed | {"data.scale": study.data.scale}).items()))
-    columns = {key.removeprefix("columns."): needed.pop(key) for key in list(needed) if key.startswith("columns.")}
-    return needed | {"columns": columns}
-
-
 def with_paths(
     options: dict[str, Any], change: Callable[[str], str], keys: Iterable[str] = PATH_KEYS
 ) -> dict[str, Any]:

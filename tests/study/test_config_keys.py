@@ -4,7 +4,7 @@ import pytest
 
 from harn_eval.refusal import RefusalError
 from harn_eval.study.layers import DEFAULT_PRESETS, preset_names, study_from
-from harn_eval.study.tags import flattened, serving_keys
+from harn_eval.study.tags import flattened
 
 STANDARD = [0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 0.9999, 0.99999, 1]
 # Each key with its default, and another value that it takes.
@@ -123,10 +123,3 @@ def test_hydra_and_the_api_read_a_preset_alike(configured, group, name):
 def test_a_wrong_value_is_refused_with_its_remedy(options, message):
     with pytest.raises(RefusalError, match=message):
         study_from(options)
-
-
-def test_a_policy_keeps_each_serving_key_that_is_not_at_its_default():
-    released = {"data.scale": "probability", "columns": {}}
-    assert serving_keys(study_from()) == released
-    own = {"data.normalise": False, "data.blank_values": []}
-    assert serving_keys(study_from(own | {"delta": 0.1})) == released | own

@@ -170,9 +170,11 @@ class Study(Settings):
 import json
 from harn_eval.cli.arguments import parse
 from harn_eval.cli.composed import Command
-from harn_eval.study.tags import choices, serving_keys
+from harn_eval.study.tags import choices
+from harn_eval.sources.scan.passes import read_table
 study = Command(parse(["p/s.yaml", "extra.word=[1.10], é", "extra.weights.B=2%", "extra.floor=none"])).study
-print(json.dumps([study.extra.model_dump(), list(choices(study.model_dump())), list(serving_keys(study))]))"""
+reading = read_table({"correct": [1, 0], "confidence": [0.9, 0.5]}, study).origin.reading
+print(json.dumps([study.extra.model_dump(), list(choices(study.model_dump())), list(reading)]))"""
     extra, declared, serving = json.loads(python(code, tmp_path))
     assert extra == {"word": "[1.10], é", "weights": {"a": 0.1, "B": 0.02}, "files": ["p/a.csv"], "floor": None}
     assert [key for key in declared if key.startswith("extra.")] == ["extra.floor", "extra.weights", "extra.word"]

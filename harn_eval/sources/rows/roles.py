@@ -22,7 +22,8 @@ from harn_eval.sources.rows.layout import (
 from harn_eval.sources.rows.proposals import lacking_refusal
 from harn_eval.sources.rows.repeats import ITEM_NAMES, RUN_NAMES
 from harn_eval.study.keys import BUILT_IN_LOSSES, Study, Tag
-from harn_eval.study.tags import tagged
+from harn_eval.study.layers import defaults
+from harn_eval.study.tags import flattened, tagged
 from harn_eval.tally.text import GROUP_ROLES
 
 FILE = "file"
@@ -125,7 +126,13 @@ class Roles:
     def reading(self, study: Study) -> dict[str, Any]:
         """The config keys with which a policy reads new rows as these were read, with no guess at their score."""
         keys = tagged(study.model_dump(), Tag.SERVING)
-        reading = {key: value for key, value in keys.items() if value is not None and not key.startswith("columns.")}
+        # Other defaults are left out, so that a new key does not set a stored tally apart from new rows.
+        pinned, usual = ("data.scale", "data.normalise"), flattened(defaults())
+        reading = {
+            key: value
+            for key, value in keys.items()
+            if (key in pinned or value != usual[key]) and not key.startswith("columns.")
+        }
         columns: dict[str, Any] = {role: self.single.get(role, "none") for role in ("confidence", "probability")}
         columns |= {"probabilities": self.options} if self.options else {}
         columns |= {"event": self.event} if self.kind == "forecast" and self.event else {}

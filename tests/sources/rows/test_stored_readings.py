@@ -66,3 +66,10 @@ def test_a_released_tally_takes_new_rows_under_another_usual_name():
 def test_files_that_are_scored_in_different_ways_are_not_pooled():
     pl.DataFrame({"probability": [0.9, 0.2], "outcome": [1, 0]}).write_csv("a.csv")
     refused(["a.csv", write("b.csv", "correct,confidence", "1,0.9")], "invalid_options", "different ways")
+
+
+def test_a_reading_keeps_each_serving_key_that_is_not_at_its_default():
+    rows = {"correct": [1, 0], "conf": [0.9, 0.5]}
+    plain = {"data.scale": "probability", "columns": {"confidence": "conf", "probability": "none"}}
+    assert report(rows, delta=0.1).reading == plain
+    assert report(rows, data__blank_values=[]).reading == plain | {"data.blank_values": []}

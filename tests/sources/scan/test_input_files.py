@@ -96,7 +96,7 @@ def test_a_tally_needs_no_cluster_that_is_switched_off(stored):
 def test_a_tally_keeps_the_way_that_its_confidences_were_read():
     stored = report(write("a.csv", HEADER, "1,90", "0,60"), data__scale="percent").write("run") / "tally.parquet"
     assert report(stored).policy().reading["data.scale"] == "percent"
-    refused([stored, write("b.csv", HEADER, "1,0.8")], "invalid_options", "percent", "this study")
+    refused([stored, write("b.csv", HEADER, "1,0.8")], "invalid_options", "percent", "b.csv")
     assert report([stored, write("b.csv", HEADER, "1,80")], data__scale="percent").selective_risk.rows == 3
 
 
