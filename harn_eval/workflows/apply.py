@@ -16,6 +16,7 @@ from harn_eval.sources.batch import ASKED_AT, OPTIONS, OTHER_TEXTS, STATUS, Batc
 from harn_eval.store.decisions import DecisionsFile
 from harn_eval.store.served import drafting_output, read_certified
 from harn_eval.study.keys import Study
+from harn_eval.threads import read_ahead
 
 AUDIT = "audit.csv"
 _REASONS = pl.Series([reason.name.lower() for reason in Reason])
@@ -60,7 +61,7 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
     ):
         digests = {source.name: source.digest(request) for source in sources}
         draw = AuditDraw(run, list(digests.values()))
-        for source, decided in stream.decided(sources):
+        for source, decided in read_ahead(stream.decided(sources)):
             reason = decided.rows["reason"]
             decisions.write(_own_columns(decided.batch, request), reason == 0, _REASONS.gather(reason))
             has_counts |= "rows" in decided.rows and (decided.rows["rows"] != 1).any()
