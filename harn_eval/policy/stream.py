@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -46,7 +47,8 @@ class Stream:
                 raise self._no_known_group(source)
 
     def _decided(self, source: Source, request: Request) -> Iterator[Decided]:
-        return map(self.decider.decide, read_ahead(source.batches(request)))
+        with closing(read_ahead(source.batches(request))) as batches:
+            yield from map(self.decider.decide, batches)
 
     def _count(self, decided: Decided) -> None:
         reason, checked = decided.rows["reason"], decided.checked

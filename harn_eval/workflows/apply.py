@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 
 import polars as pl
 
@@ -58,10 +59,11 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
     with (
         drafting_output(study, sources) as draft,
         DecisionsFile(draft.path, is_parquet=is_parquet, separator=separator) as decisions,
+        closing(read_ahead(stream.decided(sources))) as batches,
     ):
         digests = {source.name: source.digest(request) for source in sources}
         draw = AuditDraw(run, list(digests.values()))
-        for source, decided in read_ahead(stream.decided(sources)):
+        for source, decided in batches:
             reason = decided.rows["reason"]
             decisions.write(_own_columns(decided.batch, request), reason == 0, _REASONS.gather(reason))
             has_counts |= "rows" in decided.rows and (decided.rows["rows"] != 1).any()
