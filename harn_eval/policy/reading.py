@@ -10,13 +10,13 @@ from typing import Any
 import polars as pl
 
 from harn_eval.contracts.policy import PolicyFile
-from harn_eval.refusal import RefusalError
+from harn_eval.refusal import RefusalError, listed
 from harn_eval.sources.batch import Batch, Request, fold
 from harn_eval.sources.rows.boundary import checked_rows
 from harn_eval.sources.rows.dates import OrderClues
 from harn_eval.sources.rows.finder import ROLES, UNIT_ROLES, ColumnFinder
 from harn_eval.sources.rows.reading import reading_of_first_release
-from harn_eval.sources.rows.roles import Roles, resolve, wanted_columns
+from harn_eval.sources.rows.roles import PERIODS, Roles, resolve, wanted_columns
 from harn_eval.sources.rows.where import checker_of
 from harn_eval.sources.scan.changes import refusing_changes
 from harn_eval.sources.scan.files import SourceFile, find_files, named_batches
@@ -153,6 +153,11 @@ class RowReader:
         if (columns := tuple(batch.frame.columns)) in self._studies:
             return self._studies[columns]
         finder, changes = ColumnFinder(self.study, batch), dict[str, Any]()
+        blocks = self.study.time_blocks
+        if blocks and not (finder.present([blocks]) or (blocks in PERIODS and finder.possible("time"))):
+            cause = f"time_blocks={blocks} finds no column among {listed(finder.all, 30)}"
+            remedy = "Name one, or name the dates with columns.time. Without time_blocks, each file is a batch."
+            raise RefusalError("unmapped_columns", f"{batch.locate(0)}: {cause}. {remedy}")
         for role, names in self._sizing.items():
             if len(finder.present(names)) < len(names) and role not in (self.study.group_by or []):
                 changes[f"columns.{role}"] = "none"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -31,7 +32,7 @@ class DecisionsFile(ExitStack):
         self._is_parquet, self._separator = is_parquet, separator
         self._spellings: dict[str, str] = {}
         self._parts: list[tuple[Path, pl.Schema]] = []
-        self._append: Callable[[pl.DataFrame], None]
+        self._append: Callable[[pl.DataFrame], object]
         self.escaped = 0
 
     @property
@@ -64,15 +65,16 @@ class DecisionsFile(ExitStack):
         written = pl.Series(["" if name == INDEX else name for name in names])
         return list(names) if self._is_parquet else written.str.replace(_RUNNABLE, "'${0}").to_list()
 
-    def _open(self, path: Path, frame: pl.DataFrame) -> Callable[[pl.DataFrame], None]:
+    def _open(self, path: Path, frame: pl.DataFrame) -> Callable[[pl.DataFrame], object]:
         if self._is_parquet:
             from pyarrow.parquet import ParquetWriter  # type: ignore[import-untyped]
 
             writer = self.enter_context(ParquetWriter(path, frame.clear().to_arrow().schema))
             return lambda rows: writer.write_table(rows.to_arrow())
         file = self.enter_context(path.open("wb", buffering=0))
-        pl.DataFrame(schema=self._header(frame.columns)).write_csv(file, separator=self._separator)
-        return lambda rows: rows.write_csv(file, separator=self._separator, include_header=False)
+        append = partial(pl.DataFrame.write_csv, file=file, separator=self._separator, include_header=False)
+        append(pl.DataFrame([[name or None for name in self._header(frame.columns)]], orient="row"))
+        return append
 
     def _scan(self, path: Path, schema: pl.Schema) -> pl.LazyFrame:
         names = [*schema.names()[:-2], *self.names.values()]

@@ -125,6 +125,14 @@ def test_a_file_with_no_known_group_is_refused_and_nothing_is_written(cli, run):
     assert cli("mode=apply", f"run={run}", known, output=done.folder).code == 0
 
 
+def test_a_column_with_no_name_gets_none(run):
+    Path("new.csv").write_text(",model,confidence\n0,a,1\n")
+    assert (
+        harn_eval.apply(run, "new.csv").decisions.read_text()
+        == ",model,confidence,accept,reason\n0,a,1,true,accepted\n"
+    )
+
+
 def test_a_file_with_no_rows_gives_no_decisions(cli, run):
     done = cli("mode=apply", f"run={run}", saved("new.csv", ROWS.clear()))
     assert (done.folder / "decisions.csv").read_text() == "confidence,correct,model,accept,reason\n"

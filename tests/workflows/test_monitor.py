@@ -86,6 +86,7 @@ def test_time_blocks_take_the_order_of_dates_that_the_rows_prove(run):
     files = [saved(f"{n}.csv", audit(10, n, date=date)) for n, date in enumerate(["02/01/2024", "01/13/2024"])]
     (group,) = harn_eval.monitor(run, files, {"time_blocks": "month"}).groups
     assert [(batch.name, batch.errors) for batch in group.batches] == [("2024-01", 1), ("2024-02", 0)]
+    assert "columns.time" in harn_eval.monitor(run, audit(10, 0), {"time_blocks": "month"}).detail
 
 
 def test_groups_share_delta_and_keep_their_own_targets():
