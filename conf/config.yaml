@@ -13,6 +13,7 @@ defaults:
   - gate_bars: standard # bars, and the gate's margins
 
 title: null
+notes: null
 mode: evaluate
 run: null
 budget: null
@@ -27,6 +28,7 @@ data:
   where: null
   blank_values: null
   unlabelled: refuse
+  cost_per: null
   label_batch: null
   label_case: refuse
   date_order: null
@@ -86,10 +88,12 @@ loss: zero_one
 compare_by: null
 composition_by: []
 time_blocks: null
+slices: null
 show: []
 
 review:
   target_accuracy: 0.99
+  cost: null
 
 gate:
   baseline: null

@@ -10,6 +10,9 @@ ROWS = 10**12
 STAIRCASE_ROWS = 100_000_000
 TIME_BLOCKS = 1_000
 JOBS = 10_000
+SLICE_VALUES = 1_000
 
 # Not a refusal: a figure shows this many groups, since more would be unreadable.
 PANELS = 12
+# Nor this: errors.csv lists so many rows.
+LISTED_ERRORS = 1_000

@@ -10,14 +10,17 @@ import polars as pl
 
 from harn_eval.analyses.accounting import accounting
 from harn_eval.analyses.calibration import calibration
+from harn_eval.analyses.cost import cost
 from harn_eval.analyses.review import review
 from harn_eval.analyses.risk_coverage import risk_coverage
+from harn_eval.analyses.slices import slices
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.holdout import holdout
 from harn_eval.certificate.labelling import labelling
 from harn_eval.certificate.plan import plan
 from harn_eval.certificate.selective_risk import joint_certificate, selective_risk
 from harn_eval.certificate.served import proposed, served
+from harn_eval.certificate.short import short_thresholds
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.report import InputFile, Lock, Report, report_digest
 from harn_eval.contracts.sweep import SweepPlace
@@ -94,6 +97,7 @@ def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         if case.holdout:
             sections["holdout"] = holdout(evidence, thresholds, case.holdout)
         thresholds = served(thresholds, sections["holdout"], accounts)
+        sections["short_thresholds"] = short_thresholds(evidence, certificate, thresholds)
         if is_gated(study):
             sections["gate"] = gate(evidence, thresholds, calibrated, accounts, case.baseline)
     report = Report(
@@ -114,6 +118,8 @@ def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         plan=declared,
         accounting=accounts,
         risk_coverage=None if evidence.pending else risk_coverage(evidence),
+        slices=slices(evidence, thresholds),
+        cost=cost(evidence, accounts, thresholds),
         sweep=sweep,
         served=thresholds,
         **sections,

@@ -25,6 +25,11 @@ class PolicyGroup(Keyed):
         return self.reason in ("refuted_by_holdout", "unread_runs")
 
 
+class ShortThreshold(Keyed):
+    threshold: float
+    short: float = about("Accepts the same certifying rows, and is certified too.")
+
+
 class PolicyFile(Contract):
     """Version 1 had none of the fields that have a default here."""
 

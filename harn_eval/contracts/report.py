@@ -7,10 +7,12 @@ from pydantic import Field
 from harn_eval.contracts.accounting import Accounting, Review
 from harn_eval.contracts.base import Contract, about, digest_of
 from harn_eval.contracts.calibration import Calibration
+from harn_eval.contracts.cost import Cost
 from harn_eval.contracts.gate import Gate
-from harn_eval.contracts.policy import PolicyGroup
+from harn_eval.contracts.policy import PolicyGroup, ShortThreshold
 from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.selective_risk import Holdout, Labelling, SelectiveRisk
+from harn_eval.contracts.slices import Slices
 from harn_eval.contracts.sweep import InSweep
 from harn_eval.study.keys import Tag
 from harn_eval.study.tags import tagged
@@ -57,11 +59,14 @@ class Report(Contract):
     accounting: Accounting
     risk_coverage: RiskCoverage | None = about("Null while labels are pending.")
     review: Review | None
+    slices: Slices | None = None
+    cost: Cost | None = None
     labelling: Labelling | None
     holdout: Holdout | None
     gate: Gate | None
     sweep: InSweep | None
     served: list[PolicyGroup] = about("What policy.json holds: jointly valid in a sweep, less what was withdrawn.")
+    short_thresholds: list[ShortThreshold] = Field([], description="What the page prints for a long threshold.")
 
 
 # Where the rows came from and how the run was launched. Every other field is a result; `served` follows from them.
@@ -78,6 +83,7 @@ PROVENANCE = (
     "label_selectors",
     "sweep",
     "served",
+    "short_thresholds",
 )
 
 

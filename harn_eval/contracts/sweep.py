@@ -3,6 +3,7 @@
 from typing import Literal
 
 from harn_eval.contracts.base import Contract, Keyed, about
+from harn_eval.contracts.policy import ShortThreshold
 from harn_eval.contracts.selective_risk import Budget, Recommendation
 
 
@@ -45,6 +46,7 @@ class Job(Contract):
     joint_coverage: float | None = None
     coverage: float | None = None
     groups: list[JointGroup] = []  # noqa: RUF012 (pydantic copies defaults)
+    short_thresholds: list[ShortThreshold] = []  # noqa: RUF012
 
 
 class Summary(Contract):

@@ -6,7 +6,7 @@ from harn_eval.contracts.report import Report
 from harn_eval.render.text import spreadsheet_text
 from harn_eval.render.views import TABLE_ROWS, GroupView, group_views
 
-GROUPS_FILE = "groups.csv"
+GROUPS_FILE, ERRORS_FILE = "groups.csv", "errors.csv"
 _CALIBRATION_FIELDS = ("accuracy", "expected_calibration_error", "brier", "auroc", "ranking")
 
 

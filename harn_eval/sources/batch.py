@@ -19,6 +19,8 @@ OPTIONS = "_options"
 ASKED_AT = "_asked_at"
 # Optional Struct column: the other texts that a model's output could have meant by `predicted`.
 OTHER_TEXTS = "_other_texts"
+# Optional integer column, where rows are not the file's records: the row's record, from 1, or 0 if it has none.
+RECORD = "_record"
 # How far rounding can take a probability outside [0, 1], or a log-probability above 0.
 CLIP = 1e-6
 # tidymodels and NannyML name the probability of each class with one of these, and then the class.
@@ -71,6 +73,10 @@ class Batch:
     scored: bool = False
     # Whether `confidence` depends on where the answer was found in a model's output.
     from_output: bool = False
+    # The format's own default for `slices`.
+    slices: tuple[str, ...] = ()
+    # Whether the batch holds whole runs, and a cost is that of the row's run.
+    whole_runs: bool = False
     # For each file that begins in this batch, by absolute path, its rows here.
     openings: dict[str, slice] = field(default_factory=dict)
     # The columns of the roles that a join has settled.

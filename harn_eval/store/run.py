@@ -19,7 +19,7 @@ from harn_eval.policy.build import policy
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.render.figures import draw_figures
 from harn_eval.render.page import gate_comment, page
-from harn_eval.render.tables import as_csv, table_files
+from harn_eval.render.tables import ERRORS_FILE, as_csv, table_files
 from harn_eval.replacement import settled
 from harn_eval.report import RunInputs
 from harn_eval.sources.tables.standard_input import STANDARD_INPUT
@@ -37,8 +37,10 @@ _INDENTED_GROUPS = 4
 
 
 def write_case(draft: Draft, case: RunInputs) -> None:
-    """All that the report is a function of."""
+    """All that the report is a function of, and the list of errors, which nothing depends on."""
     write_tally(case.tally, draft.path / TALLY)
+    if case.tally.mistakes is not None and case.tally.has_confidence:
+        draft.write(ERRORS_FILE, as_csv(case.tally.mistakes))
     if case.holdout:
         write_tally(case.holdout, draft.path / HOLDOUT)
     if case.baseline:

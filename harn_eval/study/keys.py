@@ -19,6 +19,7 @@ from harn_eval.study.types import (
     Label,
     Labels,
     Names,
+    Paragraphs,
     Portion,
     Rate,
     Selectors,
@@ -103,6 +104,9 @@ class Data(Settings):
     unlabelled: Annotated[Literal["refuse", "pending"], ANY_CASE] = key(
         READING, "`pending` takes unlabelled rows as wrong for now, and lists the next to label in `label_next.csv`."
     )
+    cost_per: Annotated[Literal["row", "document", "run", "cluster"], ANY_CASE] | None = key(
+        NONE, "What `columns.cost` is the cost of, where it is repeated on all the rows of a document, run or cluster."
+    )
     label_batch: Annotated[int, Field(ge=1), INTEGER] | None = key(
         NONE,
         "Rows per group in `label_next.csv`. By default 2% of it and at least 20; under `sequential`, 40.",
@@ -169,7 +173,7 @@ class Columns(Settings):
     document: Names | None = key(READING | CHOICE, "The document that a row is part of.")
     run: Names | None = key(READING | CHOICE, "The run that produced a row.")
     count: str | None = key(READING | CHOICE, "How many rows this row stands for.")
-    cost: str | None = key(READING | CHOICE, "The cost of the answer in US dollars.")
+    cost: str | None = key(READING | CHOICE, "The cost of the answer, or of its run: see `data.cost_per`.")
     latency_ms: str | None = key(READING | CHOICE, "The time to answer in milliseconds.")
     time: str | None = key(READING | CHOICE, "The row's date, for `time_blocks`.")
     acted: str | None = key(READING | CHOICE, "Whether a policy acted on the answer.")
@@ -198,6 +202,9 @@ class Bars(Settings):
 
 class Review(Settings):
     target_accuracy: Portion = key(CHOICE, "The accuracy that review should reach.")
+    cost: Annotated[float, Field(ge=0, le=1e15), NUMBER] | None = key(
+        NONE, "What it costs to review one answer, in the unit of `columns.cost`."
+    )
 
 
 class Gate(Settings):
@@ -236,6 +243,7 @@ class Execution(Settings):
 
 class Study(Settings):
     title: Label | None = key(NONE, "The page's title. By default it comes from the file name.")
+    notes: Paragraphs | None = key(NONE, "Your own paragraphs on method and confounds, shown on the page as text.")
     mode: Annotated[Literal["evaluate", "declare", "verify", "apply", "monitor"], ANY_CASE] = key(
         NONE, "Run the study, lock its plan, check a run, apply a run's policy to new rows, or monitor its audits."
     )
@@ -282,7 +290,11 @@ class Study(Settings):
     time_blocks: str | None = key(
         READING | CHOICE, "A column of blocks, or `day`, `week`, `month`, `quarter` or `year` of `columns.time`."
     )
-    show: Names = key(READING, "Columns copied, as text, into the sheets that people label.")
+    slices: Names | None = key(
+        READING,
+        "Columns to break the accepted error down by. By default an extraction's `field` and a benchmark's `cell`.",
+    )
+    show: Names = key(READING, "Columns copied, as text, into `errors.csv` and the sheets that people label.")
     review: Review
     gate: Gate
     holdout: Holdout

@@ -127,6 +127,10 @@ def _as_selector(value: Any) -> Any:
 
 
 Label = Annotated[str, BeforeValidator(_as_label, json_schema_input_type=str | int | bool)]
+# A list is taken too, as a paragraph for each entry.
+Paragraphs = Annotated[
+    Label, BeforeValidator(lambda value: "\n\n".join(map(str, value)) if isinstance(value, list) else value)
+]
 FilePath = Annotated[str, Field(min_length=1), BeforeValidator(_as_path)]
 Identity = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
 Flag = Literal["too_few_rows", "degenerate", "overconfident", "miscalibrated", "undiscriminating"]

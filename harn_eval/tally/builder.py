@@ -7,7 +7,7 @@ import polars as pl
 
 from harn_eval import limits
 from harn_eval.stats.counts import Array
-from harn_eval.tally.cells import AMOUNTS, CORE, EXCLUSIONS, HASHED, KEY, MEASURES, POSITION, SAYS_EVENT
+from harn_eval.tally.cells import AMOUNTS, CORE, EXCLUDED_COST, EXCLUSIONS, HASHED, KEY, MEASURES, POSITION, SAYS_EVENT
 from harn_eval.tally.text import repeats_heavily
 
 RawKey = tuple[tuple[str, str | None], ...]
@@ -47,11 +47,17 @@ def split_amounts(frame: pl.DataFrame, keys: list[str]) -> tuple[pl.DataFrame, l
     names = [name for name in AMOUNTS if name in frame]
     if not names:
         return frame, []
-    eligible = frame.lazy().filter(pl.col("status") < EXCLUSIONS[0]) if "status" in frame else frame.lazy()
+    is_row = pl.col("status") < EXCLUSIONS[0] if "status" in frame else pl.lit(True)
+    sources = [(name, name, is_row) for name in names]
+    sources += [(EXCLUDED_COST, "cost", ~is_row)] if "cost" in frame and "status" in frame else []
     rows = (pl.col("rows").cast(pl.Int64).sum() if "rows" in frame else pl.len()).cast(pl.Int64)
     amounts = [
-        eligible.drop_nulls(name).group_by(*keys, value=name).agg(rows=rows).with_columns(amount=pl.lit(name))
-        for name in names
+        frame.lazy()
+        .filter(among, pl.col(column).is_not_null())
+        .group_by(*keys, value=column)
+        .agg(rows=rows)
+        .with_columns(amount=pl.lit(name))
+        for name, column, among in sources
     ]
     return frame.drop(names), pl.collect_all(amounts)
 

@@ -11,7 +11,20 @@ from harn_eval import limits
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.counts import Array, Counts, run_starts
 from harn_eval.tally.builder import TallyBuilder, key_columns, stacked
-from harn_eval.tally.cells import AMOUNTS, CORE, HASHED, KEY, MEASURES, POSITION, SAYS_EVENT, Cells, Status, key_order
+from harn_eval.tally.cells import (
+    AMOUNTS,
+    CORE,
+    COST_PER,
+    EXCLUDED_COST,
+    HASHED,
+    KEY,
+    MEASURES,
+    POSITION,
+    SAYS_EVENT,
+    Cells,
+    Status,
+    key_order,
+)
 from harn_eval.tally.model import Amounts, Group, Key
 from harn_eval.tally.text import group_names
 from harn_eval.threads import in_parallel
@@ -87,7 +100,7 @@ def as_groups(keys: list[Key], columns: list[dict[str, Array]], amounts: pl.Data
     groups = [Group(key, Cells.of(own)) for key, own in zip(keys, columns, strict=True)]
     if amounts is None:
         return groups
-    for name in AMOUNTS:
+    for name in (*AMOUNTS, EXCLUDED_COST, *COST_PER.values()):
         summed = amounts.filter(amount=name).group_by("group", "value").agg(pl.col("rows").cast(pl.Int64).sum())
         for group, own in zip(groups, by_group(as_arrays(summed.sort("group", "value"))[0], len(keys)), strict=True):
             if len(own["rows"]):

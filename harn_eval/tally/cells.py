@@ -12,11 +12,11 @@ from harn_eval.stats.counts import Array, numbered
 from harn_eval.study.keys import BUILT_IN_LOSSES, Study
 
 # In a frame or a file, a column is named as its field. Those that a study names itself have one of these prefixes.
-KEY, SELECTOR, PART, SHOWN = "key:", "selector:", "part:", "shown:"
+KEY, SELECTOR, PART, SLICE, SHOWN = "key:", "selector:", "part:", "slice:", "shown:"
 # In the rows that wait for a label, SHOWN columns name a row and these help to judge it. Neither is stored.
 CONTEXT = "context:"
 POSITION = "position"
-_PREFIXES = {"selectors": SELECTOR, "parts": PART}
+_PREFIXES = {"selectors": SELECTOR, "parts": PART, "slices": SLICE}
 SAYS_EVENT = "says_event"
 MEASURES = ("rows", "wrong")
 CORE = ("confidence", "status", *MEASURES)
@@ -25,6 +25,9 @@ UNITS = ("cluster", "document", "id")
 HASHED = (*UNITS, "run")
 # These are not keys: each is tallied apart, by group and value.
 AMOUNTS = ("cost", "latency_ms")
+# Tallied in the same way: the cost of runs that gave no rows, and a row's share of a cost that its unit's rows repeat.
+EXCLUDED_COST = "excluded_cost"
+COST_PER = {unit: f"cost_per_{unit}" for unit in ("document", "run", "cluster")}
 
 
 class Status(IntEnum):
@@ -70,8 +73,9 @@ class Cells:
     acted: Array | None = None
     # For a classifier of two classes: 1 where it answered the event, and 0 where it did not.
     says_event: Array | None = None
-    # Positions in `Tally.names`: of each `composition_by` column, and of the time block.
+    # Positions in `Tally.names`: of each column in `composition_by` and in `slices`, and of the time block.
     parts: dict[str, Array] = field(default_factory=dict)
+    slices: dict[str, Array] = field(default_factory=dict)
     block: Array | None = None
 
     @classmethod
@@ -126,5 +130,6 @@ def described_columns(study: Study) -> dict[str, tuple[str, str]]:
     selectors = [selector.column for selector in study.selectors or [] if selector.column != "confidence"]
     needed = {SELECTOR + name: ("selectors", name) for name in selectors}
     needed |= {PART + name: ("composition_by", name) for name in study.composition_by}
+    needed |= {SLICE + name: ("slices", name) for name in study.slices or []}
     needed |= {"block": ("time_blocks", study.time_blocks)} if study.time_blocks else {}
     return needed | ({} if study.loss in BUILT_IN_LOSSES else {"loss": ("loss", study.loss)})

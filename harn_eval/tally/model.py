@@ -90,6 +90,8 @@ class Tally:
     has_verdicts: bool = True
     # The rows that still need a label, as they will be shown to whoever labels them.
     unlabelled: pl.DataFrame | None = None
+    # The most confident wrong rows, as errors.csv has them. Like those above, they are not stored with the tally.
+    mistakes: pl.DataFrame | None = None
     # The digest that the tally's file states, once that has been checked.
     stored_digest: str | None = field(default=None, init=False)
 

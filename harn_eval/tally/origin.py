@@ -29,8 +29,9 @@ class Origin:
     reading: dict[str, Any] = field(default_factory=dict)
     # The columns that choose or group the rows, and that a new row cannot have because they give its label away.
     from_label: list[str] = field(default_factory=list)
-    # The selectors that give it away.
+    # The selectors and the slices that give it away.
     label_selectors: list[str] = field(default_factory=list)
+    label_slices: list[str] = field(default_factory=list)
     # The rows that data.where left out.
     left_out: int = 0
 
@@ -50,5 +51,6 @@ class Origin:
             reading=self.reading or later.reading,
             from_label=sorted({*self.from_label, *later.from_label}),
             label_selectors=sorted({*self.label_selectors, *later.label_selectors}),
+            label_slices=sorted({*self.label_slices, *later.label_slices}),
             left_out=self.left_out + later.left_out,
         )

@@ -53,15 +53,17 @@ def _amounts_frames(tally: Tally) -> list[pl.DataFrame]:
     return [owners[owner].with_columns(value=values, rows=rows)]
 
 
-def add_to(builder: TallyBuilder, tally: Tally, group_by: list[str]) -> None:
-    """Add the tally's rows, grouped by some or all of its group columns."""
+def add_to(builder: TallyBuilder, tally: Tally, group_by: list[str]) -> pl.DataFrame:
+    """Add the tally's rows, grouped by some or all of its group columns. Returns the cells that were added."""
     keys = pl.DataFrame({KEY + name: [group.key[name] for group in tally.groups] for name in group_by})
 
     def keyed(frame: pl.DataFrame) -> pl.DataFrame:
         return frame.select(*(key.gather(frame["group"]) for key in keys), pl.exclude("group"))
 
-    builder.add_cells(keyed(_cells_frame(tally)).with_columns(pl.col(pl.Float64).fill_nan(None)))
+    cells = keyed(_cells_frame(tally)).with_columns(pl.col(pl.Float64).fill_nan(None))
+    builder.add_cells(cells)
     builder.amounts += [keyed(frame).cast({"rows": pl.Int64}) for frame in _amounts_frames(tally)]
+    return cells
 
 
 def write_tally(tally: Tally, path: Path) -> None:

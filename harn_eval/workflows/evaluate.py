@@ -30,7 +30,8 @@ def exit_code(report: Report) -> int:
 def holdout_study(study: Study) -> Study:
     """The study as it reads its holdout: other files, every row labelled, and groups of any size."""
     files = {"paths": study.holdout.paths, "labels": study.holdout.labels, "unlabelled": "refuse"}
-    return study.model_copy(update={"data": study.data.model_copy(update=files), "groups": study.groups or []})
+    data = study.data.model_copy(update=files)
+    return study.model_copy(update={"data": data, "groups": study.groups or [], "show": []})
 
 
 def readings(study: Study) -> list[Study]:

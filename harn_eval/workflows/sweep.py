@@ -111,6 +111,7 @@ def _finished(row: Job, report: Report) -> Job:
         "joint_coverage": overall([group.coverage for group in report.served]),
         "coverage": overall(own),
         "groups": groups,
+        "short_thresholds": report.short_thresholds,
     }
     return row.model_copy(update=fields)
 

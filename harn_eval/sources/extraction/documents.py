@@ -4,7 +4,7 @@ import hashlib
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,15 +12,17 @@ import numpy as np
 import polars as pl
 
 from harn_eval.refusal import quoted
-from harn_eval.sources.batch import STATUS, Batch, Request
+from harn_eval.sources.batch import RECORD, STATUS, Batch, Request
 from harn_eval.sources.extraction.join import Cell
 from harn_eval.sources.extraction.layout import Source
 from harn_eval.sources.logs.log_rows import Row, Rows
 from harn_eval.sources.tables.columns import as_text
 
 _ENOUGH_CELLS = 25_000
-# A result's `id` and `cost` are the whole document's, and would be taken for each cell's.
-_TAKEN = {"document", "folder", "run", "field", STATUS, "id", "cost"}
+# Tells the cells of one field apart, for `show`.
+ADDRESS = "cell_address"
+# A result's `id` is the whole document's, and would be taken for each cell's.
+_TAKEN = {"document", "folder", "run", "field", STATUS, "id"}
 
 
 class Document(NamedTuple):
@@ -43,13 +45,13 @@ def batches(documents: Iterable[Document], request: Request) -> Iterator[Batch]:
     for document in documents:
         shared = _identity(document) | fields.wanted_fields(document.others, _TAKEN)
         if waiting and (size >= _ENOUGH_CELLS or shared.keys() != waiting[0][1].keys()):
-            yield _batch(waiting, fields)
+            yield _batch(waiting, fields, request)
             waiting, size = [], 0
         if document.size:
             waiting.append((document, shared))
             size += document.size
     if waiting:
-        yield _batch(waiting, fields)
+        yield _batch(waiting, fields, request)
 
 
 def _identity(document: Document) -> Row:
@@ -60,7 +62,7 @@ def _identity(document: Document) -> Row:
     return {"document": as_text(source.document), "folder": as_text(source.folder), "run": as_text(run)}
 
 
-def _batch(waiting: list[tuple[Document, Row]], fields: Rows) -> Batch:
+def _batch(waiting: list[tuple[Document, Row]], fields: Rows, request: Request) -> Batch:
     documents, shared = zip(*waiting, strict=True)
     sizes, name = [document.size for document in documents], cache(as_text)
     starts = [0, *accumulate(sizes)]
@@ -75,6 +77,10 @@ def _batch(waiting: list[tuple[Document, Row]], fields: Rows) -> Batch:
     types = {"field": pl.String, "correct": pl.Boolean, "confidence": pl.Float64, STATUS: pl.String}
     own = pl.DataFrame(list(zip(*outcomes, strict=True)), types, orient="col")
     frame = pl.DataFrame(shared, dict.fromkeys(shared[0], pl.String))[np.repeat(range(len(sizes)), sizes)].hstack(own)
+    frame = frame.with_columns(pl.lit(0, pl.Int64).alias(RECORD))
+    if request.wants(ADDRESS):
+        cells = ([None] if isinstance(d.cells, str) else [as_text(c.address) for c in d.cells] for d in documents)
+        frame = frame.with_columns(pl.Series(ADDRESS, list(chain.from_iterable(cells)), pl.String))
 
     def locate(row: int) -> str:
         index = bisect_right(starts, row) - 1
@@ -84,4 +90,5 @@ def _batch(waiting: list[tuple[Document, Row]], fields: Rows) -> Batch:
 
     spans = zip(documents, map(slice, starts, starts[1:]), strict=True)
     openings = {str(document.path.absolute()): span for document, span in spans if document.path}
-    return Batch(frame, locate, fields.unread(frame.columns), scored=True, openings=openings)
+    unread = fields.unread(frame.columns)
+    return Batch(frame, locate, unread, slices=("field",), whole_runs=True, scored=True, openings=openings)

@@ -13,7 +13,7 @@ from pydantic import Field, StrictBool
 
 from harn_eval import limits
 from harn_eval.refusal import RefusalError, quoted
-from harn_eval.sources.batch import STATUS, Batch, Request, fold
+from harn_eval.sources.batch import RECORD, STATUS, Batch, Request, fold
 from harn_eval.sources.logs.log_rows import Layout, Row, Rows, checked
 from harn_eval.sources.tables.columns import as_text
 from harn_eval.sources.tables.json_text import json_document
@@ -55,19 +55,18 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         for key in sorted({key for run in runs for key in run.resolved or {}})
     }
     rows, seen = Rows(request), Counter[str]()
-    for place, entry, run in zip(places, summary.rows, runs, strict=True):
+    for number, (place, entry, run) in enumerate(zip(places, summary.rows, runs, strict=True), 1):
         digest = hashlib.sha256(json.dumps([summary.meta, entry], sort_keys=True).encode()).hexdigest()[:16]
         seen[digest] += 1
         settings = {name: (run.resolved or {}).get(key) for key, name in axes.items()}
         shared = {name: "unset" if value is None else as_text(value) for name, value in settings.items()}
         shared |= {"cell": run.cell, "doc": run.doc, "document": run.doc}
         shared["run"] = f"{run.doc} {digest}-{seen[digest]}"
-        # `cost` is the whole run's, and would be taken for the cost of each cell.
-        others = {key: entry[key] for key in entry if key not in ("calibration_curve", "cost")}
+        others = {key: entry[key] for key in entry if key != "calibration_curve"}
         for outcome in _outcomes(run, place):
-            rows.add(place, shared | outcome, others | {"meta": summary.meta})
+            rows.add(place, shared | outcome | {RECORD: number}, others | {"meta": summary.meta})
     for batch in rows.batches(tuple(axes.values()) or None):
-        yield replace(batch, roles={"count": ["count"]})
+        yield replace(batch, roles={"count": ["count"]}, slices=("cell",), whole_runs=True)
 
 
 def _outcomes(run: Run, place: str) -> list[Row]:

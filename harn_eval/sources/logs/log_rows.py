@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import from_json
 
 from harn_eval.refusal import RefusalError, quoted
-from harn_eval.sources.batch import OPTIONS, OTHER_TEXTS, Batch, Request, fold
+from harn_eval.sources.batch import OPTIONS, OTHER_TEXTS, RECORD, Batch, Request, fold
 from harn_eval.sources.logs.answer_text import PARTS, WRITTEN
 from harn_eval.sources.tables.columns import as_text
 
@@ -19,6 +19,7 @@ TYPES: dict[str, Any] = {
     "correct": pl.Boolean,
     "abstained": pl.Boolean,
     "count": pl.Int64,
+    RECORD: pl.Int64,
     OPTIONS: pl.List(pl.Float64),
     OTHER_TEXTS: pl.Struct({WRITTEN: pl.List(pl.String)} | dict.fromkeys(PARTS, pl.String)),
 }

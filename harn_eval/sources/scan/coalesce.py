@@ -36,7 +36,7 @@ def joined(batches: list[Batch]) -> Batch:
 
 
 def _layout(batch: Batch) -> tuple[object, ...]:
-    return batch.frame.schema, batch.group_by, batch.computed, batch.scored, batch.from_output
+    return batch.frame.schema, batch.group_by, batch.slices, batch.computed, batch.scored, batch.from_output
 
 
 def coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:

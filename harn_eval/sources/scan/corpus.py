@@ -14,9 +14,10 @@ from harn_eval.sources.rows.label_copies import from_label
 from harn_eval.sources.rows.roles import FILE
 from harn_eval.sources.scan.copies import refuse_repeated_rows
 from harn_eval.sources.scan.intake import Intake
+from harn_eval.sources.scan.slicing import refuse_many_values
 from harn_eval.tally.builder import stacked
 from harn_eval.tally.canonical import settle
-from harn_eval.tally.cells import KEY, UNITS, Status
+from harn_eval.tally.cells import KEY, SLICE, UNITS, Status
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Input, Origin
 from harn_eval.tally.repeats import can_hide_copies
@@ -42,7 +43,10 @@ def tally_of(intake: Intake, answers: list[Input], labels: list[Input], place: s
     if intake.study.group_by is None and "question_id" in intake.origin.mapping and set(keys) <= set(raw_keys.columns):
         # Files can each lack one default key, and their order must not decide the order of the keys.
         raw_keys = raw_keys.select(*keys, pl.exclude(keys))
+    intake.builder.amounts += intake.costs.amounts()
     group_by, groups, names = settle(intake.builder, raw_keys)
+    for name in intake.study.slices or []:
+        refuse_many_values(name, len(names.get(SLICE + name, ())))
     queue = stacked(intake.unlabelled) if intake.unlabelled else None
     inputs = [*answers, *(replace(item, holds="labels") for item in labels)]
     origin = replace(intake.origin, inputs=[replace(item, path=portable(item.path)) for item in inputs])
@@ -52,9 +56,11 @@ def tally_of(intake: Intake, answers: list[Input], labels: list[Input], place: s
         reading=reading,
         from_label=[name for name in copies if name in choosing],
         label_selectors=[selector.column for selector in study.selectors or [] if selector.column in copies],
+        label_slices=[name for name in study.slices or [] if name in copies],
     )
     has_confidence = all(kind.has_confidence for kind in intake.outcomes)
-    tally = Tally(group_by, groups, names, has_confidence, origin, all(k.has_verdicts for k in intake.outcomes), queue)
+    has_verdicts, mistakes = all(kind.has_verdicts for kind in intake.outcomes), intake.mistakes.table(answers)
+    tally = Tally(group_by, groups, names, has_confidence, origin, has_verdicts, queue, mistakes)
     if tally.rows == 0:
         raise empty
     if tally.rows == 1:

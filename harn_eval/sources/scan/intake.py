@@ -19,7 +19,10 @@ from harn_eval.sources.rows.reading import Reading, current_reading, joint_readi
 from harn_eval.sources.rows.roles import resolve
 from harn_eval.sources.rows.survey import Survey
 from harn_eval.sources.scan.copies import Copies
+from harn_eval.sources.scan.costs import RepeatedCosts, shared_out
+from harn_eval.sources.scan.mistakes import Mistakes
 from harn_eval.sources.scan.sheet import rows_to_label
+from harn_eval.sources.scan.slicing import slice_columns
 from harn_eval.study.keys import Study
 from harn_eval.tally.builder import TallyBuilder, hashed
 from harn_eval.tally.cells import POSITION, UNITS, Status, described_columns
@@ -53,6 +56,8 @@ class Intake:
     survey: Survey = field(default_factory=Survey)
     hints: Hints = field(default_factory=Hints)
     copies: Copies = field(default_factory=Copies)
+    mistakes: Mistakes = field(default_factory=Mistakes)
+    costs: RepeatedCosts = field(default_factory=RepeatedCosts)
 
     def add(self, check: Checker) -> None:
         size = len(check.batch.frame)
@@ -67,6 +72,7 @@ class Intake:
         try:
             roles = resolve(ColumnFinder(self.study, batch), batch.group_by)
             rows = checked_rows(check, roles, self.study)
+            sliced = slice_columns(check, roles, self.study)
         except RefusalError as error:
             if error.reason == "invalid_options" or error.detail.startswith(batch.locate(0)):
                 raise
@@ -93,7 +99,12 @@ class Intake:
             if not roles.lacking:
                 self._note_reading(roles.reading(self.study), batch.locate)
                 self.outcomes.add(Outcomes(roles.has_confidence, roles.graded, roles.has_verdicts))
-            rows = hashed(rows)
+            rows = hashed(rows).hstack(sliced)
+            self.mistakes.add(check, rows, self.study, self.rows)
+            if "cost" in rows and batch.whole_runs:
+                rows = shared_out(rows, batch.frame["run"])
+            elif "cost" in rows:
+                self.costs.add(rows)
             if self.study.labels_in_turn and (
                 self.study.columns.cluster == ["none"] or not set(UNITS) & set(roles.units)
             ):
@@ -125,7 +136,7 @@ class Intake:
             detail = f"{place}: this tally was made without the data.where of this study."
             raise RefusalError("unmapped_columns", f"{detail} Leave that out, or use the original rows.")
         self.copies.add_tally(tally, place)
-        add_to(self.builder, tally, group_by)
+        self.mistakes.add_cells(add_to(self.builder, tally, group_by), place)
         self.outcomes.add(Outcomes(tally.has_confidence, tally.is_graded, tally.has_verdicts))
         origin = tally.origin
         if origin.reading:
@@ -163,6 +174,8 @@ class Intake:
         self.builder.merge(other.builder)
         self.origin += other.origin
         self.copies.merge(other.copies)
+        self.mistakes.merge(other.mistakes, self.rows)
+        self.costs.merge(other.costs)
         self.fault = self.fault or other.fault
         for kind, rows in other.fault_counts.items():
             self.fault_counts[kind] = self.fault_counts.get(kind, 0) + rows

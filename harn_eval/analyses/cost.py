@@ -1,0 +1,96 @@
+"""What the answers cost, and what the policy saves in review."""
+
+import math
+
+from harn_eval.certificate.evidence import Evidence, describe
+from harn_eval.contracts.accounting import Accounting, AccountingGroup
+from harn_eval.contracts.base import by_key, identity
+from harn_eval.contracts.cost import Cost, CostGroup
+from harn_eval.contracts.policy import PolicyGroup
+from harn_eval.refusal import RefusalError
+from harn_eval.tally.cells import COST_PER, EXCLUDED_COST
+from harn_eval.tally.model import Amounts, Group
+
+_ANSWERS = 1000
+
+
+def _total(amounts: Amounts | None) -> float:
+    return math.fsum(amounts.values * amounts.rows) if amounts else 0.0
+
+
+def _costed_rows(group: Group, name: str = "cost") -> int:
+    return int(group.amounts[name].rows.sum()) if name in group.amounts else 0
+
+
+def _readings(groups: list[Group]) -> dict[str, list[float]]:
+    """Each group's total, for each way to read the cost that holds of all the rows."""
+    names = {"row": "cost"} | COST_PER
+    return {
+        unit: [_total(group.amounts.get(name)) for group in groups]
+        for unit, name in names.items()
+        if all(_costed_rows(group, name) == _costed_rows(group) for group in groups)
+    }
+
+
+def _open_readings(evidence: Evidence) -> dict[str, list[float]]:
+    """The one that the study names, or else all that give different totals."""
+    groups, named = [subject.group for subject in evidence.groups], evidence.study.data.cost_per
+    readings = _readings(groups)
+    if named and named not in readings:
+        where = next(group for group in groups if _costed_rows(group, COST_PER[named]) != _costed_rows(group))
+        cause = f"the rows have no {named}, or the cost differs within one ({describe(where.key)})"
+        raise RefusalError(
+            "invalid_options", f"data.cost_per={named}: {cause}. Remove the key, or set columns.{named}."
+        )
+    distinct: dict[str, list[float]] = {}
+    for unit, totals in ({named: readings[named]} if named else readings).items():
+        if not any(all(map(math.isclose, totals, other)) for other in distinct.values()):
+            distinct[unit] = totals
+    return distinct
+
+
+def _group_cost(
+    group: Group, totals: dict[str, float], account: AccountingGroup, coverage: float, review: float | None
+) -> CostGroup:
+    costed, lost = _costed_rows(group), _total(group.amounts.get(EXCLUDED_COST))
+    total = sum(totals.values()) + lost if len(totals) == 1 and (costed or lost) else None
+    runs = account.runs and account.runs + sum(dict(account.excluded).values())
+    # Where there are runs, a blank is usually a row whose run has its cost on another row.
+    answers = group.rows if account.runs else costed
+    per_answer = total / answers if total is not None and answers else None
+
+    def with_review(reviewed: float) -> float | None:
+        return None if review is None or not group.rows else _ANSWERS * ((per_answer or 0) + reviewed * review)
+
+    return CostGroup(
+        key=group.key,
+        total=total,
+        readings={unit: own + lost for unit, own in totals.items()} if len(totals) > 1 else {},
+        excluded_runs=lost,
+        rows_without=group.rows - costed,
+        per_answer=per_answer,
+        per_run=total / runs if total is not None and runs else None,
+        per_document=total / account.documents if total is not None and account.documents else None,
+        with_policy=with_review(1 - coverage),
+        reviewing_all=with_review(1),
+    )
+
+
+def cost(evidence: Evidence, accounts: Accounting, rules: list[PolicyGroup]) -> Cost | None:
+    groups, review = [subject.group for subject in evidence.groups], evidence.study.review.cost
+    if review is None and not any({"cost", EXCLUDED_COST} & group.amounts.keys() for group in groups):
+        return None
+    readings, account_of = _open_readings(evidence), by_key(accounts.groups)
+    coverage = {identity(rule.key): rule.coverage for rule in rules}
+    return Cost(
+        groups=[
+            _group_cost(
+                group,
+                {unit: totals[place] for unit, totals in readings.items()},
+                account_of[identity(group.key)],
+                coverage.get(identity(group.key), 0.0),
+                review,
+            )
+            for place, group in enumerate(groups)
+        ]
+    )

@@ -1,0 +1,146 @@
+"""The errors of the served policy, by the values of a column. No certificate depends on any of this."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import betainc
+
+from harn_eval.certificate.evidence import Evidence, GroupEvidence
+from harn_eval.certificate.sample import cluster_sizes
+from harn_eval.contracts.base import Interval, by_key, identity
+from harn_eval.contracts.policy import PolicyGroup
+from harn_eval.contracts.slices import Slice, SlicedGroup, Slices
+from harn_eval.rules import MISS
+from harn_eval.stats import gaffke
+from harn_eval.stats.bounds import upper_tail, wilson
+from harn_eval.stats.calibration import clustered_wilson
+from harn_eval.stats.counts import Array, numbered, tidy
+from harn_eval.stats.ranking import t_quantile
+from harn_eval.stats.resample import jackknife_variance
+from harn_eval.tally.cells import SLICE, Status
+
+_MOST_VALUES = 100
+# A hotspot has at least this many times its share of the errors.
+_HOT = 2
+
+
+@dataclass(frozen=True)
+class _Served:
+    """A group's answered cells, as its policy treats them."""
+
+    subject: GroupEvidence
+    rule: PolicyGroup | None
+
+    @cached_property
+    def cluster_size(self) -> Array:
+        """Of each cell's cluster."""
+        group, clusters = self.subject.group, self.rule and self.rule.clusters
+        if not clusters:
+            return np.ones(len(group.answered))
+        own = group.eligible.numbered(clusters.role)[0][: len(group.answered)]
+        return np.asarray(cluster_sizes(group.eligible, clusters.role)[own])
+
+    @cached_property
+    def accepted(self) -> Array:
+        cells, rule = self.subject.group.answered, self.rule
+        if not rule or rule.threshold is None:
+            return np.zeros(len(cells), bool)
+        cap = (rule.clusters and rule.clusters.max_rows) or np.inf
+        return (cells.confidence >= rule.threshold) & (self.cluster_size <= cap)
+
+    @cached_property
+    def labelled(self) -> Array:
+        return np.asarray(self.subject.group.answered.status == Status.ANSWERED)
+
+    def judged(self, places: Array, level: float) -> tuple[Interval | None, bool]:
+        """The interval of these cells' error rate, and whether it is above the target."""
+        cells, target = self.subject.group.answered, self.subject.target_error
+        rows, errors = cells.rows[places], cells.errors[places]
+        size, lost, role = int(rows.sum()), float(errors.sum()), self.subject.cluster_by
+        if not size:
+            return None, False
+        if role and self.rule and self.rule.clusters:
+            cluster, count = numbered(cells.units[role][places])
+            weight = 1 / self.cluster_size[places] if self.rule.clusters.count == "once" else 1.0
+            cap = float(self.rule.clusters.max_rows or 1)
+            amount = np.bincount(cluster, rows * weight).clip(max=cap)
+            units = gaffke.Units(amount, np.minimum(np.bincount(cluster, errors * weight), amount), np.ones(count), cap)
+            interval = _clustered(np.bincount(cluster, rows), np.bincount(cluster, errors))
+        else:
+            low, high = wilson(min(lost, size), size)  # A loss between 0 and 1 varies no more than a 0 or a 1.
+            interval = float(low), float(high)
+            if cells.shortfall is None:
+                return interval, upper_tail(int(lost), size, target) <= level
+            units = gaffke.Units(np.ones(len(rows)), (errors / rows).clip(max=1), rows, 1.0)
+        return interval, lost > target * size and gaffke.excess_p_value(units, target) <= level
+
+
+def _clustered(rows: Array, errors: Array) -> Interval | None:
+    if len(rows) < 2:
+        return None
+    size, lost = int(rows.sum()), min(float(errors.sum()), float(rows.sum()))
+    variance = jackknife_variance((lost - errors) / (size - rows))
+    return clustered_wilson(lost, size, variance, len(rows), t_quantile(len(rows) - 1))
+
+
+def _hottest(answers: Array, errors: Array) -> int | None:
+    if not errors.any():
+        return None
+    worst = int(errors.argmax())
+    own, total, share = errors[worst], errors.sum(), answers[worst] / answers.sum()
+    is_hot = own > total / 2 and own / total >= _HOT * share
+    return worst if is_hot and betainc(own, total - own + 1, share) < MISS / len(errors) else None
+
+
+def _sliced(served: _Served, column: str, evidence: Evidence, level: float) -> SlicedGroup:
+    group, cells = served.subject.group, served.subject.group.answered
+    codes, every = np.unique(group.eligible.slices[column], return_inverse=True)
+    value, judged = every[: len(cells)], served.accepted & served.labelled
+
+    def summed(amounts: Array) -> Array:
+        return np.bincount(value, amounts, len(codes))
+
+    rows, accepted = np.bincount(every, group.eligible.rows), summed(cells.rows * served.accepted)
+    labelled, errors = summed(cells.rows * judged), summed(cells.errors * judged)
+    answers, all_errors = summed(cells.rows * served.labelled), summed(cells.errors * served.labelled)
+    order = np.flatnonzero(judged)[np.argsort(value[judged], kind="stable")]
+    places = np.split(order, np.searchsorted(value[order], np.arange(1, len(codes))))
+    verdicts = [served.judged(own, level) for own in places[: len(codes)]]
+    names = [evidence.tally.names[SLICE + column][int(code)] if code >= 0 else "" for code in codes]
+    hottest = None if group.unlabelled else _hottest(answers, all_errors)
+    ranked = sorted(range(len(codes)), key=lambda i: (not verdicts[i][1], i != hottest, -errors[i], -all_errors[i]))
+    values = [
+        Slice(
+            value=names[i],
+            rows=int(rows[i]),
+            accepted=int(accepted[i]),
+            labelled=int(labelled[i]),
+            errors=tidy(errors[i]),
+            interval=verdicts[i][0],
+            above_target=bool(verdicts[i][1]),
+            answers=int(answers[i]),
+            all_errors=tidy(all_errors[i]),
+        )
+        for i in ranked[:_MOST_VALUES]
+    ]
+    return SlicedGroup(
+        key=group.key,
+        column=column,
+        values=values,
+        value_count=len(codes),
+        hotspot=None if hottest is None else names[hottest],
+        from_label=column in evidence.tally.origin.label_slices,
+    )
+
+
+def slices(evidence: Evidence, rules: list[PolicyGroup]) -> Slices | None:
+    """By the study's `slices`, or else by whatever the rows were sliced by when they were read."""
+    stored, named = evidence.tally.groups[0].cells.slices, evidence.study.slices
+    columns = list(stored) if named is None else [name for name in dict.fromkeys(named) if name in stored]
+    if not columns:
+        return None
+    rule_of = by_key(rules)
+    groups = [_Served(subject, rule_of.get(identity(subject.group.key))) for subject in evidence.groups]
+    tests = sum(len(np.unique(g.subject.group.answered.slices[name][g.accepted])) for g in groups for name in columns)
+    return Slices(groups=[_sliced(group, name, evidence, MISS / max(tests, 1)) for group in groups for name in columns])

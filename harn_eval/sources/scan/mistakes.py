@@ -1,0 +1,102 @@
+"""The most confident wrong rows, kept as the rows stream past. They are no part of the tally's file or digest."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from harn_eval import limits
+from harn_eval.paths import portable
+from harn_eval.sources.batch import RECORD
+from harn_eval.sources.rows.checks import Checker
+from harn_eval.sources.rows.finder import ColumnFinder
+from harn_eval.study.keys import Study
+from harn_eval.tally.builder import key_columns, stacked
+from harn_eval.tally.cells import KEY, POSITION, SHOWN, SLICE, Status
+from harn_eval.tally.origin import Input
+from harn_eval.tally.parquet import is_tally
+from harn_eval.tally.text import group_names
+
+_SHOWN_CHARACTERS = 2000
+_SCHEMA = {POSITION: pl.Int64, "confidence": pl.Float64}
+
+
+@dataclass
+class Mistakes:
+    # With each row's position among all the rows, which only at the end becomes a file and a row.
+    kept: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_SCHEMA))
+    has_tallies: bool = False
+
+    def add(self, check: Checker, rows: pl.DataFrame, study: Study, first_row: int) -> None:
+        finder = ColumnFinder(study, check.batch)
+        shown = {SHOWN + name: check.column(finder.require(name, "show")) for name in study.show}
+        if not len(places := self._best(rows)):
+            return
+        own = {name: cells[places].cast(pl.String).str.head(_SHOWN_CHARACTERS) for name, cells in shown.items()}
+        own[POSITION] = (places if check.kept is None else check.kept.arg_true()[places]).cast(pl.Int64) + first_row
+        own |= {RECORD: check.batch.frame[RECORD][places]} if RECORD in check.batch.frame else {}
+        own |= {"count": rows["rows"][places]} if "rows" in rows else {}
+        self._keep(_described(rows)[places].with_columns(**own))
+
+    def add_cells(self, cells: pl.DataFrame, path: str) -> None:
+        """A tally knows how many rows were wrong, and not which."""
+        self.has_tallies, places = True, self._best(cells)
+        count = cells["rows" if "shortfall" in cells else "wrong"][places].cast(pl.Int64)
+        self._keep(_described(cells)[places].with_columns(count=count, file=pl.lit(portable(path))))
+
+    def _best(self, rows: pl.DataFrame) -> pl.Series:
+        """The places of the rows that could be among those kept."""
+        confidence, is_graded = rows["confidence"], "shortfall" in rows
+        worth = rows["shortfall"] > 0 if is_graded else rows["wrong"].cast(pl.Boolean)
+        if len(self.kept) == limits.LISTED_ERRORS:
+            floor = self.kept["confidence"][-1]
+            worth &= confidence >= floor if is_graded else confidence > floor
+        if "status" in rows:
+            worth &= rows["status"] == int(Status.ANSWERED)
+        if "rows" in rows:
+            worth &= rows["rows"] > 0
+        places = worth.fill_null(False).arg_true()
+        if len(places) <= limits.LISTED_ERRORS:
+            return places
+        ranks = rows.select(_ranks(rows))[places].with_columns(place=places)
+        return ranks.top_k(limits.LISTED_ERRORS, by=[*_ranks(rows), -pl.col("place").cast(pl.Int64)])["place"].sort()
+
+    def _keep(self, rows: pl.DataFrame) -> None:
+        both = stacked([self.kept, rows])
+        self.kept = both.sort(_ranks(both), descending=True, maintain_order=True).head(limits.LISTED_ERRORS)
+
+    def merge(self, later: "Mistakes", first_row: int) -> None:
+        self.has_tallies |= later.has_tallies
+        self._keep(later.kept.with_columns(pl.col(POSITION) + first_row))
+
+    def table(self, inputs: list[Input]) -> pl.DataFrame:
+        """As errors.csv has them. Rows count from 1 in each file, and a table in memory is in none."""
+        files = [item for item in inputs if not (self.has_tallies and is_tally(Path(item.path)))]
+        kept, starts = self.kept, np.cumsum([0, *(item.rows for item in files)])
+        position = kept[POSITION]
+        number = np.searchsorted(starts, position.fill_null(starts[-1]).to_numpy(), "right") - 1
+        names = [portable(files[own].path) if own < len(files) else None for own in number.tolist()]
+        file, row = pl.Series(names, dtype=pl.String), position - starts[number] + 1
+        columns = {
+            "file": file.fill_null(kept["file"]) if "file" in kept else file,
+            "row": kept[RECORD].fill_null(row).replace(0, None) if RECORD in kept else row,
+            "confidence": kept["confidence"],
+        }
+        columns |= {"credit_lost": kept["shortfall"]} if "shortfall" in kept else {}
+        columns |= {"count": kept["count"].fill_null(1)} if "count" in kept else {}
+        own = set(columns)
+        for prefix in (KEY, SLICE, SHOWN):
+            for cells in (cells for cells in kept if cells.name.startswith(prefix)):
+                name = cells.name.removeprefix(prefix)
+                text = group_names(cells, name) if prefix == KEY else cells
+                columns.setdefault(f"{name} (input)" if name in own else name, text)
+        return pl.DataFrame(columns)
+
+
+def _ranks(rows: pl.DataFrame) -> list[str]:
+    return [name for name in ("confidence", "shortfall") if name in rows]
+
+
+def _described(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.select(*_ranks(rows), *key_columns(rows), *(name for name in rows.columns if name.startswith(SLICE)))
