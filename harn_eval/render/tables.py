@@ -3,17 +3,23 @@
 import polars as pl
 
 from harn_eval.contracts.report import Report
-from harn_eval.render.text import spreadsheet_text
 from harn_eval.render.views import TABLE_ROWS, GroupView, group_views
+from harn_eval.tally.text import without_controls
 
 GROUPS_FILE, ERRORS_FILE = "groups.csv", "errors.csv"
 _CALIBRATION_FIELDS = ("accuracy", "expected_calibration_error", "brier", "auroc", "ranking")
 
 
+def _as_text(text: pl.Series) -> pl.Series:
+    """An apostrophe keeps a spreadsheet from running the text as a formula."""
+    return without_controls(text).str.replace("^[-+=@']", "'${0}")
+
+
 def as_csv(frame: pl.DataFrame) -> str:
     """With a byte-order mark, without which spreadsheets misread accents."""
-    text = pl.col(pl.String).map_elements(spreadsheet_text, return_dtype=pl.String)
-    return frame.with_columns(text).rename(spreadsheet_text).write_csv(include_bom=True)
+    safe = frame.with_columns(_as_text(column) for column in frame if column.dtype == pl.String)
+    safe.columns = _as_text(pl.Series(frame.columns)).to_list()
+    return safe.write_csv(include_bom=True)
 
 
 def _row(view: GroupView) -> dict[str, object]:

@@ -39,11 +39,6 @@ def fenced(text: str) -> Markup:
     return Markup(f"{fence}sh\n{printable(text)}\n{fence}")
 
 
-def spreadsheet_text(text: str) -> str:
-    """An apostrophe keeps a spreadsheet from running the text as a formula."""
-    return f"'{text}" if text.startswith(tuple("=+-@'\t\r")) else text
-
-
 def group_name(key: dict[str, str]) -> str:
     return " / ".join(value or "(blank)" for value in key.values()) or "all rows"
 

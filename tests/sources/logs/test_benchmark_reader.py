@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from harn_eval.refusal import RefusalError
-from harn_eval.sources.batch import STATUS
+from harn_eval.sources.batch import RECORD, STATUS
 from harn_eval.sources.logs import benchmark
 
 BARE = {"cell": "base", "doc": "a.pdf", "repeat": 0, "resolved": {"grader": "small"}, "success": True}
@@ -33,7 +33,7 @@ def test_a_tally_becomes_counted_rows_grouped_by_arm(save_records, ask):
         "1",
         "0",
     )
-    assert "cost" not in batch.frame.columns
+    assert batch.whole_runs and batch.frame["cost"].to_list() == ["2.5"] * 3
     assert (batch.group_by, batch.locate(2)) == (("grader",), "entry 1 of rows")
 
 
@@ -56,8 +56,8 @@ def test_an_excluded_run_is_one_row(save_records, rows_of, run, status):
 
 def test_runs_are_told_apart_whatever_their_order_or_file(save_records, rows_of):
     runs = [SCORED, SCORED, SCORED | {"repeat": 1}]
-    forward = rows_of(benchmark, save_records("a.json", summary(*runs)))
-    backward = rows_of(benchmark, save_records("b.json", summary(*runs[::-1])))
+    forward = rows_of(benchmark, save_records("a.json", summary(*runs))).drop(RECORD)
+    backward = rows_of(benchmark, save_records("b.json", summary(*runs[::-1]))).drop(RECORD)
     assert forward["run"].n_unique() == 3
     assert sorted(forward.rows()) == sorted(backward.rows())
 
