@@ -14,7 +14,9 @@ from harn_eval.sources.rows.finder import COMMON_NAMES, ColumnFinder, declared
 from harn_eval.sources.rows.survey import Clue
 from harn_eval.tally.text import canonical
 
-ITEM_NAMES = (*COMMON_NAMES["id"], "qid", "problem_id", "task_id", "instance_id", "query_id")
+# These can also name a kind of question, which has few values, or hold a text that comes back by chance, which is rare.
+_LOOSE_NAMES, _MANY_ITEMS = ("question", "item", "problem", "prompt"), 20
+ITEM_NAMES = (*COMMON_NAMES["id"], "qid", "problem_id", "task_id", "instance_id", "query_id", *_LOOSE_NAMES)
 RUN_NAMES = ("run", "run_id", "trial", "trial_id", "epoch", "seed", "repeat", "repetition", "replicate", "attempt")
 _LIKE_AN_ITEM = re.compile(r"id$|idx|index|item|question|prompt|problem|sample|example|task|text|input|^q$|^doc|file")
 _MOST_ITEMS = 3
@@ -44,14 +46,18 @@ class Repeats(Clue):
     fine: _Distinct = field(default_factory=_Distinct)
     # Rows that the finer way tells from all others.
     singles: int = 0
+    # The values of a column that only may name the item.
+    loose: _Distinct = field(default_factory=_Distinct)
 
     def merge(self, other: Self) -> None:
         self.coarse.hashes += other.coarse.hashes
         self.fine.hashes += other.fine.hashes
         self.singles += other.singles
+        self.loose.hashes += other.loose.hashes
 
     def doubt(self) -> RefusalError | None:
-        if len(self.fine) + self.singles <= len(self.coarse):
+        rows, items = len(self.fine) + self.singles, len(self.coarse)
+        if rows <= items or (self.loose.hashes and (rows < 2 * items or len(self.loose) < _MANY_ITEMS)):
             return None
         remedy = "Repeats of an item are not independent evidence: name the item's column with columns.id."
         return RefusalError("missing_id", f"{self.cause}. {remedy}", choices=self.choices)
@@ -87,6 +93,8 @@ def note_repeats(check: Checker, finder: ColumnFinder, rows: pl.DataFrame, keys:
         clue.choices, item = [same_item(name), INDEPENDENT], check.text(name)
         known = item.is_not_null()
         clue.coarse.add([column.filter(known) for column in (*groups, item)])
+        if fold(name) in _LOOSE_NAMES:
+            clue.loose.add([item.drop_nulls()])
         if "id" in rows:
             clue.fine.add([column.filter(known) for column in (*groups, rows["id"])])
         else:
@@ -99,4 +107,4 @@ def _item_candidates(finder: ColumnFinder, run: str, used: set[str]) -> list[str
     names = [name for name in finder.all if name not in used and _LIKE_AN_ITEM.search(fold(name))]
     if frame[run].n_unique() > 1:
         names = [name for name in names if name not in frame or frame[name].n_unique() < len(frame)]
-    return sorted(names, key=lambda name: fold(name) not in ITEM_NAMES)[:_MOST_ITEMS]
+    return sorted(names, key=lambda name: (fold(name) not in ITEM_NAMES, fold(name) in _LOOSE_NAMES))[:_MOST_ITEMS]
