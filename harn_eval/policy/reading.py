@@ -26,6 +26,7 @@ from harn_eval.sources.tables.memory import read_rows
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.layers import study_from
 from harn_eval.study.tags import TAGS, flattened
+from harn_eval.tally.text import with_controls
 
 # The columns of an audit sheet that are not the user's.
 AUDIT_ID, AUDIT_BUDGET, CLUSTER_ROWS = "audit_id", "audit_budget", "cluster_rows"
@@ -78,10 +79,12 @@ def as_plain(column: pl.Series) -> pl.Series:
 
 
 def _unescaped(batch: Batch) -> Batch:
-    """An audit sheet has an apostrophe before text that a spreadsheet would run as a formula."""
+    """An audit sheet has an apostrophe before text that a spreadsheet would run as a formula, and no control characters."""
     if AUDIT_ID not in batch.frame:
         return batch
-    return replace(batch, frame=batch.frame.with_columns(pl.col(pl.String).str.replace(r"^'([-+=@'\t\r])", "${1}")))
+    texts = (column for column in batch.frame if column.dtype == pl.String)
+    restored = (with_controls(text.str.replace(r"^'([-+=@'])", "${1}")) for text in texts)
+    return replace(batch, frame=batch.frame.with_columns(restored))
 
 
 def sources_of(rows: Any) -> list[Source]:

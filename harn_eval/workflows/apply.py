@@ -12,6 +12,7 @@ from harn_eval.policy.decide import Reason
 from harn_eval.policy.reading import Source
 from harn_eval.policy.stream import Stream
 from harn_eval.refusal import RefusalError
+from harn_eval.render.tables import as_csv
 from harn_eval.render.text import plural
 from harn_eval.sources.batch import ASKED_AT, OPTIONS, OTHER_TEXTS, STATUS, Batch, Request
 from harn_eval.store.decisions import DecisionsFile
@@ -39,15 +40,6 @@ def _own_columns(batch: Batch, request: Request) -> pl.DataFrame:
     )
 
 
-def _for_spreadsheets(sheet: pl.DataFrame, separator: str) -> str:
-    """An apostrophe keeps text from being run as a formula. The monitor takes it off again."""
-    is_number = pl.all().str.contains(r"^[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?%?$")
-    formula = r"^[-+=@'\t\r]"
-    safe = sheet.select(pl.when(is_number).then(pl.all()).otherwise(pl.all().str.replace(formula, "'${0}")))
-    safe.columns = pl.Series(safe.columns).str.replace(formula, "'${0}").to_list()
-    return safe.write_csv(include_bom=True, separator=separator)
-
-
 def apply(study: Study, sources: Sequence[Source]) -> Applied:
     run = read_certified(study)
     if not sources:
@@ -73,7 +65,7 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
         decisions.finish()
         sheet = draw.sheet() if study.audit.rows and not has_counts else None
         if sheet is not None:
-            draft.write(AUDIT, _for_spreadsheets(sheet, separator))
+            draft.write(AUDIT, as_csv(sheet, separator))
         draft.notes |= {"report_digest": run.policy.report_digest, "budget": study.budget, "seed": study.seed}
     notes = stream.notes + ["No audit sheet is drawn, since a row stands for several answers."] * has_counts
     notes += [

@@ -254,3 +254,11 @@ def test_extraction_results_are_decided_with_no_truth(cli):
     ]
     sheet = saved("filled.csv", pl.read_csv(done.folder / "audit.csv").with_columns(correct=pl.col("value") == "x0"))
     assert [(group.audited, group.errors) for group in harn_eval.monitor(run, sheet).groups] == [(2, 1)]
+
+
+def test_no_control_character_reaches_the_sheet():
+    rows = cells((0.99, 200, 0), model="a\x1b[2J")
+    run = certify(rows)
+    sheet = pl.read_csv(harn_eval.apply(run, rows).audit)
+    assert set(sheet["model"]) == {"a␛[2J"}
+    assert harn_eval.monitor(run, saved("filled.csv", sheet.with_columns(correct=1))).groups[0].audited == 50
