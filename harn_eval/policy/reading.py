@@ -79,7 +79,7 @@ def as_plain(column: pl.Series) -> pl.Series:
 
 
 def _unescaped(batch: Batch) -> Batch:
-    """An audit sheet has an apostrophe before text that a spreadsheet would run as a formula, and no control characters."""
+    """Undoes what made an audit sheet safe to open: apostrophes, and stand-ins for control characters."""
     if AUDIT_ID not in batch.frame:
         return batch
     texts = (column for column in batch.frame if column.dtype == pl.String)
