@@ -108,7 +108,7 @@ class ServedPolicy:
         finding = pair.finding(
             "threshold",
             "inconclusive",
-            "over its target",
+            "over its target" + f" even if all {new.unlabelled:,} unlabelled rows are right" * bool(new.unlabelled),
             baseline=None if old.unlabelled else share(old.errors, old.accepted),
             current=None if new.unlabelled else error,
             limit=new.target_error,

@@ -88,8 +88,8 @@ class Shuffler:
             self._wrong = self._rows * loss[kind]
         else:
             table = np.column_stack([np.bincount(self._place, n) for n in (self._rows - self._wrong, self._wrong)])
-            place, loss = np.nonzero(table)
-            rows = table[place, loss]
+            place, is_wrong = np.nonzero(table)
+            rows, loss = table[place, is_wrong], is_wrong.astype(np.float64)
         self._kind_rows, self._kind_loss, self._score_starts = rows.astype(np.int64), loss, run_starts(place)
 
     def _sort_units(self, unit: Array, is_second: Array) -> None:

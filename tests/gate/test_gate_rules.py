@@ -300,3 +300,9 @@ def test_graded_rows_rank_by_their_verdicts(gated):
     before = answers().with_columns(grade=0.7)
     gate = gated(before, blinded(before), both={"columns.credit": "grade"})
     assert (finding(gate, "auroc").outcome, finding(gate, "error").outcome) == ("fail", "pass")
+
+
+def test_the_labels_so_far_can_refute_a_threshold(gated):
+    pending = cells((0.99, 500, 100)).with_columns(pl.when(pl.int_range(pl.len()) < 200).then("correct"))
+    found = finding(gated(cells((0.99, 500, 2)), pending, {"data.unlabelled": "pending"}), "threshold")
+    assert found.outcome == "fail" and "even if all 300 unlabelled rows are right" in found.reason
