@@ -8,7 +8,7 @@ from harn_eval.certificate.selective_risk import level_of
 from harn_eval.contracts.selective_risk import Labelling
 from harn_eval.tally.cells import CONTEXT, KEY, SHOWN
 from harn_eval.tally.model import Tally
-from harn_eval.tally.pool import POOL_CHECK, pool_check
+from harn_eval.tally.pool import check_column
 from harn_eval.tally.text import group_names
 
 _MANY_LABELS = 1000
@@ -43,7 +43,7 @@ def labelling(evidence: Evidence, families: int = 1) -> tuple[Labelling, pl.Data
 def _sheet(rows: pl.DataFrame, evidence: Evidence) -> pl.DataFrame:
     *naming, label = (name for name in rows.columns if name.startswith(SHOWN))
     context = pl.col(name for name in rows.columns if name.startswith(CONTEXT))
-    check = [pl.lit(pool_check(evidence.tally)).alias(POOL_CHECK)] if evidence.study.labels_in_turn else []
+    check = [check_column(evidence.tally, naming)] if evidence.study.labels_in_turn else []
     rows = rows.unique(naming, keep="first", maintain_order=True)
     rows = rows.select(*naming, *check, "confidence", context.str.replace_all(_CONTROLS, " ").str.strip_chars(), label)
     return rows.rename(lambda name: name.split(":", 1)[-1])

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import socket
 from dataclasses import replace
 
 import numpy as np
@@ -240,3 +241,10 @@ def test_labelling_from_the_top_says_what_it_will_take(cli):
     assert "up to 20,000 more labels" in run.page and "`method=sequential`" in run.page
     pool(size=500).select("id", "confidence").write_csv("b.csv")
     assert "sequential" not in cli("b.csv", "data.unlabelled=pending").page
+
+
+def test_dask_is_refused_by_name(cli):
+    flat(100).write_csv("a.csv")
+    with socket.create_server(("127.0.0.1", 0)) as own:
+        run = cli("a.csv", "method=sequential", f"execution.scheduler=tcp://127.0.0.1:{own.getsockname()[1]}")
+    assert "method=sequential" in run.refusal["detail"]

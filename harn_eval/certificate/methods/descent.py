@@ -15,6 +15,7 @@ import numpy as np
 from harn_eval.certificate.methods.outlook import Step, next_step
 from harn_eval.certificate.stream import Ordered, Stream
 from harn_eval.stats import betting
+from harn_eval.stats.decimals import shortened
 
 _TWENTIETHS = np.arange(2, 21)
 # The first threshold must be expected to accept this many times the units that it takes with no error.
@@ -37,7 +38,8 @@ class Descent:
         ranked = np.argsort(-aside.confidence)
         accepted = np.cumsum(aside.rows[ranked], dtype=np.int64)
         scores = aside.confidence[ranked][np.searchsorted(20 * accepted, _TWENTIETHS * accepted[-1])]
-        found = list(dict.fromkeys(scores.tolist()))
+        below = {score: aside.confidence[aside.confidence < score].max(initial=-1.0) for score in scores.tolist()}
+        found = [shortened(score, next_lower) for score, next_lower in below.items()]
         # None is skipped later, so a small pool must not start at one that accepts too few units to pass.
         for start, threshold in enumerate(found):
             clean = aside.accepted(threshold).clean_terms(self.target)

@@ -17,7 +17,7 @@ from harn_eval.sources.scan.files import SourceFile, batches_of
 from harn_eval.study.keys import Study
 from harn_eval.tally.cells import KEY
 from harn_eval.tally.origin import Input
-from harn_eval.tally.pool import POOL_CHECK
+from harn_eval.tally.pool import POOL_CHECK, pools_of, restored
 from harn_eval.tally.text import GROUP_ROLES, JOINER, group_names
 
 LABEL_ROW = "_label_row"
@@ -139,7 +139,10 @@ class LabelTable:
         if way == SOURCE_ROW and "confidence" in finder.by_fold:
             columns[ASKED_AT] = check.text(finder.by_fold["confidence"])
         for name in finder.present([POOL_CHECK]):
-            self.pool_checks |= set(check.text(name).drop_nulls().unique())
+            checks = check.text(name)
+            self.pool_checks |= pools_of(checks)
+            named = [*self._group_by, *["id"] * (way == "id")]
+            columns |= {field: restored(columns[field], checks) for field in named if field in columns}
         check.raise_first()
         self.names = found | {"id": ids} | self.names
         self.header |= set(map(fold, finder.all))

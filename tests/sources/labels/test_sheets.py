@@ -74,3 +74,19 @@ def test_rows_added_between_rounds_are_refused(cli, answers):
     sheet_of(cli(*STUDY)).with_columns(correct=True).write_csv("1.csv")
     pl.concat([answers, answers.head(1).with_columns(pl.col("^id$") + "new")]).write_csv("answers.csv")
     assert cli(*STUDY, "data.labels=1.csv").refusal["reason"] == "changed_pool"
+
+
+@pytest.mark.parametrize(
+    ("name", "as_number"),
+    [
+        (lambda n: f"{n:05}", lambda text: str(int(text))),
+        (lambda n: str(10**18 + 977 * n), lambda text: f"{int(text):.5E}".replace(".", ",")),
+        (lambda n: str(10**15 + n), lambda text: text[:15] + "0"),
+    ],
+)
+def test_ids_that_a_spreadsheet_took_for_numbers_still_name_their_rows(cli, name, as_number):
+    pl.DataFrame({"id": list(map(name, range(1000))), "confidence": 0.9, "text": "a"}).write_csv("answers.csv")
+    sheet = sheet_of(cli(*STUDY)).with_columns(correct=True)
+    sheet.with_columns(id=pl.Series(list(map(as_number, sheet["id"])))).write_csv("1.csv")
+    report = cli(*STUDY, "data.labels=1.csv").report
+    assert report["selective_risk"]["groups"][0]["labelled"] == 88 and report["served"][0]["threshold"] == 0.9
