@@ -102,6 +102,11 @@ gate:
   min_coverage: null
   forbid_flags: []
 
+fit:
+  signals: []
+  share: 0.3
+  paths: []
+
 holdout:
   paths: []
   labels: []

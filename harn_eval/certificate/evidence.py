@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from harn_eval.certificate.sample import Sample, cluster_sizes, sample_of
 from harn_eval.contracts.base import Identity, identity
+from harn_eval.contracts.fit import Score
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.limits import PANELS
 from harn_eval.refusal import RefusalError, listed
@@ -36,6 +37,7 @@ def cluster_role(columns: list[str], study: Study) -> str | None:
 @dataclass(frozen=True)
 class GroupEvidence:
     group: Group
+    # Its `thresholds` are this group's own grid.
     study: Study
     own_target: float | None = None
 
@@ -104,13 +106,20 @@ class GroupEvidence:
 class Evidence:
     tally: Tally
     study: Study
+    # Where the tally's confidence is a fitted score: each group's score, its own grid, and the rows as they were read.
+    scores: dict[Identity, Score] = field(default_factory=dict)
+    grids: dict[Identity, list[float]] = field(default_factory=dict)
+    unscored: Tally | None = None
+
+    def _study_of(self, key: Key) -> Study:
+        return self.study.model_copy(update={"thresholds": self.grids[identity(key)]}) if self.grids else self.study
 
     @cached_property
     def groups(self) -> list[GroupEvidence]:
         """In key order, with the declared ones that have no rows."""
         self._check_cluster_keys()
         if self.study.groups is None:
-            return [GroupEvidence(group, self.study) for group in self.tally.groups]
+            return [GroupEvidence(group, self._study_of(group.key)) for group in self.tally.groups]
         declared = self._declared()
         found = {identity(group.key): group for group in self.tally.groups}
         if strays := [group for name, group in found.items() if name not in declared]:
@@ -118,7 +127,7 @@ class Evidence:
             remedy = "Add them to `groups`, or leave their rows out with data.where."
             raise RefusalError("undeclared_group", f"groups: {cause}. {remedy}", sum(g.rows for g in strays))
         groups = [
-            GroupEvidence(found.get(name) or self.tally.empty_group(key), self.study, target)
+            GroupEvidence(found.get(name) or self.tally.empty_group(key), self._study_of(key), target)
             for name, (key, target) in declared.items()
         ]
         return sorted(groups, key=lambda subject: list(subject.group.key.values()))

@@ -14,4 +14,5 @@ def family(evidence: Evidence) -> str:
     origin, study = evidence.tally.origin, evidence.study
     read = [sorted(item.sha256 for item in origin.inputs), origin.mapping, study.data.where]
     tested = [[subject.group.key, subject.sample.digest] for subject in evidence.groups]
-    return json.dumps([read, tested, study.method, method_of(study).sweep_identity(evidence)], sort_keys=True)
+    scores = [score.model_dump() for score in evidence.scores.values()]
+    return json.dumps([read, tested, scores, study.method, method_of(study).sweep_identity(evidence)], sort_keys=True)

@@ -1,4 +1,4 @@
-"""Finds a holdout that repeats rows of the calibration."""
+"""Finds rows that were to be set aside, as a holdout or to fit a score, and that repeat others."""
 
 from collections import defaultdict
 
@@ -11,41 +11,45 @@ from harn_eval.stats.bounds import upper_tail
 from harn_eval.stats.counts import Array
 from harn_eval.stats.repeats import copies
 from harn_eval.tally.cells import Status
-from harn_eval.tally.model import Group, Tally
+from harn_eval.tally.model import Tally
 from harn_eval.tally.repeats import can_hide_copies, outcome_cells
 
 _BY_CHANCE = 1e-6
 _SET_ASIDE = "Use rows that were set aside; an `id` column shows that they are."
 
 
-def _overlap(cause: str, rows: int) -> RefusalError:
-    return RefusalError("holdout_overlap", f"holdout.paths: {cause}", rows)
+def refuse_overlap(
+    evidence: Evidence, held: Tally, key: str = "holdout.paths", others: str = "the calibration rows"
+) -> None:
+    """`key` names the files of `held`, and `others` the rows of `evidence`."""
+    tally, section = evidence.tally, key.partition(".")[0]
+    subject = "the holdout" if section == "holdout" else "it"
 
+    def overlap(cause: str, rows: int) -> RefusalError:
+        return RefusalError(f"{section}_overlap", f"{key}: {cause}", rows)
 
-def refuse_overlap(evidence: Evidence, held: Tally) -> None:
-    tally = evidence.tally
     own_files, held_files = ({item.sha256 for item in side.origin.answer_files} for side in (tally, held))
     if held.digest == tally.digest or own_files & held_files:
-        raise _overlap(
-            f"it shares a file with the calibration rows, or has the very same outcomes. {_SET_ASIDE}", held.rows
-        )
+        raise overlap(f"it shares a file with {others}, or has the very same outcomes. {_SET_ASIDE}", held.rows)
     for role in dict.fromkeys(("id", cluster_role(tally.columns, evidence.study))):
         if role is None or role not in tally.columns:
             continue
         if role not in held.columns:
-            raise _overlap(f"the holdout has no `{role}`, so it cannot be shown disjoint. Add that column.", held.rows)
+            raise overlap(f"{subject} has no `{role}`, so it cannot be shown disjoint. Add that column.", held.rows)
         own, theirs = _units(tally, role), _units(held, role)
         if common := sum(
             len(np.intersect1d(own[name], theirs[name], assume_unique=True)) for name in own.keys() & theirs
         ):
             remedy = f"Split the rows by {role}. If it starts again in each set, use 'columns.{role}=[SET,ITEM]'."
-            raise _overlap(f"the holdout shares {common:,} of `{role}` with the calibration rows. {remedy}", common)
+            raise overlap(f"{subject} shares {common:,} of `{role}` with {others}. {remedy}", common)
     if can_hide_copies(tally, evidence.study):
         groups = {identity(group.key): group for group in tally.groups}
         for group in held.groups:
-            if (own_group := groups.get(identity(group.key))) and _share_rows(own_group, group):
-                cause = f"in {describe(group.key)}, far more of its rows equal a calibration row than chance allows"
-                raise _overlap(f"{cause}. {_SET_ASIDE}", group.rows)
+            if (own_group := groups.get(identity(group.key))) and any(
+                map(_share_rows, outcome_cells(own_group, group))
+            ):
+                cause = f"in {describe(group.key)}, far more of its rows equal one of {others} than chance allows"
+                raise overlap(f"{cause}. {_SET_ASIDE}", group.rows)
 
 
 def _units(tally: Tally, role: str) -> dict[str, Array]:
@@ -58,8 +62,7 @@ def _units(tally: Tally, role: str) -> dict[str, Array]:
     return {question: np.unique(np.concatenate(units)) for question, units in found.items()}
 
 
-def _share_rows(own: Group, held: Group) -> bool:
-    sizes = outcome_cells(own, held)
+def _share_rows(sizes: Array) -> bool:
     together, share = sizes.sum(axis=0), sizes[1].sum() / max(sizes.sum(), 1)
     # Two equal rows that are no copies fall on either side as a coin would have it.
     pairs, split = together == 2, (together == 2) & (sizes[0] == 1)

@@ -222,6 +222,15 @@ class Gate(Settings):
     forbid_flags: Flags = key(CHOICE, "Fail if a group has one of these flags.")
 
 
+class Fit(Settings):
+    signals: Names = key(
+        READING | CHOICE,
+        "Columns of numbers or text, or `margin` and `entropy`, to fit a score from. That score is then certified.",
+    )
+    share: Rate = key(CHOICE, "The share of the rows that fit the score. The others certify it.")
+    paths: FilePaths = key(PATH, "Other labelled rows to fit the score on, so that every answer certifies it.")
+
+
 class Holdout(Settings):
     paths: FilePaths = key(PATH, "Disjoint rows that check the chosen thresholds.")
     labels: FilePaths = key(PATH, "Files of labels for those rows, joined by `id`.")
@@ -297,6 +306,7 @@ class Study(Settings):
     show: Names = key(READING, "Columns copied, as text, into `errors.csv` and the sheets that people label.")
     review: Review
     gate: Gate
+    fit: Fit
     holdout: Holdout
     audit: Audit
     monitor: Monitor

@@ -15,8 +15,13 @@ from harn_eval.study.keys import BUILT_IN_LOSSES, Study
 KEY, SELECTOR, PART, SLICE, SHOWN = "key:", "selector:", "part:", "slice:", "shown:"
 # In the rows that wait for a label, SHOWN columns name a row and these help to judge it. Neither is stored.
 CONTEXT = "context:"
+# There too, where `confidence` is a fitted score: the confidence as it was saved.
+SAVED_CONFIDENCE = "saved_confidence"
+# A signal is two columns. An answered row has a number in one, or the hash of a word in the other.
+NUMBER, WORD = "number:", "word:"
+BLANK_WORD = 792095054073145  # The hash of the empty text.
 POSITION = "position"
-_PREFIXES = {"selectors": SELECTOR, "parts": PART, "slices": SLICE}
+_PREFIXES = {"selectors": SELECTOR, "parts": PART, "numbers": NUMBER, "words": WORD, "slices": SLICE}
 SAYS_EVENT = "says_event"
 MEASURES = ("rows", "wrong")
 CORE = ("confidence", "status", *MEASURES)
@@ -77,6 +82,9 @@ class Cells:
     parts: dict[str, Array] = field(default_factory=dict)
     slices: dict[str, Array] = field(default_factory=dict)
     block: Array | None = None
+    # The signals that a score is fitted from.
+    numbers: dict[str, Array] = field(default_factory=dict)
+    words: dict[str, Array] = field(default_factory=dict)
 
     @classmethod
     def of(cls, columns: Mapping[str, Array]) -> Self:

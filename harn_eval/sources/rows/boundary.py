@@ -19,6 +19,7 @@ from harn_eval.sources.rows.options import derived_selector
 from harn_eval.sources.rows.placeholders import clear_blank_values
 from harn_eval.sources.rows.repeats import note_repeats
 from harn_eval.sources.rows.roles import FILE, OWN_BLOCKS, PERIODS, Roles
+from harn_eval.sources.rows.signals import derived_signal, read_signal
 from harn_eval.study.keys import Study
 from harn_eval.tally.cells import EXCLUSIONS, KEY, PART, SAYS_EVENT, SELECTOR, Status
 from harn_eval.tally.text import GROUP_ROLES, canonical_list
@@ -100,6 +101,7 @@ def _survey(check: Checker, roles: Roles, study: Study, rows: pl.DataFrame) -> N
     named = {
         name: column for name, column in (roles.keys | roles.selectors).items() if column and column not in beforehand
     }
+    named |= {name: column for name, column in roles.signals.items() if column and column not in beforehand}
     if named:
         labels = {role: name for role, name in roles.single.items() if role in (*LABEL_ROLES, "predicted")}
         note_label_copies(check.survey, finder, named, labels)
@@ -159,14 +161,12 @@ def _scores(check: Checker, roles: Roles, study: Study, answers: Answers, answer
     scores = {SELECTOR + name: check.number(column, answered) for name, column in roles.selectors.items()}
     for selector in study.selectors or []:
         if selector.column in DERIVED_SELECTORS and selector.column not in roles.selectors:
-            options = answers.options
-            if options is None:
-                lists = check.batch.frame[OPTIONS]
-                width = max(2, *lists.list.len().fill_null(0))
-                options = pl.DataFrame(
-                    [lists.list.get(i, null_on_oob=True).alias(str(i)) for i in range(width)]
-                ).to_numpy()
-            scores[SELECTOR + selector.column] = derived_selector(selector.column, options)
+            scores[SELECTOR + selector.column] = _derived(check, answers, selector.column)
+    for name, column in roles.signals.items():
+        if column:
+            scores |= read_signal(check, name, column, answered)
+        else:
+            scores |= derived_signal(name, _derived(check, answers, name))
     if roles.loss:
         scores["loss"] = check.number(roles.loss, answered)
         remedy = "Give every answered row its loss."
@@ -174,6 +174,16 @@ def _scores(check: Checker, roles: Roles, study: Study, answers: Answers, answer
     if study.level_order:
         scores["level_error"] = _level_error(check, roles, study.level_order, answers, answered)
     return scores
+
+
+def _derived(check: Checker, answers: Answers, name: str) -> pl.Series:
+    if name not in DERIVED_SELECTORS:
+        return answers.confidence
+    if (options := answers.options) is None:
+        lists = check.batch.frame[OPTIONS]
+        width = max(2, *lists.list.len().fill_null(0))
+        options = pl.DataFrame([lists.list.get(i, null_on_oob=True).alias(str(i)) for i in range(width)]).to_numpy()
+    return derived_selector(name, options)
 
 
 def _level_error(check: Checker, roles: Roles, order: list[str], answers: Answers, answered: Mask) -> pl.Series:

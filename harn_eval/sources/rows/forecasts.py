@@ -41,7 +41,7 @@ def forecast_answers(check: Checker, roles: Roles, study: Study, among: Mask) ->
     complement = series((1 - probability).to_numpy().round(DECIMALS))
     confidence = probability.zip_with(says_event.fill_null(True), complement)
     answers = Answers(confidence, says_event != happened, needs, says_event=says_event)
-    if study.selectors:
+    if study.selectors or study.fit.signals:
         answers.options = np.column_stack([confidence.to_numpy(), 1 - confidence.to_numpy()])
     if "predicted" in roles.keys:
         sides = {True: roles.event, False: f"not {roles.event}"} if roles.event else {True: "1", False: "0"}

@@ -47,7 +47,7 @@ def named_columns(study: Study) -> list[str]:
     """The columns that the study names outside `columns`."""
     selectors = [selector.column for selector in study.selectors or []]
     others = [study.loss, *study.composition_by, study.time_blocks or "", *(study.data.where or {})]
-    return [*(study.group_by or []), *selectors, *others]
+    return [*(study.group_by or []), *selectors, *study.fit.signals, *others]
 
 
 def wanted_columns(study: Study) -> frozenset[str]:
@@ -86,6 +86,8 @@ class Roles:
     # None is a role that the rows lack. That gives the group `default`, or for `predicted` the likeliest label.
     keys: dict[str, str | None]
     selectors: dict[str, str]
+    # None is a signal that is worked out from a classifier's probabilities.
+    signals: dict[str, str | None]
     parts: dict[str, str]
     loss: str | None
     block: str | None
@@ -194,6 +196,7 @@ def resolve(finder: ColumnFinder, default_group_by: Sequence[str] | None = None)
         event=layout.event,
         keys=keys,
         selectors=selectors,
+        signals={name: _signal_column(finder, layout, name, derivable) for name in study.fit.signals},
         parts={name: finder.column(name, "composition_by") for name in study.composition_by},
         loss=None if study.loss in BUILT_IN_LOSSES else finder.column(study.loss, "loss"),
         block=finder.column(study.time_blocks, "time_blocks") if study.time_blocks and not by_period else None,
@@ -216,6 +219,13 @@ def _key_column(finder: ColumnFinder, layout: Layout, single: dict[str, str], na
         if name in GROUP_ROLES and may_lack and not finder.role(name):
             return None
     return finder.column(name, "group_by")
+
+
+def _signal_column(finder: ColumnFinder, layout: Layout, name: str, derivable: bool) -> str | None:
+    """No other role's name stands for its column here, since a policy would not know which that was."""
+    if fold(name) == "confidence" and (layout.columns.get("confidence") or layout.kind in ("options", "forecast")):
+        return layout.columns.get("confidence")
+    return None if derivable and name in DERIVED_SELECTORS else finder.require(name, "fit.signals")
 
 
 def _witnesses(finder: ColumnFinder) -> dict[str, str]:
@@ -244,7 +254,7 @@ def _lacking(finder: ColumnFinder, layout: Layout) -> RefusalError | None:
     study = finder.study
     spared = [
         *(LABEL_ROLES if study.data.unlabelled == "pending" else ()),
-        *(["confidence"] if ranks_only(study) else []),
+        *(["confidence"] if ranks_only(study) or study.fit.signals else []),
     ]
     roles = [role for role, name in layout.columns.items() if not name and role not in spared]
     return lacking_refusal(finder, roles, has_options=layout.kind == "options") if roles else None

@@ -16,7 +16,7 @@ from harn_eval.sources.rows.repeats import INDEPENDENT
 from harn_eval.sources.tables.standard_input import openable
 from harn_eval.sources.tables.stream import unpacked_chunks
 from harn_eval.stats.repeats import copies
-from harn_eval.tally.cells import SELECTOR
+from harn_eval.tally.cells import NUMBER, SELECTOR, WORD
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Input
 from harn_eval.tally.repeats import outcome_cells
@@ -48,7 +48,9 @@ class Copies:
         rows = rows.head(max(span.start for span in openings.values()) + _FIRST_ROWS)
         # `status` is there only if some row of the batch needs it.
         hashes = rows.drop("status", strict=False).hash_rows().to_numpy()
-        scores = rows.select(name for name in rows.columns if name == "confidence" or name.startswith(SELECTOR))
+        scores = rows.select(
+            name for name in rows.columns if name == "confidence" or name.startswith((SELECTOR, NUMBER, WORD))
+        )
         score_hashes = scores.hash_rows().to_numpy()
         for path, span in openings.items():
             digest = hashlib.sha256(hashes[span][:_FIRST_ROWS].tobytes()).digest()
@@ -86,8 +88,9 @@ def _has_grown_into(earlier: Input, item: Input) -> bool:
 def refuse_repeated_rows(tally: Tally, place: str) -> None:
     """Finds copies in any order, file or format, unless the scores take few values."""
     for group in tally.groups:
-        sizes = outcome_cells(group)[0]
-        if times := copies(sizes):
+        for (sizes,) in outcome_cells(group):
+            if not (times := copies(sizes)):
+                continue
             where = f", group {listed(list(group.key.values()))}" if group.key else ""
             count = int((sizes == times).sum())
             cause = (

@@ -65,7 +65,7 @@ def _tally_files(
     # A run's study.yaml still names its labels and truth, which its tally has already used.
     only_tallies = all(is_tally(file.path) for file in files)
     # A holdout shares its keys with the answers, which may be in another format.
-    if not only_tallies and studies[0].data.paths != studies[0].holdout.paths:
+    if not only_tallies and studies[0].data.paths not in (studies[0].holdout.paths, studies[0].fit.paths):
         refuse_unused_keys([file.path for file in files], studies[0].data)
     feeds = [StudyFeed(Intake(study)) for study in studies] if only_tallies else StudyFeed.of_each(studies)
     for feed in feeds:

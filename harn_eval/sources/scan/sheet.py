@@ -9,7 +9,7 @@ from harn_eval.sources.rows.finder import COMMON_NAMES, LABEL_ROLES, ColumnFinde
 from harn_eval.sources.rows.roles import SOURCE_ROW, Roles
 from harn_eval.study.keys import Study
 from harn_eval.tally.builder import key_columns
-from harn_eval.tally.cells import CONTEXT, POSITION, SHOWN, UNITS, Status
+from harn_eval.tally.cells import CONTEXT, NUMBER, POSITION, SHOWN, UNITS, WORD, Status
 from harn_eval.tally.model import Tally
 from harn_eval.tally.pool import POOL_CHECK, pool_check
 from harn_eval.tally.text import canonical
@@ -24,7 +24,8 @@ def rows_to_label(check: Checker, rows: pl.DataFrame, roles: Roles, study: Study
     if "id" not in roles.units:
         naming = {SOURCE_ROW: check.positions(first_row) + 1} | naming
     label = roles.single.get(role) or (declared(study, role) or [role])[0]
-    queue = rows.select(*key_columns(rows), "confidence", *(name for name in (*UNITS, POSITION) if name in rows))
+    kept = (name for name in rows.columns if name in (*UNITS, POSITION) or name.startswith((NUMBER, WORD)))
+    queue = rows.select(*key_columns(rows), "confidence", *kept)
     queue = queue.with_columns(
         *(values.alias(SHOWN + name) for name, values in naming.items()),
         *_context(check, study, {*map(fold, naming), fold(label), "confidence"}),

@@ -1,0 +1,79 @@
+"""The fitted score beside the raw one, on the certifying rows."""
+
+from harn_eval.certificate.evidence import Evidence, GroupEvidence
+from harn_eval.certificate.fitting.fitted import Fitted, has_own_grid
+from harn_eval.certificate.methods import method_of
+from harn_eval.certificate.selective_risk import level_of
+from harn_eval.contracts.base import by_key, defined, identity
+from harn_eval.contracts.fit import Fit, FitGroup, Point, Quality, Scoring
+from harn_eval.contracts.selective_risk import SelectiveRisk, coverage_of
+from harn_eval.sources.batch import fold
+from harn_eval.stats.calibration import Bins
+from harn_eval.stats.ranking import auroc
+
+
+def fit_section(fitted: Fitted, certificate: SelectiveRisk) -> Fit:
+    evidence, rows, certified = fitted.evidence, fitted.rows, by_key(certificate.groups)
+    study, has_verdicts = evidence.study, evidence.tally.has_verdicts
+    fitting_rows = {identity(group.key): group.rows for group in rows.fitting.groups}
+    raw = _raw_qualities(fitted) if rows.certifying.has_confidence and not evidence.pending else {}
+
+    def describe(subject: GroupEvidence) -> FitGroup:
+        name = identity(subject.group.key)
+        return FitGroup(
+            key=subject.group.key,
+            fitting_rows=fitting_rows.get(name, 0),
+            certifying_rows=subject.group.rows,
+            unfitted=fitted.models[name].unfitted,
+            thresholds=sorted(subject.study.thresholds),
+            signals=fitted.models[name].signals,
+            fitted=_quality(subject, coverage_of(certified[name].recommendation), has_verdicts),
+            raw=raw.get(name),
+        )
+
+    groups, signals = evidence.each(describe), list(dict.fromkeys(study.fit.signals))
+    # A row whose confidence is blank was never accepted here, so the policy has to know such a row too.
+    has_missing = any(group.missing for side in (rows.fitting, rows.certifying) for group in side.groups)
+    return Fit(
+        signals=signals,
+        from_paths=bool(study.fit.paths),
+        split_by=rows.by,
+        own_grid=has_own_grid(study),
+        fitting_rows=sum(group.fitting_rows for group in groups),
+        certifying_rows=evidence.tally.rows,
+        groups=groups,
+        scoring=Scoring(
+            signals=signals,
+            needs_confidence=has_missing or "confidence" in map(fold, signals),
+            groups=list(evidence.scores.values()),
+        ),
+    )
+
+
+def _raw_qualities(fitted: Fitted) -> dict[object, Quality | None]:
+    study, rows = fitted.evidence.study, fitted.rows.certifying
+    evidence = Evidence(rows, study.model_copy(update={"fit": study.fit.model_copy(update={"signals": []})}))
+    method, level = method_of(study), level_of(evidence)
+
+    def describe(subject: GroupEvidence) -> tuple[object, Quality | None]:
+        passed = not rows.origin.from_label and method.of(subject, level).recommend(subject.target_error)
+        return identity(subject.group.key), _quality(subject, coverage_of(passed) if passed else 0.0, rows.has_verdicts)
+
+    return dict(evidence.each(describe))
+
+
+def _quality(subject: GroupEvidence, coverage: float, has_verdicts: bool) -> Quality | None:
+    group = subject.group
+    if group.unlabelled or not len(group.answered):
+        return None
+    bins = Bins.equal_width(group.counts)
+    return Quality(
+        coverage=coverage,
+        ece=defined(bins.ece()),
+        auroc=defined(auroc(group.verdicts)) if has_verdicts else None,
+        reliability=[
+            Point(rows=int(rows), mean_score=score / rows, accuracy=right / rows)
+            for rows, score, right in zip(bins.rows, bins.confidence, bins.right, strict=True)
+            if rows
+        ],
+    )

@@ -1,0 +1,1 @@
+"""A score that is fitted on some rows and certified on the others."""

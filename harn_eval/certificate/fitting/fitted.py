@@ -1,0 +1,122 @@
+"""The step between a tally and its evidence: split the rows, fit each group, and score the rows that certify."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from harn_eval.certificate.evidence import Evidence, GroupEvidence
+from harn_eval.certificate.fitting.model import Model, fit_group
+from harn_eval.certificate.fitting.score import scored, scores_by_group, signal_of
+from harn_eval.certificate.fitting.split import Split, split
+from harn_eval.certificate.overlap import refuse_overlap
+from harn_eval.contracts.base import Identity, identity
+from harn_eval.contracts.fit import Score
+from harn_eval.refusal import RefusalError, listed
+from harn_eval.study.keys import Study
+from harn_eval.study.layers import defaults
+from harn_eval.tally.cells import KEY, SAVED_CONFIDENCE
+from harn_eval.tally.model import Tally
+from harn_eval.tally.text import group_names
+
+
+@dataclass(frozen=True)
+class Fitted:
+    # Both sides as they were read, with their signals and their raw confidence.
+    rows: Split
+    models: dict[Identity, Model]
+    # The certifying rows, whose confidence is the fitted score.
+    evidence: Evidence
+
+
+def has_own_grid(study: Study) -> bool:
+    """The default grid suits a model's own confidence. On a fitted score it gives way to that score's quantiles."""
+    return bool(study.thresholds == defaults()["thresholds"])
+
+
+def refuse_idle_keys(study: Study) -> None:
+    """Before any row is read."""
+    fit, has_share = study.fit, study.fit.share != defaults()["fit"]["share"]
+    if not fit.signals and (fit.paths or has_share):
+        key = "fit.paths" if fit.paths else "fit.share"
+        detail = f"{key} would be ignored, since there are no fit.signals. Name some, as in 'fit.signals=[confidence]'."
+        raise RefusalError("invalid_options", detail)
+    if fit.paths and has_share:
+        raise RefusalError("invalid_options", "fit.share would be ignored, since fit.paths fits the score. Remove one.")
+    if fit.signals and study.labels_in_turn and not fit.paths:
+        raise _moving_score("method=sequential")
+
+
+def _moving_score(what: str) -> RefusalError:
+    cause = f"with {what}, a score that is fitted on these rows would move with each round of labels"
+    return RefusalError("invalid_options", f"fit.signals: {cause}. Fit it on other, labelled rows with fit.paths.")
+
+
+def lacking_signals(tally: Tally, signals: list[str]) -> list[str]:
+    """Those that some answered rows were read without."""
+
+    def lacks(name: str) -> bool:
+        sides = (signal_of(g.answered.columns, name, len(g.answered)) for g in tally.groups)
+        return any((np.isnan(numbers) & np.isnan(words)).any() for numbers, words in sides)
+
+    return list(filter(lacks, signals))
+
+
+def fit(tally: Tally, study: Study, other_rows: Tally | None = None, holdout: Tally | None = None) -> Fitted:
+    """`other_rows` are those of fit.paths."""
+    whole = Evidence(tally, study)
+    for key, rows in (("data.paths", tally), ("fit.paths", other_rows), ("holdout.paths", holdout)):
+        if rows and (absent := lacking_signals(rows, study.fit.signals)):
+            detail = f"{key}: a tally was made without the signals {listed(absent)}. Use the original rows."
+            raise RefusalError("unmapped_columns", detail)
+    if holdout:
+        refuse_overlap(whole, holdout)
+    if other_rows:
+        _check_other_rows(whole, other_rows, holdout)
+    elif whole.pending:
+        raise _moving_score("labels pending")
+    sides = Split(other_rows, tally, []) if other_rows else split(whole)
+
+    found = {identity(group.key): group for group in sides.fitting.groups}
+    keys = {identity(subject.group.key): subject.group.key for subject in whole.groups}
+    models = {
+        name: fit_group(GroupEvidence(replace(found.get(name) or tally.empty_group(key), key=key), study))
+        for name, key in keys.items()
+    }
+    scores = {name: model.score for name, model in models.items()}
+    certifying = rescored(sides.certifying, scores, tally.digest)
+    grids = {name: model.grid for name, model in models.items()} if has_own_grid(study) else {}
+    return Fitted(sides, models, Evidence(certifying, study, scores, grids, sides.certifying))
+
+
+def rescored(tally: Tally, scores: dict[Identity, Score], digest: str) -> Tally:
+    """It goes by the digest of the rows as they were read, which are the ones that a run stores."""
+    result = replace(scored(tally, scores), unlabelled=_rescored_queue(tally, scores))
+    object.__setattr__(result, "stored_digest", digest)
+    return result
+
+
+def _rescored_queue(tally: Tally, scores: dict[Identity, Score]) -> pl.DataFrame | None:
+    if (queue := tally.unlabelled) is None:
+        return None
+    group = pl.zeros(len(queue), pl.UInt32, eager=True)
+    if tally.group_by:
+        own = pl.DataFrame({name: group_names(queue[KEY + name], name) for name in tally.group_by})
+        known = pl.DataFrame([score.key for score in scores.values()]).with_row_index(KEY)
+        group = own.join(known, on=tally.group_by, how="left", maintain_order="left")[KEY]
+    saved = pl.col("confidence") if tally.has_confidence else pl.lit(None, pl.Float64)
+    fitted = scores_by_group(list(scores.values()), group, queue)
+    return queue.with_columns(saved.alias(SAVED_CONFIDENCE), confidence=fitted)
+
+
+def _check_other_rows(whole: Evidence, rows: Tally, holdout: Tally | None) -> None:
+    tally = whole.tally
+    if rows.is_graded != tally.is_graded:
+        detail = "fit.paths: only one of these and the answers is graded. Read both with columns.credit."
+        raise RefusalError("invalid_options", detail)
+    if not {identity(group.key) for group in rows.groups} & {identity(group.key) for group in tally.groups}:
+        detail = "fit.paths: none of its groups is one of the answers'. Give both the same group columns and names."
+        raise RefusalError("undeclared_group", detail, rows.rows)
+    refuse_overlap(whole, rows, "fit.paths")
+    if holdout:
+        refuse_overlap(Evidence(holdout, whole.study), rows, "fit.paths", "the holdout")

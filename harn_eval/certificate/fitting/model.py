@@ -1,0 +1,125 @@
+"""One group's score, from its fitting rows."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from harn_eval.certificate.evidence import GroupEvidence
+from harn_eval.certificate.fitting.score import scores_of, signal_of, weights_of
+from harn_eval.contracts.fit import Score, SignalUse, Term
+from harn_eval.stats.calibration import quantiles
+from harn_eval.stats.counts import Array, dot, numbered
+from harn_eval.stats.logistic import indicators, logistic, ramps
+from harn_eval.tally.cells import BLANK_WORD, Cells
+
+FEWEST_ROWS = 20
+# A word has a weight of its own if this many units have it, and it is among the commonest.
+FEWEST_UNITS, MOST_WORDS = 5, 200
+_GRID_SHARES = tuple(step / 16 for step in range(16))
+# Far coarser than machines differ by, and far finer than the rows can tell.
+_DECIMALS = 4
+
+
+@dataclass(frozen=True)
+class Model:
+    score: Score
+    # Quantiles of the score on the fitting rows.
+    grid: list[float]
+    signals: list[SignalUse]
+    unfitted: Literal["too_few_rows", "one_outcome"] | None = None
+
+
+@dataclass(frozen=True)
+class _Design:
+    """One signal's columns: ramps between the knots of its numbers, and an indicator for each level of its words."""
+
+    name: str
+    numbers: Array
+    knots: Array
+    # The words that have a level each. The rare ones share the last level.
+    common: Array
+    rare: Array
+    level: Array
+    # Whether rare words come often enough for their level to stand for words that were never seen.
+    is_open: bool
+
+    @property
+    def levels(self) -> int:
+        return len(self.common) + bool(len(self.rare))
+
+    @property
+    def left_out(self) -> Literal["blank", "constant", "rare"] | None:
+        if len(self.knots) + self.levels > 1:
+            return None
+        return "rare" if len(self.rare) else "blank" if BLANK_WORD in self.common else "constant"
+
+    def blocks(self) -> list[Any]:
+        return [ramps(self.numbers, self.knots), indicators(self.level, self.levels)]
+
+    def term(self, rises: Array, weights: Array) -> Term:
+        heights = np.cumsum([0, *rises])[: len(self.knots)]
+        heights, weights = (values.round(_DECIMALS) + 0.0 for values in (heights, weights))
+        words = dict(zip(map(int, self.common), weights.tolist(), strict=False))
+        words |= {} if self.is_open else {int(word): float(weights[-1]) for word in self.rare}
+        return Term(
+            signal=self.name,
+            knots=self.knots.tolist(),
+            heights=heights.tolist(),
+            words=dict(sorted(words.items())),
+            other=float(weights[-1]) if self.is_open else None,
+        )
+
+
+def _design(name: str, cells: Cells, cluster: Array | None) -> _Design:
+    numbers, words = signal_of(cells.columns, name, len(cells))
+    is_word, knots = np.isnan(numbers), []
+    if not is_word.all():
+        knots = quantiles(numbers[~is_word], cells.rows[~is_word], (0, 0.25, 0.5, 0.75, 1))
+    distinct, word = np.unique(words[is_word], return_inverse=True)
+
+    def units(kind: Array, kinds: int) -> Array:
+        """How many independent units have each kind of word."""
+        if cluster is None:
+            return np.bincount(kind, cells.rows[is_word], kinds)
+        return np.bincount(np.unique(cluster[is_word] * kinds + kind) % max(kinds, 1), minlength=kinds)
+
+    seen = units(word, len(distinct))
+    common = np.sort(np.argsort(-seen, kind="stable")[: min(MOST_WORDS, np.count_nonzero(seen >= FEWEST_UNITS))])
+    level_of = np.full(len(distinct), len(common))
+    level_of[common] = np.arange(len(common))
+    level, is_rare = np.full(len(cells), -1), level_of == len(common)
+    level[is_word] = level_of[word]
+    is_open = units(is_rare[word].astype(int), 2)[1] >= FEWEST_UNITS
+    return _Design(name, numbers, np.unique(knots), distinct[common], distinct[is_rare], level, bool(is_open))
+
+
+def fit_group(subject: GroupEvidence) -> Model:
+    key, cells = subject.group.key, subject.group.answered
+    rows = cells.rows.astype(np.float64)
+    right = rows - cells.errors
+    size, credit = rows.sum(), right.sum()
+    if size < FEWEST_ROWS or not 0 < credit < size:
+        score = Score(key=key, intercept=round(math.log((credit + 1) / (size - credit + 1)), _DECIMALS), terms=[])
+        return Model(
+            score, scores_of(score, {}, 1).tolist(), [], "too_few_rows" if size < FEWEST_ROWS else "one_outcome"
+        )
+
+    cluster = numbered(cells.units[subject.cluster_by])[0] if subject.cluster_by else None
+    designs = [_design(name, cells, cluster) for name in sorted(set(subject.study.fit.signals))]
+    used = [design for design in designs if not design.left_out]
+    intercept, weights = logistic([block for design in used for block in design.blocks()], rows, right)
+    terms = [design.term(*own) for design, *own in zip(used, weights[::2], weights[1::2], strict=True)]
+    score = Score(key=key, intercept=round(intercept, _DECIMALS) + 0.0, terms=terms)
+
+    grid = quantiles(scores_of(score, cells.columns, len(cells)), cells.rows, _GRID_SHARES)
+    spread = {term.signal: _variance(term, cells) for term in terms}
+    whole = sum(spread.values()) or 1.0
+    uses = [SignalUse(name=d.name, left_out=d.left_out, share=round(spread.get(d.name, 0) / whole, 6)) for d in designs]
+    return Model(score, sorted(set(grid)), sorted(uses, key=lambda use: -use.share))
+
+
+def _variance(term: Term, cells: Cells) -> float:
+    weights, size = weights_of(term, *signal_of(cells.columns, term.signal, len(cells))), cells.rows.sum()
+    return float(dot(np.square(weights - dot(weights, cells.rows) / size), cells.rows) / size)

@@ -1,0 +1,90 @@
+"""A fitted score's value. The certificate and the policy both take it from here, so they agree to the last digit."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from harn_eval.contracts.base import Identity, identity
+from harn_eval.contracts.fit import Score, Term
+from harn_eval.stats.counts import Array
+from harn_eval.tally.cells import MEASURES, NUMBER, SAYS_EVENT, WORD, Cells, Status
+from harn_eval.tally.model import Group, Tally
+
+# A score is a whole number of these parts, and so is exactly what a threshold of as many decimals means.
+PARTS = 1_000_000
+# The score of a row that has a value which the fitting rows give no ground to judge. No other row has it.
+UNSEEN = 0.0
+
+Columns = Mapping[str, Array]
+
+
+def signal_of(columns: Columns, name: str, size: int) -> tuple[Array, Array]:
+    """Each row's number and its word, of which one is NaN. A tally leaves out a column that is NaN throughout."""
+    absent = np.broadcast_to(np.nan, size)
+    return columns.get(NUMBER + name, absent), columns.get(WORD + name, absent)
+
+
+def weights_of(term: Term, numbers: Array, words: Array) -> Array:
+    """NaN for a value that the term cannot judge."""
+    weights = np.full(len(numbers), np.nan if term.other is None else term.other)
+    if term.knots:
+        np.copyto(weights, np.interp(numbers, term.knots, term.heights), where=~np.isnan(numbers))
+    if term.words:
+        hashes, own = np.array(sorted(term.words.items())).T
+        place = np.searchsorted(hashes, words).clip(max=len(hashes) - 1)
+        np.copyto(weights, own[place], where=hashes[place] == words)
+    return weights
+
+
+def scores_of(score: Score | None, columns: Columns, size: int) -> Array:
+    if score is None:
+        return np.full(size, UNSEEN)
+    odds = np.full(size, score.intercept)
+    for term in score.terms:
+        odds += weights_of(term, *signal_of(columns, term.signal, size))
+    parts = np.rint(PARTS / (1 + np.exp(-odds.clip(min=-100)))).clip(min=1)
+    return np.asarray(np.nan_to_num(parts / PARTS, nan=UNSEEN))
+
+
+def scores_by_group(scores: list[Score], group: pl.Series, rows: pl.DataFrame) -> pl.Series:
+    """Of rows as the boundary gives them. `group` is each one's position in `scores`, or null."""
+    columns = {name: rows[name].to_numpy() for name in rows.columns if name.startswith((NUMBER, WORD))}
+    numbers, found = group.cast(pl.Int64).fill_null(-1).to_numpy(), np.full(len(rows), UNSEEN)
+    order = np.argsort(numbers, kind="stable")
+    for own in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+        if len(own) and (number := numbers[own[0]]) >= 0:
+            found[own] = scores_of(scores[number], {name: values[own] for name, values in columns.items()}, len(own))
+    return pl.Series(found)
+
+
+def scored(tally: Tally, scores: Mapping[Identity, Score]) -> Tally:
+    """The tally with the fitted score as its confidence, and without the signals."""
+    groups = [_scored_group(group, scores.get(identity(group.key))) for group in tally.groups]
+    return replace(tally, groups=groups, has_confidence=True)
+
+
+def _scored_group(group: Group, score: Score | None) -> Group:
+    cells = group.cells
+    columns = {name: values for name, values in cells.columns.items() if not name.startswith((NUMBER, WORD))}
+    columns.pop(SAYS_EVENT, None)  # It turns a confidence back into the event's probability, which this is not.
+    is_answered = cells.status <= Status.UNLABELLED
+    columns["confidence"] = np.where(is_answered, scores_of(score, cells.columns, len(cells)), np.nan)
+    return replace(group, cells=_canonical(columns))
+
+
+def _canonical(columns: dict[str, Array]) -> Cells:
+    """In a tally's order, with equal cells added up."""
+    if not len(columns["rows"]):
+        return Cells.of(columns)
+    keys = [name for name in columns if name not in MEASURES]
+    ranks = [np.nan_to_num(-columns["confidence"], nan=1.0)]
+    ranks += [values for name in keys[1:] if ((values := columns[name]) != values[0]).any()]
+    order = np.lexsort(ranks[::-1]) if len(ranks) > 1 else np.argsort(ranks[0])
+    is_new = np.arange(len(order)) == 0
+    for values in (rank[order] for rank in ranks):
+        is_new[1:] |= (values[1:] != values[:-1]) & ~(np.isnan(values[1:]) & np.isnan(values[:-1]))
+    starts = np.flatnonzero(is_new)
+    sums = {name: np.add.reduceat(columns[name][order], starts, dtype=columns[name].dtype) for name in MEASURES}
+    return Cells.of({name: columns[name][order[starts]] for name in keys} | sums)

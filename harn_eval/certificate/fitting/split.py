@@ -1,0 +1,96 @@
+"""Which rows fit the score, and which certify it. No label has a say, and neither has the order of the rows."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from harn_eval.certificate.evidence import Evidence, cluster_role
+from harn_eval.stats.counts import Array, numbered
+from harn_eval.tally.cells import EXCLUSIONS, NUMBER, UNITS, WORD, Cells
+from harn_eval.tally.model import Group, Tally
+from harn_eval.tally.pool import scrambled
+
+# Ids that tie more than this share of the clusters into one lot start again in each cluster, and name no item.
+_MOST_TIED = 0.1
+
+
+@dataclass(frozen=True)
+class Split:
+    fitting: Tally
+    certifying: Tally
+    # The roles whose equal values are on one side.
+    by: list[str]
+
+
+def split(evidence: Evidence) -> Split:
+    tally, share, seed = evidence.tally, evidence.study.fit.share, evidence.study.seed
+    roles, units = _units(evidence)
+    sides = []
+    for number, group in enumerate(tally.groups):
+        cells = group.cells
+        if roles:
+            fits = scrambled(units[number], seed) < np.uint64(share * 2**64)
+            rows, wrong = cells.rows * fits, cells.wrong * fits
+        else:
+            rows, wrong = _drawn(group, share, seed)
+        rows = rows * (cells.status < EXCLUSIONS[0])  # Runs that were lost bear on the certificate, so it keeps them.
+        sides.append((_part(group, rows, wrong), _part(group, cells.rows - rows, cells.wrong - wrong)))
+    fitting, certifying = (replace(tally, groups=list(groups)) for groups in zip(*sides, strict=True))
+    return Split(fitting, certifying, roles)
+
+
+def _part(group: Group, rows: Array, wrong: Array) -> Group:
+    kept, kind = np.flatnonzero(rows), group.cells.rows.dtype
+    columns = group.cells.columns | {"rows": rows.astype(kind), "wrong": wrong.astype(kind)}
+    return replace(group, cells=Cells.of({name: values[kept] for name, values in columns.items()}))
+
+
+def _units(evidence: Evidence) -> tuple[list[str], list[Array]]:
+    """The roles that decide, and for each group the hash that decides each cell."""
+    groups, columns = evidence.tally.groups, evidence.tally.columns
+    role = cluster_role(columns, evidence.study)
+    if role is None:  # The rows are declared independent. An id still keeps an item on one side in every group.
+        naming = (name for name in reversed(UNITS) if name in columns)
+        role = next((name for name in naming if all(g.eligible.numbered(name)[1] == g.rows for g in groups)), None)
+        return ([role], [group.cells.units[role] for group in groups]) if role else ([], [])
+    own = [group.cells.units[role] for group in groups]
+    if role == "id" or "id" not in columns:
+        return [role], own
+    lots, largest = _tied(np.concatenate(own), np.concatenate([group.cells.units["id"] for group in groups]))
+    if largest > _MOST_TIED and not any(subject.cluster_by == "id" for subject in evidence.groups):
+        return [role], own
+    return [role, "id"], np.split(lots, np.cumsum(list(map(len, own)))[:-1])
+
+
+def _tied(clusters: Array, ids: Array) -> tuple[Array, float]:
+    """Clusters that share an id are one lot, named by its least cluster. Also the largest lot's share of them."""
+    from scipy.sparse import coo_array, csgraph
+
+    (names, cluster), (item, items) = np.unique(clusters, return_inverse=True), numbered(ids)
+    known, nodes = (ids >= 0) & (clusters >= 0), len(names) + items
+    links = coo_array((np.ones(known.sum(), bool), (cluster[known], len(names) + item[known])), (nodes, nodes))
+    lot = csgraph.connected_components(links, directed=False)[1][: len(names)]
+    _, first, lot, sizes = np.unique(lot, return_index=True, return_inverse=True, return_counts=True)
+    return names[first][lot][cluster], sizes.max() / len(names) * (sizes.max() > 1)
+
+
+def _drawn(group: Group, share: float, seed: int) -> tuple[Array, Array]:
+    """How many of each cell's rows fit, and how many of those are wrong, as if each row had tossed a coin.
+
+    The coins depend on the rows, or one unlucky seed would tilt every sample of a population in the same way.
+    """
+    cells, salt = group.cells, hashlib.sha256(json.dumps([seed, group.key], sort_keys=True).encode())
+
+    def coins(*columns: Array) -> np.random.RandomState:  # Unlike a Generator's, its draws never change.
+        for values in columns:
+            salt.update(np.ascontiguousarray(values).data)
+        return np.random.RandomState(np.frombuffer(salt.digest(), "<u4"))
+
+    signals = [values for name, values in cells.columns.items() if name.startswith((NUMBER, WORD))]
+    rows = coins(cells.rows, *signals).binomial(cells.rows, share)
+    wrong = np.where(cells.wrong == cells.rows, rows, 0)
+    mixed = (rows > 0) & (cells.wrong > 0) & (cells.wrong < cells.rows)
+    wrong[mixed] = coins(cells.wrong).hypergeometric(cells.wrong[mixed], (cells.rows - cells.wrong)[mixed], rows[mixed])
+    return rows, wrong

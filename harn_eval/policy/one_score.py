@@ -1,0 +1,62 @@
+"""One row's fitted score, with no frame. How a word is read is learnt from the boundary, once for each spelling."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import polars as pl
+
+from harn_eval.certificate.fitting.score import PARTS, UNSEEN
+from harn_eval.contracts.fit import Scoring, Term
+from harn_eval.sources.rows.signals import LARGEST
+from harn_eval.tally.cells import WORD
+
+_MOST_WORDS = 100_000
+# In parts. This module's arithmetic differs from the boundary's by far less.
+_NEAR_A_TIE = 1e-4
+
+
+def _height(term: Term, number: float) -> float | None:
+    knots, heights = term.knots, term.heights
+    if not knots:
+        return term.other
+    after = bisect_right(knots, number)
+    if not 0 < after < len(knots):
+        return heights[-1 if after else 0]
+    along = (number - knots[after - 1]) / (knots[after] - knots[after - 1])
+    return heights[after - 1] + along * (heights[after] - heights[after - 1])
+
+
+class OneScore:
+    def __init__(self, scoring: Scoring, columns: Mapping[str, str | None], number: Callable[[Any], float]) -> None:
+        """`columns` has the column of each signal, and `number` reads the plainest spellings of one."""
+        self._scores, self._number = scoring.groups, number
+        self._columns = {name: column for name, column in columns.items() if column}
+        self._words: dict[tuple[type, str], int] = {}
+
+    def learn(self, row: Mapping[Any, Any], checked: pl.DataFrame) -> None:
+        for name, column in self._columns.items():
+            if len(checked) and len(self._words) < _MOST_WORDS and (word := checked[WORD + name][0]) is not None:
+                self._words[type(row[column]), str(row[column])] = int(word)
+
+    def of(self, row: Mapping[Any, Any], group: int) -> float:
+        """NaN where only the boundary can tell."""
+        numbers, words, score = {}, {}, self._scores[group]
+        for name, column in self._columns.items():
+            cell = row[column]
+            if -LARGEST < (number := self._number(cell)) < LARGEST:
+                numbers[name] = number
+            elif (word := self._words.get((type(cell), str(cell)))) is not None:
+                words[name] = word
+            else:
+                return math.nan
+        odds = score.intercept
+        for term in score.terms:
+            name = term.signal
+            weight = _height(term, numbers[name]) if name in numbers else term.words.get(words[name], term.other)
+            if weight is None:
+                return UNSEEN
+            odds += weight
+        parts = PARTS / (1 + math.exp(-max(odds, -100)))
+        return math.nan if abs(parts % 1 - 0.5) < _NEAR_A_TIE else max(round(parts), 1) / PARTS
