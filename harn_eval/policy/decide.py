@@ -68,6 +68,7 @@ class Decider:
         self._roles = pl.Series([group.clusters and group.clusters.role for group in groups], dtype=pl.String)
         self._caps = pl.Series([group.clusters and group.clusters.max_rows for group in groups], dtype=pl.Int64)
         self._needs_clusters = pl.Series(list(map(_needs_clusters, groups))) & self._thresholds.is_not_null()
+        self.needs_whole_clusters = self._needs_clusters.any()
 
     @property
     def has_clusters(self) -> bool:

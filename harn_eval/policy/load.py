@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from harn_eval.contracts.base import read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
+from harn_eval.refusal import RefusalError
 from harn_eval.replacement import settled
 from harn_eval.study.types import as_local
 
@@ -33,9 +34,14 @@ class Policy(PolicyFile):
     def accepts_one(self, row: Mapping[str, Any], budget: str | None = None) -> bool:
         """As `accepts([row])[0]`, in microseconds once it has seen a row of the kind.
 
-        The row is a whole cluster. Where a cluster has several, pass them to `accepts` together, which checks the cap.
+        One row cannot show its cluster's size, so a policy whose cap was read off the sample raises `RefusalError`.
         """
-        return self._server(budget).accepts(row)
+        server = self._server(budget)
+        if server.decider.needs_whole_clusters:
+            cause = "This policy reviews clusters over a certain size, which one row cannot show."
+            remedy = "Pass each whole cluster to `accepts`, or certify with clusters.max_rows and keep to it yourself."
+            raise RefusalError("needs_whole_clusters", f"{cause} {remedy}")
+        return server.accepts(row)
 
     def _server(self, budget: str | None) -> "OneRow":
         try:

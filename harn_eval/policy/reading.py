@@ -15,7 +15,7 @@ from harn_eval.sources.batch import Batch, Request, fold
 from harn_eval.sources.rows.boundary import checked_rows
 from harn_eval.sources.rows.dates import OrderClues
 from harn_eval.sources.rows.finder import ROLES, UNIT_ROLES, ColumnFinder
-from harn_eval.sources.rows.reading import reading_of_first_release
+from harn_eval.sources.rows.reading import FIRST_RELEASE, reading_of_first_release
 from harn_eval.sources.rows.roles import PERIODS, Roles, resolve, wanted_columns
 from harn_eval.sources.rows.where import checker_of
 from harn_eval.sources.scan.changes import refusing_changes
@@ -132,10 +132,10 @@ class RowReader:
     """`options` are config keys that say how the new files are saved, or that ask for their time blocks."""
 
     def __init__(self, policy: PolicyFile, options: Mapping[str, Any] | None = None) -> None:
-        self._is_first_release = policy.contract == "harn_eval.policy.v1"
-        reading = policy.reading
-        if self._is_first_release:
-            reading = reading_of_first_release(reading, policy.group_by)
+        reading = dict(policy.reading)
+        if policy.contract == "harn_eval.policy.v1":
+            reading = reading_of_first_release(reading, policy.group_by) | {FIRST_RELEASE: True}
+        self._is_first_release = reading.pop(FIRST_RELEASE, False)
         self.reading, self.dates, self._sizing = flattened(reading), OrderClues(), policy.sizing
         named = [*policy.group_by, *(self.reading.get("data.where") or {}), "time"]
         unused = {
@@ -175,7 +175,7 @@ class RowReader:
 
     def checked(self, batch: Batch) -> Checked:
         if self._is_first_release and batch.from_output:
-            cause = "this policy is from harn-eval 0.1.0, which found the confidence in a model's output in another way"
+            cause = "the policy's rows were read by harn-eval 0.1.0, which scored a model's output in another way"
             raise RefusalError("outdated_policy", f"{batch.locate(0)}: {cause}. Certify again from the logs.")
         study = self._study_for(batch)
         check, finder, where = checker_of(batch, study), ColumnFinder(study, batch), study.data.where or {}

@@ -100,7 +100,9 @@ def test_a_cap_that_was_not_declared_needs_the_cluster_column():
     with pytest.raises(RefusalError, match="document"):
         evaluated(documents(*MIXED), **ONE_TEST).policy().accepts({"confidence": [0.95]})
     declared = evaluated(documents(*MIXED), clusters={"max_rows": 40}, **ONE_TEST).policy()
-    assert declared.accepts({"confidence": [0.95]}).tolist() == [True]
+    assert declared.accepts({"confidence": [0.95]}).tolist() == [True] == [declared.accepts_one({"confidence": 0.95})]
+    with pytest.raises(RefusalError, match="whole cluster"):
+        evaluated(documents(*MIXED), **ONE_TEST).policy().accepts_one({"confidence": 0.95, "document": 1})
 
 
 def test_documents_of_one_row_vouch_for_no_longer_one():

@@ -92,7 +92,8 @@ def outcome(decide, rows):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_it_agrees_with_accepts(layout):
     rows, options, cells = LAYOUTS[layout]
-    policy = evaluate(rows, {"target_error": 0.1, "budgets": {"loose": 0.2}} | options).policy()
+    declared = {"clusters.max_rows": 5} if layout == "clusters" else {}
+    policy = evaluate(rows, {"target_error": 0.1, "budgets": {"loose": 0.2}} | options | declared).policy()
     thresholds, seen = [group.threshold for group in policy.groups if group.threshold], set()
     random.seed(layout)
     for _ in range(100):

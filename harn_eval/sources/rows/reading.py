@@ -10,6 +10,8 @@ from harn_eval.sources.rows.finder import usual_names
 Reading = dict[str, Any]
 # In a tally, the entry `version` tells today's readings from those of the first release, which have none.
 VERSION = 2
+# This entry stays with such a reading into a new policy, since its tally may hold scores that logs no longer give.
+FIRST_RELEASE = "first_release"
 
 
 def current_reading(stored: Reading, mapping: dict[str, str], group_by: Sequence[str] = ()) -> Reading:
@@ -18,11 +20,11 @@ def current_reading(stored: Reading, mapping: dict[str, str], group_by: Sequence
         return stored
     scores = {role: mapping[role] for role in ("confidence", "probability") if role in mapping}
     reading = stored | {"columns": stored.get("columns", {}) | scores}
-    return reading_of_first_release(reading, group_by) | {"version": VERSION}
+    return reading_of_first_release(reading, group_by) | {"version": VERSION, FIRST_RELEASE: True}
 
 
 def policy_reading(stored: Reading, mapping: dict[str, str]) -> Reading:
-    """A tally's reading as config keys alone."""
+    """A tally's reading as a policy holds it."""
     return {key: value for key, value in current_reading(stored, mapping).items() if key != "version"}
 
 
@@ -64,7 +66,7 @@ def _score(reading: Reading) -> Reading:
         {
             key: value
             for key, value in reading.items()
-            if key not in ("columns", "version", "data.blank_values", "data.label_case")
+            if key not in ("columns", "version", FIRST_RELEASE, "data.blank_values", "data.label_case")
         }
         | {role: role if name in usual_names(role) else name for role, name in names.items()}
         | {key: columns.get(key) for key in ("probabilities", "event")}
