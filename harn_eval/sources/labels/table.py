@@ -18,7 +18,7 @@ from harn_eval.study.keys import Study
 from harn_eval.tally.cells import KEY
 from harn_eval.tally.origin import Input
 from harn_eval.tally.pool import POOL_CHECK, pools_of, restored
-from harn_eval.tally.text import GROUP_ROLES, JOINER, group_names
+from harn_eval.tally.text import GROUP_ROLES, JOINER, group_names, with_controls
 
 LABEL_ROW = "_label_row"
 SHARED_UNITS = ("cluster", "document")
@@ -54,7 +54,7 @@ def own_index(batch: Batch, first_row: int) -> str | None:
 
 def _unescaped(text: pl.Series) -> pl.Series:
     """label_next.csv puts an apostrophe before text that a spreadsheet would run as a formula."""
-    return text.str.replace_all(rf"(^|{JOINER})'([=+\-@'])", "${1}${2}")
+    return with_controls(text.str.replace_all(rf"(^|{JOINER})'([=+\-@'])", "${1}${2}"))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 import polars as pl
 
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
-from harn_eval.sources.batch import ASKED_AT, OPTIONS, OTHER_TEXTS, STATUS, Batch, fold
+from harn_eval.sources.batch import ASKED_AT, OPTIONS, OTHER_TEXTS, RECORD, STATUS, Batch, fold
 from harn_eval.sources.rows import values
 from harn_eval.study.keys import Columns, Study
 from harn_eval.tally.text import GROUP_ROLES
@@ -58,7 +58,7 @@ class ColumnFinder:
         self.study, self.batch, self.settled, self.serving = study, batch, batch.roles, is_serving(study)
         columns = batch.frame.columns
         self.by_fold = {fold(name): name for name in columns}
-        internal = (STATUS, OPTIONS, ASKED_AT, OTHER_TEXTS)
+        internal = (STATUS, OPTIONS, ASKED_AT, OTHER_TEXTS, RECORD)
         self.all = [name for name in (*columns, *batch.unread_columns) if name not in internal]
 
     def refusal(self, cause: str, remedy: str, choices: Sequence[Choice] = ()) -> RefusalError:

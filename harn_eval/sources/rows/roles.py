@@ -56,6 +56,7 @@ def wanted_columns(study: Study) -> frozenset[str]:
     names += [
         SOURCE_ROW,
         *study.show,
+        *(study.slices or []),
         *TARGET_NAMES,
         *ITEM_NAMES,
         *RUN_NAMES,

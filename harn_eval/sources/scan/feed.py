@@ -8,7 +8,7 @@ from functools import cache, partial
 from typing import Any
 
 from harn_eval.refusal import RefusalError
-from harn_eval.sources.batch import Batch, Request, fold
+from harn_eval.sources.batch import Batch, Request
 from harn_eval.sources.extraction.results import read_all
 from harn_eval.sources.labels.coverage import check_length, complete
 from harn_eval.sources.labels.join import attach, of_kept_rows
@@ -95,7 +95,7 @@ def request_of(feeds: Sequence[StudyFeed]) -> Request:
     studies = [feed.intake.study for feed in feeds]
     return Request(
         studies[0].data,
-        frozenset(fold(name) for study in studies for name in study.slices or []).union(*map(wanted_columns, studies)),
+        frozenset().union(*map(wanted_columns, studies)),
     )
 
 
