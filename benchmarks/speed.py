@@ -1,4 +1,4 @@
-"""harn-eval beside its two peers: interleaved whole-process runs, a check that they agree, and the ratios."""
+"""harn-eval beside a bare script for the same job: interleaved whole-process runs, which must agree."""
 
 import argparse
 import json
@@ -8,87 +8,92 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from data import table
+from data import clustered, paired, small_files, table, table_of, with_ids
 from timing import HARN_EVAL, Timed, timed
 
-HERE = Path(__file__).parent
-CASES = {
-    "10,000 rows": (10_000, False),
-    "1M rows": (1_000_000, False),
-    "10M rows, two decimals": (10_000_000, False),
-    "10M rows, all distinct": (10_000_000, True),
+PEER = Path(__file__).with_name("peer_polars.py")
+# Each shape's title, its size, and what makes an input of a given size.
+SHAPES = {
+    "rounded": ("{:,} rows, two decimals", 10_000_000, table),
+    "distinct": ("{:,} rows, distinct scores", 10_000_000, lambda rows: table(rows, distinct=True)),
+    "ids": ("{:,} rows with a unique text id", 10_000_000, lambda rows: table_of(with_ids, rows)),
+    "clusters": ("{:,} rows in clusters of 100", 10_000_000, lambda rows: table_of(clustered, rows)),
+    "paired": ("{:,} rows, paired, with cluster, cost and latency", 10_000_000, lambda rows: table_of(paired, rows)),
+    "groups": ("{:,} groups of 100 rows", 10_000, lambda groups: table(groups * 100, groups=groups)),
+    "files": ("{:,} files of 100 rows", 5_000, small_files),
+    "million": ("{:,} rows", 1_000_000, table),
 }
-PARSE_ONLY = "import sys, polars; all(len(b) for b in polars.scan_csv(sys.argv[1]).collect_batches())"
 
 
-def our_figures(folder: Path) -> dict[str, dict]:
-    report = json.loads((folder / "report.json").read_bytes())
+def our_figures(report: dict) -> dict[str, dict]:
+    """Under the names that the peer gives them."""
+    figures = {}
     sections = (report[name]["groups"] for name in ("selective_risk", "calibration", "risk_coverage"))
-    return {
-        "/".join(risk["key"].values()): {
+    for risk, calibration, curve in zip(*sections, strict=True):
+        low, high = calibration["accuracy_cluster_interval"] or (0, 0)
+        figures["/".join(risk["key"].values())] = {
+            "rows": calibration["rows"],
             "ece": calibration["expected_calibration_error"],
             "brier": calibration["brier"],
             "auroc": calibration["auroc"],
             "aurc": curve["aurc"],
+            "accepted": [candidate["accepted"] for candidate in risk["candidates"]],
+            "errors": [candidate["errors"] for candidate in risk["candidates"]],
             "bounds": [candidate["error_upper_bound"] for candidate in risk["candidates"]],
+            "robust_error": (high - low) / 2 / 1.96,
+            "cost": [calibration["cost_usd"][name] for name in ("p50", "p90", "max")],
+            "latency_ms": [calibration["latency_ms"][name] for name in ("p50", "p90", "max")],
         }
-        for risk, calibration, curve in zip(*sections, strict=True)
-    }
+    for comparison in report["risk_coverage"]["comparisons"]:
+        brier = next(each for each in comparison["differences"] if each["metric"] == "brier")
+        figures["/".join(comparison["first"]["key"].values())]["brier_gap"] = brier["difference"]
+    return figures
 
 
-def check_agreement(ours: dict[str, dict], peer: Timed, name: str, rows: int, distinct: bool) -> None:
-    theirs = json.loads(peer.output)
+def check_agreement(ours: dict[str, dict], theirs: dict[str, dict], has_ties: bool) -> None:
     assert ours.keys() == theirs.keys()
-    tolerances = {
-        # The peers break ties by row order, where we average over the orders.
-        "aurc": 1e-6 if distinct else 2 / rows**0.5,
-        # MAPIE puts its ten bins' edges at ninths, and closes them on the other side.
-        "ece": 3 / rows**0.5 if name == "A" else 1e-9,
-    }
-    for key, figures in ours.items():
-        for figure, value in figures.items():
-            message = f"peer {name}, {key}, {figure}"
-            np.testing.assert_allclose(value, theirs[key][figure], 0, tolerances.get(figure, 1e-6), err_msg=message)
+    for key, figures in theirs.items():
+        figures.pop("robust_error_of_gap", None)  # Our interval is for all the comparisons together.
+        tolerances = {
+            # The peer breaks ties by row order, where we average over the orders.
+            "aurc": 2 / ours[key]["rows"] ** 0.5 if has_ties else 1e-6,
+            # Ours is a jackknife over 256 blocks of clusters, which is good to about 5%.
+            "robust_error": 0.2 * figures.get("robust_error", 0),
+        }
+        for name, value in figures.items():
+            agree = np.allclose(ours[key][name], value, rtol=0, atol=tolerances.get(name, 1e-6))
+            assert agree, f"{key}, {name}: we have {ours[key][name]}, and the peer has {value}"
 
 
-def measure(rows: int, distinct: bool, repeats: int) -> dict[str, list[Timed]]:
-    path, runs = table(rows, distinct=distinct), {}
+def measure(path: Path, repeats: int, has_ties: bool) -> tuple[list[Timed], list[Timed]]:
+    ours, theirs = [], []
     for _ in range(repeats):
         with tempfile.TemporaryDirectory() as folder:
-            commands = {
-                "ours": (HARN_EVAL, path, "grid=fine", "figures=false", f"output={folder}/run"),
-                "A": (sys.executable, HERE / "peer_pandas.py", path),
-                "B": (sys.executable, HERE / "peer_polars.py", path),
-                "floor": (sys.executable, "-c", PARSE_ONLY, path),
-            }
-            if rows == 1_000_000 and not runs:  # Once, since it takes so long.
-                commands["B with intervals"] = (*commands["B"], "--intervals")
-            for name, command in commands.items():
-                runs.setdefault(name, []).append(timed(*command))
-            for name in "AB":
-                check_agreement(our_figures(Path(folder) / "run"), runs[name][-1], name, rows, distinct)
-    return runs
+            ours.append(timed(HARN_EVAL, path, "grid=fine", "figures=false", f"output={folder}/run"))
+            theirs.append(timed(sys.executable, PEER, path))
+            report = json.loads(Path(folder, "run", "report.json").read_bytes())
+        check_agreement(our_figures(report), json.loads(theirs[-1].output), has_ties)
+    return ours, theirs
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--scale", type=float, default=1, help="a share of each shape's size, such as 0.1")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--most-rows", type=int, default=10_000_000)
     options = parser.parse_args()
-    measure(*CASES["10,000 rows"], repeats=1)  # Warms the disk and bytecode caches of all sides.
-    print("| Input | harn-eval | A | B | Parsing alone | Against A | Against B |\n|---|--:|--:|--:|--:|--:|--:|")
-    for title, (rows, distinct) in CASES.items():
-        if rows > options.most_rows:
-            continue
-        runs = measure(rows, distinct, options.repeats)
-        seconds = {name: statistics.median(run.seconds for run in found) for name, found in runs.items()}
-        memory = {name: statistics.median(run.megabytes for run in found) for name, found in runs.items()}
-        cells = [f"{seconds[name]:.2f} s, {memory[name]:,.0f} MB" for name in ("ours", "A", "B")]
-        ratios = [f"{seconds[name] / seconds['ours']:.1f}x" for name in "AB"]
-        if slow := seconds.get("B with intervals"):
-            ratios[1] += f"; {slow / seconds['ours']:.0f}x with its intervals ({slow:.0f} s)"
-        print(f"| {title} | {' | '.join(cells)} | {seconds['floor']:.2f} s | {' | '.join(ratios)} |", flush=True)
-    print("\nAll sides agree on ECE, Brier, AUROC, AURC and every bound.")
+    measure(table(10_000), repeats=1, has_ties=True)  # Warms the disk and bytecode caches of both sides.
+    print("| Shape | harn-eval | Peer | Speed | Memory |\n|---|--:|--:|--:|--:|")
+    for shape in options.shapes:
+        title, size, make = SHAPES[shape]
+        size = round(size * options.scale)
+        sides = measure(make(size), options.repeats, has_ties=shape != "distinct")
+        seconds = [statistics.median(run.seconds for run in runs) for runs in sides]
+        memory = [statistics.median(run.megabytes for run in runs) for runs in sides]
+        cells = [f"{time:.2f} s, {peak:,.0f} MB" for time, peak in zip(seconds, memory, strict=True)]
+        ratios = f"{seconds[1] / seconds[0]:.1f}x | {memory[0] / memory[1]:.0%}"
+        print(f"| {title.format(size)} | {' | '.join(cells)} | {ratios} |", flush=True)
+    print("\nBoth sides agree on every figure that they share.")
 
 
 if __name__ == "__main__":
