@@ -57,7 +57,7 @@ class GroupEvidence:
         role = cluster_role(list(cells.units), self.study)
         # Documents of one row each say nothing about an item that comes back.
         roles = [role, "id"] if role == "document" and "id" in cells.units else [role]
-        return next((name for name in roles if name and cells.numbered(name)[1] < self.group.rows), None)
+        return next((name for name in roles if name and cells.unit_count(name) < self.group.rows), None)
 
     @cached_property
     def clusters(self) -> Clusters | None:

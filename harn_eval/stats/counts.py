@@ -35,13 +35,43 @@ def run_starts(ordered: Array) -> Array:
     return np.flatnonzero(first)
 
 
+def distinct(values: Array) -> Array:
+    """As `np.unique`, which hashes integers and is then many times slower."""
+    ordered = np.sort(values)
+    return ordered.take(run_starts(ordered))
+
+
+def places_in(ordered: Array, values: Array) -> Array:
+    """The position of each integer in `ordered`, which is `distinct(values)`."""
+    if len(values) < 2000:
+        return np.searchsorted(ordered, values)
+    if len(ordered) > 2**17:
+        order = np.argsort(values)
+        places, sorted_values = np.empty(len(values), np.intp), values.take(order)
+        places[order] = np.append(0, np.cumsum(sorted_values[1:] != sorted_values[:-1]))
+        return places
+    # A hash table that may overwrite, and a bisection for the values that it lost.
+    bits = min(len(ordered).bit_length() + 5, 21)
+
+    def slots(integers: Array) -> Array:
+        mixed = np.multiply(integers, np.uint64(0x9E3779B97F4A7C15), dtype=np.uint64, casting="unsafe")
+        return np.right_shift(mixed, np.uint64(64 - bits), out=mixed).view(np.int64)
+
+    table = np.zeros(2**bits, np.intp)
+    table[slots(ordered)] = np.arange(len(ordered))
+    places = table.take(slots(values))
+    lost = np.flatnonzero(ordered.take(places) != values)
+    places[lost] = np.searchsorted(ordered, values[lost])
+    return places
+
+
 def numbered(units: Array) -> tuple[Array, int]:
     """Integers renumbered from 0 in order, and how many distinct ones there are."""
     if len(units) and units.max() < 8 * len(units) and units.min() >= 0:
         present = np.bincount(units) > 0
-        return (np.cumsum(present) - 1)[units], int(present.sum())
-    distinct, index = np.unique(units, return_inverse=True)
-    return index, len(distinct)
+        return units.astype(np.intp, copy=False) if present.all() else (np.cumsum(present) - 1)[units], int(present.sum())
+    ordered = distinct(units)
+    return places_in(ordered, units), len(ordered)
 
 
 def running(values: Array) -> Array:
@@ -98,13 +128,13 @@ class Counts:
         """The counts, and for each cell the position of its score."""
         if (score[1:] <= score[:-1]).all():
             starts = run_starts(score)
-            distinct = score[starts]
+            scores = score[starts]
             index = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(score)))
         else:
             negated, index = np.unique(-score, return_inverse=True)
-            distinct = -negated + 0.0
-        size = len(distinct)
-        return cls(distinct, np.bincount(index, rows, size), np.bincount(index, wrong, size)), index
+            scores = -negated + 0.0
+        size = len(scores)
+        return cls(scores, np.bincount(index, rows, size), np.bincount(index, wrong, size)), index
 
     @cached_property
     def size(self) -> int:

@@ -1,13 +1,25 @@
 """A tally in the making. Builders merge by addition, in any order."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
 from harn_eval import limits
 from harn_eval.stats.counts import Array
-from harn_eval.tally.cells import AMOUNTS, CORE, EXCLUDED_COST, EXCLUSIONS, HASHED, KEY, MEASURES, POSITION, SAYS_EVENT
+from harn_eval.tally.cells import (
+    AMOUNTS,
+    CORE,
+    EXCLUDED_COST,
+    EXCLUSIONS,
+    HASHED,
+    KEY,
+    MEASURES,
+    POSITION,
+    SAYS_EVENT,
+    UNITS,
+)
+from harn_eval.tally.piles import Pile
 from harn_eval.tally.text import repeats_heavily
 
 RawKey = tuple[tuple[str, str | None], ...]
@@ -66,7 +78,11 @@ def split_amounts(frame: pl.DataFrame, keys: list[str]) -> tuple[pl.DataFrame, l
 class TallyBuilder:
     # Cells with their key columns as text, as the rows gave them.
     frames: list[pl.DataFrame] = field(default_factory=list)
-    # Costs and latencies, as `split_amounts` gives them.
+    # Rows that have a unit or a position. They seldom repeat, so adding them up would only cost time.
+    piles: list[Pile] = field(default_factory=list)
+    # Their costs and latencies, by name, in the column `value`.
+    piled_amounts: list[tuple[str, Pile]] = field(default_factory=list)
+    # Other costs and latencies, as `split_amounts` gives them.
     amounts: list[pl.DataFrame] = field(default_factory=list)
     # Single rows whose scores hardly repeat, as the score's bits followed by the error bit.
     # Sorting those once is several times faster than hashing them, in a third of the memory.
@@ -82,7 +98,12 @@ class TallyBuilder:
     def add_rows(self, frame: pl.DataFrame) -> None:
         """Add checked rows. Without `status` they are all answered, and without `rows` each is one."""
         keys = key_columns(frame)
-        frame, amounts = split_amounts(hashed(frame), keys)
+        frame = hashed(frame)
+        if "rows" in frame:
+            frame = frame.with_columns(pl.col("wrong") * pl.col("rows"))
+        if {*UNITS, POSITION} & set(frame.columns) and len(frame):
+            return self._pile(frame, keys)
+        frame, amounts = split_amounts(frame, keys)
         self.amounts += amounts
         plain = set(frame.columns) <= {*keys, *CORE, SAYS_EVENT} - {"rows"}
         if plain and len(frame) >= _PACKED_FROM_ROWS and not repeats_heavily(frame["confidence"]):
@@ -91,11 +112,8 @@ class TallyBuilder:
                 frame = frame.filter(pl.col("status") != 0)
             else:
                 return self._pack(frame, keys)
-        if "rows" in frame:
-            cells = frame.with_columns(pl.col("wrong") * pl.col("rows"))
-        elif "id" in frame or POSITION in frame:  # Ids seldom repeat, so adding up would only cost time.
-            cells = frame.with_columns(rows=1)
-        else:
+        cells = frame
+        if "rows" not in frame:
             # The lazy engine groups in half the time of the eager one.
             cells = frame.lazy().group_by(pl.exclude("wrong")).agg(pl.col("wrong").sum(), rows=pl.len()).collect()
         if "status" not in cells:
@@ -103,6 +121,17 @@ class TallyBuilder:
         self.add_cells(cells)
         if keys and len(cells) > limits.GROUPS:
             self.most_groups = max(self.most_groups, cells.n_unique(keys))
+
+    def _pile(self, frame: pl.DataFrame, keys: list[str]) -> None:
+        names = [name for name in AMOUNTS if name in frame]
+        is_plain = "rows" not in frame and not ("status" in frame and (frame["status"] >= int(EXCLUSIONS[0])).any())
+        varied = [name for name in names if is_plain and not frame[name].has_nulls() and len(frame) > _PACKED_FROM_ROWS]
+        cells, amounts = split_amounts(frame.drop(varied), keys)
+        pile = Pile.of(cells, keys)
+        self.piles.append(pile)
+        self.amounts += amounts
+        self.piled_amounts += [(name, replace(pile, cells=frame.select(value=name))) for name in varied]
+        self.most_groups = max(self.most_groups, len(pile.keys))
 
     def _pack(self, frame: pl.DataFrame, keys: list[str]) -> None:
         if frame.is_empty():
@@ -139,15 +168,27 @@ class TallyBuilder:
 
     def merge(self, other: "TallyBuilder") -> None:
         self.amounts += other.amounts
+        self.piles += other.piles
+        self.piled_amounts += other.piled_amounts
         for frame in other.frames:
             self.add_cells(frame)
         for key, parts in other.packed.items():
             for part in parts:
                 self._keep(key, part)
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.packed or self.piles or any(map(len, self.frames)))
+
+    def cells(self) -> pl.DataFrame:
+        """The keys of the cells that are not packed."""
+        frames = [*self.frames, *(pile.spelled_out() for pile in self.piles)]
+        return stacked([frame.drop(MEASURES, strict=False) for frame in frames] or [pl.DataFrame()])
+
     def raw_keys(self) -> pl.DataFrame:
         """The distinct keys so far, before they are trimmed. The column `_` keeps a row where there are none."""
         frames = [frame.select(*key_columns(frame), _=pl.col("rows") * 0).unique() for frame in self.frames]
+        frames += [pile.keys for pile in self.piles]
         if self.packed:
             names = dict.fromkeys((name for key in self.packed for name, _ in key if name != SAYS_EVENT), pl.String)
             frames.append(pl.DataFrame([dict(key, _=0) for key in self.packed], {**names, "_": pl.Int64}))

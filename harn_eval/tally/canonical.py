@@ -1,7 +1,9 @@
 """From a builder to the tally: groups sorted by key, cells sorted within them, text as positions."""
 
 from collections import defaultdict
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,22 +18,18 @@ from harn_eval.tally.cells import (
     CORE,
     COST_PER,
     EXCLUDED_COST,
-    HASHED,
     KEY,
-    MEASURES,
-    POSITION,
     SAYS_EVENT,
     Cells,
     Status,
-    key_order,
 )
 from harn_eval.tally.model import Amounts, Group, Key
+from harn_eval.tally.piles import Columns, Pile, sorted_by_group
 from harn_eval.tally.text import group_names
 from harn_eval.threads import in_parallel
 
 # A group's packed rows by their `says_event`, which is None where they have none.
 _Packed = dict[Any, list[Array]]
-_CELL_TYPES = {"confidence": pl.Float64, "status": pl.UInt8, "rows": pl.Int64, "wrong": pl.Int64}
 
 
 def settle(builder: TallyBuilder, raw: pl.DataFrame) -> tuple[list[str], list[Group], dict[str, pl.Series]]:
@@ -45,16 +43,21 @@ def settle(builder: TallyBuilder, raw: pl.DataFrame) -> tuple[list[str], list[Gr
     keys = clean.unique().sort(*columns, "_").with_row_index("group")
     numbered = raw.with_columns(clean.join(keys, on=clean.columns, maintain_order="left")["group"])
 
-    def in_groups(frames: list[pl.DataFrame]) -> pl.DataFrame:
-        frame, group = stacked([*frames, raw.clear().drop("_")]), pl.lit(0, pl.UInt32)
-        frames.clear()
-        if columns:  # The join sees the keys alone, so that it copies nothing else.
-            own = frame.select(columns).join(numbered, on=columns, how="left", nulls_equal=True, maintain_order="left")
-            group = pl.lit(own["group"])
-        return frame.drop(columns).with_columns(group=group)
+    def in_groups(piles: list[Pile], names: dict[str, pl.Series]) -> Iterator[Columns]:
+        """The piles are let go one by one."""
+        own = stacked([raw.clear(), *(pile.keys for pile in piles)])
+        groups = own.join(numbered, on=raw.columns, how="left", nulls_equal=True, maintain_order="left")["group"]
+        numbers = groups.to_numpy().astype(np.min_scalar_type(len(keys)))
+        while piles:
+            pile = piles.pop()
+            numbers, last = np.split(numbers, [len(numbers) - len(pile.keys)])
+            yield _arrays(pile.cells, names) | {"group": last.take(pile.key_of)}
 
-    builder.frames.append(pl.DataFrame(schema=_CELL_TYPES))
-    cells, amounts = in_groups(builder.frames), in_groups(builder.amounts) if builder.amounts else None
+    def piled(frames: list[pl.DataFrame]) -> list[Pile]:
+        return [Pile.of(frame, key_columns(frame)) for frame in frames if len(frame)]
+
+    piles, builder.piles = builder.piles + piled([stacked(builder.frames)] if builder.frames else []), []
+    builder.frames.clear()
     number_of = {row[:-1]: row[-1] for row in numbered.select(*columns, "group").iter_rows()}
     packed: list[_Packed] = [defaultdict(list) for _ in range(len(keys))]
     while builder.packed:
@@ -62,22 +65,34 @@ def settle(builder: TallyBuilder, raw: pl.DataFrame) -> tuple[list[str], list[Gr
         packed[number_of[tuple(map(dict(key).get, columns))]][dict(key).get(SAYS_EVENT)] += parts
 
     single_rows = sum(len(part) for own in packed for parts in own.values() for part in parts)
-    rows = single_rows + cells["rows"].cast(pl.Float64).sum()
+    frames = [pile.cells for pile in piles]
+    rows = single_rows + sum(own["rows"].cast(pl.Float64).sum() if "rows" in own else len(own) for own in frames)
     if rows > limits.ROWS:
         detail = f"The counts add up to over {limits.ROWS:,} rows, the limit. Check the `count` column."
         raise RefusalError("too_many_rows", detail)
     count_type = np.dtype(np.int32 if rows < 2**31 else np.int64)
 
-    cells = cells.select(name for name in cells.columns if name in CORE or not _all_null(cells[name]))
+    blanks, names = _blanks(frames, count_type), _names(frames)
+    names = {name: own for name, own in names.items() if name in blanks}
+    piles = [
+        replace(pile, cells=pile.cells.select(name for name in pile.cells.columns if name in blanks)) for pile in piles
+    ]
+    del frames
     sided = {side is not None for own in packed for side in own}
-    if True in sided and SAYS_EVENT not in cells:
-        cells = cells.with_columns(pl.lit(None, pl.Float64).alias(SAYS_EVENT))
-    if single_rows and len(cells.columns) > len(CORE) + 1 + (sided == {True}):
+    blanks |= {SAYS_EVENT: np.array([np.nan])} if True in sided else {}
+    parts = in_groups(piles, names)
+    if single_rows and len(blanks) > len(CORE) + (sided == {True}):
         # Only some files had a finer key, so the packed rows join the others as ordinary cells.
         loose = (_as_cells(number, side, own.pop(side)) for number, own in enumerate(packed) for side in list(own))
-        cells = stacked([cells, *loose])
-    arrays, names = _sorted_cells(cells, count_type)
-    own = by_group(arrays, len(keys))
+        parts = chain(parts, loose)
+    own = sorted_by_group(parts, blanks, len(keys))
+
+    amounts: dict[str, list[Pile]] = defaultdict(list)
+    while builder.piled_amounts:
+        name, pile = builder.piled_amounts.pop()
+        amounts[name].append(pile)
+    for name, frame in by_name(stacked(builder.amounts)).items() if builder.amounts else ():
+        amounts[name] += piled([frame])
 
     def unpack(number: int) -> dict[str, Array]:
         if None in packed[number]:
@@ -85,72 +100,62 @@ def settle(builder: TallyBuilder, raw: pl.DataFrame) -> tuple[list[str], list[Gr
         return _with_sides(own[number], packed[number], count_type) if packed[number] else own[number]
 
     named = [dict(zip(group_by, values, strict=False)) for values in keys.select(*columns, "_").rows()]
-    return group_by, as_groups(named, in_parallel(unpack, range(len(keys)), single_rows), amounts), names
+    cells = in_parallel(unpack, range(len(keys)), single_rows)
+    return group_by, as_groups(named, cells, {name: in_groups(own, {}) for name, own in amounts.items()}), names
 
 
-def by_group(arrays: dict[str, Array], groups: int) -> list[dict[str, Array]]:
-    """Each group's share of arrays that are sorted by `group`."""
-    ends = np.searchsorted(arrays["group"], np.arange(groups + 1)).tolist()
-    return [
-        {name: values[start:end] for name, values in arrays.items() if name != "group"} for start, end in pairwise(ends)
-    ]
+def by_name(amounts: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    parts = amounts.partition_by("amount", as_dict=True, include_key=False)
+    return {str(name): frame for (name,), frame in parts.items()}
 
 
-def as_groups(keys: list[Key], columns: list[dict[str, Array]], amounts: pl.DataFrame | None) -> list[Group]:
+def as_groups(keys: list[Key], columns: list[Columns], amounts: Mapping[str, Iterable[Columns]]) -> list[Group]:
+    """`amounts` has the `group`, `value` and `rows` of each cost or latency, in any order."""
     groups = [Group(key, Cells.of(own)) for key, own in zip(keys, columns, strict=True)]
-    if amounts is None:
-        return groups
-    for name in (*AMOUNTS, EXCLUDED_COST, *COST_PER.values()):
-        summed = amounts.filter(amount=name).group_by("group", "value").agg(pl.col("rows").cast(pl.Int64).sum())
-        for group, own in zip(groups, by_group(as_arrays(summed.sort("group", "value"))[0], len(keys)), strict=True):
+    blanks = {"value": np.zeros(1), "rows": np.ones(1, np.int64)}
+    for name in (name for name in (*AMOUNTS, EXCLUDED_COST, *COST_PER.values()) if name in amounts):
+        for group, own in zip(groups, sorted_by_group(amounts[name], blanks, len(keys)), strict=True):
             if len(own["rows"]):
                 group.amounts[name] = Amounts(own["value"], own["rows"])
     return groups
 
 
-def as_arrays(frame: pl.DataFrame) -> tuple[dict[str, Array], dict[str, pl.Series]]:
+def as_arrays(frame: pl.DataFrame) -> tuple[Columns, dict[str, pl.Series]]:
     """The columns with text as positions, and the sorted distinct values of each text column."""
-    frame, names = _with_positions(frame)
-    return {column.name: _array(column) for column in frame}, names
+    names = _names([frame])
+    return _arrays(frame, names), names
 
 
-def _array(column: pl.Series) -> Array:
-    return (
-        column.fill_null(np.nan if column.dtype.is_float() else -1).to_numpy()
-        if column.has_nulls()
-        else column.to_numpy()
-    )
+def _names(frames: list[pl.DataFrame]) -> dict[str, pl.Series]:
+    found = defaultdict(list)
+    for text in (column for frame in frames for column in frame if column.dtype == pl.String):
+        found[text.name].append(text.drop_nulls().unique())
+    return {name: pl.concat(parts).unique().sort() for name, parts in found.items()}
 
 
-def _with_positions(frame: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
-    names = {text.name: text.drop_nulls().unique().sort() for text in frame if text.dtype == pl.String}
-    positions = (
-        pl.col(name).cast(pl.Enum(own)).to_physical().cast(pl.Int32).fill_null(-1) for name, own in names.items()
-    )
-    return frame.with_columns(positions) if names else frame, names
+def _arrays(frame: pl.DataFrame, names: dict[str, pl.Series]) -> Columns:
+    arrays = {}
+    for column in frame:
+        is_text = column.dtype == pl.String
+        values = column.cast(pl.Enum(names[column.name])).to_physical().cast(pl.Int32) if is_text else column
+        arrays[column.name] = (values.fill_null(_blank(values.dtype)) if values.has_nulls() else values).to_numpy()
+    return arrays
 
 
-def _all_null(values: pl.Series) -> bool:
-    return values.name != "group" and values.null_count() == len(values)
+def _blank(dtype: pl.DataType) -> float:
+    return np.nan if dtype.is_float() else -1
 
 
-def _sorted_cells(cells: pl.DataFrame, count_type: np.dtype) -> tuple[dict[str, Array], dict[str, pl.Series]]:
-    cells, names = _with_positions(
-        cells.with_columns(pl.col(role).fill_null(-1) for role in (*HASHED, POSITION) if role in cells)
-    )
-    order = ["group", *key_order([name for name in cells.columns if name != "group"])]
-    # Polars sorts several times faster with no column that is constant, and with no nulls to place.
-    by = [name for name in order if name == "confidence" or cells[name].ne_missing(cells[name].first()).any()]
-    has_nulls = any(cells[name].has_nulls() for name in by)
-    cells = cells.sort(by, descending=[name == "confidence" for name in by], nulls_last=has_nulls)
-    differs = (pl.col(name).ne_missing(pl.col(name).shift()) for name in order)
-    starts = np.flatnonzero(cells.select(pl.any_horizontal(differs)).to_series().to_numpy())
-    merges = len(starts) < len(cells)
-    arrays = {name: _array(cells[name])[starts if merges else slice(None)] for name in order}
-    for name in MEASURES:
-        values = cells[name].to_numpy()
-        arrays[name] = (np.add.reduceat(values, starts) if merges else values).astype(count_type)
-    return arrays, names
+def _blanks(frames: list[pl.DataFrame], count_type: np.dtype) -> Columns:
+    """The tally's columns, each with the value of a cell that has none. One that is blank throughout is left out."""
+    types = {column.name: column.dtype for frame in frames for column in frame if column.null_count() < len(column)}
+    core = {"confidence": np.array([np.nan]), "status": np.zeros(1, np.uint8)}
+    core |= {"rows": np.ones(1, count_type), "wrong": np.zeros(1, count_type)}
+    return core | {
+        name: pl.Series([_blank(dtype)], dtype=pl.Int32 if dtype == pl.String else dtype).to_numpy()
+        for name, dtype in types.items()
+        if name not in CORE
+    }
 
 
 def _unpacked(parts: list[Array], count_type: np.dtype) -> Counts:
@@ -169,11 +174,11 @@ def _unpacked(parts: list[Array], count_type: np.dtype) -> Counts:
     return Counts(score[starts], rows, np.add.reduceat(wrong, starts, dtype=count_type))
 
 
-def _as_cells(number: int, side: Any, parts: list[Array]) -> pl.DataFrame:
+def _as_cells(number: int, side: Any, parts: list[Array]) -> Columns:
     counts = _unpacked(parts, np.dtype(np.int64))
-    cells = pl.DataFrame({"confidence": counts.score, "rows": counts.rows, "wrong": counts.wrong})
-    cells = cells if side is None else cells.with_columns(pl.lit(side, pl.Float64).alias(SAYS_EVENT))
-    return cells.with_columns(status=pl.lit(0, pl.UInt8), group=pl.lit(number, pl.UInt32))
+    cells = {"confidence": counts.score, "rows": counts.rows, "wrong": counts.wrong}
+    constants = {"group": number} | ({} if side is None else {SAYS_EVENT: side})
+    return cells | {name: np.full(len(counts.score), value) for name, value in constants.items()}
 
 
 def _with_packed(cells: dict[str, Array], counts: Counts) -> dict[str, Array]:

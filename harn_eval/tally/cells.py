@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from harn_eval.stats.counts import Array, numbered
+from harn_eval.stats.counts import Array, distinct, numbered
 from harn_eval.study.keys import BUILT_IN_LOSSES, Study
 
 # In a frame or a file, a column is named as its field. Those that a study names itself have one of these prefixes.
@@ -125,6 +125,16 @@ class Cells:
         if role not in self._numbered:
             self._numbered[role] = numbered(self.columns[role])
         return self._numbered[role]
+
+    @cached_property
+    def _unit_counts(self) -> dict[str, int]:
+        return {}
+
+    def unit_count(self, role: str) -> int:
+        """As `numbered(role)[1]`, in a fraction of its time and memory."""
+        if role not in self._unit_counts:
+            self._unit_counts[role] = len(distinct(self.columns[role]))
+        return self._unit_counts[role]
 
 
 def key_order(columns: Mapping[str, object] | list[str]) -> list[str]:

@@ -6,9 +6,10 @@ import polars as pl
 
 from harn_eval.paths import portable
 from harn_eval.tally.builder import hashed, split_amounts
-from harn_eval.tally.canonical import as_arrays, by_group
+from harn_eval.tally.canonical import as_arrays
 from harn_eval.tally.cells import HASHED, Status
 from harn_eval.tally.model import Key, group_digest, whole_digest
+from harn_eval.tally.piles import by_group
 
 
 def check(frame: pl.DataFrame, keys: list[Key], header: dict[str, Any]) -> None:

@@ -15,10 +15,11 @@ import polars as pl
 from harn_eval.refusal import RefusalError
 from harn_eval.tally import format_1
 from harn_eval.tally.builder import TallyBuilder
-from harn_eval.tally.canonical import as_arrays, as_groups, by_group, settle
+from harn_eval.tally.canonical import as_arrays, as_groups, by_name, settle
 from harn_eval.tally.cells import KEY, Status
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Input, Origin
+from harn_eval.tally.piles import by_group
 
 FORMAT_VERSION = 2
 _METADATA_KEY = "harn_eval.tally"
@@ -127,9 +128,10 @@ def read_tally(path: Path, *, as_written: bool = False) -> Tally:
 
 
 def _from_frame(frame: pl.DataFrame, header: dict[str, Any], keys: list[dict[str, str]]) -> Tally:
-    amounts = None
+    amounts = {}
     if "amount" in frame:
-        amounts = frame.select("group", "amount", "value", "rows").drop_nulls("amount")
+        own = by_name(frame.select("group", "amount", "value", "rows").drop_nulls("amount"))
+        amounts = {name: [as_arrays(values)[0]] for name, values in own.items()}
         frame = frame.filter(pl.col("amount").is_null()).drop("amount", "value").cast({"rows": frame["wrong"].dtype})
     arrays, names = as_arrays(frame)
     groups = as_groups(keys, by_group(arrays, len(keys)), amounts)

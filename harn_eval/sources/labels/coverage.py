@@ -5,7 +5,7 @@ import polars as pl
 from harn_eval.refusal import Choice, RefusalError
 from harn_eval.sources.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, rounded_ids, shown_ids
 from harn_eval.sources.rows.roles import FILE, SOURCE_ROW
-from harn_eval.tally.builder import TallyBuilder, hashed, key_columns, stacked
+from harn_eval.tally.builder import TallyBuilder, hashed, key_columns
 from harn_eval.tally.cells import KEY, Status
 from harn_eval.tally.origin import Origin
 from harn_eval.tally.text import group_names
@@ -33,7 +33,7 @@ def check_length(labels: LabelTable, answers: int) -> None:
 
 def complete(labels: LabelTable, builder: TallyBuilder, origin: Origin) -> None:
     """Refuse repeated answers and labels with no answer, or add the latter to the builder as missing."""
-    if labels.way != "id" or not builder.frames or "id" not in (cells := stacked(builder.frames)):
+    if labels.way != "id" or "id" not in (cells := builder.cells()):
         return
     keys = key_columns(cells)
     cells = cells.with_columns(group_names(cells[name], name.removeprefix(KEY)) for name in keys)

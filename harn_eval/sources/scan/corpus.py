@@ -34,7 +34,7 @@ def tally_of(intake: Intake, answers: list[Input], labels: list[Input], place: s
     reading = intake.reading()
     remedy = "No row meets all of data.where." if intake.origin.left_out else "Give it saved answers, one to a row."
     empty = RefusalError("empty_corpus", f"{place}: there are no rows. {remedy}")
-    if not intake.builder.packed and not any(len(frame) for frame in intake.builder.frames):
+    if intake.builder.is_empty:
         raise empty
     raw_keys = intake.builder.raw_keys()
     if len(raw_keys) > limits.GROUPS:

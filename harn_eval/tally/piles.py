@@ -1,0 +1,104 @@
+"""Many cells, held without their groups' text, and sorted a few groups at a time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from harn_eval.stats.counts import Array, numbered
+from harn_eval.tally.cells import MEASURES, key_order
+from harn_eval.tally.order import canonical_order, varies
+from harn_eval.threads import in_parallel
+
+Columns = dict[str, Array]
+# Sorting the groups in so many shares keeps each sort in the processor's cache, and lets two run at once.
+_SHARES = 16
+_SHARED_FROM_CELLS = 200_000
+
+
+@dataclass(frozen=True)
+class Pile:
+    # The distinct keys as the rows gave them, and each cell's place among them.
+    keys: pl.DataFrame
+    key_of: Array
+    # Without `status` they are all answered, and without `rows` each is one row.
+    cells: pl.DataFrame
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, keys: list[str]) -> Self:
+        # Numbering hashes is three times faster than grouping text. Two of 10,000 keys share one once in 10^11 times.
+        hashes = frame.select(keys).hash_rows().to_numpy().view(np.int64) if keys else np.zeros(len(frame), np.int64)
+        key_of, count = numbered(hashes)
+        examples = np.empty(count, np.intp)
+        examples[key_of] = np.arange(len(frame))
+        own = frame[examples].select(*keys, _=pl.repeat(0, pl.len(), dtype=pl.Int64))
+        return cls(own, key_of.astype(np.min_scalar_type(count)), frame.drop(keys))
+
+    def spelled_out(self) -> pl.DataFrame:
+        return self.keys[self.key_of].hstack(self.cells).drop("_")
+
+
+def by_group(arrays: Columns, groups: int, first: int = 0) -> list[Columns]:
+    """Each group's share of arrays that are sorted by `group`."""
+    ends = np.searchsorted(arrays["group"], np.arange(first, first + groups + 1, dtype=np.uint32)).tolist()
+    return [
+        {name: values[start:end] for name, values in arrays.items() if name != "group"} for start, end in pairwise(ends)
+    ]
+
+
+def sorted_by_group(parts: Iterable[Columns], blanks: Columns, groups: int) -> list[Columns]:
+    """Each group's cells in the canonical order, with equal ones added up.
+
+    `blanks` has each column but `group`, with its type and the one value that stands in where a part lacks it.
+    """
+    count = min(groups, _SHARES)
+    share_of = (np.arange(groups) * count // max(groups, 1)).astype(np.uint8)
+    shares: list[list[Columns]] = [[] for _ in range(count)]
+    waiting, cells = [], 0
+    for part in parts:
+        waiting.append(part)
+        if (cells := cells + len(part["group"])) >= _SHARED_FROM_CELLS:
+            while waiting:
+                _deal(waiting.pop(), share_of, shares)
+    if cells < _SHARED_FROM_CELLS:
+        return by_group(_added_up(waiting, blanks), groups)
+
+    def finished(share: int) -> list[Columns]:
+        own = np.flatnonzero(share_of == share)
+        return by_group(_added_up(shares[share], blanks), len(own), own[0])
+
+    return [group for share in in_parallel(finished, range(count), cells) for group in share]
+
+
+def _deal(part: Columns, share_of: Array, shares: list[list[Columns]]) -> None:
+    share = share_of.take(part["group"])
+    order = np.argsort(share, kind="stable")
+    ends = np.searchsorted(share.take(order), np.arange(len(shares) + 1, dtype=np.uint8))
+    for own, (start, end) in zip(shares, pairwise(ends), strict=True):
+        if start < end:
+            own.append({name: values.take(order[start:end]) for name, values in part.items()})
+
+
+def _added_up(parts: list[Columns], blanks: Columns) -> Columns:
+    """The parts are emptied."""
+    blanks, sizes, joined = {"group": np.zeros(1, np.uint32), **blanks}, [len(part["group"]) for part in parts], {}
+    for name, blank in blanks.items():
+        own = (part.pop(name) if name in part else np.broadcast_to(blank, size) for part, size in zip(parts, sizes))  # noqa: B905
+        joined[name] = np.concatenate([blank[:0], *own], dtype=blank.dtype, casting="unsafe")
+    if not sum(sizes):
+        return joined
+    varying = [name for name, values in joined.items() if varies(values)]
+    keys = [name for name in ("group", *key_order([name for name in blanks if name != "group"])) if name in varying]
+    order, starts = canonical_order({name: joined[name] for name in keys}, sum(sizes))
+    merges = len(starts) < len(order)
+    firsts = order.take(starts) if merges else order
+    for name, values in joined.items():
+        if name in MEASURES and merges:
+            sums = np.cumsum(values.take(order), dtype=values.dtype)
+            joined[name] = np.diff(np.append(sums.take(starts[1:] - 1), sums[-1]), prepend=values.dtype.type(0))
+        else:
+            joined[name] = values.take(firsts) if name in varying else values[: len(starts)]
+    return joined
