@@ -69,7 +69,8 @@ def numbered(units: Array) -> tuple[Array, int]:
     """Integers renumbered from 0 in order, and how many distinct ones there are."""
     if len(units) and units.max() < 8 * len(units) and units.min() >= 0:
         present = np.bincount(units) > 0
-        return units.astype(np.intp, copy=False) if present.all() else (np.cumsum(present) - 1)[units], int(present.sum())
+        index = units.astype(np.intp, copy=False) if present.all() else (np.cumsum(present) - 1).take(units)
+        return index, int(np.count_nonzero(present))
     ordered = distinct(units)
     return places_in(ordered, units), len(ordered)
 
