@@ -19,6 +19,7 @@ from harn_eval.stats.counts import Array
 from harn_eval.stats.exponentials import chance_not_negative, weighted_sum
 
 LATTICE = 2**14  # Beyond so many entries of rows, their losses are pooled in steps of 1 / LATTICE.
+_FEW = 500
 _BLOCK = 2**15  # Entries that fit in the processor's cache.
 
 
@@ -114,6 +115,8 @@ def _merged(units: Units, pick: np.ufunc) -> Units:
     count = np.asarray(units.count, dtype=float)
     if len(loss) > LATTICE + 1 and units.largest is None and (accepted == 1).all():
         return _pooled(loss, count, units.cap, pick)
+    if len(loss) > _FEW and (whole := _whole(accepted, loss, count, units)):
+        return whole
     order = np.argsort(accepted * math.pi + loss)  # One key sorts faster than two, and a tie only merges less.
     order = order[count[order] > 0]
     accepted, loss = accepted[order], loss[order]
@@ -122,6 +125,21 @@ def _merged(units: Units, pick: np.ufunc) -> Units:
     starts = np.flatnonzero(first)
     largest = None if units.largest is None else np.logical_or.reduceat(np.asarray(units.largest)[order], starts)
     return Units(accepted[starts], loss[starts], np.add.reduceat(count[order], starts), units.cap, largest)
+
+
+def _whole(accepted: Array, loss: Array, count: Array, units: Units) -> Units | None:
+    """Small whole numbers are counted in a table, with no sort."""
+    rows, errors = accepted.astype(np.intp), loss.astype(np.intp)
+    width = int(errors.max()) + 1
+    if int(rows.max()) * width > 8 * len(rows) or (rows != accepted).any() or (errors != loss).any():
+        return None
+    cell = rows * width + errors
+    counts = np.bincount(cell, count)
+    filled = np.flatnonzero(counts > 0)
+    largest = None
+    if units.largest is not None:
+        largest = np.bincount(cell[units.largest & (count > 0)], minlength=len(counts))[filled] > 0
+    return Units((filled // width).astype(float), (filled % width).astype(float), counts[filled], units.cap, largest)
 
 
 def _pooled(loss: Array, count: Array, cap: float, pick: np.ufunc) -> Units:
