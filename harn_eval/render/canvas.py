@@ -19,6 +19,8 @@ BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 INK, GREY = "#1f2328", "#6e7781"
 _COLOURS = (BLUE, RED, GREEN, ORANGE, PINK, SKY)
 _DASHES = ("-", (0, (5, 1.5)), (0, (4, 1, 1, 1)), (0, (1.5, 1)), (0, (8, 2, 1, 2)))
+# In characters, and a line of them in inches.
+_LONGEST_NAME, _KEY_WIDTH, _LINE = 200, 95, 0.16
 
 _STYLE: dict[Any, Any] = {
     # An opaque white card reads the same on a light and on a dark page.
@@ -71,21 +73,41 @@ def framed(figure: Figure, size: tuple[float, float], left: float, bottom: float
     figure.subplots_adjust(left / width, bottom / height, 1 - right / width, 1 - top / height, wspace=0.26, hspace=0.48)
 
 
-def panels(figure: Figure, titles: Sequence[str], across: str, up: str) -> list[Axes]:
-    """One panel for each title, three to a row, with room for a legend at the top."""
+def whole(name: str, width: int) -> str:
+    """A name on as many lines as it takes. Only one of hundreds of characters is cut."""
+    return label(name, width, lines=-(-_LONGEST_NAME // width))
+
+
+def _height(texts: Sequence[str]) -> float:
+    """In inches, of the tallest."""
+    return _LINE * max(text.count("\n") + 1 for text in texts)
+
+
+def panels(figure: Figure, titles: Sequence[str], across: str, up: str, keys: Sequence[str] = ()) -> list[Axes]:
+    """One panel for each title, three to a row, under room for a legend of `keys` or else of one line."""
     columns = 2 if len(titles) == 4 else min(len(titles), 3)
     rows = -(-len(titles) // columns)
-    width, top = {1: 6.4, 2: 8.4, 3: 9.0}[columns], 0.45 if len(titles) == 1 else 0.85
-    framed(figure, (width, (2.9 if columns < 3 else 2.45) * rows + top + 0.3), 0.8, 0.6, 0.3, top)
+    wrapped = [whole(title, 38 if columns == 2 else 27) for title in titles]
+    gap, tall = 0.4 + _height(wrapped) * (len(titles) > 1), 2.6 if columns < 3 else 1.75
+    names = [whole(key, _KEY_WIDTH) for key in keys] or [""]
+    top = gap - 0.2 + (_height(names) + 0.06) * -(-len(names) // _key_columns(names))
+    width = 9.0 if keys else {1: 6.4, 2: 8.4, 3: 9.0}[columns]
+    framed(figure, (width, rows * tall + (rows - 1) * gap + top + 0.6), 0.8, 0.6, 0.3, top)
+    figure.subplots_adjust(hspace=gap / tall)
     axes = [figure.add_subplot(rows, columns, index + 1) for index in range(len(titles))]
-    for index, (panel, title) in enumerate(zip(axes, titles, strict=True)):
+    for index, (panel, title) in enumerate(zip(axes, wrapped, strict=True)):
         if len(titles) > 1:
-            panel.set_title(label(title, 38 if columns == 2 else 27, lines=2))
+            panel.set_title(title)
         if index + columns >= len(titles):
             panel.set_xlabel(across)
         if index % columns == 0:
             panel.set_ylabel(up)
     return axes
+
+
+def _key_columns(names: Sequence[str]) -> int:
+    longest = max(len(line) for name in names for line in name.split("\n"))
+    return max(1, min(len(names), (_KEY_WIDTH + 20) // (longest + 8)))
 
 
 def legend(figure: Figure, **placement: Any) -> None:
@@ -94,8 +116,8 @@ def legend(figure: Figure, **placement: Any) -> None:
     for artist in (artist for panel in figure.axes for artist in panel.get_children() if artist.get_gid()):
         entries.setdefault(str(artist.get_gid()), artist)
         artist.set_gid("")
-    placement = {"loc": "upper center", "ncols": len(entries), **placement}
-    figure.legend(entries.values(), entries, **placement)
+    if names := [whole(name, _KEY_WIDTH) for name in entries]:
+        figure.legend(entries.values(), names, **{"loc": "upper center", "ncols": _key_columns(names), **placement})
 
 
 def svg(draw: Callable[[Figure], None]) -> str:

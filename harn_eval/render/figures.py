@@ -1,41 +1,78 @@
 """Which figures a report has, and of which groups."""
 
 from functools import partial
+from importlib import import_module
+from threading import Thread
+from typing import NamedTuple
 
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.sweep import Summary
-from harn_eval.limits import PANELS
-from harn_eval.render.views import TABLE_ROWS, GroupView, group_views
+from harn_eval.limits import CURVES, PANELS
+from harn_eval.render.tasks import Tasks
+from harn_eval.render.views import TABLE_ROWS, GroupView, best_first
 
 
-def _subjects(report: Report) -> dict[str, list[GroupView]]:
+class Subject(NamedTuple):
+    views: list[GroupView]
+    # Which groups these are, where others are left out.
+    rule: str = ""
+
+
+def _best(views: list[GroupView], most: int = PANELS) -> Subject:
+    rule = f"It shows the {most} groups that certify the most, and then that rank best."
+    return Subject(views[:most], rule if len(views) > most else "")
+
+
+def _lines(report: Report, views: list[GroupView], answering: int) -> Subject:
+    """For a panel for each task, with a line for each model."""
+    if answering > CURVES:
+        return Subject(views, f"It shows the {PANELS} groups that have the most answers.")
+    tasks = Tasks.of(report, views)
+    models = tasks.models(views)
+    if not tasks.columns or len(models) <= PANELS:
+        return Subject(views) if tasks.columns else _best(views)
+    rule = f"It shows the {PANELS} lines that certify the most over all panels."
+    return Subject([view for view in views if tasks.model(view) in models[:PANELS]], rule)
+
+
+def subjects(report: Report, views: list[GroupView]) -> dict[str, Subject]:
+    """`views` has the best first."""
     if not report.study["figures"]:
         return {}
-    views = group_views(report)
     scored = [view for view in views if view.scored]
+    answering = sum(any(curve.answered for curve in view.curves) for view in views)
     has_bounds = report.selective_risk and report.selective_risk.bounds_each_threshold
-    bounded = [view for view in scored if has_bounds and view.candidates and not view.too_few]
-    subjects = {
-        "overview": scored[:TABLE_ROWS] if len(scored) > PANELS else [],
-        "bounds": sorted(bounded, key=lambda view: not view.chosen)[:PANELS] if len(bounded) > PANELS else bounded,
-        "reliability": [view for view in scored if view.review and view.review.curve] or scored[:PANELS],
-        "review": [view for view in scored if view.review and view.review.curve and view.review.errors],
-        "risk_coverage": [view for view in views if any(curve.curve and curve.risk for curve in view.curves)],
+    bounded = [view for view in views if has_bounds and view.calibration and view.calibration.scored_rows]
+    bounded = [view for view in bounded if not view.too_few][: PANELS + 1]
+    reviewed = [view for view in scored if view.review and view.review.errors and view.review.curve]
+    risky = [view for view in views if any(curve.risk and curve.curve for curve in view.curves)]
+    fit = getattr(report, "fit", None)
+    found = {
+        "overview": _best(scored if len(scored) > PANELS else [], TABLE_ROWS),
+        "bounds": _best([view for view in bounded if view.candidates]),
+        "fit": _best(scored if fit and any(group.raw for group in fit.groups) else []),
+        "reliability": _lines(report, scored, 0) if PANELS < len(scored) <= CURVES else _best(scored),
+        "review": _lines(report, reviewed, answering),
+        "risk_coverage": _best(risky) if len(views[0].curves) > 1 else _lines(report, risky, answering),
     }
-    return {name: chosen for name, chosen in subjects.items() if chosen}
+    return {name: subject for name, subject in found.items() if subject.views}
 
 
-def figure_names(report: Report) -> list[str]:
-    return list(_subjects(report))
+def prepare_drawing() -> None:
+    """Import matplotlib while the rows are read."""
+    Thread(target=import_module, args=["harn_eval.render.plots"]).start()
 
 
 def draw_figures(report: Report) -> dict[str, str]:
     """Each figure's SVG."""
-    if not (subjects := _subjects(report)):
+    if not report.study["figures"]:
         return {}
-    from harn_eval.render import canvas, plots
+    from harn_eval.render import canvas, fit_chart, plots
 
-    return {name: canvas.svg(partial(getattr(plots, name), views, report)) for name, views in subjects.items()}
+    return {
+        name: canvas.svg(partial(getattr(fit_chart if name == "fit" else plots, name), subject.views, report))
+        for name, subject in subjects(report, best_first(report)).items()
+    }
 
 
 def draw_sweep(summary: Summary) -> str:

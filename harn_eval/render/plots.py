@@ -1,16 +1,17 @@
 """The drawing of each figure."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from harn_eval.contracts.accounting import Effort
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.risk_coverage import CurveGroup
 from harn_eval.contracts.sweep import Summary
+from harn_eval.limits import PANELS
 from harn_eval.render import text
 from harn_eval.render.canvas import (
     BLUE,
@@ -24,14 +25,21 @@ from harn_eval.render.canvas import (
     legend,
     line_style,
     panels,
+    whole,
 )
+from harn_eval.render.tasks import Tasks
 from harn_eval.render.views import TABLE_ROWS, GroupView
 
 _REFERENCE: dict[str, Any] = {"color": GREY, "linewidth": 1, "linestyle": "--"}
+_PERFECT = "a perfect ranking"
+_TICKS = [0, 0.25, 0.5, 0.75, 1]
+_MOST_COLUMNS = 6
 
 
 def reliability(views: list[GroupView], report: Report, figure: Figure) -> None:
-    for view, panel in zip(views, panels(figure, [v.name for v in views], "Mean confidence", "Accuracy"), strict=True):
+    if len(views) > PANELS:
+        return _reliability_by_task(views, report, figure)
+    for view, panel in zip(views, panels(figure, [v.name for v in views], "Stated", "Right"), strict=True):
         assert view.calibration
         panel.plot([0, 1], [0, 1], gid="calibrated", **_REFERENCE)
         for cell in view.calibration.bins:
@@ -56,12 +64,12 @@ def reliability(views: list[GroupView], report: Report, figure: Figure) -> None:
                 clip_on=False,
             )
         panel.plot([], [], "o", color=BLUE, alpha=0.6, gid="bin (area: share of rows)")
-        panel.set(xlim=(0, 1.04), ylim=(0, 1.08), xticks=[0, 0.25, 0.5, 0.75, 1], yticks=[0, 0.25, 0.5, 0.75, 1])
+        panel.set(xlim=(0, 1.04), ylim=(0, 1.08), xticks=_TICKS, yticks=_TICKS)
     legend(figure)
 
 
 def bounds(views: list[GroupView], report: Report, figure: Figure) -> None:
-    titles = [view.name for view in views]
+    titles, top = [view.name for view in views], 0.0
     for view, panel in zip(views, panels(figure, titles, "Coverage", "Error among accepted"), strict=True):
         assert view.certificate
         points, target = view.candidates, view.certificate.target_error
@@ -73,51 +81,53 @@ def bounds(views: list[GroupView], report: Report, figure: Figure) -> None:
         if chosen := view.chosen:
             spot = (chosen.coverage, chosen.error_upper_bound)
             panel.plot(*spot, "*", color=ORANGE, markeredgecolor=INK, markersize=14, clip_on=False, gid="chosen")
-            name = f"chosen: ≥ {text.threshold(chosen.threshold)}"
+            name = f"accept at ≥ {text.threshold(chosen.threshold)}" if chosen.threshold else "accept all"
             panel.text(0.5, 0.97, name, transform=panel.transAxes, ha="center", va="top", backgroundcolor="white")
         # The bounds of a handful of rows would flatten the rest.
-        panel.set(xlim=(0, 1.03), ylim=(0, min(1.02, max(2 * target, 1.3 * limits[0], 1.3 * min(limits)))))
+        top = max(top, 2 * target, 1.3 * limits[0], 1.3 * min(limits))
+    for panel in figure.axes:
+        panel.set(xlim=(0, 1.03), ylim=(0, min(1.02, top)))
         as_percent(panel.xaxis, 4)
-        as_percent(panel.yaxis)
+        as_percent(panel.yaxis, 4)
     legend(figure)
 
 
-def _overlaid(figure: Figure, across: str, up: str) -> Axes:
-    framed(figure, (9, 3.9), 0.8, 0.6, 3.0, 0.25)
-    panel = figure.add_subplot()
-    panel.set(xlabel=across, ylabel=up)
-    return panel
+def _by_task(
+    views: list[GroupView], report: Report, figure: Figure, across: str, up: str, reference: str = ""
+) -> Iterator[tuple[Axes, GroupView, dict[str, Any]]]:
+    """Each group with the panel of its task, and the line that its model has in every panel."""
+    tasks = Tasks.of(report, views)
+    by_task, models = tasks.split(views), tasks.models(views)
+    keys = [*models, *filter(None, [reference])]
+    for own, panel in zip(by_task.values(), panels(figure, list(by_task), across, up, keys), strict=True):
+        for view in sorted(own, key=lambda view: models.index(tasks.model(view))):
+            yield panel, view, line_style(models.index(tasks.model(view))) | {"gid": tasks.model(view)}
+        if reference:
+            panel.plot([0, 1], [0, 1], gid=reference, **_REFERENCE)
 
 
-def _side_legend(figure: Figure) -> None:
-    legend(figure, loc="center left", bbox_to_anchor=(0.68, 0.53), ncols=1, handlelength=2.6, fontsize=8.5)
-
-
-def _numbered(names: list[str], width: int) -> list[str]:
-    """Short names that still differ from each other."""
-    short = [label(name, width) for name in names]
-    return short if len(set(short)) == len(short) else [f"{index + 1}. {name}" for index, name in enumerate(short)]
+def _reliability_by_task(views: list[GroupView], report: Report, figure: Figure) -> None:
+    for panel, view, style in _by_task(views, report, figure, "Stated", "Right", "calibrated"):
+        assert view.calibration
+        # A bin of a few rows would only add noise to so many lines.
+        bins = [cell for cell in view.calibration.bins if cell.rows >= 0.02 * view.calibration.scored_rows]
+        panel.plot([b.mean_confidence for b in bins], [b.accuracy for b in bins], marker="o", markersize=3, **style)
+        panel.set(xlim=(0, 1.04), ylim=(0, 1.04), xticks=_TICKS, yticks=_TICKS)
+    legend(figure)
 
 
 def review(views: list[GroupView], report: Report, figure: Figure) -> None:
-    groups = [view.review for view in views if view.review]
-    # Long documents hold more errors and lower minima, so their curve alone would flatter a score.
-    units: list[Sequence[Effort]] = (
-        [groups, [group.by_row or group for group in groups]] if groups[0].by_row else [groups]
-    )
-    framed(figure, (9, 3.9), 0.8, 0.6, 3.0, 0.25)
-    names = _numbered([view.name for view in views], 34) if len(views) > 1 else ["by confidence"]
-    for column, efforts in enumerate(units):
-        panel = figure.add_subplot(1, len(units), column + 1)
-        for index, (group, effort, name) in enumerate(zip(groups, efforts, names, strict=True)):
-            shares = [(reviewed / effort.total, caught / group.errors) for reviewed, caught in [(0, 0), *effort.curve]]
-            panel.plot(*zip(*shares, strict=True), gid=name, **line_style(index))
-        panel.plot([0, 1], [0, 1], gid="random order", **_REFERENCE)
-        panel.set(xlim=(0, 1), ylim=(0, 1.02), xlabel=f"{efforts[0].unit.capitalize()}s reviewed, worst first")
-        panel.set_ylabel("" if column else "Errors caught")
+    """By row: long documents hold more errors and lower minima, so their curve would flatter a score."""
+    for panel, view, style in _by_task(views, report, figure, "Rows reviewed, worst first", "Errors caught", "random order"):
+        assert view.review
+        effort, errors = view.review.by_row or view.review, view.review.errors
+        shares = [(reviewed / effort.total, caught / errors) for reviewed, caught in [(0, 0), *effort.curve]]
+        panel.plot(*zip(*shares, strict=True), **style)
+    for panel in figure.axes:
+        panel.set(xlim=(0, 1), ylim=(0, 1.02))
         as_percent(panel.xaxis, 4)
-        as_percent(panel.yaxis)
-    _side_legend(figure)
+        as_percent(panel.yaxis, 4)
+    legend(figure)
 
 
 def _through_ties(points: list[tuple[float, float]]) -> tuple[Any, Any, list[int]]:
@@ -128,18 +138,19 @@ def _through_ties(points: list[tuple[float, float]]) -> tuple[Any, Any, list[int
     return across, up, list(np.searchsorted(across, np.asarray(coverage)))
 
 
-def _risk_curves(panel: Axes, curves: list[CurveGroup], names: list[str], zero_one: bool) -> None:
-    for index, (curve, name) in enumerate(zip(curves, names, strict=True)):
+def _risk_curves(panel: Axes, lines: list[tuple[CurveGroup, dict[str, Any]]], zero_one: bool) -> None:
+    curves = [curve for curve, _ in lines]
+    for curve, style in lines:
         if curve.curve:
-            marker: dict[str, Any] = {"marker": "o" if len(curve.curve) < 30 else "", "markersize": 3}
             across, up, ends = _through_ties(curve.curve)
-            panel.plot(across, up, markevery=ends, gid=name, **marker, **line_style(index))
+            panel.plot(across, up, markevery=ends, marker="o" if len(curve.curve) < 30 else "", markersize=3, **style)
     # The risk of the first few rows swings widely, and would flatten the rest.
     settled = [risk for curve in curves for coverage, risk in curve.curve if coverage >= 0.03 * curve.curve[-1][0]]
     panel.set(xlim=(0, 1.02), ylim=(min(0, *settled) * 1.15, max(0, *settled) * 1.15 or 1))
     as_percent(panel.xaxis, 4)
     if zero_one:
-        as_percent(panel.yaxis)
+        panel.set_ylim(top=min(panel.get_ylim()[1], 1.03))
+        as_percent(panel.yaxis, 4)
         risks = [curve.risk for curve in curves if curve.risk]
         if risks and max(risks) > 30 * min(risks):  # The good groups would all lie on the axis.
             panel.set(yscale="log", ylim=(min(risks) / 10, 1))
@@ -151,39 +162,47 @@ def risk_coverage(views: list[GroupView], report: Report, figure: Figure) -> Non
     assert report.risk_coverage
     zero_one = report.risk_coverage.loss == "zero_one"
     risk = "Error among retained" if zero_one else label(f"Mean {report.risk_coverage.loss}", 24)
+    lines = defaultdict(list)
     if len(views) > 1 and len(views[0].curves) == 1:
-        curves, names = [view.curves[0] for view in views], _numbered([view.name for view in views], 34)
-        _risk_curves(_overlaid(figure, "Coverage", risk), curves, names, zero_one)
-        _side_legend(figure)
-        return
-    axes = (
-        panels(figure, [v.name for v in views], "Coverage", risk)
-        if len(views) > 1
-        else [_overlaid(figure, "Coverage", risk)]
-    )
-    for view, panel in zip(views, axes, strict=True):
-        _risk_curves(panel, view.curves, _numbered([curve.selector for curve in view.curves], 26), zero_one)
-        oracle = next(curve.oracle_curve for curve in view.curves if curve.curve)
-        panel.plot(*zip(*oracle, strict=True), gid="oracle (reference only)", **_REFERENCE)
-    (legend if len(views) > 1 else _side_legend)(figure)
+        for panel, view, style in _by_task(views, report, figure, "Coverage", risk):
+            lines[panel].append((view.curves[0], style))
+    else:
+        keys = [_PERFECT, *(curve.selector for curve in views[0].curves)]
+        for view, panel in zip(views, panels(figure, [v.name for v in views], "Coverage", risk, keys), strict=True):
+            lines[panel] = [(curve, line_style(i) | {"gid": curve.selector}) for i, curve in enumerate(view.curves)]
+            oracle = next(curve.oracle_curve for curve in view.curves if curve.curve)
+            panel.plot(*zip(*oracle, strict=True), gid=_PERFECT, **_REFERENCE)
+    for panel, own in lines.items():
+        _risk_curves(panel, own, zero_one)
+    legend(figure)
 
 
-def _rows_of(figure: Figure, names: list[str], columns: int) -> list[Axes]:
+def _rows_of(figure: Figure, names: list[str], titles: Sequence[str]) -> list[Axes]:
     """Panels side by side, with one line for each name."""
-    short = _numbered(names, 48)
-    framed(figure, (9, 0.23 * len(names) + 1.3), 0.4 + 0.078 * max(map(len, short)), 0.6, 0.35, 0.5)
-    axes = [figure.add_subplot(1, columns, index + 1) for index in range(columns)]
+    wrapped, headings = [whole(name, 44) for name in names], [whole(title, 70 // len(titles)) for title in titles]
+    tall, top = (0.08 + 0.16 * max(name.count("\n") + 1 for name in each) for each in (wrapped, headings))
+    left = 0.3 + 0.078 * max(len(line) for name in wrapped for line in name.split("\n"))
+    framed(figure, (9, tall * len(names) + top + 1), left, 0.6, 0.35, top + 0.3)
+    axes = [figure.add_subplot(1, len(titles), index + 1, title=title) for index, title in enumerate(headings)]
     for panel in axes:
-        panel.set(ylim=(len(names) - 0.4, -0.6), yticks=[])
+        panel.set(xlim=(0, 1), ylim=(len(names) - 0.4, -0.6), yticks=[])
         panel.hlines(range(len(names)), 0, 1, color="#eaeef2", linewidth=0.8, zorder=0)
-    axes[0].set_yticks(range(len(names)), short, fontsize=9)
+    axes[0].set_yticks(range(len(names)), wrapped, fontsize=9)
     return axes
 
 
 def overview(views: list[GroupView], report: Report, figure: Figure) -> None:
-    left, right = _rows_of(figure, [view.name for view in views], 2)
-    left.barh(range(len(views)), [view.chosen.coverage if view.chosen else 0 for view in views], 0.6, color=BLUE)
-    left.set(xlim=(0, 1), xlabel="Certified coverage")
+    tasks = Tasks.of(report, views)
+    by_task, models = tasks.split(views), tasks.models(views)
+    if 1 < len(by_task) <= _MOST_COLUMNS and views[0].chosen:
+        for own, panel in zip(by_task.values(), _rows_of(figure, models, list(by_task)), strict=True):
+            panel.barh([models.index(tasks.model(v)) for v in own], [v.coverage for v in own], 0.6, color=BLUE)
+            panel.set_xticks([0, 0.5, 1], ["0", "50%", ""])
+        figure.supxlabel("Share of answers accepted without review", fontsize=9.5)
+        return
+    left, right = _rows_of(figure, [view.name for view in views], ["", ""])
+    left.barh(range(len(views)), [view.coverage for view in views], 0.6, color=BLUE)
+    left.set(xlabel="Accepted without review")
     as_percent(left.xaxis, 4)
     for row, view in enumerate(views):
         if view.calibration and view.calibration.auroc is not None:
@@ -191,13 +210,13 @@ def overview(views: list[GroupView], report: Report, figure: Figure) -> None:
                 right.plot(view.calibration.auroc_interval, [row, row], color=INK, linewidth=1, gid="95% interval")
             right.plot(view.calibration.auroc, row, "o", color=BLUE, markersize=4, gid="AUROC")
     right.axvline(report.study["bars"]["auroc"], color=RED, linestyle="--", linewidth=1, gid="bar")
-    right.set(xlim=(0, 1), xlabel="AUROC")
+    right.set(xlabel="Ranking of errors (0.5 is chance)")
     legend(figure, loc="upper right")
 
 
 def sweep(summary: Summary, figure: Figure) -> None:
     jobs = [job for job in summary.jobs if job.joint_coverage is not None][:TABLE_ROWS]
-    (panel,) = _rows_of(figure, [" ".join(f"{k}={v}" for k, v in job.swept.items()) or job.folder for job in jobs], 1)
+    (panel,) = _rows_of(figure, [" ".join(f"{k}={v}" for k, v in job.swept.items()) or job.folder for job in jobs], [""])
     rows = range(len(jobs))
     panel.plot(
         [job.joint_coverage or 0 for job in jobs],

@@ -71,6 +71,20 @@ def amount(value: float | None) -> str:
     return count(value) if value is None or abs(value) >= 1000 else f"{value:.4g}"
 
 
+def of(part: float, whole: float) -> str:
+    """A rate with its denominator."""
+    return f"{percent(part / whole if whole else None)} ({count(part)} of {count(whole)})"
+
+
+def money(value: float | None) -> str:
+    """Two places, or as many as three significant digits take."""
+    return number(value, min(10, max(2, 2 - math.floor(math.log10(value)))) if value else 2)
+
+
+def percents(ends: tuple[float, float] | None) -> str | None:
+    return ends and f"{percent(ends[0])} to {percent(ends[1])}"
+
+
 def interval(ends: tuple[float, float] | None, places: int = 3, sign: str = "") -> str:
     return UNDEFINED if ends is None else f"{number(ends[0], places, sign)} to {number(ends[1], places, sign)}"
 

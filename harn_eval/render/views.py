@@ -1,24 +1,31 @@
 """The report's sections, regrouped in the way that a page reads them."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from harn_eval.contracts.accounting import AccountingGroup, ReviewGroup
-from harn_eval.contracts.base import by_key, identity
+from harn_eval.contracts.base import Identity, Section, by_key, identity
 from harn_eval.contracts.calibration import CalibrationGroup, ThresholdRow
-from harn_eval.contracts.policy import PolicyGroup
+from harn_eval.contracts.policy import PolicyGroup, ShortThreshold
+from harn_eval.contracts.cost import CostGroup
+from harn_eval.contracts.slices import SlicedGroup
+from harn_eval.contracts.sweep import JointGroup
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.risk_coverage import CurveGroup
-from harn_eval.contracts.selective_risk import Candidate, CertifiedGroup, LabellingGroup, Threshold
-from harn_eval.limits import PANELS
+from harn_eval.contracts.selective_risk import Candidate, CertifiedGroup, LabellingGroup, Recommendation, Threshold
 from harn_eval.render.progress import more_labels
 from harn_eval.render.text import group_name
 
 # The most rows in a table of the page. With more, the whole table goes to a file.
 TABLE_ROWS = 60
 _THRESHOLD_ROWS = 30
-_GRID_COLUMNS = 8
+_SLIGHT_GAP = 0.02
+
+
+def shortest(known: Iterable[ShortThreshold], key: dict[str, str], threshold: float) -> float:
+    return next((own.short for own in known if own.threshold == threshold and own.key == key), threshold)
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,10 @@ class GroupView:
     curves: list[CurveGroup]
     served: PolicyGroup | None
     labelling: LabellingGroup | None
+    joint: JointGroup | None
+    slices: list[SlicedGroup]
+    cost: CostGroup | None
+    short_thresholds: list[ShortThreshold]
 
     @property
     def key(self) -> dict[str, str]:
@@ -42,9 +53,41 @@ class GroupView:
         return group_name(self.key)
 
     @property
+    def recommendation(self) -> Recommendation | None:
+        """In a sweep the joint one, which is what the policy has."""
+        return self.joint.joint_recommendation if self.joint else self.certificate and self.certificate.recommendation
+
+    @property
     def chosen(self) -> Threshold | None:
-        found = self.certificate.recommendation if self.certificate else None
+        found = self.recommendation
         return found if isinstance(found, Threshold) and not self.withdrawn else None
+
+    def printed(self, threshold: float) -> float:
+        """The shortest number that is certified in its place."""
+        return shortest(self.short_thresholds, self.key, threshold)
+
+    @property
+    def coverage(self) -> float:
+        return self.chosen.coverage if self.chosen else 0.0
+
+    @property
+    def judged(self) -> int | None:
+        """The accepted rows that the chosen threshold's errors are among. None where that is not known."""
+        if not (self.chosen and self.certificate):
+            return None
+        if self.certificate.labelled is None:
+            return self.chosen.accepted
+        return self.certificate.labelled if self.chosen == self.certificate.recommendation else None
+
+    @property
+    def error_rate(self) -> float | None:
+        return self.chosen.errors / self.judged if self.chosen and self.judged else None
+
+    @property
+    def standing(self) -> tuple[object, ...]:
+        """Sorts the best group first."""
+        area = (self.calibration and self.calibration.auroc) or 0
+        return not self.accounting.rows, -self.coverage, self.ranking != "ranks", -area
 
     @property
     def withdrawn(self) -> bool:
@@ -65,7 +108,8 @@ class GroupView:
     def misses_by_row(self) -> bool:
         """Only where clusters count once can the accepted rows be seen to err more than the target."""
         certificate = self.certificate
-        return bool(self.chosen and certificate and (certificate.error_of_all_rows or 0) > certificate.target_error)
+        is_measured = certificate and certificate.error_of_all_rows is not None
+        return bool(certificate and is_measured and (self.error_rate or 0) > certificate.target_error)
 
     @property
     def cap(self) -> int | None:
@@ -97,7 +141,19 @@ class GroupView:
 
     @property
     def scored(self) -> bool:
-        return bool(self.calibration and self.calibration.scored_rows)
+        return bool(self.calibration and self.calibration.scored_rows and self.calibration.accuracy is not None)
+
+    @property
+    def bias(self) -> str | None:
+        """How the score errs on average, whatever the flags say. A gap within noise, or a slight one, is none."""
+        c = self.calibration
+        if not c or c.accuracy is None or c.mean_confidence is None or c.accuracy_interval is None:
+            return None
+        gap, (low, high) = c.mean_confidence - c.accuracy, c.accuracy_interval
+        doubles_errors = gap > max(1 - c.mean_confidence, _SLIGHT_GAP / 4)
+        if (abs(gap) >= _SLIGHT_GAP or doubles_errors) and not low <= c.mean_confidence <= high:
+            return "overconfident" if gap > 0 else "underconfident"
+        return "miscalibrated" if {"overconfident", "miscalibrated"} & set(c.flags) else None
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -113,55 +169,41 @@ class GroupView:
         return {row.threshold: row for row in self.calibration.thresholds} if self.calibration else {}
 
 
+def _all_by_key(sections: Iterable[Section]) -> dict[Identity, list[Section]]:
+    found = defaultdict(list)
+    for section in sections:
+        found[identity(section.key)].append(section)
+    return found
+
+
 def group_views(report: Report) -> list[GroupView]:
+    """In the order of their keys."""
     certified = by_key(report.selective_risk.groups if report.selective_risk else [])
     calibrated = by_key(report.calibration.groups if report.calibration else [])
     reviewed = by_key(report.review.groups if report.review else [])
     labelled = by_key(report.labelling.groups if report.labelling else [])
-    served, curves = by_key(report.served), defaultdict(list)
-    for curve in report.risk_coverage.groups if report.risk_coverage else []:
-        curves[identity(curve.key)].append(curve)
+    joint = by_key(report.sweep.groups if report.sweep else [])
+    costs = by_key(report.cost.groups if report.cost else [])
+    curves = _all_by_key(report.risk_coverage.groups if report.risk_coverage else [])
+    sliced = _all_by_key(report.slices.groups if report.slices else [])
+    served, short = by_key(report.served), _all_by_key(report.short_thresholds)
     return [
         GroupView(
-            account,
-            certified.get(name),
-            calibrated.get(name),
-            reviewed.get(name),
-            curves[name],
-            served.get(name),
-            labelled.get(name),
+            accounting=account,
+            certificate=certified.get(name),
+            calibration=calibrated.get(name),
+            review=reviewed.get(name),
+            curves=curves[name],
+            served=served.get(name),
+            labelling=labelled.get(name),
+            joint=joint.get(name),
+            slices=sliced[name],
+            cost=costs.get(name),
+            short_thresholds=short[name],
         )
         for name, account in by_key(report.accounting.groups).items()
     ]
 
 
-@dataclass(frozen=True)
-class Grid:
-    """Groups of two key columns as a table of one by the other."""
-
-    down: str
-    columns: list[str]
-    rows: dict[str, list[GroupView | None]]
-
-    @property
-    def leaders(self) -> list[list[str]]:
-        """For each column, the rows that certify the most coverage."""
-        coverage = {
-            name: [view.chosen.coverage if view and view.chosen else 0 for view in row]
-            for name, row in self.rows.items()
-        }
-        most = [max(column) for column in zip(*coverage.values(), strict=True)]
-        return [[name for name, row in coverage.items() if row[index] == best > 0] for index, best in enumerate(most)]
-
-
-def grid_of(views: list[GroupView]) -> Grid | None:
-    """Where that is shorter than a list of the groups, and still fits on a page."""
-    if len(views) <= PANELS or len(views[0].key) != 2:
-        return None
-    values = {name: sorted({view.key[name] for view in views}) for name in views[0].key}
-    across, down = sorted(values, key=lambda name: len(values[name]))
-    if not 1 < len(values[across]) <= _GRID_COLUMNS or len(values[down]) > TABLE_ROWS:
-        return None
-    found = {(view.key[down], view.key[across]): view for view in views}
-    rows = {row: [found.get((row, column)) for column in values[across]] for row in values[down]}
-    return Grid(f"{down} by {across}", values[across], rows)
+def best_first(report: Report) -> list[GroupView]:
+    return sorted(group_views(report), key=lambda view: view.standing)

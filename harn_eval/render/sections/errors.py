@@ -1,0 +1,122 @@
+"""Where the errors are."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from harn_eval.contracts.slices import Slice, SlicedGroup
+from harn_eval.render import text
+from harn_eval.render.markup import code, say, series, table
+from harn_eval.render.sections.base import Section, rest
+from harn_eval.render.views import GroupView
+
+_MOST_FINDINGS = 3
+_MOST_ROWS = 200
+_NAMED_GROUPS = 7
+
+
+class _Found(NamedTuple):
+    view: GroupView
+    sliced: SlicedGroup
+    own: Slice
+
+    @property
+    def value(self) -> str:
+        return self.own.value or "(blank)"
+
+    @property
+    def rate(self) -> float:
+        return self.own.errors / max(self.own.labelled, 1)
+
+
+def _by_value(found: list[_Found]) -> list[list[_Found]]:
+    same = defaultdict(list)
+    for each in found:
+        same[each.sliced.column, each.own.value].append(each)
+    return list(same.values())
+
+
+class Errors(Section):
+    @cached_property
+    def found(self) -> list[_Found]:
+        """Slices that are not the whole of their group: those above the target first, the worst of them first."""
+        every = [
+            _Found(view, sliced, own)
+            for view in self.groups
+            for sliced in view.slices
+            for own in sliced.values * (sliced.value_count > 1)
+        ]
+        return sorted(every, key=lambda each: -each.rate * each.own.above_target)
+
+    @property
+    def above(self) -> list[_Found]:
+        return [each for each in self.found if each.own.above_target]
+
+    def _place(self, each: _Found) -> str:
+        return "" if self.single else f" in {each.view.name}"
+
+    def findings(self) -> Iterator[Markup]:
+        """For the first screen."""
+        values = _by_value(self.above)
+        for same in values[:_MOST_FINDINGS]:
+            rates = series((self.lost(e.own.errors, e.own.labelled) + self._place(e) for e in same), _NAMED_GROUPS)
+            sentence = "**Where {} is {}, the accepted answers miss the target.** {}: {}."
+            yield say(sentence, same[0].sliced.column, same[0].value, self.wrong, rates)
+        if values:
+            more = len(values) - _MOST_FINDINGS
+            others = say("[{}](#where-the-errors-are) did too. ", text.plural(more, "more slice")) if more > 0 else ""
+            yield say("{}The certificate bounds only the average over all that is accepted. {}", others, self._remedy)
+        told = {(each.sliced.column, each.own.value) for each in self.above}
+        hot = [e for e in self.found if e.own.value == e.sliced.hotspot and (e.sliced.column, e.own.value) not in told]
+        for same in sorted(_by_value(hot), key=len, reverse=True)[:2]:
+            sentence = "**Most errors come from one {}, {}**: {}."
+            yield say(sentence, same[0].sliced.column, same[0].value, series(map(self._share, same), 4))
+
+    def _share(self, each: _Found) -> str:
+        own, account = each.own, each.view.accounting
+        share = f"{text.count(own.all_errors)} of {text.count(account.errors)}"
+        share = f"{text.percent(own.all_errors / account.errors)} of the lost credit" if self.graded else share
+        return f"{share}{self._place(each)} (on {text.percent(own.rows / account.rows)} of the rows)"
+
+    @property
+    def _remedy(self) -> Markup:
+        column = next((each.sliced.column for each in self.above if not each.sliced.from_label), None)
+        if column is None:
+            return say("A new row has no label, so no policy can treat these slices apart.")
+        keys = ",".join([*self.groups[0].key, column])
+        return say("To certify each {} apart, run with {}.", column, code(shlex.quote(f"group_by=[{keys}]")))
+
+    def concentrations(self) -> Iterator[Markup]:
+        for view in [view for view in self.groups if view.accounting.concentration][:6]:
+            if hot := view.accounting.concentration:
+                units = text.plural(hot.of_units, "run" if hot.unit == "run" else view.unit)
+                counts = map(text.count, (hot.errors, view.accounting.errors, hot.units))
+                yield say("{} of the {} errors come from {} of {}{}.", *counts, units, self.within([view]))
+
+    @property
+    def any(self) -> bool:
+        return any(view.accounting.errors for view in self.groups) and bool(self.report.selective_risk or self.found)
+
+    @property
+    def slices(self) -> Markup:
+        columns = {each.sliced.column for each in self.found}
+        rows = [
+            [
+                self.label(each.view),
+                each.value if len(columns) == 1 else f"{each.sliced.column} is {each.value}",
+                self.lost(own.all_errors, own.answers) if own.answers else None,
+                text.of(own.accepted, own.rows) if each.view.chosen else None,
+                self.lost(own.errors, own.labelled) if own.labelled else None,
+                text.percents(own.interval),
+                say("**Yes**") if own.above_target else "No" if own.labelled else None,
+            ]
+            for each in self.found[:_MOST_ROWS]
+            for own in [each.own]
+        ]
+        headings = [self.axes, columns.pop() if len(columns) == 1 else "Slice", f"{self.wrong} in all", "Accepted"]
+        headings += [f"{self.wrong} when accepted", "Its 95% interval", "Shown above the target?"]
+        return table(headings, rows, (0, 1, -1)) + rest(self.found, _MOST_ROWS)
