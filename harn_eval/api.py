@@ -1,6 +1,5 @@
 """The Python API. Bad input returns `Refused`; nothing here raises for it."""
 
-import base64
 from collections.abc import Callable, Mapping
 from functools import wraps
 from os import PathLike
@@ -24,6 +23,7 @@ from harn_eval.policy.load import Policy
 from harn_eval.policy.reading import batches_named, sources_of
 from harn_eval.refusal import RefusalError
 from harn_eval.render.figures import draw_figures
+from harn_eval.render.html import data_address
 from harn_eval.render.page import page
 from harn_eval.render.text import plural
 from harn_eval.report import RunInputs, analyse, require_confidence
@@ -58,8 +58,7 @@ class Evaluation(Report):
         return page(self, _COMMAND)
 
     def _repr_markdown_(self) -> str:
-        drawings = {name: base64.b64encode(svg.encode()).decode() for name, svg in draw_figures(self).items()}
-        return page(self, _COMMAND, {name: f"data:image/svg+xml;base64,{data}" for name, data in drawings.items()})
+        return page(self, _COMMAND, {name: data_address(svg) for name, svg in draw_figures(self).items()})
 
     def write(self, folder: str | PathLike[str] | None = None) -> Path:
         """Save the run folder and return its path. Raises `RefusalError` where that would lose something."""

@@ -14,5 +14,7 @@ SLICE_VALUES = 1_000
 
 # Not a refusal: a figure shows this many groups, since more would be unreadable.
 PANELS = 12
+# With more groups than this, only that many keep their curves.
+CURVES = 60
 # Nor this: errors.csv lists so many rows.
 LISTED_ERRORS = 1_000

@@ -58,6 +58,10 @@ def subjects(report: Report, views: list[GroupView]) -> dict[str, Subject]:
     return {name: subject for name, subject in found.items() if subject.views}
 
 
+def figure_file(name: str) -> str:
+    return f"figures/{name}.svg"
+
+
 def prepare_drawing() -> None:
     """Import matplotlib while the rows are read."""
     Thread(target=import_module, args=["harn_eval.render.plots"]).start()

@@ -25,10 +25,21 @@ from harn_eval.contracts.report import Report
 from harn_eval.contracts.sweep import Summary
 from harn_eval.refusal import RefusalError
 from harn_eval.render import text
-from harn_eval.render.figures import figure_names
+from harn_eval.render.figures import figure_file, subjects
 from harn_eval.render.gate import gate_view
+from harn_eval.render.sections.answer import Answer
+from harn_eval.render.sections.banners import Banners
+from harn_eval.render.sections.calibration import Calibration, Review
+from harn_eval.render.sections.certificate import Certificate, Holdout
+from harn_eval.render.sections.comparisons import Comparisons
+from harn_eval.render.sections.cost import Costs
+from harn_eval.render.sections.details import Details, Runs
+from harn_eval.render.sections.errors import Errors
+from harn_eval.render.sections.licence import Licence
+from harn_eval.render.sections.risk import Risk, Stability
+from harn_eval.render.sections.sweep import Sweep
 from harn_eval.render.tables import GROUPS_FILE
-from harn_eval.render.views import TABLE_ROWS, grid_of, group_views
+from harn_eval.render.views import TABLE_ROWS, GroupView, best_first
 from harn_eval.study.types import as_local
 from harn_eval.version import VERSION
 
@@ -56,9 +67,10 @@ _OWN = "your template"
 
 class _Sandbox(ImmutableSandboxedEnvironment):
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        # A model's methods can read files and unpickle them, so a template gets its fields alone.
+        # A model's methods can read files and unpickle them, so a template gets its fields and properties.
         if isinstance(obj, BaseModel):
-            return attr in type(obj).model_fields
+            is_ours = isinstance(vars(type(obj)).get(attr), property)
+            return attr in type(obj).model_fields or is_ours
         return super().is_safe_attribute(obj, attr, value)
 
 
@@ -106,22 +118,43 @@ def rendered(template: str, context: Mapping[str, Any]) -> str:
     return _tidy(_packaged().get_template(template).render(context))
 
 
+class Page:
+    """Every section of one report."""
+
+    def __init__(self, report: Report, groups: list[GroupView]) -> None:
+        self.banners, self.answer = Banners(report, groups), Answer(report, groups)
+        self.errors, self.costs = Errors(report, groups), Costs(report, groups)
+        self.certificate, self.holdout = Certificate(report, groups), Holdout(report, groups)
+        self.calibration, self.review = Calibration(report, groups), Review(report, groups)
+        self.risk, self.stability = Risk(report, groups), Stability(report, groups)
+        self.comparisons, self.licence = Comparisons(report, groups), Licence(report, groups)
+        self.runs, self.details = Runs(report, groups), Details(report, groups)
+
+    @property
+    def findings(self) -> list[Markup]:
+        """What the sections have for the first screen, the most pressing first."""
+        sections = (self.errors, self.costs, self.answer, self.comparisons, self.stability)
+        return [line for section in sections for line in section.findings()]
+
+
 def _context(report: Report, command: str, figures: Mapping[str, str] | None) -> dict[str, Any]:
-    groups = group_views(report)
-    links = {name: f"figures/{name}.svg" for name in figure_names(report)} if figures is None else figures
+    groups = best_first(report)
+    sections, drawn = Page(report, groups), subjects(report, groups)
+    links = {name: figure_file(name) for name in drawn} if figures is None else figures
     return {
         "report": report,
         "study": report.study,
+        "page": sections,
         "groups": groups,
         "gate": gate_view(report),
         "shown": groups[:TABLE_ROWS],
-        "single": groups[0] if len(groups) == 1 else None,
-        "grid": grid_of(groups),
-        "axes": " / ".join(groups[0].key) or "Group",
+        "single": sections.answer.single,
+        "axes": sections.answer.axes,
         "most_rows": TABLE_ROWS,
         "most_panels": limits.PANELS,
         "groups_file": GROUPS_FILE,
         "figures": {name: Markup(link) for name, link in links.items()},
+        "figure_rules": {name: subject.rule for name, subject in drawn.items()},
         "command": command,
     }
 
@@ -157,5 +190,5 @@ def gate_comment(report: Report) -> str:
 
 
 def summary_page(summary: Summary, command: str, has_figure: bool) -> str:
-    context = {"summary": summary, "command": command, "has_figure": has_figure, "most_rows": TABLE_ROWS}
+    context = {"summary": summary, "command": command, "has_figure": has_figure, "sweep": Sweep(summary)}
     return rendered("summary.md.j2", context)

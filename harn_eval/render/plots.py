@@ -118,7 +118,9 @@ def _reliability_by_task(views: list[GroupView], report: Report, figure: Figure)
 
 def review(views: list[GroupView], report: Report, figure: Figure) -> None:
     """By row: long documents hold more errors and lower minima, so their curve would flatter a score."""
-    for panel, view, style in _by_task(views, report, figure, "Rows reviewed, worst first", "Errors caught", "random order"):
+    for panel, view, style in _by_task(
+        views, report, figure, "Rows reviewed, worst first", "Errors caught", "random order"
+    ):
         assert view.review
         effort, errors = view.review.by_row or view.review, view.review.errors
         shares = [(reviewed / effort.total, caught / errors) for reviewed, caught in [(0, 0), *effort.curve]]
@@ -216,7 +218,9 @@ def overview(views: list[GroupView], report: Report, figure: Figure) -> None:
 
 def sweep(summary: Summary, figure: Figure) -> None:
     jobs = [job for job in summary.jobs if job.joint_coverage is not None][:TABLE_ROWS]
-    (panel,) = _rows_of(figure, [" ".join(f"{k}={v}" for k, v in job.swept.items()) or job.folder for job in jobs], [""])
+    (panel,) = _rows_of(
+        figure, [" ".join(f"{k}={v}" for k, v in job.swept.items()) or job.folder for job in jobs], [""]
+    )
     rows = range(len(jobs))
     panel.plot(
         [job.joint_coverage or 0 for job in jobs],

@@ -25,7 +25,8 @@ def _verdict(view: GroupView) -> str:
         return "no rows"
     accept = "threshold withdrawn" if view.withdrawn else "nothing certified"
     if chosen := view.chosen:
-        accept = f"accept at >= {text.threshold(chosen.threshold)}, covers {text.percent(chosen.coverage)}"
+        accept = f"accept at >= {text.threshold(view.printed(chosen.threshold))}" if chosen.threshold else "accept all"
+        accept += f", covers {text.percent(chosen.coverage)}"
         accept += f", counting each {view.unit} once" if view.counts_once else ""
         accept += f", in {view.unit}s of up to {view.cap:,} rows" if view.cap else ""
     if view.served and view.served.target_error:
@@ -86,6 +87,16 @@ def run_lines(report: Report, folder: Path) -> list[str]:
         views.sort(key=lambda view: not view.chosen)
     width = min(44, max(len(view.name) for view in views))
     lines = [heading, *_few([f"  {view.name:<{width}}  {_verdict(view)}" for view in views])]
+    lines += _few(
+        [
+            f"Above the target: {view.name}, where {sliced.column} is {own.value or '(blank)'}: "
+            f"{text.percent(own.errors / own.labelled)} of {own.labelled:,} accepted"
+            for view in views
+            for sliced in view.slices
+            for own in sliced.values
+            if own.above_target
+        ]
+    )
     lines += _reading_lines(report)
     if report.plan.status == "deviates":
         lines.append(f"Exploratory: {text.series(report.plan.deviations)} differs from the declared plan.")

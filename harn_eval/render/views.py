@@ -8,13 +8,13 @@ from functools import cached_property
 from harn_eval.contracts.accounting import AccountingGroup, ReviewGroup
 from harn_eval.contracts.base import Identity, Section, by_key, identity
 from harn_eval.contracts.calibration import CalibrationGroup, ThresholdRow
-from harn_eval.contracts.policy import PolicyGroup, ShortThreshold
 from harn_eval.contracts.cost import CostGroup
-from harn_eval.contracts.slices import SlicedGroup
-from harn_eval.contracts.sweep import JointGroup
+from harn_eval.contracts.policy import PolicyGroup, ShortThreshold
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.risk_coverage import CurveGroup
 from harn_eval.contracts.selective_risk import Candidate, CertifiedGroup, LabellingGroup, Recommendation, Threshold
+from harn_eval.contracts.slices import SlicedGroup
+from harn_eval.contracts.sweep import JointGroup
 from harn_eval.render.progress import more_labels
 from harn_eval.render.text import group_name
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from harn_eval.certificate.evidence import GroupEvidence
+from harn_eval.limits import PANELS
 from harn_eval.report import RunInputs
 
 VERSION = "0.1.0"
@@ -26,6 +27,13 @@ def drop_replaced(report: dict[str, Any], inputs: RunInputs) -> list[str]:
             if certified["cluster_by"]:
                 _drop(certified, *_CERTIFIED)
                 _drop(calibrated, "recommendation")
+    if len(report["accounting"]["groups"]) > PANELS:
+        dropped.append("the curves that are kept for drawing, which were those of other groups")
+        for group in (
+            group for name in ("risk_coverage", "review") for group in (report[name] or {}).get("groups", [])
+        ):
+            _drop(group, "curve", "oracle_curve")
+            _drop(group.get("by_row") or {}, "curve")
     if holdout := report.get("holdout"):
         for check in (check for checks in (holdout["groups"], *holdout["budgets"].values()) for check in checks):
             if not check["accepted"]:  # It was called consistent, and is now called untested.

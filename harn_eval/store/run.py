@@ -17,7 +17,8 @@ from harn_eval.gate.outcome import Baseline
 from harn_eval.paths import portable, portable_command, portable_text, relative
 from harn_eval.policy.build import policy
 from harn_eval.refusal import RefusalError, listed
-from harn_eval.render.figures import draw_figures
+from harn_eval.render.figures import draw_figures, figure_file
+from harn_eval.render.html import html_page
 from harn_eval.render.page import gate_comment, page
 from harn_eval.render.tables import ERRORS_FILE, as_csv, table_files
 from harn_eval.replacement import settled
@@ -31,7 +32,7 @@ from harn_eval.tally.parquet import read_tally, write_tally
 
 REPORT, PAGE, TALLY, STUDY = "report.json", "report.md", "tally.parquet", "study.yaml"
 HOLDOUT, BASELINE, BASELINE_POLICY = "holdout.parquet", "baseline.parquet", "baseline_policy.json"
-STUDY_LOCK = "study.lock.json"
+STUDY_LOCK, HTML_PAGE = "study.lock.json", "report.html"
 # Indentation would double a large report, which only programs read.
 _INDENTED_GROUPS = 4
 
@@ -55,9 +56,9 @@ def write_results(draft: Draft, report: Report, to_label: pl.DataFrame | None, c
     """`home` is where the folder will stand, since the study's relative paths start from there."""
     command = draft.notes["command"] = portable_command(command)
     draft.write(STUDY, as_yaml(_seen_from(home, report.study)))
-    draft.write(PAGE, page(report, command))
-    for name, drawing in draw_figures(report).items():
-        draft.write(f"figures/{name}.svg", drawing)
+    markdown, figures = page(report, command), {figure_file(name): svg for name, svg in draw_figures(report).items()}
+    for name, content in {PAGE: markdown, HTML_PAGE: html_page(markdown, report.title, figures), **figures}.items():
+        draft.write(name, content)
     for name, table in table_files(report).items():
         draft.write(name, table)
     if report.selective_risk:

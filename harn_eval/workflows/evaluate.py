@@ -11,6 +11,7 @@ import polars as pl
 from harn_eval.contracts.report import Lock, Report
 from harn_eval.gate.outcome import Baseline
 from harn_eval.refusal import RefusalError
+from harn_eval.render.figures import prepare_drawing
 from harn_eval.report import RunInputs, analyse
 from harn_eval.sources.scan.files import find_files
 from harn_eval.sources.scan.passes import Progress, or_refuse, read_studies, read_table, tally_key
@@ -101,4 +102,6 @@ def write_run(
 def run(study: Study, command: str, lock: Lock | None = None, progress: Progress | None = None) -> tuple[Report, Path]:
     output = as_local(study.output) if study.output else None
     refuse_overwriting(output, [study])
+    if study.figures:
+        prepare_drawing()
     return write_run(Inputs(lock, progress).case(study), output, command)

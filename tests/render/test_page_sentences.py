@@ -8,7 +8,8 @@ import harn_eval
 
 
 def page_of(rows, **options):
-    return harn_eval.evaluate(rows, options).to_markdown()
+    counts = {"columns.count": "count"} if isinstance(rows, list) else {}
+    return harn_eval.evaluate(rows, options | counts).to_markdown()
 
 
 def counted(*cells, **columns):
@@ -31,7 +32,7 @@ def test_a_calibrated_score_that_cannot_rank_is_called_out():
     page = page_of(counted(*FLAT))
     assert "**Review everything.**" in page and "**No**: AUROC 0.500" in page
     assert "ECE passes, yet the score cannot rank" in page
-    assert "no number would do" in page and "**all 1,000**: the score does not rank" in page
+    assert "no number would do" in page and "all, since the score is not shown to rank" in page
     assert "It licenses" not in page
     assert "ECE passes" not in page_of(counted(*RANKING))
 
@@ -61,7 +62,7 @@ def test_arms_that_differ_on_one_axis_lead():
     rows = [row for grader, mode, cells in arms for row in counted(*cells, grader=grader, mode=mode)]
     lead = page_of(rows, group_by=["mode", "grader"]).partition("\n|")[0]
     assert "**Changing only grader** among the grouped columns (mode is one)" in lead
-    assert "changes whether the score ranks: sharp has AUROC 0.945" in lead
+    assert "changes whether the score ranks its errors (AUROC, 0.5 by chance): sharp has 0.945" in lead
     assert "Changing only mode" not in lead
 
 
@@ -75,7 +76,7 @@ def test_fifty_five_groups_fit_one_table(tmp_path):
     page = page_of(rows)
     visible = page.partition("<details>")[0]
     assert "**44 of 55 groups" in visible and len(visible.splitlines()) < 30
-    assert "| m10 | none&nbsp;† | **≥&nbsp;0.6**:&nbsp;88.7% |" in visible
+    assert "| m10 | review all | **≥&nbsp;0.6** (covers&nbsp;88.7%) |" in visible
     assert page.count("<details>") == page.count("</details>")
     assert "figures/overview.svg" in page
 
@@ -116,4 +117,4 @@ def test_a_verdict_on_a_handful_of_errors_is_no_contrast():
     weak = [(0.95, True, 60), (0.95, False, 2), (0.75, True, 60), (0.75, False, 2), (0.55, True, 1)]
     rows = counted(*RANKING, grader="sharp", mode="one") + counted(*weak, grader="weak", mode="one")
     page = page_of(rows, group_by=["mode", "grader"])
-    assert "on 4 errors, too few to be sure" in page and "whether the score ranks" not in page
+    assert "No, on few errors" in page and "whether the score ranks" not in page

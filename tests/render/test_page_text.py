@@ -59,7 +59,7 @@ def test_names_stay_text_in_markdown(hostile_run, file):
     page = (hostile_run / file).read_text("utf-8")
     rendered = Rendered(page)
     assert set(rendered.tags) <= OUR_TAGS
-    assert all(re.fullmatch(r"figures/\w+\.svg|#[\w-]+", link) for link in rendered.links)
+    assert all(re.fullmatch(r"figures/\w+\.svg|errors\.csv|#[\w-]+", link) for link in rendered.links)
     assert set(HOSTILE) <= set(rendered.texts)
     assert not re.search(r"(?<!\\)\$", page), "GitHub would set it as mathematics"
 
@@ -92,7 +92,7 @@ def test_many_groups_go_to_a_file_where_names_are_not_formulas(tmp_path):
     folder = harn_eval.evaluate(rows_of(names, 20).drop("id"), {"figures": False}).write(tmp_path / "run")
     assert pl.read_csv(folder / "groups.csv")["backend"].to_list() == [f"'{name}" for name in names]
     page = (folder / "report.md").read_text("utf-8")
-    assert "at most 60 of the 70 groups" in page and "cmd059" in page and "cmd060" not in page.partition("\n## ")[0]
+    assert "at most 60 of the 70 groups" in page and page.partition("\n## ")[0].count("| =cmd") == 60
 
 
 def test_a_printed_bound_is_never_below_its_value():

@@ -115,11 +115,13 @@ class Answer(Section):
 
     def findings(self) -> Iterator[Markup]:
         """What holds of the score across the groups."""
+        if self.single:
+            return
         measured = [view for view in self.groups if view.ranking in ("ranks", "does_not_rank", "unclear")]
         ranking = [view for view in measured if view.ranking == "ranks"]
-        doubt = ", provisionally" * all(view.calibration and view.calibration.descriptive for view in ranking)
+        doubt = ", provisionally," * all(view.calibration and view.calibration.descriptive for view in ranking)
         if ranking and len(ranking) <= 2 < len(self.filled):
-            sentence = "Only in **{}** is the score shown to order a review queue, with the errors first{}."
+            sentence = "Only in **{}** is the score shown{} to order a review queue, with the errors first."
             yield say(sentence, self.names(ranking), doubt)
         elif measured and not ranking:
             yield say("In no group is the score shown to order a review queue.")
@@ -133,8 +135,9 @@ class Answer(Section):
                     *map(text.percent, (c.mean_confidence, c.accuracy)),
                     "earned" if self.graded else "right",
                 )
+        yield from self._contrasts()
 
-    def contrasts(self) -> Iterator[Markup]:
+    def _contrasts(self) -> Iterator[Markup]:
         view_of = {identity(view.key): view for view in self.groups}
         for contrast in self.report.calibration.contrasts if self.report.calibration else []:
             if not contrast.held or self.grid:  # A table shows as much.
@@ -191,7 +194,7 @@ class Answer(Section):
     def others_lead(self) -> Markup:
         if not (self.certified and self._reviewed):
             return Markup()
-        others = "the other group" if len(self._reviewed) == 1 else f"the other {len(self._reviewed):,}"
+        others = "the other group" if len(self._reviewed) == 1 else f"the other {len(self._reviewed):,} groups"
         return say("**Review everything in {}**{}.", others, f": {self._shared_reason}" if self._shared_reason else "")
 
     @property

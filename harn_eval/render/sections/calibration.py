@@ -59,12 +59,12 @@ class Calibration(Section):
         meanings = {
             "too_few_rows": f"under {bars['min_rows']} answers",
             "degenerate": f"scores in under {bars['min_bins']} of {rules.BINS} equal bins",
-            "overconfident": f"ECE at the bins' midpoints over {bars['ece']}, with high scores too high",
-            "miscalibrated": f"ECE at the bins' midpoints over {bars['ece']}",
-            "undiscriminating": f"AUROC of the bins at or under {bars['auroc']}",
+            "overconfident": f"midpoint ECE over {bars['ece']}, with high scores too high",
+            "miscalibrated": f"midpoint ECE over {bars['ece']}",
+            "undiscriminating": f"binned AUROC at or under {bars['auroc']}",
         }
         if raised := [say("*{}* is {}", flag, meaning) for flag, meaning in meanings.items() if flag in self._flags]:
-            yield say("Flags are in italics: {}.", joined(raised, "; "))
+            yield say("Flags, in italics, round each score to its bin's midpoint: {}.", joined(raised, "; "))
         if any(c.event_auroc is not None for _, c in self.scored):
             yield say("Event AUROC is a classifier's usual one: how well its probability ranks the two classes.")
         if hidden := [view for view, c in self.scored if c.ece_hides_ranking]:
@@ -75,8 +75,8 @@ class Calibration(Section):
         clean = [(view, c, c.power_floor) for view, c in self.scored if c.power_floor]
         for _, c, floor in clean[:1]:
             yield say(
-                "**No errors is not good ranking**: there was nothing to rank{}. With none in {} answers, the error "
-                "rate could still be 1 in {}{}. That would give {} errors here on average, and 100 in about {} answers.",
+                "**No errors is not good ranking**: there was nothing to rank{}. With none in {} answers, the "
+                "error rate could still be 1 in {}{}. That means {} errors on average, and 100 in about {} answers.",
                 self.within([view for view, *_ in clean]),
                 *map(text.count, (c.scored_rows, floor.one_error_in)),
                 ", or more since the rows are not independent" * bool(c.clusters),

@@ -50,15 +50,16 @@ class Certificate(Section):
             (v, v.certificate, v.certificate.advice) for v in self.filled if v.certificate and v.certificate.advice
         ]
         if short := [each for each in advised if each[0].too_few]:
-            _, first, advice = short[0]
+            _, first, advice = min(short, key=lambda each: each[2].fewest_possible)
             yield say(
                 "**There are too few {0}s to certify anything{1}.** "
-                "Even with no error at all, a {2} target takes {3} independent {0}s.{4}",
+                "Even with no error at all, a {2} target takes {3} independent {0}s{5}.{4}",
                 self.unit,
-                self.within([view for view, *_ in short]),
+                "" if len(short) == len(self.filled) else self.within([view for view, *_ in short]),
                 text.exact_percent(first.target_error),
                 text.count(advice.fewest_possible),
                 f" More rows from the same {self.unit}s do not help." * bool(self._clustered),
+                " or more" * (len(short) > 1),
             )
         for view, _, advice in [each for each in advised if each[2].smaller_cap][:1]:
             yield say(
@@ -79,13 +80,18 @@ class Certificate(Section):
                 self.label(view),
                 text.count(own.independent_rows),
                 smallest_target(view),
-                text.about(advice.labels_needed) if advice.labels_needed else text.UNDEFINED,
+                text.about(advice.labels_needed) if advice.labels_needed else None,
+                None if advice.labels_needed else "no number would do at the error rates seen",
             ]
             for view in self.filled
             if (own := view.certificate) and (advice := own.advice) and not view.too_few
         ]
         needed = f"{self.unit.capitalize()}s needed for the target, about"
-        return table([self.axes, f"Labelled {self.unit}s", "Smallest target met", needed], rows[:TABLE_ROWS])
+        return table(
+            [self.axes, f"Labelled {self.unit}s", "Smallest target met", needed, "More labels"],
+            rows[:TABLE_ROWS],
+            (0, -1),
+        )
 
     def _budget(self, view: GroupView, name: str) -> str:
         assert view.certificate and view.served

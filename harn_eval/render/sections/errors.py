@@ -70,11 +70,15 @@ class Errors(Section):
             more = len(values) - _MOST_FINDINGS
             others = say("[{}](#where-the-errors-are) did too. ", text.plural(more, "more slice")) if more > 0 else ""
             yield say("{}The certificate bounds only the average over all that is accepted. {}", others, self._remedy)
-        told = {(each.sliced.column, each.own.value) for each in self.above}
-        hot = [e for e in self.found if e.own.value == e.sliced.hotspot and (e.sliced.column, e.own.value) not in told]
+        else:
+            yield from self._hotspots()
+
+    def _hotspots(self) -> Iterator[Markup]:
+        hot = [each for each in self.found if each.own.value == each.sliced.hotspot]
         for same in sorted(_by_value(hot), key=len, reverse=True)[:2]:
-            sentence = "**Most errors come from one {}, {}**: {}."
-            yield say(sentence, same[0].sliced.column, same[0].value, series(map(self._share, same), 4))
+            before = ", before any review" * any(each.view.chosen for each in same)
+            sentence = "**Most errors come from one {}, {}**{}: {}."
+            yield say(sentence, same[0].sliced.column, same[0].value, before, series(map(self._share, same), 4))
 
     def _share(self, each: _Found) -> str:
         own, account = each.own, each.view.accounting
@@ -91,6 +95,8 @@ class Errors(Section):
         return say("To certify each {} apart, run with {}.", column, code(shlex.quote(f"group_by=[{keys}]")))
 
     def concentrations(self) -> Iterator[Markup]:
+        """What the first screen has no room for."""
+        yield from self._hotspots() if self.above else ()
         for view in [view for view in self.groups if view.accounting.concentration][:6]:
             if hot := view.accounting.concentration:
                 units = text.plural(hot.of_units, "run" if hot.unit == "run" else view.unit)

@@ -102,6 +102,10 @@ class Stability(Section):
     def curves(self) -> list[CurveGroup]:
         return [curve for view in self.groups for curve in view.curves if curve.ranked]
 
+    @property
+    def is_asked_for(self) -> bool:
+        return bool(self.curves and (self.study["composition_by"] or self.study["time_blocks"]))
+
     def _name(self, curve: CurveGroup) -> str:
         return curve.selector if self.single else f"{text.group_name(curve.key)}, {curve.selector}"
 

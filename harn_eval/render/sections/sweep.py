@@ -65,7 +65,14 @@ class Sweep:
             else:
                 lowest = text.threshold(shortest(best.short_thresholds, first.key, found.threshold))
                 which = f"at a score ≥ {lowest}" if found.threshold else "all"
-                yield say("{}, **accept {}, which covers {}**, with the policy of {}.{}", aim, which, covered, _link(best), caveat)
+                yield say(
+                    "{}, **accept {}, which covers {}**, with the policy of {}.{}",
+                    aim,
+                    which,
+                    covered,
+                    _link(best),
+                    caveat,
+                )
         if self.done and not by_target:
             yield say("**Pick no job from this page**: each has a threshold that was withdrawn. See their own pages.")
 
@@ -82,7 +89,15 @@ class Sweep:
             alone = text.percent(job.coverage) if self.summary.families > 1 else None
             cells = [target, _policy(job), text.percent(job.joint_coverage), alone, job.gate, "; ".join(notes) or None]
             rows.append([_link(job), *cells])
-        headings = ["Job", "Target error", "Threshold", "Accepted", "Accepted, had it been the only job", "Gate", "Note"]
+        headings = [
+            "Job",
+            "Target error",
+            "Threshold",
+            "Accepted",
+            "Accepted, had it been the only job",
+            "Gate",
+            "Note",
+        ]
         return table(headings, rows, (0, 2, 5, 6))
 
     def thresholds(self) -> Iterator[tuple[str, Markup]]:
