@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from heapq import nlargest
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -12,7 +13,7 @@ from harn_eval.certificate.sample import Sample, cluster_sizes, sample_of
 from harn_eval.contracts.base import Identity, identity
 from harn_eval.contracts.fit import Score
 from harn_eval.contracts.selective_risk import Clusters
-from harn_eval.limits import PANELS
+from harn_eval.limits import CURVES, PANELS
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.stats.counts import Array
 from harn_eval.study.keys import Study
@@ -173,10 +174,11 @@ class Evidence:
 
     @cached_property
     def drawn(self) -> set[Identity]:
-        """The groups whose curves are kept: a few that have answers, from all over the list."""
+        """The groups whose curves are kept: all that have answers, or of many groups those that have the most."""
         answering = [group for group in self.tally.groups if len(group.answered)]
-        places = np.linspace(0, len(answering) - 1, min(PANELS, len(answering))).round()
-        return {identity(answering[int(place)].key) for place in places}
+        if len(answering) > CURVES:
+            answering = nlargest(PANELS, answering, key=lambda group: group.answered.rows.sum())
+        return {identity(group.key) for group in answering}
 
     def each(self, analyse: Callable[[GroupEvidence], Result]) -> list[Result]:
         return in_parallel(analyse, self.groups, self.tally.cell_count)
