@@ -76,6 +76,10 @@ def fit(tally: Tally, study: Study, other_rows: Tally | None = None, holdout: Ta
     elif whole.pending:
         raise _moving_score("labels pending")
     sides = Split(other_rows, tally, []) if other_rows else split(whole)
+    if not other_rows and not any(len(group.answered) for group in sides.certifying.groups):
+        cause = f"no answer is left to certify the score, once {sides.fitting.rows:,} rows have fitted it"
+        remedy = "Give it more rows or clusters, lower fit.share, or fit on others with fit.paths."
+        raise RefusalError("too_few_rows", f"fit.share: {cause}. {remedy}", tally.rows)
 
     found = {identity(group.key): group for group in sides.fitting.groups}
     keys = {identity(subject.group.key): subject.group.key for subject in whole.groups}
