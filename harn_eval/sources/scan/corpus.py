@@ -51,6 +51,9 @@ def tally_of(intake: Intake, answers: list[Input], labels: list[Input], place: s
     inputs = [*answers, *(replace(item, holds="labels") for item in labels)]
     origin = replace(intake.origin, inputs=[replace(item, path=portable(item.path)) for item in inputs])
     study, copies = intake.study, from_label(intake.survey)
+    if leaks := [name for name in study.fit.signals if name in copies]:
+        cause = f"{listed(leaks)} is the label or a copy of it, so a new row would not have it"
+        raise RefusalError("known_only_from_label", f"fit.signals: {cause}. Use what is known before the label.")
     choosing = {*group_by, *(study.data.where or {})}
     origin += Origin(
         reading=reading,
