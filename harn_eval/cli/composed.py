@@ -20,6 +20,13 @@ from harn_eval.study.overrides import jobs, key_of, parse
 from harn_eval.study.project import PARAMS, Project
 
 _EXAMPLE = Path(str(files("harn_eval.examples") / "digits.yaml"))
+# A study file may hold these for later. Typed, they show that the mode was forgotten.
+_SERVING_KEYS = {
+    "run": "mode=apply, mode=monitor or mode=verify",
+    "budget": "mode=apply or mode=monitor, or certify one with budgets.NAME=RATE",
+    "audit.rows": "mode=apply",
+    "monitor.traffic": "mode=monitor",
+}
 
 
 def _refusal(detail: str) -> RefusalError:
@@ -71,6 +78,9 @@ class Command:
         self.is_sweep = multirun or (mode == "evaluate" and is_multirun) or (mode == "declare" and bool(params))
         if self.is_sweep and mode not in ("evaluate", "declare"):
             raise _refusal(f"mode={mode} cannot be swept. Remove -m.")
+        keys = {override.key_or_group for override in own}
+        if mode == "evaluate" and (idle := [key for key in _SERVING_KEYS if key in keys]):
+            raise _refusal(f"{idle[0]} would be ignored, and new thresholds certified. Add {_SERVING_KEYS[idle[0]]}.")
         if swept and not self.is_sweep:
             raise _refusal(f"{swept[0]} is given several values. Add -m to sweep them, or write a list: 'key=[a,b]'.")
         # Only -m, or a study that asks for it, makes a sweep of the commas in a text.

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 from harn_eval.contracts.policy import PolicyFile
@@ -22,6 +23,13 @@ _OWN_KEYS = (
     *(f"columns.{role}" for role in (*LABEL_ROLES, "id", "time")),
     *("data.unlabelled", "time_blocks", "seed", "show"),
 )
+# A study file that certified the run still names these.
+_CERTIFYING_FILES = ("data.labels", "data.truth", "holdout.paths", "holdout.labels", "fit.paths", "gate.baseline")
+
+
+def _last_names(paths: str | list[str] | None) -> list[str]:
+    """A run stores its paths from another folder than the one that they were given from."""
+    return [PurePath(path).name for path in ([paths] if isinstance(paths, str) else paths or [])]
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,11 @@ class Certified:
             if Tag.CHOICE in TAGS[key] and key not in _OWN_KEYS and value != self.config.get(key):
                 detail = f"{key}: the run was certified with another value, and its policy keeps to that."
                 raise RefusalError("invalid_options", f"{detail} Remove the key, or certify again with it.")
+            if key in _CERTIFYING_FILES and _last_names(value) != _last_names(self.config.get(key)):
+                detail = f"{key} would be ignored, since mode={self.study.mode} reads only the rows that it is given."
+                raise RefusalError(
+                    "invalid_options", f"{detail} Remove it. An audit's labels go in the audit's own file."
+                )
         options = {key: self._given[key] for key in _SAVING_KEYS if key in self._given}
         if in_blocks and self.study.time_blocks:
             options |= {"time_blocks": self.study.time_blocks, "columns.time": self.setting("columns.time")}
@@ -55,7 +68,7 @@ class Certified:
 
     @cached_property
     def label_role(self) -> str:
-        if self.config.get("columns.credit") not in (None, "none"):
+        if "credit" in self.mapping or self.config.get("columns.credit") not in (None, "none"):
             return "credit"
         if "probabilities" in self.mapping or "probability" in self.mapping:
             return "expected" if "probabilities" in self.mapping else "outcome"

@@ -34,6 +34,8 @@ class Origin:
     label_slices: list[str] = field(default_factory=list)
     # The rows that data.where left out.
     left_out: int = 0
+    # The worst and the best grade, where the rows are graded.
+    credit_range: list[float] | None = None
 
     @property
     def answer_files(self) -> list[Input]:
@@ -53,4 +55,5 @@ class Origin:
             label_selectors=sorted({*self.label_selectors, *later.label_selectors}),
             label_slices=sorted({*self.label_slices, *later.label_slices}),
             left_out=self.left_out + later.left_out,
+            credit_range=self.credit_range or later.credit_range,
         )

@@ -8,10 +8,12 @@ import polars as pl
 from harn_eval.refusal import Choice, RefusalError, listed
 from harn_eval.sources.rows import values
 from harn_eval.sources.rows.checks import Checker, Mask
-from harn_eval.sources.rows.finder import LABEL_ROLES
+from harn_eval.sources.rows.finder import LABEL_ROLES, ColumnFinder
 from harn_eval.sources.rows.roles import Roles
 from harn_eval.sources.rows.survey import Clue
-from harn_eval.tally.text import canonical_with_vocabulary
+from harn_eval.study.keys import Study
+from harn_eval.tally.cells import Status
+from harn_eval.tally.text import canonical, canonical_list, canonical_with_vocabulary
 
 # As R, pandas, Excel, SQL and PyTorch write them. Each is also somebody's real label.
 PLACEHOLDERS = [
@@ -36,6 +38,23 @@ def clear_blank_values(check: Checker, roles: Roles, *, serving: bool) -> None:
         name: values.without(check.column(name), meant[role]) for role, name in roles.single.items() if meant.get(role)
     }
     check.batch = replace(check.batch, frame=check.batch.frame.with_columns(**cleared))
+
+
+def credits_blank_answers(check: Checker, rows: pl.DataFrame, study: Study) -> bool:
+    """Whether a verdict or a grade speaks for an answer that a policy would take for none, such as an empty field.
+
+    A policy that reviewed those would be left with rows that err more than the certified ones.
+    """
+    for name in ColumnFinder(study, check.batch).possible("predicted")[:1]:
+        answers, words = check.batch.frame[name], study.data.blank_values
+        if not values.is_scalar(answers):
+            return True
+        status = rows.get_column("status", default=pl.Series([int(Status.ANSWERED)]))
+        loss = rows.get_column("shortfall", default=rows["wrong"]).cast(pl.Float64)
+        credited = ((status == int(Status.ANSWERED)) & (loss < 1)) | (status == int(Status.UNLABELLED))
+        blank = canonical(answers).is_in(canonical_list(PLACEHOLDERS if words is None else words)).fill_null(True)
+        return (blank & credited).any()
+    return False
 
 
 def read_label(check: Checker, name: str, among: Mask) -> tuple[pl.Series, pl.Series]:

@@ -126,7 +126,7 @@ class Roles:
         options = self.options if isinstance(self.options, str) else ", ".join(self.options.values())
         return mapping | ({"probabilities": options} if options else {})
 
-    def reading(self, study: Study) -> dict[str, Any]:
+    def reading(self, study: Study, *, blanks_are_answers: bool = False) -> dict[str, Any]:
         """The config keys with which a policy reads new rows as these were read, with no guess at their score."""
         keys = tagged(study.model_dump(), Tag.SERVING)
         # Other defaults are left out, so that a new key does not set a stored tally apart from new rows.
@@ -141,6 +141,8 @@ class Roles:
         columns |= {"event": self.event} if self.kind == "forecast" and self.event else {}
         # Left open, these two can only send a row to review. So new rows may have them or not, as before.
         columns |= {role: keys[f"columns.{role}"] for role in ("abstained", "predicted") if keys[f"columns.{role}"]}
+        if blanks_are_answers and "predicted" not in (study.data.where or {}):
+            columns["predicted"] = "none"
         if self.is_classifier:
             columns["predicted"] = self.single.get("predicted", "none")
             reading["data.label_case"] = study.data.label_case

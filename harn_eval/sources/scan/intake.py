@@ -8,13 +8,14 @@ from typing import NamedTuple
 import polars as pl
 
 from harn_eval import limits
-from harn_eval.refusal import RefusalError, listed, quoted
+from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.sources.batch import fold
 from harn_eval.sources.rows.boundary import checked_rows
 from harn_eval.sources.rows.checks import Checker, Fault
 from harn_eval.sources.rows.dates import OrderClues
 from harn_eval.sources.rows.finder import ColumnFinder, declared
 from harn_eval.sources.rows.hints import Hints
+from harn_eval.sources.rows.placeholders import credits_blank_answers
 from harn_eval.sources.rows.reading import Reading, current_reading, joint_reading
 from harn_eval.sources.rows.roles import resolve
 from harn_eval.sources.rows.survey import Survey
@@ -94,10 +95,13 @@ class Intake:
                 clipped=clipped,
                 backend_key=backend_key,
                 from_label=roles.from_label,
+                credit_range=self.study.credit_range if roles.graded else None,
             )
             self.copies.add_rows(rows, batch.openings)
             if not roles.lacking:
-                self._note_reading(roles.reading(self.study), batch.locate)
+                is_judged = roles.kind in ("correct", "graded")
+                blanks = is_judged and credits_blank_answers(check, rows, self.study)
+                self._note_reading(roles.reading(self.study, blanks_are_answers=blanks), batch.locate)
                 self.outcomes.add(Outcomes(roles.has_confidence, roles.graded, roles.has_verdicts))
             rows = hashed(rows).hstack(sliced)
             self.mistakes.add(check, rows, self.study, self.rows)
@@ -135,6 +139,9 @@ class Intake:
         if self.study.data.where not in (None, {}, tally.origin.reading.get("data.where")):
             detail = f"{place}: this tally was made without the data.where of this study."
             raise RefusalError("unmapped_columns", f"{detail} Leave that out, or use the original rows.")
+        if (grades := tally.origin.credit_range) not in (None, self.study.credit_range):  # Audits are graded by it.
+            detail = f"{place}: this tally's grades were read with another credit_range than this study's."
+            raise RefusalError("invalid_options", detail, choices=[Choice("that was right", {"credit_range": grades})])
         self.copies.add_tally(tally, place)
         self.mistakes.add_cells(add_to(self.builder, tally, group_by), place)
         self.outcomes.add(Outcomes(tally.has_confidence, tally.is_graded, tally.has_verdicts))

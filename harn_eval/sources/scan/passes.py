@@ -6,12 +6,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from harn_eval.refusal import RefusalError
-from harn_eval.sources.batch import Batch, Request
+from harn_eval.refusal import RefusalError, quoted
+from harn_eval.sources.batch import Batch, Request, fold
 from harn_eval.sources.extraction.results import absent_documents
 from harn_eval.sources.formats import refuse_unused_keys
 from harn_eval.sources.logs.lm_eval_files import refuse_reruns
 from harn_eval.sources.rows.dates import MonthFirstError
+from harn_eval.sources.rows.finder import LABEL_ROLES, declared
 from harn_eval.sources.rows.roles import wanted_columns
 from harn_eval.sources.scan.changes import refusing_changes
 from harn_eval.sources.scan.coalesce import coalesced
@@ -82,6 +83,7 @@ def _tally_files(
     if only_tallies:
         for feed in feeds:
             feed.attempt(_refuse_new_labels, feed.intake)
+            feed.attempt(_refuse_other_columns, feed.intake)
     elif _is_extraction(studies[0]):
         feed_all(feeds, absent_documents([file.path for file in files], request_of(feeds)))
     place = str(files[0].path) + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
@@ -99,6 +101,17 @@ def _refuse_new_labels(intake: Intake) -> None:
     for file in (file for file in files if file.sha256() not in used):
         detail = f"data.labels: the tally was made without {file.path}, and cannot take new labels."
         raise RefusalError("invalid_options", f"{detail} Use the original answers, or add 'data.labels=[]'.")
+
+
+def _refuse_other_columns(intake: Intake) -> None:
+    study, used = intake.study, {fold(name) for name in intake.origin.mapping.values()}
+    if study.holdout.paths or study.fit.paths:  # The names may be those of the other rows.
+        return
+    labels_elsewhere = study.data.labels or study.data.unlabelled == "pending"
+    for role in ("confidence", "probability", *(() if labels_elsewhere else LABEL_ROLES)):
+        for name in (name for name in declared(study, role) or [] if fold(name) not in used):
+            detail = f"columns.{role}: the tally was made without the column {quoted(name)}."
+            raise RefusalError("unmapped_columns", f"{detail} Remove the key, or use the original rows.")
 
 
 def read_studies(studies: Sequence[Study], progress: Progress | None = None) -> dict[str, Tally | RefusalError]:

@@ -18,8 +18,9 @@ from harn_eval.tally.text import canonical
 def rows_to_label(check: Checker, rows: pl.DataFrame, roles: Roles, study: Study, first_row: int) -> pl.DataFrame:
     """The unlabelled rows, with the columns that name them to a person and join their labels back."""
     frame, role = check.batch.frame, roles.label_role
-    # One label of an item serves every backend, but `correct` is about one answer.
-    keys = [name for name in roles.keys.values() if name and (role == "correct" or name != roles.single.get("backend"))]
+    # One label of an item serves every backend, but a verdict or a grade is about one answer.
+    shared = None if role in ("correct", "credit") else roles.single.get("backend")
+    keys = [name for name in roles.keys.values() if name and name != shared]
     naming = {name: canonical(frame[name]) for name in (*roles.units.get("id", []), *keys)}
     if "id" not in roles.units:
         naming = {SOURCE_ROW: check.positions(first_row) + 1} | naming

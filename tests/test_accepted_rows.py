@@ -1,0 +1,99 @@
+"""Ways in which a certificate could be about other rows than those that its policy accepts."""
+
+from pathlib import Path
+
+import polars as pl
+import pytest
+from input_reading import refused, report
+
+import harn_eval
+
+BOTH = pl.DataFrame({"id": [*range(400)] * 2, "backend": ["a"] * 400 + ["b"] * 400, "confidence": 0.9})
+GRADED = pl.DataFrame({"confidence": 0.9, "other": 0.5, "marks": [10, 9] * 200})
+
+
+def accepted(result):
+    return sum(group.recommendation.accepted for group in result.selective_risk.groups if group.recommendation)
+
+
+@pytest.mark.parametrize("blank", [None, "", "None"])
+@pytest.mark.parametrize("options", [{}, {"columns__credit": "correct", "columns__correct": "none"}])
+def test_blank_answers_that_were_judged_right_are_served(blank, options):
+    """Without them the accepted rows would be 20% wrong."""
+    rows = pl.DataFrame(
+        {"confidence": 0.9, "prediction": [blank] * 1800 + ["x"] * 200, "correct": [1] * 1960 + [0] * 40}
+    )
+    result = report(rows, **options)
+    policy = result.policy()
+    assert accepted(result) == policy.accepts(rows).sum() == 2000
+    assert policy.accepts_one(rows.row(0, named=True))
+
+
+@pytest.mark.parametrize("first", [{"correct": 0}, {"correct": 1, "abstained": True}])
+def test_other_blank_answers_are_reviewed(first):
+    rows = [
+        {"confidence": 0.9, "prediction": None} | first,
+        *[{"confidence": 0.9, "prediction": "x", "correct": 1}] * 400,
+    ]
+    new = [{"confidence": 0.9, "prediction": answer} for answer in (None, "None", "x")]
+    assert report(rows).policy().accepts(new).tolist() == [False, False, True]
+
+
+def test_a_grade_is_asked_for_each_backend():
+    options = {"columns__credit": "f1", "data__unlabelled": "pending", "data__label_batch": 400}
+    sheet = report(BOTH, **options).label_next()
+    sheet.with_columns(f1=(pl.col("backend") == "a").cast(int)).write_csv("grades.csv")
+    groups = report(BOTH, **options, data__labels=["grades.csv"]).selective_risk.groups
+    assert [bool(group.recommendation) for group in groups] == [True, False]
+
+
+def test_one_grade_does_not_serve_two_answers():
+    pl.DataFrame({"id": range(400), "f1": 1.0}).write_csv("grades.csv")
+    refused(BOTH, "duplicate_id", "`credit` is about one answer", columns__credit="f1", data__labels=["grades.csv"])
+
+
+@pytest.mark.parametrize("unit", [{"document": [0, *range(399)]}, {"cluster": range(400)}])
+@pytest.mark.parametrize("items", [5, 20])
+def test_items_that_come_back_in_other_clusters_are_asked_about(unit, items):
+    rows = pl.DataFrame({"id": [n * items // 400 for n in range(400)], "confidence": 0.9, "correct": True} | unit)
+    refused(rows, "missing_id", "more than one", "columns.cluster")
+    (group,) = report(rows, columns__cluster="id").selective_risk.groups
+    assert (group.independent_rows, bool(group.recommendation)) == (items, False)
+
+
+def test_ids_may_start_again_in_each_document():
+    rows = pl.DataFrame({"document": [n // 4 for n in range(800)], "id": [*"abcd"] * 200})
+    assert accepted(report(rows.with_columns(confidence=0.9, correct=True))) == 800
+
+
+def test_a_tally_is_graded_and_audited_as_it_was_made():
+    options = {"columns__credit": "marks", "target_error": 0.1}
+    tally = str(report(GRADED, **options, credit_range=[0, 10]).write("first") / "tally.parquet")
+    for other in ({}, {"credit_range": [0, 100]}):
+        refused(tally, "invalid_options", "credit_range", "[0.0, 10.0]", **other)
+    run = report(tally, credit_range=[0, 10], target_error=0.1).write("second")
+    (group,) = harn_eval.monitor(run, GRADED).groups
+    assert [(batch.audited, batch.errors) for batch in group.batches] == [(400, pytest.approx(20))]
+
+
+@pytest.mark.parametrize("role", ["confidence", "correct"])
+def test_a_tally_cannot_take_another_column(role):
+    folder = report(BOTH.with_columns(ok=True), columns__correct="ok").write("first")
+    refused(str(folder / "tally.parquet"), "unmapped_columns", f"columns.{role}", **{f"columns__{role}": "other"})
+
+
+def test_the_monitor_ignores_no_file(cli):
+    BOTH.write_csv("answers.csv")
+    BOTH.select("id", "backend", correct=True).write_csv("labels.csv")
+    BOTH.with_columns(correct=True).write_csv("audit.csv")
+    Path("study.yaml").write_text("data: {paths: [answers.csv], labels: [labels.csv]}")
+    run = f"run={cli('study.yaml').folder}"
+    assert cli("study.yaml", "mode=monitor", run, "audit.csv").code == 0
+    assert (
+        "data.labels would be ignored" in cli("mode=monitor", run, "audit.csv", "data.labels=new.csv").refusal["detail"]
+    )
+
+
+@pytest.mark.parametrize("key", ["run=earlier", "budget=act", "audit.rows=5", "monitor.traffic=all.csv"])
+def test_a_forgotten_mode_certifies_nothing(cli, answers, key):
+    assert "would be ignored, and new thresholds certified. Add mode=" in cli(answers, key).refusal["detail"]
