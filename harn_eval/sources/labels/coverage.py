@@ -38,8 +38,8 @@ def complete(labels: LabelTable, builder: TallyBuilder, origin: Origin) -> None:
     keys = key_columns(cells)
     cells = cells.with_columns(group_names(cells[name], name.removeprefix(KEY)) for name in keys)
     on = ["id", *(name for name in keys if name in labels.frame)]
-    if "correct" in origin.mapping:
-        remedy = "`correct` is about one answer: give both files the group_by columns or an id that single it out."
+    if role := "credit" if "credit" in labels.frame else "correct" if "correct" in origin.mapping else None:
+        remedy = f"`{role}` is about one answer: give both files the group_by columns or an id that single it out."
         _refuse_repeats(labels, cells, on, remedy)
     elif not {"cluster", "run"} & set(cells.columns):
         remedy = "Keep one in each group, or if they are repeats of one question, name its id in columns.cluster."

@@ -17,6 +17,7 @@ from harn_eval.sources.rows.roles import wanted_columns
 from harn_eval.sources.rows.where import checker_of
 from harn_eval.sources.scan.coalesce import coalesced
 from harn_eval.sources.scan.corpus import tally_of
+from harn_eval.sources.scan.crossing import refuse_crossing_units
 from harn_eval.sources.scan.files import SourceFile, batches_of_each, find_files
 from harn_eval.sources.scan.folders import partitions
 from harn_eval.sources.scan.intake import Intake
@@ -71,6 +72,7 @@ class StudyFeed:
             if self.labels:
                 complete(of_kept_rows(self.labels, self.intake.survey), self.intake.builder, self.intake.origin)
             tally = tally_of(self.intake, inputs, self.labels.inputs if self.labels else [], place)
+            refuse_crossing_units(tally, self.intake.study, place)
             if self.labels and self.intake.study.labels_in_turn:
                 refuse_changed_pool(self.labels.pool_checks, tally, self.labels.name)
             return tally
