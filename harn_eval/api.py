@@ -78,7 +78,7 @@ class Evaluation(Report):
         return pl.DataFrame() if self._to_label is None else self._to_label
 
     def policy(self) -> Policy:
-        require_confidence(self._case.tally, "A policy")
+        require_confidence(self._case.evidence.tally, "A policy")
         return Policy(**dict(policy(self)))
 
 
@@ -105,24 +105,28 @@ def _study(rows: Any, options: Mapping[str, Any] | None) -> Study:
     return validated(dict(study) | {"data": dict(study.data) | {"paths": list(paths) if are_paths else []}})
 
 
+def _evidence(study: Study, rows: Any, purpose: str) -> Evidence:
+    """With no holdout and no baseline, which these calls do not check."""
+    holdout, gate = study.holdout.model_copy(update={"paths": []}), study.gate.model_copy(update={"baseline": None})
+    evidence = Inputs().case(study.model_copy(update={"holdout": holdout, "gate": gate}), rows).evidence
+    require_confidence(evidence.tally, purpose)
+    return evidence
+
+
 @_returning_refusals
 def selective_risk_report(rows: Any, options: Mapping[str, Any]) -> SelectiveRisk:
-    """The certificate alone. Under `bonferroni` the grid has no default here: it must be declared."""
+    """The certificate alone. Under `bonferroni` the grid has no default here: declare it, or fit a score."""
     study = _study(rows, options)
-    if study.method == "bonferroni" and not {"thresholds", "grid"} & set(dotted(options or {})):
+    has_grid = study.fit.signals or {"thresholds", "grid"} & set(dotted(options or {}))
+    if study.method == "bonferroni" and not has_grid:
         raise RefusalError("invalid_options", "thresholds: declare the grid, as in {'thresholds': [0.9, 0.95]}.")
-    tally = Inputs().tally(study, rows)
-    require_confidence(tally, "A certificate")
-    return selective_risk(Evidence(tally, study))
+    return selective_risk(_evidence(study, rows, "A certificate"))
 
 
 @_returning_refusals
 def calibration_report(rows: Any, options: Mapping[str, Any] | None = None) -> Calibration:
     """Calibration and ranking alone."""
-    study = _study(rows, options)
-    tally = Inputs().tally(study, rows)
-    require_confidence(tally, "Calibration")
-    return calibration(Evidence(tally, study))
+    return calibration(_evidence(_study(rows, options), rows, "Calibration"))
 
 
 @_returning_refusals

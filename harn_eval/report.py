@@ -11,16 +11,20 @@ import polars as pl
 from harn_eval.analyses.accounting import accounting
 from harn_eval.analyses.calibration import calibration
 from harn_eval.analyses.cost import cost
+from harn_eval.analyses.fit import fit_section
 from harn_eval.analyses.review import review
 from harn_eval.analyses.risk_coverage import risk_coverage
 from harn_eval.analyses.slices import slices
 from harn_eval.certificate.evidence import Evidence
+from harn_eval.certificate.fitting.fitted import Fitted, fit, rescored
 from harn_eval.certificate.holdout import holdout
 from harn_eval.certificate.labelling import labelling
 from harn_eval.certificate.plan import plan
 from harn_eval.certificate.selective_risk import joint_certificate, selective_risk
 from harn_eval.certificate.served import proposed, served
 from harn_eval.certificate.short import short_thresholds
+from harn_eval.contracts.accounting import Accounting
+from harn_eval.contracts.cost import Cost
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.report import InputFile, Lock, Report, report_digest
 from harn_eval.contracts.sweep import SweepPlace
@@ -41,17 +45,28 @@ class RunInputs:
     baseline: Baseline | None = None
     lock: Lock | None = None
     sweep: SweepPlace | None = None
+    # The rows of fit.paths.
+    fitting: Tally | None = None
+
+    @cached_property
+    def fitted(self) -> Fitted | None:
+        return fit(self.tally, self.study, self.fitting, self.holdout) if self.study.fit.signals else None
 
     @cached_property
     def evidence(self) -> Evidence:
-        return Evidence(self.tally, self.study)
+        return self.fitted.evidence if self.fitted else Evidence(self.tally, self.study)
+
+    @cached_property
+    def held_out(self) -> Tally | None:
+        """The holdout, under the score that is certified."""
+        rows = self.holdout
+        return rescored(rows, self.evidence.scores, rows.digest) if rows and self.fitted else rows
 
 
 def require_confidence(tally: Tally, purpose: str) -> None:
     if not tally.has_confidence:
-        detail = (
-            f"{purpose} needs a probability, and the rows have only a ranking score. Add columns.confidence=COLUMN."
-        )
+        cause = f"{purpose} needs a probability, and the rows have only a ranking score"
+        detail = f"{cause}. Add columns.confidence=COLUMN, or fit one with fit.signals."
         raise RefusalError("invalid_confidence", detail)
 
 
@@ -70,17 +85,25 @@ def _sizing(origin: Origin, rules: list[PolicyGroup]) -> dict[str, list[str]]:
     return {role: origin.units[role] for role in sorted(capped)} | counted
 
 
+def _cost(case: RunInputs, accounts: Accounting, rules: list[PolicyGroup]) -> Cost | None:
+    """Costs are tallied apart from the rows and cannot be split, so they are of the fitting rows too."""
+    if case.fitted and any(group.amounts for group in case.tally.groups):
+        whole = Evidence(case.tally, case.study)
+        return cost(whole, accounting(whole), rules)
+    return cost(case.evidence, accounts, rules)
+
+
 def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
     """The report, and the rows to label next."""
-    study, tally, evidence = case.study, case.tally, case.evidence
+    study, tally, evidence = case.study, case.evidence.tally, case.evidence
     declared, accounts, to_label = plan(study, case.lock, case.sweep), accounting(evidence), None
     sections: dict[str, Any] = dict.fromkeys(
         ("selective_risk", "calibration", "review", "labelling", "holdout", "gate")
     )
     if case.holdout or is_gated(study) or evidence.pending:
         require_confidence(tally, "A holdout, a gate or pending labels")
-    if case.holdout:
-        require_confidence(case.holdout, "holdout.paths")
+    if case.held_out:
+        require_confidence(case.held_out, "holdout.paths")
     if case.baseline:
         require_confidence(case.baseline.tally, "gate.baseline")
     certificate = selective_risk(evidence, exploratory=declared.status == "deviates") if tally.has_confidence else None
@@ -94,8 +117,10 @@ def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         if tally.has_verdicts and not evidence.pending:
             sections["review"] = review(evidence, calibrated)
         thresholds = proposed(certificate, sweep)
-        if case.holdout:
-            sections["holdout"] = holdout(evidence, thresholds, case.holdout)
+        if case.fitted:
+            sections["fit"] = fit_section(case.fitted, certificate)
+        if case.held_out:
+            sections["holdout"] = holdout(evidence, thresholds, case.held_out)
         thresholds = served(thresholds, sections["holdout"], accounts)
         sections["short_thresholds"] = short_thresholds(evidence, certificate, thresholds)
         if is_gated(study):
@@ -119,7 +144,7 @@ def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         accounting=accounts,
         risk_coverage=None if evidence.pending else risk_coverage(evidence),
         slices=slices(evidence, thresholds),
-        cost=cost(evidence, accounts, thresholds),
+        cost=_cost(case, accounts, thresholds),
         sweep=sweep,
         served=thresholds,
         **sections,

@@ -6,7 +6,7 @@ from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.methods import FEWEST_LABELS, method_of
 from harn_eval.certificate.selective_risk import level_of
 from harn_eval.contracts.selective_risk import Labelling
-from harn_eval.tally.cells import CONTEXT, KEY, SHOWN
+from harn_eval.tally.cells import CONTEXT, KEY, SAVED_CONFIDENCE, SHOWN
 from harn_eval.tally.model import Tally
 from harn_eval.tally.pool import check_column
 from harn_eval.tally.text import group_names
@@ -45,7 +45,9 @@ def _sheet(rows: pl.DataFrame, evidence: Evidence) -> pl.DataFrame:
     context = pl.col(name for name in rows.columns if name.startswith(CONTEXT))
     check = [check_column(evidence.tally, naming)] if evidence.study.labels_in_turn else []
     rows = rows.unique(naming, keep="first", maintain_order=True)
-    rows = rows.select(*naming, *check, "confidence", context.str.replace_all(_CONTROLS, " ").str.strip_chars(), label)
+    # A sheet that comes back is checked against the confidence in the answers.
+    saved = pl.col(SAVED_CONFIDENCE if SAVED_CONFIDENCE in rows else "confidence").alias("confidence")
+    rows = rows.select(*naming, *check, saved, context.str.replace_all(_CONTROLS, " ").str.strip_chars(), label)
     return rows.rename(lambda name: name.split(":", 1)[-1])
 
 

@@ -1,10 +1,11 @@
 """policy.json: all that the code serving the model needs."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from harn_eval.contracts.base import Contract, Keyed, about
+from harn_eval.contracts.fit import Scoring
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.study.types import Share
 
@@ -47,3 +48,10 @@ class PolicyFile(Contract):
     reading: dict[str, object] = about("The config keys that say how to read a confidence from a row.")
     sizing: dict[str, list[str]] = Field({}, description="The columns that give a cluster's size, by role.")
     groups: list[PolicyGroup]
+    fit: Scoring | None = Field(None, description="The fitted score that the thresholds are on, if not the confidence.")
+
+    @model_validator(mode="after")
+    def _scores_each_group(self) -> Self:
+        if self.fit and [score.key for score in self.fit.groups] != [group.key for group in self.groups]:
+            raise ValueError("each group needs its score")
+        return self

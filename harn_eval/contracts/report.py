@@ -8,6 +8,7 @@ from harn_eval.contracts.accounting import Accounting, Review
 from harn_eval.contracts.base import Contract, about, digest_of
 from harn_eval.contracts.calibration import Calibration
 from harn_eval.contracts.cost import Cost
+from harn_eval.contracts.fit import Fit
 from harn_eval.contracts.gate import Gate
 from harn_eval.contracts.policy import PolicyGroup, ShortThreshold
 from harn_eval.contracts.risk_coverage import RiskCoverage
@@ -54,6 +55,7 @@ class Report(Contract):
     left_out: int = Field(0, description="The rows that data.where left out.")
     label_selectors: list[str] = Field([], description="The selectors that give the label away: no new row has them.")
     plan: Plan
+    fit: Fit | None = Field(None, description="Where set, each confidence below is the fitted score, on its rows.")
     selective_risk: SelectiveRisk | None = about("Null where the rows have a ranking score and no probability.")
     calibration: Calibration | None
     accounting: Accounting

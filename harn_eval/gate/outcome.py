@@ -55,7 +55,7 @@ def gate(
 def against(baseline: Baseline, evidence: Evidence, others: list[Finding]) -> Gate:
     """The gate with a baseline. `others` are the findings that did not need it."""
     _refuse_other_outcomes(baseline, evidence)
-    study, policy, served = evidence.study, baseline.policy, ServedPolicy(baseline.policy, evidence.tally)
+    study, policy, served = evidence.study, baseline.policy, ServedPolicy(baseline.policy, evidence)
     pairs = paired(baseline.tally, evidence)
     shared = [pair for pair in pairs if pair.is_shared]
     measured = [(pair, *comparable(pair, served.is_audit(pair))) for pair in shared]

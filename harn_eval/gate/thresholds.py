@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from harn_eval.analyses.verdicts import above
-from harn_eval.certificate.evidence import GroupEvidence
+from harn_eval.certificate.evidence import Evidence, GroupEvidence
+from harn_eval.certificate.fitting.fitted import lacking_signals
+from harn_eval.certificate.fitting.score import scored
 from harn_eval.certificate.holdout import check_thresholds
 from harn_eval.contracts.base import Identity, by_key, identity, share
 from harn_eval.contracts.gate import Finding, IdentityChange
@@ -14,10 +16,10 @@ from harn_eval.contracts.policy import PolicyFile, PolicyGroup
 from harn_eval.contracts.selective_risk import Holdout, HoldoutGroup
 from harn_eval.gate.noise import judged
 from harn_eval.gate.pairs import Pair
+from harn_eval.refusal import RefusalError, listed
 from harn_eval.sources.batch import fold
 from harn_eval.sources.rows.finder import usual_names
 from harn_eval.sources.rows.reading import policy_reading, reading_of_first_release
-from harn_eval.tally.model import Tally
 
 # The keys that decide which number is a row's confidence, each with what its absence means.
 _SCORE_KEYS: dict[str, object] = {"data.scale": "probability", "data.normalise": True} | dict.fromkeys(
@@ -42,16 +44,30 @@ def _score_reading(reading: Mapping[str, Any]) -> dict[str, str]:
 @dataclass(frozen=True)
 class ServedPolicy:
     policy: PolicyFile
-    current: Tally
+    current: Evidence
 
     def scored(self, pair: Pair) -> GroupEvidence:
         """The current rows, under the score that the policy's thresholds are about. All checks here go through this."""
-        return pair.new
+        return self._rescored.get(identity(pair.key), pair.new)
+
+    @cached_property
+    def _rescored(self) -> dict[Identity, GroupEvidence]:
+        """Empty where neither run has a fitted score."""
+        fit, rows = self.policy.fit, self.current.unscored or self.current.tally
+        if not (fit or self.current.unscored):
+            return {}
+        absent = lacking_signals(rows, fit.signals) if fit else [] if rows.has_confidence else ["confidence"]
+        if absent:
+            cause = f"its thresholds need {listed(absent)}, which this run does not read"
+            remedy = "Add that to fit.signals" if fit else "Name it with columns.confidence"
+            raise RefusalError("unmapped_columns", f"gate.baseline: {cause}. {remedy}, or start a new baseline.")
+        rows = scored(rows, by_key(fit.groups)) if fit else rows
+        return {identity(group.key): GroupEvidence(group, self.current.study) for group in rows.groups}
 
     @cached_property
     def reading_changes(self) -> list[IdentityChange]:
         """Why `scored` may hold another score than the one that was certified."""
-        origin, certified = self.current.origin, self.policy.reading
+        origin, certified = self.current.tally.origin, self.policy.reading
         if self.policy.contract == "harn_eval.policy.v1":
             certified = reading_of_first_release(certified)
         old, new = map(_score_reading, (certified, policy_reading(origin.reading, origin.mapping)))
@@ -98,7 +114,10 @@ class ServedPolicy:
             checks[budget] = list(new.values())
         budgets = {name: checks[name] for name in policy.budgets}
         holdout = Holdout(
-            corpus_digest=self.current.digest, target_error=policy.target_error, groups=checks[None], budgets=budgets
+            corpus_digest=self.current.tally.digest,
+            target_error=policy.target_error,
+            groups=checks[None],
+            budgets=budgets,
         )
         return holdout, findings
 

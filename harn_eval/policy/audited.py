@@ -104,6 +104,7 @@ class Audits:
             options["columns.predicted"] = (
                 (answer or run.mapping["predicted"]) if run.label_role == "expected" else "none"
             )
+        options["fit.signals"] = self._decider.reader.study.fit.signals
         if run.label_role != "correct":
             options |= {"columns.correct_values": None, "columns.wrong_values": None}
         return study_from(options | LENIENT | {f"columns.{run.label_role}": label, "group_by": []})

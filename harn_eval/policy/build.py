@@ -20,4 +20,5 @@ def policy(report: Report) -> PolicyFile:
         reading=report.reading,
         sizing=report.sizing,
         groups=report.served,
+        fit=report.fit.scoring if report.fit else None,
     )

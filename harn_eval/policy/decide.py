@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from harn_eval.certificate.fitting.score import scores_by_group
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
 from harn_eval.policy.reading import Checked, RowReader, sources_of
 from harn_eval.refusal import RefusalError, listed
@@ -76,7 +77,10 @@ class Decider:
 
     def _score(self, batch: Batch, checked: Checked, group: pl.Series) -> pl.Series:
         """What the thresholds are on, for the rows of the batch that `checked` kept. Null where there is no answer."""
-        return checked.rows["confidence"]
+        confidence = checked.rows["confidence"]
+        if not self.policy.fit:
+            return confidence
+        return scores_by_group(self.policy.fit.groups, group, checked.rows).set(confidence.is_null(), None)
 
     def decide(self, batch: Batch) -> Decided:
         """Final only after `with_sizes`, since a cluster's other rows may be in any batch."""

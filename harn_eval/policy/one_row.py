@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from unicodedata import normalize
 
 from harn_eval.policy.decide import Decided, Decider, Reason
+from harn_eval.policy.one_score import OneScore
 from harn_eval.policy.reading import deciding_columns, score_columns
 from harn_eval.sources.batch import fold
 from harn_eval.sources.rows.placeholders import PLACEHOLDERS
@@ -47,6 +48,8 @@ class _Route(NamedTuple):
     threshold: float
     # Which of the options the model answered, where it says so itself.
     answer: int | None
+    # Its position in the policy's groups.
+    group: int = 0
 
 
 class _Shape:
@@ -58,6 +61,8 @@ class _Shape:
         self._scale = data.scale
         self._top = (100 if data.scale == "percent" else 1) if isinstance(data.scale, str) else data.scale
         self._scores = score_columns(roles)
+        self._fitted = OneScore(decider.policy.fit, roles.signals, _number) if decider.policy.fit else None
+        self._signals = [column for column in roles.signals.values() if column]
         self._has_answer = roles.is_classifier and "predicted" in roles.single
         is_as_saved = data.scale == "probability" and not roles.is_classifier
         self._margin = 0 if is_as_saved else _OPTIONS_ROUNDING if roles.kind == "options" else _ROUNDING
@@ -66,7 +71,10 @@ class _Shape:
         free = [name for names in roles.units.values() for name in names]
         free += [roles.single["predicted"]] if "predicted" in roles.single and not roles.is_classifier else []
         self._free = [name for name in free if name not in grouping]
-        self._others = [name for name in deciding_columns(decided.checked) if name not in (*self._free, *self._scores)]
+        apart = {*self._free, *self._scores, *self._signals}
+        apart -= {*grouping, roles.single.get("abstained"), roles.single.get("count")} - {*self._scores}
+        apart -= {roles.single.get("predicted")} if roles.is_classifier else set()
+        self._others = [name for name in deciding_columns(decided.checked) if name not in apart]
         self._blanks = {"", "nan", *map(_stem, PLACEHOLDERS if data.blank_values is None else data.blank_values)}
         # Otherwise the score chooses the group too, or is one of two that are each checked.
         self._is_plain = (
@@ -74,6 +82,7 @@ class _Shape:
             and roles.keys.get("predicted", "") is not None
             and not (roles.is_classifier and "confidence" in roles.single)
             and not isinstance(roles.options, str)
+            and None not in roles.signals.values()
         )
         self._routes: dict[Any, _Route] = {}
         self._decisions: dict[Any, bool] = {}
@@ -89,8 +98,10 @@ class _Shape:
         else:
             scores = [x / self._top if 0 <= x <= self._top else math.nan for x in numbers]
         mass = sum(scores)
-        if not self._is_plain or not scores or not 0 <= mass <= 1.001:
+        if not self._is_plain or not 0 <= mass <= 1.001:
             return None
+        if not scores:  # Only a fitted score needs none.
+            return [0.0] if self._fitted else None
         if self._kind == "options":
             return None if not mass else [x / mass for x in scores] if self._normalise else scores
         return [mass, 1 - mass] if self._kind == "forecast" else scores
@@ -103,15 +114,21 @@ class _Shape:
         kind, scores = (*cells, *map(type, cells)), self._scores_of(row)  # The types tell 1 from True.
         try:
             if scores and (route := self._routes.get(kind)):
-                lead = (max(scores) if route.answer is None else scores[route.answer]) - route.threshold
+                if self._fitted:
+                    lead = self._fitted.of(row, route.group) - route.threshold
+                else:
+                    lead = (max(scores) if route.answer is None else scores[route.answer]) - route.threshold
                 if abs(lead) >= self._margin:
                     return bool(lead >= 0)
-            exact = (kind, *[(row[name], type(row[name])) for name in self._scores])
+            exact = (kind, *[(row[name], type(row[name])) for name in (*self._scores, *self._signals)])
             accept = self._decisions.get(exact)
         except TypeError:  # A cell holds a list.
             return bool(self._decider.accepts([row])[0])
         if accept is None:
-            decision = self._decider.with_sizes(_decided(self._decider, row).rows).row(0, named=True)
+            decided = _decided(self._decider, row)
+            decision = self._decider.with_sizes(decided.rows).row(0, named=True)
+            if self._fitted:
+                self._fitted.learn(row, decided.checked.rows)
             _remember(self._decisions, exact, accept := decision["reason"] == Reason.ACCEPTED)
             if scores and (route := self._route(decision, scores)):
                 _remember(self._routes, kind, route)
@@ -121,6 +138,8 @@ class _Shape:
         """None unless this module found the score that the boundary did."""
         if decision["reason"] > Reason.BELOW_THRESHOLD:
             return _Route(math.inf, None)
+        if self._fitted:
+            return _Route(self._decider.thresholds[decision["group"]] or 0.0, None, decision["group"])
         candidates = enumerate(scores) if self._has_answer else [(None, max(scores))]
         found = [answer for answer, score in candidates if abs(score - decision["score"]) <= self._margin]
         threshold = self._decider.thresholds[decision["group"]]

@@ -145,6 +145,10 @@ class RowReader:
         }
         sizing = {f"columns.{role}": names if role in UNIT_ROLES else names[0] for role, names in policy.sizing.items()}
         self._options = unused | sizing | self.reading | LENIENT | {"group_by": policy.group_by, **(options or {})}
+        if policy.fit:
+            self._options["fit.signals"] = policy.fit.signals
+            if not policy.fit.needs_confidence:
+                self._options["columns.confidence"] = self.reading["columns.confidence"] = "none"
         self._studies: dict[tuple[str, ...], Study] = {}
         self.study = study_from(self._options)
 
@@ -203,5 +207,6 @@ def deciding_columns(checked: Checked) -> list[str]:
     roles = checked.roles
     units = (name for names in roles.units.values() for name in names)
     others = (roles.single.get(role) for role in ("predicted", "abstained", "count"))
-    names = (*units, *roles.keys.values(), *checked.where_columns, *others, *score_columns(roles))
+    scoring = (*score_columns(roles), *roles.signals.values())
+    names = (*units, *roles.keys.values(), *checked.where_columns, *others, *scoring)
     return list(dict.fromkeys(filter(None, names)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from harn_eval.certificate.fitting.score import UNSEEN
 from harn_eval.policy.decide import Decided, Decider, Reason, cluster_sizes
 from harn_eval.policy.reading import Source, files_of
 from harn_eval.refusal import RefusalError, listed
@@ -73,6 +74,9 @@ class Stream:
             if role != "count" and role not in checked.roles.units
         ]
         self._lacking += Counter(dict.fromkeys(lacks, len(checked.rows)))
+        if self.decider.policy.fit:
+            unseen = ((decided.rows["score"] == UNSEEN) & decided.rows["group"].is_not_null()).sum()
+            self._lacking += Counter({"have a signal's value that no fitting row had, and so score 0": int(unseen)})
 
     def _no_known_group(self, source: Source) -> RefusalError:
         policy = self.decider.policy

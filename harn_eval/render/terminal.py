@@ -97,6 +97,11 @@ def run_lines(report: Report, folder: Path) -> list[str]:
             if own.above_target
         ]
     )
+    if fit := report.fit:
+        lines.append(
+            f"Thresholds are on a score fitted from {text.series(fit.signals)}, on {fit.fitting_rows:,} other rows. "
+            "Serve them with policy.json."
+        )
     lines += _reading_lines(report)
     if report.plan.status == "deviates":
         lines.append(f"Exploratory: {text.series(report.plan.deviations)} differs from the declared plan.")

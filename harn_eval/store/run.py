@@ -9,7 +9,10 @@ from typing import Any
 import polars as pl
 from pydantic import ValidationError
 
-from harn_eval.contracts.base import Refused, read_stored
+from harn_eval.certificate.evidence import Evidence
+from harn_eval.certificate.fitting.score import scored
+from harn_eval.certificate.fitting.split import split
+from harn_eval.contracts.base import Refused, by_key, read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
 from harn_eval.contracts.report import Lock, Report
 from harn_eval.contracts.sweep import SweepPlace
@@ -32,7 +35,7 @@ from harn_eval.tally.parquet import read_tally, write_tally
 
 REPORT, PAGE, TALLY, STUDY = "report.json", "report.md", "tally.parquet", "study.yaml"
 HOLDOUT, BASELINE, BASELINE_POLICY = "holdout.parquet", "baseline.parquet", "baseline_policy.json"
-STUDY_LOCK, HTML_PAGE = "study.lock.json", "report.html"
+STUDY_LOCK, HTML_PAGE, FITTING = "study.lock.json", "report.html", "fitting.parquet"
 # Indentation would double a large report, which only programs read.
 _INDENTED_GROUPS = 4
 
@@ -40,10 +43,12 @@ _INDENTED_GROUPS = 4
 def write_case(draft: Draft, case: RunInputs) -> None:
     """All that the report is a function of, and the list of errors, which nothing depends on."""
     write_tally(case.tally, draft.path / TALLY)
-    if case.tally.mistakes is not None and case.tally.has_confidence:
-        draft.write(ERRORS_FILE, as_csv(case.tally.mistakes))
+    if (mistakes := case.tally.mistakes) is not None and (case.tally.has_confidence or case.study.fit.signals):
+        draft.write(ERRORS_FILE, as_csv(mistakes if case.tally.has_confidence else mistakes.drop("confidence")))
     if case.holdout:
         write_tally(case.holdout, draft.path / HOLDOUT)
+    if case.fitting:
+        write_tally(case.fitting, draft.path / FITTING)
     if case.baseline:
         write_tally(case.baseline.tally, draft.path / BASELINE)
         draft.write(BASELINE_POLICY, case.baseline.policy.model_dump_json(indent=1))
@@ -75,7 +80,7 @@ def write_results(draft: Draft, report: Report, to_label: pl.DataFrame | None, c
 def _seen_from(folder: Path, study: dict[str, Any]) -> dict[str, Any]:
     """The study with paths that start from the folder. Rows that are out of its reach are read from its own tallies."""
     options = deepcopy(study)
-    for section, stored in (("data", TALLY), ("holdout", HOLDOUT)):
+    for section, stored in (("data", TALLY), ("holdout", HOLDOUT), ("fit", FITTING)):
         if not all(path != STANDARD_INPUT and relative(path, folder) for path in options[section]["paths"]):
             options[section]["paths"] = [str(folder.resolve() / stored)]
     return with_paths(options, lambda path: (path != STANDARD_INPUT and relative(path, folder)) or Path(path).name)
@@ -110,7 +115,12 @@ def read_baseline(folder: Path) -> Baseline:
         )
     study = json.loads((folder / REPORT).read_bytes())["study"] if tally.is_graded else None
     credit_range = study["credit_range"] if study and study["columns"]["credit"] else None
-    return Baseline(read_stored(PolicyFile, folder / POLICY, remedy), tally, credit_range)
+    served = read_stored(PolicyFile, folder / POLICY, remedy)
+    if served.fit:  # Its figures were of its certifying rows, under its own score.
+        fitted = validated(json.loads((folder / REPORT).read_bytes())["study"], f"{folder / REPORT}: ")
+        rows = tally if fitted.fit.paths else split(Evidence(tally, fitted)).certifying
+        tally = scored(rows, by_key(served.fit.groups))
+    return Baseline(served, tally, credit_range)
 
 
 def read_case(folder: Path, manifest: dict[str, Any]) -> RunInputs:
@@ -126,5 +136,7 @@ def read_case(folder: Path, manifest: dict[str, Any]) -> RunInputs:
         sweep = SweepPlace.model_validate(manifest["sweep"]) if manifest["sweep"] else None
     except (ValidationError, KeyError):
         raise RefusalError("damaged_run", f"{folder / MANIFEST}: the file is damaged. {remedy}") from None
-    holdout = read_tally(folder / HOLDOUT, as_written=True) if HOLDOUT in files else None
-    return RunInputs(study, read_tally(folder / TALLY, as_written=True), holdout, baseline, lock, sweep)
+    holdout, fitting = (
+        read_tally(folder / name, as_written=True) if name in files else None for name in (HOLDOUT, FITTING)
+    )
+    return RunInputs(study, read_tally(folder / TALLY, as_written=True), holdout, baseline, lock, sweep, fitting)

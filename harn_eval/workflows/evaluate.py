@@ -1,6 +1,6 @@
 """One study, from its inputs to its run folder. The command line, a sweep's jobs and the API all run it here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from harn_eval.certificate.fitting.fitted import refuse_idle_keys
 from harn_eval.contracts.report import Lock, Report
 from harn_eval.gate.outcome import Baseline
 from harn_eval.refusal import RefusalError
@@ -28,21 +29,29 @@ def exit_code(report: Report) -> int:
     return {"fail": FAILED, "inconclusive": UNDECIDED}.get(report.gate.outcome, DONE) if report.gate else DONE
 
 
-def holdout_study(study: Study) -> Study:
-    """The study as it reads its holdout: other files, every row labelled, and groups of any size."""
-    files = {"paths": study.holdout.paths, "labels": study.holdout.labels, "unlabelled": "refuse"}
+def _reading_others(study: Study, paths: list[str], labels: list[str]) -> Study | None:
+    """The study as it reads rows that were set aside: other files, every row labelled, and groups of any size."""
+    if not paths:
+        return None
+    files = {"paths": paths, "labels": labels, "unlabelled": "refuse"}
     data = study.data.model_copy(update=files)
     return study.model_copy(update={"data": data, "groups": study.groups or [], "show": []})
 
 
+def _set_aside(study: Study) -> tuple[Study | None, Study | None]:
+    """How it reads its holdout, and its fit.paths."""
+    holdout = study.holdout
+    return _reading_others(study, holdout.paths, holdout.labels), _reading_others(study, study.fit.paths, [])
+
+
 def readings(study: Study) -> list[Study]:
-    return [study, holdout_study(study)] if study.holdout.paths else [study]
+    return [study, *filter(None, _set_aside(study))]
 
 
 def paths_in_use(study: Study) -> Iterator[Path]:
     """What a run reads, and so must not replace."""
     yield from (as_local(path) for path in (study.gate.baseline, study.template) if path)
-    for pattern in (*study.data.paths, *study.data.labels, *study.holdout.paths, *study.holdout.labels):
+    for pattern in (path for each in readings(study) for path in (*each.data.paths, *each.data.labels)):
         with suppress(RefusalError):  # Reading will say what is wrong with it.
             yield from (file.path for file in find_files([pattern]))
 
@@ -62,18 +71,31 @@ class Inputs:
 
     def tally(self, study: Study, rows: Any = None) -> Tally:
         """Of the study's files, or else of `rows`, a table in memory."""
+        try:
+            return self._tally(study, rows)
+        except RefusalError as refusal:
+            # Beside a fitted score the raw one is only described. So a column that is merely named `confidence`,
+            # and holds ratings, words or blanks, can be a signal like any other.
+            is_optional = study.fit.signals and study.columns.confidence is None and isinstance(rows, Sized | None)
+            if not is_optional or refusal.reason != "invalid_confidence":
+                raise
+        columns = study.columns.model_copy(update={"confidence": "none"})
+        return self._tally(study.model_copy(update={"columns": columns}), rows)
+
+    def _tally(self, study: Study, rows: Any) -> Tally:
         if rows is not None and not study.data.paths:
             return read_table(rows, study)
         self.read([study])
         return or_refuse(self._tallies[tally_key(study)])
 
     def case(self, study: Study, rows: Any = None) -> RunInputs:
+        refuse_idle_keys(study)
         folder = study.gate.baseline
         if folder and folder not in self._baselines:  # Before a read that may be long.
             self._baselines[folder] = read_baseline(as_local(folder))
         tally = self.tally(study, rows)
-        holdout = self.tally(holdout_study(study)) if study.holdout.paths else None
-        return RunInputs(study, tally, holdout, self._baselines.get(folder or ""), self._lock)
+        holdout, fitting = (self.tally(reading) if reading else None for reading in _set_aside(study))
+        return RunInputs(study, tally, holdout, self._baselines.get(folder or ""), self._lock, fitting=fitting)
 
 
 def refuse_overwriting(output: Path | None, studies: Sequence[Study]) -> None:

@@ -22,7 +22,8 @@ class Bonferroni(Method):
 
     @classmethod
     def family_size(cls, evidence: Evidence) -> int:
-        points, groups = len(evidence.study.thresholds), len(evidence.groups)
+        grids = [len(subject.study.thresholds) for subject in evidence.groups]
+        points, groups = max(grids), len(grids)
         if points == 0:
             raise RefusalError(
                 "empty_family", "thresholds: the grid is empty. Give some, as in 'thresholds=[0.9,0.95]'."
@@ -30,12 +31,12 @@ class Bonferroni(Method):
         if points * groups > limits.FAMILY:
             cause = f"{points:,} thresholds x {groups:,} groups is over the limit of {limits.FAMILY:,} tests"
             raise RefusalError("family_too_large", f"{cause}. Use a coarser grid, fewer groups or method=staircase.")
-        return points * groups
+        return sum(grids)
 
     @classmethod
     def sweep_identity(cls, evidence: Evidence) -> object:
         """The bounds do not depend on the target, and are nested in delta."""
-        return sorted(evidence.study.thresholds)
+        return list(evidence.grids.values()) or sorted(evidence.study.thresholds)
 
     @cached_property
     def grid(self) -> Array:

@@ -6,6 +6,7 @@ Its proof is for independent rows that are right or wrong. On clusters and grade
 import numpy as np
 
 from harn_eval import limits
+from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.methods.base import TargetByTarget
 from harn_eval.certificate.sample import BoundedUnits
 from harn_eval.refusal import RefusalError
@@ -19,6 +20,11 @@ _SHARES = {0.9999: 0.1, 0.999: 0.1, 0.99: 0.4, 0.95: 0.2, 0.9: 0.1, 0.8: 0.1}
 
 class Staircase(TargetByTarget):
     contract = "harn_eval.staircase.v1"
+
+    @classmethod
+    def sweep_identity(cls, evidence: Evidence) -> object:
+        chains = [subject.study.thresholds for subject in evidence.groups] if evidence.scores else []
+        return [super().sweep_identity(evidence), chains]
 
     @property
     def multiplicity(self) -> str:
@@ -42,10 +48,12 @@ class Staircase(TargetByTarget):
 
     def _by_chain(self, sample: BoundedUnits, target: float) -> float | None:
         """Each threshold has its own share, and the level of the one before if that passed. Wiens (2003)."""
-        lowest, level = None, 0.0
-        p_values = sample.p_values(np.array(CHAIN), target)
-        for threshold, p_value in zip(CHAIN, p_values, strict=True):
-            level += self.level * _SHARES.get(threshold, 0)
+        lowest, level, chain, shares = None, 0.0, CHAIN, _SHARES
+        if self.study.fit.signals and (chain := sorted(set(self.study.thresholds), reverse=True)):
+            shares = dict.fromkeys(chain, 1 / len(chain))
+        p_values = sample.p_values(np.array(chain), target)
+        for threshold, p_value in zip(chain, p_values, strict=True):
+            level += self.level * shares.get(threshold, 0)
             if level > 0 and p_value <= level:
                 lowest = threshold
             else:
