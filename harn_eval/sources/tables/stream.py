@@ -20,6 +20,7 @@ from harn_eval.sources.batch import Request
 from harn_eval.sources.tables.standard_input import openable
 
 BLOCK_BYTES = 8 << 20
+_CACHED = 1 << 19  # Bytes that stay in the processor's cache.
 OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\x28\xb5\x2f\xfd": zstd.open,
@@ -48,8 +49,12 @@ def text_chunks(path: Path, request: Request, size: int = 0) -> Iterator[bytes]:
     line_ends, line = io.IncrementalNewlineDecoder(None, translate=True), 1
     try:
         for text in _decoded(unpacked_chunks(path, request.advance, size), request.data.encoding):
-            utf8 = line_ends.decode(text.lstrip("\ufeff") if line == 1 else text).encode()
-            if b"\0" in utf8:
+            if isinstance(text, bytes) and b"\r" not in text and not line_ends.getstate()[1]:
+                utf8 = text
+            else:
+                decoded = text.decode() if isinstance(text, bytes) else text
+                utf8 = line_ends.decode(decoded.lstrip("\ufeff") if line == 1 else decoded).encode()
+            if isinstance(text, str) and b"\0" in utf8:
                 line += utf8.count(b"\n", 0, utf8.index(b"\0"))
                 raise _not_text(f"line {line} holds binary data, or UTF-16 with no byte order mark")
             line += count_byte(utf8, b"\n")
@@ -83,7 +88,8 @@ def line_blocks(chunks: Iterable[bytes], end: bytes = b"\n") -> Iterator[tuple[i
 
 def count_byte(text: bytes, byte: bytes) -> int:
     """As `text.count(byte)`, which is several times slower on some builds of Python."""
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(byte)))
+    codes, code = np.frombuffer(text, np.uint8), ord(byte)
+    return sum(int(np.count_nonzero(codes[start : start + _CACHED] == code)) for start in range(0, len(text), _CACHED))
 
 
 def damaged(kind: str, error: BaseException) -> RefusalError:
@@ -96,12 +102,13 @@ def record_too_large(line: int, advice: str = "Remove the fields that are not ne
     return RefusalError("record_too_large", detail)
 
 
-def _decoded(chunks: Iterator[bytes], declared: str | None) -> Iterator[str]:
+def _decoded(chunks: Iterator[bytes], declared: str | None) -> Iterator[str | bytes]:
+    """ASCII is left as it is."""
     "".encode(declared or "ascii")  # LookupError for codecs that are not text encodings, such as base64
     for chunk in chunks:
         # ASCII says nothing of the encoding, unless it has the NULs of UTF-16 or the escapes of ISO 2022.
         if chunk.isascii() and b"\0" not in chunk and b"\x1b" not in chunk:
-            yield chunk.decode()
+            yield chunk
         else:
             chunk += next(chunks, b"")  # The first accent may be cut in two.
             yield from codecs.iterdecode(chain([chunk], chunks), _encoding(chunk, declared))
