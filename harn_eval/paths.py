@@ -1,5 +1,6 @@
 """Paths as a run folder may hold them: it gets committed and shared, so it must not say where a user's files are."""
 
+# ruff: noqa: PTH100, PTH109, PTH117
 import os
 import re
 import shlex
@@ -12,15 +13,23 @@ def relative(path: str, start: str | Path = ".") -> str | None:
     """The path as seen from `start`. None if the two share only the root, since that would spell it out whole."""
     if path.startswith("~"):
         return path
-    own, start = Path(path), Path(start).resolve()
-    # After a link, `..` is not the folder that the text suggests.
-    own = own.parent.resolve() / own.name if ".." in own.parts else own.absolute()
-    return os.path.relpath(own, start) if len(start.parts) == 1 or own.parts[:2] == start.parts[:2] else None
+    # In text, since a Path for each of many files is slow. The working folder is free of links already.
+    start = os.getcwd() if start == "." else os.path.realpath(start)
+    if ".." in path and ".." in Path(path).parts:  # After a link, `..` is not the folder that the text suggests.
+        path = str(Path(path).parent.resolve() / Path(path).name)
+    own = os.path.abspath(path)
+    is_near = not _top(start)[1] or _top(own) == _top(start)
+    return os.path.relpath(own, start) if is_near else None
+
+
+def _top(path: str) -> list[str]:
+    """The drive and the first folder of an absolute path."""
+    return path.split(os.sep, 2)[:2]
 
 
 def portable(path: str, start: str | Path = ".") -> str:
     """A relative path as it is. An absolute one from `start`, or else by its name alone."""
-    return (relative(path, start) or Path(path).name) if Path(path).is_absolute() else path
+    return (relative(path, start) or Path(path).name) if os.path.isabs(path) else path
 
 
 def portable_command(command: str) -> str:

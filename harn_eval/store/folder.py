@@ -96,8 +96,10 @@ def check_output(output: Path, in_use: Iterable[Path]) -> None:
             raise RefusalError("output_in_use", f"output: {output} is {kind}. Name a folder.")
         with one_at_a_time(output):
             replaced = {os.path.realpath(output / name) for name in _earlier_files(output)}
-    for path in in_use:
-        if replaced & {os.path.realpath(path), os.path.realpath(path / MANIFEST)}:
+    names = {Path(path).name for path in replaced}
+    for path in in_use if replaced else ():
+        is_plain_file = path.name not in names and not path.is_symlink() and path.is_file()
+        if not is_plain_file and replaced & {os.path.realpath(path), os.path.realpath(path / MANIFEST)}:
             detail = f"output: writing to {output} would replace {path}, which this run reads."
             raise RefusalError("output_in_use", f"{detail} Choose another output.")
 

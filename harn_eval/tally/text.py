@@ -1,5 +1,6 @@
 """When two labels, ids or group names are the same one."""
 
+import numpy as np
 import polars as pl
 
 DEFAULT_GROUP = "default"
@@ -41,11 +42,25 @@ def canonical_with_vocabulary(values: pl.Series) -> tuple[pl.Series, pl.Series]:
         values = values.fill_nan(None)
     text = values.cast(pl.String)
     words = text.unique() if repeats_heavily(text) else text
-    if values.dtype.is_integer() or not words.str.contains(_NEEDS_WORK).any():
+    if values.dtype.is_integer() or not _suspects(words).str.contains(_NEEDS_WORK).any():
         return text, words
     clean = words.str.strip_chars().str.normalize("NFC").str.replace(_WHOLE_NUMBER, "${1}")
     clean = clean.str.replace("^(?i:true)$", "true").str.replace("^(?i:false)$", "false").replace("", None)
     return clean if words is text else text.replace_strict(words, clean, return_dtype=pl.String), clean
+
+
+def _suspects(words: pl.Series) -> pl.Series:
+    """The words that may need work. Ids are many and plain, which is three times quicker to see in their bytes."""
+    if len(words) < 10_000 or words.head(64).str.contains(r"[^!-~]|\.0|.{100}").any():
+        return words
+    text = words.str.join("!").item().encode()
+    if (
+        not text.isascii()
+        or np.frombuffer(text, np.uint8).min(initial=127) <= ord(" ")
+        or (b"." in text and b".0" in text)
+    ):
+        return words
+    return words.filter(words.str.len_bytes() <= len("false"))
 
 
 def canonical_list(values: list[str]) -> list[str]:

@@ -144,12 +144,17 @@ class Checker:
     ) -> pl.Series:
         """A finite number, or null for a blank."""
         raw = self.column(name)
-        read = values.numbers(raw.cast(pl.String).str.strip_chars_end("% ") if percent_as_points else raw)
-        read = read.set(~read.is_finite().fill_null(True), None)
+        read = raw.cast(pl.Float64, strict=False) if raw.dtype == pl.String else None
+        is_plain = read is not None and read.null_count() == raw.null_count()
+        if read is None or not is_plain:
+            read = values.numbers(raw.cast(pl.String).str.strip_chars_end("% ") if percent_as_points else raw)
+        if not read.is_finite().all():
+            read = read.set(~read.is_finite().fill_null(True), None)
         if read.has_nulls():
             remedy = "Correct it, or leave the cell empty."
             self.refuse(self.unreadable(name, read, among), "invalid_number", name, "is not a finite number", remedy)
-        if raw.dtype == pl.String:
+        # Whatever has a comma is no plain number, and that is the quicker test.
+        if raw.dtype == pl.String and not (ambiguous == values.AMBIGUOUS_COMMA and is_plain):
             cause, remedy = "could have decimals or thousands", "Save the numbers with no thousands separator."
             self.refuse(raw.str.contains(ambiguous) & among, "invalid_number", name, cause, remedy)
         return read + 0.0  # -0.0 and 0.0 are one value

@@ -25,7 +25,7 @@ def joined(batches: list[Batch]) -> Batch:
 
     return replace(
         batches[0],
-        frame=pl.concat([batch.frame for batch in batches], how="diagonal").rechunk(),
+        frame=pl.concat([batch.frame for batch in batches]).rechunk(),
         locate=locate,
         openings={
             path: slice(start + rows.start, start + rows.stop)
@@ -36,14 +36,23 @@ def joined(batches: list[Batch]) -> Batch:
 
 
 def _layout(batch: Batch) -> tuple[object, ...]:
-    return batch.frame.schema, batch.group_by, batch.slices, batch.computed, batch.scored, batch.from_output
+    return (
+        batch.frame.columns,
+        batch.frame.dtypes,
+        batch.group_by,
+        batch.slices,
+        batch.computed,
+        batch.scored,
+        batch.from_output,
+    )
 
 
 def coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:
     waiting: list[Batch] = []
-    rows = size = 0.0
+    rows, size, layout = 0, 0.0, None
     for batch in batches:
-        if waiting and _layout(batch) != _layout(waiting[0]):
+        earlier, layout = layout, _layout(batch)
+        if waiting and layout != earlier:
             yield joined(waiting)
             waiting, rows, size = [], 0, 0
         waiting.append(batch)

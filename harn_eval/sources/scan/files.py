@@ -3,9 +3,10 @@
 import glob
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import polars as pl
@@ -60,34 +61,40 @@ def _matches(pattern: str, documents: bool) -> list[Path]:
 
 def find_files(patterns: Sequence[str], *, documents: bool = False) -> list[SourceFile]:
     """Each file once, however often it is named. With `documents`, a folder means its JSON files."""
-    paths: dict[Path, Path] = {}
+    # Each folder is resolved once, and names stay text, since there can be many thousands of files.
+    real_folder, found = cache(os.path.realpath), dict[str, tuple[Path, str, os.stat_result]]()
     try:
-        for pattern in patterns:
-            for path in _matches(pattern, documents):
-                paths.setdefault(Path(os.path.realpath(path)), path)
-        sizes = [path.stat().st_size for path in paths.values()]
+        for path in (path for pattern in patterns for path in _matches(pattern, documents)):
+            folder, status = os.path.dirname(path), path.lstat()  # noqa: PTH120
+            if stat.S_ISLNK(status.st_mode):
+                real, status = os.path.realpath(path), path.stat()
+            else:
+                real = os.path.join(real_folder(folder), path.name)  # noqa: PTH118
+            found.setdefault(real, (path, folder, status))
     except (OSError, ValueError) as error:
         raise RefusalError("unreadable_file", f"Cannot open the input ({error}). Check its path.") from None
-    for path, size in zip(paths.values(), sizes, strict=True):
-        if not path.is_file():
+    for path, _, status in found.values():
+        if not stat.S_ISREG(status.st_mode):
             raise RefusalError("unreadable_file", f"{path}: not a regular file. Save the rows to a file first.")
         # The size also keeps a study from reading the environment through the files of /proc.
-        if size == 0 and not documents:
+        if status.st_size == 0 and not documents:
             raise RefusalError("empty_corpus", f"{path}: the file is empty. Save the answers again, or leave it out.")
-    names = _told_apart(list(paths), [path.name for path in paths.values()])
+    names = _told_apart(list(found), [path.name for path, _, _ in found.values()])
     # Not resolved, since a cache can keep the targets of all links in one folder.
-    parents = [Path(os.path.normpath(str(path.absolute()))).parent for path in paths.values()]
-    distinct = list(dict.fromkeys(parents))
-    folders = dict(zip(distinct, _told_apart(distinct, [path.name for path in distinct]), strict=True))
-    own_folders = [folders[parent] if len(folders) > 1 else None for parent in parents]
-    return list(map(SourceFile, paths.values(), names, sizes, own_folders))
+    parents = {folder: os.path.abspath(folder) for folder in {folder for _, folder, _ in found.values()}}  # noqa: PTH100
+    distinct = sorted(set(parents.values()))
+    folders = dict(zip(distinct, _told_apart(distinct, [Path(own).name for own in distinct]), strict=True))
+    return [
+        SourceFile(path, name, status.st_size, folders[parents[folder]] if len(folders) > 1 else None)
+        for name, (path, folder, status) in zip(names, found.values(), strict=True)
+    ]
 
 
-def _told_apart(paths: list[Path], names: list[str]) -> list[str]:
+def _told_apart(paths: list[str], names: list[str]) -> list[str]:
     if len(set(names)) == len(names):
         return names
     root = os.path.commonpath(paths)
-    return [path.relative_to(root).as_posix() for path in paths]
+    return [Path(path).relative_to(root).as_posix() for path in paths]
 
 
 def batches_of_each(sources: Sequence[SourceFile], request: Request) -> Iterator[tuple[SourceFile, Batch]]:

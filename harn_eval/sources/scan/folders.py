@@ -31,6 +31,8 @@ def data_files(folder: Path) -> list[Path]:
 
 def partitions(path: Path) -> dict[str, str | None]:
     """The columns that Hive keeps in the names of folders, as in `backend=a/day=1/0.parquet`."""
+    if "=" not in str(path):
+        return {}
     pairs = (part.split("=") for part in path.parent.parts if re.fullmatch(r"[^=]+=[^=]*", part))
     return {unquote(name): None if value in ("", NO_PARTITION) else unquote(value) for name, value in pairs}
 

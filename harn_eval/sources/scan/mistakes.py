@@ -76,7 +76,8 @@ class Mistakes:
         kept, starts = self.kept, np.cumsum([0, *(item.rows for item in files)])
         position = kept[POSITION]
         number = np.searchsorted(starts, position.fill_null(starts[-1]).to_numpy(), "right") - 1
-        names = [portable(files[own].path) if own < len(files) else None for own in number.tolist()]
+        paths = {own: portable(files[own].path) for own in set(number.tolist()) if own < len(files)}
+        names = list(map(paths.get, number.tolist()))
         file, row = pl.Series(names, dtype=pl.String), position - starts[number] + 1
         columns = {
             "file": file.fill_null(kept["file"]) if "file" in kept else file,
