@@ -97,3 +97,37 @@ def test_the_monitor_ignores_no_file(cli):
 @pytest.mark.parametrize("key", ["run=earlier", "budget=act", "audit.rows=5", "monitor.traffic=all.csv"])
 def test_a_forgotten_mode_certifies_nothing(cli, answers, key):
     assert "would be ignored, and new thresholds certified. Add mode=" in cli(answers, key).refusal["detail"]
+
+
+@pytest.mark.parametrize("name", ["clear", "backend"])
+def test_rows_must_show_that_they_meet_data_where(name):
+    rows = pl.DataFrame({name: ["yes"] * 400 + ["no"] * 400, "confidence": 0.9, "correct": [1] * 600 + [0] * 200})
+    policy = report(rows, data__where={name: "yes"}, group_by=[]).policy()
+    assert policy.accepts(rows).sum() == 400
+    for decide in (policy.accepts_one, lambda row: policy.accepts([row])):
+        with pytest.raises(harn_eval.RefusalError, match=name):
+            decide({"confidence": 0.9})
+
+
+def documents(sizes, runs, first=0, correct=True):
+    cells = [(first + n, run) for n, size in enumerate(sizes) for run in range(runs) for _ in range(size)]
+    return pl.DataFrame(cells, ["document", "run"], orient="row").with_columns(confidence=0.9, correct=correct)
+
+
+@pytest.mark.parametrize("options", [{}, {"clusters__max_rows": 12}, {"method": "sequential"}])
+def test_several_runs_do_not_vouch_for_longer_documents(options):
+    rows = documents([4] * 300, 3)
+    result = report(rows, **options)
+    policy = result.policy()
+    assert accepted(result) == policy.accepts(rows).sum() == 3600
+    new = documents([4, 5, 12], 1)
+    assert policy.accepts(new).tolist() == policy.accepts(new.drop("run")).tolist() == [True] * 4 + [False] * 17
+
+
+def test_documents_over_the_cap_by_their_runs_are_not_served_from_one():
+    long = documents([10] * 100, 3, 1000, correct=False)
+    rows = pl.concat([documents([4] * 300, 3), long])
+    documents([10] * 100, 1, 2000, correct=False).drop("run").write_csv("held.csv")
+    result = report(rows, clusters__max_rows=12, holdout__paths=["held.csv"])
+    assert (accepted(result), result.holdout.groups[0].accepted) == (3600, 0)
+    assert not result.policy().accepts(long.filter(run=0)).any()
