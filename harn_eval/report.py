@@ -82,6 +82,7 @@ def _title(case: RunInputs) -> str:
 def _sizing(origin: Origin, rules: list[PolicyGroup]) -> dict[str, list[str]]:
     capped = {rule.clusters.role for rule in rules if rule.clusters and rule.clusters.max_rows}
     counted = {"count": [origin.mapping["count"]]} if capped and "count" in origin.mapping else {}
+    capped |= {"run" for rule in rules if rule.clusters and rule.clusters.max_run_rows}
     return {role: origin.units[role] for role in sorted(capped)} | counted
 
 

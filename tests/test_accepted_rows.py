@@ -131,3 +131,23 @@ def test_documents_over_the_cap_by_their_runs_are_not_served_from_one():
     result = report(rows, clusters__max_rows=12, holdout__paths=["held.csv"])
     assert (accepted(result), result.holdout.groups[0].accepted) == (3600, 0)
     assert not result.policy().accepts(long.filter(run=0)).any()
+
+
+def test_a_holdout_is_read_as_the_tally_was():
+    rows = BOTH.with_columns(correct=True, other=0.5)
+    tally = str(report(rows, columns__confidence="other").write("first") / "tally.parquet")
+    rows.with_columns(pl.col("id") + 400).write_csv("held.csv")
+    refused(tally, "invalid_options", "holdout.paths", "other", holdout__paths=["held.csv"])
+    held = report(tally, holdout__paths=["held.csv"], columns__confidence="other").holdout
+    assert [group.accepted for group in held.groups] == [400, 400]
+
+
+def test_a_filled_sheet_is_no_sample():
+    """It has no row of low confidence, so a threshold of 0 would pass."""
+    pool = pl.DataFrame({"id": range(2000), "confidence": [0.9, 0.1] * 1000})
+    run = report(pool.with_columns(correct=pl.col("confidence") > 0.5)).write("first")
+    audit = pl.read_csv(harn_eval.apply(run, pool, {"audit.rows": 200}).audit).with_columns(correct=True)
+    refused(audit, "not_a_sample", "mode=monitor")
+    asked = report(pool, method="sequential").label_next().with_columns(correct=True)
+    refused(asked, "not_a_sample", "data.labels")
+    assert accepted(report(audit.with_columns(audit_id=pl.lit("ours")))) == 200

@@ -54,7 +54,9 @@ def answers(features, first=0, size=1500):
     lang = np.where(number % 11 == 0, "fr", "en")
     right = (random.random_sample(size) < 0.2 + score) & ((lang == "en") | ("where" not in features))
     says = number % 3 > 0
-    rows = pl.DataFrame({"id": number, "site": number * 3 // 7, "tier": np.where(number // 7 % 2, "a", "b"), "lang": lang})
+    rows = pl.DataFrame(
+        {"id": number, "site": number * 3 // 7, "tier": np.where(number // 7 % 2, "a", "b"), "lang": lang}
+    )
     if "classifier" in features:
         scores, labels = {"chance": np.where(says, score, 1 - score).round(3)}, {"event": says == right}
     else:
@@ -102,7 +104,9 @@ def test_a_pair_works_or_is_refused_by_name(features):
     policy, budget = harn_eval.load_policy(folder), "loose" if "budgets" in features else None
     groups = report.sweep.groups if report.sweep else report.selective_risk.groups
     if report.sweep:
-        found = [group.joint_budgets[budget].recommendation if budget else group.joint_recommendation for group in groups]
+        found = [
+            group.joint_budgets[budget].recommendation if budget else group.joint_recommendation for group in groups
+        ]
     else:
         found = [group.budgets[budget].recommendation if budget else group.recommendation for group in groups]
     assert all(found)

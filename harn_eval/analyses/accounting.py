@@ -12,17 +12,11 @@ from harn_eval.contracts.accounting import (
     Excluded,
 )
 from harn_eval.rules import LOST_SHARE
-from harn_eval.stats.counts import Array, numbered, run_starts, tidy
-from harn_eval.tally.cells import EXCLUSIONS, Cells, Status
+from harn_eval.stats.counts import run_starts, tidy
+from harn_eval.tally.cells import EXCLUSIONS, Cells, Status, runs_of
 
 _FEW_UNITS = 0.25
 _BY_CHANCE = 0.05
-
-
-def runs_of(cells: Cells) -> tuple[Array, int]:
-    """Each cell's run, numbered from 0. One run of one document is a run, however the runs are named."""
-    parts = [cells.numbered(role) for role in ("run", "document") if role in cells.units]
-    return parts[0] if len(parts) == 1 else numbered(parts[0][0] * parts[1][1] + parts[1][0])
 
 
 def accounting(evidence: Evidence) -> Accounting:

@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 
-from harn_eval.analyses.accounting import runs_of
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.accounting import Effort, Review, ReviewGroup
 from harn_eval.contracts.base import by_key, identity
@@ -16,7 +15,7 @@ from harn_eval.stats.counts import Counts, running
 from harn_eval.stats.curve import thinned
 from harn_eval.stats.review import errors_to_catch, items_to_review
 from harn_eval.study.keys import Study
-from harn_eval.tally.cells import Cells
+from harn_eval.tally.cells import Cells, runs_of
 
 _CURVE_POINTS = 80
 

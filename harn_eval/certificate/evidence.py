@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from harn_eval.certificate.sample import Sample, cluster_sizes, sample_of
+from harn_eval.certificate.sample import Sample, cluster_sizes, sample_of, with_run_cap
 from harn_eval.contracts.base import Identity, identity
 from harn_eval.contracts.fit import Score
 from harn_eval.contracts.selective_risk import Clusters
@@ -69,7 +69,8 @@ class GroupEvidence:
         if (declared.count or ("once" if role == "id" and not declared.max_rows else "rows")) == "once":
             return Clusters(role=role, count="once", max_rows=None, declared=False) if self.cluster_by else None
         largest = declared.max_rows or int(cluster_sizes(cells, role).max(initial=1))
-        return Clusters(role=role, count="rows", max_rows=largest, declared=bool(declared.max_rows))
+        capped = Clusters(role=role, count="rows", max_rows=largest, declared=bool(declared.max_rows))
+        return with_run_cap(cells, capped)
 
     @cached_property
     def sample(self) -> Sample:

@@ -17,7 +17,7 @@ from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.stats import gaffke
 from harn_eval.stats.bounds import clean_rows_needed, rows_to_certify, upper_bound, upper_tail
 from harn_eval.stats.counts import Array, Counts
-from harn_eval.tally.cells import Cells, Status
+from harn_eval.tally.cells import Cells, Status, runs_of
 
 # A cap this many times the mean size is worth lowering, to the size that holds this share of the rows.
 _LOOSE_CAP, _KEPT_ROWS = 3, 0.5
@@ -204,14 +204,35 @@ def cluster_sizes(cells: Cells, role: str) -> Array:
     return np.bincount(index, cells.rows * (cells.status <= Status.ABSTAINED), count)
 
 
+def _runs(cells: Cells) -> tuple[Array, Array]:
+    """For each document, how many runs gave it rows, and the rows of the largest."""
+    (document, documents), (run, runs) = cells.numbered("document"), runs_of(cells)
+    sizes, owner = np.bincount(run, cells.rows * (cells.status <= Status.ABSTAINED), runs), np.zeros(runs, np.int64)
+    owner[run], largest = document, np.zeros(documents)
+    np.maximum.at(largest, owner, sizes)
+    return np.bincount(owner, sizes > 0, documents), largest
+
+
+def with_run_cap(cells: Cells, clusters: Clusters) -> Clusters:
+    """Three runs of ten fields make thirty rows, but say nothing of a document that has thirty in one."""
+    if not (clusters.max_rows and clusters.role == "document" and "run" in cells.units):
+        return clusters
+    (runs, largest), served = _runs(cells), cluster_sizes(cells, clusters.role) <= clusters.max_rows
+    cap = int(max(largest[served].max(initial=1), clusters.max_rows // runs.max(initial=1)))
+    return clusters.model_copy(update={"max_run_rows": cap if cap < clusters.max_rows else None})
+
+
 def sample_of(cells: Cells, answered: Cells, errors: Array, clusters: Clusters | None) -> Sample:
     """`cells` are all of a group's rows. They start with the `answered` ones, whose summed losses are `errors`."""
     rows = int(cells.rows.sum())
     if clusters:
         sizes = cluster_sizes(cells, clusters.role)
         cluster = cells.numbered(clusters.role)[0][: len(answered)]
-        if clusters.max_rows and sizes.max(initial=0) > clusters.max_rows:
-            served = sizes[cluster] <= clusters.max_rows
+        fits = sizes <= (clusters.max_rows or math.inf)
+        if clusters.max_run_rows:
+            fits &= _runs(cells)[1] <= clusters.max_run_rows
+        if not fits.all():
+            served = fits[cluster]
             answered, errors, cluster = answered[served], errors[served], cluster[served]
     counts = Counts.of(answered.confidence, answered.rows, errors)
     # Clusters of one row are rows. No size is smaller, so reading that cap off the sample costs nothing.

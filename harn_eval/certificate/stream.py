@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harn_eval.certificate.evidence import GroupEvidence
-from harn_eval.certificate.sample import cluster_sizes
+from harn_eval.certificate.sample import cluster_sizes, with_run_cap
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.refusal import RefusalError
 from harn_eval.stats import betting
@@ -102,7 +102,8 @@ def stream_of(subject: GroupEvidence) -> Stream:
 
     if clusters and clusters.max_rows and not clusters.declared:  # The cap must be a constant to the stream.
         cap = int(sizes[unit_places <= last_aside].max(initial=1))
-        clusters = clusters.model_copy(update={"max_rows": cap, "exceeded": cap < clusters.max_rows})
+        lowered = clusters.model_copy(update={"max_rows": cap, "exceeded": cap < clusters.max_rows})
+        clusters = with_run_cap(cells, lowered)
     size = sizes[unit[: len(answered)]] if clusters else np.ones(len(answered))
     most = clusters.max_rows if clusters and clusters.max_rows else size
     pending = answered.status == Status.UNLABELLED

@@ -8,9 +8,10 @@ import polars as pl
 
 from harn_eval.policy.certified import Certified
 from harn_eval.policy.decide import IS_ACCEPTED, Decided
-from harn_eval.policy.reading import AUDIT_BUDGET, AUDIT_ID, CLUSTER_ROWS, as_plain, deciding_columns
+from harn_eval.policy.reading import AUDIT_BUDGET, CLUSTER_ROWS, as_plain, deciding_columns
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.sources.batch import fold
+from harn_eval.sources.scan.sheet import AUDIT_ID
 from harn_eval.stats.counts import Array
 
 _CELL = "cell:"

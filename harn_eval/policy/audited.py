@@ -9,7 +9,7 @@ import polars as pl
 
 from harn_eval.policy.certified import LABEL_KEYS, Certified
 from harn_eval.policy.decide import CLUSTER, IS_ACCEPTED, Decided, Decider
-from harn_eval.policy.reading import AUDIT_BUDGET, AUDIT_ID, CLUSTER_ROWS, LENIENT, Source
+from harn_eval.policy.reading import AUDIT_BUDGET, CLUSTER_ROWS, LENIENT, Source
 from harn_eval.policy.stream import Stream
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.sources.batch import Batch
@@ -18,6 +18,7 @@ from harn_eval.sources.rows.checks import Checker
 from harn_eval.sources.rows.finder import ROLES, ColumnFinder
 from harn_eval.sources.rows.placeholders import PLACEHOLDERS
 from harn_eval.sources.rows.roles import resolve
+from harn_eval.sources.scan.sheet import AUDIT_ID
 from harn_eval.study.keys import Study
 from harn_eval.study.layers import study_from
 from harn_eval.tally.cells import Status

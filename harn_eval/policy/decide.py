@@ -19,6 +19,7 @@ from harn_eval.tally.cells import KEY, UNITS, Status
 from harn_eval.tally.text import group_names
 
 CLUSTER = ("group", "cluster")
+OWN_CAP = "certify one run of each with clusters.max_rows, and keep to that yourself"
 
 
 class Reason(IntEnum):
@@ -42,16 +43,15 @@ class Decided:
     batch: Batch
     checked: Checked
     # One for each row of the batch: `reason`, `score`, and `group`, a position in the policy's groups or null.
-    # Where they apply also `block`, `rows` (a count), `cluster` (a hash) and `size` (what the row adds to its cluster).
+    # Where they apply also `block`, `rows` (a count), `cluster` and `run` (hashes), and `size`: what it adds to those.
     rows: pl.DataFrame
 
 
 def _needs_clusters(group: PolicyGroup) -> bool:
     """Where each cluster was one row, a row that names none is one too. Who declares a cap can keep to it."""
-    clusters = group.clusters
-    return bool(
-        clusters and clusters.max_rows and not clusters.declared and (clusters.max_rows > 1 or clusters.exceeded)
-    )
+    if not ((clusters := group.clusters) and clusters.max_rows):
+        return False
+    return bool(clusters.max_run_rows) or (not clusters.declared and (clusters.max_rows > 1 or clusters.exceeded))
 
 
 class Decider:
@@ -68,6 +68,7 @@ class Decider:
         self._thresholds = pl.Series(self.thresholds, dtype=pl.Float64)
         self._roles = pl.Series([group.clusters and group.clusters.role for group in groups], dtype=pl.String)
         self._caps = pl.Series([group.clusters and group.clusters.max_rows for group in groups], dtype=pl.Int64)
+        self._run_caps = pl.Series([g.clusters and g.clusters.max_run_rows for g in groups], dtype=pl.Int64)
         self._needs_clusters = pl.Series(list(map(_needs_clusters, groups))) & self._thresholds.is_not_null()
         self.needs_whole_clusters = self._needs_clusters.any()
 
@@ -93,7 +94,7 @@ class Decider:
             rows = rows.select(pl.all().gather((kept.cum_sum() - 1).set(~kept, None)))
             rows = rows.with_columns(pl.col("reason").fill_null(int(Reason.OUTSIDE_WHERE)))
         if self.has_clusters and "cluster" not in rows:
-            rows = rows.with_columns(cluster=pl.lit(None, pl.Int64), size=pl.lit(None, pl.Int64))
+            rows = rows.with_columns(pl.lit(None, pl.Int64).alias(name) for name in ("cluster", "run", "size"))
         return Decided(batch, checked, rows)
 
     def _decisions(self, batch: Batch, checked: Checked) -> pl.DataFrame:
@@ -113,7 +114,8 @@ class Decider:
         columns = {name: pl.col(name) for name in ("rows", "block") if name in rows}
         if self.has_clusters:
             size = (status <= int(Status.ABSTAINED)).cast(pl.Int64) * columns.get("rows", 1)
-            columns |= {"cluster": self._cluster(batch, rows, group), "size": size}
+            run = hashes(pl.col("run")) if "run" in rows else pl.lit(None, pl.Int64)
+            columns |= {"cluster": self._cluster(batch, rows, group), "run": run, "size": size}
         return rows.select(group=group, score=score, reason=reason, **columns)
 
     def _group(self, rows: pl.DataFrame) -> pl.Series:
@@ -129,7 +131,7 @@ class Decider:
                 cluster = pl.when(roles == role).then(hashes(pl.col(role))).otherwise(cluster)
             elif (self._needs_clusters.gather(group) & (roles == role)).any():
                 cause = f"the policy reviews a {role} that is larger than any it was certified on, so it needs"
-                remedy = "Add that to the rows, or certify with clusters.max_rows and keep to it yourself."
+                remedy = f"Add that to the rows, or {OWN_CAP}."
                 detail = f"{batch.locate(0)}: {cause} {listed(self.policy.sizing[role])}. {remedy}"
                 raise RefusalError("unmapped_columns", detail)
         return cluster
@@ -139,10 +141,11 @@ class Decider:
         if not self.has_clusters:
             return rows
         sizes = cluster_sizes([rows]) if sizes is None else sizes
-        whole = rows.select(CLUSTER).join(sizes, on=CLUSTER, how="left", maintain_order="left")["size"]
-        too_large = (whole > self._caps.gather(rows["group"])).fill_null(False).cast(pl.UInt8)
+        whole = rows.select(CLUSTER).join(sizes, on=CLUSTER, how="left", maintain_order="left")
+        caps, run_caps = (each.gather(rows["group"]) for each in (self._caps, self._run_caps))
+        too_large = ((whole["size"] > caps) | (whole["run_size"] > run_caps)).fill_null(False).cast(pl.UInt8)
         return rows.with_columns(
-            size=whole, reason=pl.max_horizontal("reason", too_large * int(Reason.CLUSTER_TOO_LARGE))
+            size=whole["size"], reason=pl.max_horizontal("reason", too_large * int(Reason.CLUSTER_TOO_LARGE))
         )
 
     def accepts(self, rows: Any) -> NDArray[np.bool_]:
@@ -157,11 +160,11 @@ def cluster_sizes(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """Of decided rows. Memory grows with the clusters, and not with their rows."""
 
     def summed(rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.drop_nulls("cluster").group_by(CLUSTER).agg(pl.col("size").sum())
+        return rows.drop_nulls("cluster").group_by(*CLUSTER, "run").agg(pl.col("size").sum())
 
-    parts = [pl.DataFrame(schema={"group": pl.UInt32, "cluster": pl.Int64, "size": pl.Int64})]
+    parts = [pl.DataFrame(schema={"group": pl.UInt32, "cluster": pl.Int64, "run": pl.Int64, "size": pl.Int64})]
     for rows in frames:
         parts.append(summed(rows))
         if sum(map(len, parts)) > 2 * len(parts[0]):
             parts = [summed(pl.concat(parts))]
-    return summed(pl.concat(parts))
+    return summed(pl.concat(parts)).group_by(CLUSTER).agg(pl.col("size").sum(), run_size=pl.col("size").max())

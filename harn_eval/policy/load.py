@@ -38,8 +38,10 @@ class Policy(PolicyFile):
         """
         server = self._server(budget)
         if server.decider.needs_whole_clusters:
+            from harn_eval.policy.decide import OWN_CAP
+
             cause = "This policy reviews clusters over a certain size, which one row cannot show."
-            remedy = "Pass each whole cluster to `accepts`, or certify with clusters.max_rows and keep to it yourself."
+            remedy = f"Pass each whole cluster to `accepts`, or {OWN_CAP}."
             raise RefusalError("needs_whole_clusters", f"{cause} {remedy}")
         return server.accepts(row)
 

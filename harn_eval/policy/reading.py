@@ -20,6 +20,7 @@ from harn_eval.sources.rows.roles import PERIODS, Roles, resolve, wanted_columns
 from harn_eval.sources.rows.where import checker_of
 from harn_eval.sources.scan.changes import refusing_changes
 from harn_eval.sources.scan.files import SourceFile, find_files, named_batches
+from harn_eval.sources.scan.sheet import AUDIT_ID
 from harn_eval.sources.tables import parquet
 from harn_eval.sources.tables.columns import text_series
 from harn_eval.sources.tables.memory import read_rows
@@ -28,8 +29,8 @@ from harn_eval.study.layers import study_from
 from harn_eval.study.tags import TAGS, flattened
 from harn_eval.tally.text import with_controls
 
-# The columns of an audit sheet that are not the user's.
-AUDIT_ID, AUDIT_BUDGET, CLUSTER_ROWS = "audit_id", "audit_budget", "cluster_rows"
+# The columns of an audit sheet that are not the user's, with AUDIT_ID.
+AUDIT_BUDGET, CLUSTER_ROWS = "audit_budget", "cluster_rows"
 LENIENT = {"data.unlabelled": "pending", "data.missing": "count"}
 
 
@@ -124,8 +125,6 @@ class Checked:
     rows: pl.DataFrame
     kept: pl.Series | None
     where_columns: list[str]
-    # The names in data.where that the rows have no column for.
-    unchecked: list[str]
 
 
 class RowReader:
@@ -168,13 +167,7 @@ class RowReader:
         for role, names in self._sizing.items():
             if len(finder.present(names)) < len(names) and role not in (self.study.group_by or []):
                 changes[f"columns.{role}"] = "none"
-        finder = ColumnFinder(study_from(self._options | changes), batch)
-        where = {
-            name: condition
-            for name, condition in (self.study.data.where or {}).items()
-            if finder.present([name]) or (name in ROLES and finder.possible(name))
-        }
-        self._studies[columns] = study_from(self._options | changes | {"data.where": where or None})
+        self._studies[columns] = study_from(self._options | changes)
         return self._studies[columns]
 
     def checked(self, batch: Batch) -> Checked:
@@ -192,8 +185,7 @@ class RowReader:
         except RefusalError as error:
             raise error if error.detail.startswith(batch.locate(0)) else error.at(batch.locate(0)) from None
         check.raise_first()
-        unchecked = [name for name in self.study.data.where or {} if name not in where]
-        return Checked(roles, rows, check.kept, [finder.column(name, "data.where") for name in where], unchecked)
+        return Checked(roles, rows, check.kept, [finder.column(name, "data.where") for name in where])
 
 
 def score_columns(roles: Roles) -> list[str]:

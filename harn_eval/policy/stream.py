@@ -13,7 +13,7 @@ from harn_eval.policy.reading import Source, files_of
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.sources.batch import Request
 from harn_eval.sources.scan.changes import refusing_changes
-from harn_eval.tally.cells import KEY
+from harn_eval.tally.cells import KEY, UNITS
 from harn_eval.threads import read_ahead
 
 _MOST_NAMED = 5
@@ -25,7 +25,7 @@ class Stream:
     request: Request
     reasons: Counter[Reason] = field(default_factory=Counter)
     _unknown: dict[str, None] = field(default_factory=dict)
-    # Rows by what they lack: a group's column, one of data.where, or their cluster's.
+    # Rows by what they lack: a group's column, or their cluster's.
     _lacking: Counter[str] = field(default_factory=Counter)
 
     def decided(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Decided]]:
@@ -67,11 +67,10 @@ class Stream:
             for name, column in checked.roles.keys.items()
             if column is None and name != "predicted"
         ]
-        lacks += [f"have no column {name!r}, and are taken to match the run's data.where" for name in checked.unchecked]
         lacks += [
             f"do not name their {role} in {listed(names)}, so each is taken as a {role} of its own"
             for role, names in self.decider.policy.sizing.items()
-            if role != "count" and role not in checked.roles.units
+            if role in UNITS and role not in checked.roles.units
         ]
         self._lacking += Counter(dict.fromkeys(lacks, len(checked.rows)))
         if self.decider.policy.fit:

@@ -137,6 +137,12 @@ class Cells:
         return self._unit_counts[role]
 
 
+def runs_of(cells: Cells) -> tuple[Array, int]:
+    """Each cell's run, numbered from 0. One run of one document is a run, however the runs are named."""
+    parts = [cells.numbered(role) for role in ("run", "document") if role in cells.units]
+    return parts[0] if len(parts) == 1 else numbered(parts[0][0] * parts[1][1] + parts[1][0])
+
+
 def key_order(columns: Mapping[str, object] | list[str]) -> list[str]:
     """The keys, in the order that cells are sorted by. The label comes late, so labelling a row hardly moves it."""
     leading = ("confidence", *UNITS, POSITION, "status")

@@ -1,5 +1,6 @@
 """One study, from its inputs to its run folder. The command line, a sweep's jobs and the API all run it here."""
 
+import json
 from collections.abc import Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,6 +15,7 @@ from harn_eval.gate.outcome import Baseline
 from harn_eval.refusal import RefusalError
 from harn_eval.render.figures import prepare_drawing
 from harn_eval.report import RunInputs, analyse
+from harn_eval.sources.rows.reading import joint_reading
 from harn_eval.sources.scan.files import find_files
 from harn_eval.sources.scan.passes import Progress, or_refuse, read_studies, read_table, tally_key
 from harn_eval.store.folder import check_output, drafting
@@ -95,6 +97,11 @@ class Inputs:
             self._baselines[folder] = read_baseline(as_local(folder))
         tally = self.tally(study, rows)
         holdout, fitting = (self.tally(reading) if reading else None for reading in _set_aside(study))
+        # One of the two can be a stored tally, or have other columns. A fitted score is worked out for both.
+        if holdout and not study.fit.signals and joint_reading(tally.origin.reading, holdout.origin.reading) is None:
+            ways = f"by {json.dumps(holdout.origin.reading)}, and the answers by {json.dumps(tally.origin.reading)}"
+            remedy = "Give both the same columns; for a tally, set the keys that it was made with."
+            raise RefusalError("invalid_options", f"holdout.paths: its rows are read {ways}. {remedy}")
         return RunInputs(study, tally, holdout, self._baselines.get(folder or ""), self._lock, fitting=fitting)
 
 

@@ -215,8 +215,7 @@ def test_rows_outside_where_are_reviewed():
     reasons = ["outside_where", "accepted", "outside_where", "below_threshold"]
     assert column(harn_eval.apply(run, rows).decisions, "reason") == reasons
     assert harn_eval.apply(run, rows[:1]).reasons == {"outside_where": 1}
-    applied = harn_eval.apply(run, [{"confidence": 0.99}])
-    assert (applied.accepted, "data.where" in applied.notes[0]) == (1, True)
+    assert "data.where names 'lang', which is not a column" in harn_eval.apply(run, [{"confidence": 0.99}]).detail
 
 
 def test_the_policy_remembers_how_its_files_are_saved(cli):

@@ -14,7 +14,7 @@ from harn_eval.sources.logs.log_rows import Rows
 from harn_eval.sources.tables.columns import as_text
 from harn_eval.sources.tables.json_text import json_document
 
-_TEXTS = ("id", "file", "folder", "document", "field", "value")
+_TEXTS = ("id", "file", "folder", "document", "run", "field", "value")
 
 
 def _cells(tree: Tree | None, field: str = "", address: str = "") -> Iterator[tuple[str, str, Leaf]]:
@@ -41,7 +41,7 @@ def read(path: Path, name: str, request: Request) -> Batch:
     place = "/".join(filter(None, (source.document, source.section)))
     rows = [
         (
-            *map(as_text, (f"{place}:{address}", name, source.folder, source.document, field, leaf.value)),
+            *map(as_text, (f"{place}:{address}", name, source.folder, source.document, name, field, leaf.value)),
             leaf.confidence,
         )
         for address, field, leaf in cells

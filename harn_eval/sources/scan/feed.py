@@ -21,7 +21,7 @@ from harn_eval.sources.scan.crossing import refuse_crossing_units
 from harn_eval.sources.scan.files import SourceFile, batches_of_each, find_files
 from harn_eval.sources.scan.folders import partitions
 from harn_eval.sources.scan.intake import Intake
-from harn_eval.sources.scan.sheet import refuse_changed_pool
+from harn_eval.sources.scan.sheet import SHEET_MARKS, refuse_changed_pool
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Input, Tally
 from harn_eval.tally.parquet import is_tally, read_tally
@@ -97,7 +97,7 @@ def request_of(feeds: Sequence[StudyFeed]) -> Request:
     studies = [feed.intake.study for feed in feeds]
     return Request(
         studies[0].data,
-        frozenset().union(*map(wanted_columns, studies)),
+        frozenset(SHEET_MARKS).union(*map(wanted_columns, studies)),
     )
 
 

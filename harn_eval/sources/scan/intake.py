@@ -22,7 +22,7 @@ from harn_eval.sources.rows.survey import Survey
 from harn_eval.sources.scan.copies import Copies
 from harn_eval.sources.scan.costs import RepeatedCosts, shared_out
 from harn_eval.sources.scan.mistakes import Mistakes
-from harn_eval.sources.scan.sheet import rows_to_label
+from harn_eval.sources.scan.sheet import refuse_sheet, rows_to_label
 from harn_eval.sources.scan.slicing import slice_columns
 from harn_eval.study.keys import Study
 from harn_eval.tally.builder import TallyBuilder, hashed
@@ -70,6 +70,7 @@ class Intake:
 
     def _add_kept(self, check: Checker) -> None:
         batch, check.dates = check.batch, self.dates
+        refuse_sheet(batch, self.study)
         try:
             roles = resolve(ColumnFinder(self.study, batch), batch.group_by)
             rows = checked_rows(check, roles, self.study)

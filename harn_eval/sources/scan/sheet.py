@@ -3,7 +3,7 @@
 import polars as pl
 
 from harn_eval.refusal import RefusalError
-from harn_eval.sources.batch import fold
+from harn_eval.sources.batch import Batch, fold
 from harn_eval.sources.rows.checks import Checker
 from harn_eval.sources.rows.finder import COMMON_NAMES, LABEL_ROLES, ColumnFinder, declared
 from harn_eval.sources.rows.roles import SOURCE_ROW, Roles
@@ -13,6 +13,23 @@ from harn_eval.tally.cells import CONTEXT, NUMBER, POSITION, SHOWN, UNITS, WORD,
 from harn_eval.tally.model import Tally
 from harn_eval.tally.pool import POOL_CHECK, pool_check
 from harn_eval.tally.text import canonical
+
+AUDIT_ID = "audit_id"
+# The column that marks each kind of sheet, how its cells start, and where that sheet belongs.
+SHEET_MARKS = {
+    AUDIT_ID: (r"^r[0-9]+-[0-9a-f]{12}$", "Give it to mode=monitor, with run=FOLDER."),
+    POOL_CHECK: (r"^pool-[0-9a-f]{8}", "Name the pool as the answers, and this file in data.labels."),
+}
+
+
+def refuse_sheet(batch: Batch, study: Study) -> None:
+    """A sheet has only confident rows, on which every threshold would pass. They can still check or fit one."""
+    if study.gate.baseline or study.data.paths in filter(None, (study.holdout.paths, study.fit.paths)):
+        return
+    for name, (start, remedy) in SHEET_MARKS.items():
+        if name in batch.frame and batch.frame[name].dtype == pl.String and batch.frame[name].str.contains(start).any():
+            cause = f"by its column {name}, this sheet's rows were chosen by their score, so they certify nothing"
+            raise RefusalError("not_a_sample", f"{batch.locate(0)}: {cause}. {remedy}")
 
 
 def rows_to_label(check: Checker, rows: pl.DataFrame, roles: Roles, study: Study, first_row: int) -> pl.DataFrame:
