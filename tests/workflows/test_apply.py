@@ -204,7 +204,8 @@ def test_a_declared_cap_serves_rows_that_name_no_cluster():
 
 
 def test_a_row_counts_towards_its_cluster_as_often_as_it_says():
-    policy = evaluate(DOCUMENTS.with_columns(n=1), OPTIONS | {"columns.cluster": "doc", "columns.count": "n"}).policy()
+    options = {"columns.cluster": "doc", "columns.count": "n", "clusters.max_rows": 5}
+    policy = evaluate(DOCUMENTS.with_columns(n=1), OPTIONS | options).policy()
     rows = [{"confidence": 0.95, "doc": n, "n": n} for n in (5, 6)]
     assert policy.accepts(rows).tolist() == list(map(policy.accepts_one, rows)) == [True, False]
 
