@@ -42,14 +42,13 @@ def subjects(report: Report, views: list[GroupView]) -> dict[str, Subject]:
     scored = [view for view in views if view.scored]
     answering = sum(any(curve.answered for curve in view.curves) for view in views)
     has_bounds = report.selective_risk and report.selective_risk.bounds_each_threshold
-    bounded = [view for view in views if has_bounds and view.calibration and view.calibration.scored_rows]
-    bounded = [view for view in bounded if not view.too_few][: PANELS + 1]
+    bounded = [view for view in views if has_bounds and view.accounting.rows and not view.too_few]
     reviewed = [view for view in scored if view.review and view.review.errors and view.review.curve]
     risky = [view for view in views if any(curve.risk and curve.curve for curve in view.curves)]
     fit = getattr(report, "fit", None)
     found = {
         "overview": _best(scored if len(scored) > PANELS else [], TABLE_ROWS),
-        "bounds": _best([view for view in bounded if view.candidates]),
+        "bounds": Subject([view for view in bounded if len(bounded) <= PANELS and view.candidates]),
         "fit": _best(scored if fit and any(group.raw for group in fit.groups) else []),
         "reliability": _lines(report, scored, 0) if PANELS < len(scored) <= CURVES else _best(scored),
         "review": _lines(report, reviewed, answering),

@@ -104,7 +104,9 @@ class GateView:
         if finding.metric == "threshold":
             budget = f" (budget {finding.budget})" if finding.budget else ""
             loss = "Mean loss" if self.gate.graded else "Error"
-            return f"{loss} at the baseline's threshold {text.threshold(finding.threshold)}{budget}"
+            if not finding.threshold:
+                return f"{loss} where the baseline accepts all{budget}"
+            return f"{loss} at the baseline's threshold {text.rough_threshold(finding.threshold)}{budget}"
         return "Mean loss" if finding.metric == "error" and self.gate.graded else _TITLES[finding.metric]
 
     def _figure(self, metric: Metric, value: float | None, rows: int | None) -> str:

@@ -11,6 +11,8 @@ from harn_eval.render.text import printable
 
 # Raw HTML is shown as text, but for these tags with no attributes.
 _OTHER_TAG = re.compile(r"<(?!/?(?:details|summary|br|sub|sup|b|i|em|strong)>)")
+# A cell with such a name may break it anywhere, or its table could grow wider than the page.
+_LONG_WORD = re.compile(r"[\w/.]{18}")
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -34,8 +36,14 @@ def html_page(markdown: str, title: str, figures: Mapping[str, str]) -> str:
         anchor = re.sub(r"[^\w ]", "", tokens[index + 1].content.lower()).replace(" ", "-")  # As GitHub has it.
         return f'<{tokens[index].tag} id="{anchor}">'
 
+    def cell(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
+        style = f' style="{align}"' if (align := tokens[index].attrs.get("style")) else ""
+        kind = ' class="long"' if _LONG_WORD.search(tokens[index + 1].content) else ""
+        return f"<{tokens[index].tag}{style}{kind}>"
+
     parser = MarkdownIt("commonmark").enable("table")
-    for kind, rule in (("html_block", raw), ("html_inline", raw), ("image", image), ("heading_open", heading)):
+    rules = {"html_block": raw, "html_inline": raw, "image": image, "heading_open": heading}
+    for kind, rule in (rules | {"th_open": cell, "td_open": cell}).items():
         parser.add_render_rule(kind, rule)
     return (
         '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'

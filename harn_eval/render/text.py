@@ -78,7 +78,8 @@ def of(part: float, whole: float) -> str:
 
 def money(value: float | None) -> str:
     """Two places, or as many as three significant digits take."""
-    return number(value, min(10, max(2, 2 - math.floor(math.log10(value)))) if value else 2)
+    places = min(10, max(2, 2 - math.floor(math.log10(value)))) if value else 2
+    return re.sub(r"(\.\d\d\d*?)0+$", r"\1", number(value, places))
 
 
 def percents(ends: tuple[float, float] | None) -> str | None:
@@ -123,6 +124,12 @@ def bound(value: float) -> str:
 def threshold(value: float | None) -> str:
     """The shortest text that parses back to the very value."""
     return UNDEFINED if value is None else repr(float(value)).removesuffix(".0")
+
+
+def rough_threshold(value: float) -> str:
+    """One that is spoken of, and is not there to be served."""
+    short = round(value, max(4, 2 - math.floor(math.log10(1 - value)))) if value < 1 else value
+    return threshold(value) if len(threshold(value)) <= len("0.12345678") else f"of about {threshold(short)}"
 
 
 def series(items: Iterable[str], most: int = 6) -> str:

@@ -56,7 +56,11 @@ def test_a_cost_that_varies_or_stands_once_in_a_document_is_summed():
 
 def test_the_runs_of_a_benchmark_are_paid_for_once_even_if_they_fail(save_records):
     run = {"resolved": {"arm": "a"}, "success": True, "calibration_curve": {"valueTally": {"0.9": [7, 5], "1": [3, 3]}}}
-    runs = [run | {"doc": "a", "cost": 2}, run | {"doc": "a", "cost": 3}, run | {"doc": "b", "cost": 4, "success": False}]
+    runs = [
+        run | {"doc": "a", "cost": 2},
+        run | {"doc": "a", "cost": 3},
+        run | {"doc": "b", "cost": 4, "success": False},
+    ]
     cost = cost_of(save_records("s.json", {"rows": runs}))[0]
     assert (cost.total, cost.excluded_runs, cost.per_run, cost.per_answer) == pytest.approx((9, 4, 3, 0.45))
 
@@ -66,7 +70,9 @@ def test_the_cost_of_a_document_is_shared_among_its_fields(save_records, name):
     for number in range(3):
         save_records(f"truth/{number}.json", {"a": 1, "b": 2})
         scores = [{key: {"confidence": 0.9} for key in "ab"}]
-        save_records(f"out/{number}.json", {"inference_result": {"a": 1, "b": 2}, "explainability_info": scores, name: 4})
+        save_records(
+            f"out/{number}.json", {"inference_result": {"a": 1, "b": 2}, "explainability_info": scores, name: 4}
+        )
     assert cost_of("out", data={"truth": "truth"})[0].per_document == 4
     by_field = harn_eval.evaluate("out", {"data.truth": "truth", "group_by": ["field"]})
     assert [group.total for group in by_field.cost.groups] == [6, 6]

@@ -57,7 +57,10 @@ def test_slices_at_the_target_are_seldom_marked_although_whole_clusters_err(clus
 
 def test_a_cluster_over_the_cap_is_not_accepted_and_one_bad_cluster_is_noise():
     rows = cells((0.99, 3000, 0), site="north").with_columns(cluster=pl.int_range(3000) // 3)
-    rows = pl.concat([rows, cells((0.99, 50, 50), site="south", cluster=-1), cells((0.99, 3, 3), site="west", cluster=-2)], how="vertical_relaxed")
+    rows = pl.concat(
+        [rows, cells((0.99, 50, 50), site="south", cluster=-1), cells((0.99, 3, 3), site="west", cluster=-2)],
+        how="vertical_relaxed",
+    )
     report, found = sliced(rows, clusters={"max_rows": 3})
     assert (found["south"].accepted, found["south"].all_errors, found["west"].errors) == (0, 50, 3)
     assert not any(own.above_target for own in found.values()) and found["west"].interval is None
@@ -119,7 +122,9 @@ def test_the_fields_of_an_extraction_are_sliced_unasked(save_records):
     for number in range(30):
         save_records(f"truth/{number}.json", {"name": "a", "date": "b", "total": "c"})
         values = {"name": "a", "date": "b", "total": "x"}
-        save_records(f"out/{number}.json", {key: {"_value": value, "_confidence": 0.9} for key, value in values.items()})
+        save_records(
+            f"out/{number}.json", {key: {"_value": value, "_confidence": 0.9} for key, value in values.items()}
+        )
     options = {"data.truth": "truth"}
     (group,) = harn_eval.evaluate("out", options).slices.groups
     assert (group.column, group.hotspot, group.value_count) == ("field", "total", 3)

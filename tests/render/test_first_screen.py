@@ -96,7 +96,10 @@ def test_a_job_of_a_sweep_prints_what_its_policy_serves(cli):
     run = cli("-m", saved("rows.csv", answers(3000)), "method=staircase", "target_error=0.06,0.07,0.08,0.09,0.1")
     differs = False
     for job in sorted(run.folder.glob("[0-9]")):
-        report, lead = json.loads((job / "report.json").read_bytes()), first_screen((job / "report.md").read_text("utf-8"))
+        report, lead = (
+            json.loads((job / "report.json").read_bytes()),
+            first_screen((job / "report.md").read_text("utf-8")),
+        )
         served = report["served"][0]["threshold"]
         assert (f"confidence ≥ {served}.**" if served else "Review everything") in lead
         differs |= served != report["selective_risk"]["groups"][0]["recommendation"].get("threshold")
@@ -119,7 +122,9 @@ def test_notes_are_paragraphs_of_text(cli):
 
 def test_figures_have_a_panel_for_each_task_and_whole_names(tmp_path):
     names = [f"a-model-with-a-very-long-name-that-differs-only-{number}-in-the-middle-of-it" for number in range(13)]
-    rows = pl.concat(answers(60).with_columns(backend=pl.lit(name), task=pl.lit(task)) for name in names for task in "xy")
+    rows = pl.concat(
+        answers(60).with_columns(backend=pl.lit(name), task=pl.lit(task)) for name in names for task in "xy"
+    )
     folder = harn_eval.evaluate(rows, {"group_by": ["backend", "task"]}).write(tmp_path / "run")
     texts = re.findall(">([^<]+)</text>", (folder / "figures/risk_coverage.svg").read_text("utf-8"))
     assert {"x", "y"} <= set(texts) and len(set(names) & set(texts)) == 12

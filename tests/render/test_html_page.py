@@ -49,7 +49,10 @@ class Parsed(HTMLParser):
 
 def test_hostile_names_stay_text_and_the_figures_are_inside():
     rows = answers(4000, backend=[HOSTILE, "b"] * 2000).with_columns(
-        pl.when(pl.col("correct") | (pl.int_range(4000) % 3 > 0)).then(pl.lit("fine")).otherwise(pl.lit(HOSTILE)).alias(HOSTILE)
+        pl.when(pl.col("correct") | (pl.int_range(4000) % 3 > 0))
+        .then(pl.lit("fine"))
+        .otherwise(pl.lit(HOSTILE))
+        .alias(HOSTILE)
     )
     options = {"title": HOSTILE, "notes": HOSTILE, "slices": [HOSTILE], "target_error": 0.2}
     folder = harn_eval.evaluate(rows, options).write("run")
@@ -72,7 +75,11 @@ def test_a_template_cannot_add_script_or_fetch(cli):
     Path("own.j2").write_text("\n\n".join(attempts))
     run = cli(saved("rows.csv", answers(200)), "template=own.j2")
     page = Parsed(run.folder)
-    assert page.is_inert and "<script>alert(1)</script>" in page.text and page.values("http-equiv") == ["Content-Security-Policy"]
+    assert (
+        page.is_inert
+        and "<script>alert(1)</script>" in page.text
+        and page.values("http-equiv") == ["Content-Security-Policy"]
+    )
 
 
 def test_an_own_template_keeps_every_released_block_also_while_labels_are_pending(cli):

@@ -59,7 +59,7 @@ class Answer(Section):
                 text.bound(chosen.error_upper_bound),
                 "their credit is lost" if self.graded else "them are wrong",
                 f"; the target is {self.target}" * risk.bounds_each_threshold,
-                f" Review any {view.unit} of over {text.plural(view.cap, 'row')} whole." if view.cap else "",
+                self._cap(view),
             )
             counts = map(text.count, (chosen.accepted, view.certificate.rows))
             yield say(
@@ -70,6 +70,11 @@ class Answer(Section):
             stated, right = map(text.percent, (view.calibration.mean_confidence, view.calibration.accuracy))
             earned = f"earns {right} of the credit" if self.graded else f"is right {right} of the time"
             yield say("The score is **{}**: it states {} on average, and the model {}.", view.bias, stated, earned)
+
+    def _cap(self, view: GroupView) -> str:
+        shared = self.report.mapping.get(view.unit, view.unit)
+        meaning = f" (rows that share {shared})" if view.unit == "cluster" != shared else ""
+        return f" Review any {view.unit}{meaning} of over {text.plural(view.cap, 'row')} whole." if view.cap else ""
 
     def _seen(self, view: GroupView) -> str:
         if not (view.chosen and view.certificate and view.judged):
@@ -162,7 +167,7 @@ class Answer(Section):
     def shared_queue(self) -> str | None:
         """Where all groups have the same verdict, it is said once."""
         verdicts = set(map(queue, self.filled))
-        return f"{_QUEUE} {verdicts.pop()}, in every group." if len(verdicts) == 1 else None
+        return f"{_QUEUE} {verdicts.pop()} (every group)." if len(verdicts) == 1 else None
 
     def _queue(self, view: GroupView) -> Cell:
         return None if self.shared_queue else queue(view)

@@ -39,10 +39,8 @@ class Banners(Section):
                 self.within(unread, " of"),
             )
         if report.labelling and not report.labelling.done:
-            state = "The certificate holds as it stands, and" if self.certified else "Nothing is certified yet, but"
-            yield say(
-                "**So far.** {} [more labels](#labels) may {}.", state, "widen it" if self.certified else "change that"
-            )
+            state = "The certificate holds so far, and may widen" if self.certified else "Nothing is certified yet"
+            yield say("**Label more rows:** fill in [label_next.csv](label_next.csv) and run again. {}.", state)
         if report.label_selectors:
             yield say(
                 "**Not a usable score: {}.** It gives the label away, so no new row has it.",

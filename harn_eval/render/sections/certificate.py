@@ -27,15 +27,13 @@ class Certificate(Section):
 
     def conditions(self) -> Iterator[Markup]:
         if (view := self._clustered) and view.certificate and (clusters := view.certificate.clusters):
-            yield say("Rows of one {0} are not independent, so each {0} is one unit of evidence.", view.unit)
+            yield say("Each {} is one unit of evidence, since its rows are not independent.", view.unit)
             if view.counts_once:
                 yield say("All weigh the same, however many rows they have.")
             elif clusters.declared:
                 yield say("The policy reviews a {} of over {} whole.", view.unit, text.plural(view.cap or 1, "row"))
             else:
-                sentence = (
-                    "A huge one could have gone unseen, so the policy reviews any that is larger than the largest {}."
-                )
+                sentence = "The policy reviews any that is larger than the largest {}."
                 yield say(sentence, "that was set aside" if clusters.exceeded else "here")
         if self.graded:
             yield say("The bound is on the mean share of its credit that an accepted answer did not earn.")
@@ -71,7 +69,8 @@ class Certificate(Section):
             )
         weak = [v for v in self.groups if v.scored and (v.bias or (v.coverage < _LITTLE and not v.too_few))]
         if weak and not self.is_fitted:
-            yield say("`fit.signals` fits a calibrated score from other columns, which may certify more.")
+            gain = "" if all(view.too_few for view in weak) else ", which may certify more"
+            yield say("`fit.signals` fits a calibrated score from any columns{}.", gain)
 
     @property
     def what_it_would_take(self) -> Markup:
@@ -92,6 +91,21 @@ class Certificate(Section):
             rows[:TABLE_ROWS],
             (0, -1),
         )
+
+    @property
+    def labels(self) -> Markup:
+        rows = [
+            [
+                self.label(view),
+                *map(text.count, (own.labelled, own.pending)),
+                *map(text.percent, (own.coverage, own.best_coverage)),
+                view.more_labels,
+            ]
+            for view in self.groups[:TABLE_ROWS]
+            if (own := view.labelling)
+        ]
+        headings = ["Labelled", "Unlabelled", "Coverage so far", "If all the rest were right", "More labels"]
+        return table([self.axes, *headings], rows, (0, -1))
 
     def _budget(self, view: GroupView, name: str) -> str:
         assert view.certificate and view.served

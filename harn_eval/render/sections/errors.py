@@ -69,7 +69,7 @@ class Errors(Section):
         if values:
             more = len(values) - _MOST_FINDINGS
             others = say("[{}](#where-the-errors-are) did too. ", text.plural(more, "more slice")) if more > 0 else ""
-            yield say("{}The certificate bounds only the average over all that is accepted. {}", others, self._remedy)
+            yield say("{}The certificate holds only on average. {}", others, self._remedy)
         else:
             yield from self._hotspots()
 
@@ -92,7 +92,11 @@ class Errors(Section):
         if column is None:
             return say("A new row has no label, so no policy can treat these slices apart.")
         keys = ",".join([*self.groups[0].key, column])
-        return say("To certify each {} apart, run with {}.", column, code(shlex.quote(f"group_by=[{keys}]")))
+        return say(
+            "Before you accept those answers, certify each {} apart: {}.",
+            column,
+            code(shlex.quote(f"group_by=[{keys}]")),
+        )
 
     def concentrations(self) -> Iterator[Markup]:
         """What the first screen has no room for."""

@@ -15,8 +15,8 @@ class Licence(Section):
         if self.certified and risk:
             once = next((view.unit for view in self.certified if view.counts_once), None)
             yield say(
-                "It licenses accepting answers at {} while the model, its prompt and its traffic stay the same. "
-                "The bound is on {}, not on any one answer or subgroup{}.",
+                "It licenses {} while the model, prompt and traffic stay the same. "
+                "The bound is on {}, not on any subgroup{}.",
                 "the threshold" if self.single else "each group's threshold",
                 f"a random row of a random {once}, if accepted" if once else "all accepted answers together",
                 "" if risk.bounds_each_threshold else ", nor on a higher threshold",
@@ -42,8 +42,7 @@ class Licence(Section):
             yield say(sentence, (report.plan.digest or "")[:19])
         elif report.plan.status == "undeclared" and risk:
             yield say(
-                "No plan was declared. The {} only if the {}, groups and score were fixed before these rows were seen; "
-                "`mode=declare` records that.",
+                "No plan was declared (`mode=declare`). The {} only if the {}, groups and score were fixed in advance.",
                 "guarantee holds" if self.certified else "method is valid",
                 "grid" if risk.bounds_each_threshold else "target",
             )
@@ -52,6 +51,6 @@ class Licence(Section):
     def _model(self) -> Markup:
         name, revision = self.study["served_model_id"], self.study["model_revision"]
         if not (name or revision):
-            return say("Nothing pins the model: set `model_revision`, so that a change shows.")
+            return say("Nothing pins the model: set `model_revision`.")
         unpinned = "" if revision else " No revision pins it, and a served name can change what it points to."
         return say("The model is {}.{}", ", ".join(filter(None, [name, revision and f"revision {revision}"])), unpinned)

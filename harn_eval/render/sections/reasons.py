@@ -69,5 +69,5 @@ def queue_in_full(view: GroupView) -> Markup:
     doubt = ", too few to be sure" * c.ranking_in_doubt
     if c.ranking == "does_not_rank" and "degenerate" in c.flags:
         doubt = f", scores in {c.bin_coverage} of {rules.BINS} bins"
-    sentence = "{}: AUROC {} on {}{} (AUROC is 0.5 by chance, and 1 if every error scores lowest)"
+    sentence = "{}: AUROC {} on {}{} (0.5 is chance; 1 puts every error first)"
     return say(sentence, verdict, text.number(c.auroc), text.plural(errors, "error"), doubt)

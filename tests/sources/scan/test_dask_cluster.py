@@ -6,7 +6,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from input_reading import refused, report, write
+from input_reading import refused, report, tally, write
 
 distributed = pytest.importorskip("distributed")
 
@@ -48,6 +48,11 @@ def shards():
 def test_the_same_report(remote, shards, options):
     theirs, ours = report(shards, **options, **remote), report(shards, **options)
     assert (theirs.report_digest, theirs.inputs) == (ours.report_digest, ours.inputs)
+
+
+def test_the_same_list_of_errors(remote, shards):
+    theirs, ours = (tally(shards, show=["id"], **options).mistakes for options in (remote, {}))
+    assert theirs.equals(ours) and ours["file"].n_unique() == 6
 
 
 def test_a_bad_row_in_one_shard(remote, shards):

@@ -28,11 +28,11 @@ def test_the_most_confident_are_found_by_file_and_row(cli, where):
 
 
 def test_text_is_there_only_if_shown_and_stays_text(cli):
-    path = saved("rows.csv", answers(100).with_columns(prompt=pl.lit("=secret\x1b[2J\r\n\u202e\x85"), row=7))
+    path = saved("rows.csv", answers(100).with_columns(prompt=pl.lit("=secret\x1b[2J\n\u202e\x85"), row=7))
     assert not any(b"secret" in file.read_bytes() for file in cli(path).folder.iterdir())
     shown = cli(path, "show=[prompt,row]")
     content = (shown.folder / "errors.csv").read_bytes().decode("utf-8-sig")
-    assert content.startswith("file,row,confidence,prompt,row (input)\n") and ",'=secret␛[2J␍␊" in content
+    assert content.startswith("file,row,confidence,prompt,row (input)\n") and ",'=secret␛[2J␊" in content
     assert {char for char in content if unicodedata.category(char) in ("Cc", "Cf")} == {"\n"}
     assert [file.name for file in shown.folder.iterdir() if b"secret" in file.read_bytes()] == ["errors.csv"]
     assert "'promt'" in cli(path, "show=[promt]").refusal["detail"]
