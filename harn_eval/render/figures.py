@@ -45,11 +45,10 @@ def subjects(report: Report, views: list[GroupView]) -> dict[str, Subject]:
     bounded = [view for view in views if has_bounds and view.accounting.rows and not view.too_few]
     reviewed = [view for view in scored if view.review and view.review.errors and view.review.curve]
     risky = [view for view in views if any(curve.risk and curve.curve for curve in view.curves)]
-    fit = getattr(report, "fit", None)
     found = {
         "overview": _best(scored if len(scored) > PANELS else [], TABLE_ROWS),
         "bounds": Subject([view for view in bounded if len(bounded) <= PANELS and view.candidates]),
-        "fit": _best(scored if fit and any(group.raw for group in fit.groups) else []),
+        "fit": _best(scored if report.fit and any(group.raw for group in report.fit.groups) else []),
         "reliability": _lines(report, scored, 0) if PANELS < len(scored) <= CURVES else _best(scored),
         "review": _lines(report, reviewed, answering),
         "risk_coverage": _best(risky) if len(views[0].curves) > 1 else _lines(report, risky, answering),

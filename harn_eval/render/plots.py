@@ -111,7 +111,7 @@ def _reliability_by_task(views: list[GroupView], report: Report, figure: Figure)
         assert view.calibration
         # A bin of a few rows would only add noise to so many lines.
         bins = [cell for cell in view.calibration.bins if cell.rows >= 0.02 * view.calibration.scored_rows]
-        panel.plot([b.mean_confidence for b in bins], [b.accuracy for b in bins], marker="o", markersize=3, **style)
+        panel.plot(*np.array([(b.mean_confidence, b.accuracy) for b in bins]).T, marker="o", markersize=3, **style)
         panel.set(xlim=(0, 1.04), ylim=(0, 1.04), xticks=_TICKS, yticks=_TICKS)
     legend(figure)
 

@@ -55,7 +55,8 @@ class GroupView:
     @property
     def recommendation(self) -> Recommendation | None:
         """In a sweep the joint one, which is what the policy has."""
-        return self.joint.joint_recommendation if self.joint else self.certificate and self.certificate.recommendation
+        own = self.certificate.recommendation if self.certificate else None
+        return self.joint.joint_recommendation if self.joint else own
 
     @property
     def chosen(self) -> Threshold | None:

@@ -212,7 +212,7 @@ class Answer(Section):
                 self._smallest_target(view),
                 self._queue(view),
             ]
-            for view in self._reviewed[: max(TABLE_ROWS - len(self.certified), PANELS)]
+            for view in self._reviewed[: max(TABLE_ROWS - len(self.certified), 0)]
         ]
         headings = [self.axes, f"{self.wrong} in all", "Why no threshold", "Smallest target met"]
         return table([*headings, "Orders a review queue?"], rows, (0, 2, -1))
@@ -228,7 +228,7 @@ class Answer(Section):
 
         def cell(view: GroupView | None) -> Cell:
             if not view or not view.chosen:
-                return view and "review all"
+                return "review all" if view else None
             return say(
                 "**{}** (covers&nbsp;{})", at_least(view.printed(view.chosen.threshold)), text.percent(view.coverage)
             )
@@ -245,7 +245,7 @@ class Answer(Section):
             yield say("A directional group lost many of its runs, and those left may be the easy ones.")
         if self.grid and (capped := [view for view in certified if view.cap]):
             yield say("Review a {} whole if it is larger than its group's limit, in the folded table.", capped[0].unit)
-        if fit := getattr(report, "fit", None):
+        if fit := report.fit:
             yield say(
                 "The score is fitted from {}, so serve it with `policy.json`: no column holds it. "
                 "{} fitted it, and every figure is from the other {}.",

@@ -43,12 +43,8 @@ class Section:
         return bool(self.report.selective_risk and self.report.selective_risk.graded)
 
     @property
-    def is_fitted(self) -> bool:
-        return bool(getattr(self.report, "fit", None))
-
-    @property
     def score(self) -> str:
-        return "fitted score" if self.is_fitted else "confidence"
+        return "fitted score" if self.report.fit else "confidence"
 
     @property
     def wrong(self) -> str:

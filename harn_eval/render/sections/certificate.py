@@ -1,6 +1,7 @@
 """How the thresholds were certified, and what more would take."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 from markupsafe import Markup
 
@@ -68,11 +69,11 @@ class Certificate(Section):
                 advice.smaller_cap,
             )
         weak = [v for v in self.groups if v.scored and (v.bias or (v.coverage < _LITTLE and not v.too_few))]
-        if weak and not self.is_fitted:
+        if weak and not self.report.fit:
             gain = "" if all(view.too_few for view in weak) else ", which may certify more"
             yield say("`fit.signals` fits a calibrated score from any columns{}.", gain)
 
-    @property
+    @cached_property
     def what_it_would_take(self) -> Markup:
         rows = [
             [

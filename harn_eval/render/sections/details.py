@@ -33,8 +33,8 @@ class Runs(Section):
                 self.label(view),
                 *(None if count is None else text.count(count) for count in (own.runs, own.documents, own.rows)),
                 *(text.count(count) if count else None for count in (own.not_extracted, own.unscored)),
-                (values := own.confidence_values_per_run) and f"{values.min:,} to {values.max:,}",
-                values and text.amount(values.median),
+                f"{values.min:,} to {values.max:,}" if (values := own.confidence_values_per_run) else None,
+                text.amount(values.median) if values else None,
                 ", ".join(f"{count:,} {cause.replace('_', ' ')}" for cause, count in own.excluded if count) or None,
             ]
             for view in self.groups[:TABLE_ROWS]
@@ -60,8 +60,8 @@ class Details(Section):
                 text.count(row.errors),
                 text.bound(row.error_upper_bound),
                 say("**chosen**") if row.threshold == chosen else "yes" if row.certified else "no",
-                (outcome := outcomes.get(row.threshold)) and text.count(outcome.withheld),
-                outcome and text.count(outcome.false_reject),
+                text.count(outcome.withheld) if (outcome := outcomes.get(row.threshold)) else None,
+                text.count(outcome.false_reject) if outcome else None,
             ]
             for row in view.candidates
         ]
