@@ -1,16 +1,18 @@
 """Calibration and ranking of each group."""
 
-from functools import partial
-from typing import Any
+import math
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from harn_eval.analyses.contrasts import contrasts
 from harn_eval.analyses.selectors import cell_losses
-from harn_eval.analyses.verdicts import flags, in_doubt, is_calibrated, ranking
+from harn_eval.analyses.verdicts import Binned, flags, in_doubt, is_calibrated, ranking
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.sample import ClusteredRows
-from harn_eval.contracts.base import Interval, defined, share
+from harn_eval.contracts.base import defined, share
 from harn_eval.contracts.calibration import (
     Bin,
     Calibration,
@@ -20,10 +22,11 @@ from harn_eval.contracts.calibration import (
     Spread,
     ThresholdRow,
 )
+from harn_eval.contracts.tables import Rows, Table
 from harn_eval.rules import DECISIVE_UNITS
 from harn_eval.stats import calibration as stats
 from harn_eval.stats.bounds import wilson
-from harn_eval.stats.counts import Array, Counts, dot, ratio, tidy
+from harn_eval.stats.counts import Counts, dot, ratio, tidy, total
 from harn_eval.stats.curve import mean_loss
 from harn_eval.stats.ranking import auroc, delong_variance, logit_interval, separated_interval, t_quantile
 from harn_eval.stats.resample import (
@@ -33,64 +36,99 @@ from harn_eval.stats.resample import (
     numbered,
 )
 from harn_eval.tally.cells import Cells, Status
-from harn_eval.tally.model import Group
+from harn_eval.tally.model import Group, Tally
 
 LABELS_PENDING = "Some rows have no label yet, and the labelled ones are not a random sample."
 NO_VERDICTS = "The rows have a grade, and nothing that says right or wrong."
 _NO_ROWS = Counts.of([], [], [])
 
 
+class _Figures(NamedTuple):
+    """Those of one group's figures that are computed for a batch of groups at once. NaN where undefined."""
+
+    errors: float
+    mean_confidence: float
+    accuracy_low: float
+    accuracy_high: float
+    ece_equal_mass: float
+    brier: float
+    auroc: float
+    auroc_binned: float
+    auroc_variance: float
+    smaller_class: float
+
+    @classmethod
+    def of_each(cls, counts: Counts, verdicts: Counts, bins: stats.Bins) -> list["_Figures"]:
+        binned_verdicts = bins if verdicts is counts else stats.Bins.equal_width(verdicts)
+        scored, errors, wrong, area = total(counts.rows), total(counts.wrong), total(verdicts.wrong), auroc(verdicts)
+        columns = (
+            errors,
+            ratio(total(bins.confidence), scored),
+            *wilson(scored - errors, scored),
+            stats.Bins.equal_mass(counts).ece(),
+            stats.brier(counts),
+            area,
+            auroc(binned_verdicts.as_scores()),
+            delong_variance(verdicts, area),
+            np.minimum(wrong, total(verdicts.rows) - wrong),
+        )
+        return list(map(cls, *(column.tolist() for column in columns)))
+
+
 def calibration(evidence: Evidence) -> Calibration:
-    groups = evidence.each(partial(calibrate, has_verdicts=evidence.tally.has_verdicts))
+    groups = evidence.in_batches(partial(_calibrated, tally=evidence.tally))
     return Calibration(groups=groups, contrasts=contrasts(groups))
 
 
-def calibrate(subject: GroupEvidence, has_verdicts: bool = True) -> CalibrationGroup:
-    group, study = subject.group, subject.study
-    counts = _NO_ROWS if group.unlabelled else group.counts
-    verdicts = group.verdicts if has_verdicts and not group.unlabelled else _NO_ROWS
+def _calibrated(batch: list[GroupEvidence], tally: Tally) -> Iterator[CalibrationGroup]:
+    study, groups, has_verdicts = batch[0].study, [subject.group for subject in batch], tally.has_verdicts
+    counts = verdicts = Counts.stacked([_NO_ROWS if group.unlabelled else group.counts for group in groups])
+    if tally.is_graded or not has_verdicts:
+        verdicts = Counts.stacked([g.verdicts if has_verdicts and not g.unlabelled else _NO_ROWS for g in groups])
     bins = stats.Bins.equal_width(counts)
-    binned_verdicts = bins if verdicts is counts else stats.Bins.equal_width(verdicts)
-    scored, right = counts.size, tidy(counts.size - counts.errors)
-    area, binned_area = defined(auroc(verdicts)), defined(auroc(binned_verdicts.as_scores()))
-    intervals = _intervals(subject, verdicts, area) if scored else _NO_INTERVALS
-    raised = [] if group.unlabelled else flags(bins, binned_area, study.bars)
-    verdict = ranking(scored, area, intervals["auroc_interval"], intervals["descriptive"], raised, study.bars)
-    accuracy_interval = _interval(*wilson(right, scored))
-    return CalibrationGroup(
-        key=group.key,
-        rows=group.rows,
-        scored_rows=scored,
-        abstained_rows=group.by_status[Status.ABSTAINED],
-        missing_rows=group.missing,
-        correct_rows=right,
-        wrong_rows=counts.errors,
-        left_out=LABELS_PENDING if group.unlabelled else None,
-        ranking_left_out=None if has_verdicts else NO_VERDICTS,
-        accuracy=share(right, scored),
-        accuracy_interval=accuracy_interval,
-        mean_confidence=share(float(bins.confidence.sum()), scored),
-        expected_calibration_error=defined(bins.ece()),
-        ece_midpoint=defined(bins.midpoint_ece()),
-        ece_equal_mass=defined(stats.Bins.equal_mass(counts).ece()),
-        brier=share(float(cell_losses(group.answered, "brier").sum()), scored),
-        auroc=area,
-        auroc_binned=binned_area,
-        event_auroc=_event_auroc(group.answered) if verdicts.size else None,
-        bin_coverage=int(np.count_nonzero(bins.rows)),
-        bins=_bins(bins),
-        thresholds=[] if group.unlabelled else _thresholds(counts, group.rows, study.thresholds),
-        flags=raised,
-        ranking=verdict,
-        ranking_in_doubt=in_doubt(verdict, intervals["auroc_interval"], raised, study.bars),
-        ece_hides_ranking=verdict == "does_not_rank" and is_calibrated(bins, study.bars),
-        recommendation=_marginal(subject),
-        power_floor=_power_floor(scored, accuracy_interval[0]) if accuracy_interval and right == scored else None,
-        cost_usd=_spread(group, "cost"),
-        latency_ms=_spread(group, "latency_ms"),
-        mean_absolute_level_error=None if group.unlabelled else _level_error(group.eligible),
-        **intervals,
-    )
+    bin_table, threshold_table = _bins(bins), _thresholds(counts, groups, study.thresholds)
+    each = zip(batch, groups, _Figures.of_each(counts, verdicts, bins), Binned.of_each(bins), strict=True)
+    for place, (subject, group, figures, binned) in enumerate(each):
+        scored, right = int(binned.rows), tidy(binned.rows - figures.errors)
+        area, binned_area = defined(figures.auroc), defined(figures.auroc_binned)
+        intervals = _intervals(subject, figures) if scored else _NO_INTERVALS
+        raised = [] if group.unlabelled else flags(binned, binned_area, study.bars)
+        verdict = ranking(scored, area, intervals["auroc_interval"], intervals["descriptive"], raised, study.bars)
+        brier = cell_losses(group.answered, "brier").sum() / scored if tally.is_graded and scored else figures.brier
+        yield CalibrationGroup(
+            key=group.key,
+            rows=group.rows,
+            scored_rows=scored,
+            abstained_rows=group.by_status[Status.ABSTAINED],
+            missing_rows=group.missing,
+            correct_rows=right,
+            wrong_rows=tidy(figures.errors),
+            left_out=LABELS_PENDING if group.unlabelled else None,
+            ranking_left_out=None if has_verdicts else NO_VERDICTS,
+            accuracy=share(right, scored),
+            accuracy_interval=(figures.accuracy_low, figures.accuracy_high) if scored else None,
+            mean_confidence=defined(figures.mean_confidence),
+            expected_calibration_error=defined(binned.ece),
+            ece_midpoint=defined(binned.midpoint_ece),
+            ece_equal_mass=defined(figures.ece_equal_mass),
+            brier=defined(brier),
+            auroc=area,
+            auroc_binned=binned_area,
+            event_auroc=_event_auroc(group.answered) if scored and has_verdicts else None,
+            bin_coverage=binned.filled,
+            bins=Rows(bin_table, place),
+            thresholds=[] if group.unlabelled else Rows(threshold_table, place),
+            flags=raised,
+            ranking=verdict,
+            ranking_in_doubt=in_doubt(verdict, intervals["auroc_interval"], raised, study.bars),
+            ece_hides_ranking=verdict == "does_not_rank" and is_calibrated(binned, study.bars),
+            recommendation=_marginal(subject),
+            power_floor=_power_floor(scored, figures.accuracy_low) if scored and right == scored else None,
+            cost_usd=_spread(group, "cost"),
+            latency_ms=_spread(group, "latency_ms"),
+            mean_absolute_level_error=None if group.unlabelled else _level_error(group.eligible),
+            **intervals,
+        )
 
 
 _NO_INTERVALS: dict[str, Any] = {
@@ -101,14 +139,15 @@ _NO_INTERVALS: dict[str, Any] = {
 }
 
 
-def _intervals(subject: GroupEvidence, verdicts: Counts, area: float | None) -> dict[str, Any]:
+def _intervals(subject: GroupEvidence, figures: _Figures) -> dict[str, Any]:
     """The fields whose method depends on whether the rows are independent."""
+    area = defined(figures.auroc)
     if not subject.cluster_by:
-        interval, smaller_class = None, int(min(verdicts.errors, verdicts.size - verdicts.errors))
+        interval, smaller_class = None, int(figures.smaller_class)
         if area in (0, 1):
             interval = separated_interval(float(area or 0), smaller_class)
         elif area is not None and smaller_class > 1:
-            interval = logit_interval(area, delong_variance(verdicts, area), smaller_class - 1)
+            interval = logit_interval(area, figures.auroc_variance, smaller_class - 1)
         return _NO_INTERVALS | {"auroc_interval": interval}
 
     cells, counts = subject.group.answered, subject.group.counts
@@ -135,50 +174,35 @@ def _intervals(subject: GroupEvidence, verdicts: Counts, area: float | None) -> 
     return fields
 
 
-def _interval(low: Array | float, high: Array | float) -> Interval | None:
-    return None if low != low else (float(low), float(high))
-
-
-def _bins(bins: stats.Bins) -> list[Bin]:
-    columns = (
-        stats.EDGES[:-1],
-        stats.EDGES[1:],
-        bins.rows,
-        bins.right,
-        bins.confidence,
-        *wilson(bins.right, bins.rows),
+def _bins(bins: stats.Bins) -> Table[Bin]:
+    return Table(
+        Bin,
+        lower=stats.EDGES[:-1],
+        upper=stats.EDGES[1:],
+        rows=bins.rows,
+        correct=bins.right,
+        mean_confidence=ratio(bins.confidence, bins.rows),
+        accuracy=ratio(bins.right, bins.rows),
+        accuracy_interval=wilson(bins.right, bins.rows),
     )
-    return [
-        Bin(
-            lower=lower,
-            upper=upper,
-            rows=int(rows),
-            correct=tidy(right),
-            mean_confidence=share(confidence, rows),
-            accuracy=share(right, rows),
-            accuracy_interval=_interval(low, high),
-        )
-        for lower, upper, rows, right, confidence, low, high in zip(*(c.tolist() for c in columns), strict=True)
-    ]
 
 
-def _thresholds(counts: Counts, rows: int, grid: list[float]) -> list[ThresholdRow]:
-    thresholds = np.unique(grid) + 0.0
-    columns = (thresholds, *counts.accepted(thresholds))
-    right = counts.size - counts.errors
-    return [
-        ThresholdRow(
-            threshold=threshold,
-            accepted=accepted,
-            withheld=rows - accepted,
-            coverage=share(accepted, rows),
-            false_accept=tidy(errors),
-            false_accept_rate=share(errors, accepted),
-            false_reject=tidy(right - (accepted - errors)),
-            false_reject_rate=share(right - (accepted - errors), rows - accepted),
-        )
-        for threshold, accepted, errors in zip(*(c.tolist() for c in columns), strict=True)
-    ]
+def _thresholds(counts: Counts, groups: list[Group], grid: list[float]) -> Table[ThresholdRow]:
+    thresholds, rows = np.unique(grid) + 0.0, np.array([[group.rows] for group in groups])
+    accepted, errors = counts.accepted(np.append(-math.inf, thresholds))
+    right = accepted - errors
+    accepted, errors, false_reject = accepted[:, 1:], errors[:, 1:], right[:, :1] - right[:, 1:]
+    return Table(
+        ThresholdRow,
+        threshold=thresholds,
+        accepted=accepted,
+        withheld=rows - accepted,
+        coverage=ratio(accepted, rows),
+        false_accept=errors,
+        false_accept_rate=ratio(errors, accepted),
+        false_reject=false_reject,
+        false_reject_rate=ratio(false_reject, rows - accepted),
+    )
 
 
 def _marginal(subject: GroupEvidence) -> Marginal:
@@ -196,7 +220,7 @@ def _marginal(subject: GroupEvidence) -> Marginal:
     return Marginal(
         kind="no_threshold" if threshold is None else "threshold",
         threshold=threshold,
-        strictly_above=float(np.nextafter(threshold, 0.0)) if threshold else None,
+        strictly_above=math.nextafter(threshold, 0.0) if threshold else None,
         accepted=accepted,
         errors=tidy(errors),
         coverage=share(accepted, sample.rows),
@@ -213,9 +237,14 @@ def _power_floor(rows: int, accuracy_at_least: float) -> PowerFloor:
     )
 
 
+@cache
+def _no_spread() -> Spread:
+    return Spread(rows=0, p50=None, p90=None, max=None)
+
+
 def _spread(group: Group, name: str) -> Spread:
     if name not in group.amounts:
-        return Spread(rows=0, p50=None, p90=None, max=None)
+        return _no_spread()
     values, rows = group.amounts[name]
     p50, p90, most = stats.quantiles(values, rows, (0.5, 0.9, 1))
     return Spread(rows=int(rows.sum()), p50=p50, p90=p90, max=most)

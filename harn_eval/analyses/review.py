@@ -1,6 +1,5 @@
 """The effort of a worst-first review, by row and by document."""
 
-import math
 from fractions import Fraction
 from typing import Literal
 
@@ -35,7 +34,7 @@ def review(evidence: Evidence, calibration: Calibration) -> Review:
             errors=int(counts.errors),
             review_all=calibrated[name].ranking != "ranks",
             by_row=None if effort is by_row else by_row,
-            **dict(effort),
+            **vars(effort),
         )
 
     return Review(target_accuracy=study.review.target_accuracy, groups=evidence.each(estimate))
@@ -62,7 +61,7 @@ def _effort(unit: Literal["row", "document"], items: Counts, needed: Fraction, s
         unit=unit,
         total=total,
         to_review=to_review,
-        at_random=math.ceil(needed * total / int(items.errors)) if needed else 0,
+        at_random=-(-needed.numerator * total // (needed.denominator * int(items.errors))) if needed else 0,
         to_catch_half=items_to_review(items, Fraction(int(items.errors), 2)),
         audit=clean_rows_needed(allowed, study.delta) if 0 < allowed < 1 else 0 if allowed else total - to_review,
         curve=curve,

@@ -1,5 +1,7 @@
 """Risk against coverage, for each group and selector."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
@@ -10,8 +12,9 @@ from harn_eval.analyses.stability import composition, sensitivity
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.base import defined, identity
 from harn_eval.contracts.risk_coverage import CurveGroup, Level, RiskCoverage
-from harn_eval.stats.counts import Array, Counts, dot, running
-from harn_eval.stats.curve import augrc, aurc, mean_loss, prefix_loss, rows_at, thinned
+from harn_eval.contracts.tables import Rows, Table
+from harn_eval.stats.counts import Array, Counts, dot, positions, ratio, running, total
+from harn_eval.stats.curve import augrc, aurc, mean_loss, prefix_loss, right_first, rows_at, thinned
 from harn_eval.tally.cells import Status
 
 _CURVE_POINTS = 150
@@ -24,76 +27,95 @@ def risk_coverage(evidence: Evidence) -> RiskCoverage:
     loss_name = loss_of(tally, study)
     pairing, levels = Pairing(evidence), sorted({*study.coverage_levels, 1.0})
 
-    def curves(subject: GroupEvidence) -> list[CurveGroup]:
-        group, lacking, drawn = subject.group, pairing.lacking(subject), identity(subject.group.key) in evidence.drawn
-        eligible, acted, results = group.rows + lacking, group.eligible.acted, []
-        views = [Ranked(group, selector, loss_name) for selector in selectors_of(study)]
-        for view in views:
-            counts, oracle = view.counts, view.oracle()
-            retained, loss = running(counts.rows), running(counts.wrong)
-            points = thinned(retained, _CURVE_POINTS).tolist() if drawn else []
-            at_levels = [_level(view, retained, loss, level, eligible) for level in levels]
-            curve = [(retained[point] / eligible, loss[point] / retained[point]) for point in points]
-            del retained, loss
-            results.append(
-                CurveGroup(
-                    key=group.key,
-                    selector=view.selector.column,
-                    direction=view.selector.direction,
-                    eligible=eligible,
-                    missing=group.missing + lacking,
-                    abstained=group.by_status[Status.ABSTAINED],
-                    answered=group.by_status[Status.ANSWERED],
-                    acted=None if acted is None else int(dot(np.nan_to_num(acted), group.eligible.rows)),
-                    ranked=counts.size,
-                    risk=defined(mean_loss(counts)),
-                    aurc=defined(aurc(counts)),
-                    augrc=defined(augrc(counts)),
-                    oracle_aurc=defined(aurc(oracle)),
-                    levels=at_levels,
-                    curve=curve,
-                    oracle_curve=_oracle_curve(oracle, eligible) if curve else [],
-                    composition=composition(view, at_levels, tally, study),
-                    sensitivity=sensitivity(view, views[0], tally),
-                )
-            )
-        return results
+    def curves(batch: list[GroupEvidence]) -> Iterator[CurveGroup]:
+        eligible = [subject.group.rows + pairing.lacking(subject) for subject in batch]
+        views = [[Ranked(subject.group, selector, loss_name) for subject in batch] for selector in selectors_of(study)]
+        by_selector = [list(_curves(own, views[0], eligible, levels, evidence)) for own in views]
+        return (curve for of_group in zip(*by_selector, strict=True) for curve in of_group)
 
     compared, not_compared = comparisons(evidence, pairing)
-    groups = [group for results in evidence.each(curves) for group in results]
+    groups = evidence.in_batches(curves)
     return RiskCoverage(loss=loss_name, groups=groups, comparisons=compared, not_compared=not_compared)
 
 
-def _level(view: Ranked, retained: Array, loss: Array, level: float, eligible: int) -> Level:
-    matched = rows_at(level, eligible)
-    position = int(np.searchsorted(retained, matched))
-    if position == len(retained):
-        blank = dict.fromkeys(Level.model_fields.keys() - {"level", "matched"})
-        return Level(level=level, matched=matched, **blank)
-    tie_rows, tie_loss = float(view.counts.rows[position]), float(view.counts.wrong[position])
-    before = float(loss[position - 1]) if position else 0.0
-    taken = matched - int(retained[position] - tie_rows)
-    best = worst = expected = tie_loss * taken / tie_rows
-    if taken < tie_rows:
-        tie = view.oracle(position)
-        best, worst = prefix_loss(tie, taken), tie_loss - prefix_loss(tie, int(tie_rows) - taken)
-    cutoff = float(view.counts.score[position])
-    return Level(
-        level=level,
+def _curves(
+    views: list[Ranked], references: list[Ranked], eligible: list[int], levels: list[float], evidence: Evidence
+) -> Iterator[CurveGroup]:
+    """One selector's curve in each group of a batch."""
+    counts = Counts.stacked([view.counts for view in views])
+    if views[0].loss == "zero_one":
+        oracles = right_first(total(counts.rows), total(counts.wrong))
+    else:
+        oracles = Counts.stacked([view.oracle() for view in views])
+    figures = np.array([total(counts.rows), mean_loss(counts), aurc(counts), augrc(counts), aurc(oracles)]).T.tolist()
+    retained, loss = running(counts.rows), running(counts.wrong)
+    table = _levels(views, counts, retained, loss, levels, eligible)
+    for place, (view, (ranked, risk, area, generalised, oracle_area)) in enumerate(zip(views, figures, strict=True)):
+        group, rows, at_levels, curve = view.group, eligible[place], Rows(table, place), []
+        if identity(group.key) in evidence.drawn:
+            points = thinned(retained[place, : len(view.counts.score)], _CURVE_POINTS).tolist()
+            curve = [(retained[place, point] / rows, loss[place, point] / retained[place, point]) for point in points]
+        acted = group.eligible.acted
+        yield CurveGroup(
+            key=group.key,
+            selector=view.selector.column,
+            direction=view.selector.direction,
+            eligible=rows,
+            missing=group.missing + rows - group.rows,
+            abstained=group.by_status[Status.ABSTAINED],
+            answered=group.by_status[Status.ANSWERED],
+            acted=None if acted is None else int(dot(np.nan_to_num(acted), group.eligible.rows)),
+            ranked=ranked,
+            risk=defined(risk),
+            aurc=defined(area),
+            augrc=defined(generalised),
+            oracle_aurc=defined(oracle_area),
+            levels=at_levels,
+            curve=curve,
+            oracle_curve=_oracle_curve(oracles.rows[place], oracles.wrong[place], rows) if curve else [],
+            composition=composition(view, at_levels, evidence.tally, evidence.study),
+            sensitivity=sensitivity(view, references[place], evidence.tally),
+        )
+
+
+def _levels(
+    views: list[Ranked], counts: Counts, retained: Array, loss: Array, levels: list[float], eligible: list[int]
+) -> Table[Level]:
+    by_size = {rows: [rows_at(level, rows) for level in levels] for rows in set(eligible)}
+    matched = np.array([by_size[rows] for rows in eligible])
+    position = positions(retained, matched).clip(max=retained.shape[-1] - 1)
+    is_reached = (matched > 0) & (matched <= retained[:, -1:])
+
+    def at(values: Array, back: int = 0) -> Array:
+        return np.where(is_reached, np.take_along_axis(values, position - back, axis=-1), np.nan)
+
+    tie_rows, tie_loss, kept, cutoff = at(counts.rows), at(counts.wrong), at(retained), at(counts.score)
+    before, taken = np.where(position > 0, at(loss, back=1), 0), matched - (kept - tie_rows)
+    expected, split = tie_loss * taken / tie_rows, taken < tie_rows
+    if views[0].loss == "zero_one":
+        ties = right_first(tie_rows[split], tie_loss[split])
+    else:
+        ties = Counts.stacked([views[group].oracle(position[group, level]) for group, level in np.argwhere(split)])
+    best, worst = expected.copy(), expected.copy()
+    best[split] = prefix_loss(ties, taken[split])
+    worst[split] = tie_loss[split] - prefix_loss(ties, (tie_rows - taken)[split])
+    return Table(
+        Level,
+        level=np.array(levels, dtype=float),
         matched=matched,
-        cutoff=cutoff if view.selector.direction == "higher" else 0.0 - cutoff,
-        retained=int(retained[position]),
-        coverage=retained[position] / eligible,
-        risk=loss[position] / retained[position],
-        risk_matched=(before + expected) / matched,
-        risk_best=(before + best) / matched,
-        risk_worst=(before + worst) / matched,
+        cutoff=cutoff if views[0].selector.direction == "higher" else 0.0 - cutoff,
+        retained=kept,
+        coverage=ratio(kept, np.array(eligible)[:, None]),
+        risk=at(loss) / kept,
+        risk_matched=ratio(before + expected, matched),
+        risk_best=ratio(before + best, matched),
+        risk_worst=ratio(before + worst, matched),
     )
 
 
-def _oracle_curve(oracle: Counts, eligible: int) -> list[tuple[float, float]]:
-    rows = np.unique(np.linspace(1, oracle.size, _ORACLE_POINTS).round())
-    loss = np.interp(rows, np.append(0, running(oracle.rows)), np.append(0, running(oracle.wrong)))
+def _oracle_curve(sizes: Array, losses: Array, eligible: int) -> list[tuple[float, float]]:
+    rows = np.unique(np.linspace(1, sizes.sum(), _ORACLE_POINTS).round())
+    loss = np.interp(rows, np.append(0, running(sizes)), np.append(0, running(losses)))
     return list(zip((rows / eligible).tolist(), (loss / rows).tolist(), strict=True))
 
 

@@ -86,11 +86,10 @@ class Ranked:
         return Counts.of(self.score, self.cells.rows, cell_losses(self.cells, self.loss))
 
     def oracle(self, position: int | None = None) -> Counts:
-        """The rows by their own loss, least first: all of them, or those tied at one position of the curve."""
-        if self.loss == "zero_one":
-            span = slice(None) if position is None else slice(position, position + 1)
-            rows, wrong = int(self.counts.rows[span].sum()), int(self.counts.wrong[span].sum())
-            return Counts(np.array([0.0, -1.0]), np.array([rows - wrong, wrong]), np.array([0, wrong]))
+        """The rows by their own loss, least first: all of them, or those tied at one position of the curve.
+
+        Not for the loss `zero_one`, where the counts say it all.
+        """
         cells = self.cells if position is None else self.cells[self.score == self.counts.score[position]]
         if (each := _row_losses(cells, self.loss)) is not None:
             return by_loss(each, cells.rows)

@@ -1,5 +1,7 @@
 """What a retained prefix is made of, and whether a selector's advantage survives the loss of a time block."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from harn_eval import limits
@@ -17,14 +19,14 @@ from harn_eval.tally.model import Tally
 _MOST_PARTS = 24
 
 
-def composition(view: Ranked, levels: list[Level], tally: Tally, study: Study) -> list[Composition]:
+def composition(view: Ranked, levels: Sequence[Level], tally: Tally, study: Study) -> list[Composition]:
     columns = {name: PART + name for name in study.composition_by}
     if study.time_blocks:
         columns.setdefault(study.time_blocks, "block")
     return [_composition(view, levels, name, column, tally) for name, column in columns.items() if len(view.score)]
 
 
-def _composition(view: Ranked, levels: list[Level], name: str, column: str, tally: Tally) -> Composition:
+def _composition(view: Ranked, levels: Sequence[Level], name: str, column: str, tally: Tally) -> Composition:
     whole = view.group.eligible
     values, index = np.unique(whole.columns[column], return_inverse=True)
     rows = np.bincount(index, whole.rows)

@@ -1,5 +1,7 @@
 """From calibration figures to flags, and to whether the score can order a review queue."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from harn_eval.contracts.base import Interval
@@ -17,20 +19,35 @@ def above(value: float, bar: float) -> bool:
     return value > bar + ROUNDING
 
 
-def is_calibrated(bins: Bins, bars: Bars) -> bool:
-    return not above(max(float(bins.ece()), float(bins.midpoint_ece())), bars.ece)
+class Binned(NamedTuple):
+    """What one group's ten bins say. A figure is NaN where it has no rows."""
+
+    rows: float
+    filled: int
+    ece: float
+    midpoint_ece: float
+    overconfidence: float
+
+    @classmethod
+    def of_each(cls, bins: Bins) -> list["Binned"]:
+        filled = np.count_nonzero(bins.rows, axis=-1)
+        columns = (bins.rows.sum(axis=-1), filled, bins.ece(), bins.midpoint_ece(), bins.overconfidence())
+        return list(map(cls, *(column.tolist() for column in columns)))
 
 
-def flags(bins: Bins, binned_auroc: float | None, bars: Bars) -> list[Flag]:
-    rows = bins.rows.sum()
-    if rows < max(bars.min_rows, 1):
+def is_calibrated(bins: Binned, bars: Bars) -> bool:
+    return not above(max(bins.ece, bins.midpoint_ece), bars.ece)
+
+
+def flags(bins: Binned, binned_auroc: float | None, bars: Bars) -> list[Flag]:
+    if bins.rows < max(bars.min_rows, 1):
         return ["too_few_rows"]
     raised: list[Flag] = []
-    if np.count_nonzero(bins.rows) < bars.min_bins:
+    if bins.filled < bars.min_bins:
         raised.append("degenerate")
-    if above(float(bins.midpoint_ece()), bars.ece):
-        raised.append("overconfident" if above(float(bins.overconfidence()), _OVERCONFIDENT_BY) else "miscalibrated")
-    if rows >= bars.min_rows_auroc and binned_auroc is not None and not above(binned_auroc, bars.auroc):
+    if above(bins.midpoint_ece, bars.ece):
+        raised.append("overconfident" if above(bins.overconfidence, _OVERCONFIDENT_BY) else "miscalibrated")
+    if bins.rows >= bars.min_rows_auroc and binned_auroc is not None and not above(binned_auroc, bars.auroc):
         raised.append("undiscriminating")
     return raised
 

@@ -1,10 +1,11 @@
 """Evidence is a tally seen through a study: its declared groups, their targets, and which rows are independent."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from heapq import nlargest
+from itertools import groupby
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -23,6 +24,8 @@ from harn_eval.tally.text import DEFAULT_GROUP, GROUP_ROLES, canonical_list
 from harn_eval.threads import in_parallel
 
 Result = TypeVar("Result")
+# The most cells of groups side by side, each filled up to the largest, and the size at which a group goes alone.
+_BATCH_CELLS, _ALONE_CELLS = 250_000, 5000
 _OWN_TARGET = "target_error"
 
 
@@ -183,3 +186,23 @@ class Evidence:
 
     def each(self, analyse: Callable[[GroupEvidence], Result]) -> list[Result]:
         return in_parallel(analyse, self.groups, self.tally.cell_count)
+
+    @cached_property
+    def _batches(self) -> list[list[GroupEvidence]]:
+        batches: list[list[GroupEvidence]] = []
+        for _, alike in groupby(self.groups, lambda subject: (id(subject.study), subject.own_target)):
+            widest = _ALONE_CELLS
+            for subject in alike:
+                widest = max(widest, width := len(subject.group.cells))
+                if widest >= _ALONE_CELLS or widest * len(batches[-1]) >= _BATCH_CELLS:
+                    batches.append([])
+                    widest = width
+                batches[-1].append(subject)
+        return batches
+
+    def in_batches(self, analyse: Callable[[list[GroupEvidence]], Iterable[Result]]) -> list[Result]:
+        """Like `each`, for an analysis that takes many small groups at once. They share their study and targets."""
+        # Small groups keep Python busy even in a batch, so only their own size makes threads worthwhile.
+        cells = self.tally.cell_count // len(self.groups) * len(self._batches)
+        results = in_parallel(lambda batch: list(analyse(batch)), self._batches, cells)
+        return [result for batch in results for result in batch]

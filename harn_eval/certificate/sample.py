@@ -16,7 +16,7 @@ import numpy as np
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.stats import gaffke
 from harn_eval.stats.bounds import clean_rows_needed, rows_to_certify, upper_bound, upper_tail
-from harn_eval.stats.counts import Array, Counts
+from harn_eval.stats.counts import Array, Counts, numbered
 from harn_eval.tally.cells import Cells, Status, runs_of
 
 # A cap this many times the mean size is worth lowering, to the size that holds this share of the rows.
@@ -71,8 +71,24 @@ class Sample(ABC):
 
     def at(self, threshold: float) -> tuple[int, float]:
         """The accepted rows and their loss."""
-        accepted, errors = self.counts.accepted(np.array([threshold]))
-        return int(accepted[0]), float(errors[0])
+        return self.counts.at(threshold)
+
+
+def binary_bounds(accepted: Array, errors: Array, level: float) -> Array:
+    """Small groups have the same few counts again and again, so each pair of them is bounded once."""
+    (sizes, _), (wrongs, kinds) = numbered(accepted.ravel()), numbered(errors.ravel().astype(np.int64))
+    pair, count = numbered(sizes * kinds + wrongs)
+    distinct = np.zeros((2, count))
+    distinct[:, pair] = errors.ravel(), accepted.ravel()
+    return np.asarray(upper_bound(distinct[0], distinct[1], level)[pair].reshape(accepted.shape))
+
+
+def binary_growth(accepted: Array, errors: Array, target: float, level: float) -> Array:
+    """Along the last axis, the least factor by which the accepted rows must grow to certify the target."""
+    hopeful, growth = errors < target * accepted, np.full(accepted.shape, math.inf)
+    rates, place = np.unique(errors[hopeful] / accepted[hopeful], return_inverse=True)
+    growth[hopeful] = rows_to_certify(rates, target, level)[place] / accepted[hopeful]
+    return np.asarray(growth.min(axis=-1, initial=math.inf))
 
 
 class BinaryRows(Sample):
@@ -83,17 +99,14 @@ class BinaryRows(Sample):
         return "clopper_pearson"
 
     def upper_bounds(self, thresholds: Array, level: float) -> Array:
-        accepted, errors = self.counts.accepted(thresholds)
-        return upper_bound(errors, accepted, level)
+        return binary_bounds(*self.counts.accepted(thresholds), level)
 
     def excess_p_value(self, threshold: float, target: float) -> float:
         accepted, errors = self.at(threshold)
         return upper_tail(int(errors), accepted, target)
 
     def growth_needed(self, thresholds: Array, target: float, level: float) -> float:
-        accepted, errors = self.counts.accepted(thresholds)
-        accepted, errors = accepted[accepted > 0], errors[accepted > 0]
-        return float((rows_to_certify(errors / accepted, target, level) / accepted).min(initial=math.inf))
+        return float(binary_growth(*self.counts.accepted(thresholds), target, level))
 
 
 @dataclass(frozen=True)

@@ -37,8 +37,7 @@ def selective_risk(evidence: Evidence, *, exploratory: bool = False) -> Selectiv
     study, tally, level, method = evidence.study, evidence.tally, level_of(evidence), method_of(evidence.study)
     can_serve = not tally.origin.from_label
 
-    def certify(subject: GroupEvidence) -> CertifiedGroup:
-        tests = method.of(subject, level)
+    def certify(subject: GroupEvidence, tests: Method) -> CertifiedGroup:
         group, sample, target = subject.group, tests.sample, subject.target_error
         found, budgets = _recommended(evidence, subject, tests)
         # While rows are pending, advice drawn from the error rate would mislead.
@@ -76,7 +75,7 @@ def selective_risk(evidence: Evidence, *, exploratory: bool = False) -> Selectiv
         delta=study.delta,
         family_size=method.family_size(evidence),
         exploratory=exploratory,
-        groups=evidence.each(certify),
+        groups=evidence.in_batches(lambda batch: map(certify, batch, method.of_each(batch, level))),
     )
     return section.model_copy(update={"report_digest": digest_of(section)})
 
@@ -87,11 +86,10 @@ def joint_certificate(evidence: Evidence, own: SelectiveRisk | None, place: Swee
         return InSweep(**dict(place), groups=[])
     alone, level = by_key(own.groups), level_of(evidence, place.families)
 
-    def certify(subject: GroupEvidence) -> JointGroup:
+    def certify(subject: GroupEvidence, tests: Method) -> JointGroup:
         group = alone[identity(subject.group.key)]
         joint, budgets = group.recommendation, group.budgets
         if place.families > 1:
-            tests = method_of(evidence.study).of(subject, level)
             joint, budgets = _recommended(evidence, subject, tests)
         return JointGroup(
             key=group.key,
@@ -101,4 +99,5 @@ def joint_certificate(evidence: Evidence, own: SelectiveRisk | None, place: Swee
             joint_budgets=budgets,
         )
 
-    return InSweep(**dict(place), groups=evidence.each(certify))
+    groups = evidence.in_batches(lambda batch: map(certify, batch, method_of(evidence.study).of_each(batch, level)))
+    return InSweep(**dict(place), groups=groups)

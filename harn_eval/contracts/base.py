@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from pydantic_core import to_json
 
+from harn_eval.contracts.tables import Rows, json_parts
 from harn_eval.refusal import Overrides, RefusalError, as_overrides
 
 Interval = tuple[float, float]
@@ -25,7 +25,7 @@ class Contract(BaseModel):
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         """Long lists are cut, or a notebook would print megabytes."""
         for name, value in super().__repr_args__():
-            yield name, [*value[:3], ...] if isinstance(value, list) and len(value) > 20 else value
+            yield name, [*value[:3], ...] if isinstance(value, list | Rows) and len(value) > 20 else value
 
 
 class Keyed(Contract):
@@ -95,4 +95,7 @@ def share(part: float, whole: float) -> float | None:
 
 def digest_of(content: Any) -> str:
     """SHA-256 of the compact JSON of contracts, or of the same content parsed back from JSON."""
-    return f"sha256:{hashlib.sha256(to_json(content)).hexdigest()}"
+    digest = hashlib.sha256()
+    for part in json_parts(content):
+        digest.update(part)
+    return f"sha256:{digest.hexdigest()}"

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from harn_eval.contracts.base import Contract, Interval, Keyed, about
+from harn_eval.contracts.tables import Listed
 from harn_eval.study.types import Flag
 
 Ranking = Literal["ranks", "does_not_rank", "unclear", "unmeasured"]
@@ -82,8 +83,8 @@ class CalibrationGroup(Keyed):
     event_auroc: float | None = Field(None, description="For two classes: of the event's probability, for the event.")
     auroc_binned: float | None = about("With the bin as the score.")
     bin_coverage: int = about("How many of the ten bins hold a row.")
-    bins: list[Bin]
-    thresholds: list[ThresholdRow]
+    bins: Listed[Bin]
+    thresholds: Listed[ThresholdRow]
     flags: list[Flag] = about("None means reliable.")
     ranking: Ranking = about("Whether the score can order a review queue.")
     ranking_in_doubt: bool = about("`does_not_rank`, but on so few errors that the interval allows a useful score.")

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from harn_eval.contracts.base import Contract, Interval, Keyed, about
+from harn_eval.contracts.tables import Listed
 
 
 class Level(Contract):
@@ -56,7 +57,7 @@ class CurveGroup(Keyed):
     aurc: float | None
     augrc: float | None
     oracle_aurc: float | None = about("Of an order that has seen the outcomes. A reference only.")
-    levels: list[Level]
+    levels: Listed[Level]
     curve: list[tuple[float, float]] = about("Coverage and risk, thinned for drawing.")
     oracle_curve: list[tuple[float, float]]
     composition: list[Composition]

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from harn_eval.contracts.base import Contract, Keyed, about
+from harn_eval.contracts.tables import Listed
 
 
 class Candidate(Contract):
@@ -82,7 +83,7 @@ class CertifiedGroup(Keyed):
     target_error: float = about("The study's, unless the group declares its own.")
     bound: Literal["clopper_pearson", "gaffke"] = about("What tests one threshold.")
     multiplicity: str = about("What makes the thresholds hold together: the method, or what stands in for it here.")
-    candidates: list[Candidate] = about("Each grid point, or only the chosen one if the method bounds no other.")
+    candidates: Listed[Candidate] = about("Each grid point, or only the chosen one if the method bounds no other.")
     recommendation: Recommendation
     labelled: int | None = about(
         "Where the method needs no label on every accepted row: how many have one. `errors` are among those alone."

@@ -1,13 +1,15 @@
 """How far confidence is from accuracy."""
 
+import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
 
 from harn_eval.rules import BINS
 from harn_eval.stats.bounds import Z_95, wilson
-from harn_eval.stats.counts import Array, Counts, decimal, ratio, running, segment_sums, total
+from harn_eval.stats.counts import Array, Counts, decimal, positions, ratio, running, segment_sums, total
 
 EDGES = np.arange(BINS + 1) / BINS
 MIDPOINTS = (np.arange(BINS) + 0.5) / BINS
@@ -23,8 +25,7 @@ class Bins:
     confidence: Array
 
     @classmethod
-    def between(cls, counts: Counts, inner_cuts: Array) -> Self:
-        cuts = np.concatenate([[0], inner_cuts, [len(counts.score)]])
+    def between(cls, counts: Counts, cuts: Array) -> Self:
         columns = (counts.rows, counts.wrong, counts.rows * counts.score)
         rows, wrong, confidence = (segment_sums(values, cuts)[..., ::-1] for values in columns)
         return cls(rows, rows - wrong, confidence)
@@ -37,8 +38,8 @@ class Bins:
     @classmethod
     def equal_mass(cls, counts: Counts) -> Self:
         """Ten bins of about equal size. Tied rows all go to the bin of the lowest of them."""
-        shares = counts.size * np.arange(1, BINS) / BINS
-        return cls.between(counts, np.searchsorted(running(counts.rows), shares, side="right"))
+        shares = total(counts.rows)[..., None] * np.arange(1, BINS) / BINS
+        return cls.between(counts, positions(running(counts.rows), shares, "right"))
 
     def ece(self) -> Array:
         """Sum over bins of (rows / n) |accuracy - mean confidence|. Naeini, Cooper and Hauskrecht (2015).
@@ -55,11 +56,11 @@ class Bins:
     def overconfidence(self) -> Array:
         """How far accuracy falls short of the midpoint, per row of the high bins. Exceeding it earns nothing."""
         excess = (MIDPOINTS * self.rows - self.right).clip(min=0)
-        return ratio(total(excess[HIGH_BINS]), total(self.rows[HIGH_BINS]))
+        return ratio(total(excess[..., HIGH_BINS]), total(self.rows[..., HIGH_BINS]))
 
     def as_scores(self) -> Counts:
         """The rows with their bin as their score."""
-        return Counts(MIDPOINTS[::-1], self.rows[::-1], (self.rows - self.right)[::-1])
+        return Counts(MIDPOINTS[::-1], self.rows[..., ::-1], (self.rows - self.right)[..., ::-1])
 
 
 def ece(counts: Counts) -> Array:
@@ -82,6 +83,11 @@ def brier_loss(score: Array, rows: Array, wrong: Array) -> Array:
     return np.asarray(loss)
 
 
+@lru_cache(1024)
+def _allowed_loss(target: float, rows: int, cap: int) -> float:
+    return float(decimal(target) * rows - cap)
+
+
 def marginal_threshold(counts: Counts, rows: float, target: float, cap: float = 1) -> float | None:
     """The least threshold at which the loss that is accepted is on average at most `target` of all future rows.
 
@@ -91,14 +97,14 @@ def marginal_threshold(counts: Counts, rows: float, target: float, cap: float = 
     >>> marginal_threshold(Counts.of([0.9, 0.5], [17, 2], [0, 2]), 19, 0.05)
     0.5000000000000001
     """
-    allowed = float(decimal(target) * int(rows + cap) - int(cap))
+    allowed = _allowed_loss(target, int(rows + cap), int(cap))
     if allowed < 0:
         return None
-    first_too_many = np.searchsorted(running(counts.wrong), allowed, side="right")
+    first_too_many = running(counts.wrong).searchsorted(allowed, "right")
     if first_too_many == len(counts.score):
         return 0.0
     score = float(counts.score[first_too_many])
-    return float(np.nextafter(score, 2.0)) if score < 1 else None
+    return math.nextafter(score, 2.0) if score < 1 else None
 
 
 def quantiles(values: Array, weights: Array, shares: tuple[float, ...]) -> list[float]:

@@ -1,11 +1,12 @@
 """Rows and errors per distinct score: what every statistic takes."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
 from operator import neg
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,9 +79,9 @@ def numbered(units: Array) -> tuple[Array, int]:
 def running(values: Array) -> Array:
     """Cumulative sums along the last axis, in floats: exact for counts, and safe to multiply."""
     if values.dtype == np.int32:  # Eight times faster. A tally has such counts only if their total fits.
-        return np.cumsum(values, axis=-1, dtype=np.int32).astype(np.float64)
+        return values.cumsum(axis=-1, dtype=np.int32).astype(np.float64)
     sums = values.astype(np.float64)
-    return np.cumsum(sums, axis=-1, out=sums)
+    return sums.cumsum(axis=-1, out=sums)
 
 
 def total(values: Array) -> Array:
@@ -97,13 +98,24 @@ def ratio(top: Array, bottom: Array) -> Array:
     return np.asarray(top / np.where(bottom == 0, np.nan, bottom))
 
 
+def positions(rising: Array, wanted: Array, side: Literal["left", "right"] = "left") -> Array:
+    """`searchsorted` along the last axis. `wanted` is the same for each row of `rising`, or has a row for each."""
+    if rising.ndim == 1:
+        return rising.searchsorted(wanted, side)
+    each = wanted if wanted.ndim > 1 else [wanted] * len(rising)
+    return np.array([row.searchsorted(own, side) for row, own in zip(rising, each, strict=True)])
+
+
 def segment_sums(values: Array, cuts: Array) -> Array:
-    """Sums along the last axis between consecutive `cuts`, which rise from 0 to its length."""
-    sums = np.zeros((*values.shape[:-1], len(cuts) - 1))
-    filled = np.diff(cuts) > 0
-    if filled.any():
-        sums[..., filled] = np.add.reduceat(values, cuts[:-1][filled], axis=-1, dtype=np.float64)
-    return sums
+    """Sums along the last axis before, between and after the rising `cuts`, which are shared or each row's own."""
+    shape, width = (*values.shape[:-1], cuts.shape[-1] + 1), values.shape[-1]
+    starts = np.zeros(shape, np.intp)
+    starts[..., 1:] = cuts
+    starts = (starts.reshape(-1, shape[-1]) + width * np.arange(starts.size // shape[-1])[:, None]).ravel()
+    sums, filled = np.zeros(len(starts)), starts < np.append(starts[1:], values.size)
+    if values.size:
+        sums[filled] = np.add.reduceat(values.ravel(), starts[filled], dtype=np.float64)
+    return sums.reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -111,6 +123,7 @@ class Counts:
     """`score` is distinct and descending. `wrong` counts errors, or sums a loss.
 
     `rows` and `wrong` may have a leading axis of resamples, and a statistic then gives one value for each.
+    The counts of several groups are `stacked` in the same way, and then `score` has that axis too.
     """
 
     score: Array
@@ -137,6 +150,19 @@ class Counts:
         size = len(scores)
         return cls(scores, np.bincount(index, rows, size), np.bincount(index, wrong, size)), index
 
+    @classmethod
+    def stacked(cls, many: Sequence["Counts"]) -> Self:
+        """A row for each, filled up with empty cells. Arithmetic on a small array costs far less than the call."""
+        columns = [[getattr(counts, name) for counts in many] for name in ("score", "rows", "wrong")]
+        if len(many) == 1 and len(many[0].score):
+            return cls(*(own[None] for (own,) in columns))
+        lengths = np.array([len(score) for score in columns[0]], dtype=int)
+        present = np.arange(lengths.max(initial=1)) < lengths[:, None]
+        flat = [np.concatenate(column or [[]]) for column in columns]
+        score, rows, wrong = np.full(present.shape, flat[0].min(initial=0.0)), *np.zeros((2, *present.shape))
+        score[present], rows[present], wrong[present] = flat
+        return cls(score, rows, wrong)
+
     @cached_property
     def size(self) -> int:
         return int(self.rows.sum())
@@ -147,14 +173,24 @@ class Counts:
 
     def cut(self, thresholds: Array) -> Array:
         """How many distinct scores are at or above each threshold."""
-        if len(self.score) < 1000 * len(thresholds):
-            return np.searchsorted(-self.score, -thresholds, side="right")
+        if self.score.shape[-1] < 1000 * len(thresholds):
+            return positions(-self.score, -thresholds, "right")
         # Negating millions of scores would cost far more than a few bisections.
-        return np.array([bisect_right(self.score, -threshold, key=neg) for threshold in thresholds], dtype=int)
+        cuts = [[_cut(score, threshold) for threshold in thresholds] for score in np.atleast_2d(self.score)]
+        return np.array(cuts, dtype=int).reshape(*self.score.shape[:-1], len(thresholds))
 
     def accepted(self, thresholds: Array) -> tuple[Array, Array]:
         """The rows, and the errors among them, with a score at or above each threshold."""
-        cuts, position = np.unique(self.cut(thresholds), return_inverse=True)
-        edges = np.concatenate([[0], cuts, [len(self.score)]])
-        rows, wrong = (running(segment_sums(values, edges))[position] for values in (self.rows, self.wrong))
+        falling = (-thresholds).argsort()
+        cuts, back = self.cut(thresholds[falling]), falling.argsort()
+        rows, wrong = (running(segment_sums(values, cuts))[..., back] for values in (self.rows, self.wrong))
         return rows.astype(np.int64), wrong
+
+    def at(self, threshold: float) -> tuple[int, float]:
+        """The same for one threshold."""
+        cut = _cut(self.score, threshold)
+        return int(self.rows[:cut].sum()), float(self.wrong[:cut].sum())
+
+
+def _cut(score: Array, threshold: float) -> int:
+    return bisect_right(score, -threshold, key=neg)

@@ -1,5 +1,7 @@
 """Risk against coverage. `Counts.wrong` is the summed loss, and no result depends on the order within a tie."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import digamma
 
@@ -46,6 +48,12 @@ def by_loss(losses: Array, rows: Array) -> Counts:
     return Counts.of(-losses, rows, losses * rows)
 
 
+def right_first(rows: Any, wrong: Any) -> Counts:
+    """The oracle's order of rows that are each right or wrong."""
+    rows, wrong = np.asarray(rows)[..., None], np.asarray(wrong)[..., None]
+    return Counts(np.array([0.0, -1.0]), np.concatenate([rows - wrong, wrong], axis=-1), wrong * np.array([0, 1]))
+
+
 def rows_at(level: float, eligible: int) -> int:
     """ceil(level x eligible), in decimal arithmetic.
 
@@ -55,14 +63,14 @@ def rows_at(level: float, eligible: int) -> int:
     return -(-decimal(level).numerator * eligible // decimal(level).denominator)
 
 
-def prefix_loss(counts: Counts, rows: int) -> float:
+def prefix_loss(counts: Counts, rows: Any) -> Array:
     """The expected loss of exactly the first `rows` rows.
 
-    >>> prefix_loss(Counts.of([1], [4], [2]), 2)
+    >>> float(prefix_loss(Counts.of([1], [4], [2]), 2))
     1.0
     """
-    taken = (rows - (running(counts.rows) - counts.rows)).clip(0, counts.rows)
-    return float(dot(taken, counts.wrong / np.maximum(counts.rows, 1)))
+    taken = (np.asarray(rows)[..., None] - (running(counts.rows) - counts.rows)).clip(0, counts.rows)
+    return dot(taken, counts.wrong / np.maximum(counts.rows, 1))
 
 
 def thinned(retained: Array, most: int) -> Array:

@@ -1,6 +1,7 @@
 """Whether wrong answers score below right ones."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import expit, stdtrit
@@ -28,21 +29,22 @@ def auroc(counts: Counts) -> Array:
     return ratio(dot(counts.wrong, _above(right)), total(right) * total(counts.wrong))
 
 
-def delong_variance(counts: Counts, area: float) -> float:
+def delong_variance(counts: Counts, area: Array) -> Array:
     """The variance of each class's placements among the other, over its size. DeLong et al. (1988).
 
-    Needs two rows of each class.
+    NaN without two rows of each class.
     """
-    variance = 0.0
+    variance = np.zeros(np.shape(area))
     right = counts.rows - counts.wrong
     for own, other, mean in ((counts.wrong, right, area), (right, counts.wrong, 1 - area)):
-        size, other_size = float(total(own)), float(total(other))
+        size, other_size = total(own), total(other)
         gap = _above(other)
-        gap -= mean * other_size
-        variance += float(dot(own, np.square(gap, out=gap))) / other_size**2 / (size - 1) / size
+        gap -= (mean * other_size)[..., None]
+        variance += ratio(dot(own, np.square(gap, out=gap)), other_size**2 * (size - 1) * size)
     return variance
 
 
+@lru_cache(1024)
 def t_quantile(freedom: int, miss: float = MISS) -> float:
     """The half-width, in standard errors, of a two-sided interval.
 

@@ -2,12 +2,12 @@
 
 import math
 from fractions import Fraction
-
-import numpy as np
+from functools import lru_cache
 
 from harn_eval.stats.counts import Counts, decimal, running
 
 
+@lru_cache(4096)
 def errors_to_catch(errors: int, rows: int, accuracy: float) -> Fraction:
     return max(Fraction(0), errors - (1 - decimal(accuracy)) * rows)
 
@@ -18,9 +18,12 @@ def items_to_review(items: Counts, needed: Fraction) -> int:
     >>> items_to_review(Counts.of([0.9, 0.5], [96, 4], [0, 2]), Fraction(1))
     2
     """
-    if needed == 0:
+    if not needed:
         return 0
     size, wrong = items.rows[::-1], items.wrong[::-1]
-    last = int(np.searchsorted(running(wrong), math.ceil(needed)))
-    still_needed = needed - int(wrong[:last].sum())
-    return int(size[:last].sum()) + math.ceil(still_needed * int(size[last]) / int(wrong[last]))
+    caught = running(wrong)
+    last = int(caught.searchsorted(math.ceil(needed)))
+    in_tie = int(wrong[last])
+    # In whole numbers, which are exact and far quicker than fractions.
+    still_needed = needed.numerator - (int(caught[last]) - in_tie) * needed.denominator
+    return int(size[:last].sum()) - (-still_needed * int(size[last]) // (in_tie * needed.denominator))

@@ -123,8 +123,12 @@ class Draft:
         self.is_refusal = False
 
     def write(self, name: str, content: str) -> None:
+        self.write_parts(name, [content.encode()])
+
+    def write_parts(self, name: str, parts: Iterable[bytes | memoryview]) -> None:
         (self.path / name).parent.mkdir(exist_ok=True)
-        (self.path / name).write_bytes(content.encode())
+        with (self.path / name).open("wb", buffering=1 << 20) as file:
+            file.writelines(parts)
 
     def publish(self) -> None:
         paths = sorted(path for path in self.path.rglob("*") if path.is_file())

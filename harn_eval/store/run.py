@@ -16,6 +16,7 @@ from harn_eval.contracts.base import Refused, by_key, read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
 from harn_eval.contracts.report import Lock, Report
 from harn_eval.contracts.sweep import SweepPlace
+from harn_eval.contracts.tables import json_parts
 from harn_eval.gate.outcome import Baseline
 from harn_eval.paths import portable, portable_command, portable_text, relative
 from harn_eval.policy.build import policy
@@ -74,7 +75,7 @@ def write_results(draft: Draft, report: Report, to_label: pl.DataFrame | None, c
         draft.write(LABEL_NEXT, as_csv(to_label))
     indent = 1 if len(report.accounting.groups) <= _INDENTED_GROUPS else None
     stored = report.model_copy(update={"study": with_paths(report.study, portable)})
-    draft.write(REPORT, stored.model_dump_json(indent=indent) + "\n")
+    draft.write_parts(REPORT, [*json_parts(stored, indent), b"\n"])
 
 
 def _seen_from(folder: Path, study: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
@@ -11,7 +12,7 @@ from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.methods.from_the_top import from_the_top
 from harn_eval.certificate.sample import Sample
 from harn_eval.contracts.selective_risk import Advice, Candidate, LabellingGroup, NoThreshold, Recommendation, Threshold
-from harn_eval.stats.counts import Array, running, tidy
+from harn_eval.stats.counts import running, tidy
 from harn_eval.stats.curve import thinned
 from harn_eval.study.keys import Study
 
@@ -35,6 +36,15 @@ class Method(ABC):
         return cls(subject.study, subject.sample, level)
 
     @classmethod
+    def of_each(cls, subjects: list[GroupEvidence], level: float) -> list[Self]:
+        """A method may share its work among the groups of one batch."""
+        return [cls.of(subject, level) for subject in subjects]
+
+    def on(self, sample: Sample) -> Self:
+        """The same tests of another sample."""
+        return replace(self, sample=sample)
+
+    @classmethod
     @abstractmethod
     def family_size(cls, evidence: Evidence) -> int:
         """How many tests share delta."""
@@ -52,7 +62,7 @@ class Method(ABC):
     def recommend(self, target: float) -> Recommendation: ...
 
     @abstractmethod
-    def candidates(self, target: float) -> list[Candidate]: ...
+    def candidates(self, target: float) -> Sequence[Candidate]: ...
 
     @abstractmethod
     def advise(self, target: float) -> Advice: ...
@@ -65,7 +75,7 @@ class Method(ABC):
         self, subject: GroupEvidence, queue: pl.DataFrame | None
     ) -> tuple[LabellingGroup, pl.DataFrame | None]:
         """The group's progress, and those of its unlabelled rows to ask for next."""
-        return from_the_top(subject, lambda sample: replace(self, sample=sample).recommend, queue)
+        return from_the_top(subject, lambda sample: self.on(sample).recommend, queue)
 
     def _certified(self, threshold: float, bound: float) -> Threshold:
         accepted, errors = self.sample.at(threshold)
@@ -74,9 +84,9 @@ class Method(ABC):
             threshold=threshold, accepted=accepted, errors=tidy(errors), error_upper_bound=bound, coverage=coverage
         )
 
-    def _advice(self, target: float, smallest: float | None, thresholds: Array, level: float) -> Advice:
+    def _advice(self, target: float, smallest: float | None, growth: float) -> Advice:
         sample = self.sample
-        needed = sample.growth_needed(thresholds, target, level) * sample.units
+        needed = growth * sample.units
         return Advice(
             smallest_target=smallest,
             labels_needed=max(sample.units + 1, math.ceil(needed - 1e-6)) if math.isfinite(needed) else None,
@@ -123,4 +133,5 @@ class TargetByTarget(Method):
         floor = self.sample.upper_bounds(thresholds, self.level).min(initial=1.0)
         looser = (value for value in _ROUND_TARGETS if value > target and value >= floor * 0.9)
         # A threshold part of the way down has about a third of the level to spend.
-        return self._advice(target, next(filter(self.recommend, looser), None), thresholds, self.level / 3)
+        growth = self.sample.growth_needed(thresholds, target, self.level / 3)
+        return self._advice(target, next(filter(self.recommend, looser), None), growth)
