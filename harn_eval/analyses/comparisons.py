@@ -1,20 +1,23 @@
 """Paired differences between models and between selectors, with intervals that hold together."""
 
+import hashlib
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations, islice
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from harn_eval.analyses.pairing import Pairing
-from harn_eval.analyses.selectors import cell_losses, loss_of, scored_by, scores, selectors_of
+from harn_eval.analyses.selectors import Ranked, cell_losses, loss_of, scored_by, scores, selectors_of
 from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
 from harn_eval.contracts.risk_coverage import Arm, Comparison, Difference
 from harn_eval.rules import DECISIVE_UNITS, MISS, ROUNDING
 from harn_eval.stats.calibration import brier, ece
-from harn_eval.stats.counts import Array, Counts
+from harn_eval.stats.counts import Array, Counts, distinct
 from harn_eval.stats.curve import aurc, mean_loss
 from harn_eval.stats.ranking import auroc, t_quantile
 from harn_eval.stats.resample import (
@@ -26,6 +29,7 @@ from harn_eval.stats.resample import (
 )
 from harn_eval.study.types import Selector
 from harn_eval.tally.cells import Cells
+from harn_eval.threads import in_parallel
 
 MOST_PAIRS = 1000
 _HIGHER_IS_BETTER = {"auroc"}
@@ -52,17 +56,43 @@ class _Measured:
     metrics: list[tuple[Any, float, float, float, int]]
 
 
+class _Side(NamedTuple):
+    """One group's cells, as it meets others. Sides of one `kind` have the same items in the same units."""
+
+    subject: GroupEvidence
+    cells: Cells
+    kind: bytes
+
+
 def comparisons(evidence: Evidence, pairing: Pairing) -> tuple[list[Comparison], str | None]:
-    pairs, skipped = list(islice(pairing.pairs(), MOST_PAIRS + 1)), None
-    if len(pairs) > MOST_PAIRS:
-        pairs, skipped = (
-            [],
-            f"There are over {MOST_PAIRS:,} pairs of groups. Compare fewer, or narrow compare_by.",
+    """The comparisons, and which were left out."""
+    lines, skipped = pairing.lines(), None
+    possible = sum(math.comb(len(peers), 2) for _, peers in lines)
+    if possible <= MOST_PAIRS:
+        pairs = [(axis, *pair) for axis, peers in lines for pair in combinations(peers, 2)]
+    else:
+        best = [_best(evidence, peers) for _, peers in lines]
+        pairs = [(axis, top, peer) for (axis, peers), top in zip(lines, best, strict=True) for peer in peers]
+        pairs = [pair for pair in pairs if pair[1] is not pair[2]]
+    if len(pairs) < possible:
+        skipped = (
+            f"There are {possible:,} pairs of groups, so each group is compared only with the best, which comes first."
+            " The intervals are as wide as for all the pairs, and so allow for that choice."
         )
-    measured = [found for pair in pairs if (found := _between_groups(evidence, pairing.item or "", *pair))]
+    measured = list(_between_groups(evidence, pairing.item or "", pairs))
+    # The best was picked from the same rows, so the pairs that were passed over count as tested.
+    passed_over = (possible - len(pairs)) * max((len(found.metrics) for found in measured), default=0)
     measured += [found for subject in evidence.groups for found in _between_selectors(evidence, subject)]
-    tests = sum(len(found.metrics) for found in measured)
+    tests = sum(len(found.metrics) for found in measured) + passed_over
     return [_decided(found, tests) for found in measured], skipped
+
+
+def _best(evidence: Evidence, peers: list[GroupEvidence]) -> GroupEvidence:
+    """The lowest AURC. A group that answered far less than another would leave little to compare."""
+    selector, loss = selectors_of(evidence.study)[0], loss_of(evidence.tally, evidence.study)
+    counts = [Ranked(subject.group, selector, loss).counts for subject in peers]
+    enough = max(1, *(own.size / 2 for own in counts))
+    return peers[int(np.argmin([aurc(own) if own.size >= enough else np.inf for own in counts]))]
 
 
 def _measures(cells: Cells, selector: Selector, evidence: Evidence, blocks: Blocks, calibration: bool) -> Measures:
@@ -95,7 +125,7 @@ def _measures(cells: Cells, selector: Selector, evidence: Evidence, blocks: Bloc
     return measures
 
 
-def _measured(first: Measures, second: Measures, /, blocks: Blocks, **fields: Any) -> _Measured:
+def _measured(first: Measures, second: Measures, /, units: int, **fields: Any) -> _Measured:
     metrics = [
         (
             name,
@@ -107,29 +137,56 @@ def _measured(first: Measures, second: Measures, /, blocks: Blocks, **fields: An
         for name in first
         if not math.isnan(first[name].value + second[name].value)
     ]
-    return _Measured(fields, blocks.units, metrics)
+    return _Measured(fields, units, metrics)
 
 
 def _between_groups(
-    evidence: Evidence, item: str, axis: str, first: GroupEvidence, second: GroupEvidence
-) -> _Measured | None:
+    evidence: Evidence, item: str, pairs: list[tuple[str, GroupEvidence, GroupEvidence]]
+) -> Iterator[_Measured]:
+    """A group is measured once for each kind of side that it meets: once in all, if all answered the same items."""
     study, selector = evidence.study, selectors_of(evidence.study)[0]
-    sides = [scored_by(subject.group.answered, selector) for subject in (first, second)]
-    sides = [own[np.isin(own.units[item], other.units[item])] for own, other in (sides, sides[::-1])]
-    if not len(sides[0]):
-        return None
     unit = cluster_role(evidence.tally.columns, study) or item
-    blocks = blocks_of_units(np.concatenate([side.units[unit] for side in sides]), study.seed)
-    own_blocks = np.split(blocks.of_cell, [len(sides[0])])
-    measures = [
-        _measures(side, selector, evidence, replace(blocks, of_cell=own), evidence.tally.has_confidence)
-        for side, own in zip(sides, own_blocks, strict=True)
-    ]
-    arms = [Arm(key=subject.group.key, selector=selector.column) for subject in (first, second)]
-    items = sides[0].numbered(item)[1]
-    return _measured(
-        measures[0], measures[1], blocks, axis=axis, first=arms[0], second=arms[1], paired_by=item, items=items
-    )
+
+    def side(subject: GroupEvidence) -> _Side:
+        cells = scored_by(subject.group.answered, selector)
+        # Both are hashes, so their sum stands for the two together.
+        places = cells.units[item] if unit == item else cells.units[item] + 3 * cells.units[unit]
+        return _Side(subject, cells, hashlib.sha256(distinct(places).data).digest())
+
+    def common(own: _Side, other: _Side) -> Cells:
+        return own.cells[
+            pl.Series(own.cells.units[item]).is_in(pl.Series(other.cells.units[item]).implode()).to_numpy()
+        ]
+
+    def measure(meeting: tuple[_Side, _Side]) -> tuple[Measures, int, int] | None:
+        own, other = meeting
+        cells = own.cells if own.kind == other.kind else common(own, other)
+        if not len(cells):
+            return None
+        units = cells.numbered(unit)[0] if unit == own.subject.cluster_by else cells.units[unit]
+        if own.kind != other.kind and unit != item:
+            units = np.concatenate([cells.units[unit], common(other, own).units[unit]])
+        blocks = blocks_of_units(units, study.seed)
+        blocks = replace(blocks, of_cell=blocks.of_cell[: len(cells)])
+        measures = _measures(cells, selector, evidence, blocks, evidence.tally.has_confidence)
+        return measures, blocks.units, blocks.units if unit == item else cells.unit_count(item)
+
+    subjects = {id(subject): subject for _, *both in pairs for subject in both}
+    size = sum(len(subject.group.cells) for subject in subjects.values())
+    sides = dict(zip(subjects, in_parallel(side, list(subjects.values()), size), strict=True))
+    meetings = {
+        (id(own), sides[id(other)].kind): (sides[id(own)], sides[id(other)])
+        for _, first, second in pairs
+        for own, other in ((first, second), (second, first))
+    }
+    size = sum(len(own.cells) for own, _ in meetings.values())
+    found = dict(zip(meetings, in_parallel(measure, list(meetings.values()), size), strict=True))
+    for axis, first, second in pairs:
+        ours, theirs = found[id(first), sides[id(second)].kind], found[id(second), sides[id(first)].kind]
+        if ours and theirs:
+            arms = [Arm(key=subject.group.key, selector=selector.column) for subject in (first, second)]
+            fields = {"axis": axis, "first": arms[0], "second": arms[1], "paired_by": item, "items": ours[2]}
+            yield _measured(ours[0], theirs[0], ours[1], **fields)
 
 
 def _in_blocks(cells: Cells, seed: int) -> tuple[Cells, Blocks]:
@@ -142,19 +199,31 @@ def _in_blocks(cells: Cells, seed: int) -> tuple[Cells, Blocks]:
 
 
 def _between_selectors(evidence: Evidence, subject: GroupEvidence) -> Iterator[_Measured]:
-    study, key = subject.study, subject.group.key
-    for pair in combinations(selectors_of(study), 2):
-        cells = scored_by(subject.group.answered, *pair)
+    """Pairs that score the same rows share their blocks, and each selector is measured on those once."""
+    study, answered = subject.study, subject.group.answered
+    if len(study.selectors or []) < 2:
+        return
+    selectors = selectors_of(study)
+    blanks = {selector: np.packbits(np.isnan(scores(answered, selector))).tobytes() for selector in selectors}
+    lots, found = defaultdict(list), {}
+    for pair in combinations(selectors, 2):
+        lots[frozenset(blanks[selector] for selector in pair)].append(pair)
+    for pairs in lots.values():
+        cells = scored_by(answered, *pairs[0])
         if not len(cells):
             continue
         if subject.cluster_by:
             blocks = blocks_of_units(cells.numbered(subject.cluster_by)[0], study.seed)
         else:
             cells, blocks = _in_blocks(cells, study.seed)
-        first, second = (_measures(cells, selector, evidence, blocks, False) for selector in pair)
-        arms = [Arm(key=key, selector=selector.column) for selector in pair]
-        items = int(cells.rows.sum())
-        yield _measured(first, second, blocks, axis=None, first=arms[0], second=arms[1], paired_by="row", items=items)
+        measures = {selector: _measures(cells, selector, evidence, blocks, False) for selector in set().union(*pairs)}
+        fields = {"axis": None, "paired_by": "row", "items": int(cells.rows.sum())}
+        for pair in pairs:
+            first, second = (Arm(key=subject.group.key, selector=selector.column) for selector in pair)
+            found[pair] = _measured(
+                *map(measures.__getitem__, pair), units=blocks.units, first=first, second=second, **fields
+            )
+    yield from (found[pair] for pair in combinations(selectors, 2) if pair in found)
 
 
 def _decided(found: _Measured, tests: int) -> Comparison:

@@ -1,15 +1,13 @@
 """Which groups were asked the same items, and so can be compared."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import combinations
 
 import numpy as np
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
 from harn_eval.contracts.base import Identity, identity
 from harn_eval.refusal import RefusalError, listed
-from harn_eval.stats.counts import numbered
+from harn_eval.stats.counts import distinct, numbered
 
 
 class Pairing:
@@ -18,6 +16,7 @@ class Pairing:
         self.subjects = [subject for subject in evidence.groups if subject.group.rows]
         self.item = "id" if "id" in tally.columns else cluster_role(tally.columns, study)
         self.axes: list[str] = []
+        self._counted: dict[tuple[int, ...], int] = {}
         if study.compare_by is not None:
             if unknown := [name for name in study.compare_by if name not in tally.group_by]:
                 raise RefusalError("invalid_options", f"compare_by: {listed(unknown)} must be in group_by too.")
@@ -41,13 +40,21 @@ class Pairing:
             alike[tuple(value for name, value in subject.group.key.items() if name not in axes)].append(subject)
         return [peers for peers in alike.values() if len(peers) > 1]
 
+    def _item_counts(self, peers: list[GroupEvidence]) -> tuple[int, list[int]]:
+        """How many items the groups have between them, and how many each has."""
+        item, cells, name = self.item or "", [subject.group.eligible for subject in peers], tuple(map(id, peers))
+        if name not in self._counted:
+            self._counted[name] = len(distinct(np.concatenate([own.units[item] for own in cells])))
+        return self._counted[name], [own.unit_count(item) for own in cells]
+
     def _share_items(self, peers: list[GroupEvidence]) -> bool:
-        item, cells = self.item or "", [subject.group.eligible for subject in peers]
-        return numbered(np.concatenate([own.units[item] for own in cells]))[1] < sum(
-            own.numbered(item)[1] for own in cells
-        )
+        together, each = self._item_counts(peers)
+        return together < sum(each)
 
     def _count_lacking(self, peers: list[GroupEvidence]) -> None:
+        together, each = self._item_counts(peers)
+        if together == min(each):
+            return
         cells = [subject.group.eligible for subject in peers]
         index, count = numbered(np.concatenate([own.units["id"] for own in cells]))
         items = np.split(index, np.cumsum([len(own) for own in cells])[:-1])
@@ -61,9 +68,6 @@ class Pairing:
         """The rows of items that others which are compared with the group have, and it has not."""
         return self._lacking.get(identity(subject.group.key), 0)
 
-    def pairs(self) -> Iterator[tuple[str, GroupEvidence, GroupEvidence]]:
-        """Groups that differ on exactly one axis."""
-        for axis in self.axes:
-            for peers in self._split([axis]):
-                for first, second in combinations(peers, 2):
-                    yield axis, first, second
+    def lines(self) -> list[tuple[str, list[GroupEvidence]]]:
+        """Each axis with each set of groups that differ on it alone."""
+        return [(axis, peers) for axis in self.axes for peers in self._split([axis])]

@@ -91,4 +91,4 @@ class RiskCoverage(Contract):
     loss: str
     groups: list[CurveGroup]
     comparisons: list[Comparison]
-    not_compared: str | None = about("Why groups that share items were not compared.")
+    not_compared: str | None = about("Which pairs of groups were left out, and why.")

@@ -34,6 +34,9 @@ def drop_replaced(report: dict[str, Any], inputs: RunInputs) -> list[str]:
         ):
             _drop(group, "curve", "oracle_curve")
             _drop(group.get("by_row") or {}, "curve")
+    if (report["risk_coverage"] or {}).get("not_compared"):
+        dropped.append("the comparisons, since groups past the limit of pairs are now compared with the best")
+        _drop(report["risk_coverage"], "comparisons", "not_compared")
     if holdout := report.get("holdout"):
         for check in (check for checks in (holdout["groups"], *holdout["budgets"].values()) for check in checks):
             if not check["accepted"]:  # It was called consistent, and is now called untested.

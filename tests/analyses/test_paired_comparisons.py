@@ -4,6 +4,7 @@ from made_answers import calibrated, curve, drawn, evaluated, tallied
 from scipy.stats import t
 
 import harn_eval
+from harn_eval.analyses import comparisons
 
 
 def side_by_side(**backends):
@@ -119,3 +120,44 @@ def test_better_is_set_exactly_where_the_interval_excludes_zero():
     found = [d for pair in evaluated(side_by_side(**backends)).risk_coverage.comparisons for d in pair.differences]
     assert [d.better is None for d in found] == [d.interval[0] <= 0 <= d.interval[1] for d in found]
     assert 5 < sum(d.better is None for d in found) < len(found) - 5
+
+
+def test_past_the_pair_limit_each_is_compared_with_the_best_as_widely_as_among_all(monkeypatch):
+    backends = {name: drawn(seed, 200) for seed, name in enumerate("abcde")}
+    backends["lucky"] = {"confidence": np.full(5, 0.9), "correct": np.ones(5, bool)}
+    whole = evaluated(side_by_side(**backends)).risk_coverage
+    monkeypatch.setattr(comparisons, "MOST_PAIRS", 14)
+    part = evaluated(side_by_side(**backends)).risk_coverage
+    best = min(whole.groups[:5], key=lambda group: group.aurc).key
+    assert [pair.first.key for pair in part.comparisons] == [best] * 5
+    assert whole.not_compared is None
+    assert "15 pairs" in part.not_compared
+
+    def width(section):
+        pair = next(pair for pair in section.comparisons if best in (pair.first.key, pair.second.key))
+        return np.ptp(differences(pair)["brier"].interval)
+
+    assert width(whole) <= width(part) <= 1.02 * width(whole)
+
+
+def test_each_backend_and_selector_is_measured_once(monkeypatch):
+    calls, measures = [], comparisons._measures
+    monkeypatch.setattr(comparisons, "_measures", lambda *given: calls.append(1) or measures(*given))
+    assert len(evaluated(side_by_side(**{f"m{n}": drawn(n, 50) for n in range(8)})).risk_coverage.comparisons) == 28
+    assert len(calls) == 8
+    scores = {f"s{n}": drawn(n, 50)["confidence"] for n in range(6)}
+    assert len(harn_eval.evaluate(drawn(0, 50) | scores, {"selectors": list(scores)}).risk_coverage.comparisons) == 15
+    assert len(calls) == 8 + 6
+
+
+def test_a_pair_does_not_depend_on_what_others_answered():
+    backends = {name: drawn(seed, 90) | {"cluster": np.arange(90) // 3} for seed, name in enumerate("abcd")}
+    backends["b"]["cluster"] = np.arange(90) // 2
+    backends["c"] = {name: values[:61] for name, values in backends["c"].items()}
+    for pair in evaluated(side_by_side(**backends)).risk_coverage.comparisons:
+        names = (pair.first.key["backend"], pair.second.key["backend"])
+        (alone,) = evaluated(side_by_side(**{name: backends[name] for name in names})).risk_coverage.comparisons
+        assert pair.items == alone.items == (61 if "c" in names else 90)
+        assert [d.difference for d in pair.differences] == [d.difference for d in alone.differences]
+        wider = np.ptp(differences(pair)["brier"].interval) / np.ptp(differences(alone)["brier"].interval)
+        assert 1.2 < wider < 1.3
