@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betainc
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.certificate.sample import cluster_sizes
+from harn_eval.certificate.sample import cluster_sizes, within_caps
 from harn_eval.contracts.base import Interval, by_key, identity
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.slices import Slice, SlicedGroup, Slices
@@ -33,21 +33,21 @@ class _Served:
     rule: PolicyGroup | None
 
     @cached_property
-    def cluster_size(self) -> Array:
-        """Of each cell's cluster."""
-        group, clusters = self.subject.group, self.rule and self.rule.clusters
+    def _clusters(self) -> tuple[Array, Array]:
+        """The size of each cell's cluster, and whether the policy serves it."""
+        group, clusters = self.subject.group, self.rule.clusters if self.rule else None
         if not clusters:
-            return np.ones(len(group.answered))
+            return np.ones(len(group.answered)), np.ones(len(group.answered), bool)
         own = group.eligible.numbered(clusters.role)[0][: len(group.answered)]
-        return np.asarray(cluster_sizes(group.eligible, clusters.role)[own])
+        sizes = cluster_sizes(group.eligible, clusters.role)
+        return sizes[own], within_caps(group.eligible, sizes, clusters)[own]
 
     @cached_property
     def accepted(self) -> Array:
         cells, rule = self.subject.group.answered, self.rule
         if not rule or rule.threshold is None:
             return np.zeros(len(cells), bool)
-        cap = (rule.clusters and rule.clusters.max_rows) or np.inf
-        return (cells.confidence >= rule.threshold) & (self.cluster_size <= cap)
+        return np.asarray((cells.confidence >= rule.threshold) & self._clusters[1])
 
     @cached_property
     def labelled(self) -> Array:
@@ -62,7 +62,7 @@ class _Served:
             return None, False
         if role and self.rule and self.rule.clusters:
             cluster, count = numbered(cells.units[role][places])
-            weight = 1 / self.cluster_size[places] if self.rule.clusters.count == "once" else 1.0
+            weight = 1 / self._clusters[0][places] if self.rule.clusters.count == "once" else 1.0
             cap = float(self.rule.clusters.max_rows or 1)
             amount = np.bincount(cluster, rows * weight).clip(max=cap)
             units = gaffke.Units(amount, np.minimum(np.bincount(cluster, errors * weight), amount), np.ones(count), cap)

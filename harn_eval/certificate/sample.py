@@ -235,16 +235,19 @@ def with_run_cap(cells: Cells, clusters: Clusters) -> Clusters:
     return clusters.model_copy(update={"max_run_rows": cap if cap < clusters.max_rows else None})
 
 
+def within_caps(cells: Cells, sizes: Array, clusters: Clusters) -> Array:
+    """Which clusters, of these sizes, a policy serves."""
+    fits = sizes <= (clusters.max_rows or math.inf)
+    return fits & (_runs(cells)[1] <= clusters.max_run_rows) if clusters.max_run_rows else fits
+
+
 def sample_of(cells: Cells, answered: Cells, errors: Array, clusters: Clusters | None) -> Sample:
     """`cells` are all of a group's rows. They start with the `answered` ones, whose summed losses are `errors`."""
     rows = int(cells.rows.sum())
     if clusters:
         sizes = cluster_sizes(cells, clusters.role)
         cluster = cells.numbered(clusters.role)[0][: len(answered)]
-        fits = sizes <= (clusters.max_rows or math.inf)
-        if clusters.max_run_rows:
-            fits &= _runs(cells)[1] <= clusters.max_run_rows
-        if not fits.all():
+        if not (fits := within_caps(cells, sizes, clusters)).all():
             served = fits[cluster]
             answered, errors, cluster = answered[served], errors[served], cluster[served]
     counts = Counts.of(answered.confidence, answered.rows, errors)

@@ -121,6 +121,11 @@ class GroupView:
         )
 
     @property
+    def run_cap(self) -> int | None:
+        """The same for one run of a document that has several."""
+        return self.certificate.clusters.max_run_rows if self.certificate and self.certificate.clusters else None
+
+    @property
     def too_few(self) -> bool:
         """No outcome of so few independent rows could have been certified."""
         certificate = self.certificate

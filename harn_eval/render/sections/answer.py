@@ -74,7 +74,9 @@ class Answer(Section):
     def _cap(self, view: GroupView) -> str:
         shared = self.report.mapping.get(view.unit, view.unit)
         meaning = f" (rows that share {shared})" if view.unit == "cluster" != shared else ""
-        return f" Review any {view.unit}{meaning} of over {text.plural(view.cap, 'row')} whole." if view.cap else ""
+        in_a_run = f", or over {view.run_cap:,} in one run," if view.run_cap else ""
+        size = f"{text.plural(view.cap or 0, 'row')}{in_a_run}"
+        return f" Review any {view.unit}{meaning} of over {size} whole." if view.cap else ""
 
     def _seen(self, view: GroupView) -> str:
         if not (view.chosen and view.certificate and view.judged):
@@ -179,12 +181,13 @@ class Answer(Section):
         pending = any(view.calibration and view.calibration.left_out for view in views)
         by_label = any(view.certificate and view.certificate.labelled for view in views)
         seen = self.wrong + (" among those labelled" if by_label else " or unlabelled" if pending else " among them")
-        headings = [self.axes, self.score.capitalize() + " to accept", f"In {unit}s of at most", "Accepted", seen]
+        headings = [self.axes, self.score.capitalize() + " to accept", f"In {unit}s of at most", "And runs of"]
         rows = [
             [
                 self._name(view),
                 say("**{}**", at_least(view.printed(chosen.threshold))),
                 text.plural(view.cap, "row") if view.cap else None,
+                text.plural(view.run_cap, "row") if view.run_cap else None,
                 text.of(chosen.accepted, view.accounting.rows),
                 self.lost(chosen.errors, view.judged) if by_label and view.judged else text.percent(view.error_rate),
                 text.bound(chosen.error_upper_bound),
@@ -193,7 +196,7 @@ class Answer(Section):
             for view in views
             if (chosen := view.chosen)
         ]
-        return table([*headings, "Certified at most", "Orders a review queue?"], rows, (0, 1, -1))
+        return table([*headings, "Accepted", seen, "Certified at most", "Orders a review queue?"], rows, (0, 1, -1))
 
     @property
     def others_lead(self) -> Markup:
@@ -248,7 +251,7 @@ class Answer(Section):
         if fit := report.fit:
             yield say(
                 "The score is fitted from {}, so serve it with `policy.json`: no column holds it. "
-                "{} fitted it, and every figure is from the other {}.",
+                "{} fitted it, and its figures are from the other {}.",
                 series(fit.signals),
                 text.plural(fit.fitting_rows, "row"),
                 text.count(fit.certifying_rows),

@@ -36,6 +36,8 @@ class Certificate(Section):
             else:
                 sentence = "The policy reviews any that is larger than the largest {}."
                 yield say(sentence, "that was set aside" if clusters.exceeded else "here")
+            if clusters.max_run_rows:
+                yield say("It also reviews one that is too long in a single run.")
         if self.graded:
             yield say("The bound is on the mean share of its credit that an accepted answer did not earn.")
         if self.study["loss"] != "zero_one":

@@ -81,11 +81,11 @@ class Comparisons(Section):
         for what, of_groups in (("selectors", False), ("groups", True)):
             if pairs := [pair for pair in self.pairs if bool(pair.axis) == of_groups]:
                 wins = Counter(self._name(pair, arm) for pair in pairs if (arm := _winner(pair)))
-                leaders = series(f"{name} in {times}" for name, times in wins.most_common(3))
+                leaders = series(f"{times:,} by {name}" for name, times in wins.most_common(3))
                 outcome = say(
                     "{} of {} of {} differ in mean risk (AURC).", wins.total(), text.plural(len(pairs), "pair"), what
                 )
-                yield what, outcome + say(" The better one is {}.", leaders) * bool(wins), self._table(pairs)
+                yield what, outcome + say(" Pairs won: {}.", leaders) * bool(wins), self._table(pairs)
 
     def _table(self, pairs: list[Comparison]) -> Markup:
         rows = [
