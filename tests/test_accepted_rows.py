@@ -1,10 +1,11 @@
 """Ways in which a certificate could be about other rows than those that its policy accepts."""
 
+import json
 from pathlib import Path
 
 import polars as pl
 import pytest
-from input_reading import refused, report
+from input_reading import refused, report, write
 
 import harn_eval
 
@@ -151,3 +152,18 @@ def test_a_filled_sheet_is_no_sample():
     asked = report(pool, method="sequential").label_next().with_columns(correct=True)
     refused(asked, "not_a_sample", "data.labels")
     assert accepted(report(audit.with_columns(audit_id=pl.lit("ours")))) == 200
+
+
+@pytest.mark.parametrize("runs", [["a"], ["a", "b"]])
+def test_extracted_documents_have_the_size_that_they_are_served_with(runs):
+    """The truth leaves out an empty field, which a new result does not show."""
+    for number in range(30):
+        result = {name: {"_value": value, "_confidence": 0.9} for name, value in (("total", number), ("fax", None))}
+        write(f"truth/{number}.json", json.dumps({"total": number}))
+        for run in runs:
+            write(f"results/{run}/{number}.json", json.dumps(result))
+    result = report("results/*/*.json", data__truth="truth", target_error=0.5)
+    assert accepted(result) == result.accounting.groups[0].unscored == 30 * len(runs)
+    assert result.policy().accepts("results/*/*.json").all()
+    write("long/0.json", json.dumps({name: {"_value": 1, "_confidence": 0.9} for name in "abc"}))
+    assert not result.policy().accepts("long/0.json").any()

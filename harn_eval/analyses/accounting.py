@@ -36,7 +36,7 @@ def _account(subject: GroupEvidence) -> AccountingGroup:
         rows=group.rows,
         errors=tidy(group.counts.errors - group.unlabelled),
         not_extracted=group.by_status[Status.NOT_EXTRACTED],
-        unscored=group.by_status[Status.UNSCORED],
+        unscored=group.by_status[Status.UNSCORED] + group.by_status[Status.UNJUDGED],
         excluded=Excluded(**excluded),
         provisional=excluded["unread"] > 0,
         directional=bool(runs and lost > LOST_SHARE * (runs + lost)),

@@ -211,16 +211,20 @@ class ClusteredRows(BoundedUnits):
         return int(typical) if typical < self.cap else None
 
 
+def _served_rows(cells: Cells) -> Array:
+    """The rows that a policy will see: those with an answer or an abstention."""
+    return np.asarray(cells.rows * ((cells.status <= Status.ABSTAINED) | (cells.status == Status.UNJUDGED)))
+
+
 def cluster_sizes(cells: Cells, role: str) -> Array:
-    """The rows that a policy will see of each cluster: those with an answer or an abstention."""
     index, count = cells.numbered(role)
-    return np.bincount(index, cells.rows * (cells.status <= Status.ABSTAINED), count)
+    return np.bincount(index, _served_rows(cells), count)
 
 
 def _runs(cells: Cells) -> tuple[Array, Array]:
     """For each document, how many runs gave it rows, and the rows of the largest."""
     (document, documents), (run, runs) = cells.numbered("document"), runs_of(cells)
-    sizes, owner = np.bincount(run, cells.rows * (cells.status <= Status.ABSTAINED), runs), np.zeros(runs, np.int64)
+    sizes, owner = np.bincount(run, _served_rows(cells), runs), np.zeros(runs, np.int64)
     owner[run], largest = document, np.zeros(documents)
     np.maximum.at(largest, owner, sizes)
     return np.bincount(owner, sizes > 0, documents), largest

@@ -34,7 +34,7 @@ class AccountingGroup(Keyed):
     rows: int
     errors: int | float
     not_extracted: int = about("Cells of the truth that have no answer.")
-    unscored: int = about("Extracted cells that have no confidence.")
+    unscored: int = about("Extracted cells that have no confidence, or are empty where the truth lacks the field.")
     excluded: Excluded = about("The runs that gave no rows, by cause.")
     provisional: bool = about("Some runs could not be read.")
     directional: bool = about("Over a fifth of the runs were lost, so the rest may be the easy ones.")

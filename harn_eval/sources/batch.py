@@ -11,7 +11,7 @@ import polars as pl
 from harn_eval.study.keys import Data
 
 # Optional text column, null for an ordinary row. It names a `Status` in lower case: one of the five
-# exclusions (the row then stands for one run), or `not_extracted`, `unscored` or `abstained`.
+# exclusions (the row then stands for one run), or `not_extracted`, `unscored`, `unjudged` or `abstained`.
 STATUS = "_status"
 # Optional List(Float64) column: the probability of each option, which gives margin and entropy.
 OPTIONS = "_options"

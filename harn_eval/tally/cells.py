@@ -42,12 +42,13 @@ class Status(IntEnum):
     MISSING = 3
     NOT_EXTRACTED = 4
     UNSCORED = 5
+    UNJUDGED = 6  # an empty value in a field that the truth lacks: unscored here, but an answer to a policy
     # From here on a cell counts excluded runs, not rows.
-    DID_NOT_COMPLETE = 6
-    NO_TRUTH = 7
-    NO_CONFIDENCE = 8
-    NO_JOINABLE_CELL = 9
-    UNREAD = 10
+    DID_NOT_COMPLETE = 7
+    NO_TRUTH = 8
+    NO_CONFIDENCE = 9
+    NO_JOINABLE_CELL = 10
+    UNREAD = 11
 
 
 EXCLUSIONS = [status for status in Status if status >= Status.DID_NOT_COMPLETE]

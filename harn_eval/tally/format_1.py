@@ -27,6 +27,8 @@ def migrated(frame: pl.DataFrame, header: dict[str, Any], as_written: bool) -> t
         frame = frame.with_columns(
             pl.col(role).rank("dense").cast(pl.Int64) + offset for role in HASHED if role in frame
         )
+    status = pl.col("status")  # It had no UNJUDGED.
+    frame = frame.with_columns(status + (status >= int(Status.UNJUDGED)).cast(frame["status"].dtype))
     cells, amounts = split_amounts(hashed(frame).with_columns(pl.col(pl.Float64).fill_nan(None)), ["group"])
     origin = header["origin"]
     # Files of labels were not marked, but were listed after those that hold the rows.

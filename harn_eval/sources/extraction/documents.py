@@ -57,7 +57,7 @@ def batches(documents: Iterable[Document], request: Request) -> Iterator[Batch]:
 def _identity(document: Document) -> Row:
     source, cells = document.source, document.cells
     # Folders of one name can hold different runs, and neither their place nor row order should matter.
-    content = cells if isinstance(cells, str) else sorted(ascii(cell[1:]) for cell in cells)
+    content = cells if isinstance(cells, str) else sorted(ascii(cell[1:4]) for cell in cells)
     run = " ".join(filter(None, (*source, hashlib.sha256("".join(content).encode()).hexdigest()[:16])))
     return {"document": as_text(source.document), "folder": as_text(source.folder), "run": as_text(run)}
 
@@ -71,8 +71,8 @@ def _batch(waiting: list[tuple[Document, Row]], fields: Rows, request: Request) 
         if isinstance(document.cells, str):
             outcomes.append((None, None, None, document.cells))
             continue
-        for _, field, correct, confidence in document.cells:
-            status = "not_extracted" if correct is None else "unscored" if confidence is None else None
+        for _, field, correct, confidence, absence in document.cells:
+            status = "not_extracted" if correct is None else absence if confidence is None else None
             outcomes.append((name(field), None if status else correct, confidence, status))
     types = {"field": pl.String, "correct": pl.Boolean, "confidence": pl.Float64, STATUS: pl.String}
     own = pl.DataFrame(list(zip(*outcomes, strict=True)), types, orient="col")

@@ -21,6 +21,8 @@ class Cell(NamedTuple):
     # Null for a truth cell that was never extracted.
     correct: bool | None
     confidence: float | None
+    # Why it has none, if it has none.
+    absence: str = "unscored"
 
 
 def missed(truth: Tree | None, field: str = "", address: str = "") -> list[Cell]:
@@ -34,12 +36,9 @@ def missed(truth: Tree | None, field: str = "", address: str = "") -> list[Cell]
 def _invented(extracted: Tree | None, field: str, address: str, in_extra_row: bool) -> list[Cell]:
     """Cells that the truth lacks are wrong. An empty one, outside an extra row, is left unscored."""
     return [
-        Cell(
-            address + name.removeprefix(field),
-            name,
-            False,
-            leaf.confidence if in_extra_row or leaf.value is not None else None,
-        )
+        Cell(address + name.removeprefix(field), name, False, leaf.confidence)
+        if in_extra_row or leaf.value is not None or leaf.confidence is None
+        else Cell(address + name.removeprefix(field), name, False, None, "unjudged")
         for name, leaf in leaves(extracted, field)
     ]
 

@@ -150,7 +150,7 @@ def test_values(join, extracted, truth, data, outcome):
 
 
 def test_a_field_that_the_truth_lacks_never_counts_as_right(join):
-    assert join(inline({"a": 1, "b": None}), {}) == [("a", "wrong", 0.9), ("b", "unscored", None)]
+    assert join(inline({"a": 1, "b": None}), {}) == [("a", "wrong", 0.9), ("b", "unjudged", None)]
 
 
 @pytest.mark.parametrize(
