@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from harn_eval.contracts.monitor import Applied, Monitor, MonitoredGroup
 from harn_eval.render.page import rendered
-from harn_eval.render.text import count, exact_percent, group_name, percent, plural, series
+from harn_eval.render.text import amount, count, exact_percent, group_name, percent, plural, series
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,6 +57,10 @@ def verdict(result: Monitor) -> str:
     return " ".join(["No alarm:", found, *(gaps or ["Keep auditing."])])
 
 
+def _evidence(value: float) -> str:
+    return "under 0.001" if value < 0.001 else "over 1,000,000" if value > 1e6 else amount(value)
+
+
 def monitor_page(result: Monitor, *, has_chart: bool) -> str:
     groups = _watched(result)
     context = {
@@ -66,7 +70,7 @@ def monitor_page(result: Monitor, *, has_chart: bool) -> str:
         "unlisted": len(groups[_LISTED_GROUPS:]),
         "first": groups[0] if groups else None,
         "most_batches": _LISTED_BATCHES,
-        "evidence": lambda value: f"{value:.3g}",
+        "evidence": _evidence,
         "chart": CHART if has_chart else None,
         "measure": "loss" if result.graded else "error",
     }

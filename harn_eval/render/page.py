@@ -35,6 +35,7 @@ from harn_eval.render.sections.comparisons import Comparisons
 from harn_eval.render.sections.cost import Costs
 from harn_eval.render.sections.details import Details, Runs
 from harn_eval.render.sections.errors import Errors
+from harn_eval.render.sections.fit import Fitted
 from harn_eval.render.sections.licence import Licence
 from harn_eval.render.sections.risk import Risk, Stability
 from harn_eval.render.sections.sweep import Sweep
@@ -128,6 +129,7 @@ class Page:
         self.calibration, self.review = Calibration(report, groups), Review(report, groups)
         self.risk, self.stability = Risk(report, groups), Stability(report, groups)
         self.comparisons, self.licence = Comparisons(report, groups), Licence(report, groups)
+        self.fitted = Fitted(report, groups)
         self.runs, self.details = Runs(report, groups), Details(report, groups)
 
     @property

@@ -111,7 +111,7 @@ class Answer(Section):
         accepted = sum(view.chosen.accepted for view in self.certified if view.chosen)
         return say(
             "**{} of {} groups can accept answers without review**, which covers {} of all answers ({} of {}). "
-            "With {}, {} is at most {} in every such group at once.",
+            "Use the thresholds below: with {}, {} is at most {} in all of them at once.",
             *map(text.count, (len(self.certified), len(groups))),
             text.percent(accepted / rows),
             *map(text.count, (accepted, rows)),

@@ -30,7 +30,7 @@ def why_not(view: GroupView) -> str:
     if view.calibration and view.calibration.left_out:
         return "not on the labels so far"
     if certificate.advice and certificate.advice.labels_needed:
-        return f"more labelled {view.unit}s are needed"
+        return f"too close to prove on so few {view.unit}s"
     return "the error is too high"
 
 
