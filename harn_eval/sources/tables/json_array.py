@@ -25,10 +25,11 @@ from harn_eval.sources.tables.json_shapes import (
     several_tables,
 )
 from harn_eval.sources.tables.json_text import CONSTANTS, SEQUENCE, Record, parse_json, up_to_limit, within_depth
+from harn_eval.sources.tables.json_wrapped import Text, unwrapped
 from harn_eval.sources.tables.stream import damaged, line_blocks, record_too_large, text_chunks
 
 LINE_SUFFIXES = {".jsonl", ".ndjson"}
-BETWEEN_RECORDS = re.compile(rb"\}\s*+,\s*+\{")
+FIRST_KEY = re.compile(rb'\s*+\{(\s*+(?:"[^":]*+")?)')
 # ijson takes no NaN, which Python writes. No quote that opens a string can come before these.
 CONSTANT = re.compile(rb'":(?<=[^\s\\:,\[{]":) ?(NaN|-?Infinity)')
 
@@ -41,13 +42,16 @@ def recognises(head: bytes) -> bool:
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
     size, done = path.stat().st_size, 0
-    unreported = replace(request, advance=lambda _: None)
+    text: Text = partial(text_chunks, path, replace(request, advance=lambda _: None))
+    key = request.data.records and request.data.records.rpartition(".")[2]
+    if array := unwrapped(text, key, partial(_rows_of_one, path=path, request=request)):
+        text, request = array, replace(request, data=request.data.model_copy(update={"records": None}))
     try:
-        for batch in _cut_into_lines(path, unreported):
+        for batch in _cut_into_lines(text, request):
             yield replace(batch, locate=rows_from(done, "record"))
             done += len(batch.frame)
     except RefusalError:  # Only a parser can tell whether the fault is the file's or the cut's.
-        records, are_lines = _parsed(path, unreported)
+        records, are_lines = _parsed(text, path, request)
         if are_lines and request.data.records:
             placed = rows_of_lines(enumerate(records, 1), "record", path, request)
             yield from record_batches(placed, request, text_series, None, PARSED_AT_ONCE)
@@ -56,27 +60,37 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     request.advance(size)
 
 
-def _cut_into_lines(path: Path, request: Request) -> Iterator[Batch]:
+def _cut_into_lines(text: Text, request: Request) -> Iterator[Batch]:
     """The usual array, read several times faster as JSON Lines. A cut in the wrong place leaves an invalid line."""
-    pieces = (text.replace(b"\n", b"\r") for _, text in line_blocks(text_chunks(path, request), end=b":"))
+    pieces = (piece.replace(b"\n", b"\r") for _, piece in line_blocks(text(), end=b":"))
     before, _, first = next(pieces, b"").partition(b"[")
     rows, closed = JsonRows(request), False
-    if not (before.strip() or request.data.records) and first.lstrip().startswith(b"{"):
-        for line, text in line_blocks(BETWEEN_RECORDS.sub(b"}\n{", piece) for piece in chain([first], pieces)):
-            closed = text.rstrip().endswith(b"]")
-            yield rows.batch(text.rstrip()[:-1] if closed else text, line)
+    if not (before.strip() or request.data.records) and (opening := FIRST_KEY.match(first)):
+        for line, lines in line_blocks(_cut(piece, opening[1]) for piece in chain([first], pieces)):
+            closed = (lines[-100:].rstrip() or lines.rstrip()).endswith(b"]")
+            yield rows.batch(lines[: lines.rindex(b"]")] if closed else lines, line)
     if not closed:
         raise RefusalError("invalid_json", "this is not one array of records.")
 
 
-def _parsed(path: Path, request: Request) -> tuple[Iterable[Any], bool]:
+def _cut(piece: bytes, first_key: bytes) -> bytes:
+    """Where records hold arrays of objects, only their first key tells them from those."""
+    key = first_key if b"[" in piece and re.search(rb"\[\s*+\{", piece) else b""
+    between = re.search(rb"\}\s*+,\s*+\{" + re.escape(key), piece)
+    return piece.replace(between[0], b"}\n{" + key) if between else piece
+
+
+def _parsed(text: Text, path: Path, request: Request) -> tuple[Iterable[Any], bool]:
     """The records, and whether each is a line that `data.records` is still to be found in."""
-    text = up_to_limit(text_chunks(path, request))
-    if len(text) > limits.RECORD_BYTES:
-        is_array = next(within_depth([text])).lstrip().startswith(b"[")
-        prefix = "item" if is_array else _prefix(_streamed(text_chunks(path, request), ijson.parse), request)
-        items = partial(ijson.items, prefix=prefix, map_type=Record)
-        return _streamed(text_chunks(path, request), items), prefix in ("", "item")
+    whole = up_to_limit(text())
+    if len(whole) <= limits.RECORD_BYTES:
+        return _records(whole, path, request)
+    is_array = next(within_depth([whole])).lstrip().startswith(b"[")
+    prefix = "item" if is_array else _prefix(_streamed(text(), ijson.parse), request)
+    return _streamed(text(), partial(ijson.items, prefix=prefix, map_type=Record)), prefix in ("", "item")
+
+
+def _records(text: bytes, path: Path, request: Request) -> tuple[Iterable[Any], bool]:
     values = parse_json(text.decode(), 1, SEQUENCE)
     if len(values) != 1:
         return values, True
@@ -85,6 +99,11 @@ def _parsed(path: Path, request: Request) -> tuple[Iterable[Any], bool]:
         return (value, True) if isinstance(value, list) else (rows_at(value, request), False)
     is_one_row = LINE_SUFFIXES & set(path.suffixes) and _is_one_row(value, request)
     return values if is_one_row else rows_in(value, request), False
+
+
+def _rows_of_one(text: bytes, path: Path, request: Request) -> Iterable[Any]:
+    records, are_lines = _records(text, path, request)
+    return [] if are_lines else records
 
 
 def _is_one_row(value: Any, request: Request) -> bool:

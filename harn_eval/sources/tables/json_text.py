@@ -17,6 +17,7 @@ from harn_eval.sources.tables.stream import line_blocks, record_too_large, text_
 PLAIN = json.JSONDecoder()
 NOT_SPACE = re.compile(r"\S")
 NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{}"\n')
+_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
 
 class Record(dict[str, Any]):
@@ -95,21 +96,28 @@ SEQUENCE = _Sequence(object_pairs_hook=_keeping_repeats, parse_constant=CONSTANT
 
 def within_depth(texts: Iterable[bytes], line: int = 1) -> Iterator[bytes]:
     """Passes on pieces of JSON that are not cut inside an escape. Neither parser limits depth itself."""
+    return (text for text, _ in with_first_close(texts, line))
+
+
+def with_first_close(texts: Iterable[bytes], line: int = 1) -> Iterator[tuple[bytes, int | None]]:
+    """Also, for a piece in which all brackets come to be closed, how many `]` it has up to there."""
     depth, in_string = 0, False
     for text in texts:
-        marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, NOT_STRUCTURE)
+        plain = text.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in text else text
+        marks, closed = plain.translate(None, NOT_STRUCTURE).replace(b'""', b""), None
         for start in range(0, len(marks), 1 << 20):
             codes = np.frombuffer(marks[start : start + (1 << 20)], np.uint8)
             inside = np.logical_xor.accumulate(codes == ord('"')) ^ in_string
-            steps = np.isin(codes, list(b"[{")).astype(np.int8) - np.isin(codes, list(b"]}"))
-            depths = depth + np.cumsum(steps * ~inside)
+            depths = depth + np.cumsum(_STEPS[codes] * ~inside)
             if depths.max() > limits.NESTING:
                 line += marks.count(b"\n", 0, start + np.argmax(depths > limits.NESTING))
                 detail = f"line {line}: JSON is nested over {limits.NESTING} deep. Flatten or remove that field."
                 raise RefusalError("nesting_too_deep", detail, 1)
+            if closed is None and depths.min() <= 0:
+                closed = marks.count(b"]", 0, start + np.argmax(depths <= 0) + 1)
             depth, in_string = depths[-1], inside[-1]
         line += marks.count(b"\n")
-        yield text
+        yield text, closed
 
 
 def as_record(value: Any, locate: Callable[[int], str], row: int) -> dict[str, Any]:

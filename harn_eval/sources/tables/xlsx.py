@@ -29,6 +29,7 @@ FAR_COLUMN = re.compile(rb' r="([A-Z]{2,7})\d++"[^>/]*+>')
 UNCALCULATED = re.compile(
     rb'<c r="([A-Z]+)(\d+)"(?![^>]*t="str")[^>]*+><f(?:[^<]*+</f>|[^<]*/>)(?:<v ?/>|<v></v>)?</c>'
 )
+LONG_NUMBER = (re.compile(rb"\.\d{10}"), re.compile(rb"-(?<=[eE]-)\d++\s*+<"))
 ERRORS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?"}
 
 # A cell with no usable value: its row and column, both from 1, and what it holds.
@@ -59,11 +60,14 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     import fastexcel
 
     try:
-        uncalculated = _checked_size(path)
+        uncalculated, has_long_numbers = _checked_size(path)
         # From bytes, since the reader would take a path's extension for its format.
         workbook = fastexcel.read_excel(path.read_bytes())
         sheet = _choose_sheet(workbook, request)
-        numbers = workbook.load_sheet(sheet.name, header_row=None, skip_rows=0, dtypes="float").to_polars()
+        if has_long_numbers:
+            numbers = workbook.load_sheet(sheet.name, header_row=None, skip_rows=0, dtypes="float").to_polars()
+        else:
+            numbers = sheet.cells.cast(pl.Float64, strict=False)
     except (fastexcel.FastExcelError, pl.exceptions.PanicException, *ZIP_ERRORS) as error:
         raise damaged("workbook", error) from None
     refuse_data_above(sheet.sample, sheet.header, sheet.locate)
@@ -141,8 +145,12 @@ def _refuse_bad_cells(cells: list[BadCell], sheet: Sheet, names: list[str], requ
         raise RefusalError("error_cell", f"{detail} {remedy}", len({cell[0] for cell in bad}))
 
 
-def _checked_size(path: Path) -> dict[str, list[BadCell]]:
-    """Refuses a workbook too large to load. Gives the formulas that have no value, by member of the archive."""
+def _checked_size(path: Path) -> tuple[dict[str, list[BadCell]], bool]:
+    """Refuses a workbook too large to load.
+
+    Gives the formulas that have no value, by member of the archive, and whether a number may have over nine decimals.
+    """
+    has_long_numbers = False
     found: dict[str, list[BadCell]] = {}
     with zipfile.ZipFile(path) as package:
         _limit(sum(member.file_size for member in package.infolist()), "the workbook unpacks to")
@@ -155,12 +163,13 @@ def _checked_size(path: Path) -> dict[str, list[BadCell]]:
             with package.open(member) as file:
                 chunks = iter(lambda: file.read(BLOCK_BYTES).replace(b"\n", b" ").replace(b"<row", b"\n<row"), b"")
                 for _, xml in line_blocks(chunk for chunk in chunks if "/worksheets/" in member):
+                    has_long_numbers = has_long_numbers or any(pattern.search(xml) for pattern in LONG_NUMBER)
                     height = max(height, *map(int, ROW_NUMBER.findall(xml)), 0)
                     width = max(width, *map(_column_number, set(FAR_COLUMN.findall(xml))), 0)
                     _limit(height * width * CELL_BYTES, f"a sheet of {height:,} rows by {width:,} columns takes")
                     for column, row in UNCALCULATED.findall(xml) if b"<f" in xml else []:
                         found[member].append((int(row), _column_number(column), "a formula that was never calculated"))
-    return found
+    return found, has_long_numbers
 
 
 def _column_number(letters: bytes) -> int:
