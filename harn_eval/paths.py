@@ -1,9 +1,10 @@
 """Paths as a run folder may hold them: it gets committed and shared, so it must not say where a user's files are."""
 
-# ruff: noqa: PTH100, PTH109, PTH117
+# ruff: noqa: PTH100, PTH109, PTH117, PTH118
 import os
 import re
 import shlex
+from functools import lru_cache
 from pathlib import Path
 
 _ABSOLUTE = re.compile(r"""(?:^|(?<=[=\[,'"]))(?:/|[A-Za-z]:\\)[^,\]'"]+""")
@@ -19,7 +20,15 @@ def relative(path: str, start: str | Path = ".") -> str | None:
         path = str(Path(path).parent.resolve() / Path(path).name)
     own = os.path.abspath(path)
     is_near = not _top(start)[1] or _top(own) == _top(start)
-    return os.path.relpath(own, start) if is_near else None
+    if not is_near:
+        return None
+    folder, name = os.path.split(own)
+    if (start + os.sep).startswith(own + os.sep) or not name:
+        return os.path.relpath(own, start)
+    return os.path.join(_folder_from(folder, start), name).removeprefix("." + os.sep)
+
+
+_folder_from = lru_cache(os.path.relpath)
 
 
 def _top(path: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Every analysis of one run, assembled into the report."""
 
+import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -71,11 +72,12 @@ def require_confidence(tally: Tally, purpose: str) -> None:
 
 
 def _title(case: RunInputs) -> str:
-    answers = [Path(item.path) for item in case.tally.origin.inputs if item.holds == "answers"]
+    answers = [os.path.split(item.path) for item in case.tally.origin.inputs if item.holds == "answers"]
     if case.study.title or not answers:
         return case.study.title or "Saved answers"
-    name = re.sub(r"(\.[A-Za-z]\w*){1,2}$", "", answers[0].name) or answers[0].name
-    folder = answers[0].parent.name if len({path.parent for path in answers}) == 1 else ""
+    parent, first = answers[0]
+    name = re.sub(r"(\.[A-Za-z]\w*){1,2}$", "", first) or first
+    folder = Path(parent).name if len({parent for parent, _ in answers}) == 1 else ""
     return name if len(answers) == 1 else f"{folder or name + ' and others'}: {len(answers):,} files"
 
 

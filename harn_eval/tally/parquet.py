@@ -5,7 +5,7 @@ the columns `amount`, `value` and `rows`.
 """
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -76,12 +76,13 @@ def write_tally(tally: Tally, path: Path) -> None:
         "statuses": [status.name.lower() for status in Status],
         "has_confidence": tally.has_confidence,
         "has_verdicts": tally.has_verdicts,
-        "origin": asdict(tally.origin),
+        "origin": tally.origin,
     }
+    text = json.dumps(header, default=vars)  # Unlike `asdict`, it copies nothing.
     frame = pl.concat([_cells_frame(tally), *_amounts_frames(tally)], how="diagonal_relaxed")
     try:
         with path.open("wb") as file:
-            frame.write_parquet(file, compression="lz4", statistics=False, metadata={_METADATA_KEY: json.dumps(header)})
+            frame.write_parquet(file, compression="lz4", statistics=False, metadata={_METADATA_KEY: text})
     except pl.exceptions.ComputeError as error:  # Polars reports a full disk as a fault of its own.
         if "IO error: " not in str(error):
             raise
@@ -89,7 +90,7 @@ def write_tally(tally: Tally, path: Path) -> None:
 
 
 def is_tally(path: Path) -> bool:
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         if file.read(4) != b"PAR1":
             return False
     try:

@@ -65,7 +65,9 @@ class Copies:
 
     def refuse(self, answers: list[Input]) -> None:
         named = [(item, f"{item.path} (which {place} already counts)", None) for item, place in self.tallied]
-        given = [(item, item.path, self.openings.get(str(Path(item.path).absolute()))) for item in answers]
+        # An absolute path is its own key, which spares making a Path for each of many files.
+        find = self.openings.get
+        given = [(item, item.path, find(item.path) or find(str(Path(item.path).absolute()))) for item in answers]
         alike: Counter[Hashable] = Counter((item.rows, opening) for item, _, opening in given if opening)
         seen: dict[Hashable, str] = {}
         for item, name, opening in (*named, *given):

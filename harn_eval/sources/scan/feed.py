@@ -18,7 +18,7 @@ from harn_eval.sources.rows.where import checker_of
 from harn_eval.sources.scan.coalesce import coalesced
 from harn_eval.sources.scan.corpus import tally_of
 from harn_eval.sources.scan.crossing import refuse_crossing_units
-from harn_eval.sources.scan.files import SourceFile, batches_of_each, find_files
+from harn_eval.sources.scan.files import SMALL_FILE_BYTES, SourceFile, batches_of_each, find_files
 from harn_eval.sources.scan.folders import partitions
 from harn_eval.sources.scan.intake import Intake
 from harn_eval.sources.scan.sheet import SHEET_MARKS, refuse_changed_pool
@@ -121,7 +121,8 @@ def scan(feeds: Sequence[StudyFeed], files: Sequence[SourceFile], advance: Calla
             yield replace(batch, openings=opening)
 
     with ThreadPoolExecutor(1) as hasher:
-        hashes = hasher.map(SourceFile.sha256, files)
+        # A small file takes less time to hash than to hand to a thread.
+        hashes = {file: hasher.submit(file.sha256) for file in files if file.size >= SMALL_FILE_BYTES}
         try:
             for file in stored:
                 tally = read_tally(file.path)
@@ -136,7 +137,7 @@ def scan(feeds: Sequence[StudyFeed], files: Sequence[SourceFile], advance: Calla
                 feed_all(feeds, ahead)
             if all(feed.refusal for feed in feeds):
                 return []
-            read = zip(files, hashes, strict=True)
+            read = ((file, hashes[file].result() if file in hashes else file.sha256()) for file in files)
             return [Input(str(file.path), digest, rows[file], size=file.size) for file, digest in read]
         finally:
             hasher.shutdown(cancel_futures=True)

@@ -128,3 +128,12 @@ def test_an_unreachable_scheduler(cli, shards, monkeypatch):
     refusal = cli(shards, f"execution.scheduler={address}").refusal
     assert refusal["reason"] == "unreachable_scheduler"
     assert address in refusal["detail"]
+
+
+def test_ids_clusters_and_credit(remote):
+    for part in range(4):
+        rows = (f"{part}-{n},c{n % 30},{'mn'[n % 2]},0.{(7 * n + part) % 100},0.{n},{n % 7}" for n in range(200))
+        write(f"part{part}.csv", "id,cluster,model,credit,confidence,cost", *rows)
+    theirs, ours = (report("part*.csv", columns__credit="credit", **where) for where in (remote, {}))
+    assert (theirs.corpus_digest, theirs.report_digest) == (ours.corpus_digest, ours.report_digest)
+    assert {group.clusters for group in ours.calibration.groups} == {15}
