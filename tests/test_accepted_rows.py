@@ -167,3 +167,22 @@ def test_extracted_documents_have_the_size_that_they_are_served_with(runs):
     assert result.policy().accepts("results/*/*.json").all()
     write("long/0.json", json.dumps({name: {"_value": 1, "_confidence": 0.9} for name in "abc"}))
     assert not result.policy().accepts("long/0.json").any()
+
+
+def test_a_sheets_label_does_not_spread_to_other_clusters():
+    rows = pl.DataFrame(
+        {"cluster": [n // 2 for n in range(400)], "id": [1, 2] * 200, "predicted": "a", "confidence": 0.9}
+    )
+    options = {"data__unlabelled": "pending", "data__labels": ["sheet.csv"]}
+    report(rows, data__unlabelled="pending").label_next().with_columns(expected=pl.lit("a")).write_csv("sheet.csv")
+    refused(rows, "duplicate_id", "columns.id=[cluster,ID]", **options)
+
+
+def test_a_sheet_says_which_part_of_the_file_it_is_about():
+    rows, options = BOTH.rename({"backend": "arm"}), {"data__unlabelled": "pending", "data__label_batch": 400}
+    for arm in "ab":
+        sheet = report(rows, data__where={"arm": arm}, **options).label_next()
+        sheet.with_columns(correct=arm == "a").write_csv(f"sheet_{arm}.csv")
+    labelled = [report(rows, data__where={"arm": arm}, data__labels=["sheet_*.csv"], **options) for arm in "ab"]
+    assert list(map(accepted, labelled)) == [400, 0]
+    assert accepted(report(rows, data__where={"arm": "b"}, data__labels=["sheet_a.csv"], **options)) == 0

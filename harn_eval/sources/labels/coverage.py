@@ -44,6 +44,9 @@ def complete(labels: LabelTable, builder: TallyBuilder, origin: Origin) -> None:
     elif not {"cluster", "run"} & set(cells.columns):
         remedy = "Keep one in each group, or if they are repeats of one question, name its id in columns.cluster."
         _refuse_repeats(labels, cells, ["id", *keys], remedy)
+    elif labels.study.data.unlabelled == "pending" and (units := [unit for unit in SHARED_UNITS if unit in cells]):
+        remedy = f"A sheet names a row by its id alone, so name the item in full: 'columns.id=[{units[0]},ID]'."
+        _refuse_repeats(labels, cells.unique(["id", *keys, *units]), ["id", *keys], remedy)
 
     counted = labels.study.data.missing == "count"
     # Every backend was asked every item, but another group column belongs to the item itself.

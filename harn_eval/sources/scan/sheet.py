@@ -37,7 +37,10 @@ def rows_to_label(check: Checker, rows: pl.DataFrame, roles: Roles, study: Study
     frame, role = check.batch.frame, roles.label_role
     # One label of an item serves every backend, but a verdict or a grade is about one answer.
     shared = None if role in ("correct", "credit") else roles.single.get("backend")
-    keys = [name for name in roles.keys.values() if name and name != shared]
+    # Another job of a sweep may have the same ids under another data.where.
+    chosen = (ColumnFinder(study, check.batch).column(name, "data.where") for name in study.data.where or {})
+    others = (shared, *map(roles.single.get, (*LABEL_ROLES, "confidence")))
+    keys = [name for name in (*roles.keys.values(), *chosen) if name and name not in others]
     naming = {name: canonical(frame[name]) for name in (*roles.units.get("id", []), *keys)}
     if "id" not in roles.units:
         naming = {SOURCE_ROW: check.positions(first_row) + 1} | naming
