@@ -34,6 +34,7 @@ def fit_section(fitted: Fitted, certificate: SelectiveRisk) -> Fit:
     groups, signals = evidence.each(describe), list(dict.fromkeys(study.fit.signals))
     # A row whose confidence is blank was never accepted here, so the policy has to know such a row too.
     has_missing = any(group.missing for side in (rows.fitting, rows.certifying) for group in side.groups)
+    confidence = ("confidence", fold(rows.certifying.origin.mapping.get("confidence", "")))
     return Fit(
         signals=signals,
         from_paths=bool(study.fit.paths),
@@ -44,7 +45,7 @@ def fit_section(fitted: Fitted, certificate: SelectiveRisk) -> Fit:
         groups=groups,
         scoring=Scoring(
             signals=signals,
-            needs_confidence=has_missing or "confidence" in map(fold, signals),
+            needs_confidence=has_missing or not set(map(fold, signals)).isdisjoint(confidence),
             groups=list(evidence.scores.values()),
         ),
     )

@@ -49,12 +49,12 @@ def logistic(blocks: list[Any], rows: Array, right: Array) -> tuple[float, list[
         return float(rows @ softplus - right @ odds + penalty @ weights**2 / 2) / size
 
     def slope(weights: Array) -> Array:
-        return np.asarray(columns @ (rows * special.expit(weights @ columns) - right) + penalty * weights) / size
+        return np.asarray((columns @ (rows * special.expit(weights @ columns) - right) + penalty * weights) / size)
 
     def curvature(weights: Array) -> Array:
         chance = special.expit(weights @ columns)
         scaled = columns * np.sqrt(rows * chance * (1 - chance))
-        return np.asarray(scaled @ scaled.T + np.diag(penalty)) / size
+        return np.asarray((scaled @ scaled.T + np.diag(penalty)) / size)
 
     start = (1 - penalty) * special.logit(right.sum() / size)
     near = optimize.minimize(

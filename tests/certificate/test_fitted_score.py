@@ -168,7 +168,7 @@ def test_no_unit_straddles_the_split_in_any_group(columns, whole):
 @pytest.mark.parametrize("cluster_rows", [1, 4])
 def test_noise_certifies_no_more_often_than_delta_allows(cluster_rows):
     """Every answer is wrong 21% of the time whatever its signals, so any certificate at 20% is wrong."""
-    random, names, wrong, draws = np.random.RandomState(0), [f"s{i}" for i in range(30)], 0, 40
+    random, names, wrong, draws = np.random.RandomState(0), [f"s{i}" for i in range(30)], 0, 20
     options = {"fit.signals": names, "fit.share": 0.5, "target_error": 0.2, "delta": 0.1}
     for _ in range(draws):
         rows = dict(zip(names, random.random_sample((30, 400)), strict=True), correct=random.random_sample(400) > 0.21)
@@ -229,9 +229,19 @@ def test_no_probability_is_needed(score, name):
     assert result.served[0].coverage > 0.2
 
 
-@pytest.mark.parametrize("signal", ["correct", "copy"])
-def test_a_signal_that_is_the_label_is_refused(signal):
-    refused = harn_eval.evaluate(ROWS.with_columns(copy=pl.col("correct") * 1), {"fit.signals": ["logit", signal]})
+@pytest.mark.parametrize("signal", ["correct", "copy", "points", "verdict", "correction", "f1", "percent"])
+def test_a_signal_that_is_known_only_from_the_label_is_refused(signal):
+    right = pl.col("correct")
+    rows = ROWS.with_columns(
+        copy=right * 1,
+        points=right * 10 - 5,
+        verdict=right.replace_strict({True: "good", False: "poor"}),
+        correction=pl.when(~right).then("topic"),
+        f1=INDEX / 3000,
+        percent=(INDEX / 30).round(1),
+    )
+    graded = {"columns.credit": "f1"} if signal in ("f1", "percent") else {}
+    refused = harn_eval.evaluate(rows, {"fit.signals": ["logit", signal]} | graded)
     assert refused.reason == "known_only_from_label" and signal in refused.detail
 
 

@@ -216,3 +216,20 @@ def test_slices_are_of_the_certifying_rows_and_costs_of_all():
     assert sum(value.rows for value in sliced.values) == result.fit.certifying_rows
     assert sum(value.accepted for value in sliced.values) == result.selective_risk.groups[0].recommendation.accepted
     assert (costed.total, costed.per_answer, costed.rows_without) == (1500, 0.5, 0)
+
+
+def test_a_confidence_that_is_a_signal_is_still_checked_when_served():
+    policy = fitted(ROWS.rename({"confidence": "stated"}), ["stated"], **{"columns.confidence": "stated"}).policy()
+    with pytest.raises(RefusalError, match="not a probability"):
+        policy.accepts_one({"stated": 85})
+
+
+def test_the_page_shows_both_scores_and_what_was_left_out(cli):
+    small = OTHERS.head(20).with_columns(model=pl.lit("small"))
+    rows = pl.concat([ROWS.with_columns(model=pl.lit("large")), small]).with_columns(same=1)
+    run = cli(written("rows.csv", rows), "fit.signals=[logit,topic,same]", "target_error=0.1", figures=True)
+    large = run.report["fit"]["groups"][0]
+    assert f"{large['raw']['auroc']:.3f} → {large['fitted']['auroc']:.3f}" in run.page
+    for phrase in ("only the fitted score is certified", "same is constant", "not fitted: too few rows", "fit.svg"):
+        assert phrase in run.page
+    assert "raw confidence" in (run.folder / "figures" / "fit.svg").read_text("utf-8")

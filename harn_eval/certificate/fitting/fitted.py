@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
+from harn_eval.certificate.fitting.leaks import refuse_outcomes
 from harn_eval.certificate.fitting.model import Model, fit_group
 from harn_eval.certificate.fitting.score import scored, scores_by_group, signal_of
 from harn_eval.certificate.fitting.split import Split, split
@@ -75,6 +76,7 @@ def fit(tally: Tally, study: Study, other_rows: Tally | None = None, holdout: Ta
         _check_other_rows(whole, other_rows, holdout)
     elif whole.pending:
         raise _moving_score("labels pending")
+    refuse_outcomes(other_rows or tally, study)
     sides = Split(other_rows, tally, []) if other_rows else split(whole)
     if not other_rows and not any(len(group.answered) for group in sides.certifying.groups):
         cause = f"no answer is left to certify the score, once {sides.fitting.rows:,} rows have fitted it"
