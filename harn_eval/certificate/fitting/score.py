@@ -11,6 +11,7 @@ from harn_eval.contracts.fit import Score, Term
 from harn_eval.stats.counts import Array
 from harn_eval.tally.cells import MEASURES, NUMBER, SAYS_EVENT, WORD, Cells, Status
 from harn_eval.tally.model import Group, Tally
+from harn_eval.tally.order import canonical_order
 
 # A score is a whole number of these parts, and so is exactly what a threshold of as many decimals means.
 PARTS = 1_000_000
@@ -78,13 +79,7 @@ def _canonical(columns: dict[str, Array]) -> Cells:
     """In a tally's order, with equal cells added up."""
     if not len(columns["rows"]):
         return Cells.of(columns)
-    keys = [name for name in columns if name not in MEASURES]
-    ranks = [np.nan_to_num(-columns["confidence"], nan=1.0)]
-    ranks += [values for name in keys[1:] if ((values := columns[name]) != values[0]).any()]
-    order = np.lexsort(ranks[::-1]) if len(ranks) > 1 else np.argsort(ranks[0])
-    is_new = np.arange(len(order)) == 0
-    for values in (rank[order] for rank in ranks):
-        is_new[1:] |= (values[1:] != values[:-1]) & ~(np.isnan(values[1:]) & np.isnan(values[:-1]))
-    starts = np.flatnonzero(is_new)
+    keys = {name: values for name, values in columns.items() if name not in MEASURES}
+    order, starts = canonical_order(keys, len(columns["rows"]))
     sums = {name: np.add.reduceat(columns[name][order], starts, dtype=columns[name].dtype) for name in MEASURES}
     return Cells.of({name: columns[name][order[starts]] for name in keys} | sums)
