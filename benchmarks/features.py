@@ -3,6 +3,7 @@
 import argparse
 import gzip
 import json
+import resource
 import sys
 import tempfile
 from pathlib import Path
@@ -10,17 +11,26 @@ from pathlib import Path
 import logs
 import numpy as np
 import polars as pl
-from data import answers, cached, table
+from data import answers, cached, small_files, table
 from timing import HARN_EVAL, Timed, timed
 
 # The API's time leaves out imports, as in a notebook. It includes the page.
 API = """
-import json, sys, time, harn_eval
+import json, sys, tempfile, time, harn_eval
 harn_eval.evaluate([{"correct": 1, "confidence": 1}] * 2).to_markdown()
-start = time.perf_counter()
-result = harn_eval.evaluate(sys.argv[1], json.loads(sys.argv[2]))
-result._repr_markdown_() if result.study["figures"] else result.to_markdown()
-print(time.perf_counter() - start)
+clock = getattr(time, sys.argv[1])
+for path, options in json.loads(sys.argv[2]):
+    with tempfile.TemporaryDirectory() as folder:
+        start = clock()
+        if mode := options.pop("mode", None):
+            result = getattr(harn_eval, mode)(options.pop("run"), path, options | {"output": folder + "/run"})
+        else:
+            result = harn_eval.evaluate(path, {"figures": False} | options)
+        if isinstance(result, harn_eval.Refused):
+            sys.exit(result.detail)
+        if not mode:
+            result._repr_markdown_() if result.study["figures"] else result.to_markdown()
+        print(clock() - start)
 """
 
 
@@ -54,20 +64,99 @@ def labels_apart(rows: int):
     return path, {"data.labels": str(labels)}
 
 
+def run_of(name: str, path: Path, *words: str) -> str:
+    return str(cached(name, lambda folder: timed(HARN_EVAL, path, "figures=false", *words, f"output={folder}")))
+
+
 def gated(rows: int):
-    baseline = cached(
-        f"{rows}-baseline", lambda p: timed(HARN_EVAL, table(rows, seed=1), "figures=false", f"output={p}")
-    )
-    return table(rows), {"gate.baseline": str(baseline)}
+    return table(rows), {"gate.baseline": run_of(f"{rows}-baseline", table(rows, seed=1))}
 
 
-def small_files(count: int):
+def failing_gate(groups: int):
+    def worse(path: Path) -> None:
+        frame = answers(groups * 1000, groups=groups)
+        frame.with_columns(
+            predicted=pl.when(noise(frame) < 0.1).then(pl.lit("other")).otherwise("predicted")
+        ).write_csv(path)
+
+    baseline = run_of(f"{groups}-groups-baseline", table(groups * 1000, groups=groups, seed=1))
+    return cached(f"{groups}-groups-worse.csv", worse), {"gate.baseline": baseline}
+
+
+def hive(files: int):
     def write(folder: Path) -> None:
-        folder.mkdir()
-        for number, part in enumerate(answers(count * 100).iter_slices(100)):
-            part.write_csv(folder / f"{number}.csv")
+        for number, part in enumerate(answers(files * 1000).drop("backend").iter_slices(1000)):
+            (place := folder / f"backend=model-{number % 2}" / f"day={number // 2}").mkdir(parents=True)
+            part.write_parquet(place / "part.parquet")
 
-    return cached(f"{count}-files", write) / "*.csv", {}
+    return cached(f"{files}-hive", write), {}
+
+
+def classifier(classes: int):
+    def build(rows: int):
+        def write(path: Path) -> None:
+            random = np.random.default_rng(2)
+            shares = random.dirichlet(np.full(classes, 0.15), rows)
+            truth = (shares.cumsum(axis=1)[:, :-1] < random.random((rows, 1))).sum(axis=1)
+            columns = {"y_prob": shares[:, 1]} if classes == 2 else {f"p_{n}": shares[:, n] for n in range(classes)}
+            pl.DataFrame({"y_true": truth} | columns).write_csv(path)
+
+        options = {"columns.probabilities": [f"p_{n}" for n in range(classes)]} if classes > 2 else {}
+        return cached(f"{rows}-{classes}-classes.csv", write), options
+
+    return build
+
+
+def backends(abstaining: float):
+    def build(count: int):
+        def write(path: Path) -> None:
+            frame, row = answers(count * 2000, distinct=True).drop("question_id"), pl.int_range(pl.len())
+            frame = frame.with_columns(backend=pl.format("model{}", row // 2000), id=row % 2000)
+            frame.with_columns(abstained=noise(frame) < abstaining).write_csv(path)
+
+        return cached(f"{count}-backends-{abstaining}.csv", write), {}
+
+    return build
+
+
+def selectors(count: int):
+    def write(path: Path) -> None:
+        random = np.random.default_rng(3)
+        answers(5000).drop("question_id", "backend").with_columns(
+            **{name: random.random(5000) for name in names}
+        ).write_csv(path)
+
+    names = [f"signal{number}" for number in range(count)]
+    return cached(f"{count}-selectors.csv", write), {"selectors": names}
+
+
+def served(mode: str):
+    """The rows are new traffic, or the filled audit sheet of as many accepted rows."""
+
+    def build(rows: int):
+        run = run_of("served", table(100_000, seed=1), "target_error=0.15")
+        if mode == "apply":
+            return table(rows), {"mode": mode, "run": run}
+        audit = cached(
+            f"{rows}-audit.csv", lambda p: answers(rows * 4).filter(pl.col("confidence") > 0.9)[:rows].write_csv(p)
+        )
+        return audit, {"mode": mode, "run": run}
+
+    return build
+
+
+def graded(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.select("question_id", "backend", "confidence", grade=(pl.col("confidence") ** noise(frame)).round(2))
+
+
+def with_signals(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.with_columns(
+        length=(noise(frame) * 400).round(), source=pl.format("site{}", pl.int_range(pl.len()) % 7)
+    )
+
+
+def partly_labelled(frame: pl.DataFrame) -> pl.DataFrame:
+    return numbered(frame).with_columns(expected=pl.when(noise(frame) < 0.02).then("expected"))
 
 
 def wide(frame: pl.DataFrame) -> pl.DataFrame:
@@ -97,7 +186,7 @@ FEATURES = {
     "Log of benchmark runs": (1_000, logs.summaries),
     "Log of extracted documents, 20 cells each": (500, logs.extraction),
     "Wide, with 1 kB of text a row": (20_000, changed("wide", wide)),
-    "Small files of 100 rows": (500, small_files),
+    "Small files of 100 rows": (500, lambda files: (small_files(files), {})),
     "Labels joined by id": (100_000, labels_apart),
     "Two models paired by id": (100_000, changed("paired", numbered)),
     "Clusters of 100 rows": (
@@ -116,6 +205,23 @@ FEATURES = {
         1_000,
         lambda count: (table(1_000_000, distinct=True), {"thresholds": {"start": 0, "stop": 1, "step": 1 / count}}),
     ),
+    "Credit": (100_000, changed("graded", graded, **{"columns.credit": "grade"})),
+    "data.where": (100_000, plain(**{"data.where": {"question_id": ["tier0", "tier1"]}})),
+    "A classifier of two classes": (100_000, classifier(2)),
+    "A classifier of ten classes": (100_000, classifier(10)),
+    "Hive folders of 1,000 rows": (50, hive),
+    "A score fitted from three signals": (
+        20_000,
+        changed("signals", with_signals, True, **{"fit.signals": ["confidence", "length", "source"]}),
+    ),
+    "Sequential, 2% labelled": (20_000, changed("pool", partly_labelled, True, method="sequential")),
+    "Slices by answer": (100_000, plain(slices=["predicted"])),
+    "Apply a policy": (100_000, served("apply")),
+    "Monitor audited rows": (2_000, served("monitor")),
+    "A failing gate, groups of 1,000 rows": (10, failing_gate),
+    "Backends on the same 2,000 items": (5, backends(0)),
+    "Backends that each abstain on 5%": (5, backends(0.05)),
+    "Selectors on 5,000 rows": (3, selectors),
 }
 
 
@@ -129,18 +235,26 @@ def best(path: Path, options: dict, *words: str, allowed: tuple[int, ...] = (0,)
     return min(command_line(path, options, *words, allowed=allowed).seconds for _ in range(2))
 
 
-def features(only: str) -> None:
+def children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def features(only: list[str], cpu: bool) -> None:
     print("| Feature | Size | Command line | At 10x | API | At 10x | Memory at 10x |\n|---|--:|--:|--:|--:|--:|--:|")
     for title, (size, build) in FEATURES.items():
-        if only in title:
-            cases = [build(size), build(size * 10)]
-            runs = [command_line(*case, allowed=(0, 4)) for case in cases]
-            calls = [
-                timed(sys.executable, "-c", API, path, json.dumps({"figures": False} | own)) for path, own in cases
-            ]
-            seconds = [*(run.seconds for run in runs), *(float(call.output) for call in calls)]
+        if any(part in title for part in only):
+            cases, seconds = [build(size), build(size * 10)], []
+            for case in cases:
+                before = children_cpu()
+                run = command_line(*case, allowed=(0, 3, 4))
+                seconds.append(children_cpu() - before if cpu else run.seconds)
+            clock = "process_time" if cpu else "perf_counter"
+            seconds += map(
+                float, timed(sys.executable, "-c", API, clock, json.dumps(cases, default=str)).output.split()
+            )
             cells = " | ".join(f"{value:.2f} s" for value in seconds)
-            print(f"| {title} | {size:,} | {cells} | {runs[1].megabytes:,.0f} MB |", flush=True)
+            print(f"| {title} | {size:,} | {cells} | {run.megabytes:,.0f} MB |", flush=True)
 
 
 def with_bad_value(path: Path) -> None:
@@ -186,7 +300,8 @@ def hundred_million() -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["features", "ratios", "100M"], help="features, ratios, 100M")
-    parser.add_argument("--only", default="", help="only the features whose title holds this")
+    parser.add_argument("--only", nargs="+", default=[""], help="only the features whose title holds one of these")
+    parser.add_argument("--cpu", action="store_true", help="CPU time of the features, for a busy machine")
     arguments = parser.parse_args()
     for part in arguments.parts:
-        {"features": lambda: features(arguments.only), "ratios": ratios, "100M": hundred_million}[part]()
+        {"features": lambda: features(arguments.only, arguments.cpu), "ratios": ratios, "100M": hundred_million}[part]()

@@ -83,7 +83,7 @@ def test_selectors_are_compared_on_the_same_rows(count):
     assert (found["aurc"].first, found["aurc"].second) == pytest.approx([group.aurc for group in section.groups])
     assert (found["aurc"].better, found["auroc"].better) == ("second", "second")
     # One score mirrors the other, so the difference is 1 - 2 AUROC and its interval about twice as wide.
-    width = np.ptp(calibrated(rows).auroc_interval)
+    width = np.ptp(calibrated(rows, columns={"count": "count"}).auroc_interval)
     assert np.ptp(found["auroc"].interval) == pytest.approx(2 * width * 2.24 / 1.96, rel=0.2)
 
 
