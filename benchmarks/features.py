@@ -101,7 +101,7 @@ def classifier(classes: int):
             columns = {"y_prob": shares[:, 1]} if classes == 2 else {f"p_{n}": shares[:, n] for n in range(classes)}
             pl.DataFrame({"y_true": truth} | columns).write_csv(path)
 
-        options = {"columns.probabilities": [f"p_{n}" for n in range(classes)]} if classes > 2 else {}
+        options = {"columns.probabilities": "p_"} if classes > 2 else {}
         return cached(f"{rows}-{classes}-classes.csv", write), options
 
     return build

@@ -79,7 +79,7 @@ def main(argv: Sequence[str]) -> int:
 
 def run() -> None:
     # A run makes few cycles and many small objects; collecting them costs a tenth of a short run.
-    gc.set_threshold(200_000, 50, 100)
+    gc.set_threshold(2_000_000, 50, 100)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle BLAS threads spin while the others need the cores.
     prepare_streams()
     try:

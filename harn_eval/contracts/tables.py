@@ -12,7 +12,7 @@ import polars as pl
 from pydantic import BaseModel, GetPydanticSchema
 from pydantic_core import core_schema, to_json
 
-from harn_eval.stats.counts import Array, tidy
+from harn_eval.stats.counts import Array, numbered, tidy
 
 Row = TypeVar("Row", bound=BaseModel)
 # From this many rows on, Polars writes a table sooner than pydantic does.
@@ -44,15 +44,20 @@ class Table(Generic[Row]):
 
     def _texts(self, name: str, opening: str, closing: str) -> pl.Series:
         """Each value's JSON. Pydantic still spells it, but only once for each distinct value."""
-        values = self._columns[name].ravel()
+        column = self._columns[name]
+        # A column that is the same for all groups, or for all of a group's rows, is looked at once.
+        own = column[tuple(slice(None if stride else 1) for stride in column.strides)]
+        values = own.ravel()
         if name in self._pairs:
             distinct, place = np.unique(values, return_inverse=True)
         else:
-            series = pl.Series(values)
-            distinct = series.unique().to_numpy()
-            place = series.replace_strict(distinct, np.arange(len(distinct), dtype=np.uint32)).to_numpy()
+            place, count = numbered(values.view(np.int64) if values.dtype == float else values.astype(np.int64))
+            distinct = np.empty(count, values.dtype)
+            distinct[place] = values
         texts = [f'{opening}"{name}":{to_json(value).decode()}{closing}' for value in self._plain(name, distinct)]
-        return pl.Series(name, texts).gather(place)
+        return pl.Series(name, texts).gather(
+            np.broadcast_to(place.astype(np.uint32).reshape(own.shape), column.shape).ravel()
+        )
 
     @cached_property
     def json(self) -> list[memoryview]:

@@ -20,8 +20,10 @@ def copies(cell_sizes: Array) -> int | None:
     >>> copies(np.full(40, 2)), copies(np.full(40, 1))
     (2, None)
     """
-    shared = np.compress(cell_sizes > 1, cell_sizes)
+    shared = cell_sizes.compress(cell_sizes > 1)
     cells = np.bincount(np.minimum(shared, _MOST_COPIES + 2).astype(np.intp), minlength=_MOST_COPIES + 2)
+    if cells.max() <= (2 * _NOISE) ** 2:  # Too few to spike even beside empty sizes, as in most small groups.
+        return None
     cells[1] = np.count_nonzero(cell_sizes == 1)
     roots, k = np.sqrt(cells), np.arange(2, _MOST_COPIES + 1)
     smooth = np.sqrt((k + 1) / k) * (roots[k - 1] + _NOISE) * (roots[k + 1] + _NOISE)

@@ -121,18 +121,22 @@ class Draft:
         self.notes: dict[str, Any] = {}
         # A refusal replaces only an earlier refusal: bad input must not cost the user a result.
         self.is_refusal = False
+        self._hashes: dict[Path, str] = {}
 
     def write(self, name: str, content: str) -> None:
-        self.write_parts(name, [content.encode()])
-
-    def write_parts(self, name: str, parts: Iterable[bytes | memoryview]) -> None:
         (self.path / name).parent.mkdir(exist_ok=True)
-        with (self.path / name).open("wb", buffering=1 << 20) as file:
+        (self.path / name).write_bytes(content.encode())
+
+    def write_large(self, name: str, parts: Iterable[bytes | memoryview]) -> None:
+        """Written and hashed in few calls, so that on a thread it seldom waits for the GIL."""
+        with (self.path / name).open("wb", buffering=1 << 24) as file:
             file.writelines(parts)
+            size = file.tell()
+        self._hashes[self.path / name] = sha256(self.path / name, size)
 
     def publish(self) -> None:
         paths = sorted(path for path in self.path.rglob("*") if path.is_file())
-        files = {path.relative_to(self.path).as_posix(): sha256(path) for path in paths}
+        files = {path.relative_to(self.path).as_posix(): self._hashes.get(path) or sha256(path) for path in paths}
         manifest = {"format": FORMAT_VERSION, "harn_eval": VERSION, **self.notes, "files": files}
         self.write(MANIFEST, json.dumps(manifest, indent=1) + "\n")
         first_choice = self.folder

@@ -2,6 +2,7 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,15 @@ def write_case(draft: Draft, case: RunInputs) -> None:
 
 def write_results(draft: Draft, report: Report, to_label: pl.DataFrame | None, command: str, home: Path) -> None:
     """`home` is where the folder will stand, since the study's relative paths start from there."""
+    indent = 1 if len(report.accounting.groups) <= _INDENTED_GROUPS else None
+    stored = report.model_copy(update={"study": with_paths(report.study, portable)})
+    with ThreadPoolExecutor(1) as pool:
+        written = pool.submit(draft.write_large, REPORT, [*json_parts(stored, indent), b"\n"])
+        _write_beside_report(draft, report, to_label, command, home)
+        written.result()
+
+
+def _write_beside_report(draft: Draft, report: Report, to_label: pl.DataFrame | None, command: str, home: Path) -> None:
     command = draft.notes["command"] = portable_command(command)
     draft.write(STUDY, as_yaml(_seen_from(home, report.study)))
     markdown, figures = page(report, command), {figure_file(name): svg for name, svg in draw_figures(report).items()}
@@ -73,9 +83,6 @@ def write_results(draft: Draft, report: Report, to_label: pl.DataFrame | None, c
         draft.write("gate.md", gate_comment(report))
     if to_label is not None:
         draft.write(LABEL_NEXT, as_csv(to_label))
-    indent = 1 if len(report.accounting.groups) <= _INDENTED_GROUPS else None
-    stored = report.model_copy(update={"study": with_paths(report.study, portable)})
-    draft.write_parts(REPORT, [*json_parts(stored, indent), b"\n"])
 
 
 def _seen_from(folder: Path, study: dict[str, Any]) -> dict[str, Any]:

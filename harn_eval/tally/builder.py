@@ -24,6 +24,7 @@ from harn_eval.tally.text import repeats_heavily
 
 RawKey = tuple[tuple[str, str | None], ...]
 _PACKED_FROM_ROWS = 20_000
+_SMALL_TABLE = 5000
 # The allocator hands an array this long back to the system, where it would keep many short ones.
 _RETURNED_WHEN_FREED = 4_300_000
 
@@ -101,7 +102,9 @@ class TallyBuilder:
         frame = hashed(frame)
         if "rows" in frame:
             frame = frame.with_columns(pl.col("wrong") * pl.col("rows"))
-        if {*UNITS, POSITION} & set(frame.columns) and len(frame):
+        # For a small table, adding up its rows first would take longer than sorting them all.
+        is_small = len(frame) < _SMALL_TABLE and self.is_empty
+        if (is_small or {*UNITS, POSITION} & set(frame.columns)) and len(frame):
             return self._pile(frame, keys)
         frame, amounts = split_amounts(frame, keys)
         self.amounts += amounts

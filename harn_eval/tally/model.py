@@ -36,24 +36,25 @@ class Group:
 
     @cached_property
     def answered(self) -> Cells:
-        others = np.count_nonzero(self.cells.status > Status.UNLABELLED)
+        others = any(self.by_status[Status.ABSTAINED :]) and np.count_nonzero(self.cells.status > Status.UNLABELLED)
         return self.cells[: len(self.cells) - others] if others else self.cells
 
     @cached_property
     def eligible(self) -> Cells:
         """The cells that stand for rows, answered or not."""
-        excluded = self.cells.status >= EXCLUSIONS[0]
-        return self.cells[~excluded] if excluded.any() else self.cells
+        return self.cells[self.cells.status < EXCLUSIONS[0]] if any(self.by_status[EXCLUSIONS[0] :]) else self.cells
 
     @cached_property
     def by_status(self) -> list[int]:
         status, rows = self.cells.status, self.cells.rows
+        if not np.count_nonzero(status):
+            return [int(rows.sum())] + [0] * (len(Status) - 1)
         others = np.flatnonzero(status)
         totals = np.bincount(status[others], rows[others], len(Status))
         totals[Status.ANSWERED] = rows.sum() - totals.sum()
         return [int(count) for count in totals]
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return sum(self.by_status[: EXCLUSIONS[0]])
 

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from difflib import get_close_matches
+from functools import cached_property
 
 import polars as pl
 
@@ -130,10 +131,17 @@ class ColumnFinder:
     def present(self, names: Sequence[str]) -> list[str]:
         return [self.by_fold[fold(name)] for name in names if fold(name) in self.by_fold]
 
+    @cached_property
+    def _taken(self) -> dict[bool, set[str]]:
+        """The names that the study gives to the roles of units (True) and to the others."""
+        taken: dict[bool, set[str]] = {False: set(), True: set()}
+        for role in ROLES:
+            taken[role in UNIT_ROLES].update(map(fold, declared(self.study, role) or []))
+        return taken
+
     def fits(self, role: str) -> list[str]:
         """The columns that have one of the role's usual names, and that the study gives no rival role."""
         # A column can be both an id and a document, but an item's id is never also its group.
-        rivals = [] if role in UNIT_ROLES else [other for other in ROLES if other not in UNIT_ROLES]
-        rivals += UNIT_ROLES if role == "question_id" else []
-        taken = {fold(name) for other in rivals for name in declared(self.study, other) or []}
+        taken = set[str]() if role in UNIT_ROLES else self._taken[False]
+        taken = taken | self._taken[True] if role == "question_id" else taken
         return self.present([name for name in usual_names(role) if name not in taken])
