@@ -101,7 +101,7 @@ def classifier(classes: int):
             columns = {"y_prob": shares[:, 1]} if classes == 2 else {f"p_{n}": shares[:, n] for n in range(classes)}
             pl.DataFrame({"y_true": truth} | columns).write_csv(path)
 
-        options = {"columns.probabilities": "p_"} if classes > 2 else {}
+        options = {"columns.probabilities": {str(n): f"p_{n}" for n in range(classes)}} if classes > 2 else {}
         return cached(f"{rows}-{classes}-classes.csv", write), options
 
     return build
@@ -219,8 +219,8 @@ FEATURES = {
     "Apply a policy": (100_000, served("apply")),
     "Monitor audited rows": (2_000, served("monitor")),
     "A failing gate, groups of 1,000 rows": (10, failing_gate),
-    "Backends on the same 2,000 items": (5, backends(0)),
-    "Backends that each abstain on 5%": (5, backends(0.05)),
+    "Backends on the same 2,000 items": (4, backends(0)),
+    "Backends that each abstain on 5%": (4, backends(0.05)),
     "Selectors on 5,000 rows": (3, selectors),
 }
 

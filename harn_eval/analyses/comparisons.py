@@ -9,7 +9,6 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from harn_eval.analyses.pairing import Pairing
 from harn_eval.analyses.selectors import Ranked, cell_losses, loss_of, scored_by, scores, selectors_of
@@ -26,6 +25,7 @@ from harn_eval.stats.resample import (
     blocks_of_units,
     jackknife_variance,
     leave_one_out,
+    of_resamples,
 )
 from harn_eval.study.types import Selector
 from harn_eval.tally.cells import Cells
@@ -102,7 +102,7 @@ def _measures(cells: Cells, selector: Selector, evidence: Evidence, blocks: Bloc
     def measure(
         statistic: Callable[[Counts], Array], counts: tuple[Counts, Counts], size: int = blocks.count
     ) -> _Measure:
-        return _Measure(float(statistic(counts[0])), statistic(counts[1]), size - 1)
+        return _Measure(float(statistic(counts[0])), of_resamples(statistic, counts[1]), size - 1)
 
     tally, score = evidence.tally, scores(cells, selector)
     losses = cell_losses(cells, loss_of(tally, evidence.study))
@@ -154,9 +154,7 @@ def _between_groups(
         return _Side(subject, cells, hashlib.sha256(distinct(places).data).digest())
 
     def common(own: _Side, other: _Side) -> Cells:
-        return own.cells[
-            pl.Series(own.cells.units[item]).is_in(pl.Series(other.cells.units[item]).implode()).to_numpy()
-        ]
+        return own.cells[np.isin(own.cells.units[item], other.cells.units[item])]
 
     def measure(meeting: tuple[_Side, _Side]) -> tuple[Measures, int, int] | None:
         own, other = meeting

@@ -8,6 +8,14 @@ from scipy.special import digamma
 from harn_eval.stats.counts import Array, Counts, decimal, dot, ratio, running, total
 
 
+def _harmonic(rows: Array) -> Array:
+    """H(rows), less a constant. Resamples ask for the same few whole numbers many times."""
+    most = int(rows.max(initial=0))
+    return np.asarray(
+        digamma(np.arange(most + 1) + 1.0).take(rows.astype(np.intp)) if most < len(rows) else digamma(rows + 1)
+    )
+
+
 def aurc(counts: Counts) -> Array:
     """The mean risk of the n prefixes, averaged over the orders of tied rows. Geifman et al. (2019).
 
@@ -18,14 +26,14 @@ def aurc(counts: Counts) -> Array:
     59
     """
     retained, loss = running(counts.rows), running(counts.wrong)
-    tied = np.nonzero(counts.rows > 1)
-    size, end = counts.rows[tied], retained[tied]
-    mean = counts.wrong[tied] / size
-    within_ties = size * mean + (loss[tied] - end * mean) * (digamma(end + 1) - digamma(end - size + 1))
+    tied = np.flatnonzero(counts.rows > 1)
+    size, end = counts.rows.take(tied), retained.take(tied)
+    mean = counts.wrong.take(tied) / size
+    within_ties = size * mean + (loss.take(tied) - end * mean) * (_harmonic(end) - _harmonic(end - size))
     # What is left are single rows, each adding its prefix's risk, and empty cells of a resample.
     risks = np.divide(loss, retained.clip(min=1, out=retained), out=loss)
     risks *= counts.rows > 0
-    risks[tied] = within_ties
+    risks.put(tied, within_ties)
     return ratio(total(risks), total(counts.rows))
 
 

@@ -1,5 +1,6 @@
 """Seeded draws, and the delete-one-block jackknife."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from harn_eval.stats.counts import Array, Counts, numbered, running
 MOST_BLOCKS = 256
 # The size of a table of blocks by scores. Past it, neighbouring scores are merged for the resamples alone.
 MOST_CELLS = 250_000
+_CACHED_CELLS = 40_000
 
 
 def generator(seed: int, purpose: str) -> np.random.RandomState:
@@ -74,6 +76,15 @@ def leave_one_out(score: Array, rows: Array, wrong: Array, blocks: Blocks) -> tu
     merged, place = coarsened(counts, MOST_CELLS // blocks.count)
     table = tabulated(merged, place[index], blocks.of_cell, blocks.count, rows, wrong)
     return counts, Counts(merged, table.rows.sum(axis=0) - table.rows, table.wrong.sum(axis=0) - table.wrong)
+
+
+def of_resamples(statistic: Callable[[Counts], Array], resamples: Counts) -> Array:
+    """The statistic of each, a few at a time: arrays that stay in the processor's cache are far quicker."""
+    step = max(1, _CACHED_CELLS // len(resamples.score))
+    few = (slice(start, start + step) for start in range(0, len(resamples.rows), step))
+    return np.concatenate(
+        [statistic(Counts(resamples.score, resamples.rows[own], resamples.wrong[own])) for own in few]
+    )
 
 
 def jackknife_variance(values: Array) -> float:
