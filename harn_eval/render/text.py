@@ -43,6 +43,12 @@ def group_name(key: dict[str, str]) -> str:
     return " / ".join(value or "(blank)" for value in key.values()) or "all rows"
 
 
+def spoken_name(key: dict[str, str]) -> str:
+    """For a sentence, in which a bare number would read as a figure."""
+    name = group_name(key)
+    return name if any(map(str.isalpha, name)) else f"{' / '.join(key)} {name}"
+
+
 def count(value: float | None) -> str:
     return UNDEFINED if value is None else f"{round(value):,}"
 

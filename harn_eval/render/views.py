@@ -22,13 +22,15 @@ from harn_eval.render.text import group_name
 TABLE_ROWS = 60
 _THRESHOLD_ROWS = 30
 _SLIGHT_GAP = 0.02
+# In half-widths of a 95% interval: about three standard errors, since many groups may be looked at.
+_NOISE = 1.5
 
 
 def shortest(known: Iterable[ShortThreshold], key: dict[str, str], threshold: float) -> float:
     return next((own.short for own in known if own.threshold == threshold and own.key == key), threshold)
 
 
-@dataclass(frozen=True)
+@dataclass
 class GroupView:
     """All that the report says of one group."""
 
@@ -48,17 +50,17 @@ class GroupView:
     def key(self) -> dict[str, str]:
         return self.accounting.key
 
-    @property
+    @cached_property
     def name(self) -> str:
         return group_name(self.key)
 
-    @property
+    @cached_property
     def recommendation(self) -> Recommendation | None:
         """In a sweep the joint one, which is what the policy has."""
         own = self.certificate.recommendation if self.certificate else None
         return self.joint.joint_recommendation if self.joint else own
 
-    @property
+    @cached_property
     def chosen(self) -> Threshold | None:
         found = self.recommendation
         return found if isinstance(found, Threshold) and not self.withdrawn else None
@@ -125,7 +127,7 @@ class GroupView:
         """The same for one run of a document that has several."""
         return self.certificate.clusters.max_run_rows if self.certificate and self.certificate.clusters else None
 
-    @property
+    @cached_property
     def too_few(self) -> bool:
         """No outcome of so few independent rows could have been certified."""
         certificate = self.certificate
@@ -155,9 +157,12 @@ class GroupView:
         c = self.calibration
         if not c or c.accuracy is None or c.mean_confidence is None or c.accuracy_interval is None:
             return None
+        if self.served and self.served.reason == "known_only_from_label":  # Even a perfect score is off in those.
+            return None
         gap, (low, high) = c.mean_confidence - c.accuracy, c.accuracy_interval
         doubles_errors = gap > max(1 - c.mean_confidence, _SLIGHT_GAP / 4)
-        if (abs(gap) >= _SLIGHT_GAP or doubles_errors) and not low <= c.mean_confidence <= high:
+        noise = _NOISE * (high - c.accuracy if gap > 0 else c.accuracy - low)
+        if (abs(gap) >= _SLIGHT_GAP or doubles_errors) and abs(gap) > noise:
             return "overconfident" if gap > 0 else "underconfident"
         return "miscalibrated" if {"overconfident", "miscalibrated"} & set(c.flags) else None
 

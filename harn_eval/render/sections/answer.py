@@ -111,7 +111,7 @@ class Answer(Section):
         accepted = sum(view.chosen.accepted for view in self.certified if view.chosen)
         return say(
             "**{} of {} groups can accept answers without review**, which covers {} of all answers ({} of {}). "
-            "Use the thresholds below: with {}, {} is at most {} in all of them at once.",
+            "Use the thresholds below: with {}, {} is at most {} in every such group at once.",
             *map(text.count, (len(self.certified), len(groups))),
             text.percent(accepted / rows),
             *map(text.count, (accepted, rows)),
@@ -138,7 +138,7 @@ class Answer(Section):
                 yield say(
                     "The score is **{}** in {}: {} stated against {} {}.",
                     bias,
-                    worst.name if len(found) == 1 else f"{len(found):,} groups, most of all in {worst.name}",
+                    f"{len(found):,} groups, most of all in " * (len(found) > 1) + text.spoken_name(worst.key),
                     *map(text.percent, (c.mean_confidence, c.accuracy)),
                     "earned" if self.graded else "right",
                 )

@@ -56,7 +56,7 @@ class Banners(Section):
     def _refuted(self) -> Iterator[Markup]:
         if not (holdout := self.report.holdout):
             return
-        if refuted := [text.group_name(check.key) for check in holdout.groups if check.refuted]:
+        if refuted := [text.spoken_name(check.key) for check in holdout.groups if check.refuted]:
             yield say(
                 "**The holdout refutes the threshold{}.** "
                 "It is withdrawn, and `policy.json` sends those answers to review.",

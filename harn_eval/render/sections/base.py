@@ -67,7 +67,7 @@ class Section:
         return None if self.single else view.name
 
     def names(self, views: Iterable[GroupView], most: int = 4) -> Markup:
-        return series((view.name for view in views), most)
+        return series((text.spoken_name(view.key) for view in views), most)
 
     def within(self, views: Sequence[GroupView], lead: str = " in") -> Markup:
         """Which groups a sentence is about, unless the page has only one."""

@@ -57,7 +57,7 @@ class Errors(Section):
         return [each for each in self.found if each.own.above_target]
 
     def _place(self, each: _Found) -> str:
-        return "" if self.single else f" in {each.view.name}"
+        return "" if self.single else f" in {text.spoken_name(each.view.key)}"
 
     def findings(self) -> Iterator[Markup]:
         """For the first screen."""
