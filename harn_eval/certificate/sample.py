@@ -125,13 +125,17 @@ class BoundedUnits(Sample):
     def _prefixes(self, ends: Array) -> Iterator[gaffke.Units]:
         """The units when the first so many cells are accepted. `ends` rise."""
 
-    def _each(self, thresholds: Array, measure: Callable[[gaffke.Units], float]) -> Array:
+    def _ends(self, thresholds: Array) -> tuple[Array, Array]:
         cuts = Counts(self.cells.confidence, self.cells.rows, self.errors).cut(thresholds)
-        ends, place = np.unique(cuts, return_inverse=True)
+        return np.unique(cuts, return_inverse=True)
+
+    def _each(self, thresholds: Array, measure: Callable[[gaffke.Units], float]) -> Array:
+        ends, place = self._ends(thresholds)
         return np.array([measure(units) for units in self._prefixes(ends)])[place]
 
     def upper_bounds(self, thresholds: Array, level: float) -> Array:
-        return self._each(thresholds, lambda units: gaffke.upper_bound(units, level))
+        ends, place = self._ends(thresholds)
+        return np.array(list(gaffke.upper_bounds(self._prefixes(ends), level)))[place]
 
     def p_values(self, thresholds: Array, target: float) -> Array:
         """Small where the error is under the target."""

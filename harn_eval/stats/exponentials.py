@@ -6,6 +6,8 @@ dozen nodes whether the terms number two or a billion (Boyarchenko and Levendors
 """
 
 import math
+from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -15,14 +17,12 @@ MARGIN = 1e-8  # Relative room for the error of the integral, always spent on th
 SMALLEST = 1e-300
 
 _STEP, _LEAN = 0.08, math.pi / 8
-_NODES = _STEP * np.arange(15 * 40).reshape(15, 40)  # The first row is nearly always enough.
+_NODES = _STEP * np.arange(576)
 _PATH = 2 * (math.sin(_LEAN) * (np.cosh(_NODES) - 1) + 1j * math.cos(_LEAN) * np.sinh(_NODES))
 _SPEED = 2 * (math.cos(_LEAN) * np.cosh(_NODES) - 1j * math.sin(_LEAN) * np.sinh(_NODES))  # The path's derivative / i.
-_LOG_SPEED = np.log(np.abs(_SPEED))
 _ORDERS = np.arange(1, 37)
-_REACH = 2 * np.abs(_PATH[:, -1])
-# The terms of the series of -log(1 - w / reach) at each node.
-_SERIES = np.cumprod(np.repeat((_PATH / _REACH[:, None])[..., None], len(_ORDERS), axis=-1), axis=-1) / _ORDERS
+# The path is walked in stretches, short where it usually ends: far nodes are dear, since no term is small beside them.
+_STRETCHES = [slice(*ends) for ends in pairwise([0, 44, 54, *range(64, 577, 32)])]
 
 
 def weighted_sum(values: Array, counts: Array) -> float:
@@ -88,9 +88,9 @@ def _saddle(terms: Array, counts: Array) -> float:
 def _integral(tilted: Array, counts: Array) -> float | None:
     """Half of the integral along the path that leans right, or None if the rule does not converge there."""
     blocks = []
-    for row, speed in enumerate(_SPEED):
-        logs = _log_transform(row, tilted, counts)
-        negligible = np.flatnonzero(logs.real + _LOG_SPEED[row] < -28)
+    for number, stretch in enumerate(_STRETCHES):
+        logs, speed = _log_transform(number, tilted, counts), _SPEED[stretch]
+        negligible = np.flatnonzero(logs.real + np.log(np.abs(speed)) < -28)
         # |L| falls along every vertical, so the path may end wherever it is negligible.
         end = negligible[0] if len(negligible) else len(speed)
         if logs.real[:end].max(initial=0) > 3:
@@ -104,13 +104,22 @@ def _integral(tilted: Array, counts: Array) -> float | None:
     return None
 
 
-def _log_transform(row: int, tilted: Array, counts: Array) -> Array:
-    """The sum of -count log(1 - w t) at each w in one row of the path."""
-    path, reach = _PATH[row], _REACH[row]
+@cache
+def _series(stretch: int) -> tuple[float, Array]:
+    """Twice the farthest node's distance, and the terms of the series of -log(1 - w / that) at each node w."""
+    path = _PATH[_STRETCHES[stretch]]
+    reach = 2 * abs(path[-1])
+    return reach, np.vander(path / reach, len(_ORDERS) + 1, increasing=True)[:, 1:] / _ORDERS
+
+
+def _log_transform(stretch: int, tilted: Array, counts: Array) -> Array:
+    """The sum of -count log(1 - w t) at each w of a stretch of the path."""
+    path = _PATH[_STRETCHES[stretch]]
     series: Array | float = 0.0
-    if len(tilted) > 150:  # Among many terms most are small, and their power sums serve every node at once.
+    if len(tilted) > 150:  # Among many terms most are small, and their power sums serve every node.
+        reach, terms = _series(stretch)
         small = np.abs(tilted) < 1 / reach
-        series = (_SERIES[row] * _power_sums(tilted[small] * reach, counts[small])).sum(axis=1)
+        series = (terms * _power_sums(tilted[small] * reach, counts[small])).sum(axis=1)
         tilted, counts = tilted[~small], counts[~small]
     real, imaginary = path.real[:, None] * tilted, path.imag[:, None] * tilted
     size = dot(np.log1p(real * (real - 2) + imaginary * imaginary), counts)

@@ -9,8 +9,9 @@ This is Gaffke's test (2005). On rows that are right or wrong it equals Clopper-
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import betainccinv, expit, logit, ndtri
@@ -59,13 +60,28 @@ def upper_bound(units: Units, level: float) -> float:
     >>> round(upper_bound(Units(np.ones(3), np.array([0, 0.25, 0.5]), np.ones(3), 1.0), 0.05), 6)
     0.734335
     """
-    units = _merged(units, np.maximum)
-    if _chance(units, 1.0) > level:
-        return 1.0
-    start, slope = _first_guess(units, level)
-    tolerance = 4e-8 * min(max(-slope, 1), 100)  # On the normal score, so about as much of the bound.
-    odds = _least(lambda odds: _chance(units, float(expit(odds))), level, start, slope, tolerance)
-    return min(1.0, float(expit(odds)) * (1 + 1e-15))  # Room for the rounding of the terms.
+    return next(upper_bounds([units], level))
+
+
+def upper_bounds(samples: Iterable[Units], level: float) -> Iterator[float]:
+    """The bound of each. Alike samples go twice as fast, since each search learns how the last first guess erred."""
+    shift, stretch = 0.0, 1.0
+    for units in (_merged(units, np.maximum) for units in samples):
+        if _chance(units, 1.0) > level:
+            yield 1.0
+            continue
+        guess, slope = _first_guess(units, level)
+        tolerance = 4e-8 * min(max(-slope, 1), 100)  # On the normal score, so about as much of the bound.
+        chance = partial(_chance_at_odds, units)
+        odds, found_slope = _least(chance, level, guess + shift / slope, slope * stretch, tolerance)
+        shift, stretch = (odds - guess) * slope, found_slope / slope
+        if not (abs(shift) < 3 and 0.2 < stretch < 5):
+            shift, stretch = 0.0, 1.0
+        yield min(1.0, float(expit(odds)) * (1 + 1e-15))  # Room for the rounding of the terms.
+
+
+def _chance_at_odds(units: Units, odds: float) -> float:
+    return _chance(units, float(expit(odds)))
 
 
 def units_needed(units: Units, target: float, level: float) -> float:
@@ -84,7 +100,7 @@ def units_needed(units: Units, target: float, level: float) -> float:
     def chance(log_times: float) -> float:
         return _test(terms, units.count * math.exp(log_times), worst, units.largest)
 
-    return math.exp(_least(chance, level, math.log(max(start, 1e-12)), -1.0, 1e-3))
+    return math.exp(_least(chance, level, math.log(max(start, 1e-12)), -1.0, 1e-3)[0])
 
 
 def round_up(losses: Array) -> Array:
@@ -167,10 +183,13 @@ def _first_guess(units: Units, level: float) -> tuple[float, float]:
     return near, float(ndtri(level * 0.9) - ndtri(level)) / (far - near)
 
 
-def _least(chance: Callable[[float], float], level: float, point: float, slope: float, tolerance: float) -> float:
+def _least(
+    chance: Callable[[float], float], level: float, point: float, slope: float, tolerance: float
+) -> tuple[float, float]:
     """The least point at which a falling chance is at most `level`, by secants on its normal score.
 
-    The answer is a point that was tried and passed, so a poor search can only make it too high.
+    The answer is a point that was tried and passed, so a poor search can only make it too high. With it
+    comes the last slope.
     """
     low, high, stride = -math.inf, math.inf, 1.0
     aim = float(ndtri(level)) - tolerance / 2
@@ -191,4 +210,4 @@ def _least(chance: Callable[[float], float], level: float, point: float, slope: 
             point = guess
         else:
             point, stride = point + math.copysign(stride, found - level), min(2 * stride, 3.0)
-    return high
+    return high, slope

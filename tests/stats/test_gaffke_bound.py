@@ -176,3 +176,14 @@ def test_a_true_ratio_is_rejected_at_most_at_the_level():
     draws = [Units(accepted, loss, count, 10.0) for count in np.random.default_rng(6).multinomial(200, shares, 1500)]
     for test in (gaffke.p_value, gaffke.excess_p_value):
         assert 0.02 < np.mean([test(units, truth) <= 0.1 for units in draws]) <= 0.1
+
+
+def test_a_bound_does_not_depend_on_the_samples_before_it():
+    random = np.random.default_rng(0)
+    accepted = [random.integers(0, 20, size) for size in (900, 3, 2000, 2100, 1, 40, 600)]
+    samples = [gaffke.Units(a, random.binomial(a, random.random() ** 3), np.ones(len(a)), 20.0) for a in accepted]
+    alone = [gaffke.upper_bound(units, 0.001) for units in samples]
+    assert list(gaffke.upper_bounds(samples, 0.001)) == pytest.approx(alone, rel=2e-7)
+    # Halved, the numbers are no longer whole, and are merged by sorting.
+    halves = [gaffke.Units(units.accepted / 2, units.loss / 2, units.count, 10.0) for units in samples]
+    assert list(gaffke.upper_bounds(halves, 0.001)) == pytest.approx(alone, rel=2e-7)
