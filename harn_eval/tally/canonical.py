@@ -39,9 +39,9 @@ def settle(builder: TallyBuilder, raw: pl.DataFrame) -> tuple[list[str], list[Gr
     """
     columns = key_columns(raw)
     group_by = [name.removeprefix(KEY) for name in columns]
-    clean = raw.with_columns(group_names(raw[KEY + name], name) for name in group_by)
-    keys = clean.unique().sort(*columns, "_").with_row_index("group")
-    numbered = raw.with_columns(clean.join(keys, on=clean.columns, maintain_order="left")["group"])
+    clean = raw.with_columns(group_names(raw[KEY + name], name) for name in group_by)[[*columns, "_"]].rows()
+    keys = {key: number for number, key in enumerate(sorted(set(clean)))}
+    numbered = raw.hstack([pl.Series("group", [keys[key] for key in clean], pl.UInt32)])
 
     def in_groups(piles: list[Pile], names: dict[str, pl.Series]) -> Iterator[Columns]:
         """The piles are let go one by one."""
@@ -58,7 +58,7 @@ def settle(builder: TallyBuilder, raw: pl.DataFrame) -> tuple[list[str], list[Gr
 
     piles, builder.piles = builder.piles + piled([stacked(builder.frames)] if builder.frames else []), []
     builder.frames.clear()
-    number_of = {row[:-1]: row[-1] for row in numbered.select(*columns, "group").iter_rows()}
+    number_of = {row[:-1]: row[-1] for row in numbered[[*columns, "group"]].iter_rows()}
     packed: list[_Packed] = [defaultdict(list) for _ in range(len(keys))]
     while builder.packed:
         key, parts = builder.packed.popitem()
@@ -99,7 +99,7 @@ def settle(builder: TallyBuilder, raw: pl.DataFrame) -> tuple[list[str], list[Gr
             return _with_packed(own[number], _unpacked(packed[number][None], count_type))
         return _with_sides(own[number], packed[number], count_type) if packed[number] else own[number]
 
-    named = [dict(zip(group_by, values, strict=False)) for values in keys.select(*columns, "_").rows()]
+    named = [dict(zip(group_by, values, strict=False)) for values in keys]
     cells = in_parallel(unpack, range(len(keys)), single_rows)
     return group_by, as_groups(named, cells, {name: in_groups(own, {}) for name, own in amounts.items()}), names
 
