@@ -11,7 +11,9 @@ import numpy as np
 from data import clustered, paired, small_files, table, table_of, with_ids
 from timing import HARN_EVAL, Timed, timed
 
-PEER = Path(__file__).with_name("peer_polars.py")
+PEERS = {name: Path(__file__).with_name(f"peer_{name}.py") for name in ("polars", "pandas")}
+# All that the pandas peer reads.
+PLAIN = ["rounded", "distinct", "million"]
 # Each shape's title, its size, and what makes an input of a given size.
 SHAPES = {
     "rounded": ("{:,} rows, two decimals", 10_000_000, table),
@@ -50,13 +52,15 @@ def our_figures(report: dict) -> dict[str, dict]:
     return figures
 
 
-def check_agreement(ours: dict[str, dict], theirs: dict[str, dict], has_ties: bool) -> None:
+def check_agreement(ours: dict[str, dict], theirs: dict[str, dict], has_ties: bool, peer: str) -> None:
     assert ours.keys() == theirs.keys()
     for key, figures in theirs.items():
         figures.pop("robust_error_of_gap", None)  # Our interval is for all the comparisons together.
         tolerances = {
             # The peer breaks ties by row order, where we average over the orders.
             "aurc": 2 / ours[key]["rows"] ** 0.5 if has_ties else 1e-6,
+            # MAPIE puts its ten bins' edges at ninths, and closes them on the other side.
+            "ece": 3 / ours[key]["rows"] ** 0.5 if peer == "pandas" else 1e-9,
             # Ours is a jackknife over 256 blocks of clusters, which is good to about 5%.
             "robust_error": 0.2 * figures.get("robust_error", 0),
         }
@@ -65,29 +69,33 @@ def check_agreement(ours: dict[str, dict], theirs: dict[str, dict], has_ties: bo
             assert agree, f"{key}, {name}: we have {ours[key][name]}, and the peer has {value}"
 
 
-def measure(path: Path, repeats: int, has_ties: bool) -> tuple[list[Timed], list[Timed]]:
+def measure(path: Path, repeats: int, has_ties: bool, peer: str) -> tuple[list[Timed], list[Timed]]:
     ours, theirs = [], []
     for _ in range(repeats):
         with tempfile.TemporaryDirectory() as folder:
             ours.append(timed(HARN_EVAL, path, "grid=fine", "figures=false", f"output={folder}/run"))
-            theirs.append(timed(sys.executable, PEER, path))
+            theirs.append(timed(sys.executable, PEERS[peer], path))
             report = json.loads(Path(folder, "run", "report.json").read_bytes())
-        check_agreement(our_figures(report), json.loads(theirs[-1].output), has_ties)
+        check_agreement(our_figures(report), json.loads(theirs[-1].output), has_ties, peer)
     return ours, theirs
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES)
+    parser.add_argument("--peer", choices=PEERS, default="polars")
     parser.add_argument("--scale", type=float, default=1, help="a share of each shape's size, such as 0.1")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    measure(table(10_000), repeats=1, has_ties=True)  # Warms the disk and bytecode caches of both sides.
+    possible = PLAIN if options.peer == "pandas" else list(SHAPES)
+    if not set(options.shapes or []) <= set(possible):
+        parser.error(f"this peer reads only {', '.join(possible)}")
+    measure(table(10_000), 1, True, options.peer)  # Warms the disk and bytecode caches of both sides.
     print("| Shape | harn-eval | Peer | Speed | Memory |\n|---|--:|--:|--:|--:|")
-    for shape in options.shapes:
+    for shape in options.shapes or possible:
         title, size, make = SHAPES[shape]
         size = round(size * options.scale)
-        sides = measure(make(size), options.repeats, has_ties=shape != "distinct")
+        sides = measure(make(size), options.repeats, shape != "distinct", options.peer)
         seconds = [statistics.median(run.seconds for run in runs) for runs in sides]
         memory = [statistics.median(run.megabytes for run in runs) for runs in sides]
         cells = [f"{time:.2f} s, {peak:,.0f} MB" for time, peak in zip(seconds, memory, strict=True)]

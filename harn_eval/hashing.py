@@ -2,15 +2,60 @@
 
 import hashlib
 import mmap
+import os
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+
+Version = tuple[int, ...]
+# Each read waits for the GIL, so those of `hashlib.file_digest` are too short for a thread.
+_READ_BYTES = 8 << 20
+# For each file that `start_hashing` took, the thread and the list that will hold its hash.
+_started: dict[Version | None, tuple[threading.Thread, list[str]]] = {}
+
+
+def version(path: str | Path) -> Version | None:
+    """What changes with the file's content."""
+    try:
+        found = os.stat(path)  # noqa: PTH116 (a Path for each of many truth files is slow)
+    except OSError:
+        return None
+    # The time of the last change also moves when a tool sets the time of modification back.
+    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def start_hashing(names: Iterable[str]) -> None:
+    """Hash the first large file on another core, which is idle while the libraries load."""
+    large = (Path(name) for name in names if os.path.isfile(name) and Path(name).stat().st_size > _READ_BYTES)  # noqa: PTH113
+    if not (path := next(large, None)) or not (before := version(path)):
+        return
+    digests: list[str] = []
+
+    def work() -> None:
+        with suppress(OSError):
+            digests.append(_hashed(path))
+
+    _started[before] = threading.Thread(target=work, daemon=True), digests
+    _started[before][0].start()
 
 
 def sha256(path: Path, first_bytes: int | None = None) -> str:
+    if first_bytes:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), first_bytes, access=mmap.ACCESS_READ) as start:
+            return hashlib.sha256(start).hexdigest()
+    if _started and (early := _started.pop(version(path), None)):
+        thread, digests = early
+        thread.join()
+        if digests:
+            return digests[0]
+    return _hashed(path)
+
+
+def _hashed(path: Path) -> str:
+    digest = hashlib.sha256()
     with path.open("rb", buffering=0) as file:
-        if first_bytes:
-            with mmap.mmap(file.fileno(), first_bytes, access=mmap.ACCESS_READ) as start:
-                return hashlib.sha256(start).hexdigest()
-        digest = hashlib.sha256()
-        while chunk := file.read(1 << 20):  # Each read waits for the GIL, so those of `file_digest` are too short.
-            digest.update(chunk)
-        return digest.hexdigest()
+        buffer = memoryview(bytearray(min(os.fstat(file.fileno()).st_size + 1, _READ_BYTES)))
+        while size := file.readinto(buffer):
+            digest.update(buffer[:size])
+    return digest.hexdigest()

@@ -12,6 +12,7 @@ from string import Template
 
 from harn_eval.cli.arguments import OUTPUT, Arguments, command_with, parse
 from harn_eval.cli.streams import answer, prepare_streams, release_streams, say
+from harn_eval.hashing import start_hashing
 from harn_eval.refusal import RefusalError
 from harn_eval.version import VERSION
 
@@ -38,6 +39,7 @@ def _dispatch(arguments: Arguments) -> int:
 
         answer(json.dumps(json_schema(flags.schema), indent=1))
     else:
+        start_hashing(arguments.data)
         from harn_eval.cli.commands import execute
 
         return execute(arguments)

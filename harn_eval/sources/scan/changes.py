@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from harn_eval.hashing import version
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.scan.files import SourceFile, find_files
 from harn_eval.study.keys import Study
@@ -13,21 +14,12 @@ from harn_eval.study.types import as_local
 _Place = str | Path
 
 
-def _version(path: _Place) -> tuple[int, ...] | None:
-    try:
-        found = os.stat(path)  # noqa: PTH116 (a Path for each of many truth files is slow)
-    except OSError:
-        return None
-    # The time of the last change also moves when a tool sets the time of modification back.
-    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-
-
 @contextmanager
 def _unchanging(listing: Callable[[], Iterable[_Place]]) -> Iterator[None]:
-    before = {path: _version(path) for path in listing()}
+    before = {path: version(path) for path in listing()}
 
     def check() -> None:
-        after = {path: _version(path) for path in listing()}
+        after = {path: version(path) for path in listing()}
         for path in (path for path in before | after if before.get(path) != after.get(path)):
             detail = f"{path}: the file changed while it was read. Run again once it is finished, or on a copy."
             raise RefusalError("changed_file", detail)

@@ -1,5 +1,6 @@
 """A file that changes while it is read is refused."""
 
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 from input_reading import refused, report, write
 
+from harn_eval import hashing
 from harn_eval.sources.labels.table import LabelTable
 from harn_eval.sources.scan.intake import Intake
 
@@ -83,3 +85,17 @@ def test_a_document_or_its_truth(meanwhile, name):
         write(f"results/{document}", json.dumps(result)), write(f"truth/{document}", '{"total": "1"}')
     meanwhile(lambda path: path.write_text('{"total": "22"}'), name)
     refused("results", "changed_file", name, data__truth="truth")
+
+
+@pytest.mark.parametrize("later", [b"first" * 9, b"a second version" * 9])
+def test_an_early_hash_serves_only_the_version_that_it_began_with(tmp_path, monkeypatch, later):
+    monkeypatch.setattr(hashing, "_READ_BYTES", 7)
+    monkeypatch.setattr(hashing, "_started", {})
+    path = tmp_path / "answers.csv"
+    path.write_bytes(b"first" * 9)
+    hashing.start_hashing(["absent.csv", str(tmp_path), str(path)])
+    ((thread, _),) = hashing._started.values()
+    thread.join()
+    if later != path.read_bytes():
+        path.write_bytes(later)
+    assert hashing.sha256(path) == hashlib.sha256(later).hexdigest()

@@ -44,7 +44,7 @@ def shards():
     return "part*.csv"
 
 
-@pytest.mark.parametrize("options", [{}, {"columns__id": "none"}, {"group_by": ["file"]}])
+@pytest.mark.parametrize("options", [{}, {"columns__id": "none", "columns__cluster": "none"}, {"group_by": ["file"]}])
 def test_the_same_report(remote, shards, options):
     theirs, ours = report(shards, **options, **remote), report(shards, **options)
     assert (theirs.report_digest, theirs.inputs) == (ours.report_digest, ours.inputs)
