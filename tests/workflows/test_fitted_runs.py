@@ -229,7 +229,8 @@ def test_the_page_shows_both_scores_and_what_was_left_out(cli):
     rows = pl.concat([ROWS.with_columns(model=pl.lit("large")), small]).with_columns(same=1)
     run = cli(written("rows.csv", rows), "fit.signals=[logit,topic,same]", "target_error=0.1", figures=True)
     large = run.report["fit"]["groups"][0]
-    assert f"{large['raw']['auroc']:.3f} → {large['fitted']['auroc']:.3f}" in run.page
-    for phrase in ("only the fitted score is certified", "same is constant", "not fitted: too few rows", "fit.svg"):
+    for name in ("raw", "fitted"):
+        assert any(f"| {name} |" in line and f"{large[name]['auroc']:.3f}" in line for line in run.page.splitlines())
+    for phrase in ("only the fitted score is certified", "left out: constant", "**: too few rows", "fit.svg"):
         assert phrase in run.page
     assert "raw confidence" in (run.folder / "figures" / "fit.svg").read_text("utf-8")
