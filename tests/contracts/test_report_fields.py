@@ -109,5 +109,5 @@ def test_the_study_schema(cli, answers):
     for path in (stored, files("harn_eval.examples") / "digits.yaml"):
         schema.validate(yaml.safe_load(path.read_text("utf-8")))
     schema.validate({"thresholds": {"step": 0.1}, "data": {"paths": "a"}, "columns": {"probabilities": {"A": "p"}}})
-    wrong = [{"delta": 1}, {"delat": 0.1}, {"grid": "huge"}, {"data": {"scale": "x"}}, {"thresholds": [2]}]
+    wrong = [{"delta": 1}, {"delat": 0.1}, {"grid": [0.9]}, {"data": {"scale": "x"}}, {"thresholds": [2]}]
     assert [study for study in wrong if schema.is_valid(study)] == []
