@@ -38,7 +38,7 @@ def test_counts_intervals_and_the_mark_agree_with_scipy():
         assert own.interval == pytest.approx(binomtest(own.errors, own.accepted).proportion_ci(method="wilson"))
     first_screen = report.to_markdown().partition("\n## ")[0]
     assert "Where site is south" in first_screen and "50.0% (20 of 40)" in first_screen
-    assert "group_by=[site]" in first_screen and "west" not in first_screen
+    assert first_screen.index("group_by=[site]") < first_screen.index("**Accept") and "west" not in first_screen
 
 
 @pytest.mark.parametrize("cluster_rows", [1, 10])

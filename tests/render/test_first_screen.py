@@ -45,7 +45,7 @@ def test_the_benchmark_has_one_instruction_and_names_the_cell(cli, shared):
     page = cli(shared / "extraction-benchmark/v0.6.8/*.json", ARMS).page
     lead = first_screen(page)
     assert "**Review everything.**" in lead and "none of 112" not in page
-    assert "one cell, core-llm-simple-sep**: 63 of 66 in separate / sonnet5 / sonnet46" in lead
+    assert "where cell is core-llm-simple-sep**: 63 of 66 in separate / sonnet5 / sonnet46" in lead
     assert lead.count("7 documents") == 1 and "| off /" not in lead
     assert "| 1 | 0.500 | 0.049 | *degenerate*, *undiscriminating* |" in page
 
@@ -110,7 +110,7 @@ def test_a_shared_reason_is_said_once_and_empty_groups_take_a_line():
     rows = pl.concat([cells((0.9, 500, 250), backend=name) for name in "abc"] + [cells((0.9, 500, 0), backend="z")])
     lead = first_screen(page_of(rows, groups=[[name] for name in "abcdez"]))
     assert lead.count("the error is too high") == 1 and lead.index("| z |") < lead.index("| a |")
-    assert "nothing to accept: d and e." in lead and "25.0% of all answers (500 of 2,000)" in lead
+    assert "no answers to judge: d and e." in lead and "25.0% of their answers (500 of 2,000)" in lead
 
 
 def test_notes_are_paragraphs_of_text(cli):

@@ -90,7 +90,7 @@ def test_a_selector_is_called_better_only_when_it_is_shown_to_be():
     rows = rows.with_columns(twin=pl.col("confidence") * 3)
     assert "**confidence is better than noise**" in page_of(rows, selectors=["confidence", "noise"])
     same = page_of(rows, selectors=["confidence", "twin"])
-    assert "No selector is shown to be better" in same and "better**" not in same
+    assert "No score is shown to be better" in same and "better**" not in same
 
 
 @pytest.mark.parametrize("distinct", [50, 400_000])

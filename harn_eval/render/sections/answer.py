@@ -34,21 +34,22 @@ class Answer(Section):
         return None if self.report.sweep and self.report.sweep.families > 1 else smallest_target(view)
 
     def _shortfall(self, views: list[GroupView]) -> str:
-        """The reason that these groups share, with its figures."""
+        """The reason that these groups share, with its figures and its remedy."""
         first, reason = views[0], why_not(views[0])
-        if first.too_few and first.certificate and reason.startswith("too few"):
+        if reason.startswith("too few"):
             found = [view.certificate for view in views if view.certificate]
             most = text.plural(max(own.independent_rows for own in found), first.unit)
             fewest = min(own.advice.fewest_possible for own in found if own.advice)
-            return f"{'only' if len(views) == 1 else 'at most'} {most}, where even a faultless model needs {fewest:,}"
+            has = f"there are only {most}" if len(views) == 1 else f"none has over {most}"
+            return f"{has}, and even a faultless model needs {fewest:,}. Label more {first.unit}s"
         passing = self.single and self._smallest_target(first)
-        return f"{reason}; a target of {passing} would pass" if passing else reason
+        return f"{reason}. A target of {passing} would pass" if passing else reason
 
     def of_one_group(self) -> Iterator[Markup]:
         view, risk = self.groups[0], self.report.selective_risk
         assert view.certificate and view.calibration and risk
         if not (chosen := view.chosen):
-            sentence = "**Review everything.** No threshold is shown to keep {} at or under {} with {} ({})."
+            sentence = "**Review everything.** No threshold is shown to keep {} at or under {} with {}: {}."
             yield say(sentence, self._loss, self.target, self._sure, self._shortfall([view]))
         else:
             lowest = text.threshold(view.printed(chosen.threshold))
@@ -63,7 +64,11 @@ class Answer(Section):
             )
             counts = map(text.count, (chosen.accepted, view.certificate.rows))
             yield say(
-                "**That covers {} of answers:** {} of {}{}.", text.percent(chosen.coverage), *counts, self._seen(view)
+                "**That covers {} of answers:** {} of {}{}.{}",
+                text.percent(chosen.coverage),
+                *counts,
+                self._seen(view),
+                self._unfiltered(view),
             )
         yield say("{} {}.", _QUEUE, queue_in_full(view))
         if view.bias:
@@ -71,12 +76,18 @@ class Answer(Section):
             earned = f"earns {right} of the credit" if self.graded else f"is right {right} of the time"
             yield say("The score is **{}**: it states {} on average, and the model {}.", view.bias, stated, earned)
 
+    def _unfiltered(self, view: GroupView) -> str:
+        c = view.calibration
+        if not (c and view.scored and view.chosen and view.chosen.accepted < c.scored_rows):
+            return ""
+        return f" Accepting all, {self._loss} would be {text.percent(c.wrong_rows / c.scored_rows)}."
+
     def _cap(self, view: GroupView) -> str:
         shared = self.report.mapping.get(view.unit, view.unit)
         meaning = f" (rows that share {shared})" if view.unit == "cluster" != shared else ""
         in_a_run = f", or over {view.run_cap:,} in one run," if view.run_cap else ""
-        size = f"{text.plural(view.cap or 0, 'row')}{in_a_run}"
-        return f" Review any {view.unit}{meaning} of over {size} whole." if view.cap else ""
+        size = f"{text.plural(view.cap or 0, 'row')}{in_a_run or ','}"
+        return f" If a {view.unit}{meaning} has over {size} review all of it." if view.cap else ""
 
     def _seen(self, view: GroupView) -> str:
         if not (view.chosen and view.certificate and view.judged):
@@ -106,18 +117,20 @@ class Answer(Section):
                 self._loss,
                 self.target,
                 self._sure,
-                f" ({self._shared_reason})" if self._shared_reason else "",
+                f": {self._shared_reason}" if self._shared_reason else "",
             )
         accepted = sum(view.chosen.accepted for view in self.certified if view.chosen)
         return say(
-            "**{} of {} groups can accept answers without review**, which covers {} of all answers ({} of {}). "
-            "Use the thresholds below: with {}, {} is at most {} in every such group at once.",
+            "**{} of {} groups can accept answers without review**, at the {} below. "
+            "With {}, {} is within {} in every such group at once. "
+            "All groups together accept {} of their answers ({} of {}).",
             *map(text.count, (len(self.certified), len(groups))),
-            text.percent(accepted / rows),
-            *map(text.count, (accepted, rows)),
+            f"{self.score} thresholds",
             self._sure,
             f"{self._loss} among accepted answers",
-            self.target,
+            self.target if self.own_targets else f"the target of {self.target}",
+            text.percent(accepted / rows),
+            *map(text.count, (accepted, rows)),
         )
 
     def findings(self) -> Iterator[Markup]:
@@ -196,7 +209,11 @@ class Answer(Section):
             for view in views
             if (chosen := view.chosen)
         ]
-        return table([*headings, "Accepted", seen, "Certified at most", "Orders a review queue?"], rows, (0, 1, -1))
+        return table(
+            [*headings, "Accepted", seen, f"{self.wrong}, certified at most", "Orders a review queue?"],
+            rows,
+            (0, 1, -1),
+        )
 
     @property
     def others_lead(self) -> Markup:
@@ -217,7 +234,7 @@ class Answer(Section):
             ]
             for view in self._reviewed[: max(TABLE_ROWS - len(self.certified), 0)]
         ]
-        headings = [self.axes, f"{self.wrong} in all", "Why no threshold", "Smallest target met"]
+        headings = [self.axes, f"{self.wrong} in all", "Why no threshold", "Lowest target it could certify"]
         return table([*headings, "Orders a review queue?"], rows, (0, 2, -1))
 
     @cached_property
@@ -242,20 +259,32 @@ class Answer(Section):
 
     def caveats(self) -> Iterator[Markup]:
         report, certified = self.report, self.certified
+        for column, condition in (self.study["data"].get("where") or {}).items():
+            verb, values = ("is not", condition["not"]) if isinstance(condition, dict) else ("is", condition)
+            yield say(
+                "This covers only rows where {} {} {}.",
+                column,
+                verb,
+                " or ".join(values[:6]) + " ..." * (len(values) > 6),
+            )
+        if certified and "probability" in report.mapping and "confidence" not in report.mapping and not report.fit:
+            yield say("Confidence is the probability of the answer given, for the event or against it.")
         if not self.single and (empty := [view for view in self.groups if not view.accounting.rows]):
-            yield say("No answers, so nothing to accept: {}.", self.names(empty, 6))
+            yield say("These groups have no answers to judge: {}.", self.names(empty, 6))
         if not self.single and any(view.accounting.directional for view in self.groups):
-            yield say("A directional group lost many of its runs, and those left may be the easy ones.")
+            yield say("Directional: many of the group's runs gave no rows, and those left may be the easy ones.")
         if self.grid and (capped := [view for view in certified if view.cap]):
             yield say("Review a {} whole if it is larger than its group's limit, in the folded table.", capped[0].unit)
         if fit := report.fit:
             yield say(
                 "The score is fitted from {}, so serve it with `policy.json`: no column holds it. "
-                "{} fitted it, and its figures are from the other {}.",
+                "It was fitted on {}, and certified on another {}.",
                 series(fit.signals),
                 text.plural(fit.fitting_rows, "row"),
                 text.count(fit.certifying_rows),
             )
+            if self.single and certified and (raw := fit.groups[0].raw):
+                yield say("The raw confidence would cover {}.", text.percent(raw.coverage))
         if certified and report.holdout and not any(check.refuted for check in report.holdout.groups):
             outcome = (
                 "does not refute" if any(check.consistent for check in report.holdout.groups) else "could not test"

@@ -90,7 +90,7 @@ class Certificate(Section):
         ]
         needed = f"{self.unit.capitalize()}s needed for the target, about"
         return table(
-            [self.axes, f"Labelled {self.unit}s", "Smallest target met", needed, "More labels"],
+            [self.axes, f"Labelled {self.unit}s", "Lowest target it could certify", needed, "More labels"],
             rows[:TABLE_ROWS],
             (0, -1),
         )
@@ -107,7 +107,7 @@ class Certificate(Section):
             for view in self.groups[:TABLE_ROWS]
             if (own := view.labelling)
         ]
-        headings = ["Labelled", "Unlabelled", "Coverage so far", "If all the rest were right", "More labels"]
+        headings = ["Labelled", "Unlabelled", "Coverage so far", "Coverage if all the rest were right", "More labels"]
         return table([self.axes, *headings], rows, (0, -1))
 
     def _budget(self, view: GroupView, name: str) -> str:

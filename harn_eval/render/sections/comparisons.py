@@ -60,18 +60,17 @@ class Comparisons(Section):
         for pair in decided[:_MOST_FINDINGS]:
             winner, loser = (pair.first, pair.second) if _winner(pair) is pair.first else (pair.second, pair.first)
             yield say(
-                "For ordering answers{}, **{} is better than {}**: its mean risk over all coverages is lower by {}.",
+                "For ordering answers{}, **{} is better than {}**, beyond noise.",
                 "" if self.single else f" in {text.group_name(winner.key)}",
                 winner.selector,
                 loser.selector,
-                text.number(abs(pair.differences[0].difference), 4),
             )
         if (more := len(decided) - _MOST_FINDINGS) > 0:
             yield say(
-                "{} of selectors differ; see [the comparisons](#paired-comparisons).", text.plural(more, "more pair")
+                "{} of scores differ; see [the comparisons](#paired-comparisons).", text.plural(more, "more pair")
             )
         elif pairs and (not decided or sum(not _winner(pair) for pair in pairs) > len(alike)):
-            yield say("No {}selector is shown to be better than another.", "other " * bool(decided))
+            yield say("No {}score is shown to be better than another.", "other " * bool(decided))
 
     def _name(self, pair: Comparison, arm: Arm) -> str:
         return text.group_name(arm.key) if pair.axis else arm.selector

@@ -59,7 +59,10 @@ class Costs(Section):
                 f" No cost is given for {text.plural(blank, 'row')}." if blank else "",
             )
         if (review := self.study["review"].get("cost")) is not None:
-            yield say("One review costs {}. The harm of an accepted error is not priced.", text.money(review))
+            yield say(
+                "One review costs {}, in the unit of `review.cost`. The harm of an accepted error is not priced.",
+                text.money(review),
+            )
 
     @property
     def table(self) -> Markup:

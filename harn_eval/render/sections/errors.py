@@ -59,25 +59,26 @@ class Errors(Section):
     def _place(self, each: _Found) -> str:
         return "" if self.single else f" in {text.spoken_name(each.view.key)}"
 
-    def findings(self) -> Iterator[Markup]:
-        """For the first screen."""
+    def warnings(self) -> Iterator[Markup]:
+        """They stand above the instruction, which alone would mislead."""
         values = _by_value(self.above)
         for same in values[:_MOST_FINDINGS]:
             rates = series((self.lost(e.own.errors, e.own.labelled) + self._place(e) for e in same), _NAMED_GROUPS)
             sentence = "**Where {} is {}, the accepted answers miss the target.** {}: {}."
             yield say(sentence, same[0].sliced.column, same[0].value, self.wrong, rates)
+        if (more := len(values) - _MOST_FINDINGS) > 0:
+            yield say("The same goes for [{}](#where-the-errors-are).", text.plural(more, "more slice"))
         if values:
-            more = len(values) - _MOST_FINDINGS
-            others = say("[{}](#where-the-errors-are) did too. ", text.plural(more, "more slice")) if more > 0 else ""
-            yield say("{}The certificate holds only on average. {}", others, self._remedy)
-        else:
-            yield from self._hotspots()
+            yield say("The certificate below holds only on average. {}", self._remedy)
+
+    def findings(self) -> Iterator[Markup]:
+        return iter(()) if self.above else self._hotspots()
 
     def _hotspots(self) -> Iterator[Markup]:
         hot = [each for each in self.found if each.own.value == each.sliced.hotspot]
         for same in sorted(_by_value(hot), key=len, reverse=True)[:2]:
             before = ", before any review" * any(each.view.chosen for each in same)
-            sentence = "**Most errors come from one {}, {}**{}: {}."
+            sentence = "**Most errors are where {} is {}**{}: {}."
             yield say(sentence, same[0].sliced.column, same[0].value, before, series(map(self._share, same), 4))
 
     def _share(self, each: _Found) -> str:

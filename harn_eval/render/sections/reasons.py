@@ -28,7 +28,7 @@ def why_not(view: GroupView) -> str:
     if reason == "no_accepted_rows":
         return "no answer reaches a threshold"
     if view.calibration and view.calibration.left_out:
-        return "not on the labels so far"
+        return "there are too few labels so far"
     if certificate.advice and certificate.advice.labels_needed:
         return f"too close to prove on so few {view.unit}s"
     return "the error is too high"
