@@ -30,6 +30,7 @@ from harn_eval.render.gate import gate_view
 from harn_eval.render.sections.answer import Answer
 from harn_eval.render.sections.banners import Banners
 from harn_eval.render.sections.calibration import Calibration, Review
+from harn_eval.render.sections.caveats import Caveats
 from harn_eval.render.sections.certificate import Certificate, Holdout
 from harn_eval.render.sections.comparisons import Comparisons
 from harn_eval.render.sections.cost import Costs
@@ -129,7 +130,7 @@ class Page:
         self.calibration, self.review = Calibration(report, groups), Review(report, groups)
         self.risk, self.stability = Risk(report, groups), Stability(report, groups)
         self.comparisons, self.licence = Comparisons(report, groups), Licence(report, groups)
-        self.fitted = Fitted(report, groups)
+        self.caveats, self.fitted = Caveats(report, groups), Fitted(report, groups)
         self.runs, self.details = Runs(report, groups), Details(report, groups)
 
     @property

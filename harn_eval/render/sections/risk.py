@@ -118,7 +118,7 @@ class Stability(Section):
             sentence = "**The advantage of {} over random order rests on one {}**{}: {}."
             yield say(sentence, curve.selector, block, place, curve.sensitivity[0].rests_on)
         if tested and not fragile:
-            yield say("The findings on ranking are steady: none rests on one {}.", block)
+            yield say("The ranking is steady: no one {} explains a gain over random order.", block)
 
     @property
     def blocks(self) -> Markup:
