@@ -22,7 +22,8 @@ from harn_eval.contracts.calibration import (
     Spread,
     ThresholdRow,
 )
-from harn_eval.contracts.tables import Rows, Table
+from harn_eval.contracts.rows import Rows
+from harn_eval.contracts.tables import Table
 from harn_eval.rules import DECISIVE_UNITS
 from harn_eval.stats import calibration as stats
 from harn_eval.stats.bounds import wilson

@@ -12,7 +12,8 @@ from harn_eval.analyses.stability import composition, sensitivity
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.base import defined, identity
 from harn_eval.contracts.risk_coverage import CurveGroup, Level, RiskCoverage
-from harn_eval.contracts.tables import Rows, Table
+from harn_eval.contracts.rows import Rows
+from harn_eval.contracts.tables import Table
 from harn_eval.stats.counts import Array, Counts, dot, positions, ratio, running, total
 from harn_eval.stats.curve import augrc, aurc, mean_loss, prefix_loss, right_first, rows_at, thinned
 from harn_eval.tally.cells import Status

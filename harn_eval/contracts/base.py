@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from harn_eval.contracts.tables import Rows, json_parts
+from harn_eval.contracts.rows import Rows, json_parts
 from harn_eval.refusal import Overrides, RefusalError, as_overrides
 
 Interval = tuple[float, float]

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from harn_eval.contracts.base import Contract, Interval, Keyed, about
-from harn_eval.contracts.tables import Listed
+from harn_eval.contracts.rows import Listed
 from harn_eval.study.types import Flag
 
 Ranking = Literal["ranks", "does_not_rank", "unclear", "unmeasured"]

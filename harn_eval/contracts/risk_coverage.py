@@ -3,7 +3,7 @@
 from typing import Literal
 
 from harn_eval.contracts.base import Contract, Interval, Keyed, about
-from harn_eval.contracts.tables import Listed
+from harn_eval.contracts.rows import Listed
 
 
 class Level(Contract):

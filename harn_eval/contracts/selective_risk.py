@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from harn_eval.contracts.base import Contract, Keyed, about
-from harn_eval.contracts.tables import Listed
+from harn_eval.contracts.rows import Listed
 
 
 class Candidate(Contract):

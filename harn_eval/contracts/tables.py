@@ -1,22 +1,15 @@
-"""Lists of small contracts, kept as columns. Thousands of groups have millions of rows, and few are ever looked at."""
+"""The rows of one contract for many groups, kept as columns."""
 
 import io
-import secrets
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Any, Generic, TypeVar, get_args
+from typing import Any, Generic, get_args
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel, GetPydanticSchema
-from pydantic_core import core_schema, to_json
+from pydantic_core import to_json
 
+from harn_eval.contracts.rows import Row
 from harn_eval.stats.counts import Array, numbered, tidy
-
-Row = TypeVar("Row", bound=BaseModel)
-# From this many rows on, Polars writes a table sooner than pydantic does.
-_LARGE_TABLE = 2000
 
 
 class Table(Generic[Row]):
@@ -78,75 +71,3 @@ class Table(Generic[Row]):
 def _paired(low: Array, high: Array) -> Array:
     """Both ends as one complex number, which numpy can broadcast and sort like any other."""
     return np.asarray(low + 1j * high)
-
-
-class Rows(Sequence[Row]):
-    """One group's rows of a table, built when they are first read."""
-
-    def __init__(self, table: Table[Row], group: int) -> None:
-        self.table, self.group = table, group
-
-    @cached_property
-    def _built(self) -> list[Row]:
-        return [self.table.row(**record) for record in self.table.records(self.group)]
-
-    def __len__(self) -> int:
-        return int(self.table.length)
-
-    def __getitem__(self, where: Any) -> Any:
-        return self._built[where]
-
-    def __iter__(self) -> Iterator[Row]:
-        return iter(self._built)
-
-    def __add__(self, other: Sequence[Row]) -> list[Row]:
-        return [*self, *other]
-
-    def __radd__(self, other: Sequence[Row]) -> list[Row]:
-        return [*other, *self]
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, list | Rows) and self._built == list(other)
-
-    def __repr__(self) -> str:
-        return repr(self._built)
-
-
-@dataclass
-class _Gaps:
-    """What stands in the JSON for the rows of large tables, and those rows in order."""
-
-    mark: str = field(default_factory=secrets.token_hex)
-    rows: list[Rows[Any]] = field(default_factory=list)
-
-
-def _serialized(rows: Any, as_list: Any, info: Any) -> Any:
-    if not isinstance(rows, Rows) or info.include or info.exclude or info.exclude_none:
-        return as_list(list(rows))
-    if isinstance(info.context, _Gaps) and rows.table.groups * len(rows) >= _LARGE_TABLE:
-        info.context.rows.append(rows)
-        return [info.context.mark]
-    return rows.table.records(rows.group)
-
-
-def _schema(source: Any, handler: Any) -> core_schema.CoreSchema:
-    as_list = core_schema.list_schema(handler.generate_schema(get_args(source)[0]))
-    return core_schema.no_info_wrap_validator_function(
-        lambda rows, validate: rows if isinstance(rows, Rows) else validate(rows),
-        as_list,
-        serialization=core_schema.wrap_serializer_function_ser_schema(_serialized, schema=as_list, info_arg=True),
-    )
-
-
-# The type of a field that takes `Rows` as well as a list. In JSON it is a list.
-Listed = Annotated[Sequence[Row], GetPydanticSchema(_schema)]
-
-
-def json_parts(content: Any, indent: int | None = None) -> Iterator[bytes | memoryview]:
-    """What `to_json` gives, in pieces. A large table is written out once, however often it is asked for."""
-    gaps = _Gaps()
-    first, *others = to_json(content, indent=indent, context=None if indent else gaps).split(to_json(gaps.mark))
-    yield first
-    for rows, text in zip(gaps.rows, others, strict=True):
-        yield rows.table.json[rows.group]
-        yield text

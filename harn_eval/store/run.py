@@ -16,8 +16,8 @@ from harn_eval.certificate.fitting.split import split
 from harn_eval.contracts.base import Refused, by_key, read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
 from harn_eval.contracts.report import Lock, Report
+from harn_eval.contracts.rows import json_parts
 from harn_eval.contracts.sweep import SweepPlace
-from harn_eval.contracts.tables import json_parts
 from harn_eval.gate.outcome import Baseline
 from harn_eval.paths import portable, portable_command, portable_text, relative
 from harn_eval.policy.build import policy

@@ -11,8 +11,8 @@ from pydantic_core import to_json
 
 import harn_eval
 from harn_eval.certificate import evidence
-from harn_eval.contracts import tables
 from harn_eval.contracts.report import Report, report_digest
+from harn_eval.contracts.rows import json_parts
 from harn_eval.workflows.verify import _differences
 
 
@@ -55,9 +55,9 @@ def test_groups_side_by_side_give_what_each_gives_alone(options, monkeypatch):
 
 @pytest.mark.parametrize("options", OPTIONS[:3])
 def test_a_large_table_is_written_as_pydantic_writes_its_rows(options, monkeypatch):
-    monkeypatch.setattr(tables, "_LARGE_TABLE", 1)
+    monkeypatch.setattr("harn_eval.contracts.rows._LARGE_TABLE", 1)
     report = harn_eval.evaluate(answers(), BY_QUESTION | options)
-    parts = list(tables.json_parts(report))
+    parts = list(json_parts(report))
     text = b"".join(parts)
     assert len(parts) > 300
     assert text == to_json(report) == to_json(Report.model_validate_json(text))

@@ -10,8 +10,9 @@ from harn_eval import limits
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.methods.base import Method
 from harn_eval.certificate.sample import BinaryRows, Sample, binary_bounds, binary_growth
+from harn_eval.contracts.rows import Rows
 from harn_eval.contracts.selective_risk import Advice, Candidate, NoThreshold, Recommendation
-from harn_eval.contracts.tables import Rows, Table
+from harn_eval.contracts.tables import Table
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.counts import Array, Counts, ratio
 from harn_eval.stats.curve import thinned
