@@ -29,7 +29,7 @@ from harn_eval.contracts.cost import Cost
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.report import InputFile, Lock, Report, report_digest
 from harn_eval.contracts.sweep import SweepPlace
-from harn_eval.gate.outcome import Baseline, gate, is_gated
+from harn_eval.gate.outcome import Baseline, audited_groups, gate, is_gated
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.rows.reading import policy_reading
 from harn_eval.study.keys import Study
@@ -124,7 +124,7 @@ def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
             sections["fit"] = fit_section(case.fitted, certificate)
         if case.held_out:
             sections["holdout"] = holdout(evidence, thresholds, case.held_out)
-        thresholds = served(thresholds, sections["holdout"], accounts)
+        thresholds = served(thresholds, sections["holdout"], accounts, audited_groups(case.baseline, evidence))
         sections["short_thresholds"] = short_thresholds(evidence, certificate, thresholds)
         if is_gated(study):
             sections["gate"] = gate(evidence, thresholds, calibrated, accounts, case.baseline)

@@ -1,7 +1,7 @@
 """Which thresholds a run stands behind. The page, the gate, the sweep summary and the policy all follow this."""
 
 from harn_eval.contracts.accounting import Accounting
-from harn_eval.contracts.base import by_key, identity
+from harn_eval.contracts.base import Identity, by_key, identity
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.selective_risk import (
     Holdout,
@@ -36,16 +36,20 @@ def proposed(certificate: SelectiveRisk, sweep: InSweep | None) -> list[PolicyGr
     return rules
 
 
-def served(rules: list[PolicyGroup], holdout: Holdout | None, accounting: Accounting) -> list[PolicyGroup]:
-    """The proposed thresholds, less those that a holdout refutes or that rest on unread runs."""
+def served(
+    rules: list[PolicyGroup], holdout: Holdout | None, accounting: Accounting, audited: set[Identity]
+) -> list[PolicyGroup]:
+    """The proposed thresholds, less those that a holdout refutes, or that rest on unread runs or on an audit."""
     checks: dict[str | None, list[HoldoutGroup]] = {None: holdout.groups} if holdout else {}
     checks |= holdout.budgets.items() if holdout else []
     refuted = {(budget, identity(group.key)) for budget, groups in checks.items() for group in groups if group.refuted}
-    unread = {identity(group.key) for group in accounting.groups if group.provisional}
+    reasons = dict.fromkeys(audited, "accepted_rows_only")
+    reasons |= {identity(group.key): "unread_runs" for group in accounting.groups if group.provisional}
+    reasons |= {name: "refuted_by_holdout" for budget, name in refuted if budget is None}
 
     def standing(rule: PolicyGroup) -> PolicyGroup:
         name = identity(rule.key)
-        if reason := "refuted_by_holdout" if (None, name) in refuted else "unread_runs" if name in unread else None:
+        if reason := reasons.get(name):
             nothing = {"threshold": None, "coverage": 0.0, "budgets": dict.fromkeys(rule.budgets)}
             return rule.model_copy(update=nothing | {"action": "review_everything", "reason": reason})
         failed = {budget: None for budget in rule.budgets if (budget, name) in refuted}

@@ -23,7 +23,7 @@ class PolicyGroup(Keyed):
 
     @property
     def withdrawn(self) -> bool:
-        return self.reason in ("refuted_by_holdout", "unread_runs")
+        return self.reason in ("refuted_by_holdout", "unread_runs", "accepted_rows_only")
 
 
 class ShortThreshold(Keyed):

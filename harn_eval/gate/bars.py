@@ -11,7 +11,7 @@ def absolute_bars(study: Study, served: list[PolicyGroup], calibration: Calibrat
     least, rules, findings = study.gate.min_coverage, by_key(served), []
     for group in calibration.groups:
         rule = rules[identity(group.key)]
-        if least is not None and rule.reason != "unread_runs":  # That group is undecided, whatever its coverage.
+        if least is not None and rule.reason not in ("unread_runs", "accepted_rows_only"):  # Those are undecided.
             short = rule.coverage < least
             findings.append(
                 Finding(

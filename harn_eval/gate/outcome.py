@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.contracts.accounting import Accounting
-from harn_eval.contracts.base import identity
+from harn_eval.contracts.base import Identity, identity
 from harn_eval.contracts.calibration import Calibration
 from harn_eval.contracts.gate import BaselineRelease, Finding, Gate, IdentityChange, Metric
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
@@ -50,6 +50,15 @@ def gate(
         return against(baseline, evidence, findings)
     nothing: dict[str, Any] = dict.fromkeys(("baseline_digest", "level", "baseline_thresholds"))
     return _decided(findings, bool(findings), replication=[], identity_changes=[], **nothing)
+
+
+def audited_groups(baseline: Baseline | None, evidence: Evidence) -> set[Identity]:
+    """The groups whose rows are all answers that the baseline accepts, and so no sample of the traffic."""
+    if baseline is None:
+        return set()
+    _refuse_other_outcomes(baseline, evidence)
+    served, pairs = ServedPolicy(baseline.policy, evidence), paired(baseline.tally, evidence)
+    return {identity(pair.key) for pair in pairs if pair.is_shared and served.is_audit(pair)}
 
 
 def against(baseline: Baseline, evidence: Evidence, others: list[Finding]) -> Gate:

@@ -11,7 +11,7 @@ from harn_eval.contracts.monitor import MonitoredGroup
 from harn_eval.render.canvas import BLUE, GREY, INK, RED, as_percent, framed, label, legend
 from harn_eval.render.text import group_name
 
-# Evidence far from the bar runs off the chart, so that the crossing stays in view.
+# Evidence far from the bar is drawn at the chart's edge, so that the crossing stays in view.
 _ABOVE_BAR, _BELOW_BAR = 1e3, 1e7
 _MOST_TICKS, _MOST_MARKERS = 4, 60
 
@@ -38,13 +38,11 @@ def _audits(errors: Axes, evidence: Axes, group: MonitoredGroup, measure: str) -
     errors.axhline(group.target_error, color=INK, linestyle="--", linewidth=1, gid="Target")
     errors.set_ylim(0, max(errors.get_ylim()[1], 1.5 * group.target_error))
     as_percent(errors.yaxis)
-    shown = [min(max(each.evidence, 1e-30), 1e30) for each in group.batches]
-    _series(evidence, names, shown, group.alarm_at, "Evidence of a rise")
+    shown = [min(max(each.evidence, group.bar / _BELOW_BAR), group.bar * _ABOVE_BAR) for each in group.batches]
+    _series(evidence, names, shown, group.alarm_at, "Evidence of a rise (clipped)")
     evidence.axhline(group.bar, color=INK, linestyle=":", linewidth=1.3, gid="Bar for the alarm")
     evidence.set_yscale("log")
-    top = min(max(*shown, group.bar), group.bar * _ABOVE_BAR)
-    evidence.set_ylim(max(min(*shown, 1), group.bar / _BELOW_BAR) / 3, top * 3)
-    evidence.lines[0].set_clip_on(True)
+    evidence.set_ylim(min(*shown, 1) / 3, max(*shown, group.bar) * 3)
     evidence.yaxis.set_major_locator(LogLocator(numticks=6))
     evidence.yaxis.set_minor_locator(NullLocator())
     evidence.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))

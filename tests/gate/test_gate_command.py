@@ -114,6 +114,7 @@ def test_unlabelled_rows_are_unmeasured_and_accepted_ones_belong_to_the_monitor(
     run = cli("new.csv", "data.unlabelled=pending", "gate.baseline=base")
     assert run.code == 4 and "unmeasured" in lead_of(run) and "(0 of 100)" not in comment_of(run)
     assert "mode=monitor" in comment_of(run) and "mode=monitor" in run.stdout
+    assert [(group["threshold"], group["reason"]) for group in run.report["served"]] == [(None, "accepted_rows_only")]
 
 
 @pytest.mark.shared

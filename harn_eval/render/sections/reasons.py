@@ -10,6 +10,12 @@ from harn_eval.render.views import GroupView
 
 _RANKING = {"ranks": "Yes", "does_not_rank": "No", "unclear": "Unclear"}
 
+_WITHDRAWN: dict[str | None, str] = {
+    "refuted_by_holdout": "the holdout refutes it",
+    "unread_runs": "some runs are unread",
+    "accepted_rows_only": "the rows are only those that the baseline accepts",
+}
+
 
 def why_not(view: GroupView) -> str:
     """With no number of the group's own, so that a reason which groups share can be said once."""
@@ -19,8 +25,8 @@ def why_not(view: GroupView) -> str:
         return "no rows"
     if reason == "known_only_from_label":
         return "the group is known only from the label"
-    if view.withdrawn:
-        return "some runs are unread" if view.accounting.provisional else "the holdout refutes it"
+    if view.withdrawn and view.served:
+        return _WITHDRAWN[view.served.reason]
     if certificate.recommendation:
         return "it passes only if this job was chosen in advance"
     if view.too_few:
