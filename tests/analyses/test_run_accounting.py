@@ -7,7 +7,7 @@ from made_answers import evaluated, tallied
 
 def account(errors_by_run):
     rows = tallied(*((0.9, 100, errors) for errors in errors_by_run), run=np.arange(len(errors_by_run)).repeat(100))
-    return evaluated(rows).accounting.groups[0]
+    return evaluated(rows, columns={"cluster": "none"}).accounting.groups[0]
 
 
 @pytest.mark.parametrize(
