@@ -135,7 +135,12 @@ class Counts:
         """From cells in any order, with repeated scores."""
         score, rows, wrong = np.asarray(score, dtype=np.float64), np.asarray(rows), np.asarray(wrong)
         is_ready = wrong.dtype != bool and len(score) and (score[1:] < score[:-1]).all()
-        return cls(score, rows, wrong) if is_ready else cls.indexed(score, rows, wrong)[0]
+        if is_ready:
+            return cls(score, rows, wrong)
+        if rows.dtype.kind == wrong.dtype.kind == "i" and len(score) > 1000 and (score[1:] <= score[:-1]).all():
+            starts = run_starts(score)
+            return cls(score[starts], *(np.add.reduceat(own, starts, dtype=np.float64) for own in (rows, wrong)))
+        return cls.indexed(score, rows, wrong)[0]
 
     @classmethod
     def indexed(cls, score: Array, rows: Array, wrong: Array) -> tuple[Self, Array]:

@@ -19,7 +19,7 @@ from harn_eval.tally.cells import (
     SAYS_EVENT,
     UNITS,
 )
-from harn_eval.tally.piles import Pile
+from harn_eval.tally.piles import Pile, places_by_number
 from harn_eval.tally.text import repeats_heavily
 
 RawKey = tuple[tuple[str, str | None], ...]
@@ -145,13 +145,10 @@ class TallyBuilder:
         keys = [*keys, *sides]
         if not keys:
             return self._keep((), bits)
-        groups = frame.select(*keys, bits=pl.Series(bits)).lazy().group_by(keys).agg("bits").collect()
-        self.most_groups = max(self.most_groups, len(groups) // (2 if sides else 1))
-        ends = groups["bits"].list.len().cum_sum().to_numpy()
-        parts = np.split(groups["bits"].explode().to_numpy(), ends[:-1])
-        for values, part in zip(groups.select(keys).iter_rows(), parts, strict=False):
-            # A copy, so that each group's memory is freed as soon as it has been sorted.
-            self._keep(tuple(zip(keys, values, strict=True)), part.copy())
+        pile = Pile.of(frame, keys)
+        self.most_groups = max(self.most_groups, len(pile.keys) // (2 if sides else 1))
+        for values, places in zip(pile.keys.iter_rows(), places_by_number(pile.key_of, len(pile.keys)), strict=True):
+            self._keep(tuple(zip(keys, values, strict=False)), bits.take(places))
 
     def _keep(self, key: RawKey, bits: Array) -> None:
         parts = self.packed.setdefault(key, [])

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from harn_eval.stats.counts import Array, numbered
+from harn_eval.stats.counts import Array, numbered, run_starts
 from harn_eval.tally.cells import MEASURES, key_order
 from harn_eval.tally.order import canonical_order, varies
 from harn_eval.threads import in_parallel
@@ -73,13 +73,17 @@ def sorted_by_group(parts: Iterable[Columns], blanks: Columns, groups: int) -> l
     return [group for share in in_parallel(finished, range(count), cells) for group in share]
 
 
+def places_by_number(numbers: Array, count: int) -> list[Array]:
+    """Where each number from 0 stands among small integers."""
+    order = np.argsort(numbers, kind="stable")
+    starts = np.searchsorted(numbers.take(order), np.arange(1, count, dtype=numbers.dtype)).tolist()
+    return [order[start:end] for start, end in pairwise([0, *starts, len(order)])]
+
+
 def _deal(part: Columns, share_of: Array, shares: list[list[Columns]]) -> None:
-    share = share_of.take(part["group"])
-    order = np.argsort(share, kind="stable")
-    ends = np.searchsorted(share.take(order), np.arange(len(shares) + 1, dtype=np.uint8))
-    for own, (start, end) in zip(shares, pairwise(ends), strict=True):
-        if start < end:
-            own.append({name: values.take(order[start:end]) for name, values in part.items()})
+    for own, places in zip(shares, places_by_number(share_of.take(part["group"]), len(shares)), strict=True):
+        if len(places):
+            own.append({name: values.take(places) for name, values in part.items()})
 
 
 def _added_up(parts: list[Columns], blanks: Columns) -> Columns:
@@ -92,6 +96,11 @@ def _added_up(parts: list[Columns], blanks: Columns) -> Columns:
         return joined
     varying = [name for name, values in joined.items() if varies(values)]
     keys = [name for name in ("group", *key_order([name for name in blanks if name != "group"])) if name in varying]
+    if varying == ["value"]:  # Costs or latencies of one group, which need no order to carry other columns along.
+        joined["value"].sort()
+        starts = run_starts(joined["value"])
+        rows = np.diff(starts, append=sum(sizes)) * joined["rows"][0]
+        return {"group": joined["group"][starts], "value": joined["value"][starts], "rows": rows}
     order, starts = canonical_order({name: joined[name] for name in keys}, sum(sizes))
     merges = len(starts) < len(order)
     firsts = order.take(starts) if merges else order

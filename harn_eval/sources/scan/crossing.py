@@ -3,6 +3,7 @@
 import numpy as np
 
 from harn_eval.refusal import Choice, RefusalError, listed
+from harn_eval.stats.counts import distinct
 from harn_eval.study.keys import Study
 from harn_eval.tally.cells import UNITS
 from harn_eval.tally.model import Group, Tally
@@ -27,10 +28,11 @@ def refuse_crossing_units(tally: Tally, study: Study, place: str) -> None:
 
 
 def _crosses(group: Group, outer: str, inner: str) -> bool:
-    (item, items), (cluster, clusters) = (group.eligible.numbered(role) for role in (inner, outer))
+    cells = group.eligible
     # Where each document is one row, the certificate counts the ids.
-    if items == len(item) or (outer == "document" and clusters == group.rows):
+    if cells.unit_count(inner) == len(cells) or (outer == "document" and cells.unit_count(outer) == group.rows):
         return False
-    pairs = np.unique(item.astype(np.int64) * clusters + cluster)
+    (item, _), (cluster, clusters) = cells.numbered(inner), cells.numbered(outer)
+    pairs = distinct(item.astype(np.int64) * clusters + cluster)
     most = np.bincount(pairs // clusters).max()
     return bool(most > 1 and (most <= _EVERYWHERE * clusters or len(pairs) < 2 * clusters))
