@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -42,22 +43,8 @@ def settle(builder: TallyBuilder, raw: pl.DataFrame) -> tuple[list[str], list[Gr
     clean = raw.with_columns(group_names(raw[KEY + name], name) for name in group_by)[[*columns, "_"]].rows()
     keys = {key: number for number, key in enumerate(sorted(set(clean)))}
     numbered = raw.hstack([pl.Series("group", [keys[key] for key in clean], pl.UInt32)])
-
-    def in_groups(piles: list[Pile], names: dict[str, pl.Series]) -> Iterator[Columns]:
-        """The piles are let go one by one."""
-        own = stacked([raw.clear(), *(pile.keys for pile in piles)])
-        groups = own.join(numbered, on=raw.columns, how="left", nulls_equal=True, maintain_order="left")["group"]
-        numbers = groups.to_numpy().astype(np.min_scalar_type(len(keys)))
-        while piles:
-            pile = piles.pop()
-            numbers, last = np.split(numbers, [len(numbers) - len(pile.keys)])
-            yield _arrays(pile.cells, names) | {"group": last.take(pile.key_of)}
-
-    def piled(frames: list[pl.DataFrame]) -> list[Pile]:
-        return [Pile.of(frame, key_columns(frame)) for frame in frames if len(frame)]
-
-    piles, builder.piles = builder.piles + piled([stacked(builder.frames)] if builder.frames else []), []
-    builder.frames.clear()
+    in_groups = partial(_in_groups, numbered)
+    piles, builder.piles = builder.piles + _piled(builder.frames), []
     number_of = {row[:-1]: row[-1] for row in numbered[[*columns, "group"]].iter_rows()}
     packed: list[_Packed] = [defaultdict(list) for _ in range(len(keys))]
     while builder.packed:
@@ -65,43 +52,63 @@ def settle(builder: TallyBuilder, raw: pl.DataFrame) -> tuple[list[str], list[Gr
         packed[number_of[tuple(map(dict(key).get, columns))]][dict(key).get(SAYS_EVENT)] += parts
 
     single_rows = sum(len(part) for own in packed for parts in own.values() for part in parts)
-    frames = [pile.cells for pile in piles]
-    rows = single_rows + sum(own["rows"].cast(pl.Float64).sum() if "rows" in own else len(own) for own in frames)
-    if rows > limits.ROWS:
-        detail = f"The counts add up to over {limits.ROWS:,} rows, the limit. Check the `count` column."
-        raise RefusalError("too_many_rows", detail)
-    count_type = np.dtype(np.int32 if rows < 2**31 else np.int64)
-
-    blanks, names = _blanks(frames, count_type), _names(frames)
-    names = {name: own for name, own in names.items() if name in blanks}
-    piles = [
-        replace(pile, cells=pile.cells.select(name for name in pile.cells.columns if name in blanks)) for pile in piles
-    ]
-    del frames
+    count_type = _count_type(piles, single_rows)
+    blanks = _blanks(piles, count_type)
+    piles = [replace(pile, cells=pile.cells[[name for name in pile.cells.columns if name in blanks]]) for pile in piles]
+    names = _names([pile.cells for pile in piles])
     sided = {side is not None for own in packed for side in own}
     blanks |= {SAYS_EVENT: np.array([np.nan])} if True in sided else {}
-    parts = in_groups(piles, names)
+    loose: Iterable[Columns] = ()
     if single_rows and len(blanks) > len(CORE) + (sided == {True}):
         # Only some files had a finer key, so the packed rows join the others as ordinary cells.
         loose = (_as_cells(number, side, own.pop(side)) for number, own in enumerate(packed) for side in list(own))
-        parts = chain(parts, loose)
-    own = sorted_by_group(parts, blanks, len(keys))
+    own = sorted_by_group(chain(in_groups(piles, names), loose), blanks, len(keys))
 
-    amounts: dict[str, list[Pile]] = defaultdict(list)
-    while builder.piled_amounts:
-        name, pile = builder.piled_amounts.pop()
-        amounts[name].append(pile)
-    for name, frame in by_name(stacked(builder.amounts)).items() if builder.amounts else ():
-        amounts[name] += piled([frame])
-
-    def unpack(number: int) -> dict[str, Array]:
+    def unpack(number: int) -> Columns:
         if None in packed[number]:
             return _with_packed(own[number], _unpacked(packed[number][None], count_type))
         return _with_sides(own[number], packed[number], count_type) if packed[number] else own[number]
 
     named = [dict(zip(group_by, values, strict=False)) for values in keys]
-    cells = in_parallel(unpack, range(len(keys)), single_rows)
-    return group_by, as_groups(named, cells, {name: in_groups(own, {}) for name, own in amounts.items()}), names
+    amounts = {name: in_groups(amount, {}) for name, amount in _amounts(builder).items()}
+    return group_by, as_groups(named, in_parallel(unpack, range(len(keys)), single_rows), amounts), names
+
+
+def _piled(frames: list[pl.DataFrame]) -> list[Pile]:
+    """The list is emptied."""
+    frame = stacked(frames) if frames else pl.DataFrame()
+    frames.clear()
+    return [Pile.of(frame, key_columns(frame))] if len(frame) else []
+
+
+def _amounts(builder: TallyBuilder) -> dict[str, list[Pile]]:
+    amounts = defaultdict(list)
+    while builder.piled_amounts:
+        name, pile = builder.piled_amounts.pop()
+        amounts[name].append(pile)
+    for name, frame in by_name(stacked(builder.amounts)).items() if builder.amounts else ():
+        amounts[name] += _piled([frame])
+    return amounts
+
+
+def _in_groups(numbered: pl.DataFrame, piles: list[Pile], names: dict[str, pl.Series]) -> Iterator[Columns]:
+    """Each pile's columns with the `group` that `numbered` has for its keys. The piles are let go one by one."""
+    keys = stacked([numbered.clear().drop("group"), *(pile.keys for pile in piles)])
+    groups = keys.join(numbered, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")["group"]
+    numbers = groups.to_numpy().astype(np.min_scalar_type(len(numbered)))
+    while piles:
+        pile = piles.pop()
+        numbers, last = np.split(numbers, [len(numbers) - len(pile.keys)])
+        yield _arrays(pile.cells, names) | {"group": last.take(pile.key_of)}
+
+
+def _count_type(piles: list[Pile], single_rows: int) -> np.dtype:
+    frames = (pile.cells for pile in piles)
+    rows = single_rows + sum(own["rows"].cast(pl.Float64).sum() if "rows" in own else len(own) for own in frames)
+    if rows > limits.ROWS:
+        detail = f"The counts add up to over {limits.ROWS:,} rows, the limit. Check the `count` column."
+        raise RefusalError("too_many_rows", detail)
+    return np.dtype(np.int32 if rows < 2**31 else np.int64)
 
 
 def by_name(amounts: pl.DataFrame) -> dict[str, pl.DataFrame]:
@@ -146,9 +153,9 @@ def _blank(dtype: pl.DataType) -> float:
     return np.nan if dtype.is_float() else -1
 
 
-def _blanks(frames: list[pl.DataFrame], count_type: np.dtype) -> Columns:
+def _blanks(piles: list[Pile], count_type: np.dtype) -> Columns:
     """The tally's columns, each with the value of a cell that has none. One that is blank throughout is left out."""
-    types = {column.name: column.dtype for frame in frames for column in frame if column.null_count() < len(column)}
+    types = {column.name: column.dtype for pile in piles for column in pile.cells if column.null_count() < len(column)}
     core = {"confidence": np.array([np.nan]), "status": np.zeros(1, np.uint8)}
     core |= {"rows": np.ones(1, count_type), "wrong": np.zeros(1, count_type)}
     return core | {

@@ -60,7 +60,8 @@ def canonical_order(keys: Mapping[str, Array], size: int) -> tuple[Array, Array]
     def unlike(places: Array) -> Array:
         """Whether the cell at each place differs from the one before it."""
         own, before = order.take(places), order.take(places - 1)
-        return np.any([_bits(keys[name]).take(own) != _bits(keys[name]).take(before) for name in unsettled], axis=0)
+        differs = [_bits(keys[name]).take(own) != _bits(keys[name]).take(before) for name in unsettled]
+        return np.asarray(np.any(differs, axis=0))
 
     if unsettled and len(mixed := later[unlike(later)]):
         tied = words.take(mixed)

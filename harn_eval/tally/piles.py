@@ -21,7 +21,7 @@ _SHARED_FROM_CELLS = 200_000
 
 @dataclass(frozen=True)
 class Pile:
-    # The distinct keys as the rows gave them, and each cell's place among them.
+    # The distinct keys as the rows gave them, with `_` as in `raw_keys`, and each cell's place among them.
     keys: pl.DataFrame
     key_of: Array
     # Without `status` they are all answered, and without `rows` each is one row.
@@ -34,7 +34,10 @@ class Pile:
         key_of, count = numbered(hashes)
         examples = np.empty(count, np.intp)
         examples[key_of] = np.arange(len(frame))
-        own = frame[examples].select(*keys, _=pl.repeat(0, pl.len(), dtype=pl.Int64))
+        # By way of lists, since a part of a column of text would keep all of that column in memory.
+        parts = (frame[name].gather(examples) for name in keys)
+        copies = [pl.Series(part.name, part.to_list(), part.dtype) for part in parts]
+        own = pl.DataFrame([*copies, pl.Series("_", [0] * count, pl.Int64)])
         return cls(own, key_of.astype(np.min_scalar_type(count)), frame.drop(keys))
 
     def spelled_out(self) -> pl.DataFrame:
