@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from markupsafe import Markup
@@ -30,11 +31,11 @@ class Section:
     def axes(self) -> str:
         return " / ".join(self.groups[0].key) or "Group"
 
-    @property
+    @cached_property
     def filled(self) -> list[GroupView]:
         return [view for view in self.groups if view.accounting.rows]
 
-    @property
+    @cached_property
     def certified(self) -> list[GroupView]:
         return [view for view in self.groups if view.chosen]
 
@@ -51,7 +52,7 @@ class Section:
         """The heading of a column of errors."""
         return "Credit lost" if self.graded else "Wrong"
 
-    @property
+    @cached_property
     def own_targets(self) -> bool:
         return not self.single and any(rule.target_error for rule in self.report.served)
 
