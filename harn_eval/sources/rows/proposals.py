@@ -72,6 +72,11 @@ class _Proposer:
         self.pending = self.study.data.unlabelled == "pending"
 
     @cached_property
+    def is_pool(self) -> bool:
+        """Whether no column is a label, by its role or by its name."""
+        return not any(map(self.finder.possible, LABEL_ROLES)) and not self.candidates("expected")
+
+    @cached_property
     def samples(self) -> dict[str, pl.Series]:
         """The first values of each column as text, with an object's fields as columns of their own."""
         samples: dict[str, pl.Series] = {}
@@ -148,8 +153,17 @@ class _Proposer:
             if any(choice.overrides.get("columns.confidence") == e.overrides["columns.probability"] for e, _ in events):
                 choice.overrides["columns.probability"] = "none"
         likely, unlikely = ([event for event, is_likely in events if is_likely == each] for each in (True, False))
-        found = [*self.options(), *likely, *judged, *unlikely, *islice(self.grades(), _MOST_PER_LAYOUT)]
-        return [choice for choice in found or self.unlabelled() if choice.overrides]
+        grades = list(islice(self.grades(), _MOST_PER_LAYOUT))
+        if self.is_pool and not judged and not grades:
+            found = [self._waiting(choice) for choice in (*likely, *self._confidences(), *unlikely)]
+        else:
+            if self.is_pool and not self.pending:  # The verdict or the grade is the label that a forecast lacks.
+                likely, unlikely = [], []
+            found = [*self.options(), *likely, *judged, *unlikely, *grades]
+            # A lone `answer` can be the model's as well as the truth.
+            if not found or (not judged and self.candidates("expected") == self.candidates("predicted") != []):
+                found += self.unlabelled()
+        return [choice for choice in found if choice.overrides]
 
     def options(self) -> Iterator[Choice]:
         numeric = [name for name in self.samples if self.suits("probability", name)]
@@ -172,7 +186,7 @@ class _Proposer:
             binary = [name for name in truths if name != probability and len(self.words(name)) <= 2]
             # prob2 goes with prob2_outcome.
             outcome = max(binary, key=lambda name: name.startswith(probability), default=None)
-            if not outcome and (truths or not self.pending):
+            if not outcome and (truths or not (self.pending or self.is_pool)):
                 continue
             answers = (name for name in self.candidates("predicted") if name not in (probability, outcome))
             answer = next((name for name in answers if len(self.words(name, outcome)) <= 2), None)
@@ -229,11 +243,20 @@ class _Proposer:
         sides = [set(map(str.lower, self.words(name))) for name in (first, second)]
         return min(map(len, sides)) < 2 or not sides[0].isdisjoint(sides[1])
 
+    def _confidences(self) -> Iterator[Choice]:
+        for name in self.candidates("confidence")[:_MOST_PER_LAYOUT]:
+            overrides = self.naming(confidence=name)
+            if name in self.finder.possible("probability"):  # This says that the event's reading was turned down.
+                overrides["columns.probability"] = "none"
+            yield Choice(", and ".join(self._confidence(name)), overrides)
+
+    def _waiting(self, choice: Choice) -> Choice:
+        if self.pending or any(map(self.finder.possible, LABEL_ROLES)):
+            return choice
+        meaning = ", and ".join(filter(None, [choice.meaning, "the rows have no labels yet"]))
+        return Choice(meaning, choice.overrides | {"data.unlabelled": "pending"})
+
     def unlabelled(self) -> Iterator[Choice]:
         """For rows whose labels are yet to come, or are a grade that the study names."""
-        waits = not self.pending and not any(map(self.finder.possible, LABEL_ROLES))
-        for confidence in self.candidates("confidence")[:_MOST_PER_LAYOUT]:
-            if waits or self.pending or declared(self.study, "credit"):
-                meanings = [*self._confidence(confidence), *(["the rows have no labels yet"] if waits else [])]
-                pending = {"data.unlabelled": "pending"} if waits else {}
-                yield Choice(", and ".join(meanings), self.naming(confidence=confidence) | pending)
+        if self.pending or declared(self.study, "credit") or not any(map(self.finder.possible, LABEL_ROLES)):
+            yield from map(self._waiting, self._confidences())

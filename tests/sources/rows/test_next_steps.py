@@ -3,6 +3,7 @@
 import pytest
 from input_reading import refused, report, scores, write
 
+from harn_eval import evaluate
 from harn_eval.refusal import RefusalError
 
 PLAIN = {"correct": [True, False], "confidence": [0.9, 0.6]}
@@ -61,3 +62,21 @@ def test_a_policy_names_the_column_that_it_needs():
     with pytest.raises(RefusalError, match=r"'p', which is not a column.*give the rows") as caught:
         policy.accepts([{"q": 0.9}])
     assert "as in" not in caught.value.detail
+
+
+@pytest.mark.parametrize("name", ["y_prob", "proba", "p_spam", "score"])
+def test_a_pool_of_probabilities_is_offered_both_readings(name):
+    pool = write("a.csv", f"id,{name}", "1,0.02", "2,0.7")
+    few = {"target_error": 0.9, "thresholds": [0.5], "delta": 0.4}
+    asked = [evaluate(pool, few | choice.options).label_next() for choice in evaluate(pool).choices]
+    assert [sheet["confidence"].cast(float).max() for sheet in asked] == [0.98, 0.7]
+
+
+def test_a_pending_pool_is_still_asked_what_its_score_is():
+    choices = evaluate({"id": [1, 2], "score": [0.02, 0.7]}, {"method": "sequential"}).choices
+    assert [choice.options for choice in choices] == [{"columns.probability": "score"}, {"columns.confidence": "score"}]
+
+
+def test_a_lone_answer_may_be_the_models():
+    (choice,) = evaluate({"answer": ["a", "b", "c"], "score": [0.4, 0.7, 0.9]}).choices
+    assert choice.options == {"columns.confidence": "score", "data.unlabelled": "pending"}
