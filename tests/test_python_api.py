@@ -130,3 +130,10 @@ def test_the_api_imports_neither_hydra_nor_matplotlib(answers, tmp_path):
     script = "import harn_eval, sys; harn_eval.evaluate(sys.argv[1]).to_markdown(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, tmp_path / answers], text=True).split()
     assert {"polars", "hydra", "omegaconf", "matplotlib"} & set(modules) == {"polars"}
+
+
+def test_a_refusal_that_is_taken_for_a_report_gives_its_cause():
+    result = evaluate([{"correct": True, "confidence": 7}])
+    with pytest.raises(AttributeError, match=re.escape(result.detail)):
+        result.policy()
+    assert pickle.loads(pickle.dumps(result)) == result

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -59,6 +59,14 @@ class Refused(Contract):
     choices: list[Offer] = Field(
         [], exclude=True, description="In Python: each way to read the input, likeliest first."
     )
+
+    if not TYPE_CHECKING:  # A type checker must still reject a report's attributes here.
+
+        def __getattr__(self, name: str) -> Any:
+            """Code that took this for a report learns why it is not one."""
+            if name.startswith("_"):
+                return super().__getattr__(name)
+            raise AttributeError(f"There is no {name!r}, since the input was refused: {self.detail}")
 
     @classmethod
     def of(cls, error: RefusalError, spell: Callable[[Overrides], str] = as_overrides) -> "Refused":

@@ -127,7 +127,7 @@ class Audits:
             blank = rows["status"] != int(Status.ANSWERED)
             if run.study.data.unlabelled == "refuse":
                 remedy = "Label every row: those that people leave for last are not a random few."
-                check.refuse(blank, "missing_label", label, "is no label", remedy, [_PENDING])
+                check.refuse(blank, "missing_label", label, "is blank, so there is no label", remedy, [_PENDING])
             loss = loss.set(blank, None)
         check.raise_first()
         return loss

@@ -14,6 +14,6 @@ def more_labels(group: LabellingGroup, main_target: float) -> str:
     step += "" if group.next_target == main_target else f" at {text.exact_percent(group.next_target)} error"
     advice = "; stopping here is reasonable" if group.coverage else ""
     if group.labels_to_next is None:
-        return f"{step} takes fewer errors than so far, which is still possible{advice}"
+        return f"{step} is possible only if the next labels show fewer errors{advice}"
     estimate = f"about {text.about(group.labels_to_next)} for {step}"
     return f"{estimate}, if it passes at all{advice}" if group.outlook == "doubtful" else estimate

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from harn_eval.certificate.plan import SWEEP
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.selective_risk import Holdout, Labelling
 from harn_eval.contracts.sweep import Summary
@@ -104,7 +105,10 @@ def run_lines(report: Report, folder: Path) -> list[str]:
         )
     lines += _reading_lines(report)
     if report.plan.status == "deviates":
-        lines.append(f"Exploratory: {text.series(report.plan.deviations)} differs from the declared plan.")
+        if keys := [key for key in report.plan.deviations if key != SWEEP]:
+            lines.append(f"Exploratory: {text.series(keys)} differs from the declared plan.")
+        if SWEEP in report.plan.deviations:
+            lines.append("Exploratory: the declared plan is a sweep, and this run is not all of it. Run it with -m.")
     if unread := sum(view.accounting.excluded.unread for view in views):
         lines.append(f"Provisional: {text.plural(unread, 'run')} could not be read.")
     if report.holdout:

@@ -81,7 +81,9 @@ def test_the_declared_jobs_are_declared_and_added_ones_are_not(cli):
 
 def test_a_job_picked_out_of_a_declared_sweep_is_exploratory(cli):
     cli("s.yaml", "mode=declare")
-    alone = cli("s.yaml", "grid=coarse").report
+    run = cli("s.yaml", "grid=coarse")
+    assert "the declared plan is a sweep" in run.stdout and "hydra" not in run.stdout
+    alone = run.report
     assert alone["plan"]["deviations"] == ["hydra.sweeper.params"] and alone["selective_risk"]["exploratory"]
     part = cli("s.yaml", "-m", "grid=coarse", "title=a,b")
     assert jobs(part, "exploratory") == [True] * 4

@@ -124,7 +124,7 @@ def _settle_blanks(check: Checker, roles: Roles, answers: Answers, statuses: _St
             where = answers.wrong.is_null() & statuses.below(Status.UNLABELLED)
             for label in (roles.single[role] for role in LABEL_ROLES if role in roles.single):
                 blank = where & values.is_blank(check.column(label))
-                check.refuse(blank, "missing_label", label, "is no label", remedy, [PENDING])
+                check.refuse(blank, "missing_label", label, "is blank, so there is no label", remedy, [PENDING])
         statuses.mark(answers.wrong.is_null(), Status.UNLABELLED)
 
 

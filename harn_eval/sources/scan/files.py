@@ -53,7 +53,7 @@ def _matches(pattern: str, documents: bool) -> list[Path]:
     found = [Path(name) for name in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
     found = [match for match in found if not LEFTOVER.fullmatch(match.name) or path.name.startswith(".")]
     if not found:
-        detail = f"{pattern}: no such file. Check the path, and the folder it starts from."
+        detail = f"{pattern}: no such file. Check the path. One in a study or a preset starts from that file's folder."
         raise RefusalError("unreadable_file", detail)
     files = [match for match in found if not match.is_dir()]
     return files or [file for folder in found for file in _matches(str(folder), documents)]
