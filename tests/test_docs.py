@@ -39,6 +39,21 @@ def test_the_commands_run(page, tmp_path, monkeypatch):
             assert finished.returncode == 0, code + finished.stdout + finished.stderr
 
 
+def test_only_commands_that_need_another_program_are_left_unrun():
+    unrun = set()
+    for page in PAGES:
+        text = page.read_text("utf-8")
+        for _, code in runnable_blocks(page):
+            text = text.replace(code, "")
+        unrun |= set(re.findall(r"^harn-eval ('[^']*'|\S+)", "".join(text.split("```")[1::2]), re.MULTILINE))
+    assert unrun == {"'out/*/samples_*.jsonl'", "'logs/*.eval'", "'/data/part-*.parquet'"}  # lm-eval, Inspect, Dask
+
+
+def test_the_benchmarks_that_are_named_exist():
+    named = {name for page in PAGES for name in re.findall(r"benchmarks/\w+\.py", page.read_text("utf-8"))}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.DOTALL)
