@@ -92,7 +92,7 @@ def _best(evidence: Evidence, peers: list[GroupEvidence]) -> GroupEvidence:
     selector, loss = selectors_of(evidence.study)[0], loss_of(evidence.tally, evidence.study)
     counts = [Ranked(subject.group, selector, loss).counts for subject in peers]
     enough = max(1, *(own.size / 2 for own in counts))
-    return peers[int(np.argmin([aurc(own) if own.size >= enough else np.inf for own in counts]))]
+    return peers[int(np.argmin([float(aurc(own)) if own.size >= enough else np.inf for own in counts]))]
 
 
 def _measures(cells: Cells, selector: Selector, evidence: Evidence, blocks: Blocks, calibration: bool) -> Measures:
@@ -219,7 +219,7 @@ def _between_selectors(evidence: Evidence, subject: GroupEvidence) -> Iterator[_
         for pair in pairs:
             first, second = (Arm(key=subject.group.key, selector=selector.column) for selector in pair)
             found[pair] = _measured(
-                *map(measures.__getitem__, pair), units=blocks.units, first=first, second=second, **fields
+                measures[pair[0]], measures[pair[1]], blocks.units, first=first, second=second, **fields
             )
     yield from (found[pair] for pair in combinations(selectors, 2) if pair in found)
 
