@@ -1,5 +1,6 @@
 import itertools
 import json
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,18 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the real results in ../shared/data are absent")
     return SHARED
+
+
+@pytest.fixture
+def documented():
+    """The words of the one command in a page of the docs that holds this text."""
+
+    def words(page, text):
+        lines = (Path(__file__).parents[1] / "docs" / page).read_text("utf-8").splitlines()
+        (line,) = [line for line in lines if line.startswith("harn-eval ") and text in line]
+        return shlex.split(line, comments=True)[1:]
+
+    return words
 
 
 @dataclass

@@ -46,7 +46,7 @@ def test_only_commands_that_need_another_program_are_left_unrun():
         for _, code in runnable_blocks(page):
             text = text.replace(code, "")
         unrun |= set(re.findall(r"^harn-eval ('[^']*'|\S+)", "".join(text.split("```")[1::2]), re.MULTILINE))
-    assert unrun == {"'out/*/samples_*.jsonl'", "'logs/*.eval'", "'/data/part-*.parquet'"}  # lm-eval, Inspect, Dask
+    assert unrun == {"'out/*/samples_*.jsonl'", "'logs/*.eval'", "'/data/part-*.parquet'"}  # Run beside those readers.
 
 
 def test_the_benchmarks_that_are_named_exist():

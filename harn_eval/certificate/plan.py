@@ -6,14 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from harn_eval.contracts.base import digest_of
-from harn_eval.contracts.report import Lock, Plan
+from harn_eval.contracts.report import SWEEP, Lock, Plan
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.layers import study_from
 from harn_eval.study.tags import choices, tagged
-
-# In a lock's choices, the list of what each job chooses for itself.
-SWEEP = "hydra.sweeper.params"
 
 Choices = dict[str, Any]
 

@@ -27,10 +27,18 @@ class Lock(Contract):
     choices: dict[str, Any]
 
 
+# In a lock's choices, what each job chooses for itself. Among deviations, that the run is not the whole sweep.
+SWEEP = "hydra.sweeper.params"
+
+
 class Plan(Contract):
     status: Literal["declared", "deviates", "undeclared"]
     digest: str | None = about("Of the declared choices.")
     deviations: list[str] = about("The keys that differ from them.")
+
+    @property
+    def differences(self) -> list[str]:
+        return ["running only part of the sweep" if key == SWEEP else key for key in self.deviations]
 
 
 class InputFile(Contract):

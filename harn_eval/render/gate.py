@@ -219,7 +219,7 @@ class GateView:
             yield Note("The confidence is read in another way", f"{text.series(changes)}. {consequence}")
         caveat = "Its certificate holds only if that choice was made without seeing the rows."
         if report.plan.status == "deviates":
-            deviations = text.series(report.plan.deviations)
+            deviations = text.series(report.plan.differences)
             yield Note("This run is exploratory", f"It differs from its declared plan in {deviations}. {caveat}")
         if gate.baseline and gate.baseline.exploratory:
             yield Note("The baseline is exploratory", f"It differs from its declared plan. {caveat}")

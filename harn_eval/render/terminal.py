@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from harn_eval.certificate.plan import SWEEP
-from harn_eval.contracts.report import Report
+from harn_eval.contracts.report import SWEEP, Report
 from harn_eval.contracts.selective_risk import Holdout, Labelling
 from harn_eval.contracts.sweep import Summary
 from harn_eval.render import text

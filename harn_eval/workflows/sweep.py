@@ -14,9 +14,9 @@ from statistics import fmean
 from polars.exceptions import PanicException
 
 from harn_eval.certificate.family import family
-from harn_eval.certificate.plan import SWEEP, runs_whole_plan
+from harn_eval.certificate.plan import runs_whole_plan
 from harn_eval.contracts.base import Refused
-from harn_eval.contracts.report import Lock, Report
+from harn_eval.contracts.report import SWEEP, Lock, Report
 from harn_eval.contracts.selective_risk import Threshold
 from harn_eval.contracts.sweep import Job, Summary, SweepPlace
 from harn_eval.paths import portable_command, portable_text

@@ -22,7 +22,7 @@ class Banners(Section):
             yield say(
                 "**Exploratory.** This run differs from its declared plan in {}. "
                 "Its certificate holds only if that choice was made without seeing these rows.",
-                series(report.plan.deviations),
+                series(report.plan.differences),
             )
         if report.sweep:
             how = "The thresholds here and in `policy.json` hold whichever job you pick."

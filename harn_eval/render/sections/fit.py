@@ -49,7 +49,8 @@ class Fitted(Section):
     def method(self) -> Iterator[Markup]:
         fit, risk = self.report.fit, self.report.selective_risk
         assert fit and risk
-        yield say("It is each group's chance of a right answer, by logistic regression on {}.", series(fit.signals))
+        meaning = "expected credit" if risk.graded else "chance of a right answer"
+        yield say("It is each group's {}, by logistic regression on {}.", meaning, series(fit.signals))
         if fit.from_paths:
             yield say("It was fitted on the rows of `fit.paths`.")
         else:

@@ -1,6 +1,8 @@
 import math
 import random
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -174,3 +176,9 @@ def test_shuffled_choices_keep_their_confidence(tmp_path, rows_of):
     path = evaluated(tmp_path, shuffle=random.Random(1))
     assert {sample.output.completion for sample in read_eval_log(path).samples if sample.id == "sky"} != {"ANSWER: A"}
     assert sorted(rows_of(inspect_log, path)["confidence"]) == pytest.approx([0.6, 0.6, 0.9, 0.9])
+
+
+def test_the_documented_command(written, cli, documented):
+    Path("logs").mkdir()
+    shutil.copy(written, "logs")
+    assert cli(*documented("logs.md", "logs/*.eval")).report["selective_risk"]["rows"] == 4

@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -187,3 +188,8 @@ def test_each_way_out_works_as_it_is_typed(save_records, tallied, cli, other):
         finished = cli(*paths, *shlex.split(as_overrides(way)))
         assert finished.code == 0, finished.stderr
         assert {group["key"]["question_id"] for group in finished.report["calibration"]["groups"]} == {"arc"}
+
+
+def test_the_documented_command(cli, documented):
+    shutil.copytree(REAL.parent, "out/model")
+    assert cli(*documented("logs.md", "samples_*")).report["selective_risk"]["rows"] == 8
