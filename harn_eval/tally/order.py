@@ -20,7 +20,8 @@ def _rising(name: str, values: Array) -> Array:
     """Integers from 0 in the order of the key: confidence falls, all others rise, and NaN is last."""
     codes = _bits(values).astype(np.int64)
     if values.dtype.kind == "f":
-        codes ^= (codes >> 63) & (2**63 - 1)
+        if codes.min() < 0:
+            codes ^= (codes >> 63) & (2**63 - 1)
         codes = np.invert(codes, out=codes) if name == "confidence" else codes
         if (blank := np.isnan(values)).any():
             codes[blank] = codes.max() + 1

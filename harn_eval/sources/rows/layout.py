@@ -162,7 +162,7 @@ def class_columns(finder: ColumnFinder) -> dict[str, str]:
 def _holds_lists(finder: ColumnFinder, name: str) -> bool:
     column = finder.batch.frame[name]
     if column.dtype == pl.String:
-        return column.drop_nulls().head(1).str.starts_with("[").any()
+        return str(column.drop_nulls().first()).startswith("[")
     return isinstance(column.dtype, pl.List | pl.Array)
 
 
