@@ -29,6 +29,7 @@ from harn_eval.render.text import plural
 from harn_eval.report import RunInputs, analyse, require_confidence
 from harn_eval.study.keys import Study
 from harn_eval.study.layers import dotted, study_from, validated
+from harn_eval.study.tags import with_keys
 from harn_eval.study.types import as_local
 from harn_eval.workflows.evaluate import Inputs, refuse_overwriting, write_run
 
@@ -107,8 +108,7 @@ def _study(rows: Any, options: Mapping[str, Any] | None) -> Study:
 
 def _evidence(study: Study, rows: Any, purpose: str) -> Evidence:
     """With no holdout and no baseline, which these calls do not check."""
-    holdout, gate = study.holdout.model_copy(update={"paths": []}), study.gate.model_copy(update={"baseline": None})
-    evidence = Inputs().case(study.model_copy(update={"holdout": holdout, "gate": gate}), rows).evidence
+    evidence = Inputs().case(with_keys(study, {"holdout.paths": [], "gate.baseline": None}), rows).evidence
     require_confidence(evidence.tally, purpose)
     return evidence
 

@@ -10,6 +10,7 @@ from harn_eval.contracts.selective_risk import SelectiveRisk, coverage_of
 from harn_eval.sources.batch import fold
 from harn_eval.stats.calibration import Bins
 from harn_eval.stats.ranking import auroc
+from harn_eval.study.tags import with_keys
 
 
 def fit_section(fitted: Fitted, certificate: SelectiveRisk) -> Fit:
@@ -53,7 +54,7 @@ def fit_section(fitted: Fitted, certificate: SelectiveRisk) -> Fit:
 
 def _raw_qualities(fitted: Fitted) -> dict[object, Quality | None]:
     study, rows = fitted.evidence.study, fitted.rows.certifying
-    evidence = Evidence(rows, study.model_copy(update={"fit": study.fit.model_copy(update={"signals": []})}))
+    evidence = Evidence(rows, with_keys(study, {"fit.signals": []}))
     method, level = method_of(study), level_of(evidence)
 
     def describe(subject: GroupEvidence) -> tuple[object, Quality | None]:

@@ -35,7 +35,7 @@ def describe(key: Key) -> str:
 
 def cluster_role(columns: list[str], study: Study) -> str | None:
     """The column whose equal values make rows dependent."""
-    return None if study.columns.cluster == ["none"] else next((unit for unit in UNITS if unit in columns), None)
+    return None if study.declares_independence else next((unit for unit in UNITS if unit in columns), None)
 
 
 @dataclass(frozen=True)

@@ -20,15 +20,10 @@ from harn_eval.refusal import RefusalError, listed
 from harn_eval.sources.batch import fold
 from harn_eval.sources.rows.finder import usual_names
 from harn_eval.sources.rows.reading import policy_reading, reading_of_first_release
+from harn_eval.study.keys import Tag
+from harn_eval.study.layers import defaults
+from harn_eval.study.tags import tagged
 
-# The keys that decide which number is a row's confidence, each with what its absence means.
-_SCORE_KEYS: dict[str, object] = {"data.scale": "probability", "data.normalise": True} | dict.fromkeys(
-    [
-        *(f"data.{name}" for name in ("metric", "answer_field", "answer_part", "confidence_field")),
-        *(f"columns.{role}" for role in ("confidence", "probability", "probabilities", "event")),
-    ],
-    "",
-)
 # Rows look chosen by the policy if it withheld at least this share of its own, and chance hardly explains them.
 _LEAST_WITHHELD, _BY_CHANCE = 0.01, 0.001
 
@@ -38,7 +33,7 @@ def _score_reading(reading: Mapping[str, Any]) -> dict[str, str]:
     # Usual names, such as `conf` and `confidence`, are one score.
     columns |= {r: r for r in ("confidence", "probability") if r in columns and fold(columns[r]) in usual_names(r)}
     flat = {**reading, **{f"columns.{role}": column for role, column in columns.items()}}
-    return {key: str(flat.get(key, absent)) for key, absent in _SCORE_KEYS.items()}
+    return {key: str(flat.get(key, default or "")) for key, default in tagged(defaults(), Tag.SCORE).items()}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from harn_eval.policy.certified import LABEL_KEYS, Certified
+from harn_eval.policy.certified import Certified
 from harn_eval.policy.decide import CLUSTER, IS_ACCEPTED, Decided, Decider
 from harn_eval.policy.reading import AUDIT_BUDGET, CLUSTER_ROWS, LENIENT, Source
 from harn_eval.policy.stream import Stream
@@ -19,11 +19,11 @@ from harn_eval.sources.rows.finder import ROLES, ColumnFinder
 from harn_eval.sources.rows.placeholders import PLACEHOLDERS
 from harn_eval.sources.rows.roles import resolve
 from harn_eval.sources.scan.sheet import AUDIT_ID
-from harn_eval.study.keys import Study
+from harn_eval.study.keys import Study, Tag
 from harn_eval.study.layers import study_from
+from harn_eval.study.tags import keys_with
 from harn_eval.tally.cells import Status
 
-_SCORE_KEYS = ("confidence", "probability", "probabilities", "event", "predicted")
 # Two honest audits do not agree row for row on this many distinct scores.
 _TELLING_SCORES = 10
 _PENDING = Choice("its labels are still to come", {"data.unlabelled": "pending"})
@@ -98,9 +98,9 @@ class Audits:
         """Reads a label as the run did."""
         run, reading = self._run, self._decider.reader.reading
         options: dict[str, Any] = {f"columns.{role}": "none" for role in ROLES} | {"data.blank_values": PLACEHOLDERS}
-        options |= {key: value for key, value in reading.items() if key.removeprefix("columns.") in _SCORE_KEYS}
-        options |= {key: reading[key] for key in ("data.scale", "data.normalise") if key in reading}
-        options |= {key: value for key in (*LABEL_KEYS, "credit_range") if (value := run.setting(key)) is not None}
+        options |= {key: reading[key] for key in (*keys_with(Tag.SCORE), "columns.predicted") if key in reading}
+        label_keys = (*keys_with(Tag.SPELLING), "credit_range")
+        options |= {key: value for key in label_keys if (value := run.setting(key)) is not None}
         if not options.get("columns.probabilities") and options["columns.probability"] == "none":
             options["columns.predicted"] = (
                 (answer or run.mapping["predicted"]) if run.label_role == "expected" else "none"

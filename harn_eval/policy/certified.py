@@ -12,19 +12,15 @@ from harn_eval.sources.batch import Batch, fold
 from harn_eval.sources.rows.finder import LABEL_ROLES, usual_names
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.layers import study_from
-from harn_eval.study.tags import TAGS, flattened
+from harn_eval.study.tags import TAGS, flattened, keys_with, tagged
 
-# What can differ between the certified files and new ones: how they are saved, and how their labels are written.
-_SAVING_KEYS = ("data.format", "data.encoding", "data.separator", "data.sheet", "data.date_order")
-LABEL_KEYS = ("columns.correct_values", "columns.wrong_values", "data.label_case", "data.blank_values")
-_OWN_KEYS = (
-    *_SAVING_KEYS,
-    *LABEL_KEYS,
+# The choices that need not be the run's: how the new files are written, and how their audits are drawn and batched.
+_FREE_KEYS = (
+    *keys_with(Tag.SAVING),
+    *keys_with(Tag.SPELLING),
     *(f"columns.{role}" for role in (*LABEL_ROLES, "id", "time")),
-    *("data.unlabelled", "time_blocks", "seed", "show"),
+    *("time_blocks", "seed"),
 )
-# A study file that certified the run still names these.
-_CERTIFYING_FILES = ("data.labels", "data.truth", "holdout.paths", "holdout.labels", "fit.paths", "gate.baseline")
 
 
 def _last_names(paths: str | list[str] | None) -> list[str]:
@@ -52,15 +48,16 @@ class Certified:
 
     def decider(self, *, in_blocks: bool = False) -> Decider:
         for key, value in self._given.items():
-            if Tag.CHOICE in TAGS[key] and key not in _OWN_KEYS and value != self.config.get(key):
+            if Tag.CHOICE in TAGS[key] and key not in _FREE_KEYS and value != self.config.get(key):
                 detail = f"{key}: the run was certified with another value, and its policy keeps to that."
                 raise RefusalError("invalid_options", f"{detail} Remove the key, or certify again with it.")
-            if key in _CERTIFYING_FILES and _last_names(value) != _last_names(self.config.get(key)):
+            # A study file that certified the run still names its own files.
+            if Tag.CERTIFYING in TAGS[key] and _last_names(value) != _last_names(self.config.get(key)):
                 detail = f"{key} would be ignored, since mode={self.study.mode} reads only the rows that it is given."
                 raise RefusalError(
                     "invalid_options", f"{detail} Remove it. An audit's labels go in the audit's own file."
                 )
-        options = {key: self._given[key] for key in _SAVING_KEYS if key in self._given}
+        options = tagged(self._given, Tag.SAVING)
         if in_blocks and self.study.time_blocks:
             options |= {"time_blocks": self.study.time_blocks, "columns.time": self.setting("columns.time")}
             options["data.date_order"] = self.setting("data.date_order")

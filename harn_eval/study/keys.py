@@ -9,45 +9,27 @@ from harn_eval.study.types import (
     ANY_CASE,
     INTEGER,
     NUMBER,
+    Condition,
     Count,
     DeclaredGroup,
     FilePath,
     FilePaths,
     Flags,
+    Format,
     Grid,
-    Identity,
     Label,
     Labels,
     Names,
     Paragraphs,
     Portion,
     Rate,
+    Scale,
     Selectors,
     Settings,
     Share,
     Switch,
+    TextOrBlank,
 )
-
-Format = Literal[
-    "csv",
-    "tsv",
-    "jsonl",
-    "json",
-    "parquet",
-    "xlsx",
-    "npz",
-    "benchmark",
-    "extraction",
-    "lm_eval",
-    "inspect",
-    "openai_batch",
-]
-
-Scale = (
-    Annotated[Literal["probability", "percent", "logprob", "logit"], ANY_CASE] | Annotated[float, Field(gt=0), NUMBER]
-)
-_Values = Annotated[Labels, Field(min_length=1)]
-Condition = _Values | Annotated[dict[Literal["not"], _Values], Field(min_length=1)]
 
 BUILT_IN_LOSSES = ("zero_one", "brier")
 
@@ -66,10 +48,19 @@ class Tag(Flag):
     CHOICE = auto()
     # A policy needs it to read new rows in the way that the certified ones were read.
     SERVING = auto()
+    # It decides which number of a row is its confidence, so a threshold means something else under another value.
+    SCORE = auto()
+    # It says how a file is saved, which can differ between the certified rows and new ones.
+    SAVING = auto()
+    # It says how labels are written, which can differ between the certified rows and their audits.
+    SPELLING = auto()
+    # It names labels, or rows beside the answers, which only a run that certifies reads.
+    CERTIFYING = auto()
 
 
 NONE, PATH, READING, CHOICE, SERVING = Tag.NONE, Tag.PATH, Tag.READING, Tag.CHOICE, Tag.SERVING
-PARSING = Tag.PARSING | READING
+SAVING, SPELLING, CERTIFYING = Tag.SAVING, Tag.SPELLING, Tag.CERTIFYING
+PARSING, SCORE = Tag.PARSING | READING, Tag.SCORE | SERVING
 
 
 def key(tags: Tag, meaning: str) -> Any:
@@ -80,26 +71,27 @@ def key(tags: Tag, meaning: str) -> Any:
 
 class Data(Settings):
     paths: FilePaths = key(PATH | PARSING, "Files or globs of answers. Files named on the command line replace them.")
-    labels: FilePaths = key(PATH | READING, "Files of labels, joined to the answers by `id`.")
+    labels: FilePaths = key(PATH | READING | CERTIFYING, "Files of labels, joined to the answers by `id`.")
     format: Annotated[Format, ANY_CASE] | None = key(
-        PARSING, "The format of the answers, where their content cannot tell."
+        PARSING | SAVING, "The format of the answers, where their content cannot tell."
     )
     missing: Annotated[Literal["refuse", "count"], ANY_CASE] = key(
         READING | CHOICE, "`count` keeps rows whose answer or confidence is blank, as missing."
     )
     scale: Scale = key(
-        READING | CHOICE | SERVING,
+        READING | CHOICE | SCORE,
         "The scale that confidences are saved on: `probability`, `percent`, `logprob`, `logit`, "
         "or the top of the scale, such as `10`.",
     )
     normalise: Switch = key(
-        READING | CHOICE | SERVING, "Whether the probabilities of a row's options are scaled to add up to 1."
+        READING | CHOICE | SCORE, "Whether the probabilities of a row's options are scaled to add up to 1."
     )
     where: dict[str, Condition] | None = key(
         PARSING | CHOICE | SERVING, "Keep only the rows that match, as in `{llm: [a, b], task: {not: mc2}}`."
     )
     blank_values: Labels | None = key(
-        READING | CHOICE | SERVING, "Words that mean no label or no answer, such as `[NA]`. `[]` says there are none."
+        READING | CHOICE | SERVING | SPELLING,
+        "Words that mean no label or no answer, such as `[NA]`. `[]` says there are none.",
     )
     unlabelled: Annotated[Literal["refuse", "pending"], ANY_CASE] = key(
         READING, "`pending` takes unlabelled rows as wrong for now, and lists the next to label in `label_next.csv`."
@@ -112,32 +104,38 @@ class Data(Settings):
         "Rows per group in `label_next.csv`. By default 2% of it and at least 20; under `sequential`, 40.",
     )
     label_case: Annotated[Literal["refuse", "ignore", "exact"], ANY_CASE] = key(
-        READING | CHOICE, "What to do where an answer and its label differ only in letter case."
+        READING | CHOICE | SPELLING, "What to do where an answer and its label differ only in letter case."
     )
     date_order: Annotated[Literal["dmy", "mdy"], ANY_CASE] | None = key(
-        PARSING | CHOICE, "How to read 01/02/2024, where the other dates cannot tell."
+        PARSING | CHOICE | SAVING, "How to read 01/02/2024, where the other dates cannot tell."
     )
-    encoding: str | None = key(PARSING | SERVING, "The encoding of text files, such as `cp1252`. Detected by default.")
+    encoding: str | None = key(
+        PARSING | SERVING | SAVING, "The encoding of text files, such as `cp1252`. Detected by default."
+    )
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = key(
-        PARSING | SERVING, "The separator of a table. Detected by default."
+        PARSING | SERVING | SAVING, "The separator of a table. Detected by default."
     )
-    sheet: Label | None = key(PARSING | CHOICE, "The sheet of a workbook, where several could hold the answers.")
+    sheet: Label | None = key(
+        PARSING | CHOICE | SAVING, "The sheet of a workbook, where several could hold the answers."
+    )
     records: str | None = key(
         PARSING | CHOICE | SERVING, "JSON: the dotted path of the array of rows. In JSON Lines each line is a cluster."
     )
     metric: str | None = key(
-        PARSING | CHOICE | SERVING, "lm-evaluation-harness: `acc`, `acc_norm` or `em`. Inspect: the scorer's name."
+        PARSING | CHOICE | SCORE, "lm-evaluation-harness: `acc`, `acc_norm` or `em`. Inspect: the scorer's name."
     )
     answer_field: str | None = key(
-        PARSING | CHOICE | SERVING, "Model logs: the field of a JSON answer that holds the prediction."
+        PARSING | CHOICE | SCORE, "Model logs: the field of a JSON answer that holds the prediction."
     )
     answer_part: (
         Annotated[Literal["whole", "first_clause", "first_line", "last_line", "last_clause"], ANY_CASE] | None
-    ) = key(PARSING | CHOICE | SERVING, "Model logs: the part of prose that is the answer. Asked for where it matters.")
+    ) = key(PARSING | CHOICE | SCORE, "Model logs: the part of prose that is the answer. Asked for where it matters.")
     confidence_field: str | None = key(
-        PARSING | CHOICE | SERVING, "Model logs: the confidence's field in a JSON answer or in Inspect's metadata."
+        PARSING | CHOICE | SCORE, "Model logs: the confidence's field in a JSON answer or in Inspect's metadata."
     )
-    truth: FilePath | None = key(PATH | PARSING, "Extraction: the folder of truth files, one JSON file per document.")
+    truth: FilePath | None = key(
+        PATH | PARSING | CERTIFYING, "Extraction: the folder of truth files, one JSON file per document."
+    )
     row_key: Names | None = key(PARSING | CHOICE, "Extraction: the fields that identify an item of a list.")
     row_tag: str | None = key(
         PARSING | CHOICE, "Extraction: a regular expression for the tag that identifies an item of a list."
@@ -148,17 +146,17 @@ class Columns(Settings):
     expected: str | None = key(READING | CHOICE, "The true label.")
     predicted: str | None = key(READING | CHOICE | SERVING, "The model's answer.")
     correct: str | None = key(READING | CHOICE, "Whether the answer was right, in place of the two labels.")
-    correct_values: Labels | None = key(READING | CHOICE, "Words in the `correct` column that mean right.")
-    wrong_values: Labels | None = key(READING | CHOICE, "Words in the `correct` column that mean wrong.")
-    confidence: str | None = key(READING | CHOICE | SERVING, "The probability that the answer is right.")
+    correct_values: Labels | None = key(READING | CHOICE | SPELLING, "Words in the `correct` column that mean right.")
+    wrong_values: Labels | None = key(READING | CHOICE | SPELLING, "Words in the `correct` column that mean wrong.")
+    confidence: str | None = key(READING | CHOICE | SCORE, "The probability that the answer is right.")
     probabilities: dict[Label, str] | str | None = key(
-        READING | CHOICE | SERVING,
+        READING | CHOICE | SCORE,
         "One column per label, such as `{A: p_A, B: p_B}`, or one column of lists for the labels 0, 1, 2...",
     )
-    probability: str | None = key(READING | CHOICE | SERVING, "A binary forecast: the probability of the event.")
+    probability: str | None = key(READING | CHOICE | SCORE, "A binary forecast: the probability of the event.")
     outcome: str | None = key(READING | CHOICE, "Whether the forecast event happened.")
     event: Label | None = key(
-        READING | CHOICE | SERVING, "The outcome's value that `columns.probability` is the probability of."
+        READING | CHOICE | SCORE, "The outcome's value that `columns.probability` is the probability of."
     )
     credit: str | None = key(READING | CHOICE, "A graded outcome, such as F1 or a judge's grade. See `credit_range`.")
     abstained: str | None = key(READING | CHOICE | SERVING, "Whether the model declined to answer.")
@@ -208,7 +206,7 @@ class Review(Settings):
 
 
 class Gate(Settings):
-    baseline: FilePath | None = key(PATH, "An earlier run's folder to compare with.")
+    baseline: FilePath | None = key(PATH | CERTIFYING, "An earlier run's folder to compare with.")
     groups: Annotated[Literal["all", "shared"], ANY_CASE] = key(
         CHOICE, "`shared` compares only the groups that both runs have. Under `all`, a lost group leaves it undecided."
     )
@@ -228,12 +226,14 @@ class Fit(Settings):
         "Columns of numbers or text, or `margin` and `entropy`, to fit a score from. That score is then certified.",
     )
     share: Rate = key(CHOICE, "The share of the rows that fit the score. The others certify it.")
-    paths: FilePaths = key(PATH, "Other labelled rows to fit the score on, so that every answer certifies it.")
+    paths: FilePaths = key(
+        PATH | CERTIFYING, "Other labelled rows to fit the score on, so that every answer certifies it."
+    )
 
 
 class Holdout(Settings):
-    paths: FilePaths = key(PATH, "Disjoint rows that check the chosen thresholds.")
-    labels: FilePaths = key(PATH, "Files of labels for those rows, joined by `id`.")
+    paths: FilePaths = key(PATH | CERTIFYING, "Disjoint rows that check the chosen thresholds.")
+    labels: FilePaths = key(PATH | CERTIFYING, "Files of labels for those rows, joined by `id`.")
 
 
 class Audit(Settings):
@@ -258,8 +258,8 @@ class Study(Settings):
     )
     run: FilePath | None = key(PATH, "The run folder that `mode=verify`, `apply` or `monitor` works from.")
     budget: Label | None = key(NONE, "The one of the run's `budgets` that `mode=apply` or `monitor` serves.")
-    model_revision: Identity = key(CHOICE, "What pins the model: a checkpoint, commit or dated snapshot.")
-    served_model_id: Identity = key(CHOICE, "The name that the model is served under.")
+    model_revision: TextOrBlank = key(CHOICE, "What pins the model: a checkpoint, commit or dated snapshot.")
+    served_model_id: TextOrBlank = key(CHOICE, "The name that the model is served under.")
     data: Data
     columns: Columns
     group_by: Names | None = key(
@@ -328,6 +328,6 @@ class Study(Settings):
         return self.method == "sequential" and self.data.unlabelled == "pending"
 
     @property
-    def targets(self) -> list[float]:
-        """The distinct error targets, `target_error` first."""
-        return list(dict.fromkeys([self.target_error, *(self.budgets or {}).values()]))
+    def declares_independence(self) -> bool:
+        """Whether the rows are said to be independent, whatever they share."""
+        return self.columns.cluster == ["none"]

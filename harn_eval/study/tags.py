@@ -1,6 +1,6 @@
 """Lists and views of the config keys, all derived from their types and tags."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from copy import deepcopy
 from functools import reduce
 from types import NoneType, UnionType
@@ -23,6 +23,10 @@ FIELDS: dict[str, FieldInfo] = {name: field for name, field in Study.model_field
 TAGS: dict[str, Tag] = {
     key: next(item for item in field.metadata if isinstance(item, Tag)) for key, field in FIELDS.items()
 }
+
+
+def keys_with(tag: Tag) -> list[str]:
+    return [key for key, tags in TAGS.items() if tag in tags]
 
 
 def _forms(hint: Any) -> list[Any]:
@@ -52,7 +56,7 @@ NAME_KEYS = [key for key, forms in FORMS.items() if any(map(_holds_text, forms))
 # These can also be set an entry at a time, as in `budgets.act`.
 MAP_KEYS = [key for key, forms in FORMS.items() if any(map(_is_map, forms))]
 LIST_KEYS = [key for key, forms in FORMS.items() if any(get_origin(form) is list for form in forms)]
-PATH_KEYS = [key for key, tags in TAGS.items() if Tag.PATH in tags]
+PATH_KEYS = keys_with(Tag.PATH)
 # Each of these is a list of files or globs.
 GLOB_KEYS = [key for key in PATH_KEYS if key in LIST_KEYS]
 
@@ -83,14 +87,19 @@ def choices(options: dict[str, Any]) -> dict[str, Any]:
     return tagged(options, Tag.CHOICE)
 
 
-def with_paths(
-    options: dict[str, Any], change: Callable[[str], str], keys: Iterable[str] = PATH_KEYS
-) -> dict[str, Any]:
+def with_paths(options: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
     """The options with `change` applied to every path."""
     result = deepcopy(options)
-    for key in keys:
+    for key in PATH_KEYS:
         section, _, name = key.rpartition(".")
         holder = result[section] if section else result
         value = holder[name]
         holder[name] = list(map(change, value)) if isinstance(value, list) else value and change(value)
     return result
+
+
+def with_keys(study: Study, values: dict[str, Any]) -> Study:
+    """The study with other values for some dotted keys. They are not validated again."""
+    changes = nested(values)
+    sections = {name: getattr(study, name).model_copy(update=changes[name]) for name in changes if name in SECTIONS}
+    return study.model_copy(update=changes | sections)

@@ -132,13 +132,33 @@ Paragraphs = Annotated[
     Label, BeforeValidator(lambda value: "\n\n".join(map(str, value)) if isinstance(value, list) else value)
 ]
 FilePath = Annotated[str, Field(min_length=1), BeforeValidator(_as_path)]
-Identity = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
+TextOrBlank = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
 Flag = Literal["too_few_rows", "degenerate", "overconfident", "miscalibrated", "undiscriminating"]
 
 Names = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
 Labels = Annotated[list[Label], BeforeValidator(_as_list, json_schema_input_type=list[str | int | bool])]
 FilePaths = Annotated[list[FilePath], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
 Flags = Annotated[list[Annotated[Flag, ANY_CASE]], BeforeValidator(_as_list, json_schema_input_type=list[Flag] | Flag)]
+Format = Literal[
+    "csv",
+    "tsv",
+    "jsonl",
+    "json",
+    "parquet",
+    "xlsx",
+    "npz",
+    "benchmark",
+    "extraction",
+    "lm_eval",
+    "inspect",
+    "openai_batch",
+]
+
+Scale = (
+    Annotated[Literal["probability", "percent", "logprob", "logit"], ANY_CASE] | Annotated[float, Field(gt=0), NUMBER]
+)
+_Values = Annotated[Labels, Field(min_length=1)]
+Condition = _Values | Annotated[dict[Literal["not"], _Values], Field(min_length=1)]
 Grid = Annotated[
     list[Share], BeforeValidator(_expand_steps, json_schema_input_type=list[Share | Steps] | Steps | Share)
 ]

@@ -13,7 +13,7 @@ from harn_eval.tally.pool import scrambled
 
 def can_hide_copies(tally: Tally, study: Study) -> bool:
     """A copy of a row that has a unit adds no unit, and a count or `columns.cluster=none` vouches for equal rows."""
-    vouched = study.columns.cluster == ["none"] or "count" in tally.origin.mapping
+    vouched = study.declares_independence or "count" in tally.origin.mapping
     return (tally.has_confidence or bool(study.fit.signals)) and not vouched and not set(UNITS) & set(tally.columns)
 
 

@@ -21,6 +21,7 @@ from harn_eval.sources.scan.passes import Progress, or_refuse, read_studies, rea
 from harn_eval.store.folder import check_output, drafting
 from harn_eval.store.run import read_baseline, write_case, write_results
 from harn_eval.study.keys import Study
+from harn_eval.study.tags import with_keys
 from harn_eval.study.types import as_local
 from harn_eval.tally.model import Tally
 
@@ -35,9 +36,8 @@ def _reading_others(study: Study, paths: list[str], labels: list[str]) -> Study 
     """The study as it reads rows that were set aside: other files, every row labelled, and groups of any size."""
     if not paths:
         return None
-    files = {"paths": paths, "labels": labels, "unlabelled": "refuse"}
-    data = study.data.model_copy(update=files)
-    return study.model_copy(update={"data": data, "groups": study.groups or [], "show": []})
+    files = {"data.paths": paths, "data.labels": labels, "data.unlabelled": "refuse"}
+    return with_keys(study, files | {"groups": study.groups or [], "show": []})
 
 
 def _set_aside(study: Study) -> tuple[Study | None, Study | None]:
@@ -81,8 +81,7 @@ class Inputs:
             is_optional = study.fit.signals and study.columns.confidence is None and isinstance(rows, Sized | None)
             if not is_optional or refusal.reason != "invalid_confidence":
                 raise
-        columns = study.columns.model_copy(update={"confidence": "none"})
-        return self._tally(study.model_copy(update={"columns": columns}), rows)
+        return self._tally(with_keys(study, {"columns.confidence": "none"}), rows)
 
     def _tally(self, study: Study, rows: Any) -> Tally:
         if rows is not None and not study.data.paths:

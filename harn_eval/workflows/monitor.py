@@ -9,9 +9,9 @@ from harn_eval.policy.watch import watch
 from harn_eval.refusal import RefusalError
 from harn_eval.render.monitor import CHART, draw_monitor, monitor_page
 from harn_eval.sources.rows.dates import MonthFirstError
-from harn_eval.sources.scan.feed import with_data
 from harn_eval.store.served import drafting_output, read_certified
 from harn_eval.study.keys import Study
+from harn_eval.study.tags import with_keys
 
 PAGE, RESULT = "monitor.md", "monitor.json"
 
@@ -22,8 +22,8 @@ def monitor(study: Study, audits: Sequence[Source], *, writes: bool = True) -> t
         raise RefusalError("empty_corpus", "mode=monitor needs filled audit sheets, as in 'audits/*.csv'. Name them.")
     try:
         result = watch(run, audits, traffic)
-    except MonthFirstError:
-        return monitor(with_data(study, date_order="mdy"), audits, writes=writes)
+    except MonthFirstError as error:
+        return monitor(with_keys(study, error.remedy), audits, writes=writes)
     if not writes:
         return result, None
     with drafting_output(study, [*audits, *traffic]) as draft:

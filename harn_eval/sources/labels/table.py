@@ -15,6 +15,7 @@ from harn_eval.sources.rows.roles import INDEX_NAMES, SOURCE_ROW, named_columns
 from harn_eval.sources.scan.coalesce import joined
 from harn_eval.sources.scan.files import SourceFile, batches_of
 from harn_eval.study.keys import Study
+from harn_eval.study.tags import with_keys
 from harn_eval.tally.cells import KEY
 from harn_eval.tally.origin import Input
 from harn_eval.tally.pool import POOL_CHECK, pools_of, restored
@@ -116,7 +117,7 @@ class LabelTable:
 
     def _by_field(self, batch: Batch) -> Batch:
         # `label` can be the prediction among the answers and the truth here.
-        study = self.study.model_copy(update={"columns": self.study.columns.model_copy(update={"predicted": None})})
+        study = with_keys(self.study, {"columns.predicted": None})
         finder, check = ColumnFinder(study, batch), Checker(batch, study.data)
         found = {field: names for field in self.fields if (names := field_columns(finder, field))}
         if not found.keys() & set(LABEL_ROLES):

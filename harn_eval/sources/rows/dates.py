@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
-from typing import Literal, get_args
+from typing import ClassVar, Literal, get_args
 
 import polars as pl
 
@@ -31,6 +31,8 @@ ZONES = {"UTC": 0, "GMT": 0, "UT": 0, "Z": 0, "z": 0, "CET": 3600, "CEST": 7200,
 
 class MonthFirstError(RefusalError):
     """Dates were read with the day first, until a later one showed that the month is."""
+
+    remedy: ClassVar = {"data.date_order": "mdy"}
 
 
 @dataclass

@@ -12,7 +12,8 @@ from harn_eval.sources.rows.checks import Checker
 from harn_eval.sources.rows.finder import ColumnFinder
 from harn_eval.sources.rows.label_copies import note_label_copies
 from harn_eval.sources.rows.survey import Clue, Survey
-from harn_eval.study.keys import Condition, Study
+from harn_eval.study.keys import Study
+from harn_eval.study.types import Condition
 from harn_eval.tally.text import canonical, canonical_list
 
 _MOST_SHOWN = 12

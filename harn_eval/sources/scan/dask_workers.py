@@ -7,10 +7,11 @@ from pathlib import Path
 
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.scan.changes import refusing_changes
-from harn_eval.sources.scan.feed import StudyFeed, scan, with_data
+from harn_eval.sources.scan.feed import StudyFeed, scan
 from harn_eval.sources.scan.files import SourceFile
 from harn_eval.sources.scan.intake import Intake
 from harn_eval.study.keys import Study
+from harn_eval.study.tags import with_keys
 from harn_eval.study.types import as_local
 from harn_eval.tally.model import Input
 
@@ -73,7 +74,7 @@ def _on_cluster(
 
 def _scan_remotely(studies: list[Study], files: list[SourceFile]) -> _Result:
     # A worker can see a change before the client does. Truth is left to the client, which lists it only once.
-    with refusing_changes(files, [with_data(study, truth=None) for study in studies]):
+    with refusing_changes(files, [with_keys(study, {"data.truth": None}) for study in studies]):
         feeds = StudyFeed.of_each(studies)
         inputs = scan(feeds, files, lambda _: None)
     return [(feed.intake, feed.refusal) for feed in feeds], inputs
@@ -88,7 +89,8 @@ def _for_workers(feed: StudyFeed) -> Study:
         cause = f"{pending}, and labels with no ids, need each row's position among all the rows"
         raise RefusalError("invalid_options", f"execution.scheduler: {cause}. Run without a scheduler.")
     labels = [str(Path(item.path).absolute()) for item in feed.labels.inputs] if feed.labels else []
-    return with_data(feed.intake.study, labels=labels, truth=data.truth and str(as_local(data.truth).absolute()))
+    truth = data.truth and str(as_local(data.truth).absolute())
+    return with_keys(feed.intake.study, {"data.labels": labels, "data.truth": truth})
 
 
 def read_on_cluster(

@@ -80,10 +80,6 @@ class StudyFeed:
             return refusal
 
 
-def with_data(study: Study, **keys: Any) -> Study:
-    return study.model_copy(update={"data": study.data.model_copy(update=keys)})
-
-
 def feed_all(feeds: Sequence[StudyFeed], batches: Iterator[Batch]) -> None:
     for batch in batches:
         for feed in feeds:

@@ -110,9 +110,7 @@ class Intake:
                 rows = shared_out(rows, batch.frame["run"])
             elif "cost" in rows:
                 self.costs.add(rows)
-            if self.study.labels_in_turn and (
-                self.study.columns.cluster == ["none"] or not set(UNITS) & set(roles.units)
-            ):
+            if self.study.labels_in_turn and (self.study.declares_independence or not set(UNITS) & set(roles.units)):
                 rows = rows.with_columns(check.positions(self.rows).alias(POSITION))
             if "status" in rows and (rows["status"] == int(Status.UNLABELLED)).any():
                 self.unlabelled.append(rows_to_label(check, rows, roles, self.study, self.rows))

@@ -17,14 +17,14 @@ from harn_eval.sources.rows.roles import wanted_columns
 from harn_eval.sources.scan.changes import refusing_changes
 from harn_eval.sources.scan.coalesce import coalesced
 from harn_eval.sources.scan.dask_workers import read_on_cluster
-from harn_eval.sources.scan.feed import StudyFeed, feed_all, request_of, scan, with_data
+from harn_eval.sources.scan.feed import StudyFeed, feed_all, request_of, scan
 from harn_eval.sources.scan.files import SourceFile, find_files, named_batches
 from harn_eval.sources.scan.intake import Intake
 from harn_eval.sources.scan.trials import with_working_choices
 from harn_eval.sources.scan.truth import find_results, with_truth
 from harn_eval.sources.tables.memory import read_rows
 from harn_eval.study.keys import Study, Tag
-from harn_eval.study.tags import tagged
+from harn_eval.study.tags import tagged, with_keys
 from harn_eval.tally.model import Tally
 from harn_eval.tally.parquet import is_tally
 
@@ -89,7 +89,7 @@ def _tally_files(
     place = str(files[0].path) + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
     results = [feed.finish(inputs, place) for feed in feeds]
     return [
-        _read_files([with_data(study, date_order="mdy")], None)[0] if isinstance(result, MonthFirstError) else result
+        _read_files([with_keys(study, result.remedy)], None)[0] if isinstance(result, MonthFirstError) else result
         for study, result in zip(studies, results, strict=True)
     ]
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.extraction.layout import by_products
-from harn_eval.sources.scan.feed import with_data
 from harn_eval.sources.scan.files import SourceFile, find_files
 from harn_eval.study.keys import Study
+from harn_eval.study.tags import with_keys
 from harn_eval.study.types import as_local
 
 _HEAD_BYTES = 1 << 16
@@ -48,7 +48,7 @@ def with_truth(study: Study) -> Study:
         folder = given if is_whole else Path(os.path.commonpath([path.parent for path in named]))
         # Any other file there would count as a document that was never extracted.
         if named == set(folder.rglob("*.json")):
-            return with_data(study, truth=str(folder), labels=[])
+            return with_keys(study, {"data.truth": str(folder), "data.labels": []})
     detail = f"{study.data.paths[0]}: these are extraction results, which are scored against one truth file each."
     remedy = "Put the truth files in a folder of their own, and add data.truth=FOLDER. For a table, data.format=json."
     raise RefusalError("missing_label", f"{detail} {remedy}")
