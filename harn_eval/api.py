@@ -12,6 +12,7 @@ from pydantic import PrivateAttr
 from harn_eval.analyses.calibration import calibration
 from harn_eval.analyses.risk_coverage import full_curves
 from harn_eval.certificate.evidence import Evidence
+from harn_eval.certificate.methods import method_of
 from harn_eval.certificate.selective_risk import selective_risk
 from harn_eval.contracts.base import Refused
 from harn_eval.contracts.calibration import Calibration
@@ -20,7 +21,7 @@ from harn_eval.contracts.report import Report
 from harn_eval.contracts.selective_risk import SelectiveRisk
 from harn_eval.policy.build import policy
 from harn_eval.policy.load import Policy
-from harn_eval.policy.reading import batches_named, sources_of
+from harn_eval.policy.new_rows import batches_named, sources_of
 from harn_eval.refusal import RefusalError
 from harn_eval.render.figures import draw_figures
 from harn_eval.render.html import data_address
@@ -115,10 +116,10 @@ def _evidence(study: Study, rows: Any, purpose: str) -> Evidence:
 
 @_returning_refusals
 def selective_risk_report(rows: Any, options: Mapping[str, Any]) -> SelectiveRisk:
-    """The certificate alone. Under `bonferroni` the grid has no default here: declare it, or fit a score."""
+    """The certificate alone. A method's grid has no default here: declare it, or fit a score."""
     study = _study(rows, options)
     has_grid = study.fit.signals or {"thresholds", "grid"} & set(dotted(options or {}))
-    if study.method == "bonferroni" and not has_grid:
+    if method_of(study).uses_grid and not has_grid:
         raise RefusalError("invalid_options", "thresholds: declare the grid, as in {'thresholds': [0.9, 0.95]}.")
     return selective_risk(_evidence(study, rows, "A certificate"))
 

@@ -23,7 +23,7 @@ from harn_eval.certificate.labelling import labelling
 from harn_eval.certificate.plan import plan
 from harn_eval.certificate.selective_risk import joint_certificate, selective_risk
 from harn_eval.certificate.served import proposed, served
-from harn_eval.certificate.short import short_thresholds
+from harn_eval.certificate.short_thresholds import short_thresholds
 from harn_eval.contracts.accounting import Accounting
 from harn_eval.contracts.cost import Cost
 from harn_eval.contracts.policy import PolicyGroup
@@ -33,7 +33,8 @@ from harn_eval.gate.outcome import Baseline, audited_groups, gate, is_gated
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.rows.reading import policy_reading
 from harn_eval.study.keys import Study
-from harn_eval.tally.model import Origin, Tally
+from harn_eval.tally.model import Tally
+from harn_eval.tally.origin import Origin
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ import harn_eval
 from harn_eval.certificate.plan import lock_of
 from harn_eval.contracts.report import Report
 from harn_eval.refusal import RefusalError
+from harn_eval.stats.lots import scrambled
 from harn_eval.study.layers import study_from
 from harn_eval.tally.builder import hashes
-from harn_eval.tally.pool import scrambled
 from harn_eval.workflows.evaluate import run
 from harn_eval.workflows.sweep import Planned, sweep
 from harn_eval.workflows.verify import verification

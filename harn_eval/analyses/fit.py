@@ -20,9 +20,9 @@ def fit_section(fitted: Fitted, certificate: SelectiveRisk) -> Fit:
     raw = _raw_qualities(fitted) if rows.certifying.has_confidence and not evidence.pending else {}
 
     def describe(subject: GroupEvidence) -> FitGroup:
-        name = identity(subject.group.key)
+        name = identity(subject.key)
         return FitGroup(
-            key=subject.group.key,
+            key=subject.key,
             fitting_rows=fitting_rows.get(name, 0),
             certifying_rows=subject.group.rows,
             unfitted=fitted.models[name].unfitted,
@@ -59,7 +59,7 @@ def _raw_qualities(fitted: Fitted) -> dict[object, Quality | None]:
 
     def describe(subject: GroupEvidence) -> tuple[object, Quality | None]:
         passed = not rows.origin.from_label and method.of(subject, level).recommend(subject.target_error)
-        return identity(subject.group.key), _quality(subject, coverage_of(passed) if passed else 0.0, rows.has_verdicts)
+        return identity(subject.key), _quality(subject, coverage_of(passed) if passed else 0.0, rows.has_verdicts)
 
     return dict(evidence.each(describe))
 

@@ -24,13 +24,13 @@ def review(evidence: Evidence, calibration: Calibration) -> Review:
     calibrated = by_key(calibration.groups)
 
     def estimate(subject: GroupEvidence) -> ReviewGroup:
-        counts, cells, name = subject.group.verdicts, subject.group.answered, identity(subject.group.key)
+        counts, cells, name = subject.group.verdicts, subject.group.answered, identity(subject.key)
         drawn = name in evidence.drawn
         needed = errors_to_catch(int(counts.errors), counts.size, study.review.target_accuracy)
         by_row = _effort("row", counts, needed, study, drawn)
         effort = _effort("document", _documents(cells), needed, study, drawn) if "document" in cells.units else by_row
         return ReviewGroup(
-            key=subject.group.key,
+            key=subject.key,
             errors=int(counts.errors),
             review_all=calibrated[name].ranking != "ranks",
             by_row=None if effort is by_row else by_row,

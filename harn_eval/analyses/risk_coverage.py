@@ -133,7 +133,7 @@ def full_curves(evidence: Evidence) -> pl.DataFrame:
                 "coverage": retained / max(eligible, 1),
                 "risk": running(counts.wrong) / retained,
             }
-            labels = subject.group.key | {"selector": selector.column}
+            labels = subject.key | {"selector": selector.column}
             named = [pl.lit(value).alias(f"key:{name}" if name in curve else name) for name, value in labels.items()]
             frames.append(pl.DataFrame(curve).with_columns(named).select(pl.exclude(list(curve)), *curve))
     return pl.concat(frames)

@@ -141,6 +141,6 @@ def slices(evidence: Evidence, rules: list[PolicyGroup]) -> Slices | None:
     if not columns:
         return None
     rule_of = by_key(rules)
-    groups = [_Served(subject, rule_of.get(identity(subject.group.key))) for subject in evidence.groups]
+    groups = [_Served(subject, rule_of.get(identity(subject.key))) for subject in evidence.groups]
     tests = sum(len(np.unique(g.subject.group.answered.slices[name][g.accepted])) for g in groups for name in columns)
     return Slices(groups=[_sliced(group, name, evidence, MISS / max(tests, 1)) for group in groups for name in columns])

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from harn_eval.certificate.sample import Sample, cluster_sizes, sample_of, with_run_cap
-from harn_eval.contracts.base import Identity, identity
+from harn_eval.contracts.base import Identity, by_key, identity
 from harn_eval.contracts.fit import Score
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.limits import CURVES, PANELS
@@ -26,7 +26,6 @@ from harn_eval.threads import in_parallel
 Result = TypeVar("Result")
 # The most cells of groups side by side, each filled up to the largest, and the size at which a group goes alone.
 _BATCH_CELLS, _ALONE_CELLS = 250_000, 5000
-_OWN_TARGET = "target_error"
 
 
 def describe(key: Key) -> str:
@@ -40,10 +39,16 @@ def cluster_role(columns: list[str], study: Study) -> str | None:
 
 @dataclass(frozen=True)
 class GroupEvidence:
+    """One group seen through a study. It is the `subject` of each certificate and analysis."""
+
     group: Group
     # Its `thresholds` are this group's own grid.
     study: Study
     own_target: float | None = None
+
+    @property
+    def key(self) -> Key:
+        return self.group.key
 
     @property
     def target_error(self) -> float:
@@ -126,7 +131,7 @@ class Evidence:
         if self.study.groups is None:
             return [GroupEvidence(group, self._study_of(group.key)) for group in self.tally.groups]
         declared = self._declared()
-        found = {identity(group.key): group for group in self.tally.groups}
+        found = by_key(self.tally.groups)
         if strays := [group for name, group in found.items() if name not in declared]:
             cause = f"the rows have groups that are not declared: {listed([describe(g.key) for g in strays])}"
             remedy = "Add them to `groups`, or leave their rows out with data.where."
@@ -135,7 +140,7 @@ class Evidence:
             GroupEvidence(found.get(name) or self.tally.empty_group(key), self._study_of(key), target)
             for name, (key, target) in declared.items()
         ]
-        return sorted(groups, key=lambda subject: list(subject.group.key.values()))
+        return sorted(groups, key=lambda subject: list(subject.key.values()))
 
     def _check_cluster_keys(self) -> None:
         keys = self.study.clusters
@@ -154,9 +159,9 @@ class Evidence:
         if not self.study.groups:
             raise RefusalError("empty_family", "groups: the list is empty. Declare some, or set groups=null.")
         for entry in self.study.groups:
-            targets.append(float(entry[_OWN_TARGET]) if isinstance(entry, dict) and _OWN_TARGET in entry else None)
+            targets.append(entry.get("target_error") if isinstance(entry, dict) else None)
             if isinstance(entry, dict):
-                named = {name: str(value) for name, value in entry.items() if name != _OWN_TARGET}
+                named = {name: str(value) for name, value in entry.items() if name != "target_error"}
                 named = {name: value for name, value in named.items() if name in columns or value != DEFAULT_GROUP}
                 named = {role: DEFAULT_GROUP for role in GROUP_ROLES if role in columns} | named
                 entry = [named[name] for name in columns] if named.keys() == set(columns) else [""] * (len(columns) + 1)
@@ -190,7 +195,7 @@ class Evidence:
     @cached_property
     def _batches(self) -> list[list[GroupEvidence]]:
         batches: list[list[GroupEvidence]] = []
-        for _, alike in groupby(self.groups, lambda subject: (id(subject.study), subject.own_target)):
+        for _, alike in groupby(self.groups, lambda subject: (subject.study.thresholds, subject.own_target)):
             widest = _ALONE_CELLS
             for subject in alike:
                 widest = max(widest, width := len(subject.group.cells))

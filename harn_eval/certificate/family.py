@@ -13,6 +13,6 @@ def family(evidence: Evidence) -> str:
     """
     origin, study = evidence.tally.origin, evidence.study
     read = [sorted(item.sha256 for item in origin.inputs), origin.mapping, study.data.where]
-    tested = [[subject.group.key, subject.sample.digest] for subject in evidence.groups]
+    tested = [[subject.key, subject.sample.digest] for subject in evidence.groups]
     scores = [score.model_dump() for score in evidence.scores.values()]
     return json.dumps([read, tested, scores, study.method, method_of(study).sweep_identity(evidence)], sort_keys=True)

@@ -3,7 +3,7 @@
 from harn_eval.certificate.evidence import Evidence, GroupEvidence, describe
 from harn_eval.certificate.overlap import refuse_overlap
 from harn_eval.certificate.sample import sample_of
-from harn_eval.contracts.base import identity
+from harn_eval.contracts.base import by_key, identity
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.selective_risk import Holdout, HoldoutGroup
 from harn_eval.refusal import RefusalError, listed
@@ -15,7 +15,7 @@ def check_thresholds(
     rules: list[PolicyGroup], groups: list[GroupEvidence], target: float, level: float, budget: str | None = None
 ) -> list[HoldoutGroup]:
     """Tests whether the rows that each rule accepts err more than its target."""
-    found = {identity(subject.group.key): subject for subject in groups}
+    found = by_key(groups)
 
     def check(rule: PolicyGroup) -> HoldoutGroup:
         threshold, own_target = (
@@ -47,7 +47,7 @@ def check_thresholds(
 
 def holdout(evidence: Evidence, proposed: list[PolicyGroup], rows: Tally) -> Holdout:
     study = evidence.study
-    known = {identity(group.key) for group in proposed}
+    known = by_key(proposed)
     if strays := [group for group in rows.groups if identity(group.key) not in known]:
         cause = f"the holdout has groups that the calibration rows lack: {listed([describe(g.key) for g in strays])}"
         remedy = "Give both the same group columns, and declare such groups in `groups`."

@@ -22,7 +22,7 @@ def labelling(evidence: Evidence, families: int = 1) -> tuple[Labelling, pl.Data
     levels = dict.fromkeys([level_of(evidence, families), level_of(evidence)])
     groups, batches = [], []
     for subject in evidence.groups:
-        queue = queues.get(tuple(subject.group.key.values()))
+        queue = queues.get(tuple(subject.key.values()))
         for level in levels:
             progress, batch = method.of(subject, level).labelling(subject, queue)
             if level == min(levels):

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from harn_eval.certificate.evidence import Evidence, cluster_role, describe
-from harn_eval.contracts.base import identity
+from harn_eval.contracts.base import by_key, identity
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.bounds import upper_tail
 from harn_eval.stats.counts import Array
@@ -43,7 +43,7 @@ def refuse_overlap(
             remedy = f"Split the rows by {role}. If it starts again in each set, use 'columns.{role}=[SET,ITEM]'."
             raise overlap(f"{subject} shares {common:,} of `{role}` with {others}. {remedy}", common)
     if can_hide_copies(tally, evidence.study):
-        groups = {identity(group.key): group for group in tally.groups}
+        groups = by_key(tally.groups)
         for group in held.groups:
             if (own_group := groups.get(identity(group.key))) and any(
                 map(_share_rows, outcome_cells(own_group, group))

@@ -87,7 +87,7 @@ def joint_certificate(evidence: Evidence, own: SelectiveRisk | None, place: Swee
     alone, level = by_key(own.groups), level_of(evidence, place.families)
 
     def certify(subject: GroupEvidence, tests: Method) -> JointGroup:
-        group = alone[identity(subject.group.key)]
+        group = alone[identity(subject.key)]
         joint, budgets = group.recommendation, group.budgets
         if place.families > 1:
             joint, budgets = _recommended(evidence, subject, tests)

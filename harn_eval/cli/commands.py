@@ -103,7 +103,7 @@ def _verify(command: Command) -> int:
 
 
 def _apply(command: Command) -> int:
-    from harn_eval.policy.reading import sources_of
+    from harn_eval.policy.new_rows import sources_of
     from harn_eval.render.monitor import applied_lines
     from harn_eval.workflows.apply import apply
 
@@ -112,7 +112,7 @@ def _apply(command: Command) -> int:
 
 
 def _monitor(command: Command) -> int:
-    from harn_eval.policy.reading import sources_of
+    from harn_eval.policy.new_rows import sources_of
     from harn_eval.render.monitor import verdict
     from harn_eval.workflows.monitor import PAGE, monitor
 

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -33,7 +33,14 @@ class Keyed(Contract):
 
 
 Identity = tuple[tuple[str, str], ...]
-Section = TypeVar("Section", bound=Keyed)
+
+
+class HasKey(Protocol):
+    @property
+    def key(self) -> dict[str, str]: ...
+
+
+Section = TypeVar("Section", bound=HasKey)
 
 
 def identity(key: dict[str, str]) -> Identity:
@@ -42,7 +49,7 @@ def identity(key: dict[str, str]) -> Identity:
 
 
 def by_key(groups: Iterable[Section]) -> dict[Identity, Section]:
-    """Sections of a report are joined by this, and never by position."""
+    """Groups, and their sections of a report, are joined by this, and never by position."""
     return {identity(group.key): group for group in groups}
 
 

@@ -6,8 +6,9 @@ from typing import Literal
 import numpy as np
 
 from harn_eval.contracts.gate import Metric
-from harn_eval.stats.calibration import MIDPOINTS, Bins, ece
+from harn_eval.stats.calibration import Bins, ece
 from harn_eval.stats.counts import Array, Counts, ratio, total
+from harn_eval.stats.curve import mean_loss
 from harn_eval.stats.permutation import Side, Statistic
 from harn_eval.stats.ranking import auroc
 from harn_eval.study.keys import Study
@@ -36,17 +37,12 @@ def counts_of(group: Group, loss: Loss) -> Counts:
     return group.verdicts if loss == "verdicts" else group.counts
 
 
-def mean_loss(counts: Counts) -> Array:
-    return ratio(total(counts.wrong), total(counts.rows))
-
-
 def midpoint_ece(counts: Counts) -> Array:
     return Bins.equal_width(counts).midpoint_ece()
 
 
 def binned_auroc(counts: Counts) -> Array:
-    bins = Bins.equal_width(counts)
-    return auroc(Counts(MIDPOINTS[::-1], bins.rows[..., ::-1], (bins.rows - bins.right)[..., ::-1]))
+    return auroc(Bins.equal_width(counts).as_scores())
 
 
 def bins_used(counts: Counts) -> Array:

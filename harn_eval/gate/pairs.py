@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
-from harn_eval.contracts.base import identity
+from harn_eval.contracts.base import by_key
 from harn_eval.contracts.gate import Finding, Metric, Outcome
 from harn_eval.stats.counts import Array, numbered
 from harn_eval.study.keys import Study
@@ -26,7 +26,7 @@ class Pair:
 
     @property
     def key(self) -> Key:
-        return self.new.group.key
+        return self.new.key
 
     @property
     def study(self) -> Study:
@@ -67,12 +67,12 @@ class Pair:
 
 
 def paired(baseline: Tally, current: Evidence) -> list[Pair]:
-    old = {identity(group.key): GroupEvidence(group, current.study) for group in baseline.groups}
-    new = {identity(subject.group.key): subject for subject in current.groups}
+    old = by_key(GroupEvidence(group, current.study) for group in baseline.groups)
+    new = by_key(current.groups)
     pairs = [
         Pair(
-            old.get(name) or GroupEvidence(baseline.empty_group(subject.group.key), current.study),
-            new.get(name) or GroupEvidence(current.tally.empty_group(subject.group.key), current.study),
+            old.get(name) or GroupEvidence(baseline.empty_group(subject.key), current.study),
+            new.get(name) or GroupEvidence(current.tally.empty_group(subject.key), current.study),
             baseline.has_verdicts and current.tally.has_verdicts,
         )
         for name, subject in (old | new).items()

@@ -12,7 +12,8 @@ from harn_eval.gate.pairs import Pair
 from harn_eval.stats.calibration import ece
 from harn_eval.stats.permutation import Shuffler
 from harn_eval.stats.ranking import auroc
-from harn_eval.tally.model import EXCLUSIONS, Group
+from harn_eval.tally.cells import EXCLUSIONS
+from harn_eval.tally.model import Group
 
 # One error that becomes two has doubled. With fewer added errors than this, only a confirmed doubling counts.
 _TELLING_ERRORS = 10

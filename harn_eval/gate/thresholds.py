@@ -57,7 +57,7 @@ class ServedPolicy:
             remedy = "Add that to fit.signals" if fit else "Name it with columns.confidence"
             raise RefusalError("unmapped_columns", f"gate.baseline: {cause}. {remedy}, or start a new baseline.")
         rows = scored(rows, by_key(fit.groups)) if fit else rows
-        return {identity(group.key): GroupEvidence(group, self.current.study) for group in rows.groups}
+        return by_key(GroupEvidence(group, self.current.study) for group in rows.groups)
 
     @cached_property
     def reading_changes(self) -> list[IdentityChange]:
@@ -95,7 +95,7 @@ class ServedPolicy:
         return abs(new.rows - old.rows) > old.rows * (1 - self._rules[identity(pair.key)].coverage) / 2
 
     def check(self, pairs: list[Pair], level: float) -> tuple[Holdout, list[Finding]]:
-        policy, found = self.policy, {identity(pair.key): pair for pair in pairs}
+        policy, found = self.policy, by_key(pairs)
         sides = [pair.old for pair in pairs], [self.scored(pair) for pair in pairs]
         checks, findings = dict[str | None, list[HoldoutGroup]](), []
         for budget, target in [(None, policy.target_error), *policy.budgets.items()]:

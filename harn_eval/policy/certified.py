@@ -8,7 +8,7 @@ from typing import Any
 from harn_eval.contracts.policy import PolicyFile
 from harn_eval.policy.decide import Decider
 from harn_eval.refusal import RefusalError
-from harn_eval.sources.batch import Batch, fold
+from harn_eval.sources.batch import Batch
 from harn_eval.sources.rows.finder import LABEL_ROLES, usual_names
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.layers import study_from
@@ -87,13 +87,11 @@ class Certified:
         return [*names, *(self.setting("columns.id") or []), *filter(None, [self.setting("time_blocks")])]
 
     def column(self, role: str, batch: Batch) -> str | None:
-        columns = {fold(name): name for name in batch.frame.columns}
-        return next((columns[fold(name)] for name in self.names(role) if fold(name) in columns), None)
+        return next(iter(batch.present(self.names(role))), None)
 
     def id_columns(self, batch: Batch) -> list[str]:
-        several, columns = self.setting("columns.id") or [], {fold(name): name for name in batch.frame.columns}
-        if len(several) > 1:
-            return [columns[fold(name)] for name in several] if set(map(fold, several)) <= set(columns) else []
+        if len(several := self.setting("columns.id") or []) > 1:
+            return found if len(found := batch.present(several)) == len(several) else []
         return list(filter(None, [self.column("id", batch)]))
 
     @property

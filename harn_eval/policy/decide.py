@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from harn_eval.certificate.fitting.score import scores_by_group
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
-from harn_eval.policy.reading import Checked, RowReader, sources_of
+from harn_eval.policy.new_rows import sources_of
+from harn_eval.policy.reading import Checked, RowReader
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.sources.batch import Batch
 from harn_eval.tally.builder import hashes
-from harn_eval.tally.cells import KEY, UNITS, Status
-from harn_eval.tally.text import group_names
+from harn_eval.tally.cells import UNITS, Status
+from harn_eval.tally.group_index import GroupIndex
 
 CLUSTER = ("group", "cluster")
 OWN_CAP = "certify one run of each with clusters.max_rows, and keep to that yourself"
@@ -61,10 +62,7 @@ class Decider:
             raise RefusalError("invalid_options", detail)
         self.policy, self.reader, groups = policy, RowReader(policy, options), policy.groups
         self.thresholds = [group.threshold if budget is None else group.budgets[budget] for group in groups]
-        keys = {
-            KEY + name: pl.Series([group.key[name] for group in groups], dtype=pl.String) for name in policy.group_by
-        }
-        self._keys = pl.DataFrame(keys | {"group": pl.int_range(len(groups), dtype=pl.UInt32, eager=True)})
+        self._groups = GroupIndex(policy.group_by, [group.key for group in groups])
         self._thresholds = pl.Series(self.thresholds, dtype=pl.Float64)
         self._roles = pl.Series([group.clusters and group.clusters.role for group in groups], dtype=pl.String)
         self._caps = pl.Series([group.clusters and group.clusters.max_rows for group in groups], dtype=pl.Int64)
@@ -98,7 +96,7 @@ class Decider:
         return Decided(batch, checked, rows)
 
     def _decisions(self, batch: Batch, checked: Checked) -> pl.DataFrame:
-        rows, group = checked.rows, self._group(checked.rows)
+        rows, group = checked.rows, self._groups.of(checked.rows)
         score, threshold = self._score(batch, checked, group), self._thresholds.gather(group)
         status = pl.col("status") if "status" in rows else pl.lit(int(Status.ANSWERED))
         causes = {
@@ -117,12 +115,6 @@ class Decider:
             run = hashes(pl.col("run")) if "run" in rows else pl.lit(None, pl.Int64)
             columns |= {"cluster": self._cluster(batch, rows, group), "run": run, "size": size}
         return rows.select(group=group, score=score, reason=reason, **columns)
-
-    def _group(self, rows: pl.DataFrame) -> pl.Series:
-        if not self.policy.group_by:
-            return pl.zeros(len(rows), pl.UInt32, eager=True)
-        keys = pl.DataFrame([group_names(rows[KEY + name], name).alias(KEY + name) for name in self.policy.group_by])
-        return keys.join(self._keys, on=keys.columns, how="left", maintain_order="left")["group"]
 
     def _cluster(self, batch: Batch, rows: pl.DataFrame, group: pl.Series) -> pl.Expr:
         roles, cluster = self._roles.gather(group), pl.lit(None, pl.Int64)

@@ -9,11 +9,11 @@ import polars as pl
 
 from harn_eval import limits
 from harn_eval.contracts.monitor import AuditBatch, Monitor, MonitoredGroup, Traffic, TrafficBatch
-from harn_eval.policy.audited import Audits
+from harn_eval.policy.audits import Audits
 from harn_eval.policy.certified import Certified
 from harn_eval.policy.decide import CLUSTER, IS_ACCEPTED, Decider
-from harn_eval.policy.reading import Source
-from harn_eval.policy.stream import Stream
+from harn_eval.policy.decision_stream import DecisionStream
+from harn_eval.policy.new_rows import Source
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.betting import unit_terms
 from harn_eval.stats.counts import Array, tidy
@@ -77,7 +77,7 @@ def _audit_units(run: Certified, rows: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([single, whole.drop("cluster", "size")], how="diagonal_relaxed")
 
 
-def _traffic_rows(stream: Stream, sources: Sequence[Source]) -> Iterator[pl.DataFrame]:
+def _traffic_rows(stream: DecisionStream, sources: Sequence[Source]) -> Iterator[pl.DataFrame]:
     keys = {"file": pl.Int64(), "block": pl.String(), "group": pl.UInt32(), "cluster": pl.Int64()}
     empty = pl.DataFrame(schema=keys | {"accept": pl.Boolean(), "rows": pl.Int64()})
     yield empty
@@ -140,7 +140,7 @@ def watch(run: Certified, audit_sources: Sequence[Source], traffic_sources: Sequ
     audit_sources, traffic_sources = (
         sorted(sources, key=lambda source: _natural(source.name)) for sources in (audit_sources, traffic_sources)
     )
-    audited, stream = Audits(run, decider, audit_sources), Stream(decider, decider.reader.request())
+    audited, stream = Audits(run, decider, audit_sources), DecisionStream(decider, decider.reader.request())
     served = pl.concat(_traffic_rows(stream, traffic_sources))
     decider.reader.dates.check()
     audits = _Batches(run, audit_sources, audited.blocks)

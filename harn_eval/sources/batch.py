@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import polars as pl
 
+from harn_eval.refusal import RefusalError
 from harn_eval.study.keys import Data
 
 # Optional text column, null for an ordinary row. It names a `Status` in lower case: one of the five
@@ -81,3 +82,17 @@ class Batch:
     openings: dict[str, slice] = field(default_factory=dict)
     # The columns of the roles that a join has settled.
     roles: dict[str, list[str]] = field(default_factory=dict)
+
+    @cached_property
+    def by_fold(self) -> dict[str, str]:
+        """The frame's columns by their folded names."""
+        return {fold(name): name for name in self.frame.columns}
+
+    def present(self, names: Iterable[str]) -> list[str]:
+        """Those of the names that the frame has, as it spells them."""
+        return [self.by_fold[fold(name)] for name in names if fold(name) in self.by_fold]
+
+    def placed(self, error: RefusalError) -> RefusalError:
+        """The refusal with where these rows begin, unless it says so already."""
+        place = self.locate(0)
+        return error if error.detail.startswith(place) else error.at(place)

@@ -103,17 +103,6 @@ def units_needed(units: Units, target: float, level: float) -> float:
     return math.exp(_least(chance, level, math.log(max(start, 1e-12)), -1.0, 1e-3)[0])
 
 
-def round_up(losses: Array) -> Array:
-    """Losses from 0 to 1, each raised to a multiple of 1 / LATTICE. That never lowers a bound.
-
-    Rows that are rounded once, and counted by loss, make each bound on them cheap.
-
-    >>> (round_up(np.array([0, 1e-9, 1])) * LATTICE).tolist()
-    [0.0, 1.0, 16384.0]
-    """
-    return np.asarray(np.ceil(losses * LATTICE) / LATTICE)
-
-
 def _chance(units: Units, target: float) -> float:
     return _test(units.loss - target * units.accepted, units.count, (1 - target) * units.cap, units.largest)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from harn_eval.policy.reading import as_plain
+from harn_eval.policy.new_rows import as_plain
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.batch import fold
 from harn_eval.sources.tables.columns import INDEX

@@ -25,9 +25,10 @@ from harn_eval.refusal import RefusalError, listed
 from harn_eval.render.figures import draw_figures, figure_file
 from harn_eval.render.html import html_page
 from harn_eval.render.page import gate_comment, page
-from harn_eval.render.tables import ERRORS_FILE, as_csv, table_files
+from harn_eval.render.tables import ERRORS_FILE, table_files
 from harn_eval.replacement import settled
 from harn_eval.report import RunInputs
+from harn_eval.safe_csv import as_csv
 from harn_eval.sources.tables.standard_input import STANDARD_INPUT
 from harn_eval.store.folder import LABEL_NEXT, MANIFEST, Draft, changed_files, drafting, read_manifest
 from harn_eval.study.file import as_yaml, escaped, read_yaml

@@ -46,11 +46,11 @@ def _find(name: str, folders: list[Path], besides: Path | None = None) -> Path |
 
 
 @contextmanager
-def _inside(path: Path | None) -> Iterator[None]:
+def _inside(path: Path) -> Iterator[None]:
     try:
         yield
     except RefusalError as error:
-        raise RefusalError(error.reason, f"{path}: {error.detail}" if path else error.detail) from None
+        raise error.at(str(path)) from None
 
 
 def _from_folder(folder: Path, key: str, path: str) -> str:

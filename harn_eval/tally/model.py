@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,11 +11,9 @@ import numpy as np
 import polars as pl
 
 from harn_eval.stats.counts import Array, Counts
-from harn_eval.tally.cells import EXCLUSIONS, KEY, PART, SELECTOR, SHOWN, UNITS, Cells, Status
-from harn_eval.tally.origin import Input, Origin
+from harn_eval.tally.cells import EXCLUSIONS, UNITS, Cells, Status
+from harn_eval.tally.origin import Origin
 from harn_eval.threads import in_parallel
-
-__all__ = ["EXCLUSIONS", "KEY", "PART", "SELECTOR", "SHOWN", "UNITS", "Input", "Origin", "Status"]
 
 Key = dict[str, str]
 
@@ -101,6 +99,11 @@ class Tally:
         return list(self.groups[0].cells.columns)
 
     @property
+    def unit_roles(self) -> list[str]:
+        """Those of `UNITS` that the rows have, the strongest claim first."""
+        return [role for role in UNITS if role in self.columns]
+
+    @property
     def is_graded(self) -> bool:
         return self.groups[0].cells.shortfall is not None
 
@@ -111,6 +114,12 @@ class Tally:
     @cached_property
     def cell_count(self) -> int:
         return sum(len(group.cells) for group in self.groups)
+
+    def known_by(self, digest: str) -> "Tally":
+        """A copy that goes by another digest than its own. A copy of that one goes by its own again."""
+        tally = replace(self)
+        object.__setattr__(tally, "stored_digest", digest)
+        return tally
 
     def empty_group(self, key: Key) -> Group:
         return Group(key, self.groups[0].cells[:0])

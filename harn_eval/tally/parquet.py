@@ -115,10 +115,7 @@ def read_tally(path: Path, *, as_written: bool = False) -> Tally:
         if header["version"] == 1:
             format_1.check(frame, keys, header)
             tally = _from_frame(*format_1.migrated(frame, header, as_written), keys)
-            if not as_written:
-                return _in_canonical_order(tally)
-            object.__setattr__(tally, "stored_digest", header["digest"])
-            return tally
+            return tally.known_by(header["digest"]) if as_written else _in_canonical_order(tally)
         tally = _from_frame(frame, header, keys)
         if tally.digest != header["digest"]:
             raise ValueError("its counts do not match its digest")

@@ -1,13 +1,12 @@
-"""The fixed set of rows that a study labels in turn: their random order, and a check that they are still the same."""
+"""The fixed set of rows that a study labels in turn: a check that they are still the same."""
 
-import hashlib
 import math
 import re
 
 import numpy as np
 import polars as pl
 
-from harn_eval.stats.counts import Array
+from harn_eval.stats.lots import scrambled
 from harn_eval.tally.cells import POSITION, UNITS, Status
 from harn_eval.tally.model import Tally
 from harn_eval.tally.text import JOINER
@@ -17,16 +16,6 @@ POOL_CHECK = "pool_check"
 # A spreadsheet drops the leading zeros of such a name, or rounds it. So a row's check also keeps a copy, after a slash.
 _FRAGILE = r"^(0[0-9]+|[0-9]{12,})$"
 _NUMBER = re.compile(r"[0-9]+([.,][0-9]+)?(e\+?[0-9]+)?", re.IGNORECASE)
-
-
-def scrambled(identities: Array, seed: int) -> Array:
-    """A different random-looking number for each identity, on every machine: SplitMix64, from a hash of the seed."""
-    start = int.from_bytes(hashlib.sha256(str(seed).encode()).digest()[:8])
-    bits = identities.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(start)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(factor)
-    return bits
 
 
 def pool_check(tally: Tally) -> str:

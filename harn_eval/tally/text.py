@@ -11,19 +11,6 @@ JOINER = "\x1f"
 _WHOLE_NUMBER = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
 _NEEDS_WORK = rf"^\s|\s$|^$|[^\x00-\x7f]|{_WHOLE_NUMBER}|^(?i:true|false)$"
 
-# What a CSV file has in place of a character that could move a cursor, end a line or turn text around.
-_HIDDEN = (*range(0x7F, 0xA0), 0x61C, 0x200E, 0x200F, *range(0x2028, 0x202F), *range(0x2066, 0x206A))
-_STAND_INS = {chr(code): chr(0x2400 + code) for code in range(0x20)} | {chr(c): f"[U+{c:04X}]" for c in _HIDDEN}
-
-
-def without_controls(text: pl.Series) -> pl.Series:
-    return text.str.replace_many(_STAND_INS)
-
-
-def with_controls(text: pl.Series) -> pl.Series:
-    """Undoes `without_controls`, for a sheet that comes back."""
-    return text.str.replace_many({stand_in: char for char, stand_in in _STAND_INS.items()})
-
 
 def repeats_heavily(values: pl.Series) -> bool:
     """Whether work is better done on the distinct values. A hint for speed: no result depends on it."""

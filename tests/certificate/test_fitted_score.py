@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 import harn_eval
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.fitting.split import split
+from harn_eval.policy.new_rows import sources_of
 from harn_eval.sources.scan.passes import read_table
 from harn_eval.stats.logistic import indicators, logistic
 from harn_eval.study.layers import study_from
@@ -22,7 +23,7 @@ ROWS = signal_rows(3000)
 
 def scores(result, rows):
     decider = result.policy()._server(None).decider
-    (batch,) = harn_eval.policy.reading.sources_of(rows)[0].batches(decider.reader.request())
+    (batch,) = sources_of(rows)[0].batches(decider.reader.request())
     return decider.decide(batch).rows["score"].to_numpy()
 
 

@@ -117,7 +117,8 @@ def test_the_lattice_errs_on_the_safe_side_and_by_less_than_a_step():
     losses = np.random.default_rng(3).beta(1, 4, 50_000)
     unrounded = Units(np.full(len(losses), 2.0), 2 * losses, np.ones(len(losses)), 2.0)
     exact, bound = gaffke.upper_bound(unrounded, 0.05), gaffke.upper_bound(rows(losses), 0.05)
-    assert exact < bound < gaffke.upper_bound(rows(gaffke.round_up(losses)), 0.05) < exact + 1 / gaffke.LATTICE
+    rounded_up = np.ceil(losses * gaffke.LATTICE) / gaffke.LATTICE
+    assert exact < bound < gaffke.upper_bound(rows(rounded_up), 0.05) < exact + 1 / gaffke.LATTICE
     assert gaffke.p_value(rows(losses), 0.2) > gaffke.p_value(unrounded, 0.2)
     assert gaffke.excess_p_value(rows(losses), 0.2) > gaffke.excess_p_value(unrounded, 0.2)
 

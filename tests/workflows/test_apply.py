@@ -178,7 +178,7 @@ def test_the_draw_is_seeded_uniform_and_new_each_week(run, monkeypatch):
     times = np.bincount(np.concatenate(draws))
     assert (times[:40].sum(), times[40:].tolist()) == (300, [0] * 10 + [30] * 5)
     assert chisquare(times[:40]).pvalue > 0.01
-    monkeypatch.setattr("harn_eval.policy.reading.Source.digest", lambda *_: "same")
+    monkeypatch.setattr("harn_eval.policy.new_rows.Source.digest", lambda *_: "same")
     at_once = drawn(0)
     monkeypatch.setattr("harn_eval.sources.tables.columns.BATCH_ROWS", 7)
     assert drawn(0) == at_once

@@ -11,14 +11,14 @@ from harn_eval.certificate.fitting.model import Model, fit_group
 from harn_eval.certificate.fitting.score import scored, scores_by_group, signal_of
 from harn_eval.certificate.fitting.split import Split, split
 from harn_eval.certificate.overlap import refuse_overlap
-from harn_eval.contracts.base import Identity, identity
+from harn_eval.contracts.base import Identity, by_key
 from harn_eval.contracts.fit import Score
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.study.keys import Study
 from harn_eval.study.layers import defaults
-from harn_eval.tally.cells import KEY, SAVED_CONFIDENCE
+from harn_eval.tally.cells import SAVED_CONFIDENCE
+from harn_eval.tally.group_index import GroupIndex
 from harn_eval.tally.model import Tally
-from harn_eval.tally.text import group_names
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def refuse_idle_keys(study: Study) -> None:
     if fit.paths and has_share:
         raise RefusalError("invalid_options", "fit.share would be ignored, since fit.paths fits the score. Remove one.")
     if fit.signals and study.labels_in_turn and not fit.paths:
-        raise _moving_score("method=sequential")
+        raise _moving_score(f"method={study.method}")
 
 
 def _moving_score(what: str) -> RefusalError:
@@ -83,8 +83,8 @@ def fit(tally: Tally, study: Study, other_rows: Tally | None = None, holdout: Ta
         remedy = "Give it more rows or clusters, lower fit.share, or fit on others with fit.paths."
         raise RefusalError("too_few_rows", f"fit.share: {cause}. {remedy}", tally.rows)
 
-    found = {identity(group.key): group for group in sides.fitting.groups}
-    keys = {identity(subject.group.key): subject.group.key for subject in whole.groups}
+    found = by_key(sides.fitting.groups)
+    keys = {name: subject.key for name, subject in by_key(whole.groups).items()}
     models = {
         name: fit_group(GroupEvidence(replace(found.get(name) or tally.empty_group(key), key=key), study))
         for name, key in keys.items()
@@ -97,19 +97,13 @@ def fit(tally: Tally, study: Study, other_rows: Tally | None = None, holdout: Ta
 
 def rescored(tally: Tally, scores: dict[Identity, Score], digest: str) -> Tally:
     """It goes by the digest of the rows as they were read, which are the ones that a run stores."""
-    result = replace(scored(tally, scores), unlabelled=_rescored_queue(tally, scores))
-    object.__setattr__(result, "stored_digest", digest)
-    return result
+    return replace(scored(tally, scores), unlabelled=_rescored_queue(tally, scores)).known_by(digest)
 
 
 def _rescored_queue(tally: Tally, scores: dict[Identity, Score]) -> pl.DataFrame | None:
     if (queue := tally.unlabelled) is None:
         return None
-    group = pl.zeros(len(queue), pl.UInt32, eager=True)
-    if tally.group_by:
-        own = pl.DataFrame({name: group_names(queue[KEY + name], name) for name in tally.group_by})
-        known = pl.DataFrame([score.key for score in scores.values()]).with_row_index(KEY)
-        group = own.join(known, on=tally.group_by, how="left", maintain_order="left")[KEY]
+    group = GroupIndex(tally.group_by, [score.key for score in scores.values()]).of(queue)
     saved = pl.col("confidence") if tally.has_confidence else pl.lit(None, pl.Float64)
     fitted = scores_by_group(list(scores.values()), group, queue)
     return queue.with_columns(saved.alias(SAVED_CONFIDENCE), confidence=fitted)
@@ -120,7 +114,7 @@ def _check_other_rows(whole: Evidence, rows: Tally, holdout: Tally | None) -> No
     if rows.is_graded != tally.is_graded:
         detail = "fit.paths: only one of these and the answers is graded. Read both with columns.credit."
         raise RefusalError("invalid_options", detail)
-    if not {identity(group.key) for group in rows.groups} & {identity(group.key) for group in tally.groups}:
+    if by_key(rows.groups).keys().isdisjoint(by_key(tally.groups)):
         detail = "fit.paths: none of its groups is one of the answers'. Give both the same group columns and names."
         raise RefusalError("undeclared_group", detail, rows.rows)
     refuse_overlap(whole, rows, "fit.paths")

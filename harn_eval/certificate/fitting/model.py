@@ -96,7 +96,7 @@ def _design(name: str, cells: Cells, cluster: Array | None) -> _Design:
 
 
 def fit_group(subject: GroupEvidence) -> Model:
-    key, cells = subject.group.key, subject.group.answered
+    key, cells = subject.key, subject.group.answered
     rows = cells.rows.astype(np.float64)
     right = rows - cells.errors
     size, credit = rows.sum(), right.sum()

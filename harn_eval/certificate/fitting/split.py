@@ -8,9 +8,9 @@ import numpy as np
 
 from harn_eval.certificate.evidence import Evidence, cluster_role
 from harn_eval.stats.counts import Array, numbered
+from harn_eval.stats.lots import scrambled
 from harn_eval.tally.cells import EXCLUSIONS, NUMBER, UNITS, WORD, Cells
 from harn_eval.tally.model import Group, Tally
-from harn_eval.tally.pool import scrambled
 
 # Ids that tie more than this share of the clusters into one lot start again in each cluster, and name no item.
 _MOST_TIED = 0.1

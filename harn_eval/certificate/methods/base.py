@@ -11,7 +11,15 @@ import polars as pl
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.methods.from_the_top import from_the_top
 from harn_eval.certificate.sample import Sample
-from harn_eval.contracts.selective_risk import Advice, Candidate, LabellingGroup, NoThreshold, Recommendation, Threshold
+from harn_eval.contracts.selective_risk import (
+    Advice,
+    Candidate,
+    CertifiedGroup,
+    LabellingGroup,
+    NoThreshold,
+    Recommendation,
+    Threshold,
+)
 from harn_eval.stats.counts import running, tidy
 from harn_eval.stats.curve import thinned
 from harn_eval.study.keys import Study
@@ -53,6 +61,11 @@ class Method(ABC):
     @abstractmethod
     def sweep_identity(cls, evidence: Evidence) -> object:
         """Equal for two jobs on the same rows only if picking between them costs nothing."""
+
+    @classmethod
+    def covers_gaps(cls, group: CertifiedGroup) -> bool:
+        """Whether the certificate holds for every number between two scores, and not only for the one tested."""
+        return False
 
     @property
     def multiplicity(self) -> str:

@@ -55,7 +55,7 @@ class Sequential(TargetByTarget):
         # The step that is reported: of the first target that is still worth labels, or else of one that was given up.
         told = (going or [descent for descent in descents if descent.step.outlook == "unlikely"] or descents)[0]
         progress = LabellingGroup(
-            key=subject.group.key,
+            key=subject.key,
             labelled=subject.group.by_status[Status.ANSWERED],
             pending=subject.group.unlabelled,
             coverage=self._coverage(main.certified),

@@ -9,6 +9,7 @@ from harn_eval import limits
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.methods.base import TargetByTarget
 from harn_eval.certificate.sample import BoundedUnits
+from harn_eval.contracts.selective_risk import CertifiedGroup
 from harn_eval.refusal import RefusalError
 from harn_eval.stats import staircase
 from harn_eval.stats.counts import running
@@ -25,6 +26,10 @@ class Staircase(TargetByTarget):
     def sweep_identity(cls, evidence: Evidence) -> object:
         chains = [subject.study.thresholds for subject in evidence.groups] if evidence.scores else []
         return [super().sweep_identity(evidence), chains]
+
+    @classmethod
+    def covers_gaps(cls, group: CertifiedGroup) -> bool:
+        return group.multiplicity == "staircase"
 
     @property
     def multiplicity(self) -> str:

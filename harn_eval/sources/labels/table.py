@@ -7,6 +7,7 @@ from itertools import accumulate
 import polars as pl
 
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
+from harn_eval.safe_csv import unescaped
 from harn_eval.sources.batch import ASKED_AT, Batch, Request, fold
 from harn_eval.sources.rows import values
 from harn_eval.sources.rows.checks import Checker
@@ -19,7 +20,7 @@ from harn_eval.study.tags import with_keys
 from harn_eval.tally.cells import KEY
 from harn_eval.tally.origin import Input
 from harn_eval.tally.pool import POOL_CHECK, pools_of, restored
-from harn_eval.tally.text import GROUP_ROLES, JOINER, group_names, with_controls
+from harn_eval.tally.text import GROUP_ROLES, JOINER, group_names
 
 LABEL_ROW = "_label_row"
 SHARED_UNITS = ("cluster", "document")
@@ -51,11 +52,6 @@ def own_index(batch: Batch, first_row: int) -> str | None:
         if start.unique().to_list() not in ([0], [1]):
             return f"{batch.locate(0)}: the column {quoted(name)}"
     return None
-
-
-def _unescaped(text: pl.Series) -> pl.Series:
-    """label_next.csv puts an apostrophe before text that a spreadsheet would run as a formula."""
-    return with_controls(text.str.replace_all(rf"(^|{JOINER})'([=+\-@'])", "${1}${2}"))
 
 
 @dataclass(frozen=True)
@@ -130,13 +126,13 @@ class LabelTable:
         columns = {field: check.joined(names) for field, names in found.items()}
         if blanks := study.data.blank_values:
             columns |= {role: values.without(columns[role], blanks) for role in LABEL_ROLES if role in columns}
-        columns |= {field: _unescaped(columns[field]) for field in self._group_by if field in columns}
+        columns |= {field: unescaped(columns[field], JOINER) for field in self._group_by if field in columns}
         way, ids = "id", field_columns(finder, "id")
         if not ids:
             ids = field_columns(finder, SOURCE_ROW)
             way = SOURCE_ROW if ids else "position"
         if ids:
-            columns["id"] = _unescaped(check.unit("id", ids, True))
+            columns["id"] = unescaped(check.unit("id", ids, True), JOINER)
         if way == SOURCE_ROW and "confidence" in finder.by_fold:
             columns[ASKED_AT] = check.text(finder.by_fold["confidence"])
         for name in finder.present([POOL_CHECK]):

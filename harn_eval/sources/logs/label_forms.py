@@ -11,8 +11,6 @@ from harn_eval.tally.text import canonical
 
 def as_labelled(check: Checker, expected: pl.Series, predicted: pl.Series, among: Mask) -> pl.Series:
     """The answers, with their decoration where the label has it too, as "(A)" may."""
-    if OTHER_TEXTS not in check.batch.frame:
-        return predicted
     others, label = check.batch.frame[OTHER_TEXTS].struct, expected.str.to_lowercase()
 
     def is_label(texts: pl.Series) -> pl.Series:

@@ -155,9 +155,12 @@ class Checker:
             self.refuse(self.unreadable(name, read, among), "invalid_number", name, "is not a finite number", remedy)
         # Whatever has a comma is no plain number, and that is the quicker test.
         if raw.dtype == pl.String and not (ambiguous == values.AMBIGUOUS_COMMA and is_plain):
-            cause, remedy = "could have decimals or thousands", "Save the numbers with no thousands separator."
-            self.refuse(raw.str.contains(ambiguous) & among, "invalid_number", name, cause, remedy)
+            self.refuse_ambiguous(raw.str.contains(ambiguous) & among, name)
         return read + 0.0  # -0.0 and 0.0 are one value
+
+    def refuse_ambiguous(self, where: pl.Series, name: str) -> None:
+        cause, remedy = "could have decimals or thousands", "Save the numbers with no thousands separator."
+        self.refuse(where, "invalid_number", name, cause, remedy)
 
     def time(self, name: str, among: Mask, *, local: bool = False, advice: str = "") -> pl.Series:
         read = parse_times(self.column(name), self.data.date_order or self.dates, local=local)

@@ -57,10 +57,9 @@ class ColumnFinder:
 
     def __init__(self, study: Study, batch: Batch) -> None:
         self.study, self.batch, self.settled, self.serving = study, batch, batch.roles, is_serving(study)
-        columns = batch.frame.columns
-        self.by_fold = {fold(name): name for name in columns}
+        self.by_fold, self.present = batch.by_fold, batch.present
         internal = (STATUS, OPTIONS, ASKED_AT, OTHER_TEXTS, RECORD)
-        self.all = [name for name in (*columns, *batch.unread_columns) if name not in internal]
+        self.all = [name for name in (*batch.frame.columns, *batch.unread_columns) if name not in internal]
 
     def refusal(self, cause: str, remedy: str, choices: Sequence[Choice] = ()) -> RefusalError:
         if self.serving:  # A policy takes no overrides, so it is the rows that have to change.
@@ -127,9 +126,6 @@ class ColumnFinder:
         """The columns that have the role or could have it. It refuses nothing."""
         given = declared(self.study, role)
         return self.settled.get(role) or (self.fits(role) if given is None else self.present(given))
-
-    def present(self, names: Sequence[str]) -> list[str]:
-        return [self.by_fold[fold(name)] for name in names if fold(name) in self.by_fold]
 
     @cached_property
     def _taken(self) -> dict[bool, set[str]]:

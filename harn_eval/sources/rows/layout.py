@@ -12,6 +12,7 @@ from harn_eval.sources.rows.finder import LABEL_ROLES, ColumnFinder, declared, u
 from harn_eval.study.keys import Study
 
 Kind = Literal["labels", "correct", "options", "forecast", "graded"]
+CLASSIFIERS = ("options", "forecast")
 # The role that says what was right.
 VERDICT_ROLE = {
     "labels": "expected",
@@ -35,6 +36,10 @@ class Layout:
     # The column of each label's probability, or the one column that holds a list of them.
     options: dict[str, str] | str = field(default_factory=dict)
     event: str | None = None
+
+    @property
+    def is_classifier(self) -> bool:
+        return self.kind in CLASSIFIERS
 
 
 def ranks_only(study: Study) -> bool:

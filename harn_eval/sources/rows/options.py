@@ -9,7 +9,7 @@ from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.sources.rows import values
 from harn_eval.sources.rows.checks import Checker, Mask
 from harn_eval.sources.rows.forecasts import NO_OWN_ANSWER
-from harn_eval.sources.rows.judged import Answers, label_of, read_confidence
+from harn_eval.sources.rows.judged import LETTER_CASE, Answers, label_of, read_confidence
 from harn_eval.sources.rows.roles import Roles
 from harn_eval.sources.rows.scales import DECIMALS, read_probability, series
 from harn_eval.stats.counts import Array
@@ -106,7 +106,7 @@ def _refuse_unknown(
 ) -> None:
     choices, classes = [], text.drop_nulls().unique().sort()
     if text.filter(unknown).str.to_lowercase().is_in(labels.str.to_lowercase().implode()).all():
-        choices.append(Choice("letter case does not matter", {"data.label_case": "ignore"}))
+        choices.append(LETTER_CASE[0])
     elif isinstance(roles.options, str) and len(classes) == len(labels):
         if not (numbers := values.numbers(classes)).has_nulls():
             classes = classes.gather(numbers.arg_sort())

@@ -9,6 +9,7 @@ from harn_eval.sources.batch import OPTIONS, fold
 from harn_eval.sources.rows.finder import LABEL_ROLES, ROLES, UNIT_ROLES, ColumnFinder, declared, usual_names
 from harn_eval.sources.rows.label_copies import label_columns
 from harn_eval.sources.rows.layout import (
+    CLASSIFIERS,
     DERIVED_SELECTORS,
     MATRIX_NAMES,
     TARGET_NAMES,
@@ -101,7 +102,7 @@ class Roles:
 
     @property
     def is_classifier(self) -> bool:
-        return self.kind in ("options", "forecast")
+        return self.kind in CLASSIFIERS
 
     @property
     def has_confidence(self) -> bool:
@@ -183,7 +184,7 @@ def resolve(finder: ColumnFinder, default_group_by: Sequence[str] | None = None)
         detail = "group_by: with labels pending, a group of one label would hold only the rows labelled so far."
         raise RefusalError("invalid_options", f"{detail} Group by something else.")
     conditions = {name: finder.column(name, "data.where") for name in study.data.where or {}}
-    derivable = layout.kind in ("options", "forecast") or fold(OPTIONS) in finder.by_fold
+    derivable = layout.is_classifier or fold(OPTIONS) in finder.by_fold
     selectors = {
         selector.column: finder.column(selector.column, "selectors")
         for selector in study.selectors or []
@@ -213,7 +214,7 @@ def _key_column(finder: ColumnFinder, layout: Layout, single: dict[str, str], na
     if name in single:
         return single[name]
     if name not in finder.by_fold:
-        if name == "predicted" and layout.kind in ("options", "forecast"):
+        if name == "predicted" and layout.is_classifier:
             return None
         # A log's reader has its own default groups, and a policy of the first release may have one named `default`.
         may_lack = (
@@ -226,7 +227,7 @@ def _key_column(finder: ColumnFinder, layout: Layout, single: dict[str, str], na
 
 def _signal_column(finder: ColumnFinder, layout: Layout, name: str, derivable: bool) -> str | None:
     """No other role's name stands for its column here, since a policy would not know which that was."""
-    if fold(name) == "confidence" and (layout.columns.get("confidence") or layout.kind in ("options", "forecast")):
+    if fold(name) == "confidence" and (layout.columns.get("confidence") or layout.is_classifier):
         return layout.columns.get("confidence")
     return None if derivable and name in DERIVED_SELECTORS else finder.require(name, "fit.signals")
 

@@ -24,8 +24,7 @@ def read_signal(check: Checker, name: str, column: str, among: Mask) -> dict[str
         known = _numbers_and_words(distinct).with_columns(cell=distinct)
         read = cells.to_frame("cell").join(known, on="cell", how="left", nulls_equal=True, maintain_order="left")
     if read["is_ambiguous"].any():
-        cause, remedy = "could have decimals or thousands", "Save the numbers with no thousands separator."
-        check.refuse(read["is_ambiguous"] & among, "invalid_number", column, cause, remedy)
+        check.refuse_ambiguous(read["is_ambiguous"] & among, column)
     return {NUMBER + name: read["number"], WORD + name: read["word"]}
 
 

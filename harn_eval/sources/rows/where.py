@@ -49,7 +49,7 @@ def checker_of(batch: Batch, study: Study, survey: Survey | None = None) -> Chec
     try:
         columns = {name: finder.column(name, "data.where") for name in study.data.where}
     except RefusalError as error:
-        raise error.at(batch.locate(0)) from None
+        raise batch.placed(error) from None
     for name, condition in study.data.where.items():
         text = whole.text(columns[name])
         kept &= meets(condition, text)

@@ -17,7 +17,7 @@ from harn_eval.sources.scan.intake import Intake
 from harn_eval.sources.scan.slicing import refuse_many_values
 from harn_eval.tally.builder import stacked
 from harn_eval.tally.canonical import settle
-from harn_eval.tally.cells import KEY, SLICE, UNITS, Status
+from harn_eval.tally.cells import KEY, SLICE, Status
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Input, Origin
 from harn_eval.tally.repeats import can_hide_copies
@@ -73,7 +73,7 @@ def tally_of(intake: Intake, answers: list[Input], labels: list[Input], place: s
     _check_units(tally, place)
     _check_labels(intake, tally, place)
     # Under these, a copy is a group of its own or more rows of the same units.
-    if FILE not in tally.group_by and not set(UNITS) & set(tally.columns):
+    if FILE not in tally.group_by and not tally.unit_roles:
         intake.copies.refuse(answers)
     if can_hide_copies(tally, intake.study):
         refuse_repeated_rows(tally, place)
@@ -109,7 +109,7 @@ def _check_group_names(intake: Intake, tally: Tally, place: str) -> None:
 
 
 def _check_units(tally: Tally, place: str) -> None:
-    for unit in (unit for unit in UNITS if unit in tally.columns):
+    for unit in tally.unit_roles:
         if blank := sum(int(group.eligible.rows[group.eligible.units[unit] < 0].sum()) for group in tally.groups):
             remedy = f"Give every file that column, or set columns.{unit}=none."
             detail = f"{place}: {blank:,} rows have no `{unit}`, unlike the rest."

@@ -5,7 +5,6 @@ import numpy as np
 from harn_eval.refusal import Choice, RefusalError, listed
 from harn_eval.stats.counts import distinct
 from harn_eval.study.keys import Study
-from harn_eval.tally.cells import UNITS
 from harn_eval.tally.model import Group, Tally
 
 # An id that more than this share of the clusters have is a place in each, such as a field's name or a line's number.
@@ -14,7 +13,7 @@ _EVERYWHERE = 0.1
 
 def refuse_crossing_units(tally: Tally, study: Study, place: str) -> None:
     """The certificate counts the first role that the rows have, which is right only if the others lie within it."""
-    roles, units = [role for role in UNITS if role in tally.columns], tally.origin.units
+    roles, units = tally.unit_roles, tally.origin.units
     for inner in [] if study.columns.cluster else roles[1:]:
         if any(_crosses(group, roles[0], inner) for group in tally.groups):
             names = {role: units.get(role, [role]) for role in (inner, roles[0])}

@@ -13,7 +13,7 @@ from harn_eval.sources.scan.intake import Intake
 from harn_eval.study.keys import Study
 from harn_eval.study.tags import with_keys
 from harn_eval.study.types import as_local
-from harn_eval.tally.model import Input
+from harn_eval.tally.origin import Input
 
 # Each study's intake or refusal, and the files that were read.
 _Result = tuple[list[tuple[Intake, RefusalError | None]], list[Input]]

@@ -23,7 +23,8 @@ from harn_eval.sources.scan.folders import partitions
 from harn_eval.sources.scan.intake import Intake
 from harn_eval.sources.scan.sheet import SHEET_MARKS, refuse_changed_pool
 from harn_eval.study.keys import Study
-from harn_eval.tally.model import Input, Tally
+from harn_eval.tally.model import Tally
+from harn_eval.tally.origin import Input
 from harn_eval.tally.parquet import is_tally, read_tally
 from harn_eval.threads import read_ahead
 

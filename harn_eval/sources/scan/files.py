@@ -132,8 +132,7 @@ def batches_of(source: SourceFile, request: Request, parsed: Batch | None = None
 
 def _with_columns(batch: Batch, values: Mapping[str, str | None], request: Request) -> Batch:
     """One value for all rows in each column that they lack."""
-    own = set(map(fold, batch.frame.columns))
-    new = [name for name in values if fold(name) not in own]
+    new = [name for name in values if fold(name) not in batch.by_fold]
     kept = [name for name in new if request.whole or request.wants(name)]
     columns = [pl.repeat(values[name], len(batch.frame), dtype=pl.String).alias(name) for name in kept]
     unread = (*batch.unread_columns, *(name for name in new if name not in kept))

@@ -76,9 +76,9 @@ class Intake:
             rows = checked_rows(check, roles, self.study)
             sliced = slice_columns(check, roles, self.study)
         except RefusalError as error:
-            if error.reason == "invalid_options" or error.detail.startswith(batch.locate(0)):
+            if error.reason == "invalid_options":
                 raise
-            raise error.at(batch.locate(0)) from None
+            raise batch.placed(error) from None
         for _, fault in check.faults:
             self.fault_counts[fault.kind] = self.fault_counts.get(fault.kind, 0) + fault.rows
         if check.faults and not self.fault:

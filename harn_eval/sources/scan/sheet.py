@@ -5,7 +5,7 @@ import polars as pl
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.batch import Batch, fold
 from harn_eval.sources.rows.checks import Checker
-from harn_eval.sources.rows.finder import COMMON_NAMES, LABEL_ROLES, ColumnFinder, declared
+from harn_eval.sources.rows.finder import LABEL_ROLES, ColumnFinder, declared, usual_names
 from harn_eval.sources.rows.roles import SOURCE_ROW, Roles
 from harn_eval.study.keys import Study
 from harn_eval.tally.builder import key_columns
@@ -60,7 +60,7 @@ def _context(check: Checker, study: Study, present: set[str]) -> list[pl.Series]
     finder = ColumnFinder(study, check.batch)
     taken = {SOURCE_ROW, POOL_CHECK}
     for role in (*LABEL_ROLES, "id"):
-        taken |= {role, *COMMON_NAMES.get(role, ()), *map(fold, declared(study, role) or [])}
+        taken |= {*usual_names(role), *map(fold, declared(study, role) or [])}
     names = {fold(name): name for name in study.show if fold(name) not in present}
     return [
         check.column(finder.require(name, "show")).cast(pl.String).alias(CONTEXT + name + " (shown)" * (key in taken))

@@ -8,7 +8,7 @@ from harn_eval.contracts.base import identity, read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.policy.certified import Certified
-from harn_eval.policy.reading import Source, files_of
+from harn_eval.policy.new_rows import Source, files_of
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.replacement import settled
 from harn_eval.store.folder import Draft, changed_files, check_output, drafting, read_manifest

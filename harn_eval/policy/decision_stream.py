@@ -9,7 +9,7 @@ import numpy as np
 
 from harn_eval.certificate.fitting.score import UNSEEN
 from harn_eval.policy.decide import Decided, Decider, Reason, cluster_sizes
-from harn_eval.policy.reading import Source, files_of
+from harn_eval.policy.new_rows import Source, files_of
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.sources.batch import Request
 from harn_eval.sources.scan.changes import refusing_changes
@@ -20,7 +20,7 @@ _MOST_NAMED = 5
 
 
 @dataclass
-class Stream:
+class DecisionStream:
     decider: Decider
     request: Request
     reasons: Counter[Reason] = field(default_factory=Counter)

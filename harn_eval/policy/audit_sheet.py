@@ -1,6 +1,5 @@
 """The audit sheet: a uniform sample of each group's accepted rows, drawn as they stream past."""
 
-import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,21 +7,14 @@ import polars as pl
 
 from harn_eval.policy.certified import Certified
 from harn_eval.policy.decide import IS_ACCEPTED, Decided
-from harn_eval.policy.reading import AUDIT_BUDGET, CLUSTER_ROWS, as_plain, deciding_columns
+from harn_eval.policy.new_rows import as_plain
+from harn_eval.policy.reading import AUDIT_BUDGET, CLUSTER_ROWS, deciding_columns
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.sources.batch import fold
 from harn_eval.sources.scan.sheet import AUDIT_ID
-from harn_eval.stats.counts import Array
+from harn_eval.stats.lots import scrambled
 
 _CELL = "cell:"
-
-
-def _scrambled(values: Array, salt: int) -> Array:
-    """SplitMix64, which gives distinct values distinct lots, the same on every machine."""
-    mixed = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(salt)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return np.asarray(mixed ^ (mixed >> np.uint64(31)))
 
 
 class AuditDraw:
@@ -33,7 +25,7 @@ class AuditDraw:
 
     def __init__(self, run: Certified, digests: Sequence[str]) -> None:
         self._run, self._size = run, run.study.audit.rows
-        self._salt = int(hashlib.sha256(repr([run.study.seed, *digests]).encode()).hexdigest()[:16], 16)
+        self._seed: list[int | str] = [run.study.seed, *digests]
         self._highest = np.full(len(run.policy.groups), np.iinfo(np.uint64).max, np.uint64)
         self._weighs_clusters = any(group.clusters and group.clusters.count == "once" for group in run.policy.groups)
         self._drawn = pl.DataFrame(schema={"group": pl.UInt32, "lot": pl.UInt64, _CELL + AUDIT_ID: pl.String})
@@ -47,7 +39,7 @@ class AuditDraw:
         unit = pl.col("row").cast(pl.Int64) + self._seen
         self._seen += len(decided.rows)
         unit = pl.coalesce("cluster", unit) if "cluster" in rows else unit
-        lots = _scrambled(rows.select(unit).to_series().to_numpy(), self._salt)
+        lots = scrambled(rows.select(unit).to_series().to_numpy(), self._seed)
         rows = rows.with_columns(lot=lots).filter(lots <= self._highest[rows["group"].to_numpy()])
         if not len(rows) and self._spellings:
             return
@@ -69,8 +61,7 @@ class AuditDraw:
 
     def _columns(self, decided: Decided) -> list[str]:
         """What a person needs to find the row, and the monitor to read it."""
-        run, batch = self._run, decided.batch
-        columns = {fold(name): name for name in batch.frame.columns}
+        run, batch, columns = self._run, decided.batch, decided.batch.by_fold
         if absent := [name for name in self._shown if fold(name) not in columns]:
             detail = f"{batch.locate(0)}: show names {listed(absent)}, which is not a column."
             raise RefusalError(

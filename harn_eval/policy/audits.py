@@ -9,8 +9,9 @@ import polars as pl
 
 from harn_eval.policy.certified import Certified
 from harn_eval.policy.decide import CLUSTER, IS_ACCEPTED, Decided, Decider
-from harn_eval.policy.reading import AUDIT_BUDGET, CLUSTER_ROWS, LENIENT, Source
-from harn_eval.policy.stream import Stream
+from harn_eval.policy.decision_stream import DecisionStream
+from harn_eval.policy.new_rows import Source
+from harn_eval.policy.reading import AUDIT_BUDGET, CLUSTER_ROWS, LENIENT
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.sources.batch import Batch
 from harn_eval.sources.rows.boundary import checked_rows
@@ -41,7 +42,7 @@ class Audits:
         self._run, self._decider, self._sources, self._strays = run, decider, sources, 0
         self._labelled_study = cache(self._study_with)
         names = [*run.names(run.label_role), *run.naming_columns, AUDIT_ID, AUDIT_BUDGET, CLUSTER_ROWS]
-        stream, frames = Stream(decider, decider.reader.request(names)), [_SCHEMA.to_frame()]
+        stream, frames = DecisionStream(decider, decider.reader.request(names)), [_SCHEMA.to_frame()]
         self.blocks: set[str] = set()
         for file, source in enumerate(sources):
             for _, decided in stream.decided([source]):
@@ -121,7 +122,7 @@ class Audits:
         try:
             rows = checked_rows(check, resolve(ColumnFinder(study, batch)), study)
         except RefusalError as error:
-            raise error if error.detail.startswith(batch.locate(0)) else error.at(batch.locate(0)) from None
+            raise batch.placed(error) from None
         loss = rows["shortfall" if role == "credit" else "wrong"].cast(pl.Float64)
         if "status" in rows:
             blank = rows["status"] != int(Status.ANSWERED)
