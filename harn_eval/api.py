@@ -32,7 +32,7 @@ from harn_eval.study.keys import Study
 from harn_eval.study.layers import dotted, study_from, validated
 from harn_eval.study.tags import with_keys
 from harn_eval.study.types import as_local
-from harn_eval.workflows.evaluate import Inputs, refuse_overwriting, write_run
+from harn_eval.workflows.evaluate import InputReader, refuse_overwriting, write_run
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -44,7 +44,7 @@ _COMMAND = "harn-eval study.yaml tally.parquet"
 class Evaluation(Report):
     """A report that can also be shown, saved and served."""
 
-    _case: RunInputs = PrivateAttr()
+    _inputs: RunInputs = PrivateAttr()
     _to_label: pl.DataFrame | None = PrivateAttr()
 
     def __eq__(self, other: object) -> bool:
@@ -64,23 +64,23 @@ class Evaluation(Report):
 
     def write(self, folder: str | PathLike[str] | None = None) -> Path:
         """Save the run folder and return its path. Raises `RefusalError` where that would lose something."""
-        named = folder or self._case.study.output
+        named = folder or self._inputs.study.output
         output = as_local(named) if named else None
-        refuse_overwriting(output, [self._case.study])
-        return write_run(self._case, output, _COMMAND, analysed=(self, self._to_label))[1]
+        refuse_overwriting(output, [self._inputs.study])
+        return write_run(self._inputs, output, _COMMAND, analysed=(self, self._to_label))[1]
 
     def curves(self) -> pl.DataFrame:
         """The whole risk-coverage curves: one row for each group, selector and distinct value."""
         if self.risk_coverage is None:
             raise RefusalError("missing_label", "Curves need every label, and some are pending.")
-        return full_curves(self._case.evidence)
+        return full_curves(self._inputs.evidence)
 
     def label_next(self) -> pl.DataFrame:
         """The rows of label_next.csv. Empty once more labels cannot help."""
         return pl.DataFrame() if self._to_label is None else self._to_label
 
     def policy(self) -> Policy:
-        require_confidence(self._case.evidence.tally, "A policy")
+        require_confidence(self._inputs.evidence.tally, "A policy")
         return Policy(**dict(policy(self)))
 
 
@@ -109,7 +109,7 @@ def _study(rows: Any, options: Mapping[str, Any] | None) -> Study:
 
 def _evidence(study: Study, rows: Any, purpose: str) -> Evidence:
     """With no holdout and no baseline, which these calls do not check."""
-    evidence = Inputs().case(with_keys(study, {"holdout.paths": [], "gate.baseline": None}), rows).evidence
+    evidence = InputReader().run_inputs(with_keys(study, {"holdout.paths": [], "gate.baseline": None}), rows).evidence
     require_confidence(evidence.tally, purpose)
     return evidence
 
@@ -134,10 +134,10 @@ def calibration_report(rows: Any, options: Mapping[str, Any] | None = None) -> C
 def evaluate(rows: Any, options: Mapping[str, Any] | None = None) -> Evaluation:
     """The whole report. Nothing is written until you call `write`."""
     study = _study(rows, options)
-    case = Inputs().case(study, rows)
-    report, to_label = analyse(case)
+    inputs = InputReader().run_inputs(study, rows)
+    report, to_label = analyse(inputs)
     evaluation = Evaluation.model_construct(**dict(report))
-    evaluation._case, evaluation._to_label = case, to_label
+    evaluation._inputs, evaluation._to_label = inputs, to_label
     if study.template:
         evaluation.to_markdown()  # A faulty template is bad input too.
     return evaluation

@@ -72,10 +72,10 @@ def require_confidence(tally: Tally, purpose: str) -> None:
         raise RefusalError("invalid_confidence", detail)
 
 
-def _title(case: RunInputs) -> str:
-    answers = [os.path.split(item.path) for item in case.tally.origin.inputs if item.holds == "answers"]
-    if case.study.title or not answers:
-        return case.study.title or "Saved answers"
+def _title(inputs: RunInputs) -> str:
+    answers = [os.path.split(item.path) for item in inputs.tally.origin.inputs if item.holds == "answers"]
+    if inputs.study.title or not answers:
+        return inputs.study.title or "Saved answers"
     parent, first = answers[0]
     name = re.sub(r"(\.[A-Za-z]\w*){1,2}$", "", first) or first
     folder = Path(parent).name if len({parent for parent, _ in answers}) == 1 else ""
@@ -89,48 +89,48 @@ def _sizing(origin: Origin, rules: list[PolicyGroup]) -> dict[str, list[str]]:
     return {role: origin.units[role] for role in sorted(capped)} | counted
 
 
-def _cost(case: RunInputs, accounts: Accounting, rules: list[PolicyGroup]) -> Cost | None:
+def _cost(inputs: RunInputs, accounts: Accounting, rules: list[PolicyGroup]) -> Cost | None:
     """Costs are tallied apart from the rows and cannot be split, so they are of the fitting rows too."""
-    if case.fitted and any(group.amounts for group in case.tally.groups):
-        whole = Evidence(case.tally, case.study)
+    if inputs.fitted and any(group.amounts for group in inputs.tally.groups):
+        whole = Evidence(inputs.tally, inputs.study)
         return cost(whole, accounting(whole), rules)
-    return cost(case.evidence, accounts, rules)
+    return cost(inputs.evidence, accounts, rules)
 
 
-def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
+def analyse(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
     """The report, and the rows to label next."""
-    study, tally, evidence = case.study, case.evidence.tally, case.evidence
-    declared, accounts, to_label = plan(study, case.lock, case.sweep), accounting(evidence), None
+    study, tally, evidence = inputs.study, inputs.evidence.tally, inputs.evidence
+    declared, accounts, to_label = plan(study, inputs.lock, inputs.sweep), accounting(evidence), None
     sections: dict[str, Any] = dict.fromkeys(
         ("selective_risk", "calibration", "review", "labelling", "holdout", "gate")
     )
-    if case.holdout or is_gated(study) or evidence.pending:
+    if inputs.holdout or is_gated(study) or evidence.pending:
         require_confidence(tally, "A holdout, a gate or pending labels")
-    if case.held_out:
-        require_confidence(case.held_out, "holdout.paths")
-    if case.baseline:
-        require_confidence(case.baseline.tally, "gate.baseline")
+    if inputs.held_out:
+        require_confidence(inputs.held_out, "holdout.paths")
+    if inputs.baseline:
+        require_confidence(inputs.baseline.tally, "gate.baseline")
     certificate = selective_risk(evidence, exploratory=declared.status == "deviates") if tally.has_confidence else None
-    sweep = joint_certificate(evidence, certificate, case.sweep) if case.sweep else None
+    sweep = joint_certificate(evidence, certificate, inputs.sweep) if inputs.sweep else None
     thresholds = []
     if certificate:
         calibrated = calibration(evidence)
         sections |= {"selective_risk": certificate, "calibration": calibrated}
         if study.data.unlabelled == "pending" or evidence.pending:
-            sections["labelling"], to_label = labelling(evidence, case.sweep.families if case.sweep else 1)
+            sections["labelling"], to_label = labelling(evidence, inputs.sweep.families if inputs.sweep else 1)
         if tally.has_verdicts and not evidence.pending:
             sections["review"] = review(evidence, calibrated)
         thresholds = proposed(certificate, sweep)
-        if case.fitted:
-            sections["fit"] = fit_section(case.fitted, certificate)
-        if case.held_out:
-            sections["holdout"] = holdout(evidence, thresholds, case.held_out)
-        thresholds = served(thresholds, sections["holdout"], accounts, audited_groups(case.baseline, evidence))
+        if inputs.fitted:
+            sections["fit"] = fit_section(inputs.fitted, certificate)
+        if inputs.held_out:
+            sections["holdout"] = holdout(evidence, thresholds, inputs.held_out)
+        thresholds = served(thresholds, sections["holdout"], accounts, audited_groups(inputs.baseline, evidence))
         sections["short_thresholds"] = short_thresholds(evidence, certificate, thresholds)
         if is_gated(study):
-            sections["gate"] = gate(evidence, thresholds, calibrated, accounts, case.baseline)
+            sections["gate"] = gate(evidence, thresholds, calibrated, accounts, inputs.baseline)
     report = Report(
-        title=_title(case),
+        title=_title(inputs),
         corpus_digest=tally.digest,
         report_digest="",
         study=study.model_dump() | {"output": None, "execution": {"scheduler": None}},
@@ -148,7 +148,7 @@ def analyse(case: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         accounting=accounts,
         risk_coverage=None if evidence.pending else risk_coverage(evidence),
         slices=slices(evidence, thresholds),
-        cost=_cost(case, accounts, thresholds),
+        cost=_cost(inputs, accounts, thresholds),
         sweep=sweep,
         served=thresholds,
         **sections,

@@ -50,6 +50,10 @@ class PolicyFile(Contract):
     groups: list[PolicyGroup]
     fit: Scoring | None = Field(None, description="The fitted score that the thresholds are on, if not the confidence.")
 
+    @property
+    def is_first_release(self) -> bool:
+        return self.contract == "harn_eval.policy.v1"
+
     @model_validator(mode="after")
     def _scores_each_group(self) -> Self:
         if self.fit and [score.key for score in self.fit.groups] != [group.key for group in self.groups]:

@@ -63,7 +63,7 @@ class ServedPolicy:
     def reading_changes(self) -> list[IdentityChange]:
         """Why `scored` may hold another score than the one that was certified."""
         origin, certified = self.current.tally.origin, self.policy.reading
-        if self.policy.contract == "harn_eval.policy.v1":
+        if self.policy.is_first_release:
             certified = reading_of_first_release(certified)
         old, new = map(_score_reading, (certified, policy_reading(origin.reading, origin.mapping)))
         changed = [key for key in old if old[key].casefold() != new[key].casefold()]

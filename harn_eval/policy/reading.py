@@ -38,7 +38,7 @@ class RowReader:
 
     def __init__(self, policy: PolicyFile, options: Mapping[str, Any] | None = None) -> None:
         reading = dict(policy.reading)
-        if policy.contract == "harn_eval.policy.v1":
+        if policy.is_first_release:
             reading = reading_of_first_release(reading, policy.group_by) | {FIRST_RELEASE: True}
         self._is_first_release = reading.pop(FIRST_RELEASE, False)
         self.reading, self.dates, self._sizing = flattened(reading), OrderClues(), policy.sizing

@@ -12,6 +12,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from harn_eval.hashing import sha256
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.replacement import is_inside, one_at_a_time, replace_files, settled, undo
@@ -126,6 +128,9 @@ class Draft:
     def write(self, name: str, content: str) -> None:
         (self.path / name).parent.mkdir(exist_ok=True)
         (self.path / name).write_bytes(content.encode())
+
+    def write_json(self, name: str, content: BaseModel) -> None:
+        self.write(name, content.model_dump_json(indent=1) + "\n")
 
     def write_large(self, name: str, parts: Iterable[bytes | memoryview]) -> None:
         """Written and hashed in few calls, so that on a thread it seldom waits for the GIL."""

@@ -38,26 +38,28 @@ from harn_eval.tally.parquet import read_tally, write_tally
 
 REPORT, PAGE, TALLY, STUDY = "report.json", "report.md", "tally.parquet", "study.yaml"
 HOLDOUT, BASELINE, BASELINE_POLICY = "holdout.parquet", "baseline.parquet", "baseline_policy.json"
-STUDY_LOCK, HTML_PAGE, FITTING = "study.lock.json", "report.html", "fitting.parquet"
+STUDY_LOCK, HTML_PAGE, GATE_PAGE, FITTING = "study.lock.json", "report.html", "gate.md", "fitting.parquet"
 # Indentation would double a large report, which only programs read.
 _INDENTED_GROUPS = 4
 
 
-def write_case(draft: Draft, case: RunInputs) -> None:
+def write_inputs(draft: Draft, inputs: RunInputs) -> None:
     """All that the report is a function of, and the list of errors, which nothing depends on."""
-    write_tally(case.tally, draft.path / TALLY)
-    if (mistakes := case.tally.mistakes) is not None and (case.tally.has_confidence or case.study.fit.signals):
-        draft.write(ERRORS_FILE, as_csv(mistakes if case.tally.has_confidence else mistakes.drop("confidence")))
-    if case.holdout:
-        write_tally(case.holdout, draft.path / HOLDOUT)
-    if case.fitting:
-        write_tally(case.fitting, draft.path / FITTING)
-    if case.baseline:
-        write_tally(case.baseline.tally, draft.path / BASELINE)
-        draft.write(BASELINE_POLICY, case.baseline.policy.model_dump_json(indent=1))
-    if case.lock:  # Beside the study, so that running that again gives the same plan.
-        draft.write(STUDY_LOCK, case.lock.model_dump_json(indent=1) + "\n")
-    draft.notes |= {name: value and value.model_dump() for name, value in (("lock", case.lock), ("sweep", case.sweep))}
+    write_tally(inputs.tally, draft.path / TALLY)
+    if (mistakes := inputs.tally.mistakes) is not None and (inputs.tally.has_confidence or inputs.study.fit.signals):
+        draft.write(ERRORS_FILE, as_csv(mistakes if inputs.tally.has_confidence else mistakes.drop("confidence")))
+    if inputs.holdout:
+        write_tally(inputs.holdout, draft.path / HOLDOUT)
+    if inputs.fitting:
+        write_tally(inputs.fitting, draft.path / FITTING)
+    if inputs.baseline:
+        write_tally(inputs.baseline.tally, draft.path / BASELINE)
+        draft.write_json(BASELINE_POLICY, inputs.baseline.policy)
+    if inputs.lock:  # Beside the study, so that running that again gives the same plan.
+        draft.write_json(STUDY_LOCK, inputs.lock)
+    draft.notes |= {
+        name: value and value.model_dump() for name, value in (("lock", inputs.lock), ("sweep", inputs.sweep))
+    }
 
 
 def write_results(draft: Draft, report: Report, to_label: pl.DataFrame | None, command: str, home: Path) -> None:
@@ -79,9 +81,9 @@ def _write_beside_report(draft: Draft, report: Report, to_label: pl.DataFrame | 
     for name, table in table_files(report).items():
         draft.write(name, table)
     if report.selective_risk:
-        draft.write(POLICY, policy(report).model_dump_json(indent=1) + "\n")
+        draft.write_json(POLICY, policy(report))
     if report.gate:
-        draft.write("gate.md", gate_comment(report))
+        draft.write(GATE_PAGE, gate_comment(report))
     if to_label is not None:
         draft.write(LABEL_NEXT, as_csv(to_label))
 
@@ -100,7 +102,7 @@ def write_refusal(output: Path, refused: Refused) -> None:
     with drafting(output) as draft:
         draft.is_refusal = True
         stored = refused.model_copy(update={"detail": portable_text(refused.detail)})
-        draft.write(REPORT, stored.model_dump_json(indent=1) + "\n")
+        draft.write_json(REPORT, stored)
 
 
 def open_run(folder: Path, key: str) -> dict[str, Any]:
@@ -114,14 +116,16 @@ def open_run(folder: Path, key: str) -> dict[str, Any]:
     return manifest
 
 
+def refuse_edited(folder: Path, manifest: dict[str, Any], names: list[str], key: str, remedy: str) -> None:
+    if changed := changed_files(folder, manifest, names):
+        raise RefusalError("damaged_run", f"{key}: in {folder}, {listed(changed)} is missing or edited. {remedy}")
+
+
 def read_baseline(folder: Path) -> Baseline:
     folder = settled(folder)
     manifest, remedy = open_run(folder, "gate.baseline"), "Restore the folder, or run the baseline again."
     tally = read_tally(folder / TALLY)
-    if changed := changed_files(folder, manifest, [TALLY, POLICY, REPORT]):
-        raise RefusalError(
-            "damaged_run", f"gate.baseline: in {folder}, {listed(changed)} is missing or edited. {remedy}"
-        )
+    refuse_edited(folder, manifest, [TALLY, POLICY, REPORT], "gate.baseline", remedy)
     study = json.loads((folder / REPORT).read_bytes())["study"] if tally.is_graded else None
     credit_range = study["credit_range"] if study and study["columns"]["credit"] else None
     served = read_stored(PolicyFile, folder / POLICY, remedy)
@@ -132,7 +136,7 @@ def read_baseline(folder: Path) -> Baseline:
     return Baseline(served, tally, credit_range)
 
 
-def read_case(folder: Path, manifest: dict[str, Any]) -> RunInputs:
+def read_inputs(folder: Path, manifest: dict[str, Any]) -> RunInputs:
     files, remedy = manifest["files"], "Restore the folder."
     study = validated(layered(escaped(read_yaml(folder / STUDY), undo=True)), f"{folder / STUDY}: ")
     baseline = None

@@ -11,8 +11,8 @@ from harn_eval.policy.certified import Certified
 from harn_eval.policy.new_rows import Source, files_of
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.replacement import settled
-from harn_eval.store.folder import Draft, changed_files, check_output, drafting, read_manifest
-from harn_eval.store.run import REPORT, open_run
+from harn_eval.store.folder import Draft, check_output, drafting, read_manifest
+from harn_eval.store.run import REPORT, open_run, refuse_edited
 from harn_eval.study.keys import Study
 from harn_eval.study.tags import flattened
 from harn_eval.study.types import as_local
@@ -27,11 +27,10 @@ def read_certified(study: Study) -> Certified:
         raise RefusalError(
             "missing_run", f"run: {folder} has no policy, since its rows had no confidence. Name another."
         )
-    if changed := changed_files(folder, manifest, [POLICY, REPORT]):
-        raise RefusalError("damaged_run", f"run: in {folder}, {listed(changed)} is missing or edited. {remedy}")
+    refuse_edited(folder, manifest, [POLICY, REPORT], "run", remedy)
     policy, report = read_stored(PolicyFile, folder / POLICY, remedy), json.loads((folder / REPORT).read_bytes())
     config, mapping, groups = flattened(report["study"]), report["mapping"], policy.groups
-    if policy.contract == "harn_eval.policy.v1":  # It drew one row of each cluster, which weighs them equally.
+    if policy.is_first_release:  # It drew one row of each cluster, which weighs them equally.
         once = {
             identity(group["key"]): Clusters(role=group["cluster_by"], count="once", max_rows=None, declared=False)
             for group in report["selective_risk"]["groups"]

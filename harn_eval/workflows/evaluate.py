@@ -19,7 +19,7 @@ from harn_eval.sources.rows.reading import joint_reading
 from harn_eval.sources.scan.files import find_files
 from harn_eval.sources.scan.passes import Progress, or_refuse, read_studies, read_table, tally_key
 from harn_eval.store.folder import check_output, drafting
-from harn_eval.store.run import read_baseline, write_case, write_results
+from harn_eval.store.run import read_baseline, write_inputs, write_results
 from harn_eval.study.keys import Study
 from harn_eval.study.tags import with_keys
 from harn_eval.study.types import as_local
@@ -58,7 +58,7 @@ def paths_in_use(study: Study) -> Iterator[Path]:
             yield from (file.path for file in find_files([pattern]))
 
 
-class Inputs:
+class InputReader:
     """Reads what studies need. What several share is read once."""
 
     def __init__(self, lock: Lock | None = None, progress: Progress | None = None) -> None:
@@ -89,7 +89,7 @@ class Inputs:
         self.read([study])
         return or_refuse(self._tallies[tally_key(study)])
 
-    def case(self, study: Study, rows: Any = None) -> RunInputs:
+    def run_inputs(self, study: Study, rows: Any = None) -> RunInputs:
         refuse_idle_keys(study)
         folder = study.gate.baseline
         if folder and folder not in self._baselines:  # Before a read that may be long.
@@ -110,18 +110,18 @@ def refuse_overwriting(output: Path | None, studies: Sequence[Study]) -> None:
 
 
 def write_run(
-    case: RunInputs,
+    inputs: RunInputs,
     output: Path | None,
     command: str,
     home: Path | None = None,
     analysed: tuple[Report, pl.DataFrame | None] | None = None,
 ) -> tuple[Report, Path]:
-    """Analyse the case, unless that is done, and write its folder. `home` is where the folder will be moved to."""
-    case.tally.digest  # noqa: B018 (both threads need it)
+    """Analyse the inputs, unless that is done, and write its folder. `home` is where the folder will be moved to."""
+    inputs.tally.digest  # noqa: B018 (both threads need it)
     with drafting(output) as draft:
         with ThreadPoolExecutor(1) as pool:  # Writing the tally is all Polars, so it runs meanwhile.
-            stored = pool.submit(write_case, draft, case)
-            report, to_label = analysed or analyse(case)
+            stored = pool.submit(write_inputs, draft, inputs)
+            report, to_label = analysed or analyse(inputs)
             stored.result()
         write_results(draft, report, to_label, command, home or draft.folder)
     return report, draft.folder
@@ -132,4 +132,4 @@ def run(study: Study, command: str, lock: Lock | None = None, progress: Progress
     refuse_overwriting(output, [study])
     if study.figures:
         prepare_drawing()
-    return write_run(Inputs(lock, progress).case(study), output, command)
+    return write_run(InputReader(lock, progress).run_inputs(study), output, command)

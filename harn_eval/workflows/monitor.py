@@ -30,5 +30,5 @@ def monitor(study: Study, audits: Sequence[Source], *, writes: bool = True) -> t
         if chart := study.figures and draw_monitor(result):
             draft.write(CHART, chart)
         draft.write(PAGE, monitor_page(result, has_chart=bool(chart)))
-        draft.write(RESULT, result.model_dump_json(indent=1) + "\n")
+        draft.write_json(RESULT, result)
     return result, draft.folder

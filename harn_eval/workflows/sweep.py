@@ -17,7 +17,7 @@ from harn_eval.certificate.family import family
 from harn_eval.certificate.plan import runs_whole_plan
 from harn_eval.contracts.base import Refused
 from harn_eval.contracts.report import SWEEP, Lock, Report
-from harn_eval.contracts.selective_risk import Threshold
+from harn_eval.contracts.selective_risk import coverage_of
 from harn_eval.contracts.sweep import Job, Summary, SweepPlace
 from harn_eval.paths import portable_command, portable_text
 from harn_eval.refusal import RefusalError, quoted
@@ -32,7 +32,7 @@ from harn_eval.workflows.evaluate import (
     CRASHED,
     DONE,
     REFUSED,
-    Inputs,
+    InputReader,
     exit_code,
     readings,
     refuse_overwriting,
@@ -59,14 +59,14 @@ class Task:
     """One job, ready to run in any process that sees the same disk."""
 
     row: Job
-    case: RunInputs
+    inputs: RunInputs
     command: str
     folder: Path
     home: Path
 
     def run(self) -> Job:
         try:
-            report, _ = write_run(self.case, self.folder, self.command, self.home)
+            report, _ = write_run(self.inputs, self.folder, self.command, self.home)
         except RefusalError as error:
             return _refused(self.row, error, self.folder)
         except _CRASHES as error:
@@ -93,7 +93,7 @@ def _crashed(row: Job, error: BaseException) -> Job:
 def _finished(row: Job, report: Report) -> Job:
     groups = report.sweep.groups if report.sweep else []
     targets = {group.target_error for group in report.selective_risk.groups} if report.selective_risk else set()
-    own = [found.coverage if isinstance(found := group.recommendation, Threshold) else 0.0 for group in groups]
+    own = [coverage_of(group.recommendation) for group in groups]
 
     def overall(shares: list[float]) -> float | None:
         return fmean(shares, [group.rows for group in groups]) if groups else None
@@ -126,7 +126,7 @@ def _check_folders(jobs: Sequence[Planned]) -> None:
 
 
 def _inputs_key(study: Study) -> str:
-    """Cases with the same key differ only in their study."""
+    """Jobs with the same key have the same inputs, but for their study."""
     return json.dumps([[tally_key(reading) for reading in readings(study)], study.gate.baseline])
 
 
@@ -134,10 +134,10 @@ def _store(tasks: list[Task], scratch: Path) -> None:
     """Inputs are stored once, however many jobs use them. The scratch folder lives only as long as this sweep."""
     stored: dict[str, int] = {}
     for number, task in enumerate(tasks):
-        owner = stored.setdefault(_inputs_key(task.case.study), number)
+        owner = stored.setdefault(_inputs_key(task.inputs.study), number)
         if owner == number:
-            (scratch / f"{number}.case").write_bytes(pickle.dumps(task.case))
-        fields = (owner, task.case.study, task.row, task.command, task.folder, task.home)
+            (scratch / f"{number}.inputs").write_bytes(pickle.dumps(task.inputs))
+        fields = (owner, task.inputs.study, task.row, task.command, task.folder, task.home)
         (scratch / f"{number}.task").write_bytes(pickle.dumps(fields))
 
 
@@ -146,8 +146,8 @@ def run_stored(scratch: Path, number: int) -> None:
     if result.exists():  # A launcher may try the jobs again after it lost a worker.
         return
     owner, study, row, *rest = pickle.loads((scratch / f"{number}.task").read_bytes())
-    case = pickle.loads((scratch / f"{owner}.case").read_bytes())
-    partial.write_text(Task(row, replace(case, study=study), *rest).run().model_dump_json(), "utf-8")
+    inputs = pickle.loads((scratch / f"{owner}.inputs").read_bytes())
+    partial.write_text(Task(row, replace(inputs, study=study), *rest).run().model_dump_json(), "utf-8")
     partial.replace(result)
 
 
@@ -177,9 +177,9 @@ def sweep(
     studies = [job.study for job in jobs if isinstance(job.study, Study)]
     _check_folders(jobs)
     refuse_overwriting(output, studies)
-    inputs, ended = Inputs(lock, progress), "The job ended without a result."
+    reader, ended = InputReader(lock, progress), "The job ended without a result."
     with suppress(*_CRASHES):  # Each job then reads for itself, and the crash is the row of the one that causes it.
-        inputs.read([reading for study in studies for reading in readings(study)])
+        reader.read([reading for study in studies for reading in readings(study)])
     with drafting(output) as draft:
         rows, tasks, families = {}, [], set()
         for job in jobs:
@@ -190,9 +190,9 @@ def sweep(
             try:
                 if isinstance(job.study, RefusalError):
                     raise job.study
-                case = inputs.case(job.study)
-                families.add(family(case.evidence))
-                tasks.append(Task(row, case, job.command, folder, (draft.folder / name).absolute()))
+                inputs = reader.run_inputs(job.study)
+                families.add(family(inputs.evidence))
+                tasks.append(Task(row, inputs, job.command, folder, (draft.folder / name).absolute()))
             except RefusalError as error:
                 rows[name] = _refused(row, error, folder)
             except _CRASHES as error:
@@ -201,7 +201,7 @@ def sweep(
         # A declared job that could not run is paid for too, or withholding its file would be a way to pick.
         count = len(families) + (len(studies) - len(tasks)) * whole_plan
         place = SweepPlace(jobs=len(jobs), families=count, whole_plan=whole_plan)
-        tasks = [replace(task, case=replace(task.case, sweep=place)) for task in tasks]
+        tasks = [replace(task, inputs=replace(task.inputs, sweep=place)) for task in tasks]
         ran = (
             _launched(tasks, launcher, draft.path.absolute() / ".scratch")
             if launcher and tasks
@@ -209,13 +209,13 @@ def sweep(
         )
         rows |= {row.folder: row for row in ran}
         ordered = [rows[job.folder] for job in jobs]
-        delta = max((task.case.study.delta for task in tasks), default=None)
+        delta = max((task.inputs.study.delta for task in tasks), default=None)
         summary = Summary(families=count, delta=delta, jobs=ordered)
         has_figure = any(study.figures for study in studies) and any(row.groups for row in ordered)
         if has_figure:
             draft.write("figures/coverage.svg", draw_sweep(summary))
         draft.write("summary.md", summary_page(summary, portable_command(command), has_figure))
-        draft.write("summary.json", summary.model_dump_json(indent=1) + "\n")
+        draft.write_json("summary.json", summary)
     return summary, draft.folder
 
 

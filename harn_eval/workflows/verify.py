@@ -18,7 +18,7 @@ from harn_eval.replacement import settled
 from harn_eval.report import analyse
 from harn_eval.store import first_release
 from harn_eval.store.folder import LABEL_NEXT, MANIFEST, changed_files, with_plain_line_ends
-from harn_eval.store.run import PAGE, REPORT, open_run, read_case
+from harn_eval.store.run import GATE_PAGE, PAGE, REPORT, open_run, read_inputs
 from harn_eval.study.tags import PATH_KEYS, flattened
 from harn_eval.version import VERSION
 
@@ -54,7 +54,7 @@ def _with_digests_of(stored: dict[str, Any], report: Report) -> Report:
 
 def _texts(report: Report, command: str) -> dict[str, str]:
     """A user's template is not in the folder, so for its page the hash must do."""
-    texts = table_files(report) | ({"gate.md": gate_comment(report)} if report.gate else {})
+    texts = table_files(report) | ({GATE_PAGE: gate_comment(report)} if report.gate else {})
     return texts if report.study["template"] else texts | {PAGE: page(report, command)}
 
 
@@ -63,18 +63,18 @@ def _without_paths(report: dict[str, Any]) -> dict[str, Any]:
 
 
 def _recomputed(folder: Path, manifest: dict[str, Any], skipped: list[str]) -> Iterator[str]:
-    release, case = manifest.get("harn_eval"), read_case(folder, manifest)
-    if case.lock and digest_of(case.lock.choices) != case.lock.digest:
+    release, inputs = manifest.get("harn_eval"), read_inputs(folder, manifest)
+    if inputs.lock and digest_of(inputs.lock.choices) != inputs.lock.digest:
         yield f"the plan in {MANIFEST} does not match its digest"
     stored = json.loads((folder / REPORT).read_bytes())
-    report = _with_digests_of(stored, analyse(case)[0])
+    report = _with_digests_of(stored, analyse(inputs)[0])
     served = json.loads((folder / POLICY).read_bytes()) if report.selective_risk else {}
     expected = policy(report).model_dump(mode="json") if served else {}
     if release == first_release.VERSION:
         report = report.model_copy(update={"report_digest": stored["report_digest"]})
         own = {name: stored[name] for name in ("report_digest", "reading")} | {"groups": stored["served"]}
         expected |= own | {"contract": "harn_eval.policy.v1"}
-        skipped += first_release.drop_replaced(stored, case)
+        skipped += first_release.drop_replaced(stored, inputs)
     yield from _differences(
         _without_paths(stored), _without_paths(report.model_dump(mode="json")), REPORT, release == VERSION
     )
