@@ -62,9 +62,9 @@ def test_the_best_joint_recommendation_stays_within_delta_where_the_best_own_one
         wrong = random.binomial(sizes, 0.3001)
         counts = {"confidence": np.tile(scores, 2), "correct": np.arange(20) < 10, "count": np.r_[sizes - wrong, wrong]}
         tally = read_table(counts, studies[0])
-        cases = [RunInputs(study, tally) for study in studies]
-        place = SweepPlace(jobs=len(cases), families=len({family(case.evidence) for case in cases}))
-        groups = [joint_certificate(case.evidence, selective_risk(case.evidence), place).groups[0] for case in cases]
+        jobs = [RunInputs(study, tally) for study in studies]
+        place = SweepPlace(jobs=len(jobs), families=len({family(job.evidence) for job in jobs}))
+        groups = [joint_certificate(job.evidence, selective_risk(job.evidence), place).groups[0] for job in jobs]
         own += any(group.recommendation.kind == "threshold" for group in groups)
         joint += any(group.joint_recommendation.kind == "threshold" for group in groups)
     assert place.families == 10

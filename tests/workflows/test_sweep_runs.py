@@ -70,7 +70,7 @@ def test_a_process_that_dies_is_a_row_and_the_others_finish(tmp_path, launcher):
 def test_a_crash_is_a_row_and_the_worst_code(cli, monkeypatch, step):
     module, _, name = step.rpartition(".")
     real = getattr(__import__(module, fromlist=[name]), name)
-    monkeypatch.setattr(step, lambda case: 1 / 0 if case.study.seed == 13 else real(case))
+    monkeypatch.setattr(step, lambda inputs: 1 / 0 if inputs.study.seed == 13 else real(inputs))
     run = cli(saved("rows.csv", ROWS), "-m", "seed=-1,13,1")
     assert (run.code, kinds(run.folder)) == (1, ["refused", "crashed", "report"])
     assert "ZeroDivisionError" in (run.folder / "summary.md").read_text("utf-8")
