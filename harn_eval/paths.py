@@ -36,9 +36,9 @@ def _top(path: str) -> list[str]:
     return path.split(os.sep, 2)[:2]
 
 
-def portable(path: str, start: str | Path = ".") -> str:
-    """A relative path as it is. An absolute one from `start`, or else by its name alone."""
-    return (relative(path, start) or Path(path).name) if os.path.isabs(path) else path
+def portable(path: str) -> str:
+    """A relative path as it is. An absolute one from the working folder, or else by its name alone."""
+    return (relative(path) or Path(path).name) if os.path.isabs(path) else path
 
 
 def portable_command(command: str) -> str:

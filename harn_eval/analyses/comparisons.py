@@ -13,6 +13,7 @@ import numpy as np
 from harn_eval.analyses.pairing import Pairing
 from harn_eval.analyses.selectors import Ranked, cell_losses, loss_of, scored_by, scores, selectors_of
 from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
+from harn_eval.contracts.base import Identity, by_key, identity
 from harn_eval.contracts.risk_coverage import Arm, Comparison, Difference
 from harn_eval.rules import DECISIVE_UNITS, MISS, ROUNDING
 from harn_eval.stats.calibration import brier, ece
@@ -169,20 +170,20 @@ def _between_groups(
         measures = _measures(cells, selector, evidence, blocks, evidence.tally.has_confidence)
         return measures, blocks.units, blocks.units if unit == item else cells.unit_count(item)
 
-    subjects = {id(subject): subject for _, *both in pairs for subject in both}
+    def name(own: _Side, other: _Side) -> tuple[Identity, bytes]:
+        return identity(own.subject.key), other.kind
+
+    subjects = by_key(subject for _, *both in pairs for subject in both)
     size = sum(len(subject.group.cells) for subject in subjects.values())
     sides = dict(zip(subjects, in_parallel(side, list(subjects.values()), size), strict=True))
-    meetings = {
-        (id(own), sides[id(other)].kind): (sides[id(own)], sides[id(other)])
-        for _, first, second in pairs
-        for own, other in ((first, second), (second, first))
-    }
+    met = [(axis, sides[identity(first.key)], sides[identity(second.key)]) for axis, first, second in pairs]
+    meetings = {name(*both): both for _, first, second in met for both in ((first, second), (second, first))}
     size = sum(len(own.cells) for own, _ in meetings.values())
     found = dict(zip(meetings, in_parallel(measure, list(meetings.values()), size), strict=True))
-    for axis, first, second in pairs:
-        ours, theirs = found[id(first), sides[id(second)].kind], found[id(second), sides[id(first)].kind]
+    for axis, first, second in met:
+        ours, theirs = found[name(first, second)], found[name(second, first)]
         if ours and theirs:
-            arms = [Arm(key=subject.group.key, selector=selector.column) for subject in (first, second)]
+            arms = [Arm(key=own.subject.key, selector=selector.column) for own in (first, second)]
             fields = {"axis": axis, "first": arms[0], "second": arms[1], "paired_by": item, "items": ours[2]}
             yield _measured(ours[0], theirs[0], ours[1], **fields)
 
@@ -217,7 +218,7 @@ def _between_selectors(evidence: Evidence, subject: GroupEvidence) -> Iterator[_
         measures = {selector: _measures(cells, selector, evidence, blocks, False) for selector in set().union(*pairs)}
         fields = {"axis": None, "paired_by": "row", "items": int(cells.rows.sum())}
         for pair in pairs:
-            first, second = (Arm(key=subject.group.key, selector=selector.column) for selector in pair)
+            first, second = (Arm(key=subject.key, selector=selector.column) for selector in pair)
             found[pair] = _measured(
                 measures[pair[0]], measures[pair[1]], blocks.units, first=first, second=second, **fields
             )

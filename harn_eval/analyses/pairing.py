@@ -37,7 +37,7 @@ class Pairing:
         """Sets of two or more groups that differ only in these columns."""
         alike = defaultdict(list)
         for subject in self.subjects:
-            alike[tuple(value for name, value in subject.group.key.items() if name not in axes)].append(subject)
+            alike[tuple(value for name, value in subject.key.items() if name not in axes)].append(subject)
         return [peers for peers in alike.values() if len(peers) > 1]
 
     def _item_counts(self, peers: list[GroupEvidence]) -> tuple[int, list[int]]:
@@ -62,11 +62,11 @@ class Pairing:
         for own, item in zip(cells, items, strict=True):
             np.maximum(asked, np.bincount(item, own.rows, count), out=asked)
         for subject, item in zip(peers, items, strict=True):
-            self._lacking[identity(subject.group.key)] = int(asked[np.bincount(item, minlength=count) == 0].sum())
+            self._lacking[identity(subject.key)] = int(asked[np.bincount(item, minlength=count) == 0].sum())
 
     def lacking(self, subject: GroupEvidence) -> int:
         """The rows of items that others which are compared with the group have, and it has not."""
-        return self._lacking.get(identity(subject.group.key), 0)
+        return self._lacking.get(identity(subject.key), 0)
 
     def lines(self) -> list[tuple[str, list[GroupEvidence]]]:
         """Each axis with each set of groups that differ on it alone."""

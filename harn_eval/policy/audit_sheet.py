@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from harn_eval.policy.certified import Certified
+from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import IS_ACCEPTED, Decided
 from harn_eval.policy.new_rows import as_plain
 from harn_eval.policy.reading import AUDIT_BUDGET, CLUSTER_ROWS, deciding_columns
@@ -23,7 +23,7 @@ class AuditDraw:
     The lots depend on the seed and on the inputs' content, so two weeks never share a draw.
     """
 
-    def __init__(self, run: Certified, digests: Sequence[str]) -> None:
+    def __init__(self, run: CertifiedRun, digests: Sequence[str]) -> None:
         self._run, self._size = run, run.study.audit.rows
         self._seed: list[int | str] = [run.study.seed, *digests]
         self._highest = np.full(len(run.policy.groups), np.iinfo(np.uint64).max, np.uint64)

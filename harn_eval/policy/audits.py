@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from harn_eval.policy.certified import Certified
+from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import CLUSTER, IS_ACCEPTED, Decided, Decider
 from harn_eval.policy.decision_stream import DecisionStream
 from harn_eval.policy.new_rows import Source
@@ -38,7 +38,7 @@ _SCHEMA = pl.Schema(
 
 
 class Audits:
-    def __init__(self, run: Certified, decider: Decider, sources: Sequence[Source]) -> None:
+    def __init__(self, run: CertifiedRun, decider: Decider, sources: Sequence[Source]) -> None:
         self._run, self._decider, self._sources, self._strays = run, decider, sources, 0
         self._labelled_study = cache(self._study_with)
         names = [*run.names(run.label_role), *run.naming_columns, AUDIT_ID, AUDIT_BUDGET, CLUSTER_ROWS]

@@ -29,7 +29,7 @@ def _last_names(paths: str | list[str] | None) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Certified:
+class CertifiedRun:
     # Its `sizing` names every cluster's columns, since an audit needs them even where a decision does not.
     policy: PolicyFile
     # The run's own config by dotted key, and the column that it found for each role.

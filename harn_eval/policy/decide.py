@@ -74,7 +74,7 @@ class Decider:
     def has_clusters(self) -> bool:
         return not self.policy.sizing.keys().isdisjoint(UNITS)
 
-    def _score(self, batch: Batch, checked: Checked, group: pl.Series) -> pl.Series:
+    def _score(self, checked: Checked, group: pl.Series) -> pl.Series:
         """What the thresholds are on, for the rows of the batch that `checked` kept. Null where there is no answer."""
         confidence = checked.rows["confidence"]
         if not self.policy.fit:
@@ -97,7 +97,7 @@ class Decider:
 
     def _decisions(self, batch: Batch, checked: Checked) -> pl.DataFrame:
         rows, group = checked.rows, self._groups.of(checked.rows)
-        score, threshold = self._score(batch, checked, group), self._thresholds.gather(group)
+        score, threshold = self._score(checked, group), self._thresholds.gather(group)
         status = pl.col("status") if "status" in rows else pl.lit(int(Status.ANSWERED))
         causes = {
             Reason.BELOW_THRESHOLD: pl.lit(score < threshold),

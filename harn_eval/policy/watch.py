@@ -10,7 +10,7 @@ import polars as pl
 from harn_eval import limits
 from harn_eval.contracts.monitor import AuditBatch, Monitor, MonitoredGroup, Traffic, TrafficBatch
 from harn_eval.policy.audits import Audits
-from harn_eval.policy.certified import Certified
+from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import CLUSTER, IS_ACCEPTED, Decider
 from harn_eval.policy.decision_stream import DecisionStream
 from harn_eval.policy.new_rows import Source
@@ -31,7 +31,7 @@ def _natural(name: str) -> tuple[list[Any], str]:
 class _Batches:
     """The names of the batches, in order, and each group's units in each of them."""
 
-    def __init__(self, run: Certified, sources: Sequence[Source], blocks: Iterable[str]) -> None:
+    def __init__(self, run: CertifiedRun, sources: Sequence[Source], blocks: Iterable[str]) -> None:
         self.names, self._position = [source.name for source in sources], pl.col("file")
         if run.study.time_blocks:
             self.names = sorted(blocks, key=_natural)
@@ -63,7 +63,7 @@ class _Batches:
         return None if watch.alarm_at is None else self.names[watch.alarm_at]
 
 
-def _audit_units(run: Certified, rows: pl.DataFrame) -> pl.DataFrame:
+def _audit_units(run: CertifiedRun, rows: pl.DataFrame) -> pl.DataFrame:
     """`count` units that each accept `amount` and lose `loss`, as shares of the most that a unit can."""
     # Only a label can raise the alarm, so a row that waits for one has no loss. Its label never lowers the evidence.
     rows = rows.with_columns(errors=pl.col("loss").fill_null(0) * pl.col("rows"), waiting=pl.col("loss").is_null())
@@ -135,7 +135,7 @@ def _group(decider: Decider, budget: str | None, index: int, audits: _Batches, t
     )
 
 
-def watch(run: Certified, audit_sources: Sequence[Source], traffic_sources: Sequence[Source]) -> Monitor:
+def watch(run: CertifiedRun, audit_sources: Sequence[Source], traffic_sources: Sequence[Source]) -> Monitor:
     decider, policy = run.decider(in_blocks=True), run.policy
     audit_sources, traffic_sources = (
         sorted(sources, key=lambda source: _natural(source.name)) for sources in (audit_sources, traffic_sources)

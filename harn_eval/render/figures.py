@@ -12,30 +12,30 @@ from harn_eval.render.tasks import Tasks
 from harn_eval.render.views import TABLE_ROWS, GroupView, best_first
 
 
-class Subject(NamedTuple):
+class ShownGroups(NamedTuple):
     views: list[GroupView]
     # Which groups these are, where others are left out.
     rule: str = ""
 
 
-def _best(views: list[GroupView], most: int = PANELS) -> Subject:
+def _best(views: list[GroupView], most: int = PANELS) -> ShownGroups:
     rule = f"It shows the {most} groups that certify the most, and then that rank best."
-    return Subject(views[:most], rule if len(views) > most else "")
+    return ShownGroups(views[:most], rule if len(views) > most else "")
 
 
-def _lines(report: Report, views: list[GroupView], answering: int) -> Subject:
+def _lines(report: Report, views: list[GroupView], answering: int) -> ShownGroups:
     """For a panel for each task, with a line for each model."""
     if answering > CURVES:
-        return Subject(views, f"It shows the {PANELS} groups that have the most answers.")
+        return ShownGroups(views, f"It shows the {PANELS} groups that have the most answers.")
     tasks = Tasks.of(report, views)
     models = tasks.models(views)
     if not tasks.columns or len(models) <= PANELS:
-        return Subject(views) if tasks.columns else _best(views)
+        return ShownGroups(views) if tasks.columns else _best(views)
     rule = f"It shows the {PANELS} lines that certify the most over all panels."
-    return Subject([view for view in views if tasks.model(view) in models[:PANELS]], rule)
+    return ShownGroups([view for view in views if tasks.model(view) in models[:PANELS]], rule)
 
 
-def subjects(report: Report, views: list[GroupView]) -> dict[str, Subject]:
+def figure_groups(report: Report, views: list[GroupView]) -> dict[str, ShownGroups]:
     """`views` has the best first."""
     if not report.study["figures"]:
         return {}
@@ -47,13 +47,13 @@ def subjects(report: Report, views: list[GroupView]) -> dict[str, Subject]:
     risky = [view for view in views if any(curve.risk and curve.curve for curve in view.curves)]
     found = {
         "overview": _best(scored if len(scored) > PANELS else [], TABLE_ROWS),
-        "bounds": Subject([view for view in bounded if len(bounded) <= PANELS and view.candidates]),
+        "bounds": ShownGroups([view for view in bounded if len(bounded) <= PANELS and view.candidates]),
         "fit": _best(scored if report.fit and any(group.raw for group in report.fit.groups) else []),
         "reliability": _lines(report, scored, 0) if PANELS < len(scored) <= CURVES else _best(scored),
         "review": _lines(report, reviewed, answering),
         "risk_coverage": _best(risky) if len(views[0].curves) > 1 else _lines(report, risky, answering),
     }
-    return {name: subject for name, subject in found.items() if subject.views}
+    return {name: shown for name, shown in found.items() if shown.views}
 
 
 def figure_file(name: str) -> str:
@@ -72,8 +72,8 @@ def draw_figures(report: Report) -> dict[str, str]:
     from harn_eval.render import canvas, fit_chart, plots
 
     return {
-        name: canvas.svg(partial(getattr(fit_chart if name == "fit" else plots, name), subject.views, report))
-        for name, subject in subjects(report, best_first(report)).items()
+        name: canvas.svg(partial(getattr(fit_chart if name == "fit" else plots, name), shown.views, report))
+        for name, shown in figure_groups(report, best_first(report)).items()
     }
 
 

@@ -25,8 +25,9 @@ from harn_eval.contracts.report import Report
 from harn_eval.contracts.sweep import Summary
 from harn_eval.refusal import RefusalError
 from harn_eval.render import text
-from harn_eval.render.figures import figure_file, subjects
+from harn_eval.render.figures import figure_file, figure_groups
 from harn_eval.render.gate import gate_view
+from harn_eval.render.markup import escaped
 from harn_eval.render.sections.answer import Answer
 from harn_eval.render.sections.banners import Banners
 from harn_eval.render.sections.calibration import Calibration, Review
@@ -77,7 +78,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 def _escaped(value: Any) -> Any:
-    return value if isinstance(value, Markup | int | float) else text.markdown(str(value))
+    return value if isinstance(value, int | float) else escaped(value)
 
 
 def _environment(kind: type[Environment], *loaders: BaseLoader) -> Environment:
@@ -142,7 +143,7 @@ class Page:
 
 def _context(report: Report, command: str, figures: Mapping[str, str] | None) -> dict[str, Any]:
     groups = best_first(report)
-    sections, drawn = Page(report, groups), subjects(report, groups)
+    sections, drawn = Page(report, groups), figure_groups(report, groups)
     links = {name: figure_file(name) for name in drawn} if figures is None else figures
     return {
         "report": report,
@@ -157,7 +158,7 @@ def _context(report: Report, command: str, figures: Mapping[str, str] | None) ->
         "most_panels": limits.PANELS,
         "groups_file": GROUPS_FILE,
         "figures": {name: Markup(link) for name, link in links.items()},
-        "figure_rules": {name: subject.rule for name, subject in drawn.items()},
+        "figure_rules": {name: shown.rule for name, shown in drawn.items()},
         "command": command,
     }
 

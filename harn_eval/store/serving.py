@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from harn_eval.contracts.base import identity, read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
 from harn_eval.contracts.selective_risk import Clusters
-from harn_eval.policy.certified import Certified
+from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.new_rows import Source, files_of
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.replacement import settled
@@ -18,7 +18,7 @@ from harn_eval.study.tags import flattened
 from harn_eval.study.types import as_local
 
 
-def read_certified(study: Study) -> Certified:
+def read_certified(study: Study) -> CertifiedRun:
     if not study.run:
         raise RefusalError("invalid_options", f"mode={study.mode} needs the run that certified. Add run=FOLDER.")
     folder, remedy = settled(as_local(study.run)), "Restore the folder, or certify again."
@@ -43,7 +43,7 @@ def read_certified(study: Study) -> Certified:
         for role in sorted(roles)
     }
     policy = policy.model_copy(update={"groups": groups, "sizing": sizing | policy.sizing})
-    return Certified(policy, config, mapping, study)
+    return CertifiedRun(policy, config, mapping, study)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from markupsafe import Markup
 
-from harn_eval.contracts.base import identity
+from harn_eval.contracts.base import by_key, identity
 from harn_eval.limits import PANELS
 from harn_eval.render import text
 from harn_eval.render.markup import Cell, at_least, say, table
@@ -158,7 +158,7 @@ class Answer(Section):
         yield from self._contrasts()
 
     def _contrasts(self) -> Iterator[Markup]:
-        view_of = {identity(view.key): view for view in self.groups}
+        view_of = by_key(self.groups)
         for contrast in self.report.calibration.contrasts if self.report.calibration else []:
             if not contrast.held or self.grid:  # A table shows as much.
                 continue

@@ -11,12 +11,11 @@ from harn_eval.render import text
 from harn_eval.render.markup import Cell, joined, say, table
 from harn_eval.render.sections.base import Section
 from harn_eval.render.views import TABLE_ROWS, GroupView
+from harn_eval.study.layers import defaults
 
-_USUAL_TARGET_ACCURACY = 0.99
 
-
-def _number(value: float | None, places: int = 3) -> Cell:
-    return None if value is None else text.number(value, places)
+def _number(value: float | None) -> Cell:
+    return None if value is None else text.number(value)
 
 
 class Calibration(Section):
@@ -114,7 +113,7 @@ class Review(Section):
     @property
     def is_asked_for(self) -> bool:
         """A target that the user did not set must not look like a second instruction."""
-        return bool(self.study["review"]["target_accuracy"] != _USUAL_TARGET_ACCURACY)
+        return bool(self.study["review"]["target_accuracy"] != defaults()["review"]["target_accuracy"])
 
     @property
     def goal(self) -> str:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from markupsafe import Markup
 
-from harn_eval.contracts.base import identity
+from harn_eval.contracts.base import by_key, identity
 from harn_eval.contracts.selective_risk import Threshold
 from harn_eval.render import text
 from harn_eval.render.markup import at_least, say, table
@@ -132,7 +132,7 @@ class Holdout(Section):
         """For the main target and each budget: a title, and the thresholds that were checked."""
         holdout = self.report.holdout
         assert holdout
-        view_of = {identity(view.key): view for view in self.groups}
+        view_of = by_key(self.groups)
         for name, checks in [("", holdout.groups), *holdout.budgets.items()]:
             rows = [
                 [

@@ -103,7 +103,7 @@ class Join:
         groups: dict[Hashable, tuple[Key, list[Tree]]] = {}
         for item in items:
             key = key_of(item)
-            groups.setdefault(self._equality.reading.of(key), (key, []))[1].append(item)
+            groups.setdefault(self._equality.convention.of(key), (key, []))[1].append(item)
         return groups
 
     def _key_function(self, truth: list[Tree], address: str) -> Callable[[Tree], Key]:

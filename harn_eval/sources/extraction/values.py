@@ -17,7 +17,7 @@ CURRENCY = re.compile(r"[$€£¥₹]")
 NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d+)?|[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,}))", re.ASCII)
 
 
-class Reading(NamedTuple):
+class Convention(NamedTuple):
     date_order: Order | None
     ignore_case: bool
 
@@ -27,22 +27,22 @@ class Reading(NamedTuple):
 
 class Equality:
     def __init__(self, data: Data) -> None:
-        self.reading = Reading(data.date_order, data.label_case == "ignore")
-        # Readings that the study has neither chosen nor ruled out, each with its refusal.
-        self._open: list[tuple[Reading, str, str]] = []
+        self.convention = Convention(data.date_order, data.label_case == "ignore")
+        # Conventions that the study has neither chosen nor ruled out, each with its refusal.
+        self._open: list[tuple[Convention, str, str]] = []
         if data.label_case == "refuse":
             remedy = "differ only in letter case. Set data.label_case to ignore or exact."
-            self._open.append((self.reading._replace(ignore_case=True), "label_mismatch", remedy))
+            self._open.append((self.convention._replace(ignore_case=True), "label_mismatch", remedy))
         if data.date_order is None:
             remedy = "may be the same date. Set data.date_order to dmy or mdy."
             self._open += [
-                (self.reading._replace(date_order=order), "ambiguous_date", remedy) for order in get_args(Order)
+                (self.convention._replace(date_order=order), "ambiguous_date", remedy) for order in get_args(Order)
             ]
 
     def same(self, extracted: Value, truth: Value, address: str) -> bool:
         if extracted == truth and type(extracted) is type(truth):
             return True
-        if self.reading.of((extracted,)) != self.reading.of((truth,)):
+        if self.convention.of((extracted,)) != self.convention.of((truth,)):
             self.refuse_if_unsettled([(extracted,)], [(truth,)], address)
             return False
         return len(set(CURRENCY.findall(f"{extracted}{truth}"))) < 2
@@ -51,10 +51,10 @@ class Equality:
         self, extracted: list[tuple[Value, ...]], truths: list[tuple[Value, ...]], address: str
     ) -> None:
         """Refuses unmatched values that a setting which the study leaves open would match."""
-        for reading, reason, remedy in self._open if extracted and truths else []:
-            by_meaning = {reading.of(truth): truth for truth in truths}
+        for convention, reason, remedy in self._open if extracted and truths else []:
+            by_meaning = {convention.of(truth): truth for truth in truths}
             for values in extracted:
-                if truth := by_meaning.get(reading.of(values)):
+                if truth := by_meaning.get(convention.of(values)):
                     pair = f"{quoted(joined(values))} and the truth {quoted(joined(truth))}"
                     raise RefusalError(reason, f"cell {quoted(address, 200)}: {pair} {remedy}")
 

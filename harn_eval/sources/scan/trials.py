@@ -11,14 +11,14 @@ from harn_eval.study.keys import Study
 from harn_eval.study.layers import study_from
 from harn_eval.study.tags import flattened
 
-Source = Callable[[Request], Iterable[Batch]]
+BatchSource = Callable[[Request], Iterable[Batch]]
 _FIRST_ROWS = 100_000
 _MOST_CHOICES = 8
 # After this much work the remaining choices are offered untried.
 _CPU_SECONDS = 10
 
 
-def with_working_choices(refusal: RefusalError, study: Study, source: Source, place: str) -> RefusalError:
+def with_working_choices(refusal: RefusalError, study: Study, source: BatchSource, place: str) -> RefusalError:
     """Each choice gains the answers to the questions that would follow it. One that cannot work is left out."""
     if not refusal.choices:
         return refusal
@@ -48,7 +48,7 @@ def with_working_choices(refusal: RefusalError, study: Study, source: Source, pl
     return RefusalError(refusal.reason, refusal.detail + "".join(obstacles), refusal.rows, choices)
 
 
-def _attempt(study: Study, choice: Choice, source: Source, place: str) -> RefusalError | None:
+def _attempt(study: Study, choice: Choice, source: BatchSource, place: str) -> RefusalError | None:
     """The refusal that the first rows meet under this choice, if any."""
     try:
         (feed,) = StudyFeed.of_each([study_from(flattened(study.model_dump()) | choice.overrides)])
