@@ -149,6 +149,15 @@ def graded(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.select("question_id", "backend", "confidence", grade=(pl.col("confidence") ** noise(frame)).round(2))
 
 
+def finely_graded(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.select("question_id", "backend", "confidence", grade=pl.col("confidence") ** noise(frame))
+
+
+def five_signals(frame: pl.DataFrame) -> pl.DataFrame:
+    row = pl.int_range(pl.len())
+    return with_signals(frame).with_columns(age=noise(frame) * row % 97, depth=row % 13)
+
+
 def with_signals(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(
         length=(noise(frame) * 400).round(), source=pl.format("site{}", pl.int_range(pl.len()) % 7)
@@ -266,9 +275,14 @@ def with_bad_value(path: Path) -> None:
 def ratios() -> None:
     million, large, distinct = table(1_000_000), table(10_000_000), table(10_000_000, distinct=True)
     targets = ",".join(str(step / 100) for step in range(1, 26))
+    credits = changed("credits", finely_graded, **{"columns.credit": "grade"})
+    signals = changed("five", five_signals, True, **{"fit.signals": ["confidence", "length", "source", "age", "depth"]})
     cases = {
         "A bad value on line 900,001 of 1M": (best(cached("bad.csv", with_bad_value), {}, allowed=(2,)), million),
         "1M rows in 10,000 clusters": (best(*FEATURES["Clusters of 100 rows"][1](1_000_000)), million),
+        "1M distinct credits": (best(*credits(1_000_000)), million),
+        "A sequential round on 1M rows": (best(*FEATURES["Sequential, 2% labelled"][1](1_000_000)), million),
+        "A score fitted from five signals on 1M rows": (best(*signals(1_000_000)), million),
         "Gating 1M rows against 1M": (best(*gated(1_000_000), allowed=(0, 4)), million),
         "Staircase on 10M distinct scores": (best(distinct, {"method": "staircase"}), distinct),
         "A sweep of 50 jobs over 10M rows": (
