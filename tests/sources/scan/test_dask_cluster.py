@@ -95,7 +95,7 @@ def test_a_file_that_changes_under_a_worker(client, remote, tmp_path, monkeypatc
         Intake.add = add_and_append
 
     client.run(append_while_reading, tmp_path / name)
-    monkeypatch.setattr("harn_eval.sources.scan.changes._version", lambda _: None)  # Only the workers can see it.
+    monkeypatch.setattr("harn_eval.sources.scan.changes.version", lambda _: None)  # Only the workers can see it.
     answers, labels = (
         write("growing.csv", "id,predicted,confidence", "1,a,0.9"),
         write("labels.csv", "id,expected", "1,a"),
