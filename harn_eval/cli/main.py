@@ -17,7 +17,6 @@ from harn_eval.refusal import RefusalError
 from harn_eval.version import VERSION
 
 _INTERRUPTED = 130
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # See mallopt(3).
 
 
 def _help(arguments: Arguments) -> str:
@@ -80,21 +79,10 @@ def main(argv: Sequence[str]) -> int:
         return _refuse(error, argv)
 
 
-def _reuse_freed_memory() -> None:
-    """By default glibc hands each large array back to the system, and mapping the next one is a tenth of a long run."""
-    if sys.platform == "linux":
-        with suppress(ImportError, OSError, AttributeError):
-            from ctypes import CDLL
-
-            for option, megabytes in ((_M_MMAP_THRESHOLD, 32), (_M_TRIM_THRESHOLD, 256), (_M_TOP_PAD, 64)):
-                CDLL(None).mallopt(option, megabytes << 20)
-
-
 def run() -> None:
     # A run makes few cycles and many small objects; collecting them costs a tenth of a short run.
     gc.set_threshold(2_000_000, 50, 100)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle BLAS threads spin while the others need the cores.
-    _reuse_freed_memory()
     prepare_streams()
     try:
         code = main(sys.argv[1:])
