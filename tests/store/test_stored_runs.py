@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import harn_eval
+from harn_eval.contracts.monitor import Monitor
 from harn_eval.contracts.sweep import Summary
 from harn_eval.tally.parquet import read_tally
 
@@ -52,7 +53,8 @@ def test_its_tally_and_lock_give_its_results(cli, copy_of, name):
         report_in(folder),
         cli(folder / "study.yaml", folder / "tally.parquet", "holdout.paths=[]", "gate.baseline=null").report,
     )
-    assert (described(new), new["plan"]) == (described(old), old["plan"])
+    assert (described(new), new["plan"]["digest"]) == (described(old), old["plan"]["digest"])
+    assert new["plan"] == old["plan"] or old["sweep"]  # One job of a declared sweep, run alone, deviates.
     if name != "v1/clustered" and not old["sweep"]:
         assert [group["threshold"] for group in new["served"]] == [group["threshold"] for group in old["served"]]
 
@@ -94,6 +96,18 @@ def test_the_ids_of_format_1_meet_those_of_new_rows(cli, copy_of):
     assert b"item-7" not in (joined.folder / "tally.parquet").read_bytes() and read_tally(tally).rows == 800
 
 
-def test_a_sweep_summary_opens():
-    summary = Summary.model_validate_json((STORED / "v1" / "sweep" / "summary.json").read_bytes())
+@pytest.mark.parametrize("name", ["clustered_and_graded", "fitted", "sequential"])
+def test_a_policy_of_version_2_serves(name):
+    rows = [{"confidence": score, "topic": "tax", "document": "new"} for score in (0.99, 0.05)]
+    assert harn_eval.load_policy(STORED / "v2" / name).accepts(rows)[0]
+    assert harn_eval.load_policy(STORED / "v2" / name).accepts(rows[:1] * 5).any() == (name != "clustered_and_graded")
+
+
+def test_a_monitor_opens():
+    assert Monitor.model_validate_json((STORED / "v2" / "monitor" / "monitor.json").read_bytes()).outcome == "quiet"
+
+
+@pytest.mark.parametrize("release", ["v1", "v2"])
+def test_a_sweep_summary_opens(release):
+    summary = Summary.model_validate_json((STORED / release / "sweep" / "summary.json").read_bytes())
     assert [job.groups[0].joint_recommendation.threshold for job in summary.jobs] == [0.9, 0.5]
