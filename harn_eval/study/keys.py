@@ -104,7 +104,8 @@ class Data(Settings):
         "Rows per group in `label_next.csv`. By default 2% of it and at least 20; under `sequential`, 40.",
     )
     label_case: Annotated[Literal["refuse", "ignore", "exact"], ANY_CASE] = key(
-        READING | CHOICE | SPELLING, "What to do where an answer and its label differ only in letter case."
+        READING | CHOICE | SPELLING,
+        "What to do where an answer and its label differ only in letter case, width or a final period.",
     )
     date_order: Annotated[Literal["dmy", "mdy"], ANY_CASE] | None = key(
         PARSING | CHOICE | SAVING, "How to read 01/02/2024, where the other dates cannot tell."

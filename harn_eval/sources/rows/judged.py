@@ -141,21 +141,28 @@ class SharedWords(Clue):
         return RefusalError("unmapped_columns", f"{cause}. Add {remedy}.", choices=choices)
 
 
+def _however_typed(text: pl.Series) -> pl.Series:
+    """Without the differences that come from typing: letter case, full-width letters and a final period."""
+    if text.str.contains("[\uff01-\uff5e]").any():
+        text = text.str.replace_many({chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)})
+    return text.str.to_lowercase().str.strip_suffix(".")
+
+
 def _differ(
     check: Checker, expected: pl.Series, predicted: pl.Series, words: pl.Series, column: str, among: Mask
 ) -> pl.Series:
     differ = expected != predicted
-    case_cannot_matter = len(words) < len(differ) and words.str.to_lowercase().n_unique() == words.n_unique()
+    case_cannot_matter = len(words) < len(differ) and _however_typed(words).n_unique() == words.n_unique()
     if check.data.label_case == "exact" or case_cannot_matter:
         return differ
     # Only the rows that differ can differ by case alone, and they are usually few.
     rows = differ.fill_null(False).arg_true()
-    same_letters = expected.gather(rows).str.to_lowercase() == predicted.gather(rows).str.to_lowercase()
+    same_letters = _however_typed(expected.gather(rows)) == _however_typed(predicted.gather(rows))
     if not same_letters.any():
         return differ
     settled = differ.clone().scatter(rows.filter(same_letters), False)
     if check.data.label_case == "refuse":
         remedy = "Add data.label_case=ignore if they are the same label, or data.label_case=exact if not."
-        cause = "differs from its label only in letter case"
+        cause = "differs from its label only in letter case, width or a final period"
         check.refuse(differ & ~settled & among, "label_mismatch", column, cause, remedy, LETTER_CASE)
     return settled
