@@ -156,7 +156,7 @@ def _blank(dtype: pl.DataType) -> float:
 def _blanks(piles: list[Pile], count_type: np.dtype) -> Columns:
     """The tally's columns, each with the value of a cell that has none. One that is blank throughout is left out."""
     types = {column.name: column.dtype for pile in piles for column in pile.cells if column.null_count() < len(column)}
-    core = {"confidence": np.array([np.nan]), "status": np.zeros(1, np.uint8)}
+    core: Columns = {"confidence": np.array([np.nan]), "status": np.zeros(1, np.uint8)}
     core |= {"rows": np.ones(1, count_type), "wrong": np.zeros(1, count_type)}
     return core | {
         name: pl.Series([_blank(dtype)], dtype=pl.Int32 if dtype == pl.String else dtype).to_numpy()

@@ -71,7 +71,7 @@ def sorted_by_group(parts: Iterable[Columns], blanks: Columns, groups: int) -> l
 
     def finished(share: int) -> list[Columns]:
         own = np.flatnonzero(share_of == share)
-        return by_group(_added_up(shares[share], blanks), len(own), own[0])
+        return by_group(_added_up(shares[share], blanks), len(own), int(own[0]))
 
     return [group for share in in_parallel(finished, range(count), cells) for group in share]
 

@@ -115,7 +115,7 @@ def with_first_close(texts: Iterable[bytes], line: int = 1) -> Iterator[tuple[by
                 raise RefusalError("nesting_too_deep", detail, 1)
             if closed is None and depths.min() <= 0:
                 closed = marks.count(b"]", 0, start + np.argmax(depths <= 0) + 1)
-            depth, in_string = depths[-1], inside[-1]
+            depth, in_string = int(depths[-1]), bool(inside[-1])
         line += marks.count(b"\n")
         yield text, closed
 
