@@ -3,8 +3,9 @@
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -17,17 +18,11 @@ from harn_eval.contracts.base import Identity, by_key, identity
 from harn_eval.contracts.risk_coverage import Arm, Comparison, Difference
 from harn_eval.rules import DECISIVE_UNITS, MISS, ROUNDING
 from harn_eval.stats.calibration import brier, ece
-from harn_eval.stats.counts import Array, Counts, distinct
+from harn_eval.stats.counts import Array, distinct
 from harn_eval.stats.curve import aurc, mean_loss
 from harn_eval.stats.ranking import auroc, t_quantile
-from harn_eval.stats.resample import (
-    Blocks,
-    blocks_of_rows,
-    blocks_of_units,
-    jackknife_variance,
-    leave_one_out,
-    of_resamples,
-)
+from harn_eval.stats.resample import Blocks, blocks_of_rows, blocks_of_units, jackknife_variance
+from harn_eval.stats.without_blocks import WithoutBlocks
 from harn_eval.study.types import Selector
 from harn_eval.tally.cells import Cells
 from harn_eval.threads import in_parallel
@@ -57,12 +52,23 @@ class _Measured:
     metrics: list[tuple[Any, float, float, float, int]]
 
 
-class _Side(NamedTuple):
+@dataclass(frozen=True)
+class _Side:
     """One group's cells, as it meets others. Sides of one `kind` have the same items in the same units."""
 
     subject: GroupEvidence
     cells: Cells
+    item: str
     kind: bytes
+
+    @cached_property
+    def items(self) -> Array:
+        return distinct(self.cells.units[self.item])
+
+    def shared_with(self, other: "_Side") -> tuple[Array, int]:
+        """The positions of the cells whose item the other has too, and the number of those items."""
+        is_shared = np.isin(self.items, other.items, assume_unique=True)
+        return np.flatnonzero(is_shared.take(self.cells.numbered(self.item)[0])), int(np.count_nonzero(is_shared))
 
 
 def comparisons(evidence: Evidence, pairing: Pairing) -> tuple[list[Comparison], str | None]:
@@ -97,32 +103,33 @@ def _best(evidence: Evidence, peers: list[GroupEvidence]) -> GroupEvidence:
 
 
 def _measures(cells: Cells, selector: Selector, evidence: Evidence, blocks: Blocks, calibration: bool) -> Measures:
-    def resampled(score: Array, wrong: Array) -> tuple[Counts, Counts]:
-        return leave_one_out(score, cells.rows, wrong, blocks)
+    def resampled(score: Array, wrong: Array) -> WithoutBlocks:
+        return WithoutBlocks(score, cells.rows, wrong, blocks)
 
-    def measure(
-        statistic: Callable[[Counts], Array], counts: tuple[Counts, Counts], size: int = blocks.count
-    ) -> _Measure:
-        return _Measure(float(statistic(counts[0])), of_resamples(statistic, counts[1]), size - 1)
+    def measure(value: Array, without_each_block: Array, size: int = blocks.count) -> _Measure:
+        return _Measure(float(value), without_each_block, size - 1)
 
     tally, score = evidence.tally, scores(cells, selector)
     losses = cell_losses(cells, loss_of(tally, evidence.study))
     by_loss = resampled(score, losses)
     by_errors = by_loss if losses is cells.wrong else resampled(score, cells.wrong)
-    measures = {"aurc": measure(aurc, by_loss)}
+    measures = {"aurc": measure(aurc(by_loss.exact), by_loss.aurc())}
     if tally.has_verdicts:
         # An AUROC's variance is known only from the blocks that hold the rarer class, which can be very few.
         classes = (cells.wrong, cells.rows - cells.wrong)
         rarer = min(int(np.count_nonzero(np.bincount(blocks.of_cell, rows))) for rows in classes)
-        measures["auroc"] = measure(auroc, by_errors, rarer)
+        measures["auroc"] = measure(auroc(by_errors.exact), by_errors.auroc(), rarer)
         if rarer < _FEWEST_OF_A_CLASS:
             measures["auroc"].without_each_block.fill(np.nan)
     if calibration:
         is_plain = score is cells.confidence and not tally.is_graded
         by_confidence = by_errors if is_plain else resampled(cells.confidence, cells.errors)
-        measures["ece"] = measure(ece, by_confidence)
-        squared = resampled(np.zeros(len(cells)), cell_losses(cells, "brier")) if tally.is_graded else None
-        measures["brier"] = measure(mean_loss, squared) if squared else measure(brier, by_confidence)
+        measures["ece"] = measure(ece(by_confidence.exact), by_confidence.ece())
+        if tally.is_graded:
+            squared = resampled(np.zeros(len(cells)), cell_losses(cells, "brier"))
+            measures["brier"] = measure(mean_loss(squared.exact), squared.mean_loss())
+        else:
+            measures["brier"] = measure(brier(by_confidence.exact), by_confidence.brier())
     return measures
 
 
@@ -152,23 +159,24 @@ def _between_groups(
         cells = scored_by(subject.group.answered, selector)
         # Both are hashes, so their sum stands for the two together.
         places = cells.units[item] if unit == item else cells.units[item] + 3 * cells.units[unit]
-        return _Side(subject, cells, hashlib.sha256(distinct(places).data).digest())
-
-    def common(own: _Side, other: _Side) -> Cells:
-        return own.cells[np.isin(own.cells.units[item], other.cells.units[item])]
+        return _Side(subject, cells, item, hashlib.sha256(distinct(places).data).digest())
 
     def measure(meeting: tuple[_Side, _Side]) -> tuple[Measures, int, int] | None:
         own, other = meeting
-        cells = own.cells if own.kind == other.kind else common(own, other)
+        if own.kind == other.kind:
+            cells, items = own.cells, None if unit == item else own.cells.unit_count(item)
+            units = cells.numbered(unit)[0] if unit == own.subject.cluster_by else cells.units[unit]
+        else:
+            shared, items = own.shared_with(other)
+            cells, units = own.cells[shared], own.cells.numbered(item)[0][shared]
+            if unit != item:  # The two may put an item in different clusters.
+                units = np.concatenate([cells.units[unit], other.cells.units[unit][other.shared_with(own)[0]]])
         if not len(cells):
             return None
-        units = cells.numbered(unit)[0] if unit == own.subject.cluster_by else cells.units[unit]
-        if own.kind != other.kind and unit != item:
-            units = np.concatenate([cells.units[unit], common(other, own).units[unit]])
         blocks = blocks_of_units(units, study.seed)
         blocks = replace(blocks, of_cell=blocks.of_cell[: len(cells)])
         measures = _measures(cells, selector, evidence, blocks, evidence.tally.has_confidence)
-        return measures, blocks.units, blocks.units if unit == item else cells.unit_count(item)
+        return measures, blocks.units, items or blocks.units
 
     def name(own: _Side, other: _Side) -> tuple[Identity, bytes]:
         return identity(own.subject.key), other.kind

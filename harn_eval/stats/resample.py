@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harn_eval.stats.calibration import EDGES
-from harn_eval.stats.counts import Array, Counts, numbered, running
+from harn_eval.stats.counts import Array, Counts, distinct, numbered, running
 
 MOST_BLOCKS = 256
 # The size of a table of blocks by scores. Past it, neighbouring scores are merged for the resamples alone.
@@ -57,7 +57,7 @@ def coarsened(counts: Counts, most: int) -> tuple[Array, Array]:
         return counts.score, np.arange(len(counts.score))
     shares = np.linspace(0, 1, most // 2, endpoint=False)
     sums = [running(counts.rows), running(np.abs(counts.wrong))]
-    starts = np.unique(np.concatenate([counts.cut(EDGES), *(np.searchsorted(s, shares * s[-1]) for s in sums)]))
+    starts = distinct(np.concatenate([counts.cut(EDGES), *(np.searchsorted(s, shares * s[-1]) for s in sums)]))
     starts = starts[starts < len(counts.score)]
     ends = np.append(starts[1:], len(counts.score))
     means = np.add.reduceat(counts.score * counts.rows, starts) / np.add.reduceat(counts.rows, starts)
@@ -70,12 +70,15 @@ def tabulated(score: Array, place: Array, block: Array, count: int, rows: Array,
     return Counts(score, *(np.bincount(flat, values, count * len(score)).reshape(shape) for values in (rows, wrong)))
 
 
+def without_each(table: Counts) -> Counts:
+    return Counts(table.score, table.rows.sum(axis=0) - table.rows, table.wrong.sum(axis=0) - table.wrong)
+
+
 def leave_one_out(score: Array, rows: Array, wrong: Array, blocks: Blocks) -> tuple[Counts, Counts]:
     """The counts of the cells, and the counts without each block in turn."""
     counts, index = Counts.indexed(score, rows, wrong)
     merged, place = coarsened(counts, MOST_CELLS // blocks.count)
-    table = tabulated(merged, place[index], blocks.of_cell, blocks.count, rows, wrong)
-    return counts, Counts(merged, table.rows.sum(axis=0) - table.rows, table.wrong.sum(axis=0) - table.wrong)
+    return counts, without_each(tabulated(merged, place[index], blocks.of_cell, blocks.count, rows, wrong))
 
 
 def of_resamples(statistic: Callable[[Counts], Array], resamples: Counts) -> Array:

@@ -161,3 +161,19 @@ def test_a_pair_does_not_depend_on_what_others_answered():
         assert [d.difference for d in pair.differences] == [d.difference for d in alone.differences]
         wider = np.ptp(differences(pair)["brier"].interval) / np.ptp(differences(alone)["brier"].interval)
         assert 1.2 < wider < 1.3
+
+
+@pytest.mark.parametrize("cluster_size", [None, 2, 30])
+def test_backends_that_abstain_apart_compare_as_on_their_common_items_alone(cluster_size):
+    size, random = 700, np.random.default_rng(0)
+    units = {"id": np.arange(size)} | ({"cluster": np.arange(size) // cluster_size} if cluster_size else {})
+    backends = {name: drawn(n, size) | units | {"abstained": random.random(size) < 0.1} for n, name in enumerate("abc")}
+    found = evaluated(side_by_side(**backends)).risk_coverage.comparisons
+    assert len(found) == 3
+    for pair in found:
+        both = {name: backends[name] for name in (pair.first.key["backend"], pair.second.key["backend"])}
+        common = ~np.any([rows["abstained"] for rows in both.values()], axis=0)
+        both = {name: {column: values[common] for column, values in rows.items()} for name, rows in both.items()}
+        # A third backend keeps the number of intervals, and so their width.
+        alone = evaluated(side_by_side(**both, z=both[pair.first.key["backend"]])).risk_coverage.comparisons[0]
+        assert (pair.items, pair.differences) == (common.sum(), alone.differences)

@@ -1,0 +1,116 @@
+"""A statistic without each block in turn, found from what the block takes away.
+
+`resample.leave_one_out` gives the same values from a table of blocks by scores, most of which a block leaves as it
+was. Here the work follows the cells, which matters when a group is measured anew for each of many pairs.
+"""
+
+import numpy as np
+from scipy.special import digamma
+
+from harn_eval.rules import BINS
+from harn_eval.stats import curve
+from harn_eval.stats.calibration import EDGES, Bins, brier_loss
+from harn_eval.stats.counts import Array, Counts, ratio, run_starts, running
+from harn_eval.stats.resample import MOST_CELLS, Blocks, coarsened, of_resamples, tabulated, without_each
+
+
+def _before(values: Array) -> Array:
+    """The sum before each position, and lastly the sum of all."""
+    sums = np.zeros(len(values) + 1, values.dtype)
+    values.cumsum(out=sums[1:])
+    return sums
+
+
+def _summed_by(key: Array, size: int, rows: Array, wrong: Array) -> list[Array]:
+    """The distinct keys, which are below `size`, and the rows and the errors of each."""
+    if 16 * len(key) > size:
+        rows, wrong = np.bincount(key, rows), np.bincount(key, wrong)
+        present = np.flatnonzero(rows > 0)
+        return [present, rows.take(present), wrong.take(present)]
+    packed = np.sort(key << 32 | np.arange(len(key)))  # Several times quicker than argsort.
+    key, order = packed >> 32, packed & 0xFFFFFFFF
+    starts = run_starts(key)
+    return [key.take(starts), *(np.add.reduceat(values.take(order), starts, dtype=float) for values in (rows, wrong))]
+
+
+def _tie_area(rows_before: Array, loss_before: Array, rows: Array, loss: Array, weight: Array) -> Array:
+    """A tie's term in `curve.aurc`. `weight` is how much the harmonic number grows over it."""
+    return np.asarray(loss + (loss_before - rows_before * (loss / np.maximum(rows, 1))) * weight)
+
+
+class WithoutBlocks:
+    """Each method gives a value for each block. `exact` is the counts of all the cells."""
+
+    def __init__(self, score: Array, rows: Array, wrong: Array, blocks: Blocks) -> None:
+        self.exact, index = Counts.indexed(score, rows, wrong)
+        scores, place = coarsened(self.exact, MOST_CELLS // blocks.count)
+        self._count = blocks.count
+        self._merged = Counts(scores, np.bincount(place, self.exact.rows), np.bincount(place, self.exact.wrong))
+
+        # An entry for each block and each place among the merged scores that holds rows, in that order.
+        key = blocks.of_cell * len(scores) + place.take(index)
+        key, rows, self._wrong = _summed_by(key, blocks.count * len(scores), rows, wrong)
+        self._block, self._rows = key // len(scores), rows.astype(np.intp)
+        self._place = key - self._block * len(scores)
+
+        self._block_rows, self._block_wrong = self._per_block(rows).astype(np.intp), self._per_block(self._wrong)
+        self._other_rows, self._other_wrong = (own.sum() - own for own in (self._block_rows, self._block_wrong))
+        # What lies at the higher scores of an entry's own block.
+        self._rows_above = _before(self._rows)[:-1] - _before(self._block_rows).take(self._block)
+        self._wrong_above = _before(self._wrong)[:-1] - _before(self._block_wrong).take(self._block)
+
+    def _per_block(self, values: Array) -> Array:
+        return np.bincount(self._block, values, self._count)
+
+    def mean_loss(self) -> Array:
+        return ratio(self._other_wrong, self._other_rows)
+
+    def brier(self) -> Array:
+        losses = self._per_block(brier_loss(self._merged.score.take(self._place), self._rows, self._wrong))
+        return ratio(losses.sum() - losses, self._other_rows)
+
+    def ece(self) -> Array:
+        score = self._merged.score
+        spot = EDGES[1:-1].searchsorted(score, "right").take(self._place) * self._count + self._block
+        columns = (self._rows, self._rows - self._wrong, self._rows * score.take(self._place))
+        tables = (np.bincount(spot, values, BINS * self._count).reshape(BINS, -1).T for values in columns)
+        return Bins(*(table.sum(axis=0) - table for table in tables)).ece()
+
+    def auroc(self) -> Array:
+        """A block takes away the pairs of its right rows, and those of its errors with the right rows of others."""
+        wrong, right, own_right = self._merged.wrong, self._merged.rows - self._merged.wrong, self._rows - self._wrong
+        right_above, wrong_below = running(right) - right / 2, wrong.sum() - running(wrong) + wrong / 2
+        others_above = right_above.take(self._place) - (self._rows_above - self._wrong_above + own_right / 2)
+        lost = self._per_block(own_right * wrong_below.take(self._place) + self._wrong * others_above)
+        return ratio((wrong * right_above).sum() - lost, (self._other_rows - self._other_wrong) * self._other_wrong)
+
+    def aurc(self) -> Array:
+        """Below each of its entries, a block has taken so many rows and so much loss from every prefix.
+
+        The area is linear in that loss, so it needs a table only by the number of rows, which is small if blocks are.
+        """
+        merged, place, most = self._merged, self._place, int(self._block_rows.max())
+        if 2 * most > self._count:
+            table = tabulated(merged.score, place, self._block, self._count, self._rows, self._wrong)
+            return of_resamples(curve.aurc, without_each(table))
+        retained, loss = _before(merged.rows.astype(np.intp)), _before(merged.wrong)
+        harmonic = digamma(np.arange(1.0, merged.size + 2))
+
+        # By the rows taken and the place. Where more are taken than lie above, the value is never used.
+        starts = np.maximum(retained - np.arange(most + 1)[:, None], 0)
+        at_start, area_from = harmonic.take(starts), np.zeros(starts.shape)
+        areas = _tie_area(starts[:, :-1], loss[:-1], merged.rows, merged.wrong, np.diff(at_start))
+        areas[:, ::-1].cumsum(axis=1, out=area_from[:, -2::-1])
+        weight_from = at_start[:, -1:] - at_start
+
+        def area_below(first: Array, rows_taken: Array, loss_taken: Array) -> Array:
+            spot = rows_taken * len(retained) + first
+            return np.asarray(area_from.take(spot) - loss_taken * weight_from.take(spot))
+
+        # Each entry changes its own tie, and what is taken from all the scores below.
+        rows_taken, loss_taken = self._rows_above + self._rows, self._wrong_above + self._wrong
+        start, end = retained.take(place) - self._rows_above, retained.take(place + 1) - rows_taken
+        left, weight = merged.wrong.take(place) - self._wrong, harmonic.take(end) - harmonic.take(start)
+        change = _tie_area(start, loss.take(place) - self._wrong_above, end - start, left, weight)
+        change += area_below(place + 1, rows_taken, loss_taken) - area_below(place, self._rows_above, self._wrong_above)
+        return ratio(area_from[0, 0] + self._per_block(change), self._other_rows)
