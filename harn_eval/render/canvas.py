@@ -5,12 +5,15 @@ import re
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import XAxis, YAxis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator
 
 from harn_eval.render.text import printable
 
@@ -21,6 +24,7 @@ _COLOURS = (BLUE, RED, GREEN, ORANGE, PINK, SKY)
 _DASHES = ("-", (0, (5, 1.5)), (0, (4, 1, 1, 1)), (0, (1.5, 1)), (0, (8, 2, 1, 2)))
 # In characters, and a line of them in inches.
 _LONGEST_NAME, _KEY_WIDTH, _LINE = 200, 95, 0.16
+_GRID: dict[str, Any] = {"color": "#eaeef2", "linewidth": 0.8, "zorder": 0.5}
 
 _STYLE: dict[Any, Any] = {
     # An opaque white card reads the same on a light and on a dark page.
@@ -37,7 +41,15 @@ _STYLE: dict[Any, Any] = {
     "axes.titlesize": 9.5,
     "axes.titleweight": "bold",
     "axes.titley": 1.0,
-    "grid.color": "#eaeef2",
+    # The grid marks the ticks.
+    "xtick.bottom": False,
+    "ytick.left": False,
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    "xtick.major.pad": 6,
+    "ytick.major.pad": 6,
+    "grid.color": _GRID["color"],
+    "grid.linewidth": _GRID["linewidth"],
     "legend.frameon": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "harn-eval",
@@ -64,6 +76,13 @@ def label(text: str, width: int, lines: int = 1) -> str:
 def as_percent(axis: Any, ticks: int = 5) -> None:
     axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10]))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value * 100:g}%"))
+
+
+def as_probabilities(panel: Axes, top: float) -> None:
+    """Both axes run from 0 to a little over 1."""
+    panel.set(xlim=(0, 1.04), ylim=(0, top))
+    for axis in (panel.xaxis, panel.yaxis):
+        axis.set_major_locator(FixedLocator([0, 0.25, 0.5, 0.75, 1]))
 
 
 def framed(figure: Figure, size: tuple[float, float], left: float, bottom: float, right: float, top: float) -> None:
@@ -120,6 +139,20 @@ def legend(figure: Figure, **placement: Any) -> None:
         figure.legend(entries.values(), names, **{"loc": "upper center", "ncols": _key_columns(names), **placement})
 
 
+def _number_once(axes: Sequence[XAxis | YAxis]) -> None:
+    """Where all panels have one scale, only the labelled axes are numbered. Ticks are half the time of drawing."""
+    scales = {(*axis.get_view_interval(), *axis.get_majorticklocs()) for axis in axes}
+    plain = [axis for axis in axes if not axis.get_label_text()]
+    for axis in plain:
+        axis.set_label_coords(0, 0)  # Or every tick is measured, to place nothing.
+        if len(scales) == 1 and len(plain) < len(axes):
+            panel, is_across = cast(Axes, axis.axes), isinstance(axis, XAxis)
+            grid = np.array([(tick, end) for tick in axis.get_majorticklocs() for end in (0, 1, np.nan)]).T
+            frame = panel.get_xaxis_transform() if is_across else panel.get_yaxis_transform()
+            panel.add_artist(Line2D(*grid[:: 1 if is_across else -1], transform=frame, **_GRID))
+            axis.set_visible(False)
+
+
 def svg(draw: Callable[[Figure], None]) -> str:
     """The same bytes for the same figure, whatever the user's matplotlibrc says."""
     defaults = {key: value for key, value in mpl.rcParamsDefault.items() if key != "backend"}
@@ -128,6 +161,8 @@ def svg(draw: Callable[[Figure], None]) -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure, buffer = Figure(), io.StringIO()
         draw(figure)
+        _number_once([panel.xaxis for panel in figure.axes])
+        _number_once([panel.yaxis for panel in figure.axes])
         figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     # Two decimals of a point are finer than any screen, and halve the file.
     return re.sub(r' d="[^"]*"', lambda path: re.sub(r"(\.\d\d)\d+", r"\1", path[0]), buffer.getvalue())

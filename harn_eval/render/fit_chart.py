@@ -4,10 +4,8 @@ from matplotlib.figure import Figure
 
 from harn_eval.contracts.base import by_key, identity
 from harn_eval.contracts.report import Report
-from harn_eval.render.canvas import GREY, legend, line_style, panels
+from harn_eval.render.canvas import GREY, as_probabilities, legend, line_style, panels
 from harn_eval.render.views import GroupView
-
-_TICKS = [0, 0.25, 0.5, 0.75, 1]
 
 
 def fit(views: list[GroupView], report: Report, figure: Figure) -> None:
@@ -23,5 +21,5 @@ def fit(views: list[GroupView], report: Report, figure: Figure) -> None:
             areas = [6 + 300 * point.rows / group.certifying_rows for point in points]
             panel.plot(across, up, gid=name, **style)
             panel.scatter(across, up, areas, color=style["color"], alpha=0.6, linewidths=0, clip_on=False)
-        panel.set(xlim=(0, 1.04), ylim=(0, 1.08), xticks=_TICKS, yticks=_TICKS)
+        as_probabilities(panel, 1.08)
     legend(figure)

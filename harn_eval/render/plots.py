@@ -20,6 +20,7 @@ from harn_eval.render.canvas import (
     ORANGE,
     RED,
     as_percent,
+    as_probabilities,
     framed,
     label,
     legend,
@@ -32,7 +33,6 @@ from harn_eval.render.views import TABLE_ROWS, GroupView
 
 _REFERENCE: dict[str, Any] = {"color": GREY, "linewidth": 1, "linestyle": "--"}
 _PERFECT = "a perfect ranking"
-_TICKS = [0, 0.25, 0.5, 0.75, 1]
 _MOST_COLUMNS = 6
 
 
@@ -42,29 +42,15 @@ def reliability(views: list[GroupView], report: Report, figure: Figure) -> None:
     for view, panel in zip(views, panels(figure, [v.name for v in views], "Stated", "Right"), strict=True):
         assert view.calibration
         panel.plot([0, 1], [0, 1], gid="calibrated", **_REFERENCE)
-        for cell in view.calibration.bins:
-            if cell.mean_confidence is None or cell.accuracy is None or cell.accuracy_interval is None:
-                continue
-            if not view.calibration.clusters:
-                panel.plot(
-                    [cell.mean_confidence] * 2,
-                    cell.accuracy_interval,
-                    color=INK,
-                    linewidth=0.8,
-                    gid="95% interval",
-                )
-            area = max(6, (900 if len(views) < 3 else 450) * cell.rows / view.calibration.scored_rows)
-            panel.plot(
-                cell.mean_confidence,
-                cell.accuracy,
-                "o",
-                color=BLUE,
-                alpha=0.6,
-                markersize=area**0.5,
-                clip_on=False,
-            )
-        panel.plot([], [], "o", color=BLUE, alpha=0.6, gid="bin (area: share of rows)")
-        panel.set(xlim=(0, 1.04), ylim=(0, 1.08), xticks=_TICKS, yticks=_TICKS)
+        bins = [cell for cell in view.calibration.bins if cell.rows]
+        stated, right, rows = np.array([(cell.mean_confidence, cell.accuracy, cell.rows) for cell in bins]).T
+        if not view.calibration.clusters:  # One line with gaps draws far sooner than one for each bin.
+            ends = [end for cell in bins for end in (*(cell.accuracy_interval or (np.nan, np.nan)), np.nan)]
+            panel.plot(stated.repeat(3), ends, color=INK, linewidth=0.8, gid="95% interval")
+        areas = np.maximum(6, (900 if len(views) < 3 else 450) * rows / view.calibration.scored_rows)
+        panel.scatter(stated, right, areas, color=BLUE, alpha=0.6, linewidths=1, clip_on=False, zorder=2.5)
+        as_probabilities(panel, 1.08)
+    panel.plot([], [], "o", color=BLUE, alpha=0.6, gid="bin (area: share of rows)")
     legend(figure)
 
 
@@ -112,7 +98,7 @@ def _reliability_by_task(views: list[GroupView], report: Report, figure: Figure)
         # A bin of a few rows would only add noise to so many lines.
         bins = [cell for cell in view.calibration.bins if cell.rows >= 0.02 * view.calibration.scored_rows]
         panel.plot(*np.array([(b.mean_confidence, b.accuracy) for b in bins]).T, marker="o", markersize=3, **style)
-        panel.set(xlim=(0, 1.04), ylim=(0, 1.04), xticks=_TICKS, yticks=_TICKS)
+        as_probabilities(panel, 1.04)
     legend(figure)
 
 
