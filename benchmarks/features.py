@@ -3,6 +3,7 @@
 import argparse
 import gzip
 import json
+import math
 import resource
 import sys
 import tempfile
@@ -249,10 +250,11 @@ def children_cpu() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def features(only: list[str], cpu: bool) -> None:
+def features(only: list[str], cpu: bool, scale: float) -> None:
     print("| Feature | Size | Command line | At 10x | API | At 10x | Memory at 10x |\n|---|--:|--:|--:|--:|--:|--:|")
     for title, (size, build) in FEATURES.items():
         if any(part in title for part in only):
+            size = max(round(size * scale), min(size, 4))
             cases, seconds = [build(size), build(size * 10)], []
             for case in cases:
                 before = children_cpu()
@@ -266,24 +268,25 @@ def features(only: list[str], cpu: bool) -> None:
             print(f"| {title} | {size:,} | {cells} | {run.megabytes:,.0f} MB |", flush=True)
 
 
-def with_bad_value(path: Path) -> None:
-    lines = table(1_000_000).read_text().splitlines()
-    lines[900_000] = lines[900_000].rpartition(",")[0] + ",high"
-    path.write_text("\n".join(lines) + "\n")
+def with_bad_value(rows: int) -> Path:
+    lines, bad = table(rows).read_text().splitlines(), rows * 9 // 10
+    lines[bad] = lines[bad].rpartition(",")[0] + ",high"
+    return cached(f"{rows}-bad.csv", lambda path: path.write_text("\n".join(lines) + "\n"))
 
 
-def ratios() -> None:
-    million, large, distinct = table(1_000_000), table(10_000_000), table(10_000_000, distinct=True)
-    targets = ",".join(str(step / 100) for step in range(1, 26))
+def ratios(scale: float) -> None:
+    rows = round(1_000_000 * scale)
+    million, large, distinct = table(rows), table(10 * rows), table(10 * rows, distinct=True)
+    targets = ",".join(str(step / 100) for step in range(1, 1 + math.ceil(25 * min(scale, 1))))
     credits = changed("credits", finely_graded, **{"columns.credit": "grade"})
     signals = changed("five", five_signals, True, **{"fit.signals": ["confidence", "length", "source", "age", "depth"]})
     cases = {
-        "A bad value on line 900,001 of 1M": (best(cached("bad.csv", with_bad_value), {}, allowed=(2,)), million),
-        "1M rows in 10,000 clusters": (best(*FEATURES["Clusters of 100 rows"][1](1_000_000)), million),
-        "1M distinct credits": (best(*credits(1_000_000)), million),
-        "A sequential round on 1M rows": (best(*FEATURES["Sequential, 2% labelled"][1](1_000_000)), million),
-        "A score fitted from five signals on 1M rows": (best(*signals(1_000_000)), million),
-        "Gating 1M rows against 1M": (best(*gated(1_000_000), allowed=(0, 4)), million),
+        "A bad value on line 900,001 of 1M": (best(with_bad_value(rows), {}, allowed=(2,)), million),
+        "1M rows in 10,000 clusters": (best(*FEATURES["Clusters of 100 rows"][1](rows)), million),
+        "1M distinct credits": (best(*credits(rows)), million),
+        "A sequential round on 1M rows": (best(*FEATURES["Sequential, 2% labelled"][1](rows)), million),
+        "A score fitted from five signals on 1M rows": (best(*signals(rows)), million),
+        "Gating 1M rows against 1M": (best(*gated(rows), allowed=(0, 4)), million),
         "Staircase on 10M distinct scores": (best(distinct, {"method": "staircase"}), distinct),
         "A sweep of 50 jobs over 10M rows": (
             best(large, {}, "-m", f"target_error={targets}", "grid=standard,fine"),
@@ -316,6 +319,12 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=["features", "ratios", "100M"], help="features, ratios, 100M")
     parser.add_argument("--only", nargs="+", default=[""], help="only the features whose title holds one of these")
     parser.add_argument("--cpu", action="store_true", help="CPU time of the features, for a busy machine")
+    parser.add_argument("--scale", type=float, default=1, help="a share of each size in features and ratios")
     arguments = parser.parse_args()
+    parts = {
+        "features": lambda: features(arguments.only, arguments.cpu, arguments.scale),
+        "ratios": lambda: ratios(arguments.scale),
+        "100M": hundred_million,
+    }
     for part in arguments.parts:
-        {"features": lambda: features(arguments.only, arguments.cpu), "ratios": ratios, "100M": hundred_million}[part]()
+        parts[part]()

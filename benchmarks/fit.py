@@ -1,7 +1,7 @@
 """What a fitted score gains, how often it certifies noise, and what it costs.
 
 python benchmarks/fit.py coverage DATA     # DATA holds llm/ and vision/
-python benchmarks/fit.py noise [--draws 300]
+python benchmarks/fit.py noise [--draws 100]
 python benchmarks/fit.py speed [--rows 1000000]
 """
 
@@ -87,8 +87,8 @@ def noise(draws: int) -> None:
         print(f"{method}, {copies} alike to a unit: {wrong} of {draws} certificates are wrong, at delta = 0.05")
 
 
-def speed(size: int) -> None:
-    """Whole processes, in CPU seconds: the least of three."""
+def speed(size: int, repeats: int) -> None:
+    """Whole processes, in CPU seconds: the least of several."""
     random = np.random.RandomState(0)
     numbers, topic = random.normal(size=(4, size)), random.randint(0, 20, size)
     chance = 1 / (1 + np.exp(-2.5 - numbers[0] - numbers[1] / 2 - (topic - 10) / 10))
@@ -103,7 +103,8 @@ def speed(size: int) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         rows.with_columns(topic=pl.format("topic {}", "topic")).write_csv(Path(folder, "rows.csv"), float_precision=6)
-        plain, fitted = np.min([[seconds(), seconds("fit.signals=[confidence,a,b,c,topic]")] for _ in range(3)], axis=0)
+        tries = [[seconds(), seconds("fit.signals=[confidence,a,b,c,topic]")] for _ in range(repeats)]
+    plain, fitted = np.min(tries, axis=0)
     print(f"{size:,} rows: plain {plain:.2f} s, with five signals {fitted:.2f} s, {fitted / plain:.1f} times")
 
 
@@ -112,12 +113,13 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=["coverage", "noise", "speed"])
     parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--draws", type=int, default=300)
+    parser.add_argument("--draws", type=int, default=100)
     parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()
     if given.part == "coverage":
         coverage(given.data, given.seeds)
     elif given.part == "noise":
         noise(given.draws)
     else:
-        speed(given.rows)
+        speed(given.rows, given.repeats)

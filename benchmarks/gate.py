@@ -122,6 +122,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--draws", type=int, default=200)
+    parser.add_argument(
+        "--groups", type=int, nargs="+", default=[50, 100, 200, 400], help="of the gates that are timed"
+    )
     arguments = parser.parse_args()
     for path in arguments.files:
         model = model_of(path)
@@ -130,7 +133,7 @@ def main() -> None:
             found = model.outcomes(case, arguments.draws)
             counts = (found[True]["fail"], found[True]["inconclusive"], found[False]["fail"])
             print(f"| {name} | {' | '.join(f'{count / arguments.draws:.1%}' for count in counts)} |", flush=True)
-        for groups in (50, 100, 200, 400):
+        for groups in arguments.groups:
             model.outcomes(Case(1000, groups=groups, auroc_drop=0.2), 1, (True,))
             print(f"A failing gate over {groups} groups of 1,000 rows: {model.seconds:.1f} s of CPU", flush=True)
 

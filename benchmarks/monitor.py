@@ -10,6 +10,8 @@ from harn_eval.stats.betting import unit_terms
 from harn_eval.stats.detector import watch_errors
 
 TARGET, LEVEL, AUDITS, QUIET_ERROR = 0.05, 0.05, 50, 0.035
+# The weeks that are simulated after a rise to each error.
+HORIZONS = {0.1: 70, 0.2: 20, 0.075: 160}
 
 
 def ours(wrong: np.ndarray) -> float:
@@ -35,13 +37,15 @@ def weeks(detector: Callable[[np.ndarray], float], rates: list[float], draws: in
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=100)
-    draws = parser.parse_args().draws
+    parser.add_argument("--errors", type=float, nargs="+", choices=HORIZONS, default=list(HORIZONS))
+    arguments = parser.parse_args()
+    draws = arguments.draws
     false = np.isfinite(weeks(ours, [TARGET] * 520, 20 * draws))
     print(f"False alarms in ten years at exactly the target: {false.sum()} of {len(false):,} ({false.mean():.1%})\n")
     print("| Error rises to | After | Median weeks to the alarm | MAPIE | Times sooner |\n|--:|---|--:|--:|--:|")
-    for error, horizon in ((0.1, 70), (0.2, 20), (0.075, 160)):
+    for error in arguments.errors:
         for quiet in (0, 52):
-            rates = [QUIET_ERROR] * quiet + [error] * horizon
+            rates = [QUIET_ERROR] * quiet + [error] * HORIZONS[error]
             own, peer = (np.median(weeks(detector, rates, draws)) - quiet for detector in (ours, mapie))
             after = f"a year at {QUIET_ERROR:.1%}" if quiet else "no time"
             print(f"| {error:.1%} | {after} | {own:g} | {peer:g} | {peer / own:.1f} |", flush=True)

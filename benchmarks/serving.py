@@ -24,7 +24,7 @@ def main() -> None:
             times = f"{plain.seconds:.1f} s | {applied.seconds:.1f} s | {applied.seconds / plain.seconds:.1f}"
             print(f"| {rows:,} | {times} | {applied.megabytes:.0f} MB |")
         for distinct in (False, True):
-            policy, records = load_policy(f"{folder}/run"), answers(200_000, distinct=distinct).to_dicts()
+            policy, records = load_policy(f"{folder}/run"), answers(min(size, 200_000), distinct=distinct).to_dicts()
             policy.accepts_one(records[0])
             start = time.thread_time()
             accepted = sum(map(policy.accepts_one, records))

@@ -5,6 +5,7 @@ python benchmarks/units.py [--draws 60]
 
 import argparse
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 from mapie.risk_control.fwer_control import FWERBonferroniHolm  # type: ignore[import-untyped]
@@ -14,7 +15,7 @@ from scipy.special import ndtr
 import harn_eval
 from harn_eval.study.layers import study_from
 
-GOAL, DELTA, FIELDS = 0.75, 0.05, 35
+DELTA, FIELDS = 0.05, 35
 Rows = dict[str, np.ndarray]
 Draw = Callable[[np.random.RandomState, int], Rows]
 Certify = Callable[[Rows, float], float | None]
@@ -66,30 +67,39 @@ def mapie(rows: Rows, target: float) -> float | None:
     return grid[passed].min() if len(passed) else None
 
 
-def needed(draw: Draw, certify: Certify, target: float, draws: int) -> float:
-    """Interpolated between sizes that rise by half."""
+@cache
+def population(draw: Draw, target: float) -> tuple[np.ndarray, float]:
+    """Its scores, and the best possible coverage."""
     everyone = draw(np.random.RandomState(0), 50_000)
-    confidence, loss = everyone["confidence"], 1.0 - everyone.get("credit", everyone.get("correct"))
-    best = max(
-        (confidence >= point).mean() for point in np.unique(confidence) if loss[confidence >= point].mean() <= target
-    )
+    loss = 1.0 - everyone.get("credit", everyone.get("correct"))
+    _, places, counts = np.unique(-everyone["confidence"], return_inverse=True, return_counts=True)
+    accepted, lost = counts.cumsum(), np.bincount(places, loss).cumsum()
+    return everyone["confidence"], accepted[lost / accepted <= target].max() / len(loss)
+
+
+def needed(draw: Draw, certify: Certify, target: float, draws: int, goal: float) -> float:
+    """Interpolated between sizes that rise by half."""
+    confidence, best = population(draw, target)
     sizes, reached = [40], [0.0]
-    while reached[-1] < GOAL * best:
+    while reached[-1] < goal * best:
         sizes.append(sizes[-1] * 3 // 2)
         found = [certify(draw(np.random.RandomState(seed), sizes[-1]), target) for seed in range(1, draws + 1)]
         reached.append(np.mean([0 if point is None else (confidence >= point).mean() for point in found]))
-    return float(np.exp(np.interp(GOAL * best, reached[-2:], np.log(sizes[-2:]))))
+    return float(np.exp(np.interp(goal * best, reached[-2:], np.log(sizes[-2:]))))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=60)
-    draws, own = parser.parse_args().draws, {"bonferroni": ours(), "chain": ours(method="staircase")}
+    parser.add_argument("--goal", type=float, default=0.75, help="the share of the best possible coverage")
+    arguments, own = parser.parse_args(), {"bonferroni": ours(), "chain": ours(method="staircase")}
     sampled = {f"one row of each, grid={grid}": one_row_of_each(grid) for grid in ("fine", "standard")}
     cases = [(f"35 fields, correlation {shared}", documents(shared), 0.05, sampled) for shared in (0.1, 0.5)]
     cases += [(f"credit in {steps} steps", grades(steps), 0.1, {"MAPIE": mapie}) for steps in (4, 20)]
     for name, draw, target, peer in cases:
-        costs = {way: needed(draw, certify, target, draws) for way, certify in (peer | own).items()}
+        costs = {
+            way: needed(draw, certify, target, arguments.draws, arguments.goal) for way, certify in (peer | own).items()
+        }
         theirs = costs[next(iter(peer))]
         print(
             f"{name}: " + "; ".join(f"{way} {cost:,.0f} ({theirs / cost:.1f}x)" for way, cost in costs.items()),

@@ -1,64 +1,262 @@
-"""The docs' commands run, and what is generated is in step with the code."""
+"""Every command in the docs runs, and what is generated is in step with the code."""
 
 import os
 import re
 import runpy
+import shlex
 import shutil
+import socket
 import subprocess
 import sys
+import tempfile
+import time
+import tomllib
+from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 
+import polars as pl
 import pytest
+from doc_commands import COMMANDS, PAGES, ROOT, SPECIAL, commands_of
+from release_rows import answers, blinded
 
-ROOT = Path(__file__).resolve().parents[1]
-PAGES = sorted([ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+from harn_eval.cli.main import main
+
 GENERATE = runpy.run_path(str(ROOT / "docs" / "generate.py"))
+BIN, HOST = Path(sys.executable).parent, "127.0.0.1"
 
 
-def runnable_blocks(page):
-    """Blocks that install, test or benchmark are left to `make`."""
-    blocks = re.findall(r"^```(sh|python)\n(.*?)^```$", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+def matching(pattern):
+    return [command for command in COMMANDS if command.kind in ("line", "inline") and re.match(pattern, command.text)]
+
+
+def each(commands):
+    return pytest.mark.parametrize("text", sorted({command.text for command in commands}))
+
+
+def is_example(command):
+    return command.kind in ("sh", "python") or (command.kind == "inline" and not re.match(SPECIAL, command.text))
+
+
+EXAMPLES = list(filter(is_example, COMMANDS))
+BENCHMARKS = matching(r"\S*python benchmarks/")
+MAKE, INSTALL, PYTEST = matching("make "), matching("pip |source "), matching("pytest ")
+DASK = matching("dask |harn-eval .*execution.scheduler")
+JOB = [command for command in COMMANDS if command.kind == "job"]
+
+
+def left_over(commands):
+    """A reader's own tests run the line for its logs, which they get from the fixture `documented`."""
+    tests = "".join(path.read_text("utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
+    asked = re.findall(r'cli\(\*documented\("(.+?)", "(.+?)"\)', tests)
     return [
-        (kind, code) for kind, code in blocks if not re.search(r"^(make|pip|dask) |benchmarks/", code, re.MULTILINE)
+        command.text
+        for command in commands
+        if not is_example(command)
+        and command not in (*BENCHMARKS, *MAKE, *INSTALL, *PYTEST, *DASK, *JOB)
+        and not any(command.page.name == page and text in command.text for page, text in asked)
     ]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if runnable_blocks(page)], ids=lambda page: page.name)
-def test_the_commands_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+def test_every_command_has_a_test():
+    assert left_over(COMMANDS) == []
+
+
+def test_a_new_command_is_noticed(tmp_path):
+    page = tmp_path / "new.md"
+    page.write_text("Try `uv sync` on `a / b`.\n```text\nlm_eval --tasks x\nid,label\n```\n```sh\nmake x\nnew y\n```\n")
+    assert [command.text for command in commands_of(page) if is_example(command)] == ["uv sync"]
+    assert left_over(commands_of(page)) == ["lm_eval --tasks x", "make x", "new y"]
+
+
+@pytest.fixture(autouse=True)
+def installed(monkeypatch):
+    monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
+
+
+def shell(text, code=0):
+    finished = subprocess.run(["bash", "-euc", text], capture_output=True, text=True)
+    assert finished.returncode == code, text + finished.stdout + finished.stderr
+    return finished.stdout
+
+
+@pytest.mark.parametrize("page", sorted({command.page for command in EXAMPLES}), ids=lambda page: page.name)
+def test_the_examples_run(page):
     shutil.copytree(ROOT / "examples", "examples")
     for name in ("digits.csv", "digits.yaml"):
         shutil.copy(ROOT / "examples" / name, name)
     names = {}
-    for kind, code in runnable_blocks(page):
+    for _, kind, text in (command for command in EXAMPLES if command.page == page):
         if kind == "python":
-            exec(code, names)
+            exec(text, names)
+        elif kind == "inline" and text.startswith("harn-eval "):  # This spares a start-up.
+            assert main(shlex.split(text)[1:]) == 0, text
         else:
-            finished = subprocess.run(["bash", "-euc", code], capture_output=True, text=True)
-            assert finished.returncode == 0, code + finished.stdout + finished.stderr
+            shell(text)
 
 
-def test_only_commands_that_need_another_program_are_left_unrun():
-    unrun = set()
-    for page in PAGES:
-        text = page.read_text("utf-8")
-        for _, code in runnable_blocks(page):
-            text = text.replace(code, "")
-        unrun |= set(re.findall(r"^harn-eval ('[^']*'|\S+)", "".join(text.split("```")[1::2]), re.MULTILINE))
-    assert unrun == {"'out/*/samples_*.jsonl'", "'logs/*.eval'", "'/data/part-*.parquet'"}  # Run beside those readers.
+@pytest.fixture
+def clone(monkeypatch):
+    """A copy of the project. Its `.venv` stands for this environment, and is marked so that make installs nothing."""
+    skipped = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "outputs", "tests")
+    shutil.copytree(ROOT, "clone", ignore=skipped)
+    monkeypatch.chdir("clone")
+    shell("python -m venv --without-pip .venv")
+    for name in ("python", "harn-eval", "pytest"):
+        script = Path(".venv/bin", name)
+        script.unlink(missing_ok=True)
+        script.write_text(f'#!/bin/sh\nexec {shlex.quote(str(BIN / name))} "$@"\n')
+        script.chmod(0o755)
+    for extra in ("", "-test", "-bench"):
+        Path(f".venv/.installed{extra}").touch()
+    for name in ("MAKEFLAGS", "ARGS", "VENV"):  # From the make that runs these tests.
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TMPDIR", str(Path.cwd().parent))
 
 
-def test_the_benchmarks_that_are_named_exist():
-    named = {name for page in PAGES for name in re.findall(r"benchmarks/\w+\.py", page.read_text("utf-8"))}
-    assert named and [name for name in named if not (ROOT / name).exists()] == []
+def offline(text):
+    return f"python -m {text} --no-deps --no-index --no-build-isolation --no-compile --target target"
+
+
+@each(INSTALL)
+def test_installing_gives_the_command(clone, text):
+    if text.startswith("pip"):
+        assert "Successfully installed harn" in shell(offline(text)) and Path("target/bin/harn-eval").exists()
+    else:
+        assert shell(f"{text}; command -v harn-eval").strip().endswith("clone/.venv/bin/harn-eval")
+
+
+def test_the_extras_that_are_named_exist():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    named = set(re.findall(r"`(\w+)` extra\b", text)) | set(re.findall(r"\.\[(\w+)\]", text))
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert named and named <= extras.keys()
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+@each(MAKE)
+def test_make(clone, text):
+    match text.split()[1]:
+        case "run":
+            assert "accept at" in shell(text)
+        case "test":  # All of them would start this one again.
+            assert " passed" in shell(f"{text} ARGS='-n 0 -p no:cacheprovider {ROOT}/harn_eval/stats/bounds.py'")
+        case "example":
+            assert shell(text) and Path("outputs/example/report.md").exists()
+        case "bench":
+            pytest.importorskip("mapie" if "pandas" in text else "rapidstats")
+            own = shlex.split(text.partition("ARGS=")[2])
+            small = " ".join([*own, "--shapes million --scale 0.01 --repeats 1"])
+            assert "Both sides agree" in shell(f"{text} ARGS='{small}'")
+        case _:  # Too slow to run twice.
+            assert text in (ROOT / ".ci" / "run").read_text().splitlines()
+
+
+@each(PYTEST)
+def test_the_tests_that_are_named_are_in_this_suite(text):
+    paths = [ROOT / word for word in text.split()[1:]]
+    assert paths and all(path in list((ROOT / "tests").rglob("test_*.py")) for path in paths)
+
+
+def test_the_job_for_ci(clone, monkeypatch):
+    """GitHub's part is played by a `gh` that prints the comment."""
+    Path("requirements.txt").write_text(".\n")
+    Path("study.yaml").write_text("{data: {paths: [answers.csv]}, figures: false}")
+    answers().write_csv("answers.csv")
+    assert main(["study.yaml", "output=baseline"]) == 0
+    blinded(answers()).write_csv("answers.csv")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
+    install, gate, summarise, comment = (re.sub(r"\$\{\{.*?\}\}", "7", command.text) for command in JOB)
+    shell(offline(install)), shell(gate, code=3), shell(summarise)
+    posted = shell('gh() { test "$1 $2 $3 $4" = "pr comment 7 --body-file" && cat "$5"; }\n' + comment)
+    assert "**Failed.**" in posted and posted == Path("summary.md").read_text("utf-8")
+
+
+def test_the_cluster(cli):
+    pytest.importorskip("distributed")
+    pl.DataFrame({"correct": [True, False], "confidence": [0.9, 0.6]}).write_parquet("part-0.parquet")
+    with socket.create_server((HOST, 0)) as free:
+        port = str(free.getsockname()[1])
+    texts = (command.text.replace("HOST", HOST).replace("8786", port).replace("/data/", "") for command in DASK)
+    scheduler, worker, run = map(shlex.split, texts)
+    local = ["--host", HOST, "--dashboard-address", f"{HOST}:0"]
+    with ExitStack() as stack:
+        for words, sign in (([*scheduler, "--port", port], "Scheduler at"), (worker, "Registered to")):
+            log = Path(f"{words[1]}.log")
+            with log.open("w") as stream:
+                process = stack.enter_context(subprocess.Popen([sys.executable, "-m", *words, *local], stderr=stream))
+            stack.callback(process.terminate)
+            deadline = time.monotonic() + 120
+            while sign not in log.read_text():
+                assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+                time.sleep(0.1)
+        assert cli(*run[1:]).report["selective_risk"]["rows"] == 2
+
+
+# What makes each benchmark take a moment, and what it needs beyond the tests' own libraries.
+SMALL = {
+    "clusters.py": ("--draws 1", None),
+    "features.py": ("--scale 0.001 --only Staircase", None),
+    "fit.py coverage": ("--seeds 1", "mapie"),
+    "fit.py noise": ("--draws 1", None),
+    "fit.py speed": ("--rows 1000 --repeats 1", None),
+    "gate.py": ("--draws 1 --groups 2", None),
+    "intervals.py": ("--draws 1", None),
+    "labels.py": ("--draws 1", "mapie"),
+    "monitor.py": ("--draws 1 --errors 0.2", "mapie"),
+    "serving.py": ("--rows 2000", None),
+    "units.py": ("--draws 1 --goal 0.05", "mapie"),
+}
+
+
+@pytest.fixture
+def public_data():
+    """Made-up rows, under the names and columns of the public files."""
+    rows = answers(600).select("confidence", "correct")
+    for folder in ("DATA/vision", "DATA/llm"):
+        Path(folder).mkdir(parents=True)
+    for name in ("resnet34.csv", "DATA/vision/resnet34.csv"):
+        rows.with_columns(true_label=1, pred_label=pl.col("correct").cast(int)).write_csv(name)
+    stated = {"stated_confidence": pl.col("confidence").round(1), "chosen_token_confidence": "confidence"}
+    llm = rows.with_columns(**stated, llm=pl.lit("Llama"), qset=pl.lit("a")).drop("confidence")
+    llm.write_csv("DATA/llm/llm-confidence-correct.csv")
+    games = rows.select(season=1, team1=pl.int_range(600) // 3, team2=0, prob1="confidence", prob1_outcome="correct")
+    games.cast({"prob1_outcome": int}).write_csv("march_madness_in_game_men.csv")
+
+
+@each(BENCHMARKS)
+def test_a_benchmark_runs_at_a_small_size(public_data, text, tmp_path, monkeypatch, capsys):
+    ((small, library),) = (value for name, value in SMALL.items() if f"/{name}" in text)
+    if library:
+        pytest.importorskip(library)
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr("data.FOLDER", tmp_path / "inputs")
+    timing = import_module("timing")
+
+    def timed(program, *words, allowed=(0,), in_a_process=timing.timed):
+        """Dozens of start-ups would be most of the time."""
+        if program != timing.HARN_EVAL:
+            return in_a_process(program, *words)
+        assert main([*map(str, words), "figures=false"]) in allowed, words
+        return timing.Timed(1, 1, 0, "")
+
+    monkeypatch.setattr(timing, "timed", timed)
+    monkeypatch.setattr(sys, "argv", shlex.split(f"{text} {small}")[1:])
+    runpy.run_path(str(ROOT / sys.argv[0]), run_name="__main__")
+    assert re.search(r"\d", capsys.readouterr().out.splitlines()[-1])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    links = [link for link in re.findall(r"\]\(([^)#]+)", prose) if "://" not in link]
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for link, anchor in re.findall(r"\]\((?!\w+://)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / link if link else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (link, anchor)
 
 
 def test_the_config_reference_is_current():

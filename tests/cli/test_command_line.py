@@ -21,8 +21,8 @@ def test_with_no_words_the_example_runs_to_a_page(tmp_path, monkeypatch, capsys)
 
 
 def test_every_example_in_the_help_runs(cli, save, rows):
-    save("answers.csv", [row | {"ok": 1, "p": 0.9, "model": row["backend"]} for row in rows])
-    save("games.csv", [{"prob1": 0.8, "won": n % 2} for n in range(40)])
+    more = {"ok": 1, "p": 0.9, "logprob": -0.1, "topic": "tax"}
+    save("answers.csv", [row | more | {"model": row["backend"]} for row in rows])
     save("pool.csv", [row | {"expected": ""} if row["id"] % 2 else row for row in rows])
     cli(save("study.yaml", {"data": {"paths": "answers.csv"}}), output="last-release")
     cli("answers.csv", output="outputs/RUN")

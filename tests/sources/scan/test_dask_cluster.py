@@ -5,7 +5,6 @@ import signal
 import socket
 from pathlib import Path
 
-import polars as pl
 import pytest
 from input_reading import refused, report, tally, write
 
@@ -138,10 +137,3 @@ def test_ids_clusters_and_credit(remote):
     theirs, ours = (report("part*.csv", columns__credit="credit", **where) for where in (remote, {}))
     assert (theirs.corpus_digest, theirs.report_digest) == (ours.corpus_digest, ours.report_digest)
     assert {group.clusters for group in ours.calibration.groups} == {15}
-
-
-def test_the_documented_command(client, cli, documented):
-    pl.DataFrame({"correct": [True, False], "confidence": [0.9, 0.6]}).write_parquet("part-0.parquet")
-    words = " ".join(documented("performance.md", "execution.scheduler"))
-    words = words.replace("/data/", "").replace("tcp://HOST:8786", client.scheduler.address)
-    assert cli(*words.split()).report["selective_risk"]["rows"] == 2
