@@ -28,6 +28,7 @@ from harn_eval.contracts.accounting import Accounting
 from harn_eval.contracts.cost import Cost
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.report import InputFile, Lock, Report, report_digest
+from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.gate.outcome import Baseline, audited_groups, gate, is_gated
 from harn_eval.refusal import RefusalError
@@ -35,6 +36,8 @@ from harn_eval.sources.rows.reading import policy_reading
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Origin
+
+_KEPT_CURVES = 16
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class RunInputs:
     sweep: SweepPlace | None = None
     # The rows of fit.paths.
     fitting: Tally | None = None
+    # No input, but a saving: the risk curves that other jobs of the sweep have worked out, by their study.
+    known_curves: dict[str, RiskCoverage] | None = None
 
     @cached_property
     def fitted(self) -> Fitted | None:
@@ -95,6 +100,18 @@ def _cost(inputs: RunInputs, accounts: Accounting, rules: list[PolicyGroup]) -> 
         whole = Evidence(inputs.tally, inputs.study)
         return cost(whole, accounting(whole), rules)
     return cost(inputs.evidence, accounts, rules)
+
+
+def _risk_coverage(inputs: RunInputs) -> RiskCoverage:
+    """With its comparisons it is most of a large job, and the keys that are swept most do not bear on it."""
+    known = inputs.known_curves
+    if known is None or inputs.fitted:
+        return risk_coverage(inputs.evidence)
+    name = repr(inputs.study.model_dump(exclude={"target_error", "budgets", "delta", "thresholds", "method", "output"}))
+    found = known.get(name) or risk_coverage(inputs.evidence)
+    if len(known) < _KEPT_CURVES:
+        known[name] = found
+    return found
 
 
 def analyse(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
@@ -146,7 +163,7 @@ def analyse(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         label_selectors=tally.origin.label_selectors,
         plan=declared,
         accounting=accounts,
-        risk_coverage=None if evidence.pending else risk_coverage(evidence),
+        risk_coverage=None if evidence.pending else _risk_coverage(inputs),
         slices=slices(evidence, thresholds),
         cost=_cost(inputs, accounts, thresholds),
         sweep=sweep,

@@ -16,10 +16,11 @@ from harn_eval.refusal import RefusalError
 from harn_eval.study.compose import compose, options_of, refusing_faults
 from harn_eval.study.keys import Study
 from harn_eval.study.layers import GROUPS, validated
-from harn_eval.study.overrides import jobs, key_of, parse
+from harn_eval.study.overrides import jobs, key_of, parse, single_values
 from harn_eval.study.project import PARAMS, Project
 
 _EXAMPLE = Path(str(files("harn_eval.examples") / "digits.yaml"))
+_KEPT_CONFIGS = 100
 # A study file may hold these for later. Typed, they show that the mode was forgotten.
 _SERVING_KEYS = {
     "run": "mode=apply, mode=monitor or mode=verify",
@@ -87,14 +88,28 @@ class Command:
         typed = self._typed if multirun or is_multirun else [str(override.input_line) for override in own]
         self.jobs = jobs([*params, *typed], self.project.folders) if self.is_sweep else [fixed]
         self.mode = mode
+        self._composed: dict[tuple[str, ...], DictConfig] = {}
+        self._latest = self._base
 
     def config(self, job: list[str]) -> DictConfig:
+        """The job's config, which holds until that of another is asked for."""
         if not self.is_sweep:
             return self._base
-        config = compose(self.project, [*job, *self.for_hydra])
-        if config.hydra.sweeper != self._base.hydra.sweeper:
-            raise _refusal(f"A swept preset cannot set {PARAMS}. Choose that preset alone.")
-        OmegaConf.copy_cache(self._base, config)  # One ${now:...} for all jobs.
+        # Composing is half the time of a small job, so those that differ only in single values take turns with one.
+        values = single_values(job)
+        shape = tuple(key_of(text) if key_of(text) in values else text for text in job)
+        if (config := self._composed.get(shape)) is None:
+            config = compose(self.project, [*job, *self.for_hydra])
+            if config.hydra.sweeper != self._base.hydra.sweeper:
+                raise _refusal(f"A swept preset cannot set {PARAMS}. Choose that preset alone.")
+            if len(self._composed) < _KEPT_CONFIGS:
+                self._composed[shape] = config
+        with refusing_faults():
+            for key, value in values.items():
+                OmegaConf.update(config, key, value)
+            config.hydra.overrides.task = [text for text in job if key_of(text) not in GROUPS]
+        OmegaConf.copy_cache(self._latest, config)  # One ${now:...} for all jobs.
+        self._latest = config
         OmegaConf.update(config, "hydra.job", {"num": 0, "override_dirname": ""})
         return config
 

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from decimal import ROUND_CEILING, Decimal
+from functools import lru_cache
 
 from markupsafe import Markup
 
@@ -25,6 +26,7 @@ def printable(text: str) -> str:
     )
 
 
+@lru_cache(8192)  # A page repeats its cells, and the jobs of a sweep repeat most of a page.
 def markdown(text: str) -> Markup:
     return Markup(_MARKDOWN.sub(r"\\\g<0>", printable(text)).translate(_ENTITIES))
 

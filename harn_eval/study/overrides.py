@@ -107,6 +107,15 @@ def jobs(typed: Iterable[str], folders: Sequence[Path] = ()) -> list[list[str]]:
     return BasicSweeper.split_arguments(list(overrides.values()), max_batch_size=None)[0]
 
 
+def single_values(job: Sequence[str]) -> dict[str, Any]:
+    """The overrides that set a key to one number, word or text, where no other override reaches that key."""
+    keys = list(map(key_of, job))
+    alone = [key for key in keys if sum(f"{key}.".startswith(f"{k}.") or k.startswith(f"{key}.") for k in keys) == 1]
+    parsed = {key: _parsed(text) for key, text in zip(keys, job, strict=True) if key in alone and key not in GROUPS}
+    values = {key: override.value() for key, override in parsed.items() if override and not override.is_delete()}
+    return {key: value for key, value in values.items() if isinstance(value, int | float | str)}
+
+
 def with_swept_paths(key: str, sweep: str, change: Callable[[str], str]) -> str:
     """A sweep over paths, or over lists of them, with `change` applied to each path."""
     values = [map_texts(parse(job[0], False).value(), lambda p: _quote(change(p))) for job in jobs([f"{key}={sweep}"])]

@@ -17,6 +17,7 @@ from harn_eval.certificate.family import family
 from harn_eval.certificate.plan import runs_whole_plan
 from harn_eval.contracts.base import Refused
 from harn_eval.contracts.report import SWEEP, Lock, Report
+from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.selective_risk import coverage_of
 from harn_eval.contracts.sweep import Job, Summary, SweepPlace
 from harn_eval.paths import portable_command, portable_text
@@ -66,7 +67,8 @@ class Task:
 
     def run(self) -> Job:
         try:
-            report, _ = write_run(self.inputs, self.folder, self.command, self.home)
+            # Of a copy, so that what is derived from the inputs, such as a fitted tally, goes when the job ends.
+            report, _ = write_run(replace(self.inputs), self.folder, self.command, self.home)
         except RefusalError as error:
             return _refused(self.row, error, self.folder)
         except _CRASHES as error:
@@ -191,7 +193,7 @@ def sweep(
                 if isinstance(job.study, RefusalError):
                     raise job.study
                 inputs = reader.run_inputs(job.study)
-                families.add(family(inputs.evidence))
+                families.add(family(replace(inputs).evidence))
                 tasks.append(Task(row, inputs, job.command, folder, (draft.folder / name).absolute()))
             except RefusalError as error:
                 rows[name] = _refused(row, error, folder)
@@ -201,7 +203,8 @@ def sweep(
         # A declared job that could not run is paid for too, or withholding its file would be a way to pick.
         count = len(families) + (len(studies) - len(tasks)) * whole_plan
         place = SweepPlace(jobs=len(jobs), families=count, whole_plan=whole_plan)
-        tasks = [replace(task, inputs=replace(task.inputs, sweep=place)) for task in tasks]
+        curves: dict[str, RiskCoverage] = {}
+        tasks = [replace(task, inputs=replace(task.inputs, sweep=place, known_curves=curves)) for task in tasks]
         ran = (
             _launched(tasks, launcher, draft.path.absolute() / ".scratch")
             if launcher and tasks

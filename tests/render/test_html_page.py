@@ -10,9 +10,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from release_rows import answers, saved
 
 import harn_eval
+from harn_eval.render import html
 
 TAGS = {"html", "head", "meta", "title", "style", "body", "h1", "h2", "p", "ul", "li", "strong", "em", "code", "pre"}
 TAGS |= {"img", "a", "blockquote", "table", "thead", "tbody", "tr", "th", "td", "details", "summary"}
@@ -114,3 +117,48 @@ def test_no_table_overflows_at_950_pixels(tmp_path):
     shown = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     overflows = re.search("<title>(.*?)</title>", shown)[1].split(",")
     assert len(overflows) > 10 and set(overflows) == {"0"}
+
+
+PIECES = [
+    "a",
+    "1.5%",
+    " ",
+    " ",
+    "**b**",
+    "*",
+    "_",
+    "`",
+    "\\",
+    "\\|",
+    "\\*",
+    "&nbsp;",
+    "&",
+    "<b>",
+    "<x>",
+    '"',
+    "≥",
+    "\t",
+]
+PIECES += ["\xa0", "[n]", "![i](f)", "x" * 18, "|", "-", "\n", "<a:b>", "#"]
+
+
+@settings(max_examples=400, derandomize=True, deadline=None)
+@given(
+    st.lists(st.lists(st.sampled_from(PIECES), max_size=3).map("".join), min_size=6, max_size=6),
+    st.sampled_from(["", "", "text\n\n", "text\n", "- item\n", "> quote\n", "```\n", "<details>\n", "  ", "# h\n"]),
+    st.sampled_from(["|---|--:|", "|---|--:|", "|-|-:|", "|:-:|---|", "|---|"]),
+    st.sampled_from(["", "\n", "\n\n[n]: page\n", "\n\n[n]: page\n", "\nmore\n", "\n| a |\n", "\n---\n"]),
+)
+def test_a_table_is_written_as_the_general_parser_writes_it(cells, before, rule, after):
+    head, *body = (f"| {cells[start]} | {cells[start + 1]} |" for start in (0, 2, 4))
+    markdown = before + "\n".join([head, rule, *body]) + after
+    quick = html.html_page(markdown, "", {"f": "<svg/>"})
+    with html._parser().reset_rules():
+        html._parser().disable("plain_table")
+        assert quick == html.html_page(markdown, "", {"f": "<svg/>"})
+
+
+def test_the_pages_own_tables_take_the_quick_way():
+    markdown = harn_eval.evaluate(answers(400, backend=["a_b*", "c"] * 200)).to_markdown()
+    kinds = [token.type for token in html._parser().parse(markdown)]
+    assert kinds.count("plain_table") > 5 and "table_open" not in kinds

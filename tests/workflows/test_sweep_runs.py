@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from release_rows import answers, cells, saved
 
+from harn_eval import report
+from harn_eval.cli import composed
 from harn_eval.sources.scan import files
 from harn_eval.workflows import evaluate as runner
 
@@ -143,3 +145,40 @@ def test_a_crash_while_reading_is_the_row_of_its_job_alone(cli, monkeypatch):
     monkeypatch.setattr(files, "read_file", lambda path, request: 1 / 0 if path.stem == "bad" else real(path, request))
     run = cli("-m", f"data.paths={saved('bad.csv', ROWS)},{saved('good.csv', ROWS)}")
     assert (run.code, kinds(run.folder)) == (1, ["crashed", "report"])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["target_error=0.1,0.2", "delta=0.05,0.1", "loss=zero_one,brier"],
+        ["method=bonferroni,staircase", "seed=1,2", "selectors=[confidence,other]"],
+        ["thresholds=[0.5,0.9],[0.7]", "budgets.act=0.2,0.3"],
+        ["grid=standard,fine", "title=a,null,'at ${delta}',b"],
+        ["budgets={act:0.2}", "budgets.look=0.3,0.4", "data.where.tier=0,1"],
+        ["fit.signals=[confidence,other]", "target_error=0.1,0.2"],
+    ],
+    ids=" ".join,
+)
+def test_jobs_that_share_their_config_and_curves_get_those_of_a_run_alone(cli, words):
+    run = cli(saved("rows.csv", ROWS), "-m", *words)
+    for job in summary_of(run.folder)["jobs"]:
+        own, alone = (
+            json.loads((run.folder / job["folder"] / "report.json").read_bytes()),
+            cli("rows.csv", *job["overrides"]),
+        )
+        assert (own["study"], own["risk_coverage"]) == (alone.report["study"], alone.report["risk_coverage"])
+
+
+def test_jobs_are_composed_and_their_curves_worked_out_once_for_each_kind(cli, monkeypatch):
+    composing, curves = Mock(wraps=composed.compose), Mock(wraps=report.risk_coverage)
+    monkeypatch.setattr(composed, "compose", composing)
+    monkeypatch.setattr(report, "risk_coverage", curves)
+    run = cli(saved("rows.csv", ROWS), "-m", "target_error=0.1,7,0.2", "grid=standard,fine")
+    assert kinds(run.folder) == ["report"] * 2 + ["refused"] * 2 + ["report"] * 2
+    assert (composing.call_count, curves.call_count) == (1 + 2, 1)
+
+
+def test_all_jobs_see_one_time(cli):
+    assert cli(saved("rows.csv", ROWS), "-m", "delta=0.1,0.2", "grid=standard,fine", output="at${now:%f}").code == 0
+    (folder,) = Path().glob("at*")
+    assert kinds(folder) == ["report"] * 4
