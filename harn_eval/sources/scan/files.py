@@ -17,7 +17,7 @@ from harn_eval.replacement import settled
 from harn_eval.sources.batch import Batch, Request, fold
 from harn_eval.sources.formats import read_file
 from harn_eval.sources.rows.roles import FILE
-from harn_eval.sources.scan.folders import LEFTOVER, data_files, partitions
+from harn_eval.sources.scan.folders import LEFTOVER, data_files, is_only_a_run, less_output, partitions
 from harn_eval.sources.tables.small_files import read_together
 from harn_eval.sources.tables.standard_input import STANDARD_INPUT, standard_input
 from harn_eval.study.types import as_local
@@ -47,7 +47,7 @@ def _matches(pattern: str, documents: bool) -> list[Path]:
     path = settled(as_local(pattern))
     path = path.absolute() if str(path) == STANDARD_INPUT else path
     if path.is_dir():
-        return (documents and sorted(path.rglob("*.json"))) or data_files(path)
+        return (documents and less_output(sorted(path.rglob("*.json")))) or data_files(path)
     if path.exists():
         return [path]
     found = [Path(name) for name in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
@@ -56,7 +56,11 @@ def _matches(pattern: str, documents: bool) -> list[Path]:
         detail = f"{pattern}: no such file. Check the path. One in a study or a preset starts from that file's folder."
         raise RefusalError("unreadable_file", detail)
     files = [match for match in found if not match.is_dir()]
-    return files or [file for folder in found for file in _matches(str(folder), documents)]
+    # `*.csv` does not mean a run's own files, as `audit*.csv` does, unless there is nothing else.
+    if own := less_output(files) if re.match(r"\*+(\.|$)", path.name) else files:
+        return own
+    folders = [match for match in found if match.is_dir() and not is_only_a_run(match)]
+    return [file for match in folders or found for file in _matches(str(match), documents)]
 
 
 def find_files(patterns: Sequence[str], *, documents: bool = False) -> list[SourceFile]:

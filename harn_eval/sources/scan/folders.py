@@ -1,12 +1,15 @@
 """Which files of a folder are data, and what its name says about their rows."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
+from harn_eval.hashing import sha256
 from harn_eval.refusal import RefusalError
 
 # What Spark, archivers, Office and desktops leave beside the data.
@@ -17,6 +20,7 @@ LEFTOVER = re.compile(
 # Any file that is not plainly something else is read, so that no rows are left out in silence.
 NOT_A_TABLE = re.compile(r"(?i)(readme|licen[cs]e)(\.txt)?|.*\.(md|ya?ml|toml|py|ipynb|r|sh|png|jpe?g|svg|pdf)")
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_MANIFEST = "run.json"
 
 
 def data_files(folder: Path) -> list[Path]:
@@ -37,32 +41,54 @@ def partitions(path: Path) -> dict[str, str | None]:
     return {unquote(name): None if value in ("", NO_PARTITION) else unquote(value) for name, value in pairs}
 
 
-def _below(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    if folder.resolve() in seen:  # A link can lead in a circle.
+def is_partitioned_table(folder: Path) -> bool:
+    """Judged by its first file, which spares walking all of it."""
+    first = next(_below(folder, set()), None)
+    return bool(first and partitions(first) and first.suffix.lower() != ".json")
+
+
+def less_output(paths: list[Path]) -> list[Path]:
+    """Without the files that runs wrote. One that was edited since, such as a filled sheet, is the user's."""
+    written = cache(_written_by_run)
+
+    def is_output(path: Path) -> bool:
+        for folder in path.parents[:2]:  # A figure is two levels down.
+            if (files := written(folder)) and (name := path.relative_to(folder).as_posix()) in files:
+                return name == _MANIFEST or (path.is_file() and sha256(path) == files[name])
+        return False
+
+    return [path for path in paths if not is_output(path)]
+
+
+def is_only_a_run(folder: Path) -> bool:
+    """Whether it is the folder of a run, or one inside it, with no data beside what the run wrote."""
+    return bool(_written_by_run(folder) or _written_by_run(folder.parent)) and not any(_below(folder, set()))
+
+
+def _below(folder: Path, seen: set[str]) -> Iterator[Path]:
+    if (real := os.path.realpath(folder)) in seen:  # A link can lead in a circle.
         return
-    seen.add(folder.resolve())
-    if (
-        (folder / "_delta_log").is_dir()
-        or (folder / ".hoodie").is_dir()
-        or any(folder.glob("metadata/*.metadata.json"))
-    ):
+    seen.add(real)
+    entries = {entry.name: entry for entry in os.scandir(folder)}
+    is_iceberg = "metadata" in entries and any(folder.glob("metadata/*.metadata.json"))
+    if is_iceberg or entries.keys() & {"_delta_log", ".hoodie"}:
         detail = f"{folder}: a Delta, Hudi or Iceberg table keeps its deleted rows too. Export it as plain Parquet."
         raise RefusalError("unreadable_file", detail)
-    written = _written_by_run(folder)
-    for path in sorted(folder.iterdir()):
-        if LEFTOVER.fullmatch(path.name) or path.name in written:
+    written = {name.partition("/")[0] for name in _written_by_run(folder)} if _MANIFEST in entries else set()
+    for name, entry in sorted(entries.items()):
+        if LEFTOVER.fullmatch(name) or name in written:
             continue
-        if path.is_dir():
-            yield from _below(path, seen)
+        if entry.is_dir():
+            yield from _below(folder / name, seen)
         # Spark writes an empty file for a part that has no rows.
-        elif not NOT_A_TABLE.fullmatch(path.name) and (not path.name.startswith("part-") or path.stat().st_size):
-            yield path
+        elif not NOT_A_TABLE.fullmatch(name) and (not name.startswith("part-") or entry.stat().st_size):
+            yield folder / name
 
 
-def _written_by_run(folder: Path) -> set[str]:
-    """The files and folders that a run's manifest lists. The output may be a folder that also holds answers."""
-    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        manifest = json.loads((folder / "run.json").read_bytes())
+def _written_by_run(folder: Path) -> dict[str, str]:
+    """The hash of each file that a run's manifest lists. The output may be a folder that also holds answers."""
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
         if isinstance(manifest["format"], int):
-            return {"run.json", *(name.partition("/")[0] for name in manifest["files"].keys())}  # noqa: SIM118
-    return set()
+            return {_MANIFEST: "", **manifest["files"]}
+    return {}
