@@ -1,6 +1,6 @@
 """A test that may be looked at after every label, and stopped or resumed at will.
 
-A gambler stakes a share b of her wealth, unit by unit, on the ratio being below the target. If it is not, each factor
+A gambler stakes a share b of her wealth W, unit by unit, on the ratio being below the target. If it is not, each factor
 1 - b c / c_0 has mean at most 1, so her wealth ever reaches 1 / level with chance at most `level` (Ville, 1939).
 """
 
@@ -17,23 +17,13 @@ _BLOCK = 1 << 14
 _MOST_UNITS = 1 << 62
 
 
-def unit_terms(accepted: Any, loss: Any, target: float, cap: float = 1.0) -> Array:
-    """Each unit's c = loss - target x accepted, over that of the worst unit, c_0 = (1 - target) x cap.
+def unit_terms(accepted: Any, loss: Any, target: float) -> Array:
+    """Each unit's c = loss - target x accepted, over that of the worst unit, c_0 = 1 - target. No unit accepts over 1.
 
     >>> unit_terms(1, [1, 0], 0.2).tolist()  # A wrong row and a right one.
     [1.0, -0.25]
     """
-    return np.asarray((np.asarray(loss, dtype=float) - target * np.asarray(accepted)) / ((1 - target) * cap))
-
-
-def wealth(terms: Array, counts: Array | None = None) -> float:
-    """W after all of these units, in any order. It stops at 1e304.
-
-    >>> round(wealth(unit_terms(1, [0], 0.05), np.array([88])), 6)
-    20.280611
-    """
-    logs = _log_factors(terms)
-    return float(_mean(logs.sum(axis=1) if counts is None else dot(logs, counts)))
+    return np.asarray((np.asarray(loss, dtype=float) - target * np.asarray(accepted)) / (1 - target))
 
 
 def first_certified(terms: Array, level: float) -> int | None:
@@ -71,9 +61,6 @@ def _log_factors(terms: Array) -> Array:
     return np.asarray(np.log1p(-_STAKES[:, None] * terms))
 
 
-def _mean(logs: Array) -> Array:
-    return np.asarray(np.exp(np.minimum(logs, 700)).mean(axis=0))
-
-
 def _is_enough(logs: Array, level: float) -> Array:
-    return np.asarray(_mean(logs) * level >= 1 + 1e-9)  # Room for rounding, on the safe side.
+    wealth = np.exp(np.minimum(logs, 700)).mean(axis=0)
+    return np.asarray(wealth * level >= 1 + 1e-9)  # Room for rounding, on the safe side.

@@ -3,15 +3,20 @@ import math
 import numpy as np
 import pytest
 
-from harn_eval.stats.betting import first_certified, unit_terms, units_to_go, wealth
+from harn_eval.stats.betting import first_certified, unit_terms, units_to_go
 
 PLAIN = unit_terms(1, [1, 0], 0.05)
 
 
+def wealth(terms):
+    return np.mean([np.exp(np.log1p(-stake * terms).sum()) for stake in (0.9, 0.6, 0.35, 0.15)])
+
+
 @pytest.mark.parametrize(("wrong", "right", "known"), [(0, 87, 19.472243), (0, 88, 20.280611), (4, 196, 5.259932)])
 def test_known_wealth(wrong, right, known):
-    assert round(wealth(PLAIN, np.array([wrong, right])), 6) == known
-    assert round(wealth(np.repeat(PLAIN, [wrong, right])), 6) == known
+    stream = np.repeat(PLAIN, [wrong, right])
+    assert first_certified(stream, 1 / (known - 1e-6)) == len(stream) - 1
+    assert first_certified(stream, 1 / (known + 1e-6)) is None
 
 
 def test_a_certificate_is_earned_at_the_first_crossing_and_kept():
@@ -28,8 +33,9 @@ def test_a_crossing_late_in_a_long_stream():
 
 
 def test_no_units_and_very_many():
-    assert (wealth(np.zeros(0)), first_certified(np.zeros(0), 0.05)) == (1, None)
-    assert 1e300 < wealth(PLAIN, np.array([0, 10**9])) < math.inf
+    assert first_certified(np.zeros(0), 0.05) is None
+    with np.errstate(over="raise"):
+        assert units_to_go(np.zeros(0), 0.05, PLAIN, np.array([0, 10**9])) == 88
 
 
 @pytest.mark.parametrize(
@@ -38,7 +44,7 @@ def test_no_units_and_very_many():
     ids=["plain", "graded", "clustered"],
 )
 def test_a_threshold_at_the_target_is_ever_certified_at_most_at_the_level(accepted, loss, shares):
-    terms = unit_terms(accepted, loss, np.dot(shares, loss) / np.dot(shares, accepted), max(accepted))
+    terms = unit_terms(accepted, loss, np.dot(shares, loss) / np.dot(shares, accepted)) / max(accepted)
     streams = np.random.default_rng(0).choice(terms, (3000, 1500), p=shares)
     assert 0.04 < np.mean([first_certified(stream, 0.1) is not None for stream in streams]) <= 0.11
 
