@@ -190,7 +190,7 @@ def _own_template(path: Path) -> str:
 
 def gate_comment(report: Report) -> str:
     """The gate's section alone, for a pull request."""
-    return rendered("sections/gate.md.j2", _context(report, "", {}))
+    return rendered("sections/gate.md.j2", _context(report, "", {}) | {"is_comment": True})
 
 
 def summary_page(summary: Summary, command: str, has_figure: bool) -> str:

@@ -25,7 +25,8 @@ def test_exit_code_and_comment(cli, baseline, rows, code, word):
     assert run.code == code
     assert f"**{word}" in comment and " of 2,000) → " in comment and f" of {len(rows):,}) |" in comment
     assert "](figures" not in comment
-    assert comment.strip() in run.page
+    _, lead, findings = comment.split("\n\n", 2)
+    assert findings.strip() in run.page and run.page.count(lead.partition("** ")[2]) == 1
 
 
 def test_the_comment_shows_what_was_not_compared(cli, baseline):
