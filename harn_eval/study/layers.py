@@ -1,5 +1,6 @@
 """From options, as a user writes them, to a validated study. Hydra is imported only once a preset is named."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from functools import cache
@@ -118,8 +119,8 @@ def unknown_key(key: str) -> str:
 
 
 def _explain(error: ErrorDetails) -> str:
-    # Pydantic adds the branch of a union to the path; those parts hold brackets.
-    key = ".".join(str(part) for part in error["loc"] if "[" not in str(part))
+    # Pydantic adds the branch of a union to the path; those parts hold brackets, or name a type.
+    key = ".".join(str(part) for part in error["loc"] if not re.search(r"\[|^constrained-", str(part)))
     if error["type"] == "extra_forbidden":
         return unknown_key(key)
     if error["type"] == "missing":
