@@ -1,9 +1,10 @@
 """Paths as a run folder may hold them: it gets committed and shared, so it must not say where a user's files are."""
 
-# ruff: noqa: PTH100, PTH109, PTH117, PTH118
+# ruff: noqa: PTH100, PTH109, PTH111, PTH117, PTH118, PTH120
 import os
 import re
 import shlex
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
@@ -39,6 +40,21 @@ def _top(path: str) -> list[str]:
 def portable(path: str) -> str:
     """A relative path as it is. An absolute one from the working folder, or else by its name alone."""
     return (relative(path) or Path(path).name) if os.path.isabs(path) else path
+
+
+def shared_folder(paths: Iterable[str]) -> Path:
+    folders = {os.path.dirname(path) for path in paths}
+    return Path(*os.path.commonprefix([Path(folder).parts for folder in folders]))  # noqa: RUF071 (whole parts)
+
+
+def portable_together(paths: list[str]) -> list[str]:
+    """As `portable`, but several that are out of reach keep the folder that they share, and so stay apart."""
+    far = {path for path in paths if os.path.isabs(path) and not relative(path)}
+    shared = shared_folder(map(os.path.normpath, far))
+    # A top folder would spell the path out whole, and a home folder has its user's name.
+    if len(far) < 2 or len(shared.parts) < 3 or shared == Path(os.path.expanduser("~")):
+        far = set()
+    return [os.path.relpath(path, shared.parent) if path in far else portable(path) for path in paths]
 
 
 def portable_command(command: str) -> str:

@@ -1,6 +1,5 @@
 """Every analysis of one run, assembled into the report."""
 
-import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +30,7 @@ from harn_eval.contracts.report import InputFile, Lock, Report, report_digest
 from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.gate.outcome import Baseline, audited_groups, gate, is_gated
+from harn_eval.paths import shared_folder
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.rows.reading import policy_reading
 from harn_eval.study.keys import Study
@@ -78,12 +78,11 @@ def require_confidence(tally: Tally, purpose: str) -> None:
 
 
 def _title(inputs: RunInputs) -> str:
-    answers = [os.path.split(item.path) for item in inputs.tally.origin.inputs if item.holds == "answers"]
+    answers = [item.path for item in inputs.tally.origin.inputs if item.holds == "answers"]
     if inputs.study.title or not answers:
         return inputs.study.title or "Saved answers"
-    parent, first = answers[0]
+    first, folder = Path(answers[0]).name, shared_folder(answers).name.strip(".")
     name = re.sub(r"(\.[A-Za-z]\w*){1,2}$", "", first) or first
-    folder = Path(parent).name if len({parent for parent, _ in answers}) == 1 else ""
     return name if len(answers) == 1 else f"{folder or name + ' and others'}: {len(answers):,} files"
 
 

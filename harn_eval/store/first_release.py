@@ -18,7 +18,7 @@ def _drop(section: dict[str, Any], *names: str) -> None:
 def drop_replaced(report: dict[str, Any], inputs: RunInputs) -> list[str]:
     """Take those figures out of a parsed report.json, and say what they were."""
     dropped, groups = ["the report's digest"], (report["selective_risk"] or {}).get("groups", [])
-    _drop(report, "reading")
+    _drop(report, "reading", "title")  # Files in several folders are now titled by the one that they share.
     held = [GroupEvidence(group, inputs.study) for group in inputs.holdout.groups] if inputs.holdout else []
     if any(group["cluster_by"] for group in groups) or any(subject.cluster_by for subject in held):
         dropped.append("the thresholds of clustered rows, which rested on one drawn row of each cluster: certify again")

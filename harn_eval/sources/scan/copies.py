@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from harn_eval.hashing import sha256
-from harn_eval.paths import portable
+from harn_eval.paths import portable, relative
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.sources.rows.repeats import INDEPENDENT
 from harn_eval.sources.tables.standard_input import openable
@@ -108,6 +108,9 @@ def refuse_repeated_rows(tally: Tally, place: str) -> None:
 def _marks(item: Input, shared: _Opening | None) -> Iterator[Hashable]:
     """What only a copy has in common with this file. `shared` is its opening, if another file has it too."""
     yield item.sha256 if item.rows >= _MANY_ROWS else (item.sha256, portable(item.path))
+    if item.rows < _MANY_ROWS and Path(item.path).is_absolute() and not relative(item.path):
+        parts = Path(item.path).parts  # A tally may have stored it with some of its folders.
+        yield from ((item.sha256, str(Path(*parts[start:]))) for start in range(1, len(parts) - 1))
     if shared and shared.scores >= _MANY_SCORES:
         yield item.rows, shared
     elif shared and item.rows >= _MANY_ROWS:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from harn_eval import limits
-from harn_eval.paths import portable
+from harn_eval.paths import portable_together
 from harn_eval.refusal import RefusalError, listed, quoted
 from harn_eval.sources.rows.label_copies import from_label
 from harn_eval.sources.rows.roles import FILE
@@ -48,8 +48,12 @@ def tally_of(intake: Intake, answers: list[Input], labels: list[Input], place: s
     for name in intake.study.slices or []:
         refuse_many_values(name, len(names.get(SLICE + name, ())))
     queue = stacked(intake.unlabelled) if intake.unlabelled else None
-    inputs = [*answers, *(replace(item, holds="labels") for item in labels)]
-    origin = replace(intake.origin, inputs=[replace(item, path=portable(item.path)) for item in inputs])
+    inputs = [
+        replace(item, path=path)
+        for items in (answers, [replace(item, holds="labels") for item in labels])
+        for item, path in zip(items, portable_together([item.path for item in items]), strict=True)
+    ]
+    origin = replace(intake.origin, inputs=inputs)
     study, copies = intake.study, from_label(intake.survey)
     if leaks := [name for name in study.fit.signals if name in copies]:
         cause = f"{listed(leaks)} is the label or a copy of it, so a new row would not have it"

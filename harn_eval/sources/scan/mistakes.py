@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from harn_eval import limits
-from harn_eval.paths import portable
+from harn_eval.paths import portable, portable_together
 from harn_eval.sources.batch import RECORD
 from harn_eval.sources.rows.checks import Checker
 from harn_eval.sources.rows.finder import ColumnFinder
@@ -76,7 +76,7 @@ class Mistakes:
         kept, starts = self.kept, np.cumsum([0, *(item.rows for item in files)])
         position = kept[POSITION]
         number = np.searchsorted(starts, position.fill_null(starts[-1]).to_numpy(), "right") - 1
-        paths = {own: portable(files[own].path) for own in set(number.tolist()) if own < len(files)}
+        paths = dict(enumerate(portable_together([item.path for item in files])))
         names = list(map(paths.get, number.tolist()))
         file, row = pl.Series(names, dtype=pl.String), position - starts[number] + 1
         columns = {

@@ -7,6 +7,8 @@ import polars as pl
 import pytest
 from input_reading import digest, refused, report, statuses, tally, write
 
+from harn_eval.sources.scan.files import find_files
+
 ROWS = ("correct,confidence", "1,0.9", "0,0.8")
 
 
@@ -38,6 +40,37 @@ def test_a_run_in_the_folder_is_not_read(cli, output):
     assert digest("in") == first
 
 
+@pytest.mark.parametrize("pattern", ["**/*.csv", "in/*", "in/**", "in/*/*", "in/*/*.*"])
+def test_a_glob_leaves_out_what_runs_wrote(cli, pattern):
+    answers = write("in/new/a.csv", "correct,confidence", *["1,0.9"] * 200, "0,0.8")
+    expected = digest(answers)
+    assert cli(answers, output="in/run", figures=pattern == "in/**").code == 0
+    assert cli(answers, "-m", "delta=0.05,0.1", output="in/sweep").code == 0
+    assert cli("mode=apply", "run=in/run", answers, output="in/week").code == 0
+    assert digest(pattern) == expected
+
+
+def test_a_glob_can_still_mean_the_files_of_runs(cli):
+    answers = write("a.csv", "correct,confidence", *["1,0.9"] * 200, "0,0.8")
+    cli(answers, output="run"), cli("mode=apply", "run=run", answers, output="week")
+    write("week/audit-2.csv", *ROWS)
+
+    def names(pattern):
+        return [file.name for file in find_files([pattern])]
+
+    assert names("*/audit*.csv") == ["audit-2.csv", "audit.csv"] and names("*/*.parquet") == ["tally.parquet"]
+    assert names("week/*.csv") == ["audit-2.csv"]
+    write("week/audit.csv", *ROWS)  # It is filled in where it lies.
+    assert names("week/*.csv") == ["audit-2.csv", "audit.csv"]
+
+
+def test_a_run_among_extraction_results_is_no_result(cli):
+    write("results/bill.json", '{"a": {"_value": 1, "_confidence": 0.9}, "b": {"_value": 2, "_confidence": 0.6}}')
+    write("truth/bill.json", '{"a": 1, "b": 3}')
+    first, second = (cli("results", "data.truth=truth", output=f"results/{name}").report for name in "ab")
+    assert first["report_digest"] == second["report_digest"] and len(first["inputs"]) == len(second["inputs"])
+
+
 def test_a_run_folder_is_no_input(cli):
     first = cli(write("a.csv", *ROWS))
     assert "tally.parquet" in cli(first.folder).refusal["detail"]
@@ -57,6 +90,25 @@ def hive():
 def test_partitions_are_columns(hive, path):
     assert statuses(path) == {"a/b c": {"answered": 300, "wrong": 150}, "good": {"answered": 300, "wrong": 0}}
     assert list(statuses(path, group_by=["day"])) == ["1"]
+
+
+@pytest.mark.parametrize("is_far", [False, True])
+def test_several_files_are_known_by_the_folder_that_they_share(hive, cli, tmp_path, monkeypatch, is_far):
+    if is_far:
+        monkeypatch.setattr("harn_eval.paths.relative", lambda _: None)
+    run = cli(tmp_path / "hive")
+    paths = [item["path"] for item in run.report["inputs"]]
+    assert run.report["title"] == "hive: 2 files" and [path[:13] for path in paths] == ["hive/backend="] * 2
+    assert set(pl.read_csv(run.folder / "errors.csv")["file"]) == {paths[0]}
+    assert cli("mode=verify", f"run={run.folder}").code == 0
+
+
+def test_a_small_file_out_of_reach_is_still_known_to_its_tally(cli, tmp_path, monkeypatch):
+    for module in ("paths", "sources.scan.copies"):
+        monkeypatch.setattr(f"harn_eval.{module}.relative", lambda _: None)
+    write("in/a.csv", *ROWS), write("in/b.csv", *ROWS, "1,0.7")
+    stored = cli(tmp_path / "in").folder / "tally.parquet"
+    assert cli(stored, tmp_path / "in/a.csv").refusal["reason"] == "duplicate_file"
 
 
 def test_partitions_are_served_and_listed(hive):
