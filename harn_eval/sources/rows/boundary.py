@@ -30,6 +30,7 @@ _DISPLAY_ROUNDING = 0.0051
 _AGGREGATED = {name for role in ROLES for name in usual_names(role) if role != "id"}
 _COUNT_MISSING = Choice("a row with no answer counts as missing", {"data.missing": "count"})
 PENDING = Choice("a row with no label counts as wrong until it has one", {"data.unlabelled": "pending"})
+_IN_TURN = Choice("the rows have no labels yet", {"method": "sequential"})
 
 
 @dataclass
@@ -124,7 +125,8 @@ def _settle_blanks(check: Checker, roles: Roles, answers: Answers, statuses: _St
             where = answers.wrong.is_null() & statuses.below(Status.UNLABELLED)
             for label in (roles.single[role] for role in LABEL_ROLES if role in roles.single):
                 blank = where & values.is_blank(check.column(label))
-                check.refuse(blank, "missing_label", label, "is blank, so there is no label", remedy, [PENDING])
+                choices = [_IN_TURN, PENDING] if blank.all() else [PENDING]
+                check.refuse(blank, "missing_label", label, "is blank, so there is no label", remedy, choices)
         statuses.mark(answers.wrong.is_null(), Status.UNLABELLED)
 
 

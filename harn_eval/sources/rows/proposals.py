@@ -14,6 +14,7 @@ from harn_eval.refusal import Choice, Overrides, RefusalError, as_overrides, lis
 from harn_eval.sources.batch import fold
 from harn_eval.sources.rows import values
 from harn_eval.sources.rows.finder import LABEL_ROLES, ROLES, ColumnFinder, declared
+from harn_eval.study.keys import Study
 from harn_eval.tally.text import canonical
 
 # What the name of each role's column tends to hold, the surest first.
@@ -25,7 +26,7 @@ _NAME_PARTS = {
     "correct": ("correct|right|match|pass|success|verdict|^ok$|^acc$|^em$", "outcome|score|grade"),
 }
 _OPTION_NAME = re.compile(r"((?:p|probs?|proba|probability|logits?|logprobs?|scores?)[_.])(.+)", re.IGNORECASE)
-_GRADE_NAME = re.compile("credit|grade|rating|f1|chrf|bleu|rouge|iou$|dice")
+_GRADE_NAME = re.compile("credit|grade|judge|rating|f1|chrf|bleu|rouge|iou$|dice")
 _MOST_PER_LAYOUT = 3
 
 
@@ -37,12 +38,13 @@ def lacking_refusal(finder: ColumnFinder, roles: list[str], *, has_options: bool
     else:
         unknown = " ".join(f"columns.{role}=COLUMN" for role in roles)
         remedy = f"Add {as_overrides(choices[0].overrides) if choices else unknown}."
-    if set(roles) & set(LABEL_ROLES) and all("data.unlabelled" in choice.overrides for choice in choices):
+    sees_no_label = all(labelling(finder.study).keys() <= choice.overrides.keys() for choice in choices)
+    if set(roles) & set(LABEL_ROLES) and sees_no_label:
         remedy += (
-            " Labels can also come from a second file, with data.labels=FILE;"
-            " if there are none yet, add data.unlabelled=pending."
+            " Labels can also come from a second file, with data.labels=FILE. If there are none yet,"
+            " method=sequential asks for a random few at a time, and data.unlabelled=pending for all from the top."
         )
-    if "predicted" in roles and all("data.unlabelled" in choice.overrides for choice in choices):
+    if "predicted" in roles and sees_no_label:
         remedy += (
             " Other layouts: columns.correct=COLUMN for right or wrong; columns.credit=COLUMN for a grade;"
             " columns.probability=COLUMN columns.outcome=COLUMN for forecasts;"
@@ -51,6 +53,12 @@ def lacking_refusal(finder: ColumnFinder, roles: list[str], *, has_options: bool
     refusal = finder.refusal(f"no column was found for {', '.join(f'`{role}`' for role in roles)}", remedy, choices)
     refusal.reason = "invalid_confidence" if roles == ["confidence"] else "missing_label"
     return refusal
+
+
+def labelling(study: Study) -> Overrides:
+    """What a pool with no labels needs. A study keeps the method that it chose, and counted rows have no turns."""
+    is_open = study.method == "bonferroni" and not study.columns.count
+    return {"method": "sequential"} if is_open else {"data.unlabelled": "pending"}
 
 
 def event_meaning(probability: str, outcome: str | None, event: str | None = None) -> str:
@@ -254,7 +262,7 @@ class _Proposer:
         if self.pending or any(map(self.finder.possible, LABEL_ROLES)):
             return choice
         meaning = ", and ".join(filter(None, [choice.meaning, "the rows have no labels yet"]))
-        return Choice(meaning, choice.overrides | {"data.unlabelled": "pending"})
+        return Choice(meaning, choice.overrides | labelling(self.study))
 
     def unlabelled(self) -> Iterator[Choice]:
         """For rows whose labels are yet to come, or are a grade that the study names."""

@@ -20,7 +20,7 @@ from harn_eval.sources.scan.dask_workers import read_on_cluster
 from harn_eval.sources.scan.feed import StudyFeed, feed_all, request_of, scan
 from harn_eval.sources.scan.files import SourceFile, find_files, named_batches
 from harn_eval.sources.scan.intake import Intake
-from harn_eval.sources.scan.trials import with_working_choices
+from harn_eval.sources.scan.trials import lacks_a_column, with_working_choices
 from harn_eval.sources.scan.truth import find_results, with_truth
 from harn_eval.sources.tables.memory import read_rows
 from harn_eval.study.keys import Study, Tag
@@ -134,7 +134,7 @@ def read_studies(studies: Sequence[Study], progress: Progress | None = None) -> 
             results |= dict.fromkeys(sharing, RefusalError("unreadable_file", detail))
     # The choices are for the first study. The others are its holdout, or the other jobs of a sweep.
     for study in studies[:1]:
-        if isinstance(result := results[tally_key(study)], RefusalError) and result.choices:
+        if isinstance(result := results[tally_key(study)], RefusalError) and (result.choices or lacks_a_column(result)):
             results[tally_key(study)] = _tried(result, study)
     return results
 

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import islice
 
 from harn_eval.refusal import Choice, RefusalError, as_overrides
-from harn_eval.sources.batch import Batch, Request
+from harn_eval.sources.batch import Batch, Request, fold
 from harn_eval.sources.rows.dates import MonthFirstError
 from harn_eval.sources.scan.feed import StudyFeed, request_of
 from harn_eval.study.keys import Study
@@ -14,12 +16,30 @@ from harn_eval.study.tags import flattened
 BatchSource = Callable[[Request], Iterable[Batch]]
 _FIRST_ROWS = 100_000
 _MOST_CHOICES = 8
+_MOST_COLUMNS = 200
 # After this much work the remaining choices are offered untried.
 _CPU_SECONDS = 10
 
 
+def lacks_a_column(refusal: RefusalError) -> bool:
+    return refusal.reason in ("missing_label", "invalid_confidence") and not refusal.rows
+
+
+def _seeing_every_column(refusal: RefusalError, study: Study, source: BatchSource, place: str) -> RefusalError:
+    """Most readers skip the columns that have no role. Advice needs their values, to be the same in every format."""
+
+    def widened(request: Request) -> Iterable[Batch]:
+        unread = [name for batch in islice(source(request), 1) for name in batch.unread_columns[:_MOST_COLUMNS]]
+        return islice(source(replace(request, wanted=request.wanted.union(map(fold, unread)))), 1) if unread else ()
+
+    again = _attempt(study, Choice("", {}), widened, place)
+    return again if again and again.reason == refusal.reason and lacks_a_column(again) else refusal
+
+
 def with_working_choices(refusal: RefusalError, study: Study, source: BatchSource, place: str) -> RefusalError:
     """Each choice gains the answers to the questions that would follow it. One that cannot work is left out."""
+    if lacks_a_column(refusal):
+        refusal = _seeing_every_column(refusal, study, source, place)
     if not refusal.choices:
         return refusal
     deadline = time.process_time() + _CPU_SECONDS

@@ -1,5 +1,6 @@
 """A layout that can be read in two ways is refused, and a refusal leads to the next command."""
 
+import polars as pl
 import pytest
 from input_reading import refused, report, scores, write
 
@@ -67,8 +68,8 @@ def test_a_policy_names_the_column_that_it_needs():
 @pytest.mark.parametrize("name", ["y_prob", "proba", "p_spam", "score"])
 def test_a_pool_of_probabilities_is_offered_both_readings(name):
     pool = write("a.csv", f"id,{name}", "1,0.02", "2,0.7")
-    few = {"target_error": 0.9, "thresholds": [0.5], "delta": 0.4}
-    asked = [evaluate(pool, few | choice.options).label_next() for choice in evaluate(pool).choices]
+    few = {"method": "staircase", "target_error": 0.9, "thresholds": [0.5], "delta": 0.4}
+    asked = [evaluate(pool, few | choice.options).label_next() for choice in evaluate(pool, few).choices]
     assert [sheet["confidence"].cast(float).max() for sheet in asked] == [0.98, 0.7]
 
 
@@ -79,4 +80,37 @@ def test_a_pending_pool_is_still_asked_what_its_score_is():
 
 def test_a_lone_answer_may_be_the_models():
     (choice,) = evaluate({"answer": ["a", "b", "c"], "score": [0.4, 0.7, 0.9]}).choices
-    assert choice.options == {"columns.confidence": "score", "data.unlabelled": "pending"}
+    assert choice.options == {"columns.confidence": "score", "method": "sequential"}
+
+
+@pytest.mark.parametrize(
+    ("options", "offer"), [({}, {"method": "sequential"}), ({"method": "staircase"}, {"data.unlabelled": "pending"})]
+)
+def test_a_pool_is_labelled_in_turn_unless_a_method_was_chosen(options, offer):
+    pool = {"predicted": ["a", "b"] * 200, "confidence": [0.5 + n / 1000 for n in range(400)]}
+    (choice,) = evaluate(pool, options).choices
+    assert choice.options == offer and len(evaluate(pool, options | offer).label_next()) > 0
+
+
+@pytest.mark.parametrize("writer", ["write_csv", "write_ndjson", "write_json", "write_parquet", None])
+def test_advice_is_the_same_in_every_format(writer):
+    rows = pl.DataFrame({"answer": list("abcd"), "logprob": [-0.1, -0.2, -0.9, -2.0], "judge_score": [5, 4, 5, 1]})
+    if writer:
+        getattr(rows, writer)("answers")
+    graded = {"columns.credit": "judge_score", "credit_range": [1, 5]}
+    refusal = evaluate("answers" if writer else rows)
+    assert refusal.choices[0].options == graded | {"columns.confidence": "logprob", "data.scale": "logprob"}
+    assert "more to mend" not in refusal.detail
+
+
+def test_a_value_of_the_wrong_type_is_named_by_its_key():
+    detail = evaluate({"correct": [True]}, {"columns.probabilities": ["ham", "spam"]}).detail
+    assert "columns.probabilities: " in detail and "constrained" not in detail
+
+
+def test_a_blank_column_of_labels_is_a_pool_too():
+    pool = write("a.csv", "expected,predicted,confidence", ",a,0.9", ",b,0.6")
+    assert [choice.options for choice in evaluate(pool).choices] == [
+        {"method": "sequential"},
+        {"data.unlabelled": "pending"},
+    ]
