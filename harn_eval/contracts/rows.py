@@ -23,8 +23,7 @@ class _Table(Protocol[Row]):
 
     def records(self, group: int) -> list[dict[str, Any]]: ...
 
-    @property
-    def json(self) -> list[memoryview]: ...
+    def json_from(self, first: int) -> dict[int, memoryview]: ...
 
 
 class Rows(Sequence[Row]):
@@ -90,10 +89,17 @@ Listed = Annotated[Sequence[Row], GetPydanticSchema(_schema)]
 
 
 def json_parts(content: Any, indent: int | None = None) -> Iterator[bytes | memoryview]:
-    """What `to_json` gives, in pieces. A large table is written out once, however often it is asked for."""
+    """What `to_json` gives, in pieces. Large tables are spelled a part at a time, so the whole is never in memory."""
     gaps = _Gaps()
-    first, *others = to_json(content, indent=indent, context=None if indent else gaps).split(to_json(gaps.mark))
-    yield first
-    for rows, text in zip(gaps.rows, others, strict=True):
-        yield rows.table.json[rows.group]
-        yield text
+    text, mark, start = to_json(content, indent=indent, context=None if indent else gaps), to_json(gaps.mark), 0
+    # For each kind of row, the table at hand and the JSON of its next groups.
+    ready: dict[type[BaseModel], tuple[object, dict[int, memoryview]]] = {}
+    for rows in gaps.rows:
+        table, spelled = ready.get(rows.table.row, (None, {}))
+        if table is not rows.table or rows.group not in spelled:
+            _, spelled = ready[rows.table.row] = rows.table, rows.table.json_from(rows.group)
+        gap = text.index(mark, start)
+        yield text[start:gap]
+        yield spelled[rows.group]
+        start = gap + len(mark)
+    yield text[start:]

@@ -2,6 +2,7 @@
 
 import io
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, Generic, get_args
 
 import numpy as np
@@ -10,6 +11,9 @@ from pydantic_core import to_json
 
 from harn_eval.contracts.rows import Row
 from harn_eval.stats.counts import Array, numbered, tidy
+
+# A few megabytes of JSON. That of a whole table takes several times the memory of its numbers.
+_ROWS_AT_ONCE = 40_000
 
 
 class Table(Generic[Row]):
@@ -35,8 +39,8 @@ class Table(Generic[Row]):
         columns = [self._plain(name, column[group]) for name, column in self._columns.items()]
         return [dict(zip(self._columns, values, strict=True)) for values in zip(*columns, strict=True)]
 
-    def _texts(self, name: str, opening: str, closing: str) -> pl.Series:
-        """Each value's JSON. Pydantic still spells it, but only once for each distinct value."""
+    def _coded(self, name: str, opening: str, closing: str) -> tuple[pl.Series, Array]:
+        """The JSON of each distinct value, which pydantic still spells, and each value's place among those."""
         column = self._columns[name]
         # A column that is the same for all groups, or for all of a group's rows, is looked at once.
         own = column[tuple(slice(None if stride else 1) for stride in column.strides)]
@@ -48,24 +52,27 @@ class Table(Generic[Row]):
             distinct = np.empty(count, values.dtype)
             distinct[place] = values
         texts = [f'{opening}"{name}":{to_json(value).decode()}{closing}' for value in self._plain(name, distinct)]
-        return pl.Series(name, texts).gather(
-            np.broadcast_to(place.astype(np.uint32).reshape(own.shape), column.shape).ravel()
-        )
+        place = place.astype(np.min_scalar_type(len(texts))).reshape(own.shape)
+        return pl.Series(name, texts), np.broadcast_to(place, column.shape)
 
     @cached_property
-    def json(self) -> list[memoryview]:
-        """Each group's rows as compact JSON, without the brackets."""
+    def _spelling(self) -> tuple[list[tuple[pl.Series, Array]], list[int]]:
+        """Each column in code, and the bytes of each group's JSON with a comma after every field."""
         first, *_, last = self._columns
-        fields = pl.DataFrame(
-            [self._texts(name, "{" * (name == first), "}" * (name == last)) for name in self._columns]
-        )
+        coded = [self._coded(name, "{" * (name == first), "}" * (name == last)) for name in self._columns]
+        sizes = sum((texts.str.len_bytes() + 1).to_numpy().take(place).sum(axis=1) for texts, place in coded)
+        return coded, np.asarray(sizes).tolist()
+
+    def json_from(self, first: int) -> dict[int, memoryview]:
+        """The rows of some groups from `first` on, each as compact JSON without the brackets."""
+        (coded, sizes), groups = self._spelling, slice(first, first + -(-_ROWS_AT_ONCE // self.length))
+        fields = pl.DataFrame([texts.gather(place[groups].ravel()) for texts, place in coded])
         fields.write_csv(text := io.BytesIO(), include_header=False, quote_style="never", line_terminator=",")
-        sizes = fields.select(pl.sum_horizontal(pl.all().str.len_bytes()) + fields.width).to_series().to_numpy()
-        ends, whole = sizes.reshape(self.groups, -1).sum(axis=1).cumsum().tolist(), memoryview(text.getvalue())
-        return [whole[start : end - 1] for start, end in zip([0, *ends], ends, strict=False)]
+        whole, spans = text.getbuffer(), pairwise(accumulate(sizes[groups], initial=0))
+        return {group: whole[start : end - 1] for group, (start, end) in enumerate(spans, first)}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "json"}
+        return {name: value for name, value in vars(self).items() if name != "_spelling"}
 
 
 def _paired(low: Array, high: Array) -> Array:

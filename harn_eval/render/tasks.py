@@ -24,7 +24,8 @@ class Tasks:
         others = [name for name in sizes if name not in answering]
         columns = others if len(others) < len(sizes) else sorted(others, key=sizes.__getitem__)[: len(sizes) > 1]
         tasks = cls(columns)
-        return tasks if len(tasks.split(views)) <= PANELS else cls([])
+        is_few = all(sizes[name] <= PANELS for name in columns) and len(tasks.split(views)) <= PANELS
+        return tasks if is_few else cls([])
 
     def task(self, view: GroupView) -> str:
         return group_name({name: view.key[name] for name in self.columns}) if self.columns else ""

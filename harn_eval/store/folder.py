@@ -24,6 +24,7 @@ MANIFEST = "run.json"
 LABEL_NEXT = "label_next.csv"
 # A script takes a folder with one of these for a result, so they come last and go first.
 _RESULTS = ("report.json", "summary.json")
+_WRITTEN_AT_ONCE = 8 << 20
 
 
 def _stays_inside(name: str) -> bool:
@@ -134,10 +135,15 @@ class Draft:
 
     def write_large(self, name: str, parts: Iterable[bytes | memoryview]) -> None:
         """Written and hashed in few calls, so that on a thread it seldom waits for the GIL."""
-        with (self.path / name).open("wb", buffering=1 << 24) as file:
-            file.writelines(parts)
-            size = file.tell()
-        self._hashes[self.path / name] = sha256(self.path / name, size)
+        digest, pending = hashlib.sha256(), bytearray()
+        with (self.path / name).open("wb") as file:
+            for part in itertools.chain(parts, [None]):
+                pending += part or b""
+                if part is None or len(pending) > _WRITTEN_AT_ONCE:
+                    file.write(pending)
+                    digest.update(pending)
+                    pending.clear()
+        self._hashes[self.path / name] = digest.hexdigest()
 
     def publish(self) -> None:
         paths = sorted(path for path in self.path.rglob("*") if path.is_file())

@@ -4,6 +4,7 @@ import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +68,7 @@ def write_results(draft: Draft, report: Report, to_label: pl.DataFrame | None, c
     indent = 1 if len(report.accounting.groups) <= _INDENTED_GROUPS else None
     stored = report.model_copy(update={"study": with_paths(report.study, portable)})
     with ThreadPoolExecutor(1) as pool:
-        written = pool.submit(draft.write_large, REPORT, [*json_parts(stored, indent), b"\n"])
+        written = pool.submit(draft.write_large, REPORT, chain(json_parts(stored, indent), [b"\n"]))
         _write_beside_report(draft, report, to_label, command, home)
         written.result()
 

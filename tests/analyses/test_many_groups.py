@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import tracemalloc
 
 import numpy as np
 import polars as pl
@@ -13,7 +14,7 @@ import harn_eval
 from harn_eval.certificate import evidence
 from harn_eval.contracts.report import Report, report_digest
 from harn_eval.contracts.rows import json_parts
-from harn_eval.workflows.verify import _differences
+from harn_eval.workflows.verify import _differences, verification
 
 
 def answers(groups=40):
@@ -54,7 +55,9 @@ def test_groups_side_by_side_give_what_each_gives_alone(options, monkeypatch):
 
 
 @pytest.mark.parametrize("options", OPTIONS[:3])
-def test_a_large_table_is_written_as_pydantic_writes_its_rows(options, monkeypatch):
+@pytest.mark.parametrize("at_once", [70, 10**6])
+def test_a_large_table_is_written_as_pydantic_writes_its_rows(options, at_once, monkeypatch):
+    monkeypatch.setattr("harn_eval.contracts.tables._ROWS_AT_ONCE", at_once)
     monkeypatch.setattr("harn_eval.contracts.rows._LARGE_TABLE", 1)
     report = harn_eval.evaluate(answers(), BY_QUESTION | options)
     parts = list(json_parts(report))
@@ -62,6 +65,20 @@ def test_a_large_table_is_written_as_pydantic_writes_its_rows(options, monkeypat
     assert len(parts) > 300
     assert text == to_json(report) == to_json(Report.model_validate_json(text))
     assert report_digest(json.loads(text)) == report.report_digest
+
+
+def test_a_large_report_is_written_whole_without_being_held_whole(monkeypatch):
+    monkeypatch.setattr("harn_eval.contracts.tables._ROWS_AT_ONCE", 1000)
+    monkeypatch.setattr("harn_eval.store.folder._WRITTEN_AT_ONCE", 100_000)
+    thresholds = {"start": 0, "stop": 1, "step": 0.001}
+    report = harn_eval.evaluate(answers(), BY_QUESTION | {"thresholds": thresholds, "figures": False})
+    tracemalloc.start()
+    try:
+        size, peak = sum(map(len, json_parts(report))), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < size / 5
+    assert verification(report.write("run")).differences == []
 
 
 def test_rows_behave_as_a_list():

@@ -241,9 +241,10 @@ class Answer(Section):
     def grid(self) -> Markup:
         """Models by tasks, where a list of the groups would be long."""
         tasks = Tasks.of(self.report, self.filled)
-        by_task, models = tasks.split(self.filled), tasks.models(self.filled)
+        by_task = tasks.split(self.filled)
         if len(self.filled) <= PANELS or not self.certified or not 1 < len(by_task) <= _GRID_COLUMNS:
             return Markup()
+        models = tasks.models(self.filled)
         found = {(tasks.model(view), tasks.task(view)): view for view in self.filled}
 
         def cell(view: GroupView | None) -> Cell:

@@ -106,7 +106,7 @@ class Calibration(Section):
 
 
 class Review(Section):
-    @property
+    @cached_property
     def erring(self) -> list[GroupView]:
         return [view for view in self.groups if view.review and view.review.errors]
 

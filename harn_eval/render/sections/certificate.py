@@ -18,7 +18,7 @@ _LITTLE = 0.25
 
 
 class Certificate(Section):
-    @property
+    @cached_property
     def _clustered(self) -> GroupView | None:
         return next((view for view in self.groups if view.certificate and view.certificate.cluster_by), None)
 
