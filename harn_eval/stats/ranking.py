@@ -13,7 +13,9 @@ from harn_eval.stats.counts import Array, Counts, dot, ratio, running, total
 def _above(counts: Array) -> Array:
     """For each score, how many of `counts` lie above it, with those that tie counting half."""
     above = running(counts)
-    above -= counts * 0.5
+    above *= 2  # In place, since these can be millions long.
+    above -= counts
+    above *= 0.5
     return above
 
 

@@ -25,7 +25,8 @@ from harn_eval.tally.cells import (
     Status,
 )
 from harn_eval.tally.model import Amounts, Group, Key
-from harn_eval.tally.piles import Columns, Pile, sorted_by_group
+from harn_eval.tally.order import Columns
+from harn_eval.tally.piles import Pile, sorted_by_group
 from harn_eval.tally.text import group_names
 from harn_eval.threads import in_parallel
 

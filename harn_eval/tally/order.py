@@ -1,10 +1,14 @@
 """The order of a tally's cells."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 
-from harn_eval.stats.counts import Array, distinct, places_in, run_starts
+from harn_eval.stats.counts import Array, factorised, run_starts, sampled
+from harn_eval.tally.cells import MEASURES, key_order
+
+Columns = dict[str, Array]
 
 
 def _bits(values: Array) -> Array:
@@ -12,8 +16,9 @@ def _bits(values: Array) -> Array:
     return values.view(np.int64) if values.dtype.kind == "f" else values
 
 
-def varies(values: Array) -> bool:
-    return bool((_bits(values) != _bits(values)[0]).any())
+def _varies(values: Array) -> bool:
+    bits = _bits(values)
+    return bool(bits[0] != bits[-1] or (bits != bits[0]).any())
 
 
 def _rising(name: str, values: Array) -> Array:
@@ -29,50 +34,79 @@ def _rising(name: str, values: Array) -> Array:
     return codes.view(np.uint64)
 
 
-def canonical_order(keys: Mapping[str, Array], size: int) -> tuple[Array, Array]:
-    """The order that sorts cells by all the keys, and where in it each run of equal cells starts.
+def _codes(name: str, values: Array, is_last: bool) -> Array:
+    """As `_rising`. Values that repeat are ranked, which leaves more bits for the keys after them."""
+    if is_last or sampled(_bits(values))[1] < 0.002:
+        return _rising(name, values)
+    seen, places = factorised(_bits(values))
+    ranks = factorised(_rising(name, seen.view(values.dtype)))[1]
+    return ranks.take(places, out=places, mode="clip").view(np.uint64)
+
+
+def _changes(keys: Iterable[Array]) -> Array:
+    """For each cell but the first, whether it differs from the one before it."""
+    return reduce(np.logical_or, (bits[1:] != bits[:-1] for bits in map(_bits, keys)))
+
+
+def sort_keys(keys: Columns) -> tuple[Array, Array]:
+    """Replace the keys by sorted ones. Returns the order, and whether each cell starts a run of equal ones.
 
     Sorting one integer a cell is ten times faster than comparing key by key. It holds as many leading bits of the keys
     as fit, then the cell's position. The few cells that it cannot tell apart are sorted again.
     """
-    position_bits = size.bit_length()
-    words, room, unsettled = np.zeros(size, np.uint64), 64 - position_bits, list(keys)
+    size = len(next(iter(keys.values())))
+    position_bits, unsettled = size.bit_length(), list(keys)
+    words, room = np.arange(size, dtype=np.uint64), 64 - position_bits
     while unsettled:
-        codes = _rising(unsettled[0], keys[unsettled[0]])
-        if len(unsettled) > 1 and codes.max() >= size and len(values := distinct(codes)) < 0.9 * size:
-            codes = places_in(values, codes).view(np.uint64)
+        codes = _codes(unsettled[0], keys[unsettled[0]], len(unsettled) == 1)
         bits = int(codes.max()).bit_length()
         kept = min(bits, room)
-        codes >>= np.uint64(bits - kept)
-        words <<= np.uint64(kept)
-        words |= codes
         room -= kept
+        codes >>= np.uint64(bits - kept)
+        codes <<= np.uint64(room + position_bits)
+        words |= codes
         if kept < bits:
             break
         unsettled.pop(0)
-    words <<= np.uint64(position_bits)
-    words |= np.arange(size, dtype=np.uint64)
     words.sort()
-    order = (words & np.uint64(2**position_bits - 1)).view(np.int64)
+    order = np.bitwise_and(words, np.uint64(2**position_bits - 1), out=codes).view(np.int64)
     words >>= np.uint64(position_bits)
-    is_first = np.append(True, words[1:] != words[:-1])
-    later = np.flatnonzero(~is_first)
-
-    def unlike(places: Array) -> Array:
-        """Whether the cell at each place differs from the one before it."""
-        own, before = order.take(places), order.take(places - 1)
-        differs = [_bits(keys[name]).take(own) != _bits(keys[name]).take(before) for name in unsettled]
-        return np.asarray(np.any(differs, axis=0))
-
-    if unsettled and len(mixed := later[unlike(later)]):
+    for name in keys:
+        keys[name] = keys[name].take(order)
+    changes, unsure = _changes([words]), [keys[name] for name in unsettled]
+    if unsure and len(mixed := np.flatnonzero(_changes(unsure) > changes)):
         tied = words.take(mixed)
         tied = tied[run_starts(tied)]
         starts, ends = words.searchsorted(tied), words.searchsorted(tied, "right")
         places = np.repeat(ends - np.cumsum(ends - starts), ends - starts) + np.arange((ends - starts).sum())
-        cells = order[places]
-        order[places] = cells[
-            np.lexsort([*(_rising(name, keys[name][cells]) for name in unsettled[::-1]), words[places]])
-        ]
-        places = places[~is_first[places]]
-        is_first[places] = unlike(places)
-    return order, np.flatnonzero(is_first)
+        again = np.lexsort([*(_rising(name, keys[name][places]) for name in unsettled[::-1]), words[places]])
+        for values in (order, *unsure):
+            values[places] = values[places[again]]
+        changes |= _changes(unsure)
+    return order, np.append(True, changes)
+
+
+def in_order(columns: Columns) -> Columns:
+    """The cells sorted, by `group` first if they have one, with equal ones added up. `columns` is used up."""
+    if not (size := len(columns["rows"])):
+        return columns
+    varying = [name for name, values in columns.items() if _varies(values)]
+    names = [name for name in dict.fromkeys(["group", *key_order(columns)]) if name in varying]
+    if varying == ["value"]:  # Costs or latencies of one group, which need no order to carry other columns along.
+        columns["value"].sort()
+        starts = run_starts(columns["value"])
+        rows = np.diff(starts, append=size) * columns["rows"][0]
+        return {"group": columns["group"][starts], "value": columns["value"][starts], "rows": rows}
+    keys = {name: columns.pop(name) for name in names or key_order(columns)[:1]}
+    order, is_first = sort_keys(keys)
+    columns |= {name: columns[name].take(order) for name in MEASURES if name in varying} | keys
+    if is_first.all():
+        return columns
+    starts = np.flatnonzero(is_first)
+    for name, values in columns.items():
+        if name in MEASURES:
+            sums = np.cumsum(values, dtype=values.dtype)
+            columns[name] = np.diff(np.append(sums.take(starts[1:] - 1), sums[-1]), prepend=values.dtype.type(0))
+        else:
+            columns[name] = values.take(starts) if name in varying else values[: len(starts)]
+    return columns

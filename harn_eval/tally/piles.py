@@ -8,12 +8,10 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from harn_eval.stats.counts import Array, numbered, run_starts
-from harn_eval.tally.cells import MEASURES, key_order
-from harn_eval.tally.order import canonical_order, varies
+from harn_eval.stats.counts import Array, numbered
+from harn_eval.tally.order import Columns, in_order
 from harn_eval.threads import in_parallel
 
-Columns = dict[str, Array]
 # Sorting the groups in so many shares keeps each sort in the processor's cache, and lets two run at once.
 _SHARES = 16
 _SHARED_FROM_CELLS = 200_000
@@ -95,22 +93,4 @@ def _added_up(parts: list[Columns], blanks: Columns) -> Columns:
     for name, blank in blanks.items():
         own = (part.pop(name) if name in part else np.broadcast_to(blank, size) for part, size in zip(parts, sizes))  # noqa: B905
         joined[name] = np.concatenate([blank[:0], *own], dtype=blank.dtype, casting="unsafe")
-    if not sum(sizes):
-        return joined
-    varying = [name for name, values in joined.items() if varies(values)]
-    keys = [name for name in ("group", *key_order([name for name in blanks if name != "group"])) if name in varying]
-    if varying == ["value"]:  # Costs or latencies of one group, which need no order to carry other columns along.
-        joined["value"].sort()
-        starts = run_starts(joined["value"])
-        rows = np.diff(starts, append=sum(sizes)) * joined["rows"][0]
-        return {"group": joined["group"][starts], "value": joined["value"][starts], "rows": rows}
-    order, starts = canonical_order({name: joined[name] for name in keys}, sum(sizes))
-    merges = len(starts) < len(order)
-    firsts = order.take(starts) if merges else order
-    for name, values in joined.items():
-        if name in MEASURES and merges:
-            sums = np.cumsum(values.take(order), dtype=values.dtype)
-            joined[name] = np.diff(np.append(sums.take(starts[1:] - 1), sums[-1]), prepend=values.dtype.type(0))
-        else:
-            joined[name] = values.take(firsts) if name in varying else values[: len(starts)]
-    return joined
+    return in_order(joined)

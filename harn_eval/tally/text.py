@@ -1,6 +1,5 @@
 """When two labels, ids or group names are the same one."""
 
-import numpy as np
 import polars as pl
 
 DEFAULT_GROUP = "default"
@@ -37,15 +36,11 @@ def canonical_with_vocabulary(values: pl.Series) -> tuple[pl.Series, pl.Series]:
 
 
 def _suspects(words: pl.Series) -> pl.Series:
-    """The words that may need work. Ids are many and plain, which is three times quicker to see in their bytes."""
+    """The words that may need work. Ids are many and plain, which is far quicker to see in one long text."""
     if len(words) < 10_000 or words.head(64).str.contains(r"[^!-~]|\.0|.{100}").any():
         return words
-    text = words.str.join("!").item().encode()
-    if (
-        not text.isascii()
-        or np.frombuffer(text, np.uint8).min(initial=127) <= ord(" ")
-        or (b"." in text and b".0" in text)
-    ):
+    text = words.str.join("!")
+    if text.str.len_chars().item() < text.str.len_bytes().item() or text.str.contains(r"[\t-\r ]|\.0").item():
         return words
     return words.filter(words.str.len_bytes() <= len("false"))
 

@@ -11,7 +11,7 @@ from harn_eval.sources.scan import coalesce
 from harn_eval.sources.tables import columns, stream
 from harn_eval.stats.counts import numbered
 from harn_eval.tally import builder, piles
-from harn_eval.tally.order import canonical_order
+from harn_eval.tally.order import sort_keys
 from harn_eval.tally.parquet import write_tally
 from harn_eval.tally.text import canonical
 
@@ -79,18 +79,19 @@ def random_key(random, size):
 @pytest.mark.parametrize("seed", range(100))
 def test_the_order_is_that_of_a_sort_by_each_key(seed):
     random = np.random.default_rng(seed)
-    size, names = int(random.choice([1, 2, 64, 3000])), ["confidence", "a", "b", "c", "d"][: random.integers(1, 6)]
+    size, names = int(random.choice([1, 2, 64, 3000, 70_000])), ["confidence", "a", "b", "c", "d"][: random.integers(1, 6)]
     keys = {name: random_key(random, size) for name in names}
     keys["confidence"] = keys["confidence"].astype(float)
-    order, starts = canonical_order(keys, size)
     frame = pl.DataFrame(keys, nan_to_null=True)
+    order, is_first = sort_keys(keys)
     expected = frame.sort(names, descending=[name == "confidence" for name in names], nulls_last=True)
     assert sorted(order) == list(range(size))
     assert frame[order].equals(expected)
-    assert frame[order[starts]].equals(expected.unique(maintain_order=True))
+    assert pl.DataFrame(keys, nan_to_null=True).equals(expected)
+    assert frame[order[is_first]].equals(expected.unique(maintain_order=True))
 
 
-@pytest.mark.parametrize("units", [5, 60_000, 10**6])
+@pytest.mark.parametrize("units", [5, 3000, 60_000, 10**6])
 def test_units_are_numbered_as_numpy_numbers_them(units):
     random = np.random.default_rng(units)
     hashes = random.choice(np.append(-1, random.integers(2**63, size=units)), 200_000)

@@ -9,9 +9,9 @@ import polars as pl
 from harn_eval.contracts.base import Identity, identity
 from harn_eval.contracts.fit import Score, Term
 from harn_eval.stats.counts import Array
-from harn_eval.tally.cells import MEASURES, NUMBER, SAYS_EVENT, WORD, Cells, Status
+from harn_eval.tally.cells import NUMBER, SAYS_EVENT, WORD, Cells, Status
 from harn_eval.tally.model import Group, Tally
-from harn_eval.tally.order import canonical_order
+from harn_eval.tally.order import in_order
 
 # A score is a whole number of these parts, and so is exactly what a threshold of as many decimals means.
 PARTS = 1_000_000
@@ -72,14 +72,4 @@ def _scored_group(group: Group, score: Score | None) -> Group:
     columns.pop(SAYS_EVENT, None)  # It turns a confidence back into the event's probability, which this is not.
     is_answered = cells.status <= Status.UNLABELLED
     columns["confidence"] = np.where(is_answered, scores_of(score, cells.columns, len(cells)), np.nan)
-    return replace(group, cells=_canonical(columns))
-
-
-def _canonical(columns: dict[str, Array]) -> Cells:
-    """In a tally's order, with equal cells added up."""
-    if not len(columns["rows"]):
-        return Cells.of(columns)
-    keys = {name: values for name, values in columns.items() if name not in MEASURES}
-    order, starts = canonical_order(keys, len(columns["rows"]))
-    sums = {name: np.add.reduceat(columns[name][order], starts, dtype=columns[name].dtype) for name in MEASURES}
-    return Cells.of({name: columns[name][order[starts]] for name in keys} | sums)
+    return replace(group, cells=Cells.of(in_order(columns)))

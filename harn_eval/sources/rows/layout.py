@@ -167,7 +167,7 @@ def class_columns(finder: ColumnFinder) -> dict[str, str]:
 def _holds_lists(finder: ColumnFinder, name: str) -> bool:
     column = finder.batch.frame[name]
     if column.dtype == pl.String:
-        return str(column.drop_nulls().first()).startswith("[")
+        return str(column.first(ignore_nulls=True)).startswith("[")
     return isinstance(column.dtype, pl.List | pl.Array)
 
 

@@ -25,6 +25,8 @@ HEAD_BYTES = 1 << 20
 SMALL_BYTES = 16 << 10
 # A single column from R's write.table.
 NAMED_ROW = re.compile(r'"[^"\n]*"\n"[^"\n]*" \S')
+# A zlib stream starts with an x.
+PLAIN_START = re.compile(rb'"?[0-9A-Za-wyz]')
 SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 
 
@@ -193,7 +195,8 @@ def regular_rows(block: Block, table: Table) -> pl.DataFrame | None:
     if last.has_nulls() and (block.widths != table.width).any():
         return None
     # Text that is blank sorts before "!", so one column's minimum rules out blank rows in most blocks.
-    if any(not column.has_nulls() and str(column.min()) >= "!" for column in frame):
+    has_spaces = any(space in block.text for space in {b" ", b"\t"} - {block.separator})
+    if any(not column.has_nulls() and (not has_spaces or str(column.min()) >= "!") for column in frame):
         return frame
     return None if block.blank().any() else frame
 
@@ -206,14 +209,16 @@ def _split(block: Block, table: Table) -> pl.DataFrame:
 
 def _parsed(text: bytes, table: Table) -> pl.DataFrame:
     names, has_quotes = [f"c{number}" for number in range(table.width)], b'"' in text
-    # Behind a header of our own, the text cannot pass for a compressed stream.
+    # Behind a header of our own, the text cannot pass for a compressed stream. That takes a copy.
+    has_header = not PLAIN_START.match(text)
     frame = pl.read_csv(
-        b"\n".join([table.separator.join(names).encode(), text]),
+        b"\n".join([table.separator.join(names).encode(), text]) if has_header else text,
+        has_header=has_header,
         separator=table.separator,
         schema=dict.fromkeys(names, pl.String),
         truncate_ragged_lines=False,
         quote_char='"' if has_quotes else None,  # A quarter faster.
-    )
+    ).rechunk()
     return frame.select(pl.when(pl.all() != "").then(pl.all())) if has_quotes else frame
 
 

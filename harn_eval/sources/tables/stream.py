@@ -7,9 +7,10 @@ import math
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from backports import zstd
@@ -34,7 +35,7 @@ def unpacked_chunks(path: Path, advance: Callable[[int], None] = lambda _: None,
         with openable(path).open("rb") as file:
             opener = next((opener for magic, opener in OPENERS.items() if file.peek(4).startswith(magic)), None)
             source, position = opener(file) if opener else file, 0
-            while chunk := source.read(size or BLOCK_BYTES):
+            while chunk := source.read(size or (BLOCK_BYTES if opener else _to_line_end(file))):
                 advance(file.tell() - position)
                 position = file.tell()
                 yield chunk
@@ -44,30 +45,44 @@ def unpacked_chunks(path: Path, advance: Callable[[int], None] = lambda _: None,
         raise RefusalError("unreadable_file", f"cannot be read: {error.strerror}.") from None
 
 
+def _to_line_end(file: BinaryIO) -> int:
+    """The size of the next block. One that ends with a line need not be cut and copied."""
+    start = file.tell()
+    file.seek(start + BLOCK_BYTES)
+    rest = file.readline(BLOCK_BYTES // 64)
+    file.seek(start)
+    return BLOCK_BYTES + len(rest)
+
+
 def text_chunks(path: Path, request: Request, size: int = 0) -> Iterator[bytes]:
     """The file's text as UTF-8, with no byte order mark and with every line end as LF."""
-    line_ends, line = io.IncrementalNewlineDecoder(None, translate=True), 1
+    line_ends, chunks, is_first_line = io.IncrementalNewlineDecoder(None, translate=True), 0, True
+
+    def line(within: bytes, end: int | None = None) -> int:
+        """Lines are counted only for a refusal, by reading the good chunks again."""
+        again = text_chunks(path, replace(request, advance=lambda _: None), size)
+        return 1 + sum(count_byte(chunk, b"\n") for chunk in islice(again, chunks)) + within.count(b"\n", 0, end)
+
     try:
         for text in _decoded(unpacked_chunks(path, request.advance, size), request.data.encoding):
             if isinstance(text, bytes) and b"\r" not in text and not line_ends.getstate()[1]:
                 utf8 = text
             else:
                 decoded = text.decode() if isinstance(text, bytes) else text
-                utf8 = line_ends.decode(decoded.lstrip("\ufeff") if line == 1 else decoded).encode()
-            if isinstance(text, str) and b"\0" in utf8:
-                line += utf8.count(b"\n", 0, utf8.index(b"\0"))
-                raise _not_text(f"line {line} holds binary data, or UTF-16 with no byte order mark")
-            line += count_byte(utf8, b"\n")
+                utf8 = line_ends.decode(decoded.lstrip("\ufeff") if is_first_line else decoded).encode()
+            if isinstance(text, str) and (nul := utf8.find(b"\0")) >= 0:
+                raise _not_text(f"line {line(utf8, nul)} holds binary data, or UTF-16 with no byte order mark")
+            chunks, is_first_line = chunks + 1, is_first_line and b"\n" not in utf8
             yield utf8
         yield line_ends.decode("", final=True).encode()
     except LookupError:
         detail = f"data.encoding {quoted(request.data.encoding)} is not an encoding. Use a name such as cp1252."
         raise RefusalError("invalid_options", detail) from None
     except UnicodeDecodeError as error:
-        line += error.object.count(b"\n", 0, error.start)
-        raise _not_text(f"line {line}: byte {error.object[error.start]:#x} is not {error.encoding}") from None
+        cause = f"byte {error.object[error.start]:#x} is not {error.encoding}"
+        raise _not_text(f"line {line(error.object, error.start)}: {cause}") from None
     except UnicodeError as error:
-        raise _not_text(f"line {line}: {error}") from None
+        raise _not_text(f"line {line(b'')}: {error}") from None
 
 
 def line_blocks(chunks: Iterable[bytes], end: bytes = b"\n") -> Iterator[tuple[int, bytes]]:
@@ -80,7 +95,8 @@ def line_blocks(chunks: Iterable[bytes], end: bytes = b"\n") -> Iterator[tuple[i
         if cut:
             if block:  # It has waited, so that a last line with no end can stay with the lines before it.
                 yield line, block
-            line, block, pending = line + count_byte(block, b"\n"), pending + memoryview(chunk)[:cut], b""
+            line += count_byte(block, b"\n")
+            block, pending = pending + memoryview(chunk)[:cut] if pending else chunk[:cut], b""
         pending += chunk[cut:]
     if block or pending:
         yield line, block + (pending and pending + b"\n")
