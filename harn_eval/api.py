@@ -32,7 +32,8 @@ from harn_eval.study.keys import Study
 from harn_eval.study.layers import dotted, study_from, validated
 from harn_eval.study.tags import with_keys
 from harn_eval.study.types import as_local
-from harn_eval.workflows.evaluate import InputReader, refuse_overwriting, write_run
+from harn_eval.workflows.evaluate import write_run
+from harn_eval.workflows.inputs import InputReader, refuse_overwriting
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -1,7 +1,11 @@
 """Overlap for work that releases the GIL: numpy, Polars and hashing."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from importlib import import_module
+from itertools import islice
+from threading import Thread
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -26,3 +30,28 @@ def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
         while (item := upcoming.result()) is not None:
             upcoming = pool.submit(next, items, None)
             yield item
+
+
+def made_ahead(work: Callable[[Item], Result], items: Iterator[Item]) -> Iterator[Result]:
+    """As `map`, with two items in work at once. What `work` or `items` raises comes in its turn."""
+    yield from map(work, islice(items, 1))  # Most inputs have no second, and need no thread.
+    waiting: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(2)
+    try:
+        for item in items:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > 2:
+                yield waiting[0].result()
+                waiting.popleft()
+    except Exception:
+        yield from (earlier.result() for earlier in waiting)
+        raise
+    finally:
+        pool.shutdown(wait=False)  # The garbage collector may be the one to close this, and must not wait for a thread.
+    while waiting:
+        yield waiting.popleft().result()
+
+
+def start_importing(*modules: str) -> None:
+    """Python loads these while the reading of rows, which mostly releases the GIL, goes on."""
+    Thread(target=lambda: list(map(import_module, modules))).start()

@@ -14,7 +14,8 @@ from harn_eval.refusal import RefusalError
 from harn_eval.stats.lots import scrambled
 from harn_eval.study.layers import study_from
 from harn_eval.tally.builder import hashes
-from harn_eval.workflows.evaluate import run
+from harn_eval.workflows.evaluate import write_run
+from harn_eval.workflows.inputs import output_of, read_for_run
 from harn_eval.workflows.sweep import Planned, sweep
 from harn_eval.workflows.verify import verification
 
@@ -69,16 +70,20 @@ def answers(features, first=0, size=1500):
     )
 
 
+def run(study, lock=None):
+    return write_run(read_for_run(study, lock), output_of(study), "harn-eval")
+
+
 def certified(features, options):
     """The report and the folder of the run, or of a sweep's first job."""
     if {"gate", "tally"} & set(features):
         plain = {key: value for key, value in options.items() if key not in ("gate.baseline", "holdout.paths")}
-        run(study_from(plain | {"data.paths": ["rows.csv"], "output": "earlier"}), "harn-eval")
+        run(study_from(plain | {"data.paths": ["rows.csv"], "output": "earlier"}))
     studies = [study_from(options | {"output": "run"})]
     studies += [study_from(options | {"target_error": 0.25, "thresholds": [0.7]})] * ("sweep" in features)
     lock = lock_of(studies) if "lock" in features else None
     if "sweep" not in features:
-        return run(studies[0], "harn-eval", lock)
+        return run(studies[0], lock)
     jobs = [Planned([], {}, study, "harn-eval", str(number)) for number, study in enumerate(studies)]
     summary, folder = sweep(jobs, Path("run"), "harn-eval", lock)
     assert (summary.families, [job.detail for job in summary.jobs]) == (2, [None, None])

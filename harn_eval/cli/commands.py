@@ -14,13 +14,13 @@ from harn_eval.cli.composed import Command
 from harn_eval.cli.streams import answer, say
 from harn_eval.contracts.report import Lock
 from harn_eval.refusal import RefusalError
-from harn_eval.render import terminal
 from harn_eval.render.text import printable
 from harn_eval.sources.scan.passes import Progress
 from harn_eval.store.lock import read_lock
 from harn_eval.study.compose import CONFIG_NAME, loader, refusing_faults, register
 from harn_eval.study.types import as_local
-from harn_eval.workflows.evaluate import DONE, FAILED, exit_code, run
+from harn_eval.workflows.exit_codes import DONE, FAILED
+from harn_eval.workflows.inputs import output_of, read_for_run
 
 _QUIET_SECONDS = 0.5
 
@@ -53,7 +53,11 @@ def _evaluate(command: Command) -> int:
     if command.is_sweep:
         return _sweep(command)
     with _progress() as progress:
-        report, folder = run(command.study, command.text, _lock(command), progress)
+        inputs = read_for_run(command.study, _lock(command), progress)
+    from harn_eval.render import terminal
+    from harn_eval.workflows.evaluate import exit_code, write_run
+
+    report, folder = write_run(inputs, output_of(command.study), command.text)
     _say(terminal.run_lines(report, folder))
     return exit_code(report)
 
@@ -61,6 +65,7 @@ def _evaluate(command: Command) -> int:
 def _sweep(command: Command) -> int:
     from harn_eval.cli.launch import launch
     from harn_eval.cli.sweep import planned
+    from harn_eval.render import terminal
     from harn_eval.workflows.sweep import sweep, worst_exit_code
 
     launcher = partial(launch, command.for_launcher) if command.for_launcher else None

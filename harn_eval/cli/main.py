@@ -52,7 +52,7 @@ def _refuse(error: RefusalError, argv: Sequence[str]) -> int:
     from harn_eval.render.text import printable
     from harn_eval.store.run import write_refusal
     from harn_eval.study.types import as_local
-    from harn_eval.workflows.evaluate import REFUSED
+    from harn_eval.workflows.exit_codes import REFUSED
 
     refused = Refused.of(error, partial(command_with, argv))
     if output := error.output or _typed_output(argv):

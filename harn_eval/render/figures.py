@@ -1,8 +1,6 @@
 """Which figures a report has, and of which groups."""
 
 from functools import partial
-from importlib import import_module
-from threading import Thread
 from typing import NamedTuple
 
 from harn_eval.contracts.report import Report
@@ -58,11 +56,6 @@ def figure_groups(report: Report, views: list[GroupView]) -> dict[str, ShownGrou
 
 def figure_file(name: str) -> str:
     return f"figures/{name}.svg"
-
-
-def prepare_drawing() -> None:
-    """Import matplotlib while the rows are read."""
-    Thread(target=import_module, args=["harn_eval.render.plots"]).start()
 
 
 def draw_figures(report: Report) -> dict[str, str]:

@@ -29,16 +29,9 @@ from harn_eval.sources.scan.passes import Progress, tally_key
 from harn_eval.store.folder import drafting
 from harn_eval.store.run import write_refusal
 from harn_eval.study.keys import Study
-from harn_eval.workflows.evaluate import (
-    CRASHED,
-    DONE,
-    REFUSED,
-    InputReader,
-    exit_code,
-    readings,
-    refuse_overwriting,
-    write_run,
-)
+from harn_eval.workflows.evaluate import exit_code, write_run
+from harn_eval.workflows.exit_codes import CRASHED, DONE, REFUSED
+from harn_eval.workflows.inputs import InputReader, readings, refuse_overwriting
 
 _CRASHES = (Exception, PanicException)
 _OWN_FILES = ("summary.md", "summary.json", "run.json", "figures")

@@ -79,7 +79,10 @@ def random_key(random, size):
 @pytest.mark.parametrize("seed", range(100))
 def test_the_order_is_that_of_a_sort_by_each_key(seed):
     random = np.random.default_rng(seed)
-    size, names = int(random.choice([1, 2, 64, 3000, 70_000])), ["confidence", "a", "b", "c", "d"][: random.integers(1, 6)]
+    size, names = (
+        int(random.choice([1, 2, 64, 3000, 70_000])),
+        ["confidence", "a", "b", "c", "d"][: random.integers(1, 6)],
+    )
     keys = {name: random_key(random, size) for name in names}
     keys["confidence"] = keys["confidence"].astype(float)
     frame = pl.DataFrame(keys, nan_to_null=True)

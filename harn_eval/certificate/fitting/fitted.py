@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
+from harn_eval.certificate.fitting.idle_keys import moving_score
 from harn_eval.certificate.fitting.leaks import refuse_outcomes
 from harn_eval.certificate.fitting.model import Model, fit_group
 from harn_eval.certificate.fitting.score import scored, scores_by_group, signal_of
@@ -35,24 +36,6 @@ def has_own_grid(study: Study) -> bool:
     return bool(study.thresholds == defaults()["thresholds"])
 
 
-def refuse_idle_keys(study: Study) -> None:
-    """Before any row is read."""
-    fit, has_share = study.fit, study.fit.share != defaults()["fit"]["share"]
-    if not fit.signals and (fit.paths or has_share):
-        key = "fit.paths" if fit.paths else "fit.share"
-        detail = f"{key} would be ignored, since there are no fit.signals. Name some, as in 'fit.signals=[confidence]'."
-        raise RefusalError("invalid_options", detail)
-    if fit.paths and has_share:
-        raise RefusalError("invalid_options", "fit.share would be ignored, since fit.paths fits the score. Remove one.")
-    if fit.signals and study.labels_in_turn and not fit.paths:
-        raise _moving_score(f"method={study.method}")
-
-
-def _moving_score(what: str) -> RefusalError:
-    cause = f"with {what}, a score that is fitted on these rows would move with each round of labels"
-    return RefusalError("invalid_options", f"fit.signals: {cause}. Fit it on other, labelled rows with fit.paths.")
-
-
 def lacking_signals(tally: Tally, signals: list[str]) -> list[str]:
     """Those that some answered rows were read without."""
 
@@ -75,7 +58,7 @@ def fit(tally: Tally, study: Study, other_rows: Tally | None = None, holdout: Ta
     if other_rows:
         _check_other_rows(whole, other_rows, holdout)
     elif whole.pending:
-        raise _moving_score("labels pending")
+        raise moving_score("labels pending")
     refuse_outcomes(other_rows or tally, study)
     sides = Split(other_rows, tally, []) if other_rows else split(whole)
     if not other_rows and not any(len(group.answered) for group in sides.certifying.groups):

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from harn_eval.sources.batch import Batch, Request, fold
 from harn_eval.sources.tables.csv_records import QUOTE_REMEDY, Block, Positions, blocks
 from harn_eval.sources.tables.header import SAMPLE_ROWS, column_names, find_header, refuse_data_above
 from harn_eval.sources.tables.stream import line_blocks, text_chunks
+from harn_eval.threads import made_ahead
 
 SEPARATORS = ",\t;|"
 HEAD_BYTES = 1 << 20
@@ -61,8 +63,8 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     start = b"".join(head.split(b"\n", table.lines_before_data)[table.lines_before_data :])
     body = map(_unaligned, chain([start], texts)) if table.aligned else chain([start], texts)
     empty = True
-    for block in blocks(body, table.lines_before_data + 1, table.separator.encode()):
-        batch = _batch(block, table)
+    records = blocks(body, table.lines_before_data + 1, table.separator.encode())
+    for batch in made_ahead(partial(_batch, table=table), records):
         if batch.frame.height:
             empty = False
             yield batch

@@ -1,0 +1,42 @@
+"""Work that overlaps gives what plain work gives, in the same order."""
+
+import subprocess
+import sys
+
+import pytest
+
+from harn_eval.threads import made_ahead
+
+
+def taken(results):
+    found = []
+    with pytest.raises(ValueError) as raised:
+        found.extend(results)
+    return found, str(raised.value)
+
+
+@pytest.mark.parametrize("size", range(7))
+def test_results_come_in_order(size):
+    assert list(made_ahead(str, iter(range(size)))) == list(map(str, range(size)))
+
+
+@pytest.mark.parametrize("bad_item", range(7))
+@pytest.mark.parametrize("last_item", range(6))
+def test_the_earlier_fault_is_raised_after_all_that_came_before_it(bad_item, last_item):
+    def items():
+        yield from range(last_item)
+        raise ValueError("items")
+
+    def work(item):
+        if item == bad_item:
+            raise ValueError("work")
+        return item
+
+    assert taken(made_ahead(work, items())) == taken(map(work, items()))
+
+
+def test_reading_can_start_before_the_analyses_are_imported():
+    program = "import sys, harn_eval.cli.commands; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert "polars" in loaded
+    assert not {"scipy", "jinja2", "matplotlib", "markdown_it"} & set(loaded)
