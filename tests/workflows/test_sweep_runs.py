@@ -12,7 +12,7 @@ from release_rows import answers, cells, saved
 from harn_eval import report
 from harn_eval.cli import composed
 from harn_eval.sources.scan import files
-from harn_eval.workflows import evaluate as runner
+from harn_eval.store import run as stored_run
 
 ROWS = answers(3000, tier=np.arange(3000) % 2, other=np.arange(3000) / 3000)
 JOBLIB = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
@@ -90,9 +90,9 @@ def test_the_worst_exit_code_wins(cli, margins, code):
 def test_each_input_is_read_once(cli, monkeypatch):
     cli(saved("rows.csv", ROWS), output="base")
     saved("held.csv", answers(500, 7, tier=np.arange(500) % 2, other=np.random.default_rng(7).random(500)))
-    reads, baselines = Mock(wraps=files.read_file), Mock(wraps=runner.read_baseline)
+    reads, baselines = Mock(wraps=files.read_file), Mock(wraps=stored_run.read_baseline)
     monkeypatch.setattr(files, "read_file", reads)
-    monkeypatch.setattr(runner, "read_baseline", baselines)
+    monkeypatch.setattr(stored_run, "read_baseline", baselines)
     run = cli("rows.csv", "holdout.paths=held.csv", "-m", "group_by=[],[tier]", "columns.confidence=confidence,other")
     assert kinds(run.folder) == ["report"] * 4
     assert [call.args[0].name for call in reads.call_args_list] == ["rows.csv", "held.csv"]
