@@ -9,6 +9,7 @@ from pathlib import Path
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.extraction.layout import by_products
 from harn_eval.sources.scan.files import SourceFile, find_files
+from harn_eval.sources.scan.folders import is_partitioned_table
 from harn_eval.study.keys import Study
 from harn_eval.study.tags import with_keys
 from harn_eval.study.types import as_local
@@ -30,6 +31,9 @@ def _are_results(study: Study) -> bool:
 
 
 def names_results(pattern: str) -> bool:
+    with suppress(RefusalError, OSError):
+        if is_partitioned_table(Path(pattern)):  # OSError unless it is a folder
+            return False
     if pattern.lower().endswith((".json", "/")) or Path(pattern).is_dir():
         with suppress(RefusalError, OSError), find_results([pattern])[0].path.open("rb") as file:
             head = file.read(_HEAD_BYTES)
