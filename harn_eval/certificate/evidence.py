@@ -83,7 +83,9 @@ class GroupEvidence:
     @cached_property
     def sample(self) -> Sample:
         """What a certificate may be built on. Unlabelled rows count as wrong."""
-        return sample_of(self.group.eligible, self.group.answered, self.group.answered.errors, self.clusters)
+        return sample_of(
+            self.group.eligible, self.group.answered, self.group.answered.errors, self.clusters, own_caps=True
+        )
 
     @cached_property
     def _derived(self) -> dict[object, Any]:
@@ -103,7 +105,9 @@ class GroupEvidence:
     def hoped_sample(self, down_to: float = -math.inf) -> Sample:
         if not self.group.unlabelled:
             return self.sample
-        return sample_of(self.group.eligible, self.group.answered, self.hoped_errors(down_to), self.clusters)
+        return sample_of(
+            self.group.eligible, self.group.answered, self.hoped_errors(down_to), self.clusters, own_caps=True
+        )
 
     def served_by(self, certified: Clusters | None) -> Clusters | None:
         """How to count these rows when they check a policy that was certified on others."""

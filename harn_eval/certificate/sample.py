@@ -171,6 +171,8 @@ class ClusteredRows(BoundedUnits):
     # Each cell's cluster, and each cluster's rows.
     cluster: Array
     sizes: Array
+    # The clusters that the cap on a run was read off, if it was.
+    longest: Array | None = None
 
     @property
     def units(self) -> int:
@@ -194,6 +196,9 @@ class ClusteredRows(BoundedUnits):
                 total += np.bincount(self.cluster[start:end], values[start:end], self.units)
             accepted, start = (sums[0] * self.weights).clip(max=self.cap), end
             loss = np.minimum(sums[1] * self.weights, accepted)
+            if self.longest is not None:  # The same for the cap on a run: one that sets it keeps only its loss.
+                best = self.longest[_most_favourable(accepted[self.longest], loss[self.longest])]
+                accepted[best] = loss[best]
             yield gaffke.Units(accepted, loss, np.ones(self.units), self.cap, largest)
 
     def _tested(self) -> list[Array]:
@@ -215,6 +220,12 @@ class ClusteredRows(BoundedUnits):
         return int(typical) if typical < self.cap else None
 
 
+def _most_favourable(accepted: Array, loss: Array) -> Array:
+    """The units that no other beats on both counts. Whatever the target, one of them favours it most."""
+    order = np.lexsort((-accepted, loss))
+    return order[np.diff(np.maximum.accumulate(accepted[order]), prepend=-1) > 0]
+
+
 def _served_rows(cells: Cells) -> Array:
     """The rows that a policy will see: those with an answer or an abstention."""
     return np.asarray(cells.rows * ((cells.status <= Status.ABSTAINED) | (cells.status == Status.UNJUDGED)))
@@ -225,32 +236,52 @@ def cluster_sizes(cells: Cells, role: str) -> Array:
     return np.bincount(index, _served_rows(cells), count)
 
 
-def _runs(cells: Cells) -> tuple[Array, Array]:
-    """For each document, how many runs gave it rows, and the rows of the largest."""
-    (document, documents), (run, runs) = cells.numbered("document"), runs_of(cells)
+def _runs(cells: Cells, role: str) -> tuple[Array, Array]:
+    """For each cluster, how many runs gave it rows, and the rows of the largest."""
+    (cluster, clusters), (name, names) = cells.numbered(role), cells.numbered("run")
+    run, runs = numbered(cluster.astype(np.int64) * names + name)
     sizes, owner = np.bincount(run, _served_rows(cells), runs), np.zeros(runs, np.int64)
-    owner[run], largest = document, np.zeros(documents)
+    owner[run], largest = cluster, np.zeros(clusters)
     np.maximum.at(largest, owner, sizes)
-    return np.bincount(owner, sizes > 0, documents), largest
+    return np.bincount(owner, sizes > 0, clusters), largest
 
 
 def with_run_cap(cells: Cells, clusters: Clusters) -> Clusters:
     """Three runs of ten fields make thirty rows, but say nothing of a document that has thirty in one."""
-    if not (clusters.max_rows and clusters.role == "document" and "run" in cells.units):
+    most, cap = clusters.max_rows, None
+    if not (most and clusters.role != "id" and "run" in cells.units):
         return clusters
-    (runs, largest), served = _runs(cells), cluster_sizes(cells, clusters.role) <= clusters.max_rows
-    cap = int(max(largest[served].max(initial=1), clusters.max_rows // runs.max(initial=1)))
-    return clusters.model_copy(update={"max_run_rows": cap if cap < clusters.max_rows else None})
+    if len(cells) and ("document" not in cells.units or runs_of(cells)[1] > cells.unit_count("document")):
+        (runs, largest), is_over = _runs(cells, clusters.role), cluster_sizes(cells, clusters.role) > most
+        # A cluster that its runs took over the cap is not certified, so one run of it must not be served.
+        certified = largest[largest < largest[is_over].min(initial=math.inf)]
+        cap = int(max(certified.max(initial=1), most // runs.max(initial=1)))
+    return clusters.model_copy(update={"max_run_rows": cap if cap and cap < most else None})
 
 
 def within_caps(cells: Cells, sizes: Array, clusters: Clusters) -> Array:
     """Which clusters, of these sizes, a policy serves."""
     fits = sizes <= (clusters.max_rows or math.inf)
-    return fits & (_runs(cells)[1] <= clusters.max_run_rows) if clusters.max_run_rows else fits
+    if not clusters.max_run_rows:
+        return fits
+    return fits & ((_runs(cells, clusters.role)[1] if "run" in cells.units else sizes) <= clusters.max_run_rows)
 
 
-def sample_of(cells: Cells, answered: Cells, errors: Array, clusters: Clusters | None) -> Sample:
-    """`cells` are all of a group's rows. They start with the `answered` ones, whose summed losses are `errors`."""
+def _longest(cells: Cells, clusters: Clusters, fits: Array) -> Array | None:
+    if not (clusters.max_rows and clusters.max_run_rows):
+        return None
+    runs, largest = _runs(cells, clusters.role)
+    follows_from_cap = clusters.max_run_rows <= max(clusters.max_rows // runs.max(), 1)
+    return None if follows_from_cap else np.flatnonzero(fits & (largest == clusters.max_run_rows))
+
+
+def sample_of(
+    cells: Cells, answered: Cells, errors: Array, clusters: Clusters | None, *, own_caps: bool = False
+) -> Sample:
+    """`cells` are all of a group's rows. They start with the `answered` ones, whose summed losses are `errors`.
+
+    `own_caps` says that `clusters` were worked out from these very rows.
+    """
     rows = int(cells.rows.sum())
     if clusters:
         sizes = cluster_sizes(cells, clusters.role)
@@ -261,7 +292,8 @@ def sample_of(cells: Cells, answered: Cells, errors: Array, clusters: Clusters |
     counts = Counts.of(answered.confidence, answered.rows, errors)
     # Clusters of one row are rows. No size is smaller, so reading that cap off the sample costs nothing.
     if clusters and clusters.max_rows != 1:
-        return ClusteredRows(rows, counts, clusters, answered, errors, cluster, sizes)
+        longest = _longest(cells, clusters, fits) if own_caps else None
+        return ClusteredRows(rows, counts, clusters, answered, errors, cluster, sizes, longest)
     if answered.shortfall is not None:
         return GradedRows(rows, counts, clusters, answered, errors)
     return BinaryRows(rows, counts, clusters)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harn_eval.certificate.evidence import GroupEvidence
-from harn_eval.certificate.sample import cluster_sizes, with_run_cap
+from harn_eval.certificate.sample import cluster_sizes, with_run_cap, within_caps
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.refusal import RefusalError
 from harn_eval.stats import betting
@@ -68,7 +68,9 @@ class Stream:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(self.aside.identity.tobytes() + self.cells.identity.tobytes()).hexdigest()
+        """Of the units in their order. A label can split a cell, so those do not count."""
+        units = np.concatenate([self.aside.identity, self.cells.identity])
+        return hashlib.sha256(units[run_starts(units)].tobytes() if len(units) else b"").hexdigest()
 
 
 def _naming_role(subject: GroupEvidence) -> str:
@@ -100,16 +102,17 @@ def stream_of(subject: GroupEvidence) -> Stream:
     count = min(_MOST_ASIDE, -(-len(present) // _ASIDE_ONE_IN))
     last_aside = np.partition(present, count - 1)[count - 1] if count else 0
 
-    if clusters and clusters.max_rows and not clusters.declared:  # The cap must be a constant to the stream.
-        cap = int(sizes[unit_places <= last_aside].max(initial=1))
-        lowered = clusters.model_copy(update={"max_rows": cap, "exceeded": cap < clusters.max_rows})
-        clusters = with_run_cap(cells, lowered)
+    if clusters and clusters.max_rows:  # The caps must be constants to the stream.
+        cap = clusters.max_rows if clusters.declared else int(sizes[unit_places <= last_aside].max(initial=1))
+        clusters = clusters.model_copy(update={"max_rows": cap, "exceeded": cap < clusters.max_rows})
+        clusters = with_run_cap(cells[places <= last_aside], clusters)
     size = sizes[unit[: len(answered)]] if clusters else np.ones(len(answered))
     most = clusters.max_rows if clusters and clusters.max_rows else size
     pending = answered.status == Status.UNLABELLED
     amount, loss = answered.rows / most, np.where(pending, 0, answered.errors) / most
 
-    served = np.flatnonzero(size <= most)
+    fits = within_caps(cells, sizes, clusters) if clusters else np.ones(len(sizes), bool)
+    served = np.flatnonzero(fits[unit[: len(answered)]])
     # Within a cluster the order is that of the cells, on every machine.
     order = served[np.argsort(places[served], kind="stable" if subject.cluster_by else None)]
     ordered = Ordered(answered.columns[role], answered.confidence, answered.rows, amount, loss, pending)[order]

@@ -54,7 +54,7 @@ class Clusters(Contract):
     max_rows: int | None = about("A cluster with more rows is reviewed whole. Null under `once`.")
     declared: bool = about("Whether the study gave `max_rows`. If not, it is the largest size in the sample.")
     exceeded: bool = Field(False, description="Whether it was read off a part of the sample, and the rest had larger.")
-    max_run_rows: int | None = Field(None, description="Where documents had several runs: the same cap for one run.")
+    max_run_rows: int | None = Field(None, description="Where clusters had several runs: the same cap for one run.")
 
 
 class Budget(Contract):

@@ -52,7 +52,7 @@ def _needs_clusters(group: PolicyGroup) -> bool:
     """Where each cluster was one row, a row that names none is one too. Who declares a cap can keep to it."""
     if not ((clusters := group.clusters) and clusters.max_rows):
         return False
-    return bool(clusters.max_run_rows) or (not clusters.declared and (clusters.max_rows > 1 or clusters.exceeded))
+    return (clusters.max_run_rows or 1) > 1 or (not clusters.declared and (clusters.max_rows > 1 or clusters.exceeded))
 
 
 class Decider:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from harn_eval.certificate.evidence import GroupEvidence
-from harn_eval.certificate.sample import Sample, cluster_sizes
+from harn_eval.certificate.sample import Sample, cluster_sizes, within_caps
 from harn_eval.contracts.selective_risk import LabellingGroup, Recommendation, coverage_of, threshold_of
 from harn_eval.tally.cells import SHOWN, Status
 
@@ -66,5 +66,5 @@ def _within_cap(queue: pl.DataFrame, subject: GroupEvidence) -> pl.DataFrame:
     cells, clusters = subject.group.eligible, subject.clusters
     if not (clusters and clusters.max_rows):
         return queue
-    too_large = (cluster_sizes(cells, clusters.role) > clusters.max_rows)[cells.numbered(clusters.role)[0]]
+    too_large = ~within_caps(cells, cluster_sizes(cells, clusters.role), clusters)[cells.numbered(clusters.role)[0]]
     return queue.filter(~pl.col(clusters.role).is_in(pl.Series(cells.units[clusters.role][too_large]).implode()))
