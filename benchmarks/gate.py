@@ -18,7 +18,7 @@ from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.selective_risk import selective_risk
 from harn_eval.certificate.served import proposed
 from harn_eval.gate.measures import binned_auroc, midpoint_ece
-from harn_eval.gate.outcome import Baseline, against
+from harn_eval.gate.outcome import Baseline, Comparison, against
 from harn_eval.policy.build import policy
 from harn_eval.report import RunInputs, analyse
 from harn_eval.sources.scan.passes import read_table
@@ -108,7 +108,7 @@ class Model:
             started = time.process_time()
             for guard in guards:
                 evidence = Evidence(new, studies[guard].model_copy(update={"seed": draw}))
-                found[guard][against(baseline, evidence, []).outcome] += 1
+                found[guard][against(Comparison(baseline, evidence), []).outcome] += 1
             self.seconds += time.process_time() - started
         return found
 

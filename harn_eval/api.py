@@ -11,8 +11,8 @@ from pydantic import PrivateAttr
 
 from harn_eval.analyses.calibration import calibration
 from harn_eval.analyses.risk_coverage import full_curves
-from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.methods import method_of
+from harn_eval.certificate.rounds import refuse_second_test
 from harn_eval.certificate.selective_risk import selective_risk
 from harn_eval.contracts.base import Refused
 from harn_eval.contracts.calibration import Calibration
@@ -108,11 +108,11 @@ def _study(rows: Any, options: Mapping[str, Any] | None) -> Study:
     return validated(dict(study) | {"data": dict(study.data) | {"paths": list(paths) if are_paths else []}})
 
 
-def _evidence(study: Study, rows: Any, purpose: str) -> Evidence:
+def _inputs(study: Study, rows: Any, purpose: str) -> RunInputs:
     """With no holdout and no baseline, which these calls do not check."""
-    evidence = InputReader().run_inputs(with_keys(study, {"holdout.paths": [], "gate.baseline": None}), rows).evidence
-    require_confidence(evidence.tally, purpose)
-    return evidence
+    inputs = InputReader().run_inputs(with_keys(study, {"holdout.paths": [], "gate.baseline": None}), rows)
+    require_confidence(inputs.evidence.tally, purpose)
+    return inputs
 
 
 @_returning_refusals
@@ -122,13 +122,15 @@ def selective_risk_report(rows: Any, options: Mapping[str, Any]) -> SelectiveRis
     has_grid = study.fit.signals or {"thresholds", "grid"} & set(dotted(options or {}))
     if method_of(study).uses_grid and not has_grid:
         raise RefusalError("invalid_options", "thresholds: declare the grid, as in {'thresholds': [0.9, 0.95]}.")
-    return selective_risk(_evidence(study, rows, "A certificate"))
+    inputs = _inputs(study, rows, "A certificate")
+    refuse_second_test(inputs.tally.origin.pool_checks, inputs.mark)
+    return selective_risk(inputs.evidence)
 
 
 @_returning_refusals
 def calibration_report(rows: Any, options: Mapping[str, Any] | None = None) -> Calibration:
     """Calibration and ranking alone."""
-    return calibration(_evidence(_study(rows, options), rows, "Calibration"))
+    return calibration(_inputs(_study(rows, options), rows, "Calibration").evidence)
 
 
 @_returning_refusals

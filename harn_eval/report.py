@@ -20,18 +20,21 @@ from harn_eval.certificate.fitting.fitted import Fitted, fit, rescored
 from harn_eval.certificate.holdout import holdout
 from harn_eval.certificate.labelling import labelling
 from harn_eval.certificate.plan import plan
+from harn_eval.certificate.rounds import is_in_rounds, mark_of, refuse_second_test
 from harn_eval.certificate.selective_risk import joint_certificate, selective_risk
 from harn_eval.certificate.served import proposed, served
 from harn_eval.certificate.short_thresholds import short_thresholds
 from harn_eval.contracts.accounting import Accounting
+from harn_eval.contracts.base import by_key
 from harn_eval.contracts.cost import Cost
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.report import InputFile, Lock, Report, report_digest
 from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.sweep import SweepPlace
-from harn_eval.gate.outcome import Baseline, audited_groups, gate, is_gated
+from harn_eval.gate.outcome import Baseline, Comparison, gate, is_gated
 from harn_eval.paths import shared_folder
 from harn_eval.refusal import RefusalError
+from harn_eval.sources.extraction.empties import reviewed_fields
 from harn_eval.sources.rows.reading import policy_reading
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Tally
@@ -68,6 +71,13 @@ class RunInputs:
         """The holdout, under the score that is certified."""
         rows = self.holdout
         return rescored(rows, self.evidence.scores, rows.digest) if rows and self.fitted else rows
+
+    @cached_property
+    def mark(self) -> str:
+        """What the sheets of this round of labelling carry. Empty where there are no rounds."""
+        if not is_in_rounds(self.evidence):
+            return ""
+        return (self.sweep and self.sweep.mark) or mark_of([self.evidence])
 
 
 def require_confidence(tally: Tally, purpose: str) -> None:
@@ -126,6 +136,7 @@ def analyse(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         require_confidence(inputs.held_out, "holdout.paths")
     if inputs.baseline:
         require_confidence(inputs.baseline.tally, "gate.baseline")
+    refuse_second_test(tally.origin.pool_checks, inputs.mark)
     certificate = selective_risk(evidence, exploratory=declared.status == "deviates") if tally.has_confidence else None
     sweep = joint_certificate(evidence, certificate, inputs.sweep) if inputs.sweep else None
     thresholds = []
@@ -133,7 +144,7 @@ def analyse(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         calibrated = calibration(evidence)
         sections |= {"selective_risk": certificate, "calibration": calibrated}
         if study.data.unlabelled == "pending" or evidence.pending:
-            sections["labelling"], to_label = labelling(evidence, inputs.sweep.families if inputs.sweep else 1)
+            sections["labelling"], to_label = labelling(evidence, inputs.mark, sweep.families if sweep else 1)
         if tally.has_verdicts and not evidence.pending:
             sections["review"] = review(evidence, calibrated)
         thresholds = proposed(certificate, sweep)
@@ -141,10 +152,12 @@ def analyse(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
             sections["fit"] = fit_section(inputs.fitted, certificate)
         if inputs.held_out:
             sections["holdout"] = holdout(evidence, thresholds, inputs.held_out)
-        thresholds = served(thresholds, sections["holdout"], accounts, audited_groups(inputs.baseline, evidence))
+        comparison = Comparison(inputs.baseline, evidence) if inputs.baseline else None
+        audited = by_key(thresholds).keys() if tally.origin.is_audit else comparison.audited if comparison else ()
+        thresholds = served(thresholds, sections["holdout"], accounts, audited)
         sections["short_thresholds"] = short_thresholds(evidence, certificate, thresholds)
         if is_gated(study):
-            sections["gate"] = gate(evidence, thresholds, calibrated, accounts, inputs.baseline)
+            sections["gate"] = gate(evidence, thresholds, calibrated, accounts, comparison)
     report = Report(
         title=_title(inputs),
         corpus_digest=tally.digest,
@@ -157,6 +170,7 @@ def analyse(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         mapping=dict(sorted(tally.origin.mapping.items())),
         reading=policy_reading(tally.origin.reading, tally.origin.mapping),
         sizing=_sizing(tally.origin, thresholds),
+        unjudged_fields=reviewed_fields(tally.origin),
         clipped=tally.origin.clipped,
         left_out=tally.origin.left_out,
         label_selectors=tally.origin.label_selectors,

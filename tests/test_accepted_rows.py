@@ -164,7 +164,7 @@ def test_extracted_documents_have_the_size_that_they_are_served_with(runs):
             write(f"results/{run}/{number}.json", json.dumps(result))
     result = report("results/*/*.json", data__truth="truth", target_error=0.5)
     assert accepted(result) == result.accounting.groups[0].unscored == 30 * len(runs)
-    assert result.policy().accepts("results/*/*.json").all()
+    assert result.policy().accepts("results/*/*.json").tolist() == [True, False] * 30 * len(runs)
     write("long/0.json", json.dumps({name: {"_value": 1, "_confidence": 0.9} for name in "abc"}))
     assert not result.policy().accepts("long/0.json").any()
 
@@ -186,3 +186,79 @@ def test_a_sheet_says_which_part_of_the_file_it_is_about():
     labelled = [report(rows, data__where={"arm": arm}, data__labels=["sheet_*.csv"], **options) for arm in "ab"]
     assert list(map(accepted, labelled)) == [400, 0]
     assert accepted(report(rows, data__where={"arm": "b"}, data__labels=["sheet_a.csv"], **options)) == 0
+
+
+def extracted(number, **values):
+    return json.dumps({name: {"_value": value, "_confidence": 0.9 + number / 1e4} for name, value in values.items()})
+
+
+@pytest.mark.parametrize("options", [{}, {"slices": [], "fit__signals": ["field"]}])
+def test_empty_values_are_served_only_where_the_truth_has_judged_them(options):
+    """Nobody labelled `fax`, so each of its empty values may be a miss."""
+    for number in range(100):
+        write(f"truth/{number}.json", json.dumps({"total": number, "note": None}))
+        write(f"results/{number}.json", extracted(number, total=number, note=None, fax=None))
+    result = report("results/*.json", data__truth="truth", target_error=0.3, **options)
+    assert "reviews empty values in 1 field" in result.to_markdown()
+    run = result.write("run")
+    assert b"fax" not in (run / "policy.json").read_bytes()
+    write("new/0.json", extracted(0, total=1, note="", fax=" "))
+    applied = harn_eval.apply(run, "new/0.json")
+    decisions = pl.read_csv(applied.decisions)
+    assert decisions["reason"].to_list() == ["accepted", "accepted", "no_answer"]
+    again = report(str(run / "tally.parquet"), target_error=0.3, **options).policy()
+    assert again.accepts(decisions).tolist() == [True, True, False]
+    assert (
+        harn_eval.monitor(run, pl.read_csv(applied.audit).with_columns(correct=True)).groups[0].batches[0].audited == 2
+    )
+    with pytest.raises(harn_eval.RefusalError, match="is_empty"):
+        again.accepts(decisions.drop("is_empty"))
+
+
+@pytest.mark.parametrize("name", ["backend", "question_id"])
+def test_rows_without_their_group_column_do_not_pass_for_blank_ones(name):
+    rows = pl.DataFrame({name: [None] * 400 + ["poor"] * 400, "confidence": 0.9, "correct": [1] * 600 + [0] * 200})
+    policy = report(rows).policy()
+    assert policy.accepts(rows).sum() == 400 and policy.accepts_one({name: None, "confidence": 0.9})
+    for decide in (policy.accepts_one, lambda row: policy.accepts([row])):
+        with pytest.raises(harn_eval.RefusalError, match=name):
+            decide({"confidence": 0.9})
+    assert report(rows.head(400)).policy().accepts_one({"confidence": 0.9})
+
+
+@pytest.mark.parametrize("method", ["bonferroni", "sequential"])
+def test_runs_are_capped_in_any_cluster(method):
+    def sites(*sizes):
+        return documents(*sizes).rename({"document": "site"})
+
+    policy = report(sites([4] * 300, 3), columns__cluster="site", method=method).policy()
+    assert policy.accepts(sites([4, 12], 1)).tolist() == [True] * 4 + [False] * 12
+
+
+@pytest.mark.parametrize("method", ["bonferroni", "sequential"])
+def test_documents_that_retries_took_over_the_cap_are_not_served_from_one_run(method):
+    """The hard documents were run three times, and so left out of the test."""
+    hard = documents([6] * 300, 3, 2000, correct=False)
+    rows = pl.concat([documents([4] * 600, 1), documents([10] * 300, 1, 1000), hard])
+    result = report(rows, clusters__max_rows=12, method=method)
+    policy = result.policy()
+    assert accepted(result) == policy.accepts(rows).sum() == 2400
+    assert not policy.accepts(hard.filter(run=0)).any()
+
+
+def test_a_cap_on_runs_that_is_read_off_the_sample_costs_a_document():
+    rows = pl.concat([documents([5] * 100, 2), documents([8], 1, 1000)])
+    (group,) = report(rows, thresholds=[0], clusters__max_rows=10).selective_risk.groups
+    assert group.clusters.max_run_rows == 8
+    assert group.recommendation.error_upper_bound == pytest.approx(1 - 0.05 ** (1 / 100), abs=1e-6)
+
+
+def test_a_fitted_score_serves_no_extracted_cell_that_lacks_a_confidence():
+    for number in range(100):
+        write(f"truth/{number}.json", json.dumps({"total": number, "tax": 0}))
+        write(f"results/{number}.json", extracted(number, total=number, tax=0))
+    run = report("results/*.json", data__truth="truth", target_error=0.3, fit__signals=["field"]).write("run")
+    write("new/some.json", json.dumps({"total": {"_value": 1, "_confidence": 0.9}, "tax": 1}))
+    write("new/unassessed.json", json.dumps({"total": 1, "tax": 1}))
+    decisions = pl.read_csv(harn_eval.apply(run, "new/*.json").decisions)
+    assert decisions["reason"].to_list() == ["accepted", "no_answer", "no_answer"] and "_status" not in decisions

@@ -1,7 +1,7 @@
 """The fitted score beside the raw one, on the certifying rows."""
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.certificate.fitting.fitted import Fitted, has_own_grid
+from harn_eval.certificate.fitting.fitted import Fitted
 from harn_eval.certificate.methods import method_of
 from harn_eval.certificate.selective_risk import level_of
 from harn_eval.contracts.base import by_key, defined, identity
@@ -10,6 +10,7 @@ from harn_eval.contracts.selective_risk import SelectiveRisk, coverage_of
 from harn_eval.sources.batch import fold
 from harn_eval.stats.calibration import Bins
 from harn_eval.stats.ranking import auroc
+from harn_eval.study.layers import defaults
 from harn_eval.study.tags import with_keys
 
 
@@ -40,7 +41,7 @@ def fit_section(fitted: Fitted, certificate: SelectiveRisk) -> Fit:
         signals=signals,
         from_paths=bool(study.fit.paths),
         split_by=rows.by,
-        own_grid=has_own_grid(study),
+        own_grid=not study.thresholds,
         fitting_rows=sum(group.fitting_rows for group in groups),
         certifying_rows=evidence.tally.rows,
         groups=groups,
@@ -54,7 +55,8 @@ def fit_section(fitted: Fitted, certificate: SelectiveRisk) -> Fit:
 
 def _raw_qualities(fitted: Fitted) -> dict[object, Quality | None]:
     study, rows = fitted.evidence.study, fitted.rows.certifying
-    evidence = Evidence(rows, with_keys(study, {"fit.signals": []}))
+    grid = study.thresholds or defaults()["thresholds"]
+    evidence = Evidence(rows, with_keys(study, {"fit.signals": [], "thresholds": grid}))
     method, level = method_of(study), level_of(evidence)
 
     def describe(subject: GroupEvidence) -> tuple[object, Quality | None]:

@@ -16,7 +16,7 @@ _MANY_LABELS = 1000
 _CONTROLS = r"[\p{Cc}\p{Zl}\p{Zp}\u202a-\u202e\u2066-\u2069]+"
 
 
-def labelling(evidence: Evidence, families: int = 1) -> tuple[Labelling, pl.DataFrame | None]:
+def labelling(evidence: Evidence, mark: str, families: int = 1) -> tuple[Labelling, pl.DataFrame | None]:
     """There is a sheet if the tally still knows its rows. In a sweep it serves the joint thresholds first."""
     method, queues = method_of(evidence.study), _queues(evidence.tally)
     levels = dict.fromkeys([level_of(evidence, families), level_of(evidence)])
@@ -37,17 +37,17 @@ def labelling(evidence: Evidence, families: int = 1) -> tuple[Labelling, pl.Data
     )
     if evidence.tally.unlabelled is None:
         return section, None
-    return section, _sheet(pl.concat([evidence.tally.unlabelled.clear(), *batches]), evidence)
+    return section, _sheet(pl.concat([evidence.tally.unlabelled.clear(), *batches]), mark)
 
 
-def _sheet(rows: pl.DataFrame, evidence: Evidence) -> pl.DataFrame:
+def _sheet(rows: pl.DataFrame, mark: str) -> pl.DataFrame:
     *naming, label = (name for name in rows.columns if name.startswith(SHOWN))
     context = pl.col(name for name in rows.columns if name.startswith(CONTEXT))
-    check = [check_column(evidence.tally, naming)] if evidence.study.labels_in_turn else []
     rows = rows.unique(naming, keep="first", maintain_order=True)
     # A sheet that comes back is checked against the confidence in the answers.
     saved = pl.col(SAVED_CONFIDENCE if SAVED_CONFIDENCE in rows else "confidence").alias("confidence")
-    rows = rows.select(*naming, *check, saved, context.str.replace_all(_CONTROLS, " ").str.strip_chars(), label)
+    context = context.str.replace_all(_CONTROLS, " ").str.strip_chars()
+    rows = rows.select(*naming, saved, check_column(mark, naming), context, label)
     return rows.rename(lambda name: name.split(":", 1)[-1])
 
 

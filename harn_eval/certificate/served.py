@@ -1,5 +1,7 @@
 """Which thresholds a run stands behind. The page, the gate, the sweep summary and the policy all follow this."""
 
+from collections.abc import Iterable
+
 from harn_eval.contracts.accounting import Accounting
 from harn_eval.contracts.base import Identity, by_key, identity
 from harn_eval.contracts.policy import PolicyGroup
@@ -37,7 +39,7 @@ def proposed(certificate: SelectiveRisk, sweep: InSweep | None) -> list[PolicyGr
 
 
 def served(
-    rules: list[PolicyGroup], holdout: Holdout | None, accounting: Accounting, audited: set[Identity]
+    rules: list[PolicyGroup], holdout: Holdout | None, accounting: Accounting, audited: Iterable[Identity]
 ) -> list[PolicyGroup]:
     """The proposed thresholds, less those that a holdout refutes, or that rest on unread runs or on an audit."""
     checks: dict[str | None, list[HoldoutGroup]] = {None: holdout.groups} if holdout else {}

@@ -26,6 +26,8 @@ Metric = Literal[
 ]
 # The reason of a finding about a group that the current run lacks.
 GONE = "only the baseline has it"
+# The field of an identity change in the rows that are kept.
+WHERE = "data.where"
 
 
 class Finding(Keyed):

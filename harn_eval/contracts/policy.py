@@ -22,6 +22,10 @@ class PolicyGroup(Keyed):
     clusters: Clusters | None = None
 
     @property
+    def accepts_any(self) -> bool:
+        return any(threshold is not None for threshold in (self.threshold, *self.budgets.values()))
+
+    @property
     def withdrawn(self) -> bool:
         return self.reason in ("refuted_by_holdout", "unread_runs", "accepted_rows_only")
 
@@ -47,6 +51,9 @@ class PolicyFile(Contract):
     group_by: list[str]
     reading: dict[str, object] = about("The config keys that say how to read a confidence from a row.")
     sizing: dict[str, list[str]] = Field({}, description="The columns that give a cluster's size, by role.")
+    unjudged_fields: list[int] = Field(
+        [], description="Extraction: hashes of the fields whose empty values it reviews."
+    )
     groups: list[PolicyGroup]
     fit: Scoring | None = Field(None, description="The fitted score that the thresholds are on, if not the confidence.")
 

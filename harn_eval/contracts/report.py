@@ -59,6 +59,9 @@ class Report(Contract):
     mapping: dict[str, str] = about("The column that each role was read from.")
     reading: dict[str, Any] = about("The options with which a policy reads new rows.")
     sizing: dict[str, list[str]] = about("The columns from which it learns a cluster's size, by role.")
+    unjudged_fields: list[int] = Field(
+        [], description="Extraction: hashes of the fields whose empty values it reviews."
+    )
     clipped: int = about("Probabilities that were outside [0, 1] by at most 0.001.")
     left_out: int = Field(0, description="The rows that data.where left out.")
     label_selectors: list[str] = Field([], description="The selectors that give the label away: no new row has them.")
@@ -88,6 +91,7 @@ PROVENANCE = (
     "mapping",
     "reading",
     "sizing",
+    "unjudged_fields",
     "clipped",
     "left_out",
     "label_selectors",

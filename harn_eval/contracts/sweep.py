@@ -22,6 +22,8 @@ class _SweepSize(Contract):
 class SweepPlace(_SweepSize):
     # Whether the sweep ran every job of the declared plan.
     whole_plan: bool = False
+    # What the jobs' labelling sheets carry, where they have any.
+    mark: str | None = None
 
 
 class InSweep(_SweepSize):

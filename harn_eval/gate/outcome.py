@@ -5,21 +5,23 @@ from typing import Any, get_args
 
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.contracts.accounting import Accounting
-from harn_eval.contracts.base import Identity, identity
+from harn_eval.contracts.base import identity
 from harn_eval.contracts.calibration import Calibration
-from harn_eval.contracts.gate import BaselineRelease, Finding, Gate, IdentityChange, Metric
+from harn_eval.contracts.gate import WHERE, BaselineRelease, Finding, Gate, IdentityChange, Metric
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
 from harn_eval.gate.absences import absences, excluded_runs, loses_some_runs
 from harn_eval.gate.bars import absolute_bars
 from harn_eval.gate.noise import FALSE_ALARM_RATE, Suspect, settled
-from harn_eval.gate.pairs import paired
+from harn_eval.gate.pairs import Pair, paired
 from harn_eval.gate.regression import comparable, regressions, replication
 from harn_eval.gate.thresholds import ServedPolicy
 from harn_eval.refusal import RefusalError
+from harn_eval.sources.rows.where import named_values
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Tally
 
 _ORDER = get_args(Metric)
+_MODEL_KEYS = ("model_revision", "served_model_id")
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,19 @@ class Baseline:
     tally: Tally
     # Where it is known: a tally holds each grade only as a share of the range.
     credit_range: list[float] | None = None
+
+
+class Comparison:
+    """A baseline beside the current rows, group by group."""
+
+    def __init__(self, baseline: Baseline, evidence: Evidence) -> None:
+        _refuse_other_outcomes(baseline, evidence)
+        self.served, self.pairs = ServedPolicy(baseline.policy, evidence), paired(baseline.tally, evidence)
+        # The groups whose rows are all answers that a policy accepts, and so no sample of the traffic.
+        self.audited = {identity(pair.key) for pair in self.pairs if pair.is_shared and self.served.is_audit(pair)}
+
+    def is_audit(self, pair: Pair) -> bool:
+        return identity(pair.key) in self.audited
 
 
 def is_gated(study: Study) -> bool:
@@ -39,35 +54,25 @@ def gate(
     served: list[PolicyGroup],
     calibration: Calibration,
     accounting: Accounting,
-    baseline: Baseline | None,
+    comparison: Comparison | None,
 ) -> Gate:
     findings = absolute_bars(evidence.study, served, calibration) + [
         Finding(key=group.key, metric="provisional", outcome="inconclusive", reason="some runs could not be read")
         for group in accounting.groups
         if group.provisional
     ]
-    if baseline:
-        return against(baseline, evidence, findings)
+    if comparison:
+        return against(comparison, findings)
     nothing: dict[str, Any] = dict.fromkeys(("baseline_digest", "level", "baseline_thresholds"))
     return _decided(findings, bool(findings), replication=[], identity_changes=[], **nothing)
 
 
-def audited_groups(baseline: Baseline | None, evidence: Evidence) -> set[Identity]:
-    """The groups whose rows are all answers that the baseline accepts, and so no sample of the traffic."""
-    if baseline is None:
-        return set()
-    _refuse_other_outcomes(baseline, evidence)
-    served, pairs = ServedPolicy(baseline.policy, evidence), paired(baseline.tally, evidence)
-    return {identity(pair.key) for pair in pairs if pair.is_shared and served.is_audit(pair)}
-
-
-def against(baseline: Baseline, evidence: Evidence, others: list[Finding]) -> Gate:
+def against(comparison: Comparison, others: list[Finding]) -> Gate:
     """The gate with a baseline. `others` are the findings that did not need it."""
-    _refuse_other_outcomes(baseline, evidence)
-    study, policy, served = evidence.study, baseline.policy, ServedPolicy(baseline.policy, evidence)
-    pairs = paired(baseline.tally, evidence)
+    served, pairs, is_audit = comparison.served, comparison.pairs, comparison.is_audit
+    policy, evidence, study = served.policy, served.current, served.current.study
     shared = [pair for pair in pairs if pair.is_shared]
-    measured = [(pair, *comparable(pair, served.is_audit(pair))) for pair in shared]
+    measured = [(pair, *comparable(pair, is_audit(pair))) for pair in shared]
     losing = [pair for pair in shared if loses_some_runs(pair)]
 
     # Bonferroni's correction. Runs are far fewer than rows, so where some are lost, their checks get half of the rate.
@@ -77,7 +82,7 @@ def against(baseline: Baseline, evidence: Evidence, others: list[Finding]) -> Ga
 
     thresholds, findings = served.check(shared, level)
     checks: list[Finding | Suspect] = [*findings, *(excluded_runs(pair, runs_level) for pair in losing)]
-    checks += [finding for pair in pairs for finding in absences(pair, served.is_audit(pair))]
+    checks += [finding for pair in pairs for finding in absences(pair, is_audit(pair))]
     for pair, measures, skipped in measured:
         checks += [*skipped, *regressions(pair, measures, level)]
     findings = settled(checks, level)
@@ -88,16 +93,26 @@ def against(baseline: Baseline, evidence: Evidence, others: list[Finding]) -> Ga
         level=level if tests and study.gate.noise_guard else None,
         runs_level=runs_level if losing and study.gate.noise_guard else None,
         replication=list(map(replication, pairs)),
-        identity_changes=[
-            IdentityChange(field=name, baseline=getattr(policy, name), current=getattr(study, name))
-            for name in ("model_revision", "served_model_id")
-            if getattr(policy, name) != getattr(study, name)
-        ],
+        identity_changes=_identity_changes(policy, evidence),
         baseline_thresholds=thresholds,
         baseline=BaselineRelease(**{name: getattr(policy, name) for name in BaselineRelease.model_fields}),
         graded=evidence.tally.is_graded,
         reading_changes=served.reading_changes,
-        only_accepted=[pair.key for pair in shared if served.accepts_all(pair)],
+        only_accepted=[pair.key for pair in shared if is_audit(pair) or served.accepts_all(pair)],
+    )
+
+
+def _identity_changes(policy: PolicyFile, evidence: Evidence) -> list[IdentityChange]:
+    sides = {name: (getattr(policy, name), getattr(evidence.study, name)) for name in _MODEL_KEYS}
+    sides[WHERE] = _conditions(policy.reading), _conditions(evidence.tally.origin.reading)
+    return [IdentityChange(field=name, baseline=old, current=new) for name, (old, new) in sides.items() if old != new]
+
+
+def _conditions(reading: dict[str, Any]) -> str:
+    """Its data.where in words, whatever the order that it was written in."""
+    return " and ".join(
+        f"{column} is {'not ' * isinstance(condition, dict)}{' or '.join(sorted(named_values(condition)))}"
+        for column, condition in sorted((reading.get(WHERE) or {}).items())
     )
 
 

@@ -89,8 +89,8 @@ class ServedPolicy:
 
     def is_audit(self, pair: Pair) -> bool:
         """A rerun of the baseline's items is no audit, even if a more confident model has them all accepted."""
-        if not self.accepts_all(pair):
-            return False
+        if (is_marked := self.current.tally.origin.is_audit) or not self.accepts_all(pair):
+            return is_marked
         old, new = pair.groups
         return abs(new.rows - old.rows) > old.rows * (1 - self._rules[identity(pair.key)].coverage) / 2
 

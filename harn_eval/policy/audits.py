@@ -19,11 +19,12 @@ from harn_eval.sources.rows.checks import Checker
 from harn_eval.sources.rows.finder import ROLES, ColumnFinder
 from harn_eval.sources.rows.placeholders import PLACEHOLDERS
 from harn_eval.sources.rows.roles import resolve
-from harn_eval.sources.scan.sheet import AUDIT_ID
+from harn_eval.sources.scan.sheet import AUDIT_ID, marks, not_a_sample
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.layers import study_from
 from harn_eval.study.tags import keys_with
 from harn_eval.tally.cells import Status
+from harn_eval.tally.pool import POOL_CHECK
 
 # Two honest audits do not agree row for row on this many distinct scores.
 _TELLING_SCORES = 10
@@ -41,7 +42,7 @@ class Audits:
     def __init__(self, run: CertifiedRun, decider: Decider, sources: Sequence[Source]) -> None:
         self._run, self._decider, self._sources, self._strays = run, decider, sources, 0
         self._labelled_study = cache(self._study_with)
-        names = [*run.names(run.label_role), *run.naming_columns, AUDIT_ID, AUDIT_BUDGET, CLUSTER_ROWS]
+        names = [*run.names(run.label_role), *run.naming_columns, AUDIT_ID, AUDIT_BUDGET, CLUSTER_ROWS, POOL_CHECK]
         stream, frames = DecisionStream(decider, decider.reader.request(names)), [_SCHEMA.to_frame()]
         self.blocks: set[str] = set()
         for file, source in enumerate(sources):
@@ -63,6 +64,8 @@ class Audits:
 
     def _accepted(self, decided: Decided) -> pl.DataFrame:
         run, whole, accept = self._run, decided.batch, decided.rows.select(IS_ACCEPTED).to_series()
+        if marks(whole, POOL_CHECK).count():
+            raise not_a_sample(whole.locate(0), POOL_CHECK)
         if AUDIT_ID in whole.frame and self._is_of_this_budget(whole):
             self._strays += int((~accept & whole.frame[AUDIT_ID].is_not_null()).sum())
         places, rows = accept.arg_true(), decided.rows.filter(accept).drop("reason")

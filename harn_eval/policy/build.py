@@ -19,6 +19,7 @@ def policy(report: Report) -> PolicyFile:
         group_by=list(report.accounting.groups[0].key),
         reading=report.reading,
         sizing=report.sizing,
+        unjudged_fields=report.unjudged_fields,
         groups=report.served,
         fit=report.fit.scoring if report.fit else None,
     )

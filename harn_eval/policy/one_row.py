@@ -66,7 +66,7 @@ class _Shape:
         self._has_answer = roles.is_classifier and "predicted" in roles.single
         is_as_saved = data.scale == "probability" and not roles.is_classifier
         self._margin = 0 if is_as_saved else _OPTIONS_ROUNDING if roles.kind == "options" else _ROUNDING
-        grouping = {*roles.keys.values(), *decided.checked.where_columns}
+        grouping = {*roles.keys.values(), *decided.checked.conditions}
         # Of these, all that matters is whether they are filled in.
         free = [name for names in roles.units.values() for name in names]
         free += [roles.single["predicted"]] if "predicted" in roles.single and not roles.is_classifier else []

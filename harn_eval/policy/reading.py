@@ -9,6 +9,7 @@ import polars as pl
 from harn_eval.contracts.policy import PolicyFile
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.sources.batch import Batch, Request, fold
+from harn_eval.sources.extraction.empties import FIELD, IS_EMPTY
 from harn_eval.sources.rows.boundary import checked_rows
 from harn_eval.sources.rows.dates import OrderClues
 from harn_eval.sources.rows.finder import ROLES, UNIT_ROLES, ColumnFinder
@@ -18,6 +19,8 @@ from harn_eval.sources.rows.where import checker_of
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.layers import study_from
 from harn_eval.study.tags import TAGS, flattened
+from harn_eval.tally.builder import hashes
+from harn_eval.tally.text import DEFAULT_GROUP, GROUP_ROLES
 
 # The columns of an audit sheet that are not the user's, with AUDIT_ID.
 AUDIT_BUDGET, CLUSTER_ROWS = "audit_budget", "cluster_rows"
@@ -30,7 +33,8 @@ class Checked:
     # As the boundary gives them, for the rows that data.where keeps. `kept` says which, and is None for all.
     rows: pl.DataFrame
     kept: pl.Series | None
-    where_columns: list[str]
+    # The columns that can send a row to review, though they have no role.
+    conditions: list[str]
 
 
 class RowReader:
@@ -54,10 +58,21 @@ class RowReader:
             self._options["fit.signals"] = policy.fit.signals
             if not policy.fit.needs_confidence:
                 self._options["columns.confidence"] = self.reading["columns.confidence"] = "none"
+        self._unjudged_fields = policy.unjudged_fields
+        self._emptiness = [FIELD, IS_EMPTY] if policy.unjudged_fields else []
+        # Where a blank names a group of its own, rows that lack the column could be of any.
+        self._required = [
+            name
+            for name in policy.group_by
+            if name in GROUP_ROLES
+            and any(rule.key[name] != DEFAULT_GROUP for rule in policy.groups)
+            and any(rule.key[name] == DEFAULT_GROUP and rule.accepts_any for rule in policy.groups)
+        ]
         self._studies: dict[tuple[str, ...], Study] = {}
         self.study = study_from(self._options)
 
     def request(self, also: Iterable[str] = (), *, whole: bool = False) -> Request:
+        also = [*also, *self._emptiness]
         return Request(self.study.data, wanted_columns(self.study) | set(map(fold, also)), whole=whole)
 
     def _study_for(self, batch: Batch) -> Study:
@@ -87,11 +102,18 @@ class RowReader:
             roles = resolve(finder)
             if "count" in self._sizing and (count := finder.role("count")):
                 roles = replace(roles, single=roles.single | {"count": count[0]})
+            for name in (name for name in self._required if roles.keys[name] is None):
+                raise finder.refusal(f"without {name!r}, these rows would pass for those in which it is blank", "")
+            emptiness = [finder.require(name, "the review of empty values") for name in self._emptiness]
             rows = checked_rows(check, roles, study) if len(check.batch.frame) else pl.DataFrame()
+            if emptiness and len(rows):
+                is_listed = hashes(pl.lit(check.text(emptiness[0]))).is_in(self._unjudged_fields)
+                is_unjudged = is_listed & check.boolean(emptiness[1], True, "Use true or false.").fill_null(True)
+                rows = rows.with_columns(confidence=pl.when(is_unjudged).then(None).otherwise("confidence"))
         except RefusalError as error:
             raise batch.placed(error) from None
         check.raise_first()
-        return Checked(roles, rows, check.kept, [finder.column(name, "data.where") for name in where])
+        return Checked(roles, rows, check.kept, [*(finder.column(name, "data.where") for name in where), *emptiness])
 
 
 def score_columns(roles: Roles) -> list[str]:
@@ -106,5 +128,5 @@ def deciding_columns(checked: Checked) -> list[str]:
     units = (name for names in roles.units.values() for name in names)
     others = (roles.single.get(role) for role in ("predicted", "abstained", "count"))
     scoring = (*score_columns(roles), *roles.signals.values())
-    names = (*units, *roles.keys.values(), *checked.where_columns, *others, *scoring)
+    names = (*units, *roles.keys.values(), *checked.conditions, *others, *scoring)
     return list(dict.fromkeys(filter(None, names)))

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import NamedTuple, get_args
 
 from harn_eval.contracts.base import by_key, identity
-from harn_eval.contracts.gate import GONE, Finding, Gate, Metric, Outcome
+from harn_eval.contracts.gate import GONE, WHERE, Finding, Gate, Metric, Outcome
 from harn_eval.contracts.report import Report
 from harn_eval.paths import portable
 from harn_eval.render import text
@@ -217,6 +217,12 @@ class GateView:
         if changes := [f"{c.field} {c.baseline or '(unset)'} → {c.current or '(unset)'}" for c in gate.reading_changes]:
             consequence = "The baseline's thresholds may be about another score, so they cannot fail the gate."
             yield Note("The confidence is read in another way", f"{text.series(changes)}. {consequence}")
+        for change in (change for change in gate.identity_changes if change.field == WHERE):
+            was, now = (f"rows where {side}" if side else "all rows" for side in (change.baseline, change.current))
+            consequence = "A difference may come from the rows, and not from the model."
+            yield Note(
+                "The two runs differ in data.where", f"The baseline has {was}, and this run {now}. {consequence}"
+            )
         caveat = "Its certificate holds only if that choice was made without seeing the rows."
         if report.plan.status == "deviates":
             deviations = text.series(report.plan.differences)

@@ -12,6 +12,7 @@ import polars as pl
 from pydantic import ValidationError
 
 from harn_eval.certificate.evidence import Evidence
+from harn_eval.certificate.fitting.fitted import rescored_mistakes
 from harn_eval.certificate.fitting.score import scored
 from harn_eval.certificate.fitting.split import split
 from harn_eval.contracts.base import Refused, by_key, read_stored
@@ -48,7 +49,9 @@ def write_inputs(draft: Draft, inputs: RunInputs) -> None:
     """All that the report is a function of, and the list of errors, which nothing depends on."""
     write_tally(inputs.tally, draft.path / TALLY)
     if (mistakes := inputs.tally.mistakes) is not None and (inputs.tally.has_confidence or inputs.study.fit.signals):
-        draft.write(ERRORS_FILE, as_csv(mistakes if inputs.tally.has_confidence else mistakes.drop("confidence")))
+        fitted = inputs.fitted
+        listed_errors = rescored_mistakes(mistakes, inputs.tally, fitted.evidence.scores) if fitted else mistakes
+        draft.write(ERRORS_FILE, as_csv(listed_errors))
     if inputs.holdout:
         write_tally(inputs.holdout, draft.path / HOLDOUT)
     if inputs.fitting:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -60,12 +61,15 @@ def _replaces(key: str, value: Any, earlier: Any) -> bool:
     return kinds == {list, dict} or (kinds == {dict} and bool(value) and key in LIST_KEYS)
 
 
-def _readied(project: Project, typed: dict[str, str | None]) -> Options:
+def _readied(project: Project, files: list[tuple[Path, Options]], typed: dict[str, str | None]) -> Options:
     """The layer under the overrides: a map that is typed whole is meant whole, and `~key` gives the default."""
     layer: Options = {name: {} for key in typed if (name := PARAMS if key.startswith(PARAMS) else map_of(key))}
     layer |= {key: None for key in typed if key in MAP_KEYS}
     removed = {key for key, value in typed.items() if value is None}
     layer |= {key: value for key, value in flattened(defaults()).items() if {key, key.partition(".")[0]} & removed}
+    given = {key for _, own in (*files, (None, typed)) for key in own} - removed
+    if given & {"fit", "fit.signals"} and not any(key.startswith("thresholds") for key in given):
+        layer["thresholds"] = None  # So that `layered` can tell no grid from one that equals the default.
     return layer | ({"data.paths": escaped(list(project.data))} if project.data else {})
 
 
@@ -75,7 +79,7 @@ def register(project: Project, overrides: Sequence[str], *, packed: bool = True)
     typed = {key: None if text[0] == "~" else text.partition("=")[2].strip("'\"") for key, text in by_key.items()}
     layers = Layers(project, {key: None if name == "null" else name for key, name in typed.items() if key in GROUPS})
     held, names = flattened(defaults()), ["config"]
-    for path, layer in [*layers.files, ("the command line", _readied(project, typed))]:
+    for path, layer in [*layers.files, ("the command line", _readied(project, layers.files, typed))]:
         clashes = {key: None for key, value in layer.items() if _replaces(key, value, held.get(key))}
         held |= layer
         for node in filter(None, (clashes, {key: _packed(v) if packed else v for key, v in layer.items()})):

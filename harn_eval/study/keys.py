@@ -274,7 +274,11 @@ class Study(Settings):
     method: Annotated[Literal["bonferroni", "staircase", "sequential"], ANY_CASE] = key(
         CHOICE, "How thresholds are certified. `sequential` labels as it goes, and implies `data.unlabelled=pending`."
     )
-    thresholds: Grid = key(CHOICE, "The grid: numbers, or `{start, stop, step}` ranges. Only `bonferroni` tests it.")
+    thresholds: Grid = key(
+        CHOICE,
+        "The grid: numbers, or `{start, stop, step}` ranges. Only `bonferroni` tests it. "
+        "A fitted score that is given none gets its quantiles.",
+    )
     target_error: Rate = key(CHOICE, "The most that the error rate among accepted answers may be.")
     budgets: dict[str, Rate] | None = key(CHOICE, "More named targets, such as `{act: 0.01, verify: 0.05}`.")
     delta: Rate = key(CHOICE, "The chance that any certificate of the run is wrong.")

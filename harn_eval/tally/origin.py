@@ -36,6 +36,12 @@ class Origin:
     left_out: int = 0
     # The worst and the best grade, where the rows are graded.
     credit_range: list[float] | None = None
+    # Whether the rows are those of an audit sheet, and the marks of the labelling sheets that gave them labels.
+    is_audit: bool = False
+    pool_checks: list[str] = field(default_factory=list)
+    # Extraction: hashes of the fields with an empty value that the truth lacks, and with one that it confirms.
+    unjudged_fields: list[int] = field(default_factory=list)
+    confirmed_fields: list[int] = field(default_factory=list)
 
     @property
     def answer_files(self) -> list[Input]:
@@ -56,4 +62,8 @@ class Origin:
             label_slices=sorted({*self.label_slices, *later.label_slices}),
             left_out=self.left_out + later.left_out,
             credit_range=self.credit_range or later.credit_range,
+            is_audit=self.is_audit or later.is_audit,
+            pool_checks=sorted({*self.pool_checks, *later.pool_checks}),
+            unjudged_fields=sorted({*self.unjudged_fields, *later.unjudged_fields}),
+            confirmed_fields=sorted({*self.confirmed_fields, *later.confirmed_fields}),
         )

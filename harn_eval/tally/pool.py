@@ -18,24 +18,20 @@ _FRAGILE = r"^(0[0-9]+|[0-9]{12,})$"
 _NUMBER = re.compile(r"[0-9]+([.,][0-9]+)?(e\+?[0-9]+)?", re.IGNORECASE)
 
 
-def pool_check(tally: Tally) -> str:
-    """A word that changes when rows are added or dropped, but not with their labels, scores, groups or order."""
+def pool_sum(tally: Tally) -> int:
+    """A number that changes when rows are added or dropped, but not with their labels, scores, groups or order."""
     role, total = next((role for role in (*reversed(UNITS), POSITION) if role in tally.columns), None), 0
     for cells in (group.cells for group in tally.groups):
         rows = (cells.rows * (cells.status <= Status.ABSTAINED)).astype(np.uint64)
         total += int((rows * scrambled(cells.columns[role], 0) if role else rows).sum())
-    return f"pool-{total % 2**32:08x}"
+    return total % 2**64
 
 
-def check_column(tally: Tally, naming: list[str]) -> pl.Expr:
+def check_column(mark: str, naming: list[str]) -> pl.Expr:
     """The pool's check for each row of a sheet, whose `naming` columns say which row it is."""
     names = (pl.col(name) for name in naming)
     copies = (pl.when(name.cast(pl.String).str.contains(_FRAGILE)).then(name) for name in names)
-    return pl.concat_str(pl.lit(pool_check(tally)), *copies, separator="/", ignore_nulls=True).alias(POOL_CHECK)
-
-
-def pools_of(checks: pl.Series) -> set[str]:
-    return set(checks.drop_nulls().str.replace("/.*", ""))
+    return pl.concat_str(pl.lit(mark), *copies, separator="/", ignore_nulls=True).alias(POOL_CHECK)
 
 
 def restored(names: pl.Series, checks: pl.Series) -> pl.Series:

@@ -5,15 +5,26 @@ from pathlib import Path
 
 import polars as pl
 
+from harn_eval.certificate.rounds import refuse_other_round
 from harn_eval.contracts.report import Report
 from harn_eval.report import RunInputs, analyse
-from harn_eval.store.folder import drafting
+from harn_eval.store.folder import Draft, drafting, read_manifest
 from harn_eval.store.run import write_inputs, write_results
+from harn_eval.tally.cells import Status
 from harn_eval.workflows.exit_codes import DONE, FAILED, UNDECIDED
 
 
 def exit_code(report: Report) -> int:
     return {"fail": FAILED, "inconclusive": UNDECIDED}.get(report.gate.outcome, DONE) if report.gate else DONE
+
+
+def _note_round(draft: Draft, inputs: RunInputs) -> None:
+    """Labels that are typed into the answers bring no mark, but the round that they follow may be in `output`."""
+    if inputs.study.labels_in_turn and inputs.mark:
+        has_labels = any(group.by_status[Status.ANSWERED] for group in inputs.tally.groups)
+        if has_labels and draft.is_named and not inputs.tally.origin.pool_checks:
+            refuse_other_round(str((read_manifest(draft.folder) or {}).get("round", "")), inputs.mark)
+        draft.notes["round"] = inputs.mark
 
 
 def write_run(
@@ -24,8 +35,9 @@ def write_run(
     analysed: tuple[Report, pl.DataFrame | None] | None = None,
 ) -> tuple[Report, Path]:
     """Analyse the inputs, unless that is done, and write its folder. `home` is where the folder will be moved to."""
-    inputs.tally.digest  # noqa: B018 (both threads need it)
+    inputs.tally.digest, inputs.fitted  # noqa: B018 (both threads need them)
     with drafting(output) as draft:
+        _note_round(draft, inputs)
         with ThreadPoolExecutor(1) as pool:  # Writing the tally is all Polars, so it runs meanwhile.
             stored = pool.submit(write_inputs, draft, inputs)
             report, to_label = analysed or analyse(inputs)

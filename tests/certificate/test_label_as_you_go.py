@@ -188,7 +188,7 @@ def test_a_hopeless_pool_is_given_up_early():
 def test_one_label_of_an_item_serves_every_backend():
     answers = pl.concat(flat(1000).with_columns(backend=pl.lit(name), predicted=1) for name in "ab").drop("correct")
     sheet = evaluated(answers, method="sequential").label_next()
-    assert sheet.columns == ["id", "pool_check", "confidence", "expected"] and len(sheet) == 40
+    assert sheet.columns == ["id", "confidence", "pool_check", "expected"] and len(sheet) == 40
 
 
 def test_each_group_has_its_own_target_and_an_empty_one_is_done():

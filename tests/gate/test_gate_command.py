@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import polars as pl
 import pytest
 import yaml
 from release_rows import answers, blinded, cells, saved
@@ -212,3 +213,14 @@ def test_the_documented_job_needs_no_right_to_comment():
     summary, comment = (step for step in steps if "gate.md" in step.get("run", ""))
     assert "GITHUB_STEP_SUMMARY" in summary["run"] and "env" not in summary
     assert comment["continue-on-error"] and "head.repo.full_name == github.repository" in comment["if"]
+
+
+def test_the_gate_says_when_the_runs_keep_other_rows(cli):
+    pl.DataFrame({"version": ["v1", "v2", "v3"] * 300, "confidence": 0.9, "correct": True}).write_csv("all.csv")
+    cli("all.csv", "data.where={version:[v1,v3]}", output="base")
+    same = cli("all.csv", "data.where={version:[v3,v1]}", "gate.baseline=base")
+    other = cli("all.csv", "data.where={version:{not:v1}}", "gate.baseline=base")
+    assert (same.code, other.code) == (0, 0) and "data.where" not in comment_of(same)
+    sentence = "The baseline has rows where version is v1 or v3, and this run rows where version is not v1."
+    assert sentence in comment_of(other) and sentence in " ".join(other.stdout.split())
+    assert "and this run all rows" in comment_of(cli("all.csv", "gate.baseline=base"))

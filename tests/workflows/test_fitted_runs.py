@@ -12,6 +12,7 @@ import harn_eval
 from harn_eval import RefusalError, load_policy
 from harn_eval.cli.main import main
 from harn_eval.policy.decide import Decider
+from harn_eval.sources.tables.memory import read_rows
 
 INDEX = pl.int_range(pl.len())
 ROWS, OTHERS, NEW = signal_rows(3000), signal_rows(1000, 1), signal_rows(1000, 2)
@@ -234,3 +235,32 @@ def test_the_page_shows_both_scores_and_what_was_left_out(cli):
     for phrase in ("only the fitted score is certified", "left out: constant", "**: too few rows", "fit.svg"):
         assert phrase in run.page
     assert "raw confidence" in (run.folder / "figures" / "fit.svg").read_text("utf-8")
+
+
+def test_a_grid_that_is_named_is_used_though_it_is_the_default_one(cli):
+    standard = list(fitted(ROWS, **{"fit.signals": []}).study["thresholds"])
+    Path("named.yaml").write_text("defaults: [{grid: standard}]\nfit: {signals: [logit]}")
+    Path("silent.yaml").write_text("fit: {signals: [logit]}")
+    rows = written("rows.csv", ROWS)
+    named = [(*FIT, "grid=standard"), (*FIT, f"thresholds={standard}"), ("named.yaml",)]
+    silent = [FIT, (*FIT, "assurance=strict"), ("silent.yaml",), ("named.yaml", "~grid")]
+    for words in named + silent:
+        run = cli(*words, rows)
+        assert (run.report["fit"]["groups"][0]["thresholds"] == standard) == (words in named) and verifies(run)
+    for options in ({"grid": "standard"}, {"thresholds": standard}, {}, {"assurance": "strict"}):
+        assert fitted(ROWS, **options).fit.own_grid == ("standard" not in str(options) and "thresholds" not in options)
+    assert cli("silent.yaml", rows, "fit.signals=none").report["study"]["thresholds"] == standard
+
+
+@pytest.mark.parametrize("without", [[], ["confidence"]])
+def test_errors_are_listed_by_the_score_that_the_policy_uses(cli, without):
+    rows = signal_rows(8000).drop(without).with_columns(backend=INDEX % 2)
+    run = cli(written("a.csv", rows.head(5000)), written("b.csv", rows.tail(3000)), *FIT, "show=[topic]")
+    decider = Decider(load_policy(run.folder))
+    (batch,) = read_rows(rows, decider.reader.request())
+    wrong = rows.with_columns(decider.decide(batch).rows["score"], place=INDEX + 1).filter(~pl.col("correct"))
+    expected = wrong.sort("score", descending=True, maintain_order=True).head(1000)
+    listed = pl.read_csv(run.folder / "errors.csv")
+    assert len(wrong) > len(listed) and listed["fitted_score"].to_list() == expected["score"].to_list()
+    assert (listed["row"] + 5000 * (listed["file"] == "b.csv").cast(int)).to_list() == expected["place"].to_list()
+    assert listed.columns == ["file", "row", "fitted_score", *["confidence"] * (not without), "backend", "topic"]

@@ -14,12 +14,14 @@ from harn_eval.certificate.fitting.split import Split, split
 from harn_eval.certificate.overlap import refuse_overlap
 from harn_eval.contracts.base import Identity, by_key
 from harn_eval.contracts.fit import Score
+from harn_eval.limits import LISTED_ERRORS
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import defaults
-from harn_eval.tally.cells import SAVED_CONFIDENCE
+from harn_eval.tally.cells import KEY, NUMBER, SAVED_CONFIDENCE, WORD
 from harn_eval.tally.group_index import GroupIndex
 from harn_eval.tally.model import Tally
+
+_FITTED = "fitted_score"
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,6 @@ class Fitted:
     models: dict[Identity, Model]
     # The certifying rows, whose confidence is the fitted score.
     evidence: Evidence
-
-
-def has_own_grid(study: Study) -> bool:
-    """The default grid suits a model's own confidence. On a fitted score it gives way to that score's quantiles."""
-    return bool(study.thresholds == defaults()["thresholds"])
 
 
 def lacking_signals(tally: Tally, signals: list[str]) -> list[str]:
@@ -74,7 +71,7 @@ def fit(tally: Tally, study: Study, other_rows: Tally | None = None, holdout: Ta
     }
     scores = {name: model.score for name, model in models.items()}
     certifying = rescored(sides.certifying, scores, tally.digest)
-    grids = {name: model.grid for name, model in models.items()} if has_own_grid(study) else {}
+    grids = {} if study.thresholds else {name: model.grid for name, model in models.items()}
     return Fitted(sides, models, Evidence(certifying, study, scores, grids, sides.certifying))
 
 
@@ -83,13 +80,26 @@ def rescored(tally: Tally, scores: dict[Identity, Score], digest: str) -> Tally:
     return replace(scored(tally, scores), unlabelled=_rescored_queue(tally, scores)).known_by(digest)
 
 
+def _scores_of(rows: pl.DataFrame, tally: Tally, scores: dict[Identity, Score]) -> pl.Series:
+    group = GroupIndex(tally.group_by, [score.key for score in scores.values()]).of(rows)
+    return scores_by_group(list(scores.values()), group, rows)
+
+
 def _rescored_queue(tally: Tally, scores: dict[Identity, Score]) -> pl.DataFrame | None:
     if (queue := tally.unlabelled) is None:
         return None
-    group = GroupIndex(tally.group_by, [score.key for score in scores.values()]).of(queue)
     saved = pl.col("confidence") if tally.has_confidence else pl.lit(None, pl.Float64)
-    fitted = scores_by_group(list(scores.values()), group, queue)
-    return queue.with_columns(saved.alias(SAVED_CONFIDENCE), confidence=fitted)
+    return queue.with_columns(saved.alias(SAVED_CONFIDENCE), confidence=_scores_of(queue, tally, scores))
+
+
+def rescored_mistakes(rows: pl.DataFrame, tally: Tally, scores: dict[Identity, Score]) -> pl.DataFrame:
+    """The wrong rows that the policy is surest of, with that score before their own confidence."""
+    fitted = _scores_of(rows, tally, scores) if len(rows) else pl.Series(dtype=pl.Float64)
+    own = [name for name in rows.columns if name.startswith((KEY, NUMBER, WORD))]
+    rows = rows.drop(*own, *([] if tally.has_confidence else ["confidence"]))
+    rows = rows.rename({_FITTED: f"{_FITTED} (input)"}, strict=False).insert_column(2, fitted.alias(_FITTED))
+    ranks = [name for name in (_FITTED, "credit_lost") if name in rows]
+    return rows.sort(ranks, descending=True, maintain_order=True).head(LISTED_ERRORS)
 
 
 def _check_other_rows(whole: Evidence, rows: Tally, holdout: Tally | None) -> None:

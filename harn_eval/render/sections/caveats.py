@@ -26,6 +26,12 @@ class Caveats(Section):
             yield say("These groups have no answers to judge: {}.", self.names(empty, 6))
         if not self.single and any(view.accounting.directional for view in self.groups):
             yield say("Directional: many of the group's runs gave no rows, and those left may be the easy ones.")
+        if certified and report.unjudged_fields:
+            yield say(
+                "The policy reviews empty values in {}, since the truth leaves them out. "
+                "To certify them, write `null` there.",
+                text.plural(len(report.unjudged_fields), "field"),
+            )
         if fit := report.fit:
             yield say(
                 "The score is fitted from {}, so serve it with `policy.json`: no column holds it. "

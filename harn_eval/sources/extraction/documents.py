@@ -13,6 +13,7 @@ import polars as pl
 
 from harn_eval.refusal import quoted
 from harn_eval.sources.batch import RECORD, STATUS, Batch, Request
+from harn_eval.sources.extraction.empties import FIELD, IS_EMPTY
 from harn_eval.sources.extraction.join import Cell
 from harn_eval.sources.extraction.layout import Source
 from harn_eval.sources.logs.log_rows import Row, Rows
@@ -22,7 +23,7 @@ _ENOUGH_CELLS = 25_000
 # Tells the cells of one field apart, for `show`.
 ADDRESS = "cell_address"
 # A result's `id` is the whole document's, and would be taken for each cell's.
-_TAKEN = {"document", "folder", "run", "field", STATUS, "id"}
+_TAKEN = {"document", "folder", "run", FIELD, IS_EMPTY, STATUS, "id"}
 
 
 class Document(NamedTuple):
@@ -66,15 +67,15 @@ def _batch(waiting: list[tuple[Document, Row]], fields: Rows, request: Request) 
     documents, shared = zip(*waiting, strict=True)
     sizes, name = [document.size for document in documents], cache(as_text)
     starts = [0, *accumulate(sizes)]
-    outcomes: list[tuple[str | None, bool | None, float | None, str | None]] = []
+    outcomes: list[tuple[str | None, bool | None, float | None, str | None, bool]] = []
     for document in documents:
         if isinstance(document.cells, str):
-            outcomes.append((None, None, None, document.cells))
+            outcomes.append((None, None, None, document.cells, False))
             continue
-        for _, field, correct, confidence, absence in document.cells:
+        for _, field, correct, confidence, absence, is_empty in document.cells:
             status = "not_extracted" if correct is None else absence if confidence is None else None
-            outcomes.append((name(field), None if status else correct, confidence, status))
-    types = {"field": pl.String, "correct": pl.Boolean, "confidence": pl.Float64, STATUS: pl.String}
+            outcomes.append((name(field), None if status else correct, confidence, status, is_empty))
+    types = {FIELD: pl.String, "correct": pl.Boolean, "confidence": pl.Float64, STATUS: pl.String, IS_EMPTY: pl.Boolean}
     own = pl.DataFrame(list(zip(*outcomes, strict=True)), types, orient="col")
     frame = pl.DataFrame(shared, dict.fromkeys(shared[0], pl.String))[np.repeat(range(len(sizes)), sizes)].hstack(own)
     frame = frame.with_columns(pl.lit(0, pl.Int64).alias(RECORD))
@@ -91,4 +92,4 @@ def _batch(waiting: list[tuple[Document, Row]], fields: Rows, request: Request) 
     spans = zip(documents, map(slice, starts, starts[1:]), strict=True)
     openings = {str(document.path.absolute()): span for document, span in spans if document.path}
     unread = fields.unread(frame.columns)
-    return Batch(frame, locate, unread, slices=("field",), whole_runs=True, scored=True, openings=openings)
+    return Batch(frame, locate, unread, slices=(FIELD,), whole_runs=True, scored=True, openings=openings)

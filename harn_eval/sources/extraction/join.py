@@ -23,6 +23,7 @@ class Cell(NamedTuple):
     confidence: float | None
     # Why it has none, if it has none.
     absence: str = "unscored"
+    is_empty: bool = False
 
 
 def missed(truth: Tree | None, field: str = "", address: str = "") -> list[Cell]:
@@ -36,9 +37,9 @@ def missed(truth: Tree | None, field: str = "", address: str = "") -> list[Cell]
 def _invented(extracted: Tree | None, field: str, address: str, in_extra_row: bool) -> list[Cell]:
     """Cells that the truth lacks are wrong. An empty one, outside an extra row, is left unscored."""
     return [
-        Cell(address + name.removeprefix(field), name, False, leaf.confidence)
+        Cell(address + name.removeprefix(field), name, False, leaf.confidence, is_empty=leaf.value is None)
         if in_extra_row or leaf.value is not None or leaf.confidence is None
-        else Cell(address + name.removeprefix(field), name, False, None, "unjudged")
+        else Cell(address + name.removeprefix(field), name, False, None, "unjudged", is_empty=True)
         for name, leaf in leaves(extracted, field)
     ]
 
@@ -71,7 +72,7 @@ class Join:
             if absent and extracted.confidence is None:
                 return absent
             # "There is nothing here", said with a confidence, is an answer like any other.
-            cell = Cell(address, field, not absent, extracted.confidence)
+            cell = Cell(address, field, not absent, extracted.confidence, is_empty=True)
             return [cell] if isinstance(truth, Leaf) else [cell, *absent]
         return _invented(extracted, field, address, isinstance(extracted, list)) + absent
 

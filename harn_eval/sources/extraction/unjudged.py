@@ -6,7 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from harn_eval.refusal import RefusalError, quoted
-from harn_eval.sources.batch import Batch, Request
+from harn_eval.sources.batch import STATUS, Batch, Request
+from harn_eval.sources.extraction.empties import IS_EMPTY
 from harn_eval.sources.extraction.layout import source_of
 from harn_eval.sources.extraction.results import extracted_tree, other_fields
 from harn_eval.sources.extraction.tree import Leaf, Tree, below
@@ -47,6 +48,10 @@ def read(path: Path, name: str, request: Request) -> Batch:
         for address, field, leaf in cells
     ]
     frame = pl.DataFrame(rows, dict.fromkeys(_TEXTS, pl.String()) | {"confidence": pl.Float64()}, orient="row")
-    others = fields.wanted_fields(other_fields(result), _TEXTS)
+    # No certificate counts a cell that has no confidence, not even one whose fitted score needs none.
+    status = pl.when(pl.col("confidence").is_null()).then(pl.lit("unscored")).alias(STATUS)
+    frame = frame.with_columns(pl.Series(IS_EMPTY, [leaf.value is None for _, _, leaf in cells]), status)
+    others = fields.wanted_fields(other_fields(result), frame.columns)
     frame = frame.with_columns(pl.lit(value, pl.String).alias(key) for key, value in others.items())
-    return Batch(frame, lambda row: f"{path}, cell {quoted(cells[row][0], 200)}", fields.unread(frame.columns))
+    unread = fields.unread(frame.columns)
+    return Batch(frame, lambda row: f"{path}, cell {quoted(cells[row][0], 200)}", unread, scored=True)

@@ -13,13 +13,15 @@ from harn_eval.sources.rows import values
 from harn_eval.sources.rows.checks import Checker
 from harn_eval.sources.rows.finder import LABEL_ROLES, ROLES, ColumnFinder
 from harn_eval.sources.rows.roles import INDEX_NAMES, SOURCE_ROW, named_columns
+from harn_eval.sources.rows.where import meets
 from harn_eval.sources.scan.coalesce import joined
 from harn_eval.sources.scan.files import SourceFile, batches_of
+from harn_eval.sources.scan.sheet import AUDIT_ID, marks
 from harn_eval.study.keys import Study
 from harn_eval.study.tags import with_keys
 from harn_eval.tally.cells import KEY
-from harn_eval.tally.origin import Input
-from harn_eval.tally.pool import POOL_CHECK, pools_of, restored
+from harn_eval.tally.origin import Input, Origin
+from harn_eval.tally.pool import POOL_CHECK, restored
 from harn_eval.tally.text import GROUP_ROLES, JOINER, group_names
 
 LABEL_ROW = "_label_row"
@@ -86,8 +88,8 @@ class LabelTable:
         self.names: dict[str, list[str]] = {}
         self.header: set[str] = set()
         self._ways: set[str] = set()
-        # What the labelling sheets say of the rows that they were drawn from.
-        self.pool_checks: set[str] = set()
+        # What the sheets say of the rows that they were drawn from.
+        self.origin = Origin(is_audit=all(not marks(b, AUDIT_ID).has_nulls() for file in files for b in file.batches))
 
         self.index: str | None = None
         for file in files:
@@ -137,14 +139,22 @@ class LabelTable:
             columns[ASKED_AT] = check.text(finder.by_fold["confidence"])
         for name in finder.present([POOL_CHECK]):
             checks = check.text(name)
-            self.pool_checks |= pools_of(checks)
             named = [*self._group_by, *["id"] * (way == "id")]
             columns |= {field: restored(columns[field], checks) for field in named if field in columns}
+            self._note_pool(marks(batch, name), columns)
         check.raise_first()
         self.names = found | {"id": ids} | self.names
         self.header |= set(map(fold, finder.all))
         self._ways.add(way)
         return replace(batch, frame=pl.DataFrame(columns))
+
+    def _note_pool(self, checks: pl.Series, columns: dict[str, pl.Series]) -> None:
+        """A row binds a study once it has a label, unless data.where leaves it to another."""
+        labels = pl.DataFrame({role: columns[role] for role in LABEL_ROLES if role in columns})
+        binds = labels.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+        for name, condition in (self.study.data.where or {}).items():
+            binds &= meets(condition, columns[name]) if name in columns else True
+        self.origin += Origin(pool_checks=checks.filter(binds).drop_nulls().unique().to_list())
 
     def only(self, rows: pl.Series) -> "LabelTable":
         some = copy(self)

@@ -21,10 +21,10 @@ from harn_eval.sources.scan.crossing import refuse_crossing_units
 from harn_eval.sources.scan.files import SMALL_FILE_BYTES, SourceFile, batches_of_each, find_files
 from harn_eval.sources.scan.folders import partitions
 from harn_eval.sources.scan.intake import Intake
-from harn_eval.sources.scan.sheet import SHEET_MARKS, refuse_changed_pool
+from harn_eval.sources.scan.sheet import SHEET_MARKS, with_marks
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Tally
-from harn_eval.tally.origin import Input
+from harn_eval.tally.origin import Input, Origin
 from harn_eval.tally.parquet import is_tally, read_tally
 from harn_eval.threads import read_ahead
 
@@ -74,9 +74,7 @@ class StudyFeed:
                 complete(of_kept_rows(self.labels, self.intake.survey), self.intake.builder, self.intake.origin)
             tally = tally_of(self.intake, inputs, self.labels.inputs if self.labels else [], place)
             refuse_crossing_units(tally, self.intake.study, place)
-            if self.labels and self.intake.study.labels_in_turn:
-                refuse_changed_pool(self.labels.pool_checks, tally, self.labels.name)
-            return tally
+            return with_marks(tally, self.labels.origin if self.labels else Origin(), self.intake.study, place)
         except RefusalError as refusal:
             return refusal
 

@@ -10,6 +10,7 @@ import polars as pl
 from harn_eval import limits
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.sources.batch import fold
+from harn_eval.sources.extraction.empties import empty_fields
 from harn_eval.sources.rows.boundary import checked_rows
 from harn_eval.sources.rows.checks import Checker, Fault
 from harn_eval.sources.rows.dates import OrderClues
@@ -22,7 +23,7 @@ from harn_eval.sources.rows.survey import Survey
 from harn_eval.sources.scan.copies import Copies
 from harn_eval.sources.scan.costs import RepeatedCosts, shared_out
 from harn_eval.sources.scan.mistakes import Mistakes
-from harn_eval.sources.scan.sheet import refuse_sheet, rows_to_label
+from harn_eval.sources.scan.sheet import rows_to_label, sheet_origin
 from harn_eval.sources.scan.slicing import slice_columns
 from harn_eval.study.keys import Study
 from harn_eval.tally.builder import TallyBuilder, hashed
@@ -60,6 +61,9 @@ class Intake:
     mistakes: Mistakes = field(default_factory=Mistakes)
     costs: RepeatedCosts = field(default_factory=RepeatedCosts)
 
+    def __post_init__(self) -> None:
+        self.mistakes.awaits_score = bool(self.study.fit.signals)
+
     def add(self, check: Checker) -> None:
         size = len(check.batch.frame)
         if size:
@@ -70,7 +74,7 @@ class Intake:
 
     def _add_kept(self, check: Checker) -> None:
         batch, check.dates = check.batch, self.dates
-        refuse_sheet(batch, self.study)
+        self.origin += sheet_origin(batch, self.study) + empty_fields(batch)
         try:
             roles = resolve(ColumnFinder(self.study, batch), batch.group_by)
             rows = checked_rows(check, roles, self.study)

@@ -13,7 +13,7 @@ from harn_eval.sources.rows.checks import Checker
 from harn_eval.sources.rows.finder import ColumnFinder
 from harn_eval.study.keys import Study
 from harn_eval.tally.builder import key_columns, stacked
-from harn_eval.tally.cells import KEY, POSITION, SHOWN, SLICE, Status
+from harn_eval.tally.cells import KEY, NUMBER, POSITION, SHOWN, SLICE, WORD, Status
 from harn_eval.tally.origin import Input
 from harn_eval.tally.parquet import is_tally
 from harn_eval.tally.text import group_names
@@ -27,6 +27,8 @@ class Mistakes:
     # With each row's position among all the rows, which only at the end becomes a file and a row.
     kept: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_SCHEMA))
     has_tallies: bool = False
+    # Under a fit, all are kept with their signals: which are the most confident is known only once there is a score.
+    awaits_score: bool = False
 
     def add(self, check: Checker, rows: pl.DataFrame, study: Study, first_row: int) -> None:
         finder = ColumnFinder(study, check.batch)
@@ -49,7 +51,7 @@ class Mistakes:
         """The places of the rows that could be among those kept."""
         confidence, is_graded = rows["confidence"], "shortfall" in rows
         worth = rows["shortfall"] > 0 if is_graded else rows["wrong"].cast(pl.Boolean)
-        if len(self.kept) == limits.LISTED_ERRORS:
+        if len(self.kept) == limits.LISTED_ERRORS and not self.awaits_score:
             floor = self.kept["confidence"][-1]
             worth &= confidence >= floor if is_graded else confidence > floor
         if "status" in rows:
@@ -57,14 +59,16 @@ class Mistakes:
         if "rows" in rows:
             worth &= rows["rows"] > 0
         places = worth.fill_null(False).arg_true()
-        if len(places) <= limits.LISTED_ERRORS:
+        if len(places) <= limits.LISTED_ERRORS or self.awaits_score:
             return places
         ranks = rows.select(_ranks(rows))[places].with_columns(place=places)
         return ranks.top_k(limits.LISTED_ERRORS, by=[*_ranks(rows), -pl.col("place").cast(pl.Int64)])["place"].sort()
 
     def _keep(self, rows: pl.DataFrame) -> None:
         both = stacked([self.kept, rows])
-        self.kept = both.sort(_ranks(both), descending=True, maintain_order=True).head(limits.LISTED_ERRORS)
+        if not self.awaits_score:
+            both = both.sort(_ranks(both), descending=True, maintain_order=True).head(limits.LISTED_ERRORS)
+        self.kept = both
 
     def merge(self, later: "Mistakes", first_row: int) -> None:
         self.has_tallies |= later.has_tallies
@@ -92,6 +96,8 @@ class Mistakes:
                 name = cells.name.removeprefix(prefix)
                 text = group_names(cells, name) if prefix == KEY else cells
                 columns.setdefault(f"{name} (input)" if name in own else name, text)
+        if self.awaits_score:
+            columns |= {cells.name: cells for cells in kept if cells.name.startswith((KEY, NUMBER, WORD))}
         return pl.DataFrame(columns)
 
 
@@ -100,4 +106,5 @@ def _ranks(rows: pl.DataFrame) -> list[str]:
 
 
 def _described(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.select(*_ranks(rows), *key_columns(rows), *(name for name in rows.columns if name.startswith(SLICE)))
+    others = (name for name in rows.columns if name.startswith((SLICE, NUMBER, WORD)))
+    return rows.select(*_ranks(rows), *key_columns(rows), *others)

@@ -1,5 +1,7 @@
 """The rows that a labelling sheet can ask for, and the check of a sheet that comes back."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from harn_eval.refusal import RefusalError
@@ -11,25 +13,53 @@ from harn_eval.study.keys import Study
 from harn_eval.tally.builder import key_columns
 from harn_eval.tally.cells import CONTEXT, NUMBER, POSITION, SHOWN, UNITS, WORD, Status
 from harn_eval.tally.model import Tally
-from harn_eval.tally.pool import POOL_CHECK, pool_check
+from harn_eval.tally.origin import Origin
+from harn_eval.tally.pool import POOL_CHECK
 from harn_eval.tally.text import canonical
 
 AUDIT_ID = "audit_id"
 # The column that marks each kind of sheet, how its cells start, and where that sheet belongs.
 SHEET_MARKS = {
     AUDIT_ID: (r"^r[0-9]+-[0-9a-f]{12}$", "Give it to mode=monitor, with run=FOLDER."),
-    POOL_CHECK: (r"^pool-[0-9a-f]{8}", "Name the pool as the answers, and this file in data.labels."),
+    POOL_CHECK: (r"^pool-[0-9a-f]{8}[-0-9a-f]*", "Name the pool as the answers, and this file in data.labels."),
 }
 
 
-def refuse_sheet(batch: Batch, study: Study) -> None:
+def marks(batch: Batch, name: str) -> pl.Series:
+    """Each row's mark of that kind, or null."""
+    if name in batch.frame and batch.frame[name].dtype == pl.String:
+        return batch.frame[name].str.extract(SHEET_MARKS[fold(name)][0], 0)
+    return pl.Series(dtype=pl.String).clear(len(batch.frame))
+
+
+def not_a_sample(place: str, name: str) -> RefusalError:
+    cause = f"by the column {name}, these rows were chosen by their score, so they are no sample"
+    return RefusalError("not_a_sample", f"{place}: {cause}. {SHEET_MARKS[name][1]}")
+
+
+def _refuse_sheet(name: str, study: Study, place: str) -> None:
     """A sheet has only confident rows, on which every threshold would pass. They can still check or fit one."""
-    if study.gate.baseline or study.data.paths in filter(None, (study.holdout.paths, study.fit.paths)):
-        return
-    for name, (start, remedy) in SHEET_MARKS.items():
-        if name in batch.frame and batch.frame[name].dtype == pl.String and batch.frame[name].str.contains(start).any():
-            cause = f"by its column {name}, this sheet's rows were chosen by their score, so they certify nothing"
-            raise RefusalError("not_a_sample", f"{batch.locate(0)}: {cause}. {remedy}")
+    is_aside = study.data.paths in filter(None, (study.holdout.paths, study.fit.paths))
+    if not (is_aside or (name == AUDIT_ID and study.gate.baseline)):
+        raise not_a_sample(place, name)
+
+
+def sheet_origin(batch: Batch, study: Study) -> Origin:
+    """What marks among the answers say. Where only some rows have a pool's, a sheet was merged into that pool."""
+    if SHEET_MARKS.keys().isdisjoint(batch.frame.columns):
+        return Origin()
+    is_audit, checks = marks(batch, AUDIT_ID).count() > 0, marks(batch, POOL_CHECK)
+    if is_audit or not checks.has_nulls():
+        _refuse_sheet(AUDIT_ID if is_audit else POOL_CHECK, study, batch.locate(0))
+    return Origin(is_audit=is_audit, pool_checks=checks.drop_nulls().unique().to_list())
+
+
+def with_marks(tally: Tally, labels: Origin, study: Study, place: str) -> Tally:
+    """With what the files of labels say. If audits label every answer, the answers are those of the audits."""
+    is_audit = labels.is_audit and not any(group.unlabelled for group in tally.groups)
+    if is_audit or tally.origin.is_audit:
+        _refuse_sheet(AUDIT_ID, study, place)
+    return tally if labels == Origin() else replace(tally, origin=tally.origin + replace(labels, is_audit=is_audit))
 
 
 def rows_to_label(check: Checker, rows: pl.DataFrame, roles: Roles, study: Study, first_row: int) -> pl.DataFrame:
@@ -66,10 +96,3 @@ def _context(check: Checker, study: Study, present: set[str]) -> list[pl.Series]
         check.column(finder.require(name, "show")).cast(pl.String).alias(CONTEXT + name + " (shown)" * (key in taken))
         for key, name in names.items()
     ]
-
-
-def refuse_changed_pool(checks: set[str], tally: Tally, place: str) -> None:
-    if checks and checks != {pool_check(tally)}:
-        cause = "rows were added to the answers or dropped since a sheet was drawn, and a new pool is a second test"
-        remedy = f"Restore the answers. If the change owes nothing to the labels, delete the column {POOL_CHECK}."
-        raise RefusalError("changed_pool", f"{place}: {cause}. {remedy}")

@@ -78,7 +78,9 @@ def test_rounds_end_at_the_certificate_of_all_the_labels(cli, role, ids, backend
 def test_a_declared_column_of_labels_need_not_exist_yet(cli, role, others):
     write("a.csv", "predicted,p,confidence", *["a,0.9,0.9"] * 60)
     run = cli("a.csv", *PENDING, f"columns.{role}=verdict", *others)
-    assert (run.folder / "label_next.csv").read_text("utf-8-sig").startswith("source_row,confidence,verdict\n")
+    assert (
+        (run.folder / "label_next.csv").read_text("utf-8-sig").startswith("source_row,confidence,pool_check,verdict\n")
+    )
 
 
 @pytest.mark.parametrize(("line", "phrase"), [("2,0.9,yes", "another confidence"), ("3,0.9,yes", "no source_row '3'")])

@@ -26,7 +26,7 @@ def sheet_of(run):
 
 def test_shown_columns_are_safe_text_in_the_sheet_and_nowhere_else(cli, answers):
     run = cli(*STUDY)
-    assert sheet_of(run).columns[1:] == ["pool_check", "confidence", "text", "correct"]
+    assert sheet_of(run).columns[1:] == ["confidence", "pool_check", "text", "correct"]
     assert set(sheet_of(run)["text"]) == {f"'={SECRET}; [2J !"}
     assert [path.name for path in run.folder.iterdir() if b"secret" in path.read_bytes()] == ["label_next.csv"]
     assert "text" not in pl.read_parquet(run.folder / "tally.parquet").columns
@@ -38,7 +38,8 @@ def test_shown_columns_are_safe_text_in_the_sheet_and_nowhere_else(cli, answers)
 def test_labelling_from_the_top_shows_columns_too():
     rows = {"id": range(300), "confidence": [0.9] * 300, "pages": range(300)}
     sheet = evaluated(rows, data={"unlabelled": "pending"}, show=["pages", "id"]).label_next()
-    assert sheet.columns == ["id", "confidence", "pages", "correct"] and sheet["pages"].equals(sheet["id"])
+    assert sheet.columns == ["id", "confidence", "pool_check", "pages", "correct"]
+    assert sheet["pages"].equals(sheet["id"])
 
 
 def test_a_shown_answer_is_never_read_back_as_its_label(cli):

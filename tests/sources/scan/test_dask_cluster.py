@@ -55,6 +55,16 @@ def test_the_same_list_of_errors(remote, shards):
     assert theirs.equals(ours) and ours["file"].n_unique() == 6
 
 
+def test_the_same_fitted_policy_and_its_errors(remote, shards):
+    runs = [
+        report(shards, fit__signals=["confidence", "file"], target_error=0.2, **options) for options in (remote, {})
+    ]
+    theirs, ours = (run.write(name) for run, name in zip(runs, "ab", strict=True))
+    assert runs[0].policy().accepts(shards).any()
+    for name in ("policy.json", "errors.csv"):
+        assert (theirs / name).read_bytes() == (ours / name).read_bytes()
+
+
 def test_a_bad_row_in_one_shard(remote, shards):
     for intake in (3, 5):
         with Path(f"part{intake}.csv").open("a") as file:

@@ -1,0 +1,84 @@
+"""What must stay fixed from one round of labelling to the next. Each sheet carries a mark of it."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import PurePath
+
+import numpy as np
+
+from harn_eval.certificate.evidence import Evidence, cluster_role
+from harn_eval.certificate.methods import method_of
+from harn_eval.refusal import RefusalError
+from harn_eval.stats.lots import scrambled
+from harn_eval.tally.pool import POOL_CHECK, pool_sum
+
+# A mark is `pool-`, and then so many hexadecimal digits for each of these.
+_POOL, _MODEL, _SCORES = "the pool", "the model", "the scores"
+_DIGITS = {
+    _POOL: 8,
+    _MODEL: 4,
+    _SCORES: 4,
+    "the method": 4,
+    "the groups or their clusters": 4,
+    "the seed, delta, a target, the grid or a sweep's jobs": 4,
+}
+
+
+def _fixed(evidence: Evidence) -> list[object]:
+    """In the order of `_DIGITS`. No label moves any of it, and neither does a choice that is free in a sweep."""
+    study, tally = evidence.study, evidence.tally
+    files = sorted({PurePath(item.path).name for item in tally.origin.answer_files})
+    answering = [group for group in tally.groups if len(group.answered)]
+    # Saving a file again can change a score's last bits.
+    bits = [(group.counts.score.astype(np.float32).view(np.uint32), group.counts.rows) for group in answering]
+    return [
+        pool_sum(tally),
+        [study.model_revision, study.served_model_id, study.data.where, files],
+        sum(int((scrambled(scores, 0) * rows.astype(np.uint64)).sum()) for scores, rows in bits) % 2**64,
+        study.method,
+        [[group.key for group in answering], study.clusters.model_dump(), cluster_role(tally.columns, study)],
+        method_of(study).sweep_identity(evidence),
+    ]
+
+
+def is_in_rounds(evidence: Evidence) -> bool:
+    return bool(evidence.pending or evidence.tally.origin.pool_checks)
+
+
+def mark_of(jobs: Iterable[Evidence]) -> str:
+    """Of one study, or of all the jobs of a sweep, which share their sheets."""
+    texts = ([json.dumps(part, sort_keys=True) for part in _fixed(job)] for job in jobs)
+    digests = (hashlib.sha256(json.dumps(sorted(set(part))).encode()).hexdigest() for part in zip(*texts, strict=True))
+    return "pool-" + "-".join(digest[:size] for digest, size in zip(digests, _DIGITS.values(), strict=True))
+
+
+def changes(earlier: str, mark: str) -> list[str]:
+    """Another model's scores get a first test of their own, with whichever labels there are."""
+    parts = zip(_DIGITS, earlier.split("-")[1:], mark.split("-")[1:], strict=False)
+    changed = [name for name, old, new in parts if old != new]
+    if _POOL in changed:
+        return [_POOL]
+    return [] if {_MODEL, _SCORES} <= set(changed) else [name for name in changed if name != _MODEL]
+
+
+def refuse_second_test(sheets: Iterable[str], mark: str) -> None:
+    """`sheets` are the marks that came back with a label."""
+    remedy = f"If the change owes nothing to the labels, delete the column {POOL_CHECK} from the sheets."
+    for changed in filter(None, (changes(earlier, mark) for earlier in sheets)):
+        if changed == [_POOL]:
+            cause = "rows were added to the answers or dropped since a sheet was drawn, and a new pool is a second test"
+            raise RefusalError("changed_pool", f"{POOL_CHECK}: {cause}. Restore the answers. {remedy}")
+        raise _changed_plan(POOL_CHECK, changed, remedy)
+
+
+def refuse_other_round(earlier: str, mark: str) -> None:
+    """`earlier` is the mark of the run in `output`. With another pool, this is another study."""
+    if (changed := changes(earlier, mark)) not in ([], [_POOL]):
+        raise _changed_plan("output", changed, "If the change owes nothing to the labels, choose another output.")
+
+
+def _changed_plan(place: str, changed: list[str], remedy: str) -> RefusalError:
+    cause = f"since an earlier round, {changed[0]} changed, and after labels were seen that is a second test"
+    other = " Name another model with model_revision." * (changed[0] == _SCORES)
+    return RefusalError("changed_plan", f"{place}: {cause}. Run it as it was, or start on new rows.{other} {remedy}")
