@@ -98,8 +98,10 @@ def test_the_examples_run(page):
 @pytest.fixture
 def clone(monkeypatch):
     """A copy of the project. Its `.venv` stands for this environment, and is marked so that make installs nothing."""
-    skipped = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "outputs", "tests")
-    shutil.copytree(ROOT, "clone", ignore=skipped)
+    for name in ("harn_eval", "conf", "templates", "examples", "docs", "benchmarks"):
+        shutil.copytree(ROOT / name, Path("clone", name), ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("Makefile", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, "clone")
     monkeypatch.chdir("clone")
     shell("python -m venv --without-pip .venv")
     for name in ("python", "harn-eval", "pytest"):
@@ -232,13 +234,14 @@ def test_a_benchmark_runs_at_a_small_size(public_data, text, tmp_path, monkeypat
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr("data.FOLDER", tmp_path / "inputs")
-    timing = import_module("timing")
+    timing, runs = import_module("timing"), [None]
 
     def timed(program, *words, allowed=(0,), in_a_process=timing.timed):
-        """Dozens of start-ups would be most of the time."""
+        """In this process, and not twice in a row: start-ups and repeats would be most of the time."""
         if program != timing.HARN_EVAL:
             return in_a_process(program, *words)
-        assert main([*map(str, words), "figures=false"]) in allowed, words
+        runs.append([word for word in map(str, words) if not word.startswith("output=")])
+        assert runs[-1] == runs[-2] or main([*map(str, words), "figures=false"]) in allowed, words
         return timing.Timed(1, 1, 0, "")
 
     monkeypatch.setattr(timing, "timed", timed)

@@ -27,7 +27,7 @@ class Command(NamedTuple):
 
 
 def _is_command(text):
-    program = re.match(r"([\w./-]+)\s+[^\s=+/<>]", text)
+    program = re.match(r"([a-z.][\w./-]*)\s+[^\s=+/<>]", text)
     return bool(program and (Path(program[1]).name in _PROGRAMS or shutil.which(program[1])))
 
 
