@@ -1,4 +1,5 @@
 import io
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -109,6 +110,14 @@ def test_a_small_file_out_of_reach_is_still_known_to_its_tally(cli, tmp_path, mo
     write("in/a.csv", *ROWS), write("in/b.csv", *ROWS, "1,0.7")
     stored = cli(tmp_path / "in").folder / "tally.parquet"
     assert cli(stored, tmp_path / "in/a.csv").refusal["reason"] == "duplicate_file"
+
+
+def test_a_partitioned_folder_is_walked_once(cli, monkeypatch):
+    for day in range(10):
+        write(f"hive/day={day}/part-0.csv", *ROWS, f"1,0.{day}")
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda folder: listed.append(str(folder)) or scandir(folder))
+    assert cli("hive").code == 0 and listed.count("hive/day=9") == 1
 
 
 def test_partitions_are_served_and_listed(hive):
