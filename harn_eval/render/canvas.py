@@ -5,7 +5,7 @@ import re
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -146,7 +146,7 @@ def _number_once(axes: Sequence[XAxis | YAxis]) -> None:
     for axis in plain:
         axis.set_label_coords(0, 0)  # Or every tick is measured, to place nothing.
         if len(scales) == 1 and len(plain) < len(axes):
-            panel, is_across = cast(Axes, axis.axes), isinstance(axis, XAxis)
+            panel, is_across = axis.axes, isinstance(axis, XAxis)
             grid = np.array([(tick, end) for tick in axis.get_majorticklocs() for end in (0, 1, np.nan)]).T
             frame = panel.get_xaxis_transform() if is_across else panel.get_yaxis_transform()
             panel.add_artist(Line2D(*grid[:: 1 if is_across else -1], transform=frame, **_GRID))
