@@ -147,7 +147,7 @@ def analyse(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
             sections["labelling"], to_label = labelling(evidence, inputs.mark, sweep.families if sweep else 1)
         if tally.has_verdicts and not evidence.pending:
             sections["review"] = review(evidence, calibrated)
-        thresholds = proposed(certificate, sweep)
+        thresholds = proposed(certificate, sweep, chose_once=study.clusters.count == "once")
         if inputs.fitted:
             sections["fit"] = fit_section(inputs.fitted, certificate)
         if inputs.held_out:

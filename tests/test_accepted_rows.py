@@ -262,3 +262,15 @@ def test_a_fitted_score_serves_no_extracted_cell_that_lacks_a_confidence():
     write("new/unassessed.json", json.dumps({"total": 1, "tax": 1}))
     decisions = pl.read_csv(harn_eval.apply(run, "new/*.json").decisions)
     assert decisions["reason"].to_list() == ["accepted", "no_answer", "no_answer"] and "_status" not in decisions
+
+
+def test_ids_count_once_against_the_rows_only_if_the_study_says_so(cli):
+    """Three ids make up most of the rows, and are always wrong."""
+    rows = pl.DataFrame({"id": [*range(500), *[-1, -2, -3] * 300], "confidence": 0.9})
+    rows.with_columns(correct=pl.col("id") >= 0).write_csv("rows.csv")
+    run = cli("rows.csv", "gate.min_coverage=0.5")
+    assert [(rule["threshold"], rule["reason"]) for rule in run.report["served"]] == [(None, "missed_by_row")]
+    assert run.code == 3 and "add `clusters.count=once`" in run.page
+    assert cli("mode=verify", f"run={run.folder}").code == 0
+    assert report("rows.csv", clusters__count="once").policy().accepts(rows).all()
+    assert report(rows.with_columns(correct=True)).policy().accepts(rows).all()

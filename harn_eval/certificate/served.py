@@ -10,31 +10,46 @@ from harn_eval.contracts.selective_risk import (
     HoldoutGroup,
     NoThreshold,
     SelectiveRisk,
+    Threshold,
     coverage_of,
     threshold_of,
 )
 from harn_eval.contracts.sweep import InSweep
 
 
-def proposed(certificate: SelectiveRisk, sweep: InSweep | None) -> list[PolicyGroup]:
-    """In a sweep the joint thresholds, since picking a job's policy is picking among the jobs."""
+def _withdrawn(rule: PolicyGroup, reason: str) -> PolicyGroup:
+    nothing = {"threshold": None, "coverage": 0.0, "budgets": dict.fromkeys(rule.budgets)}
+    return rule.model_copy(update=nothing | {"action": "review_everything", "reason": reason})
+
+
+def proposed(certificate: SelectiveRisk, sweep: InSweep | None, *, chose_once: bool = False) -> list[PolicyGroup]:
+    """In a sweep the joint thresholds, since picking a job's policy is picking among the jobs.
+
+    A repeated id counts once by default. If the accepted rows then miss the target, the study must choose that.
+    """
     joint, rules = by_key(sweep.groups if sweep else []), []
     for group in certificate.groups:
         found, budgets = group.recommendation, group.budgets
         if shared := joint.get(identity(group.key)):
             found, budgets = shared.joint_recommendation, shared.joint_budgets
-        rules.append(
-            PolicyGroup(
-                key=group.key,
-                action="accept_at_threshold" if found else "review_everything",
-                threshold=threshold_of(found),
-                coverage=coverage_of(found),
-                budgets={name: threshold_of(budget.recommendation) for name, budget in budgets.items()},
-                reason=found.reason if isinstance(found, NoThreshold) else None,
-                target_error=None if group.target_error == certificate.target_error else group.target_error,
-                clusters=group.clusters,
-            )
+        rule = PolicyGroup(
+            key=group.key,
+            action="accept_at_threshold" if found else "review_everything",
+            threshold=threshold_of(found),
+            coverage=coverage_of(found),
+            budgets={name: threshold_of(budget.recommendation) for name, budget in budgets.items()},
+            reason=found.reason if isinstance(found, NoThreshold) else None,
+            target_error=None if group.target_error == certificate.target_error else group.target_error,
+            clusters=group.clusters,
         )
+        if group.clusters and group.clusters.count == "once" and not chose_once:
+            claims = [
+                (found, group.target_error),
+                *((own.recommendation, own.target_error) for own in budgets.values()),
+            ]
+            if any(isinstance(own, Threshold) and own.errors > target * own.accepted for own, target in claims):
+                rule = _withdrawn(rule, "missed_by_row")
+        rules.append(rule)
     return rules
 
 
@@ -52,8 +67,7 @@ def served(
     def standing(rule: PolicyGroup) -> PolicyGroup:
         name = identity(rule.key)
         if reason := reasons.get(name):
-            nothing = {"threshold": None, "coverage": 0.0, "budgets": dict.fromkeys(rule.budgets)}
-            return rule.model_copy(update=nothing | {"action": "review_everything", "reason": reason})
+            return _withdrawn(rule, reason)
         failed = {budget: None for budget in rule.budgets if (budget, name) in refuted}
         return rule.model_copy(update={"budgets": rule.budgets | failed}) if failed else rule
 

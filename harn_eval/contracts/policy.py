@@ -27,7 +27,7 @@ class PolicyGroup(Keyed):
 
     @property
     def withdrawn(self) -> bool:
-        return self.reason in ("refuted_by_holdout", "unread_runs", "accepted_rows_only")
+        return self.reason in ("refuted_by_holdout", "unread_runs", "accepted_rows_only", "missed_by_row")
 
 
 class ShortThreshold(Keyed):

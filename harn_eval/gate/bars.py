@@ -19,7 +19,7 @@ def absolute_bars(study: Study, served: list[PolicyGroup], calibration: Calibrat
                     metric="min_coverage",
                     outcome="fail" if short else "pass",
                     reason=f"certified coverage {'is under' if short else 'meets'} the bar"
-                    + ", since the holdout refutes the threshold" * rule.withdrawn,
+                    + ", since the holdout refutes the threshold" * (rule.reason == "refuted_by_holdout"),
                     current=rule.coverage,
                     limit=least,
                     current_rows=group.rows,

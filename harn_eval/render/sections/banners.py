@@ -38,6 +38,12 @@ class Banners(Section):
                 "the credit of all accepted rows is lost" if self.graded else "all accepted rows are wrong",
                 heavy[0].unit,
             )
+        if doubted := [view for view in self.groups if view.served and view.served.reason == "missed_by_row"]:
+            yield say(
+                "**Counted by row, the target is missed{}**, since the ids that repeat most err more. "
+                "If each will be served once, add `clusters.count=once`; otherwise `clusters.count=rows`.",
+                self.within(doubted),
+            )
         if unread := [view for view in self.groups if view.accounting.provisional]:
             yield say(
                 "**Provisional.** Some runs{} could not be read, so the figures cover only the rest. "
