@@ -1,9 +1,7 @@
 """From a builder to the tally: groups sorted by key, cells sorted within them, text as positions."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
-from functools import partial
+from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
@@ -13,7 +11,7 @@ import polars as pl
 from harn_eval import limits
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.counts import Array, Counts, run_starts
-from harn_eval.tally.builder import TallyBuilder, key_columns, stacked
+from harn_eval.tally.builder import TallyBuilder, stacked
 from harn_eval.tally.cells import (
     AMOUNTS,
     CORE,
@@ -26,7 +24,8 @@ from harn_eval.tally.cells import (
 )
 from harn_eval.tally.model import Amounts, Group, Key
 from harn_eval.tally.order import Columns
-from harn_eval.tally.piles import Pile, sorted_by_group
+from harn_eval.tally.piles import sorted_by_group
+from harn_eval.tally.raw_keys import RAW_KEY
 from harn_eval.tally.text import group_names
 from harn_eval.threads import in_parallel
 
@@ -34,36 +33,31 @@ from harn_eval.threads import in_parallel
 _Packed = dict[Any, list[Array]]
 
 
-def settle(builder: TallyBuilder, raw: pl.DataFrame) -> tuple[list[str], list[Group], dict[str, pl.Series]]:
-    """The key columns, the groups and the values of each text column. The builder is emptied.
-
-    `raw` is the builder's `raw_keys()`, and its columns set the order of the keys.
-    """
-    columns = key_columns(raw)
-    group_by = [name.removeprefix(KEY) for name in columns]
-    clean = raw.with_columns(group_names(raw[KEY + name], name) for name in group_by)[[*columns, "_"]].rows()
+def settle(builder: TallyBuilder) -> tuple[list[str], list[Group], dict[str, pl.Series]]:
+    """The key columns, the groups and the values of each text column. The builder is emptied."""
+    group_by = [name.removeprefix(KEY) for name in builder.keys.columns]
+    spelled = (group_names(text, name).to_list() for name, text in zip(group_by, builder.keys.spelled(), strict=True))
+    clean = list(zip(*spelled, strict=True)) if group_by else [()]
     keys = {key: number for number, key in enumerate(sorted(set(clean)))}
-    numbered = raw.hstack([pl.Series("group", [keys[key] for key in clean], pl.UInt32)])
-    in_groups = partial(_in_groups, numbered)
-    piles, builder.piles = builder.piles + _piled(builder.frames), []
-    number_of = {row[:-1]: row[-1] for row in numbered[[*columns, "group"]].iter_rows()}
+    group_of = np.array([keys[key] for key in clean], np.min_scalar_type(len(keys)))
+    piles = builder.piles + ([stacked(builder.frames)] if builder.frames else [])
+    builder.piles, builder.frames = [], []
     packed: list[_Packed] = [defaultdict(list) for _ in range(len(keys))]
     while builder.packed:
-        key, parts = builder.packed.popitem()
-        packed[number_of[tuple(map(dict(key).get, columns))]][dict(key).get(SAYS_EVENT)] += parts
+        (number, side), parts = builder.packed.popitem()
+        packed[group_of[number]][side] += parts
 
     single_rows = sum(len(part) for own in packed for parts in own.values() for part in parts)
     count_type = _count_type(piles, single_rows)
     blanks = _blanks(piles, count_type)
-    piles = [replace(pile, cells=pile.cells[[name for name in pile.cells.columns if name in blanks]]) for pile in piles]
-    names = _names([pile.cells for pile in piles])
+    names = {name: values for name, values in _names(piles).items() if name in blanks}
     sided = {side is not None for own in packed for side in own}
     blanks |= {SAYS_EVENT: np.array([np.nan])} if True in sided else {}
     loose: Iterable[Columns] = ()
     if single_rows and len(blanks) > len(CORE) + (sided == {True}):
         # Only some files had a finer key, so the packed rows join the others as ordinary cells.
         loose = (_as_cells(number, side, own.pop(side)) for number, own in enumerate(packed) for side in list(own))
-    own = sorted_by_group(chain(in_groups(piles, names), loose), blanks, len(keys))
+    own = sorted_by_group(chain(_in_groups(group_of, piles, names, blanks), loose), blanks, len(keys))
 
     def unpack(number: int) -> Columns:
         if None in packed[number]:
@@ -71,50 +65,30 @@ def settle(builder: TallyBuilder, raw: pl.DataFrame) -> tuple[list[str], list[Gr
         return _with_sides(own[number], packed[number], count_type) if packed[number] else own[number]
 
     named = [dict(zip(group_by, values, strict=False)) for values in keys]
-    amounts = {name: in_groups(amount, {}) for name, amount in _amounts(builder).items()}
+    by_name = defaultdict(list)
+    while builder.amounts:
+        name, frame = builder.amounts.pop()
+        by_name[name].append(frame)
+    amounts = {name: _in_groups(group_of, frames, {}, ("value", "rows")) for name, frames in by_name.items()}
     return group_by, as_groups(named, in_parallel(unpack, range(len(keys)), single_rows), amounts), names
 
 
-def _piled(frames: list[pl.DataFrame]) -> list[Pile]:
-    """The list is emptied."""
-    frame = stacked(frames) if frames else pl.DataFrame()
-    frames.clear()
-    return [Pile.of(frame, key_columns(frame))] if len(frame) else []
-
-
-def _amounts(builder: TallyBuilder) -> dict[str, list[Pile]]:
-    amounts = defaultdict(list)
-    while builder.piled_amounts:
-        name, pile = builder.piled_amounts.pop()
-        amounts[name].append(pile)
-    for name, frame in by_name(stacked(builder.amounts)).items() if builder.amounts else ():
-        amounts[name] += _piled([frame])
-    return amounts
-
-
-def _in_groups(numbered: pl.DataFrame, piles: list[Pile], names: dict[str, pl.Series]) -> Iterator[Columns]:
-    """Each pile's columns with the `group` that `numbered` has for its keys. The piles are let go one by one."""
-    keys = stacked([numbered.clear().drop("group"), *(pile.keys for pile in piles)])
-    groups = keys.join(numbered, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")["group"]
-    numbers = groups.to_numpy().astype(np.min_scalar_type(len(numbered)))
+def _in_groups(
+    group_of: Array, piles: list[pl.DataFrame], names: dict[str, pl.Series], wanted: Container[str]
+) -> Iterator[Columns]:
+    """Each pile's wanted columns, with its `group`. The piles are let go one by one."""
     while piles:
         pile = piles.pop()
-        numbers, last = np.split(numbers, [len(numbers) - len(pile.keys)])
-        yield _arrays(pile.cells, names) | {"group": last.take(pile.key_of)}
+        own = _arrays((column for column in pile if column.name in wanted), names)
+        yield own | {"group": group_of.take(pile[RAW_KEY].to_numpy())}
 
 
-def _count_type(piles: list[Pile], single_rows: int) -> np.dtype:
-    frames = (pile.cells for pile in piles)
-    rows = single_rows + sum(own["rows"].cast(pl.Float64).sum() if "rows" in own else len(own) for own in frames)
+def _count_type(piles: list[pl.DataFrame], single_rows: int) -> np.dtype:
+    rows = single_rows + sum(own["rows"].cast(pl.Float64).sum() if "rows" in own else len(own) for own in piles)
     if rows > limits.ROWS:
         detail = f"The counts add up to over {limits.ROWS:,} rows, the limit. Check the `count` column."
         raise RefusalError("too_many_rows", detail)
     return np.dtype(np.int32 if rows < 2**31 else np.int64)
-
-
-def by_name(amounts: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    parts = amounts.partition_by("amount", as_dict=True, include_key=False)
-    return {str(name): frame for (name,), frame in parts.items()}
 
 
 def as_groups(keys: list[Key], columns: list[Columns], amounts: Mapping[str, Iterable[Columns]]) -> list[Group]:
@@ -141,7 +115,7 @@ def _names(frames: list[pl.DataFrame]) -> dict[str, pl.Series]:
     return {name: pl.concat(parts).unique().sort() for name, parts in found.items()}
 
 
-def _arrays(frame: pl.DataFrame, names: dict[str, pl.Series]) -> Columns:
+def _arrays(frame: Iterable[pl.Series], names: dict[str, pl.Series]) -> Columns:
     arrays = {}
     for column in frame:
         is_text = column.dtype == pl.String
@@ -154,15 +128,15 @@ def _blank(dtype: pl.DataType) -> float:
     return np.nan if dtype.is_float() else -1
 
 
-def _blanks(piles: list[Pile], count_type: np.dtype) -> Columns:
+def _blanks(piles: list[pl.DataFrame], count_type: np.dtype) -> Columns:
     """The tally's columns, each with the value of a cell that has none. One that is blank throughout is left out."""
-    types = {column.name: column.dtype for pile in piles for column in pile.cells if column.null_count() < len(column)}
+    types = {column.name: column.dtype for pile in piles for column in pile if column.null_count() < len(column)}
     core: Columns = {"confidence": np.array([np.nan]), "status": np.zeros(1, np.uint8)}
     core |= {"rows": np.ones(1, count_type), "wrong": np.zeros(1, count_type)}
     return core | {
         name: pl.Series([_blank(dtype)], dtype=pl.Int32 if dtype == pl.String else dtype).to_numpy()
         for name, dtype in types.items()
-        if name not in CORE
+        if name not in (*CORE, RAW_KEY)
     }
 
 

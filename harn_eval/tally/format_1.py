@@ -29,7 +29,8 @@ def migrated(frame: pl.DataFrame, header: dict[str, Any], as_written: bool) -> t
         )
     status = pl.col("status")  # It had no UNJUDGED.
     frame = frame.with_columns(status + (status >= int(Status.UNJUDGED)).cast(frame["status"].dtype))
-    cells, amounts = split_amounts(hashed(frame).with_columns(pl.col(pl.Float64).fill_nan(None)), ["group"])
+    cells, by_name = split_amounts(hashed(frame).with_columns(pl.col(pl.Float64).fill_nan(None)), "group", add_up=True)
+    amounts = [own.with_columns(amount=pl.lit(name)) for name, own in by_name.items()]
     origin = header["origin"]
     # Files of labels were not marked, but were listed after those that hold the rows.
     unplaced, inputs = int(frame.filter(pl.col("status") != Status.MISSING)["rows"].sum()), []

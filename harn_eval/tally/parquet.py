@@ -15,7 +15,7 @@ import polars as pl
 from harn_eval.refusal import RefusalError
 from harn_eval.tally import format_1
 from harn_eval.tally.builder import TallyBuilder
-from harn_eval.tally.canonical import as_arrays, as_groups, by_name, settle
+from harn_eval.tally.canonical import as_arrays, as_groups, settle
 from harn_eval.tally.cells import KEY, Status
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Input, Origin
@@ -54,6 +54,11 @@ def _amounts_frames(tally: Tally) -> list[pl.DataFrame]:
     return [owners[owner].with_columns(value=values, rows=rows)]
 
 
+def _by_amount(amounts: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    parts = amounts.partition_by("amount", as_dict=True, include_key=False)
+    return {str(name): frame for (name,), frame in parts.items()}
+
+
 def add_to(builder: TallyBuilder, tally: Tally, group_by: list[str]) -> pl.DataFrame:
     """Add the tally's rows, grouped by some or all of its group columns. Returns the cells that were added."""
     keys = pl.DataFrame({KEY + name: [group.key[name] for group in tally.groups] for name in group_by})
@@ -63,7 +68,8 @@ def add_to(builder: TallyBuilder, tally: Tally, group_by: list[str]) -> pl.DataF
 
     cells = keyed(_cells_frame(tally)).with_columns(pl.col(pl.Float64).fill_nan(None))
     builder.add_cells(cells)
-    builder.amounts += [keyed(frame).cast({"rows": pl.Int64}) for frame in _amounts_frames(tally)]
+    for frame in _amounts_frames(tally):
+        builder.add_amounts(_by_amount(keyed(frame)).items())
     return cells
 
 
@@ -128,7 +134,7 @@ def read_tally(path: Path, *, as_written: bool = False) -> Tally:
 def _from_frame(frame: pl.DataFrame, header: dict[str, Any], keys: list[dict[str, str]]) -> Tally:
     amounts = {}
     if "amount" in frame:
-        own = by_name(frame.select("group", "amount", "value", "rows").drop_nulls("amount"))
+        own = _by_amount(frame.select("group", "amount", "value", "rows").drop_nulls("amount"))
         amounts = {name: [as_arrays(values)[0]] for name, values in own.items()}
         frame = frame.filter(pl.col("amount").is_null()).drop("amount", "value").cast({"rows": frame["wrong"].dtype})
     arrays, names = as_arrays(frame)
@@ -141,5 +147,5 @@ def _from_frame(frame: pl.DataFrame, header: dict[str, Any], keys: list[dict[str
 def _in_canonical_order(tally: Tally) -> Tally:
     builder = TallyBuilder()
     add_to(builder, tally, tally.group_by)
-    _, groups, names = settle(builder, builder.raw_keys())
+    _, groups, names = settle(builder)
     return replace(tally, groups=groups, names=names)

@@ -1,45 +1,17 @@
-"""Many cells, held without their groups' text, and sorted a few groups at a time."""
+"""Many cells, sorted a few groups at a time."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
 
 import numpy as np
-import polars as pl
 
-from harn_eval.stats.counts import Array, numbered
+from harn_eval.stats.counts import Array
 from harn_eval.tally.order import Columns, in_order
 from harn_eval.threads import in_parallel
 
 # Sorting the groups in so many shares keeps each sort in the processor's cache, and lets two run at once.
 _SHARES = 16
 _SHARED_FROM_CELLS = 200_000
-
-
-@dataclass(frozen=True)
-class Pile:
-    # The distinct keys as the rows gave them, with `_` as in `raw_keys`, and each cell's place among them.
-    keys: pl.DataFrame
-    key_of: Array
-    # Without `status` they are all answered, and without `rows` each is one row.
-    cells: pl.DataFrame
-
-    @classmethod
-    def of(cls, frame: pl.DataFrame, keys: list[str]) -> Self:
-        # Numbering hashes is three times faster than grouping text. Two of 10,000 keys share one once in 10^11 times.
-        hashes = frame.select(keys).hash_rows().to_numpy().view(np.int64) if keys else np.zeros(len(frame), np.int64)
-        key_of, count = numbered(hashes)
-        examples = np.empty(count, np.intp)
-        examples[key_of] = np.arange(len(frame))
-        # By way of lists, since a part of a column of text would keep all of that column in memory.
-        parts = (frame[name].gather(examples) for name in keys)
-        copies = [pl.Series(part.name, part.to_list(), part.dtype) for part in parts]
-        own = pl.DataFrame([*copies, pl.Series("_", [0] * count, pl.Int64)])
-        return cls(own, key_of.astype(np.min_scalar_type(count)), frame.drop(keys))
-
-    def spelled_out(self) -> pl.DataFrame:
-        return self.keys[self.key_of].hstack(self.cells).drop("_")
 
 
 def by_group(arrays: Columns, groups: int, first: int = 0) -> list[Columns]:

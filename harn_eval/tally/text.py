@@ -1,5 +1,7 @@
 """When two labels, ids or group names are the same one."""
 
+import re
+
 import polars as pl
 
 DEFAULT_GROUP = "default"
@@ -28,11 +30,17 @@ def canonical_with_vocabulary(values: pl.Series) -> tuple[pl.Series, pl.Series]:
         values = values.fill_nan(None)
     text = values.cast(pl.String)
     words = text.unique() if repeats_heavily(text) else text
-    if values.dtype.is_integer() or not _suspects(words).str.contains(_NEEDS_WORK).any():
+    if values.dtype.is_integer() or not _needs_work(words):
         return text, words
     clean = words.str.strip_chars().str.normalize("NFC").str.replace(_WHOLE_NUMBER, "${1}")
     clean = clean.str.replace("^(?i:true)$", "true").str.replace("^(?i:false)$", "false").replace("", None)
     return clean if words is text else text.replace_strict(words, clean, return_dtype=pl.String), clean
+
+
+def _needs_work(words: pl.Series) -> bool:
+    if len(words) <= 100:  # Python has looked at so few before Polars has started.
+        return any(re.search(_NEEDS_WORK, word) for word in words.to_list() if word is not None)
+    return _suspects(words).str.contains(_NEEDS_WORK).any()
 
 
 def _suspects(words: pl.Series) -> pl.Series:
@@ -50,4 +58,5 @@ def canonical_list(values: list[str]) -> list[str]:
 
 
 def group_names(values: pl.Series, column: str) -> pl.Series:
-    return canonical(values).fill_null(DEFAULT_GROUP if column in GROUP_ROLES else "")
+    names = canonical(values)
+    return names.fill_null(DEFAULT_GROUP if column in GROUP_ROLES else "") if names.has_nulls() else names

@@ -5,9 +5,10 @@ import polars as pl
 from harn_eval.refusal import Choice, RefusalError
 from harn_eval.sources.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, rounded_ids, shown_ids
 from harn_eval.sources.rows.roles import FILE, SOURCE_ROW
-from harn_eval.tally.builder import TallyBuilder, hashed, key_columns
+from harn_eval.tally.builder import TallyBuilder, hashed
 from harn_eval.tally.cells import KEY, Status
 from harn_eval.tally.origin import Origin
+from harn_eval.tally.raw_keys import key_columns
 from harn_eval.tally.text import group_names
 
 _ID_TEXT = "_id_text"

@@ -43,7 +43,7 @@ class Answers:
 
 
 def nulls(check: Checker, dtype: type[pl.DataType]) -> pl.Series:
-    return pl.Series(dtype=dtype).clear(len(check.batch.frame))
+    return pl.Series([None], dtype=dtype).new_from_index(0, len(check.batch.frame))
 
 
 def label_of(check: Checker, roles: Roles, role: str, among: Mask) -> tuple[pl.Series, pl.Series]:

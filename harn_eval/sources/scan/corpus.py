@@ -5,7 +5,6 @@ import unicodedata
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 
 from harn_eval import limits
 from harn_eval.paths import portable_together
@@ -36,15 +35,15 @@ def tally_of(intake: Intake, answers: list[Input], labels: list[Input], place: s
     empty = RefusalError("empty_corpus", f"{place}: there are no rows. {remedy}")
     if intake.builder.is_empty:
         raise empty
-    raw_keys = intake.builder.raw_keys()
+    raw_keys = intake.builder.keys
     if len(raw_keys) > limits.GROUPS:
         raise intake.hints.too_many_groups()
     keys = [KEY + role for role in GROUP_ROLES]
     if intake.study.group_by is None and "question_id" in intake.origin.mapping and set(keys) <= set(raw_keys.columns):
         # Files can each lack one default key, and their order must not decide the order of the keys.
-        raw_keys = raw_keys.select(*keys, pl.exclude(keys))
-    intake.builder.amounts += intake.costs.amounts()
-    group_by, groups, names = settle(intake.builder, raw_keys)
+        raw_keys.columns = list(dict.fromkeys([*keys, *raw_keys.columns]))
+    intake.builder.add_amounts(intake.costs.amounts())
+    group_by, groups, names = settle(intake.builder)
     for name in intake.study.slices or []:
         refuse_many_values(name, len(names.get(SLICE + name, ())))
     queue = stacked(intake.unlabelled) if intake.unlabelled else None

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from harn_eval.tally.builder import key_columns, stacked
+from harn_eval.tally.builder import stacked
 from harn_eval.tally.cells import COST_PER, EXCLUSIONS, KEY
+from harn_eval.tally.raw_keys import key_columns
 from harn_eval.tally.text import group_names
 
 # The roles that tell one such unit from another. Each run of a document is paid for.
@@ -43,7 +44,7 @@ class RepeatedCosts:
     def merge(self, other: "RepeatedCosts") -> None:
         self.units = {unit: own + other.units[unit] for unit, own in self.units.items() if unit in other.units}
 
-    def amounts(self) -> list[pl.DataFrame]:
+    def amounts(self) -> list[tuple[str, pl.DataFrame]]:
         """For a builder: what each row costs if its unit is paid for once."""
         found = []
         for unit, frames in self.units.items():
@@ -57,5 +58,5 @@ class RepeatedCosts:
             costs = whole.agg(pl.col(keys).first(), pl.min("cost"), pl.max("most"), pl.sum("rows"))
             if (costs["cost"] == costs["most"]).all():
                 share = pl.col("cost") / pl.col("rows")
-                found.append(costs.select(*keys, value=share, rows="rows", amount=pl.lit(COST_PER[unit])))
+                found.append((COST_PER[unit], costs.select(*keys, value=share, rows="rows")))
         return found

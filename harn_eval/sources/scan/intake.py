@@ -119,7 +119,7 @@ class Intake:
             if "status" in rows and (rows["status"] == int(Status.UNLABELLED)).any():
                 self.unlabelled.append(rows_to_label(check, rows, roles, self.study, self.rows))
             self.builder.add_rows(rows.filter(pl.col("rows") > 0) if "rows" in rows else rows)
-            if self.builder.most_groups > limits.GROUPS:
+            if len(self.builder.keys) > limits.GROUPS:
                 raise self.hints.too_many_groups()
 
     def add_tally(self, tally: Tally, place: str) -> None:

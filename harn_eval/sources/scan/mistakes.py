@@ -12,10 +12,11 @@ from harn_eval.sources.batch import RECORD
 from harn_eval.sources.rows.checks import Checker
 from harn_eval.sources.rows.finder import ColumnFinder
 from harn_eval.study.keys import Study
-from harn_eval.tally.builder import key_columns, stacked
+from harn_eval.tally.builder import stacked
 from harn_eval.tally.cells import KEY, NUMBER, POSITION, SHOWN, SLICE, WORD, Status
 from harn_eval.tally.origin import Input
 from harn_eval.tally.parquet import is_tally
+from harn_eval.tally.raw_keys import key_columns
 from harn_eval.tally.text import group_names
 
 _SHOWN_CHARACTERS = 2000

@@ -10,11 +10,11 @@ from harn_eval.sources.rows.checks import Checker
 from harn_eval.sources.rows.finder import LABEL_ROLES, ColumnFinder, declared, usual_names
 from harn_eval.sources.rows.roles import SOURCE_ROW, Roles
 from harn_eval.study.keys import Study
-from harn_eval.tally.builder import key_columns
 from harn_eval.tally.cells import CONTEXT, NUMBER, POSITION, SHOWN, UNITS, WORD, Status
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Origin
 from harn_eval.tally.pool import POOL_CHECK
+from harn_eval.tally.raw_keys import key_columns
 from harn_eval.tally.text import canonical
 
 AUDIT_ID = "audit_id"

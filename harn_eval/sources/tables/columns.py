@@ -159,7 +159,7 @@ def frame_batches(source: pl.DataFrame | pl.LazyFrame, request: Request) -> Iter
         return
     frames: Iterable[pl.DataFrame]
     if isinstance(source, pl.DataFrame):
-        frames = selected.collect().iter_slices(BATCH_ROWS)
+        frames = selected.collect(engine="in-memory").iter_slices(BATCH_ROWS)
     else:
         frames = selected.collect_batches(chunk_size=BATCH_ROWS)
     done = 0
