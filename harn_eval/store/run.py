@@ -48,8 +48,8 @@ _INDENTED_GROUPS = 4
 def write_inputs(draft: Draft, inputs: RunInputs) -> None:
     """All that the report is a function of, and the list of errors, which nothing depends on."""
     write_tally(inputs.tally, draft.path / TALLY)
-    if (mistakes := inputs.tally.mistakes) is not None and (inputs.tally.has_confidence or inputs.study.fit.signals):
-        fitted = inputs.fitted
+    if inputs.tally.mistakes and (inputs.tally.has_confidence or inputs.study.fit.signals):
+        mistakes, fitted = inputs.tally.mistakes(), inputs.fitted
         listed_errors = rescored_mistakes(mistakes, inputs.tally, fitted.evidence.scores) if fitted else mistakes
         draft.write(ERRORS_FILE, as_csv(listed_errors))
     if inputs.holdout:

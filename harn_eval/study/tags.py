@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from functools import reduce
+from functools import cache, reduce
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
@@ -79,7 +79,13 @@ def nested(flat: dict[str, Any], under: dict[str, Any] | None = None) -> dict[st
 
 def tagged(options: dict[str, Any], tag: Tag, without: Tag = Tag.NONE) -> dict[str, Any]:
     """The options that have one tag and lack another, by dotted key."""
-    return {key: value for key, value in flattened(options).items() if tag in TAGS[key] and not without & TAGS[key]}
+    keys = _keys_tagged(tag, without)
+    return {key: value for key, value in flattened(options).items() if key in keys}
+
+
+@cache
+def _keys_tagged(tag: Tag, without: Tag) -> frozenset[str]:
+    return frozenset(key for key, tags in TAGS.items() if tag in tags and not without & tags)
 
 
 def choices(options: dict[str, Any]) -> dict[str, Any]:

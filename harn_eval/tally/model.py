@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -89,8 +89,8 @@ class Tally:
     has_verdicts: bool = True
     # The rows that still need a label, as they will be shown to whoever labels them.
     unlabelled: pl.DataFrame | None = None
-    # The most confident wrong rows, as errors.csv has them. Like those above, they are not stored with the tally.
-    mistakes: pl.DataFrame | None = None
+    # Gives the most confident wrong rows, as errors.csv has them. Like those above, they are not stored with the tally.
+    mistakes: Callable[[], pl.DataFrame] | None = None
     # The digest that the tally's file states, once that has been checked.
     stored_digest: str | None = field(default=None, init=False)
 

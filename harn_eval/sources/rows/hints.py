@@ -1,6 +1,7 @@
 """What the first rows suggest, in case the whole corpus has to be refused."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import polars as pl
 
@@ -20,16 +21,25 @@ _NOT_GROUPS = {*ROLES, *(name for names in COMMON_NAMES.values() for name in nam
 
 @dataclass(frozen=True)
 class Hints:
-    # What to type if `question_id`, which gives the groups by default, turns out to name the item.
-    regroupings: list[Choice] = field(default_factory=list)
-    # The answers and the labels, where each side has a few and they share none.
-    unlike_labels: tuple[list[str], list[str]] | None = None
+    head: pl.DataFrame = field(default_factory=pl.DataFrame)
+    roles: Roles | None = None
+    # Whether `question_id` gives the groups, and only by default.
+    by_question: bool = False
 
     @classmethod
     def of(cls, frame: pl.DataFrame, roles: Roles, study: Study) -> "Hints":
-        head = frame.head(_FIRST_ROWS)
-        by_default = study.group_by is None and "question_id" in roles.keys and "question_id" in roles.single
-        return cls(_regrouping(head, roles) if by_default else [], _unlike_labels(head, roles))
+        by_question = study.group_by is None and "question_id" in roles.keys and "question_id" in roles.single
+        return cls(frame.head(_FIRST_ROWS), roles, by_question)
+
+    @cached_property
+    def regroupings(self) -> list[Choice]:
+        """What to type if `question_id` turns out to name the item."""
+        return _regrouping(self.head, self.roles) if self.roles and self.by_question else []
+
+    @cached_property
+    def unlike_labels(self) -> tuple[list[str], list[str]] | None:
+        """The answers and the labels, where each side has a few and they share none."""
+        return _unlike_labels(self.head, self.roles) if self.roles else None
 
     @property
     def regrouping(self) -> str | None:

@@ -65,7 +65,7 @@ def tally_of(intake: Intake, answers: list[Input], labels: list[Input], place: s
         label_slices=[name for name in study.slices or [] if name in copies],
     )
     has_confidence = all(kind.has_confidence for kind in intake.outcomes)
-    has_verdicts, mistakes = all(kind.has_verdicts for kind in intake.outcomes), intake.mistakes.table(answers)
+    has_verdicts, mistakes = all(kind.has_verdicts for kind in intake.outcomes), intake.mistakes.listing(answers)
     tally = Tally(group_by, groups, names, has_confidence, origin, has_verdicts, queue, mistakes)
     if tally.rows == 0:
         raise empty
@@ -85,7 +85,7 @@ def tally_of(intake: Intake, answers: list[Input], labels: list[Input], place: s
 
 def _check_group_sizes(intake: Intake, tally: Tally, place: str) -> None:
     study = intake.study
-    if intake.hints.regrouping and study.groups is None and not study.columns.question_id:
+    if intake.hints.by_question and study.groups is None and not study.columns.question_id:
         questions = len({group.key["question_id"] for group in tally.groups})
         median = np.median([group.rows for group in tally.groups])
         if (questions >= 20 and median < study.bars.min_rows) or (questions >= 5 and median <= 1):
@@ -121,9 +121,9 @@ def _check_units(tally: Tally, place: str) -> None:
 
 def _check_labels(intake: Intake, tally: Tally, place: str) -> None:
     """Answers such as A, B beside labels such as 0, 1 are a mistake in the file, not a model that always errs."""
-    if intake.hints.unlike_labels and intake.rows >= intake.study.bars.min_rows:
+    if intake.rows >= intake.study.bars.min_rows:
         answered = sum(group.by_status[Status.ANSWERED] + group.unlabelled for group in tally.groups)
-        if answered == sum(int(group.cells.wrong.sum()) for group in tally.groups):
+        if answered == sum(int(group.cells.wrong.sum()) for group in tally.groups) and intake.hints.unlike_labels:
             predicted, expected = map(listed, intake.hints.unlike_labels)
             cause = f"no answer is one of the labels: the answers are {predicted}, the labels {expected}"
             raise RefusalError("label_mismatch", f"{place}: {cause}. Write both in the same way.", answered)

@@ -1,6 +1,8 @@
 """The most confident wrong rows, kept as the rows stream past. They are no part of the tally's file or digest."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,8 @@ from harn_eval.tally.raw_keys import key_columns
 from harn_eval.tally.text import group_names
 
 _SHOWN_CHARACTERS = 2000
+# They are ranked only once there are so many.
+_UNRANKED = 5 * limits.LISTED_ERRORS
 _SCHEMA = {POSITION: pl.Int64, "confidence": pl.Float64}
 
 
@@ -30,6 +34,8 @@ class Mistakes:
     has_tallies: bool = False
     # Under a fit, all are kept with their signals: which are the most confident is known only once there is a score.
     awaits_score: bool = False
+    # The least confidence that can still be among those listed.
+    floor: float | None = None
 
     def add(self, check: Checker, rows: pl.DataFrame, study: Study, first_row: int) -> None:
         finder = ColumnFinder(study, check.batch)
@@ -40,48 +46,51 @@ class Mistakes:
         own[POSITION] = (places if check.kept is None else check.kept.arg_true()[places]).cast(pl.Int64) + first_row
         own |= {RECORD: check.batch.frame[RECORD][places]} if RECORD in check.batch.frame else {}
         own |= {"count": rows["rows"][places]} if "rows" in rows else {}
-        self._keep(_described(rows)[places].with_columns(**own))
+        self._keep(pl.DataFrame(_described(rows, places) | own))
 
     def add_cells(self, cells: pl.DataFrame, path: str) -> None:
         """A tally knows how many rows were wrong, and not which."""
         self.has_tallies, places = True, self._best(cells)
         count = cells["rows" if "shortfall" in cells else "wrong"][places].cast(pl.Int64)
-        self._keep(_described(cells)[places].with_columns(count=count, file=pl.lit(portable(path))))
+        self._keep(pl.DataFrame(_described(cells, places)).with_columns(count=count, file=pl.lit(portable(path))))
 
     def _best(self, rows: pl.DataFrame) -> pl.Series:
         """The places of the rows that could be among those kept."""
         confidence, is_graded = rows["confidence"], "shortfall" in rows
         worth = rows["shortfall"] > 0 if is_graded else rows["wrong"].cast(pl.Boolean)
-        if len(self.kept) == limits.LISTED_ERRORS and not self.awaits_score:
-            floor = self.kept["confidence"][-1]
-            worth &= confidence >= floor if is_graded else confidence > floor
+        if self.floor is not None:
+            worth &= confidence >= self.floor if is_graded else confidence > self.floor
         if "status" in rows:
             worth &= rows["status"] == int(Status.ANSWERED)
         if "rows" in rows:
             worth &= rows["rows"] > 0
-        places = worth.fill_null(False).arg_true()
-        if len(places) <= limits.LISTED_ERRORS or self.awaits_score:
+        places = worth.arg_true()
+        if len(places) <= _UNRANKED or self.awaits_score:
             return places
         ranks = rows.select(_ranks(rows))[places].with_columns(place=places)
-        return ranks.top_k(limits.LISTED_ERRORS, by=[*_ranks(rows), -pl.col("place").cast(pl.Int64)])["place"].sort()
+        return ranks.top_k(_UNRANKED, by=[*_ranks(rows), -pl.col("place").cast(pl.Int64)])["place"].sort()
 
     def _keep(self, rows: pl.DataFrame) -> None:
-        both = stacked([self.kept, rows])
-        if not self.awaits_score:
-            both = both.sort(_ranks(both), descending=True, maintain_order=True).head(limits.LISTED_ERRORS)
-        self.kept = both
+        self.kept = stacked([self.kept, rows])
+        if len(self.kept) >= _UNRANKED and not self.awaits_score:
+            self.kept = _highest(self.kept)
+            self.floor = self.kept["confidence"][-1]
 
     def merge(self, later: "Mistakes", first_row: int) -> None:
         self.has_tallies |= later.has_tallies
         self._keep(later.kept.with_columns(pl.col(POSITION) + first_row))
 
-    def table(self, inputs: list[Input]) -> pl.DataFrame:
-        """As errors.csv has them. Rows count from 1 in each file, and a table in memory is in none."""
+    def listing(self, inputs: list[Input]) -> Callable[[], pl.DataFrame]:
+        """What makes the table of errors.csv, which most calls of the API never need."""
         files = [item for item in inputs if not (self.has_tallies and is_tally(Path(item.path)))]
-        kept, starts = self.kept, np.cumsum([0, *(item.rows for item in files)])
+        paths = dict(enumerate(portable_together([item.path for item in files])))
+        return partial(self._table, paths, [item.rows for item in files])
+
+    def _table(self, paths: dict[int, str], rows: list[int]) -> pl.DataFrame:
+        """Rows count from 1 in each file, and a table in memory is in none."""
+        kept, starts = self.kept if self.awaits_score else _highest(self.kept), np.cumsum([0, *rows])
         position = kept[POSITION]
         number = np.searchsorted(starts, position.fill_null(starts[-1]).to_numpy(), "right") - 1
-        paths = dict(enumerate(portable_together([item.path for item in files])))
         names = list(map(paths.get, number.tolist()))
         file, row = pl.Series(names, dtype=pl.String), position - starts[number] + 1
         columns = {
@@ -106,6 +115,10 @@ def _ranks(rows: pl.DataFrame) -> list[str]:
     return [name for name in ("confidence", "shortfall") if name in rows]
 
 
-def _described(rows: pl.DataFrame) -> pl.DataFrame:
+def _highest(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.sort(_ranks(rows), descending=True, maintain_order=True).head(limits.LISTED_ERRORS)
+
+
+def _described(rows: pl.DataFrame, places: pl.Series) -> dict[str, pl.Series]:
     others = (name for name in rows.columns if name.startswith((SLICE, NUMBER, WORD)))
-    return rows.select(*_ranks(rows), *key_columns(rows), *others)
+    return {name: rows[name][places] for name in (*_ranks(rows), *key_columns(rows), *others)}

@@ -159,7 +159,9 @@ def frame_batches(source: pl.DataFrame | pl.LazyFrame, request: Request) -> Iter
         return
     frames: Iterable[pl.DataFrame]
     if isinstance(source, pl.DataFrame):
-        frames = selected.collect(engine="in-memory").iter_slices(BATCH_ROWS)
+        # One at a time, since for several Polars would wake its threads.
+        columns = {str(number): source.select(column).to_series() for number, (_, column) in enumerate(paths)}
+        frames = pl.DataFrame(columns).iter_slices(BATCH_ROWS)
     else:
         frames = selected.collect_batches(chunk_size=BATCH_ROWS)
     done = 0

@@ -51,7 +51,7 @@ def test_the_same_report(remote, shards, options):
 
 
 def test_the_same_list_of_errors(remote, shards):
-    theirs, ours = (tally(shards, show=["id"], **options).mistakes for options in (remote, {}))
+    theirs, ours = (tally(shards, show=["id"], **options).mistakes() for options in (remote, {}))
     assert theirs.equals(ours) and ours["file"].n_unique() == 6
 
 
