@@ -92,6 +92,7 @@ def test_a_change_after_the_first_labels_is_refused(first, change, named):
     [
         (IN_TURN, {"data__label_batch": 7, "grid": "fine", "slices": ["tier"], "model_revision": "r1"}),
         (IN_TURN, {"columns__confidence": "other", "model_revision": "another model"}),
+        (IN_TURN | {"columns__cluster": "site"}, {"clusters__count": "rows"}),
         (TOP, {"target_error": 0.1, "delta": 0.1, "seed": 2}),
     ],
 )
@@ -141,3 +142,16 @@ def test_labels_that_are_typed_into_the_pool_are_held_to_the_round_in_output(cli
     assert cli(*study, output="round").code == 0
     LABELLED.head(1000).write_csv("pool.csv")
     assert cli(*study, "seed=2", output="round").code == 0
+
+
+@pytest.mark.parametrize("options", [TOP, IN_TURN])
+def test_labels_do_not_move_the_mark(options):
+    """They split cells of equal scores, and bring the answers that a backend never gave."""
+    both = pl.concat([POOL.with_columns(backend=pl.lit("a")), POOL.head(1000).with_columns(backend=pl.lit("b"))])
+    pool = both.with_columns(pl.col("confidence").round(1), predicted=pl.lit("x"))
+    options = options | {"columns__cluster": "site", "data__missing": "count", "data__label_batch": 41}
+    first = report(pool, **options).label_next()
+    first.with_columns(expected=pl.lit("x")).write_csv("sheet.csv")
+    second = report(pool, **options, data__labels="sheet.csv")
+    assert second.selective_risk.rows > len(pool)
+    assert set(second.label_next()["pool_check"]) == set(first["pool_check"])

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from harn_eval.certificate.evidence import Evidence, cluster_role
+from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.methods import method_of
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.lots import scrambled
@@ -29,15 +29,16 @@ def _fixed(evidence: Evidence) -> list[object]:
     """In the order of `_DIGITS`. No label moves any of it, and neither does a choice that is free in a sweep."""
     study, tally = evidence.study, evidence.tally
     files = sorted({PurePath(item.path).name for item in tally.origin.answer_files})
-    answering = [group for group in tally.groups if len(group.answered)]
+    answering = [subject for subject in evidence.groups if len(subject.group.answered)]
+    counts = [subject.group.counts for subject in answering]
     # Saving a file again can change a score's last bits.
-    bits = [(group.counts.score.astype(np.float32).view(np.uint32), group.counts.rows) for group in answering]
+    bits = [(own.score.astype(np.float32).view(np.uint32), own.rows) for own in counts]
     return [
         pool_sum(tally),
         [study.model_revision, study.served_model_id, study.data.where, files],
         sum(int((scrambled(scores, 0) * rows.astype(np.uint64)).sum()) for scores, rows in bits) % 2**64,
         study.method,
-        [[group.key for group in answering], study.clusters.model_dump(), cluster_role(tally.columns, study)],
+        [[subject.key, subject.clusters and subject.clusters.model_dump()] for subject in answering],
         method_of(study).sweep_identity(evidence),
     ]
 

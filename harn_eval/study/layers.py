@@ -108,8 +108,9 @@ def layered(options: Mapping[str, Any]) -> Options:
     own = dotted(options)
     presets = [f"{group}={own.pop(group)}" for group in GROUPS if group in own]
     own |= {key: _turned_off(key) for key, value in own.items() if value == "none"}
-    has_grid = own.get("thresholds") is not None or any(preset.startswith("grid=") for preset in presets)
-    own = {key: value for key, value in own.items() if key != "thresholds" or value is not None}
+    if "fit.signals" in own and own.get("thresholds") is None:
+        own.pop("thresholds", None)
+    has_grid = "thresholds" in own or any(preset.startswith("grid=") for preset in presets)
     result = nested(own, _with_presets(*presets) if presets else defaults())
     # The default grid suits a model's own confidence. A fitted score with no grid gets its quantiles.
     return result | {"thresholds": []} if result["fit"]["signals"] and not has_grid else result
