@@ -45,7 +45,7 @@ def _codes(name: str, values: Array, is_last: bool) -> Array:
 
 def _changes(keys: Iterable[Array]) -> Array:
     """For each cell but the first, whether it differs from the one before it."""
-    return reduce(np.logical_or, (bits[1:] != bits[:-1] for bits in map(_bits, keys)))
+    return np.asarray(reduce(np.logical_or, (bits[1:] != bits[:-1] for bits in map(_bits, keys))))
 
 
 def sort_keys(keys: Columns) -> tuple[Array, Array]:
