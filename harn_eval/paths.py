@@ -49,12 +49,13 @@ def shared_folder(paths: Iterable[str]) -> Path:
 
 def portable_together(paths: list[str]) -> list[str]:
     """As `portable`, but several that are out of reach keep the folder that they share, and so stay apart."""
-    far = {path for path in paths if os.path.isabs(path) and not relative(path)}
+    near = {path: relative(path) if os.path.isabs(path) else path for path in paths}
+    far = {path for path in paths if near[path] is None}
     shared = shared_folder(map(os.path.normpath, far))
     # A top folder would spell the path out whole, and a home folder has its user's name.
     if len(far) < 2 or len(shared.parts) < 3 or shared == Path(os.path.expanduser("~")):
         far = set()
-    return [os.path.relpath(path, shared.parent) if path in far else portable(path) for path in paths]
+    return [os.path.relpath(path, shared.parent) if path in far else near[path] or portable(path) for path in paths]
 
 
 def portable_command(command: str) -> str:

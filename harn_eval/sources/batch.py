@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 import polars as pl
 
 from harn_eval.refusal import RefusalError
+from harn_eval.stats.counts import Array
 from harn_eval.study.keys import Data
 
 # Optional text column, null for an ordinary row. It names a `Status` in lower case: one of the five
@@ -48,6 +49,8 @@ class Request:
     labels: bool = False
     # Whether the columns that are not wanted must be kept too, since they are to be written out again.
     whole: bool = False
+    # Whether a batch may hold equal rows once, with `Batch.spread`.
+    distinct_rows: bool = False
 
     def wants(self, name: str) -> bool:
         return fold(name) in self.wanted or fold(name).startswith(CLASS_PREFIXES)
@@ -82,6 +85,16 @@ class Batch:
     openings: dict[str, slice] = field(default_factory=dict)
     # The columns of the roles that a join has settled.
     roles: dict[str, list[str]] = field(default_factory=dict)
+    # Where `frame` holds equal rows once: for each row of the source, its row there. `locate` takes the former.
+    spread: Array | None = None
+
+    @property
+    def size(self) -> int:
+        """The rows of the source."""
+        return len(self.frame if self.spread is None else self.spread)
+
+    def in_full(self) -> "Batch":
+        return self if self.spread is None else replace(self, frame=self.frame[self.spread], spread=None)
 
     @cached_property
     def by_fold(self) -> dict[str, str]:

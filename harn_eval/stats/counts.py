@@ -57,13 +57,15 @@ def factorised(integers: Array) -> tuple[Array, Array]:
     if len(integers) < 2000:
         return (ordered := distinct(integers)), ordered.searchsorted(integers)
     seen, repeating = sampled(integers)
-    if repeating < 0.5 or len(seen) > 2**17:
+    if 0.03 < repeating < 0.7:  # The sample has missed too many.
+        seen = distinct(integers)
+    if repeating <= 0.03 or len(seen) > 2**17:
         ordered = integers.take(order := np.argsort(integers))
         places, first = np.empty(len(integers), np.intp), np.append(True, ordered[1:] != ordered[:-1])
         places[order] = np.cumsum(first) - 1
         return ordered[first], places
     places, lost = _looked_up(seen, integers)
-    ordered = distinct(np.append(seen, integers[lost]))
+    ordered = distinct(np.append(seen, integers[lost])) if len(lost) else seen
     if len(ordered) > len(seen):
         ordered.searchsorted(seen).take(places, out=places, mode="clip")
     places[lost] = ordered.searchsorted(integers[lost])
@@ -95,6 +97,13 @@ def numbered(units: Array) -> tuple[Array, int]:
         return index, int(np.count_nonzero(present))
     ordered, places = factorised(units)
     return places, len(ordered)
+
+
+def examples(index: Array, count: int) -> Array:
+    """For each number from 0, one place where `index` has it."""
+    places = np.empty(count, np.uint32)
+    places[index] = np.arange(len(index), dtype=np.uint32)
+    return places
 
 
 def running(values: Array) -> Array:

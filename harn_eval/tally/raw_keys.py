@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from harn_eval.stats.counts import Array, numbered
+from harn_eval.stats.counts import Array, examples, numbered
 from harn_eval.tally.cells import KEY
 
 # The column that stands in for the key columns.
@@ -37,9 +37,8 @@ class RawKeys:
         # Numbering hashes is three times faster than grouping text. Two of 10,000 keys share one once in 10^11 times.
         hashes = frame[names].hash_rows().to_numpy().view(np.int64) if names else np.zeros(len(frame), np.int64)
         place, count = numbered(hashes)
-        examples = np.empty(count, np.uint32)
-        examples[place] = np.arange(len(frame), dtype=np.uint32)
-        values = [frame[name][pl.Series(examples)].to_list() for name in names]
+        rows = pl.Series(examples(place, count))
+        values = [frame[name][rows].to_list() for name in names]
         spellings = [
             frozenset((name, own[row]) for name, own in zip(names, values, strict=True) if own[row] is not None)
             for row in range(count)

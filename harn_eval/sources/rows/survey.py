@@ -8,7 +8,7 @@ from harn_eval.refusal import RefusalError
 
 
 class Clue:
-    """Evidence on one question about the rows."""
+    """Evidence on one question about the rows. Its `repr` must show all of it: see `Intake.add_distinct`."""
 
     # Whether its doubt would explain a faulty cell, and so is the better refusal.
     explains_faults = False

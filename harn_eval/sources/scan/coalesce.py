@@ -52,11 +52,11 @@ def coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:
     rows, size, layout = 0, 0.0, None
     for batch in batches:
         earlier, layout = layout, _layout(batch)
-        if waiting and layout != earlier:
+        if waiting and (layout != earlier or batch.spread is not None):
             yield joined(waiting)
             waiting, rows, size = [], 0, 0
         waiting.append(batch)
-        rows += len(batch.frame)
+        rows += len(batch.frame) if batch.spread is None else _ENOUGH_ROWS
         if rows >= _ENOUGH_ROWS or (size := size + batch.frame.estimated_size()) >= _ENOUGH_BYTES:
             yield joined(waiting)
             waiting, rows, size = [], 0, 0

@@ -58,6 +58,9 @@ class StudyFeed:
 
     def add(self, batch: Batch) -> None:
         intake = self.intake
+        if batch.spread is not None and not self.labels and intake.add_distinct(batch):
+            return
+        batch = batch.in_full()
         if self.labels:
             intake.add(attach(self.labels, batch, intake.rows, intake.survey))
         else:
@@ -98,7 +101,7 @@ def request_of(feeds: Sequence[StudyFeed]) -> Request:
 
 def scan(feeds: Sequence[StudyFeed], files: Sequence[SourceFile], advance: Callable[[int], None]) -> list[Input]:
     """Feed the files to the feeds. This is all that a worker of a cluster does."""
-    request = replace(request_of(feeds), advance=advance)
+    request = replace(request_of(feeds), advance=advance, distinct_rows=True)
     rows = dict.fromkeys(files, 0)
     stored = dict.fromkeys(file for file in files if is_tally(file.path))
 
@@ -111,8 +114,8 @@ def scan(feeds: Sequence[StudyFeed], files: Sequence[SourceFile], advance: Calla
 
     def batches() -> Iterator[Batch]:
         for file, batch in batches_of_each([file for file in files if file not in stored], request):
-            opening = {} if rows[file] else {str(file.path.absolute()): slice(0, len(batch.frame))}
-            rows[file] += len(batch.frame)
+            opening = {} if rows[file] else {str(file.path.absolute()): slice(0, batch.size)}
+            rows[file] += batch.size
             yield replace(batch, openings=opening)
 
     with ThreadPoolExecutor(1) as hasher:

@@ -23,7 +23,7 @@ from harn_eval.sources.tables.standard_input import STANDARD_INPUT, standard_inp
 from harn_eval.study.types import as_local
 
 SMALL_FILE_BYTES = 64 << 10
-FILES_AT_ONCE = 128
+FILES_AT_ONCE = 512
 
 
 @dataclass(frozen=True)

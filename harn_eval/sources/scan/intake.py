@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from harn_eval import limits
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
-from harn_eval.sources.batch import fold
+from harn_eval.sources.batch import Batch, fold
 from harn_eval.sources.extraction.empties import empty_fields
 from harn_eval.sources.rows.boundary import checked_rows
 from harn_eval.sources.rows.checks import Checker, Fault
@@ -18,7 +20,7 @@ from harn_eval.sources.rows.finder import ColumnFinder, declared
 from harn_eval.sources.rows.hints import Hints
 from harn_eval.sources.rows.placeholders import credits_blank_answers
 from harn_eval.sources.rows.reading import Reading, current_reading, joint_reading
-from harn_eval.sources.rows.roles import resolve
+from harn_eval.sources.rows.roles import Roles, resolve
 from harn_eval.sources.rows.survey import Survey
 from harn_eval.sources.scan.copies import Copies
 from harn_eval.sources.scan.costs import RepeatedCosts, shared_out
@@ -31,6 +33,8 @@ from harn_eval.tally.cells import POSITION, UNITS, Status, described_columns
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Origin
 from harn_eval.tally.parquet import add_to
+
+_TRIES = 4
 
 
 class Outcomes(NamedTuple):
@@ -60,6 +64,8 @@ class Intake:
     copies: Copies = field(default_factory=Copies)
     mistakes: Mistakes = field(default_factory=Mistakes)
     costs: RepeatedCosts = field(default_factory=RepeatedCosts)
+    # How often in a row `add_distinct` has been in vain.
+    tries: int = 0
 
     def __post_init__(self) -> None:
         self.mistakes.awaits_score = bool(self.study.fit.signals)
@@ -72,17 +78,41 @@ class Intake:
             self.origin += Origin(left_out=len(check.kept) - size)
         self.rows += size if check.kept is None else len(check.kept)
 
-    def _add_kept(self, check: Checker) -> None:
-        batch, check.dates = check.batch, self.dates
+    def add_distinct(self, batch: Batch) -> bool:
+        """Add a batch that holds equal rows once, unless it could matter where they stand or how many there are.
+
+        That is known once they have passed the boundary with no fault, and with no news for the survey.
+        """
+        if self.fault or batch.openings or self.study.data.where or self.study.labels_in_turn or self.tries == _TRIES:
+            return False
+        self.tries += 1
+        check = Checker(batch, self.study.data, deepcopy(self.survey))
+        check.dates = deepcopy(self.dates)
+        known = repr((check.survey, check.dates))
+        try:
+            roles, rows, sliced = self._checked(check)
+        except RefusalError:
+            return False
+        if check.faults or _has_unlabelled(rows) or repr((check.survey, check.dates)) != known:
+            return False
+        self._add_checked(check, roles, rows, sliced)
+        self.rows, self.tries = self.rows + batch.size, 0
+        return True
+
+    def _checked(self, check: Checker) -> tuple[Roles, pl.DataFrame, list[pl.Series]]:
+        batch = check.batch
         self.origin += sheet_origin(batch, self.study) + empty_fields(batch)
         try:
             roles = resolve(ColumnFinder(self.study, batch), batch.group_by)
-            rows = checked_rows(check, roles, self.study)
-            sliced = slice_columns(check, roles, self.study)
+            return roles, checked_rows(check, roles, self.study), slice_columns(check, roles, self.study)
         except RefusalError as error:
             if error.reason == "invalid_options":
                 raise
             raise batch.placed(error) from None
+
+    def _add_kept(self, check: Checker) -> None:
+        batch, check.dates = check.batch, self.dates
+        roles, rows, sliced = self._checked(check)
         for _, fault in check.faults:
             self.fault_counts[fault.kind] = self.fault_counts.get(fault.kind, 0) + fault.rows
         if check.faults and not self.fault:
@@ -90,37 +120,41 @@ class Intake:
         if self.rows == self.origin.left_out:
             self.hints = Hints.of(batch.frame, roles, self.study)
         if not self.fault:
-            backend_key = next(
-                (key for key, name in roles.keys.items() if name == roles.single.get("backend", "")), None
-            )
-            clipped = sum(int((where * rows["rows"] if "rows" in rows else where).sum()) for where in check.clipped)
-            self.origin += Origin(
-                mapping=roles.describe(),
-                units=roles.units,
-                clipped=clipped,
-                backend_key=backend_key,
-                from_label=roles.from_label,
-                credit_range=self.study.credit_range if roles.graded else None,
-            )
-            self.copies.add_rows(rows, batch.openings)
-            if not roles.lacking:
-                is_judged = roles.kind in ("correct", "graded")
-                blanks = is_judged and credits_blank_answers(check, rows, self.study)
-                self._note_reading(roles.reading(self.study, blanks_are_answers=blanks), batch.locate)
-                self.outcomes.add(Outcomes(roles.has_confidence, roles.graded, roles.has_verdicts))
-            rows = hashed(rows).hstack(sliced)
-            self.mistakes.add(check, rows, self.study, self.rows)
-            if "cost" in rows and batch.whole_runs:
-                rows = shared_out(rows, batch.frame["run"])
-            elif "cost" in rows:
-                self.costs.add(rows)
-            if self.study.labels_in_turn and (self.study.declares_independence or not set(UNITS) & set(roles.units)):
-                rows = rows.with_columns(check.positions(self.rows).alias(POSITION))
-            if "status" in rows and (rows["status"] == int(Status.UNLABELLED)).any():
-                self.unlabelled.append(rows_to_label(check, rows, roles, self.study, self.rows))
-            self.builder.add_rows(rows.filter(pl.col("rows") > 0) if "rows" in rows else rows)
-            if len(self.builder.keys) > limits.GROUPS:
-                raise self.hints.too_many_groups()
+            self._add_checked(check, roles, rows, sliced)
+
+    def _add_checked(self, check: Checker, roles: Roles, rows: pl.DataFrame, sliced: list[pl.Series]) -> None:
+        batch = check.batch
+        self.copies.add_rows(rows, batch.openings)
+        rows = hashed(rows).hstack(sliced)
+        self.mistakes.add(check, rows, self.study, self.rows)
+        if batch.spread is not None:
+            rows = rows.with_columns(rows=pl.Series(np.bincount(batch.spread)) * rows.get_column("rows", default=1))
+        backend_key = next((key for key, name in roles.keys.items() if name == roles.single.get("backend", "")), None)
+        clipped = sum(int((where * rows["rows"] if "rows" in rows else where).sum()) for where in check.clipped)
+        self.origin += Origin(
+            mapping=roles.describe(),
+            units=roles.units,
+            clipped=clipped,
+            backend_key=backend_key,
+            from_label=roles.from_label,
+            credit_range=self.study.credit_range if roles.graded else None,
+        )
+        if not roles.lacking:
+            is_judged = roles.kind in ("correct", "graded")
+            blanks = is_judged and credits_blank_answers(check, rows, self.study)
+            self._note_reading(roles.reading(self.study, blanks_are_answers=blanks), batch.locate)
+            self.outcomes.add(Outcomes(roles.has_confidence, roles.graded, roles.has_verdicts))
+        if "cost" in rows and batch.whole_runs:
+            rows = shared_out(rows, batch.frame["run"])
+        elif "cost" in rows:
+            self.costs.add(rows)
+        if self.study.labels_in_turn and (self.study.declares_independence or not set(UNITS) & set(roles.units)):
+            rows = rows.with_columns(check.positions(self.rows).alias(POSITION))
+        if _has_unlabelled(rows):
+            self.unlabelled.append(rows_to_label(check, rows, roles, self.study, self.rows))
+        self.builder.add_rows(rows.filter(pl.col("rows") > 0) if "rows" in rows else rows)
+        if len(self.builder.keys) > limits.GROUPS:
+            raise self.hints.too_many_groups()
 
     def add_tally(self, tally: Tally, place: str) -> None:
         group_by = tally.group_by if self.study.group_by is None else self.study.group_by
@@ -204,3 +238,7 @@ class Intake:
         if fault and fault.is_stray:
             raise fault.refusal()
         self.survey.check(fault.refusal() if fault else None)
+
+
+def _has_unlabelled(rows: pl.DataFrame) -> bool:
+    return "status" in rows and (rows["status"] == int(Status.UNLABELLED)).any()

@@ -40,10 +40,14 @@ class Mistakes:
     def add(self, check: Checker, rows: pl.DataFrame, study: Study, first_row: int) -> None:
         finder = ColumnFinder(study, check.batch)
         shown = {SHOWN + name: check.column(finder.require(name, "show")) for name in study.show}
-        if not len(places := self._best(rows)):
+        spread = None if check.batch.spread is None else pl.Series(check.batch.spread)
+        if not len(positions := self._best(rows, spread)):
             return
+        places = positions if spread is None else spread[positions]
         own = {name: cells[places].cast(pl.String).str.head(_SHOWN_CHARACTERS) for name, cells in shown.items()}
-        own[POSITION] = (places if check.kept is None else check.kept.arg_true()[places]).cast(pl.Int64) + first_row
+        own[POSITION] = (positions if check.kept is None else check.kept.arg_true()[positions]).cast(
+            pl.Int64
+        ) + first_row
         own |= {RECORD: check.batch.frame[RECORD][places]} if RECORD in check.batch.frame else {}
         own |= {"count": rows["rows"][places]} if "rows" in rows else {}
         self._keep(pl.DataFrame(_described(rows, places) | own))
@@ -54,8 +58,8 @@ class Mistakes:
         count = cells["rows" if "shortfall" in cells else "wrong"][places].cast(pl.Int64)
         self._keep(pl.DataFrame(_described(cells, places)).with_columns(count=count, file=pl.lit(portable(path))))
 
-    def _best(self, rows: pl.DataFrame) -> pl.Series:
-        """The places of the rows that could be among those kept."""
+    def _best(self, rows: pl.DataFrame, spread: pl.Series | None = None) -> pl.Series:
+        """The places in the source of the rows that could be among those kept."""
         confidence, is_graded = rows["confidence"], "shortfall" in rows
         worth = rows["shortfall"] > 0 if is_graded else rows["wrong"].cast(pl.Boolean)
         if self.floor is not None:
@@ -64,15 +68,15 @@ class Mistakes:
             worth &= rows["status"] == int(Status.ANSWERED)
         if "rows" in rows:
             worth &= rows["rows"] > 0
-        places = worth.arg_true()
+        places = (worth[spread] if spread is not None and worth.any() else worth).arg_true()
         if len(places) <= _UNRANKED or self.awaits_score:
             return places
-        ranks = rows.select(_ranks(rows))[places].with_columns(place=places)
+        ranks = rows.select(_ranks(rows))[places if spread is None else spread[places]].with_columns(place=places)
         return ranks.top_k(_UNRANKED, by=[*_ranks(rows), -pl.col("place").cast(pl.Int64)])["place"].sort()
 
     def _keep(self, rows: pl.DataFrame) -> None:
         self.kept = stacked([self.kept, rows])
-        if len(self.kept) >= _UNRANKED and not self.awaits_score:
+        if (len(self.kept) >= _UNRANKED or self.floor is not None) and not self.awaits_score:
             self.kept = _highest(self.kept)
             self.floor = self.kept["confidence"][-1]
 

@@ -19,12 +19,15 @@ from harn_eval.sources.batch import Batch, Request, fold
 from harn_eval.sources.tables.csv_records import QUOTE_REMEDY, Block, Positions, blocks
 from harn_eval.sources.tables.header import SAMPLE_ROWS, column_names, find_header, refuse_data_above
 from harn_eval.sources.tables.stream import line_blocks, text_chunks
+from harn_eval.stats.counts import examples, numbered
 from harn_eval.threads import made_ahead
 
 SEPARATORS = ",\t;|"
 HEAD_BYTES = 1 << 20
 # Less text than this is split sooner than the parser of Polars can start.
 SMALL_BYTES = 16 << 10
+# Where a smaller share of the first lines is distinct, finding the equal ones takes less time than it saves.
+_FEW_DISTINCT = 0.7
 # A single column from R's write.table.
 NAMED_ROW = re.compile(r'"[^"\n]*"\n"[^"\n]*" \S')
 # A zlib stream starts with an x.
@@ -64,7 +67,9 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     body = map(_unaligned, chain([start], texts)) if table.aligned else chain([start], texts)
     empty = True
     records = blocks(body, table.lines_before_data + 1, table.separator.encode())
-    for batch in made_ahead(partial(_batch, table=table), records):
+    lines = start[:HEAD_BYTES].split(b"\n") if request.distinct_rows and len(start) > HEAD_BYTES else []
+    as_batch = _distinct_lines if len(set(lines)) < _FEW_DISTINCT * len(lines) else _batch
+    for batch in made_ahead(partial(as_batch, table=table), records):
         if batch.frame.height:
             empty = False
             yield batch
@@ -182,6 +187,21 @@ def _batch(block: Block, table: Table) -> Batch:
     return Batch(frame, lambda row: f"line {block.line_of(in_block(np.array([row]))[0])}")
 
 
+def _distinct_lines(block: Block, table: Table) -> Batch:
+    """As `_batch`, with equal lines parsed once. A file of coarse scores and no ids has few others."""
+    if b'"' in block.text and len(block.ends) < block.line_count:
+        return _batch(block, table)
+    lines = _cells(block.text, ["line"], "\0", None).to_series()  # Text holds no NUL.
+    # Two of 100,000 lines share a hash once in 10^9 times.
+    spread, count = numbered(lines.hash().to_numpy().view(np.int64))
+    text = lines[pl.Series(examples(spread, count))].str.join("\n", ignore_nulls=False).item()
+    frame = regular_rows(Block(f"{text}\n".encode(), 0, block.separator), table) if text else None
+    if frame is None or len(table.names) < table.width:
+        return _batch(block, table)
+    frame.columns = table.names
+    return Batch(frame, lambda row: f"line {block.first_line + row}", spread=spread)
+
+
 def regular_rows(block: Block, table: Table) -> pl.DataFrame | None:
     """The block's rows, if none is blank and all have the table's width."""
     # Polars would pad a run of blank lines into far more cells than the text has bytes.
@@ -210,18 +230,23 @@ def _split(block: Block, table: Table) -> pl.DataFrame:
 
 
 def _parsed(text: bytes, table: Table) -> pl.DataFrame:
-    names, has_quotes = [f"c{number}" for number in range(table.width)], b'"' in text
+    # Without quotes to look for, it is a quarter faster.
+    names, quote = [f"c{number}" for number in range(table.width)], '"' if b'"' in text else None
+    frame = _cells(text, names, table.separator, quote).rechunk()
+    return frame.select(pl.when(pl.all() != "").then(pl.all())) if quote else frame
+
+
+def _cells(text: bytes, names: list[str], separator: str, quote: str | None) -> pl.DataFrame:
     # Behind a header of our own, the text cannot pass for a compressed stream. That takes a copy.
     has_header = not PLAIN_START.match(text)
-    frame = pl.read_csv(
-        b"\n".join([table.separator.join(names).encode(), text]) if has_header else text,
+    return pl.read_csv(
+        b"\n".join([separator.join(names).encode(), text]) if has_header else text,
         has_header=has_header,
-        separator=table.separator,
+        separator=separator,
         schema=dict.fromkeys(names, pl.String),
         truncate_ragged_lines=False,
-        quote_char='"' if has_quotes else None,  # A quarter faster.
-    ).rechunk()
-    return frame.select(pl.when(pl.all() != "").then(pl.all())) if has_quotes else frame
+        quote_char=quote,
+    )
 
 
 def _has_text(cells: pl.Expr) -> pl.Expr:
