@@ -106,16 +106,21 @@ def examples(index: Array, count: int) -> Array:
     return places
 
 
+def _summed_as(values: Array) -> type[np.number]:
+    """Several times faster in their own type. A tally has such counts only if their total fits."""
+    return np.int32 if values.dtype == np.int32 else np.float64
+
+
 def running(values: Array) -> Array:
     """Cumulative sums along the last axis, in floats: exact for counts, and safe to multiply."""
-    if values.dtype == np.int32:  # Eight times faster. A tally has such counts only if their total fits.
+    if values.dtype == np.int32:
         return values.cumsum(axis=-1, dtype=np.int32).astype(np.float64)
     sums = values.astype(np.float64)
     return sums.cumsum(axis=-1, out=sums)
 
 
 def total(values: Array) -> Array:
-    return np.asarray(values.sum(axis=-1, dtype=np.float64))
+    return np.asarray(values.sum(axis=-1, dtype=_summed_as(values)), np.float64)
 
 
 def dot(left: Array, right: Array) -> Array:
@@ -144,7 +149,7 @@ def segment_sums(values: Array, cuts: Array) -> Array:
     starts = (starts.reshape(-1, shape[-1]) + width * np.arange(starts.size // shape[-1])[:, None]).ravel()
     sums, filled = np.zeros(len(starts)), starts < np.append(starts[1:], values.size)
     if values.size:
-        sums[filled] = np.add.reduceat(values.ravel(), starts[filled], dtype=np.float64)
+        sums[filled] = np.add.reduceat(values.ravel(), starts[filled], dtype=_summed_as(values))
     return sums.reshape(shape)
 
 
@@ -169,7 +174,10 @@ class Counts:
             return cls(score, rows, wrong)
         if rows.dtype.kind == wrong.dtype.kind == "i" and len(score) > 1000 and (score[1:] <= score[:-1]).all():
             starts = run_starts(score)
-            return cls(score[starts], *(np.add.reduceat(own, starts, dtype=np.float64) for own in (rows, wrong)))
+            return cls(
+                score[starts],
+                *(np.add.reduceat(own, starts, dtype=_summed_as(own)).astype(np.float64) for own in (rows, wrong)),
+            )
         return cls.indexed(score, rows, wrong)[0]
 
     @classmethod

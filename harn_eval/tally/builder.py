@@ -25,6 +25,7 @@ from harn_eval.tally.text import repeats_heavily
 # A raw key's number, and `says_event` where the rows have it.
 _Pack = tuple[int, int | None]
 _PACKED_FROM_ROWS = 20_000
+_PARTED_FROM_ROWS = 5000
 _SMALL_TABLE = 5000
 # The allocator hands an array this long back to the system, where it would keep many short ones.
 _RETURNED_WHEN_FREED = 4_300_000
@@ -98,9 +99,9 @@ class TallyBuilder:
         if "rows" in frame:
             frame = frame.with_columns(pl.col("wrong") * pl.col("rows"))
         frame, amounts = split_amounts(frame, RAW_KEY, add_up=not is_piled or "rows" in frame)
-        self.amounts += amounts.items()
+        self.amounts += [(name, own) for name, whole in amounts.items() for own in self._by_key(whole)]
         if is_piled:
-            return self.piles.extend([frame] if len(frame) else [])
+            return self.piles.extend(self._by_key(frame))
         plain = set(frame.columns) <= {RAW_KEY, *CORE, SAYS_EVENT} - {"rows"}
         if plain and len(frame) >= _PACKED_FROM_ROWS and not repeats_heavily(frame["confidence"]):
             if "status" not in frame:
@@ -111,6 +112,13 @@ class TallyBuilder:
             # The lazy engine groups in half the time of the eager one.
             frame = frame.lazy().group_by(pl.exclude("wrong")).agg(pl.col("wrong").sum(), rows=pl.len()).collect()
         self._add_coded(frame if "status" in frame else frame.with_columns(status=pl.lit(0, pl.UInt8)))
+
+    def _by_key(self, frame: pl.DataFrame) -> list[pl.DataFrame]:
+        """Large groups are sorted apart. Parting their rows now, while they are in the cache, spares a copy of all."""
+        if len(frame) < _PARTED_FROM_ROWS * len(self.keys) or len(self.keys) == 1:
+            return [frame] if len(frame) else []
+        parts = places_by_number(frame[RAW_KEY].to_numpy(), len(self.keys))
+        return [frame[pl.Series(places.astype(np.uint32))] for places in parts if len(places)]
 
     def _pack(self, frame: pl.DataFrame) -> None:
         for (side,), own in frame.group_by(SAYS_EVENT) if SAYS_EVENT in frame else [((None,), frame)]:

@@ -132,7 +132,9 @@ class Cells:
         return {}
 
     def unit_count(self, role: str) -> int:
-        """As `numbered(role)[1]`, in a fraction of its time and memory."""
+        """As `numbered(role)[1]`. Ids seldom need their numbers, and are counted in a fraction of the time."""
+        if role != "id":
+            return self.numbered(role)[1]
         if role not in self._unit_counts:
             self._unit_counts[role] = len(distinct(self.columns[role]))
         return self._unit_counts[role]

@@ -39,7 +39,10 @@ def _codes(name: str, values: Array, is_last: bool) -> Array:
     if is_last or sampled(_bits(values))[1] < 0.002:
         return _rising(name, values)
     seen, places = factorised(_bits(values))
-    ranks = factorised(_rising(name, seen.view(values.dtype)))[1]
+    codes = _rising(name, seen.view(values.dtype))
+    order = codes.argsort(kind="stable")  # Quick, since they already rise or fall.
+    ranks = np.empty(len(codes), np.intp)
+    ranks[order] = np.append(0, _changes([codes[order]]).cumsum())
     return ranks.take(places, out=places, mode="clip").view(np.uint64)
 
 

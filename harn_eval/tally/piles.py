@@ -54,7 +54,9 @@ def places_by_number(numbers: Array, count: int) -> list[Array]:
 
 
 def _deal(part: Columns, share_of: Array, shares: list[list[Columns]]) -> None:
-    for own, places in zip(shares, places_by_number(share_of.take(part["group"]), len(shares)), strict=True):
+    if len(group := part["group"]) and group.min() == group.max():
+        return shares[share_of[group[0]]].append(part)
+    for own, places in zip(shares, places_by_number(share_of.take(group), len(shares)), strict=True):
         if len(places):
             own.append({name: values.take(places) for name, values in part.items()})
 

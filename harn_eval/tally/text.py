@@ -1,6 +1,7 @@
 """When two labels, ids or group names are the same one."""
 
 import re
+import string
 
 import polars as pl
 
@@ -47,8 +48,8 @@ def _suspects(words: pl.Series) -> pl.Series:
     """The words that may need work. Ids are many and plain, which is far quicker to see in one long text."""
     if len(words) < 10_000 or words.head(64).str.contains(r"[^!-~]|\.0|.{100}").any():
         return words
-    text = words.str.join("!")
-    if text.str.len_chars().item() < text.str.len_bytes().item() or text.str.contains(r"[\t-\r ]|\.0").item():
+    text = words.str.join("!").item()
+    if not text.isascii() or any(space in text for space in string.whitespace) or ("." in text and ".0" in text):
         return words
     return words.filter(words.str.len_bytes() <= len("false"))
 
