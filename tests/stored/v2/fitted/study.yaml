@@ -60,23 +60,7 @@ columns:
 group_by: null
 groups: null
 method: bonferroni
-thresholds:
-- 0.0
-- 0.3
-- 0.5
-- 0.6
-- 0.7
-- 0.8
-- 0.85
-- 0.9
-- 0.95
-- 0.98
-- 0.99
-- 0.995
-- 0.999
-- 0.9999
-- 0.99999
-- 1.0
+thresholds: []
 target_error: 0.1
 budgets: null
 delta: 0.05
