@@ -5,7 +5,7 @@ import pytest
 from made_answers import CLUSTERS, INTERVALS
 from scipy.stats import binom
 
-from harn_eval import selective_risk_report
+from harn_eval import evaluate, selective_risk_report
 
 SCORES = np.arange(40, 0, -1) / 40
 RISKS = {
@@ -71,3 +71,28 @@ def test_the_jackknife_covers_at_50_clusters_and_delong_does_not():
 @pytest.mark.parametrize(("items", "error_rate", "scores", "copies"), [(60, 0.25, 100, 3), (100, 0.04, 2, 1)])
 def test_equal_models_are_seldom_told_apart(items, error_rate, scores, copies):
     assert within(INTERVALS["false_wins"](100, items, error_rate, scores, copies), 100)
+
+
+@pytest.mark.parametrize("risks", [np.full(11, 0.305), np.linspace(0.15, 0.75, 11)], ids=["flat", "long is worse"])
+def test_a_cap_on_runs_that_is_read_off_the_sample_holds_for_what_it_serves(risks):
+    """Documents of up to four fields are run three times, and longer ones once. Each is all right or all wrong."""
+    fields = np.arange(1, 12)
+    runs, shares = np.where(fields <= 4, 3, 1), 0.7**fields / (0.7**fields).sum()
+
+    def rows_of(kinds, wrong):
+        sizes = (fields * runs)[kinds]
+        document = np.arange(len(kinds)).repeat(sizes)
+        run = np.concatenate([np.arange(runs[kind]).repeat(fields[kind]) for kind in kinds])
+        return {"document": document, "run": run, "confidence": np.ones(len(run)), "correct": ~wrong[document]}
+
+    traffic, random, draws = rows_of(np.arange(11), np.zeros(11, bool)), np.random.RandomState(2), 150
+    misled, certified, capped = 0, 0, 0
+    for _ in range(draws):
+        kinds = random.choice(11, 60, p=shares)
+        rows = rows_of(kinds, random.random(60) < risks[kinds])
+        policy = evaluate(rows, {"thresholds": [0.5], "target_error": 0.3, "delta": 0.4}).policy()
+        served = np.bincount(traffic["document"], policy.accepts(traffic)) * shares
+        misled += served @ risks > 0.3 * served.sum()
+        certified, capped = certified + served.any(), capped + (policy.groups[0].clusters.max_run_rows > 4)
+    assert within(misled / draws, draws, 0.4)
+    assert certified > 10 and capped > 0.9 * draws
