@@ -18,7 +18,8 @@ from mapie.risk_control.fwer_control import (  # type: ignore[import-untyped]
 from mapie.risk_control.methods import compute_hoeffding_bentkus_p_value  # type: ignore[import-untyped]
 
 from harn_eval.stats.bounds import upper_bound
-from harn_eval.stats.counts import Array, run_starts
+from harn_eval.stats.counts import Array
+from harn_eval.stats.numbering import run_starts
 from harn_eval.stats.staircase import certified
 
 DELTA = 0.05

@@ -12,7 +12,8 @@ from harn_eval.contracts.accounting import (
     Excluded,
 )
 from harn_eval.rules import LOST_SHARE
-from harn_eval.stats.counts import run_starts, tidy
+from harn_eval.stats.counts import tidy
+from harn_eval.stats.numbering import run_starts
 from harn_eval.tally.cells import EXCLUSIONS, Cells, Status, runs_of
 
 _FEW_UNITS = 0.25

@@ -27,8 +27,9 @@ from harn_eval.contracts.tables import Table
 from harn_eval.rules import DECISIVE_UNITS
 from harn_eval.stats import calibration as stats
 from harn_eval.stats.bounds import wilson
-from harn_eval.stats.counts import Counts, dot, numbered, ratio, tidy, total
+from harn_eval.stats.counts import Counts, dot, ratio, tidy, total
 from harn_eval.stats.curve import mean_loss
+from harn_eval.stats.numbering import numbered
 from harn_eval.stats.ranking import auroc, delong_variance, logit_interval, separated_interval, t_quantile
 from harn_eval.stats.resample import (
     blocks_of_units,

@@ -18,8 +18,9 @@ from harn_eval.contracts.base import Identity, by_key, identity
 from harn_eval.contracts.risk_coverage import Arm, Comparison, Difference
 from harn_eval.rules import DECISIVE_UNITS, MISS, ROUNDING
 from harn_eval.stats.calibration import brier, ece
-from harn_eval.stats.counts import Array, distinct
+from harn_eval.stats.counts import Array
 from harn_eval.stats.curve import aurc, mean_loss
+from harn_eval.stats.numbering import distinct
 from harn_eval.stats.ranking import auroc, t_quantile
 from harn_eval.stats.resample import Blocks, blocks_of_rows, blocks_of_units, jackknife_variance
 from harn_eval.stats.without_blocks import WithoutBlocks

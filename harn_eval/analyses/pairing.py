@@ -7,7 +7,7 @@ import numpy as np
 from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
 from harn_eval.contracts.base import Identity, identity
 from harn_eval.refusal import RefusalError, listed
-from harn_eval.stats.counts import distinct, numbered
+from harn_eval.stats.numbering import distinct, numbered
 
 
 class Pairing:

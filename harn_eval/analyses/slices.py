@@ -15,7 +15,8 @@ from harn_eval.rules import MISS
 from harn_eval.stats import gaffke
 from harn_eval.stats.bounds import upper_tail, wilson
 from harn_eval.stats.calibration import clustered_wilson
-from harn_eval.stats.counts import Array, numbered, tidy
+from harn_eval.stats.counts import Array, tidy
+from harn_eval.stats.numbering import numbered
 from harn_eval.stats.ranking import t_quantile
 from harn_eval.stats.resample import jackknife_variance
 from harn_eval.tally.cells import SLICE, Status

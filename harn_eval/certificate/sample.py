@@ -16,7 +16,8 @@ import numpy as np
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.stats import gaffke
 from harn_eval.stats.bounds import clean_rows_needed, rows_to_certify, upper_bound, upper_tail
-from harn_eval.stats.counts import Array, Counts, numbered
+from harn_eval.stats.counts import Array, Counts
+from harn_eval.stats.numbering import numbered
 from harn_eval.tally.cells import Cells, Status, runs_of
 
 # A cap this many times the mean size is worth lowering, to the size that holds this share of the rows.

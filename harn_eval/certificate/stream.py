@@ -10,8 +10,9 @@ from harn_eval.certificate.sample import cluster_sizes, with_run_cap, within_cap
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.refusal import RefusalError
 from harn_eval.stats import betting
-from harn_eval.stats.counts import Array, run_starts
+from harn_eval.stats.counts import Array
 from harn_eval.stats.lots import scrambled
+from harn_eval.stats.numbering import run_starts
 from harn_eval.tally.cells import POSITION, UNITS, Status
 
 _ASIDE_ONE_IN, _MOST_ASIDE = 5, 2000

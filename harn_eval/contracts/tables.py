@@ -10,7 +10,8 @@ import polars as pl
 from pydantic_core import to_json
 
 from harn_eval.contracts.rows import Row
-from harn_eval.stats.counts import Array, numbered, tidy
+from harn_eval.stats.counts import Array, tidy
+from harn_eval.stats.numbering import numbered
 
 # A few megabytes of JSON. That of a whole table takes several times the memory of its numbers.
 _ROWS_AT_ONCE = 40_000

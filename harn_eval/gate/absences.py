@@ -8,7 +8,8 @@ from harn_eval.analyses.verdicts import above
 from harn_eval.contracts.gate import GONE, Finding, Outcome
 from harn_eval.gate.noise import judged
 from harn_eval.gate.pairs import Pair
-from harn_eval.stats.counts import Array, numbered
+from harn_eval.stats.counts import Array
+from harn_eval.stats.numbering import numbered
 from harn_eval.stats.shares import design_effect, fisher_mid_p
 from harn_eval.tally.cells import EXCLUSIONS, Status, runs_of
 from harn_eval.tally.model import Group

@@ -9,7 +9,8 @@ import numpy as np
 from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
 from harn_eval.contracts.base import by_key
 from harn_eval.contracts.gate import Finding, Metric, Outcome
-from harn_eval.stats.counts import Array, numbered
+from harn_eval.stats.counts import Array
+from harn_eval.stats.numbering import numbered
 from harn_eval.study.keys import Study
 from harn_eval.tally.cells import Cells
 from harn_eval.tally.model import Group, Key, Tally

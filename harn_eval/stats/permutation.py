@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from harn_eval.rules import ROUNDING
-from harn_eval.stats.counts import Array, Counts, run_starts
+from harn_eval.stats.counts import Array, Counts
+from harn_eval.stats.numbering import run_starts
 from harn_eval.stats.resample import MOST_BLOCKS, coarsened, generator
 
 Statistic = Callable[[Counts], Array]

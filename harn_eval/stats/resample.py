@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from harn_eval.stats.calibration import EDGES
-from harn_eval.stats.counts import Array, Counts, distinct, numbered, running
+from harn_eval.stats.counts import Array, Counts, running
+from harn_eval.stats.numbering import distinct, numbered
 
 MOST_BLOCKS = 256
 # The size of a table of blocks by scores. Past it, neighbouring scores are merged for the resamples alone.

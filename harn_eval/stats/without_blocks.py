@@ -10,7 +10,8 @@ from scipy.special import digamma
 from harn_eval.rules import BINS
 from harn_eval.stats import curve
 from harn_eval.stats.calibration import EDGES, Bins, brier_loss
-from harn_eval.stats.counts import Array, Counts, ratio, run_starts, running
+from harn_eval.stats.counts import Array, Counts, ratio, running
+from harn_eval.stats.numbering import run_starts
 from harn_eval.stats.resample import MOST_CELLS, Blocks, coarsened, of_resamples, tabulated, without_each
 
 

@@ -10,7 +10,8 @@ import polars as pl
 
 from harn_eval import limits
 from harn_eval.refusal import RefusalError
-from harn_eval.stats.counts import Array, Counts, run_starts
+from harn_eval.stats.counts import Array, Counts
+from harn_eval.stats.numbering import run_starts
 from harn_eval.tally.builder import TallyBuilder, stacked
 from harn_eval.tally.cells import (
     AMOUNTS,

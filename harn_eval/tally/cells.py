@@ -8,7 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from harn_eval.stats.counts import Array, distinct, numbered
+from harn_eval.stats.counts import Array
+from harn_eval.stats.numbering import distinct, numbered
 from harn_eval.study.keys import BUILT_IN_LOSSES, Study
 
 # In a frame or a file, a column is named as its field. Those that a study names itself have one of these prefixes.

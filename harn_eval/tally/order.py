@@ -5,7 +5,8 @@ from functools import reduce
 
 import numpy as np
 
-from harn_eval.stats.counts import Array, factorised, run_starts, sampled
+from harn_eval.stats.counts import Array
+from harn_eval.stats.numbering import factorised, run_starts, sampled
 from harn_eval.tally.cells import MEASURES, key_order
 
 Columns = dict[str, Array]

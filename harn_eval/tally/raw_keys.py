@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from harn_eval.stats.counts import Array, examples, numbered
+from harn_eval.stats.counts import Array
+from harn_eval.stats.numbering import examples, numbered
 from harn_eval.tally.cells import KEY
 
 # The column that stands in for the key columns.

@@ -9,7 +9,7 @@ from input_reading import tally
 
 from harn_eval.sources.scan import coalesce
 from harn_eval.sources.tables import columns, stream
-from harn_eval.stats.counts import numbered
+from harn_eval.stats.numbering import numbered
 from harn_eval.tally import builder, piles
 from harn_eval.tally.order import sort_keys
 from harn_eval.tally.parquet import write_tally

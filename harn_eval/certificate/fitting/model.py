@@ -10,8 +10,9 @@ from harn_eval.certificate.evidence import GroupEvidence
 from harn_eval.certificate.fitting.score import scores_of, signal_of, weights_of
 from harn_eval.contracts.fit import Score, SignalUse, Term
 from harn_eval.stats.calibration import quantiles
-from harn_eval.stats.counts import Array, dot, numbered
+from harn_eval.stats.counts import Array, dot
 from harn_eval.stats.logistic import indicators, logistic, ramps
+from harn_eval.stats.numbering import numbered
 from harn_eval.tally.cells import BLANK_WORD, Cells
 
 FEWEST_ROWS = 20

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from harn_eval.certificate.evidence import Evidence, cluster_role
-from harn_eval.stats.counts import Array, numbered
+from harn_eval.stats.counts import Array
 from harn_eval.stats.lots import scrambled
+from harn_eval.stats.numbering import numbered
 from harn_eval.tally.cells import EXCLUSIONS, NUMBER, UNITS, WORD, Cells
 from harn_eval.tally.model import Group, Tally
 

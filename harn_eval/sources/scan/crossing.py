@@ -3,7 +3,7 @@
 import numpy as np
 
 from harn_eval.refusal import Choice, RefusalError, listed
-from harn_eval.stats.counts import distinct
+from harn_eval.stats.numbering import distinct
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Group, Tally
 

@@ -134,8 +134,9 @@ def read_studies(studies: Sequence[Study], progress: Progress | None = None) -> 
             results |= dict.fromkeys(sharing, RefusalError("unreadable_file", detail))
     # The choices are for the first study. The others are its holdout, or the other jobs of a sweep.
     for study in studies[:1]:
-        if isinstance(result := results[tally_key(study)], RefusalError) and (result.choices or lacks_a_column(result)):
-            results[tally_key(study)] = _tried(result, study)
+        result, was_read = results[key := tally_key(study)], any(key in sharing for sharing in passes.values())
+        if was_read and isinstance(result, RefusalError) and (result.choices or lacks_a_column(result)):
+            results[key] = _tried(result, study)
     return results
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from harn_eval.refusal import RefusalError
 from harn_eval.sources.batch import Batch, Request
+from harn_eval.sources.tables.csv_layout import find_table
 from harn_eval.sources.tables.csv_records import Block
-from harn_eval.sources.tables.delimited import find_table, regular_rows
+from harn_eval.sources.tables.delimited import regular_rows
 from harn_eval.sources.tables.stream import count_byte
 
 
