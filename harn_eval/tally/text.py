@@ -1,7 +1,6 @@
 """When two labels, ids or group names are the same one."""
 
 import re
-import string
 
 import polars as pl
 
@@ -45,13 +44,18 @@ def _needs_work(words: pl.Series) -> bool:
 
 
 def _suspects(words: pl.Series) -> pl.Series:
-    """The words that may need work. Ids are many and plain, which is far quicker to see in one long text."""
-    if len(words) < 10_000 or words.head(64).str.contains(r"[^!-~]|\.0|.{100}").any():
+    """The words that may need work. Most are plain ASCII, which is far quicker to see in one long text."""
+    if len(words) < 10_000 or words.head(64).str.contains(r"[^ -~]|.{100}").any():
         return words
     text = words.str.join("!").item()
-    if not text.isascii() or any(space in text for space in string.whitespace) or ("." in text and ".0" in text):
+    if not text.isascii() or any(control in text for control in "\t\n\v\f\r"):
         return words
-    return words.filter(words.str.len_bytes() <= len("false"))
+    is_suspect = words.str.len_bytes() <= len("false")
+    if " " in text:
+        is_suspect |= words.str.starts_with(" ") | words.str.ends_with(" ")
+    if "." in text:
+        is_suspect |= words.str.ends_with(".0") | words.str.ends_with("00")
+    return words.filter(is_suspect)
 
 
 def canonical_list(values: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Random tables give one digest by every path, and their cells are in the order that a plain sort gives."""
 
 import json
+import unicodedata
 
 import numpy as np
 import polars as pl
@@ -109,3 +110,15 @@ def test_units_are_numbered_as_numpy_numbers_them(units):
 def test_one_odd_id_among_many_plain_ones_is_cleaned(odd):
     ids = [f"item-{number}" for number in range(12_000)]
     assert canonical(pl.Series([*ids, odd])).to_list() == [*ids, canonical(pl.Series([odd], dtype=pl.String))[0]]
+
+
+@pytest.mark.parametrize(
+    "word",
+    ["TRUE", "", " spaced out", "spaced out ", "tabbed\t", "123456.0", "-123456.000", "cafe\u0301 noir", "v1.0.0"],
+)
+@pytest.mark.parametrize("others", [0, 200, 20_000])
+def test_a_word_is_trimmed_alike_among_few_and_among_many(word, others):
+    plain = [f"item number {number}." for number in range(others)]
+    expected = {"TRUE": "true", "": None, "123456.0": "123456", "-123456.000": "-123456"}
+    expected = expected.get(word, unicodedata.normalize("NFC", word.strip()))
+    assert canonical(pl.Series([*plain, word, None])).to_list() == [*plain, expected, None]
