@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from importlib import import_module
 from itertools import islice
 from threading import Thread
@@ -52,6 +53,12 @@ def made_ahead(work: Callable[[Item], Result], items: Iterator[Item]) -> Iterato
         yield waiting.popleft().result()
 
 
-def start_importing(*modules: str) -> None:
-    """Python loads these while the reading of rows, which mostly releases the GIL, goes on."""
-    Thread(target=lambda: list(map(import_module, modules))).start()
+@contextmanager
+def importing(*modules: str) -> Iterator[None]:
+    """Load these on another thread meanwhile. What follows may import them too, and so waits for it."""
+    thread = Thread(target=lambda: list(map(import_module, modules)))
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()

@@ -274,3 +274,11 @@ def test_ids_count_once_against_the_rows_only_if_the_study_says_so(cli):
     assert cli("mode=verify", f"run={run.folder}").code == 0
     assert report("rows.csv", clusters__count="once").policy().accepts(rows).all()
     assert report(rows.with_columns(correct=True)).policy().accepts(rows).all()
+
+
+def test_a_budget_that_misses_by_row_is_withdrawn_alone():
+    rows = pl.DataFrame({"id": [*range(3000), *[-1] * 48], "confidence": 0.9}).with_columns(correct=pl.col("id") >= 0)
+    result = report(rows, budgets={"act": 0.01, "suggest": 0.1})
+    (rule,) = result.policy().groups
+    assert (rule.threshold, rule.budgets) == (0, {"act": None, "suggest": 0})
+    assert "Counted by row, a target is missed" in result.to_markdown()

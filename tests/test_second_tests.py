@@ -8,6 +8,7 @@ import pytest
 from input_reading import refused, report
 
 import harn_eval
+from harn_eval.tally.pool import restored
 
 SCORES = np.random.RandomState(0).random_sample(2000).round(4)
 # Right above 0.5 and wrong below, so a threshold of 0 accepts rows of which half are wrong.
@@ -155,3 +156,54 @@ def test_labels_do_not_move_the_mark(options):
     second = report(pool, **options, data__labels="sheet.csv")
     assert second.selective_risk.rows > len(pool)
     assert set(second.label_next()["pool_check"]) == set(first["pool_check"])
+
+
+@pytest.mark.parametrize("name", ["Pool Check", "POOL_CHECK", "pool-check"])
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical])
+def test_a_sheet_is_known_however_its_mark_is_saved(name, dtype):
+    sheet = filled(report(POOL, **TOP).label_next())
+    refused(sheet.cast({"pool_check": dtype}).rename({"pool_check": name}), "not_a_sample")
+
+
+def test_an_audit_is_known_however_its_mark_is_named():
+    run = report(LABELLED, thresholds=[0.5], target_error=0.5).write("earlier")
+    audit = filled(pl.read_csv(harn_eval.apply(run, POOL, {"audit.rows": 80}).audit)).rename({"audit_id": "Audit ID"})
+    refused(audit, "not_a_sample", "mode=monitor")
+    twice = {"first": audit.drop("id"), "second": audit.drop("id")}
+    plain = {name: rows.rename({"Audit ID": "audit_id"}) for name, rows in twice.items()}
+    assert harn_eval.monitor(run, twice) == harn_eval.monitor(run, plain)
+
+
+def test_a_sheet_may_stand_beside_the_rest_of_its_pool():
+    sheet = filled(report(POOL, **TOP).label_next())
+    rest = POOL.filter(~pl.col("id").is_in(sheet["id"].cast(int).implode())).with_columns(correct=None)
+    rest.write_csv("rest.csv")
+    assert labelled(report(["sheet.csv", "rest.csv"], **TOP)) == len(sheet)
+    rest.head(500).write_csv("rest.csv")
+    refused(["sheet.csv", "rest.csv"], "changed_pool", **TOP)
+
+
+@pytest.mark.parametrize("name", ["pool.csv", "saved again.csv"])
+@pytest.mark.parametrize("decimals", [6, 9])
+def test_a_pool_whose_scores_were_rounded_is_the_same_pool(name, decimals):
+    pool = POOL.with_columns(pl.col("confidence").sqrt())
+    pool.write_csv("pool.csv")
+    sheet = filled(report("pool.csv", **IN_TURN).label_next())
+    pool.write_csv(name, float_precision=decimals)
+    assert labelled(report(name, **IN_TURN, data__labels="sheet.csv")) == len(sheet)
+    refused(name, "changed_plan", "a target", **IN_TURN, data__labels="sheet.csv", target_error=0.1)
+
+
+def test_models_are_told_apart_by_their_folders():
+    for folder, column in (("a", "confidence"), ("b", "other")):
+        Path(folder).mkdir()
+        POOL.with_columns(confidence=column).write_csv(f"{folder}/answers.csv")
+    filled(report("a/answers.csv", **TOP).label_next())
+    assert labelled(report("b/answers.csv", **TOP, data__labels="sheet.csv")) == 200
+
+
+@pytest.mark.parametrize("digits", [16, 17, 18, 19])
+def test_a_long_id_comes_back_from_the_number_that_a_workbook_made_of_it(digits):
+    name = "4043394159092251234"[:digits]
+    number = float(name[:15].ljust(digits, "0"))
+    assert restored(pl.Series([f"{number:.0f}"]), pl.Series([f"pool-0/{name}"])).to_list() == [name]

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
 import numpy as np
@@ -10,54 +10,61 @@ import numpy as np
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.methods import method_of
 from harn_eval.refusal import RefusalError
-from harn_eval.stats.lots import scrambled
+from harn_eval.stats.counts import dot
 from harn_eval.tally.pool import POOL_CHECK, pool_sum
 
-# A mark is `pool-`, and then so many hexadecimal digits for each of these.
+# A mark is `pool-`, so many hexadecimal digits of a hash of each of these, and then the scores' mean and spread.
 _POOL, _MODEL, _SCORES = "the pool", "the model", "the scores"
 _DIGITS = {
     _POOL: 8,
     _MODEL: 4,
-    _SCORES: 4,
     "the method": 4,
     "the groups or their clusters": 4,
     "the seed, delta, a target, the grid or a sweep's jobs": 4,
 }
+# Saving a file again can round its scores, which would change a hash. It moves those two by at most one of these steps.
+_STEPS = 0xFFFFF
 
 
 def _fixed(evidence: Evidence) -> list[object]:
     """In the order of `_DIGITS`. No label moves any of it, and neither does a choice that is free in a sweep."""
     study, tally = evidence.study, evidence.tally
-    files = sorted({PurePath(item.path).name for item in tally.origin.answer_files})
+    files = sorted({PurePath(item.path).parts[-2:] for item in tally.origin.answer_files})
     answering = [subject for subject in evidence.groups if len(subject.group.answered)]
-    counts = [subject.group.counts for subject in answering]
-    # Saving a file again can change a score's last bits.
-    bits = [(own.score.astype(np.float32).view(np.uint32), own.rows) for own in counts]
     return [
         pool_sum(tally),
         [study.model_revision, study.served_model_id, study.data.where, files],
-        sum(int((scrambled(scores, 0) * rows.astype(np.uint64)).sum()) for scores, rows in bits) % 2**64,
         study.method,
         [[subject.key, subject.clusters and subject.clusters.model_dump()] for subject in answering],
         method_of(study).sweep_identity(evidence),
     ]
 
 
+def _moments(evidence: Evidence) -> tuple[float, float]:
+    counts = [group.counts for group in evidence.tally.groups]
+    rows = max(sum(own.size for own in counts), 1)
+    mean = sum(float(dot(own.rows, own.score)) for own in counts) / rows
+    return mean, (sum(float(dot(own.rows, (own.score - mean) ** 2)) for own in counts) / rows) ** 0.5
+
+
 def is_in_rounds(evidence: Evidence) -> bool:
     return bool(evidence.pending or evidence.tally.origin.pool_checks)
 
 
-def mark_of(jobs: Iterable[Evidence]) -> str:
+def mark_of(jobs: Sequence[Evidence]) -> str:
     """Of one study, or of all the jobs of a sweep, which share their sheets."""
     texts = ([json.dumps(part, sort_keys=True) for part in _fixed(job)] for job in jobs)
     digests = (hashlib.sha256(json.dumps(sorted(set(part))).encode()).hexdigest() for part in zip(*texts, strict=True))
-    return "pool-" + "-".join(digest[:size] for digest, size in zip(digests, _DIGITS.values(), strict=True))
+    hashes = (digest[:size] for digest, size in zip(digests, _DIGITS.values(), strict=True))
+    moments = np.unique(np.round([_moments(job) for job in jobs], 9), axis=0).mean(axis=0)
+    return "-".join(["pool", *hashes, *(f"{round(moment * _STEPS):x}" for moment in moments)])
 
 
 def changes(earlier: str, mark: str) -> list[str]:
     """Another model's scores get a first test of their own, with whichever labels there are."""
-    parts = zip(_DIGITS, earlier.split("-")[1:], mark.split("-")[1:], strict=False)
-    changed = [name for name, old, new in parts if old != new]
+    parts = list(zip(earlier.split("-")[1:], mark.split("-")[1:], strict=False))
+    moved = any(abs(int(old or "0", 16) - int(new, 16)) > 1 for old, new in parts[len(_DIGITS) :])
+    changed = [_SCORES] * moved + [name for name, (old, new) in zip(_DIGITS, parts, strict=False) if old != new]
     if _POOL in changed:
         return [_POOL]
     return [] if {_MODEL, _SCORES} <= set(changed) else [name for name in changed if name != _MODEL]
@@ -68,7 +75,7 @@ def refuse_second_test(sheets: Iterable[str], mark: str) -> None:
     remedy = f"If the change owes nothing to the labels, delete the column {POOL_CHECK} from the sheets."
     for changed in filter(None, (changes(earlier, mark) for earlier in sheets)):
         if changed == [_POOL]:
-            cause = "rows were added to the answers or dropped since a sheet was drawn, and a new pool is a second test"
+            cause = "the answered rows are not those that a sheet was drawn from, and a new pool is a second test"
             raise RefusalError("changed_pool", f"{POOL_CHECK}: {cause}. Restore the answers. {remedy}")
         raise _changed_plan(POOL_CHECK, changed, remedy)
 

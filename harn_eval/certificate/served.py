@@ -10,8 +10,8 @@ from harn_eval.contracts.selective_risk import (
     HoldoutGroup,
     NoThreshold,
     SelectiveRisk,
-    Threshold,
     coverage_of,
+    misses_by_row,
     threshold_of,
 )
 from harn_eval.contracts.sweep import InSweep
@@ -43,12 +43,11 @@ def proposed(certificate: SelectiveRisk, sweep: InSweep | None, *, chose_once: b
             clusters=group.clusters,
         )
         if group.clusters and group.clusters.count == "once" and not chose_once:
-            claims = [
-                (found, group.target_error),
-                *((own.recommendation, own.target_error) for own in budgets.values()),
-            ]
-            if any(isinstance(own, Threshold) and own.errors > target * own.accepted for own, target in claims):
-                rule = _withdrawn(rule, "missed_by_row")
+            failed = {
+                name: None for name, own in budgets.items() if misses_by_row(own.recommendation, own.target_error)
+            }
+            rule = rule.model_copy(update={"budgets": rule.budgets | failed})
+            rule = _withdrawn(rule, "missed_by_row") if misses_by_row(found, group.target_error) else rule
         rules.append(rule)
     return rules
 

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -89,6 +90,7 @@ def run() -> None:
     try:
         code = main(sys.argv[1:])
     except KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Another need not wait for the threads.
         code = _INTERRUPTED
     release_streams()
     gc.freeze()  # Spares the interpreter a last collection on its way out.

@@ -64,6 +64,8 @@ class Audits:
 
     def _accepted(self, decided: Decided) -> pl.DataFrame:
         run, whole, accept = self._run, decided.batch, decided.rows.select(IS_ACCEPTED).to_series()
+        own = {found: name for name in (AUDIT_ID, AUDIT_BUDGET, CLUSTER_ROWS) for found in whole.present([name])}
+        whole = replace(whole, frame=whole.frame.rename(own))  # However a spreadsheet's user has styled them.
         if marks(whole, POOL_CHECK).count():
             raise not_a_sample(whole.locate(0), POOL_CHECK)
         if AUDIT_ID in whole.frame and self._is_of_this_budget(whole):

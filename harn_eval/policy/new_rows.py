@@ -66,7 +66,7 @@ def as_plain(column: pl.Series) -> pl.Series:
 
 def _unescaped(batch: Batch) -> Batch:
     """Undoes what made an audit sheet safe to open: apostrophes, and stand-ins for control characters."""
-    if AUDIT_ID not in batch.frame:
+    if not batch.present([AUDIT_ID]):
         return batch
     restored = (unescaped(column) for column in batch.frame if column.dtype == pl.String)
     return replace(batch, frame=batch.frame.with_columns(restored))

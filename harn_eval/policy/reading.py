@@ -65,6 +65,7 @@ class RowReader:
             name
             for name in policy.group_by
             if name in GROUP_ROLES
+            and not policy.is_first_release
             and any(rule.key[name] != DEFAULT_GROUP for rule in policy.groups)
             and any(rule.key[name] == DEFAULT_GROUP and rule.accepts_any for rule in policy.groups)
         ]

@@ -49,10 +49,11 @@ def restored(names: pl.Series, checks: pl.Series) -> pl.Series:
 
 
 def _could_become(digits: str, text: str) -> bool:
-    """A CSV file gets six significant digits and an exponent. A workbook keeps fifteen, and then zeros."""
+    """A CSV file gets six significant digits and an exponent. A workbook keeps fifteen, and then zeros or noise."""
     if not _NUMBER.fullmatch(text):
         return False
     number, original = float(text.replace(",", ".")), float(digits)
     if "e" in text.lower():
         return math.isclose(number, original, rel_tol=1e-5)
-    return not text[15:].strip("0") and math.isclose(number, original, rel_tol=1e-14 * (len(text) > 15))
+    is_rounded = not text[15:].strip("0") or (len(text) > 16 and text == f"{number:.0f}")
+    return is_rounded and math.isclose(number, original, rel_tol=1e-14 * (len(text) > 15))

@@ -21,7 +21,7 @@ from harn_eval.study.keys import Study
 from harn_eval.study.tags import with_keys
 from harn_eval.study.types import as_local
 from harn_eval.tally.model import Tally
-from harn_eval.threads import start_importing
+from harn_eval.threads import importing
 
 if TYPE_CHECKING:
     from harn_eval.contracts.report import Lock
@@ -113,8 +113,12 @@ def refuse_overwriting(output: Path | None, studies: Sequence[Study]) -> None:
 def read_for_run(study: Study, lock: Lock | None = None, progress: Progress | None = None) -> RunInputs:
     """For a run that is to be written to the study's `output`."""
     refuse_overwriting(output_of(study), [study])
-    start_importing("harn_eval.workflows.evaluate", "markdown_it", *["harn_eval.render.plots"] * study.figures)
-    return InputReader(lock, progress).run_inputs(study)
+    refuse_idle_keys(study)
+    reader = InputReader(lock, progress)
+    if not study.gate.baseline:  # That is read first, and needs the analyses.
+        with importing("harn_eval.workflows.evaluate", "markdown_it", *["harn_eval.render.plots"] * study.figures):
+            reader.tally(study)
+    return reader.run_inputs(study)
 
 
 def output_of(study: Study) -> Path | None:

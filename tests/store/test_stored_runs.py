@@ -111,3 +111,8 @@ def test_a_monitor_opens():
 def test_a_sweep_summary_opens(release):
     summary = Summary.model_validate_json((STORED / release / "sweep" / "summary.json").read_bytes())
     assert [job.groups[0].joint_recommendation.threshold for job in summary.jobs] == [0.9, 0.5]
+
+
+def test_a_first_policy_still_takes_rows_with_no_backend_for_its_blank_group():
+    policy = harn_eval.load_policy(STORED / "v1_policy_with_a_blank_group.json")
+    assert policy.accepts([{"confidence": 0.9}]).tolist() == [True]

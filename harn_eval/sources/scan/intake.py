@@ -25,7 +25,7 @@ from harn_eval.sources.rows.survey import Survey
 from harn_eval.sources.scan.copies import Copies
 from harn_eval.sources.scan.costs import RepeatedCosts, shared_out
 from harn_eval.sources.scan.mistakes import Mistakes
-from harn_eval.sources.scan.sheet import rows_to_label, sheet_origin
+from harn_eval.sources.scan.sheet import refuse_sheet, rows_to_label, sheet_origin
 from harn_eval.sources.scan.slicing import slice_columns
 from harn_eval.study.keys import Study
 from harn_eval.tally.builder import TallyBuilder, hashed
@@ -33,6 +33,7 @@ from harn_eval.tally.cells import POSITION, UNITS, Status, described_columns
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Origin
 from harn_eval.tally.parquet import add_to
+from harn_eval.tally.pool import POOL_CHECK
 
 _TRIES = 4
 
@@ -64,6 +65,8 @@ class Intake:
     copies: Copies = field(default_factory=Copies)
     mistakes: Mistakes = field(default_factory=Mistakes)
     costs: RepeatedCosts = field(default_factory=RepeatedCosts)
+    # Whether every row so far is from a labelling sheet. Beside the rest of their pool, such rows are welcome.
+    only_sheets: bool = True
     # How often in a row `add_distinct` has been in vain.
     tries: int = 0
 
@@ -101,13 +104,16 @@ class Intake:
 
     def _checked(self, check: Checker) -> tuple[Roles, pl.DataFrame, list[pl.Series]]:
         batch = check.batch
-        self.origin += sheet_origin(batch, self.study) + empty_fields(batch)
+        marked, is_sheet = sheet_origin(batch, self.study)
+        self.origin += marked + empty_fields(batch)
+        self.only_sheets &= is_sheet
         try:
             roles = resolve(ColumnFinder(self.study, batch), batch.group_by)
             return roles, checked_rows(check, roles, self.study), slice_columns(check, roles, self.study)
         except RefusalError as error:
             if error.reason == "invalid_options":
                 raise
+            self._refuse_sheets()
             raise batch.placed(error) from None
 
     def _add_kept(self, check: Checker) -> None:
@@ -179,6 +185,7 @@ class Intake:
         if (grades := tally.origin.credit_range) not in (None, self.study.credit_range):  # Audits are graded by it.
             detail = f"{place}: this tally's grades were read with another credit_range than this study's."
             raise RefusalError("invalid_options", detail, choices=[Choice("that was right", {"credit_range": grades})])
+        self.only_sheets = False
         self.copies.add_tally(tally, place)
         self.mistakes.add_cells(add_to(self.builder, tally, group_by), place)
         self.outcomes.add(Outcomes(tally.has_confidence, tally.is_graded, tally.has_verdicts))
@@ -224,6 +231,7 @@ class Intake:
         for kind, rows in other.fault_counts.items():
             self.fault_counts[kind] = self.fault_counts.get(kind, 0) + rows
         self.outcomes |= other.outcomes
+        self.only_sheets &= other.only_sheets
         self.readings = self.readings | other.readings
         self.unlabelled += other.unlabelled
         self.dates.merge(other.dates)
@@ -232,7 +240,12 @@ class Intake:
             self.hints = other.hints
         self.rows += other.rows
 
+    def _refuse_sheets(self) -> None:
+        if self.only_sheets and self.origin.pool_checks:
+            refuse_sheet(POOL_CHECK, self.study, self.survey.place)
+
     def check_rows(self) -> None:
+        self._refuse_sheets()
         self.dates.check()
         fault = replace(self.fault, rows=self.fault_counts[self.fault.kind]) if self.fault else None
         if fault and fault.is_stray:

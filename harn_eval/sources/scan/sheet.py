@@ -9,6 +9,7 @@ from harn_eval.sources.batch import Batch, fold
 from harn_eval.sources.rows.checks import Checker
 from harn_eval.sources.rows.finder import LABEL_ROLES, ColumnFinder, declared, usual_names
 from harn_eval.sources.rows.roles import SOURCE_ROW, Roles
+from harn_eval.sources.rows.values import is_scalar
 from harn_eval.study.keys import Study
 from harn_eval.tally.cells import CONTEXT, NUMBER, POSITION, SHOWN, UNITS, WORD, Status
 from harn_eval.tally.model import Tally
@@ -27,8 +28,9 @@ SHEET_MARKS = {
 
 def marks(batch: Batch, name: str) -> pl.Series:
     """Each row's mark of that kind, or null."""
-    if name in batch.frame and batch.frame[name].dtype == pl.String:
-        return batch.frame[name].str.extract(SHEET_MARKS[fold(name)][0], 0)
+    for column in batch.present([name]):
+        if is_scalar(batch.frame[column]):
+            return batch.frame[column].cast(pl.String).str.strip_chars().str.extract(SHEET_MARKS[fold(name)][0], 0)
     return pl.Series(dtype=pl.String).clear(len(batch.frame))
 
 
@@ -37,28 +39,28 @@ def not_a_sample(place: str, name: str) -> RefusalError:
     return RefusalError("not_a_sample", f"{place}: {cause}. {SHEET_MARKS[name][1]}")
 
 
-def _refuse_sheet(name: str, study: Study, place: str) -> None:
+def refuse_sheet(name: str, study: Study, place: str) -> None:
     """A sheet has only confident rows, on which every threshold would pass. They can still check or fit one."""
     is_aside = study.data.paths in filter(None, (study.holdout.paths, study.fit.paths))
     if not (is_aside or (name == AUDIT_ID and study.gate.baseline)):
         raise not_a_sample(place, name)
 
 
-def sheet_origin(batch: Batch, study: Study) -> Origin:
-    """What marks among the answers say. Where only some rows have a pool's, a sheet was merged into that pool."""
-    if SHEET_MARKS.keys().isdisjoint(batch.frame.columns):
-        return Origin()
+def sheet_origin(batch: Batch, study: Study) -> tuple[Origin, bool]:
+    """What marks among the answers say, and whether every row is from a labelling sheet."""
+    if not batch.present(SHEET_MARKS):
+        return Origin(), False
     is_audit, checks = marks(batch, AUDIT_ID).count() > 0, marks(batch, POOL_CHECK)
-    if is_audit or not checks.has_nulls():
-        _refuse_sheet(AUDIT_ID if is_audit else POOL_CHECK, study, batch.locate(0))
-    return Origin(is_audit=is_audit, pool_checks=checks.drop_nulls().unique().to_list())
+    if is_audit:
+        refuse_sheet(AUDIT_ID, study, batch.locate(0))
+    return Origin(is_audit=is_audit, pool_checks=checks.drop_nulls().unique().to_list()), not checks.has_nulls()
 
 
 def with_marks(tally: Tally, labels: Origin, study: Study, place: str) -> Tally:
     """With what the files of labels say. If audits label every answer, the answers are those of the audits."""
     is_audit = labels.is_audit and not any(group.unlabelled for group in tally.groups)
     if is_audit or tally.origin.is_audit:
-        _refuse_sheet(AUDIT_ID, study, place)
+        refuse_sheet(AUDIT_ID, study, place)
     return tally if labels == Origin() else replace(tally, origin=tally.origin + replace(labels, is_audit=is_audit))
 
 
