@@ -65,7 +65,8 @@ def tally_of(intake: Intake, answers: list[Input], labels: list[Input], place: s
         label_slices=[name for name in study.slices or [] if name in copies],
     )
     has_confidence = all(kind.has_confidence for kind in intake.outcomes)
-    has_verdicts, mistakes = all(kind.has_verdicts for kind in intake.outcomes), intake.mistakes.listing(answers)
+    has_verdicts = all(kind.has_verdicts for kind in intake.outcomes)
+    mistakes = intake.mistakes.listing(answers, [item.path for item in inputs])
     tally = Tally(group_by, groups, names, has_confidence, origin, has_verdicts, queue, mistakes)
     if tally.rows == 0:
         raise empty

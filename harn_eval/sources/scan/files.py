@@ -35,6 +35,9 @@ class SourceFile:
     # What tells its folder from the others, if there are others.
     folder: str | None
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # A path is far slower to hash, and there can be many thousands.
+
     def sha256(self) -> str:
         return sha256(self.path)
 

@@ -49,11 +49,15 @@ def is_partitioned_table(folder: Path) -> bool:
 
 def less_output(paths: list[Path]) -> list[Path]:
     """Without the files that runs wrote. One that was edited since, such as a filled sheet, is the user's."""
-    written = cache(_written_by_run)
+
+    @cache
+    def runs_above(parent: str) -> list[tuple[Path, dict[str, str]]]:
+        folders = (Path(parent), Path(parent).parent)  # A figure is two levels down.
+        return [(folder, files) for folder in folders if (files := _written_by_run(folder))]
 
     def is_output(path: Path) -> bool:
-        for folder in path.parents[:2]:  # A figure is two levels down.
-            if (files := written(folder)) and (name := path.relative_to(folder).as_posix()) in files:
+        for folder, files in runs_above(os.path.dirname(path)):  # noqa: PTH120
+            if (name := path.relative_to(folder).as_posix()) in files:
                 return name == _MANIFEST or (path.is_file() and sha256(path) == files[name])
         return False
 

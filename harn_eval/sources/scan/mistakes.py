@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from harn_eval import limits
-from harn_eval.paths import portable, portable_together
+from harn_eval.paths import portable
 from harn_eval.sources.batch import RECORD
 from harn_eval.sources.rows.checks import Checker
 from harn_eval.sources.rows.finder import ColumnFinder
@@ -84,11 +84,10 @@ class Mistakes:
         self.has_tallies |= later.has_tallies
         self._keep(later.kept.with_columns(pl.col(POSITION) + first_row))
 
-    def listing(self, inputs: list[Input]) -> Callable[[], pl.DataFrame]:
-        """What makes the table of errors.csv, which most calls of the API never need."""
-        files = [item for item in inputs if not (self.has_tallies and is_tally(Path(item.path)))]
-        paths = dict(enumerate(portable_together([item.path for item in files])))
-        return partial(self._table, paths, [item.rows for item in files])
+    def listing(self, inputs: list[Input], names: list[str]) -> Callable[[], pl.DataFrame]:
+        """What makes the table of errors.csv, which most calls of the API never need. It gives each input its name."""
+        places = [n for n, item in enumerate(inputs) if not (self.has_tallies and is_tally(Path(item.path)))]
+        return partial(self._table, dict(enumerate(names[n] for n in places)), [inputs[n].rows for n in places])
 
     def _table(self, paths: dict[int, str], rows: list[int]) -> pl.DataFrame:
         """Rows count from 1 in each file, and a table in memory is in none."""
