@@ -7,6 +7,8 @@ import math
 import resource
 import sys
 import tempfile
+import timeit
+from functools import partial
 from pathlib import Path
 
 import logs
@@ -14,6 +16,8 @@ import numpy as np
 import polars as pl
 from data import answers, cached, small_files, table
 from timing import HARN_EVAL, Timed, timed
+
+import harn_eval
 
 # The API's time leaves out imports, as in a notebook. It includes the page.
 API = """
@@ -299,6 +303,15 @@ def ratios(scale: float) -> None:
         print(f"| {title} | {seconds:.2f} s | {plain_runs[path]:.2f} s | {seconds / plain_runs[path]:.1f}x |")
 
 
+def small_calls(scale: float) -> None:
+    labelled = answers(1000)
+    judged = labelled.select("confidence", correct=pl.col("expected") == pl.col("predicted"))
+    print("\n| `selective_risk_report` on 1,000 rows | Time |\n|---|--:|")
+    for title, rows in {"`confidence` and `correct`": judged, "Labels, in eight groups": labelled}.items():
+        call = partial(harn_eval.selective_risk_report, rows, {"thresholds": [0.5, 0.8, 0.9, 0.95]})
+        print(f"| {title} | {np.median(timeit.repeat(call, number=1, repeat=math.ceil(500 * scale))) * 1e3:.1f} ms |")
+
+
 def hundred_million() -> None:
     print("\n| 100M Parquet rows | Time | Memory |\n|---|--:|--:|")
     for distinct in (False, True):
@@ -316,7 +329,7 @@ def hundred_million() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["features", "ratios", "100M"], help="features, ratios, 100M")
+    parser.add_argument("parts", nargs="*", default=["features", "ratios", "small", "100M"])
     parser.add_argument("--only", nargs="+", default=[""], help="only the features whose title holds one of these")
     parser.add_argument("--cpu", action="store_true", help="CPU time of the features, for a busy machine")
     parser.add_argument("--scale", type=float, default=1, help="a share of each size in features and ratios")
@@ -324,6 +337,7 @@ if __name__ == "__main__":
     parts = {
         "features": lambda: features(arguments.only, arguments.cpu, arguments.scale),
         "ratios": lambda: ratios(arguments.scale),
+        "small": lambda: small_calls(arguments.scale),
         "100M": hundred_million,
     }
     for part in arguments.parts:

@@ -85,7 +85,7 @@ def main() -> None:
     parser.add_argument("--shapes", nargs="+", choices=SHAPES)
     parser.add_argument("--peer", choices=PEERS, default="polars")
     parser.add_argument("--scale", type=float, default=1, help="a share of each shape's size, such as 0.1")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     possible = PLAIN if options.peer == "pandas" else list(SHAPES)
     if not set(options.shapes or []) <= set(possible):
