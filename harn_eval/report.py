@@ -75,7 +75,7 @@ class RunInputs:
     @cached_property
     def mark(self) -> str:
         """What the sheets of this round of labelling carry. Empty where there are no rounds."""
-        if not is_in_rounds(self.evidence):
+        if not is_in_rounds(self.tally):
             return ""
         return (self.sweep and self.sweep.mark) or mark_of([self.evidence])
 

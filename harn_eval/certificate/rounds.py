@@ -11,6 +11,7 @@ from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.methods import method_of
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.counts import dot
+from harn_eval.tally.model import Tally
 from harn_eval.tally.pool import POOL_CHECK, pool_sum
 
 # A mark is `pool-`, so many hexadecimal digits of a hash of each of these, and then the scores' mean and spread.
@@ -47,8 +48,8 @@ def _moments(evidence: Evidence) -> tuple[float, float]:
     return mean, (sum(float(dot(own.rows, (own.score - mean) ** 2)) for own in counts) / rows) ** 0.5
 
 
-def is_in_rounds(evidence: Evidence) -> bool:
-    return bool(evidence.pending or evidence.tally.origin.pool_checks)
+def is_in_rounds(tally: Tally) -> bool:
+    return bool(tally.origin.pool_checks) or any(group.unlabelled for group in tally.groups)
 
 
 def mark_of(jobs: Sequence[Evidence]) -> str:

@@ -196,8 +196,8 @@ def sweep(
         whole_plan = bool(lock and SWEEP in lock.choices and runs_whole_plan(studies, lock))
         # A declared job that could not run is paid for too, or withholding its file would be a way to pick.
         count = len(families) + (len(studies) - len(tasks)) * whole_plan
-        tested = [task.inputs.evidence for task in tasks]
-        mark = mark_of(tested) if any(map(is_in_rounds, tested)) else None
+        has_rounds = any(is_in_rounds(task.inputs.tally) for task in tasks)
+        mark = mark_of([task.inputs.evidence for task in tasks]) if has_rounds else None
         place = SweepPlace(jobs=len(jobs), families=count, whole_plan=whole_plan, mark=mark)
         curves: dict[str, RiskCoverage] = {}
         tasks = [replace(task, inputs=replace(task.inputs, sweep=place, known_curves=curves)) for task in tasks]
