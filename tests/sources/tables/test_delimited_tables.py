@@ -120,7 +120,7 @@ def test_a_header_alone_is_one_empty_batch(tmp_path, content):
     assert (batch.frame.columns, batch.frame.height) == (NAMES, 0)
 
 
-@pytest.mark.parametrize("content", ["", "\n \n", ",,\n", b"\xef\xbb\xbf", gzip.compress(b"")])
+@pytest.mark.parametrize("content", ["", "\n \n", ",,\n", b"\xef\xbb\xbf", gzip.compress(b"", mtime=0)])
 def test_an_empty_file_is_refused(tmp_path, content):
     assert refusal(saved(tmp_path, content)).reason == "empty_corpus"
 
@@ -192,7 +192,7 @@ def test_every_cut_of_an_archive_is_refused(tmp_path, compress):
     assert {refusal(saved(tmp_path, whole[:size])).reason for size in range(4, len(whole))} == {"damaged_file"}
 
 
-@pytest.mark.parametrize("content", [RAW, gzip.compress(RAW), zstd.compress(RAW)])
+@pytest.mark.parametrize("content", [RAW, gzip.compress(RAW, mtime=0), zstd.compress(RAW)])
 def test_progress_adds_up_to_the_size_of_the_file(tmp_path, content):
     steps = []
     batches(saved(tmp_path, content), advance=steps.append)
