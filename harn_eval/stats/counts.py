@@ -9,11 +9,9 @@ from operator import neg
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from harn_eval.stats.numbering import Array as Array
 from harn_eval.stats.numbering import run_starts
-
-Array = NDArray[Any]
 
 
 @lru_cache

@@ -10,17 +10,21 @@ Array = NDArray[Any]
 _PIECE = 1 << 16
 
 
-def run_starts(ordered: Array) -> Array:
-    """Where each run of equal values begins."""
+def _starts_run(ordered: Array) -> Array:
     first = np.ones(len(ordered), dtype=bool)
     np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
-    return np.flatnonzero(first)
+    return first
+
+
+def run_starts(ordered: Array) -> Array:
+    """Where each run of equal values begins."""
+    return np.flatnonzero(_starts_run(ordered))
 
 
 def distinct(values: Array) -> Array:
     """As `np.unique`, which hashes integers and is then many times slower."""
     ordered = np.sort(values)
-    first = np.append(True, ordered[1:] != ordered[:-1])
+    first = _starts_run(ordered)
     return ordered if first.all() else ordered[first]
 
 
@@ -40,7 +44,7 @@ def factorised(integers: Array) -> tuple[Array, Array]:
         seen = distinct(integers)
     if repeating <= 0.03 or len(seen) > 2**17:
         ordered = integers.take(order := np.argsort(integers))
-        places, first = np.empty(len(integers), np.intp), np.append(True, ordered[1:] != ordered[:-1])
+        places, first = np.empty(len(integers), np.intp), _starts_run(ordered)
         places[order] = np.cumsum(first) - 1
         return ordered[first], places
     places, lost = _looked_up(seen, integers)
