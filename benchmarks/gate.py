@@ -21,7 +21,7 @@ from harn_eval.gate.measures import binned_auroc, midpoint_ece
 from harn_eval.gate.outcome import Baseline, Comparison, against
 from harn_eval.policy.build import policy
 from harn_eval.report import RunInputs, analyse
-from harn_eval.sources.scan.passes import read_table
+from harn_eval.scan.passes import read_table
 from harn_eval.stats.counts import Counts
 from harn_eval.stats.ranking import auroc
 from harn_eval.study.layers import study_from

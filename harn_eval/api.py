@@ -19,6 +19,7 @@ from harn_eval.contracts.calibration import Calibration
 from harn_eval.contracts.monitor import Applied, Monitor
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.selective_risk import SelectiveRisk
+from harn_eval.paths import as_local
 from harn_eval.policy.build import policy
 from harn_eval.policy.load import Policy
 from harn_eval.policy.new_rows import batches_named, sources_of
@@ -31,7 +32,6 @@ from harn_eval.report import RunInputs, analyse, require_confidence
 from harn_eval.study.keys import Study
 from harn_eval.study.layers import dotted, study_from, validated
 from harn_eval.study.tags import with_keys
-from harn_eval.study.types import as_local
 from harn_eval.workflows.evaluate import write_run
 from harn_eval.workflows.inputs import InputReader, refuse_overwriting
 

@@ -75,3 +75,8 @@ def portable_text(text: str) -> str:
 def _if_a_path(match: re.Match[str]) -> str:
     """A title or a pattern can start with a slash too."""
     return portable(match[0]) if os.path.isdir(Path(*Path(match[0]).parts[:2])) else match[0]  # noqa: PTH112
+
+
+def as_local(path: str | os.PathLike[str]) -> Path:
+    """With a leading `~` expanded. Path.expanduser would raise on a name such as `~old`."""
+    return Path(os.path.expanduser(path))

@@ -34,8 +34,8 @@ from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.gate.outcome import Baseline, Comparison, gate, is_gated
 from harn_eval.paths import shared_folder
 from harn_eval.refusal import RefusalError
-from harn_eval.sources.extraction.empties import reviewed_fields
-from harn_eval.sources.rows.reading import policy_reading
+from harn_eval.rows.reading import policy_reading
+from harn_eval.scan.empty_fields import reviewed_fields
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Origin

@@ -13,7 +13,7 @@ from harn_eval.contracts.report import Report
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.lots import scrambled
 from harn_eval.study.layers import study_from
-from harn_eval.tally.builder import hashes
+from harn_eval.text import hashes
 from harn_eval.workflows.evaluate import write_run
 from harn_eval.workflows.inputs import output_of, read_for_run
 from harn_eval.workflows.sweep import Planned, sweep

@@ -4,10 +4,10 @@ from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.fitting.fitted import Fitted
 from harn_eval.certificate.methods import method_of
 from harn_eval.certificate.selective_risk import level_of
+from harn_eval.column_names import fold
 from harn_eval.contracts.base import by_key, defined, identity
 from harn_eval.contracts.fit import Fit, FitGroup, Point, Quality, Scoring
 from harn_eval.contracts.selective_risk import SelectiveRisk, coverage_of
-from harn_eval.sources.batch import fold
 from harn_eval.stats.calibration import Bins
 from harn_eval.stats.ranking import auroc
 from harn_eval.study.layers import defaults

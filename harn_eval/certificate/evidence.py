@@ -20,7 +20,7 @@ from harn_eval.stats.counts import Array
 from harn_eval.study.keys import Study
 from harn_eval.tally.cells import UNITS, Status
 from harn_eval.tally.model import Group, Key, Tally
-from harn_eval.tally.text import DEFAULT_GROUP, GROUP_ROLES, canonical_list
+from harn_eval.text import DEFAULT_GROUP, GROUP_ROLES, canonical_list
 from harn_eval.threads import in_parallel
 
 Result = TypeVar("Result")

@@ -9,7 +9,7 @@ from harn_eval.contracts.selective_risk import Labelling
 from harn_eval.tally.cells import CONTEXT, KEY, SAVED_CONFIDENCE, SHOWN
 from harn_eval.tally.model import Tally
 from harn_eval.tally.pool import check_column
-from harn_eval.tally.text import group_names
+from harn_eval.text import group_names
 
 _MANY_LABELS = 1000
 # Whatever could move a cursor, end a line or turn text around.

@@ -13,7 +13,7 @@ from harn_eval.contracts.selective_risk import (
     Threshold,
 )
 from harn_eval.contracts.sweep import InSweep, JointGroup, SweepPlace
-from harn_eval.tally.text import DEFAULT_GROUP
+from harn_eval.text import DEFAULT_GROUP
 
 
 def level_of(evidence: Evidence, families: int = 1) -> float:

@@ -13,12 +13,12 @@ from harn_eval.cli.arguments import Arguments
 from harn_eval.cli.composed import Command
 from harn_eval.cli.streams import answer, say
 from harn_eval.contracts.report import Lock
+from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
 from harn_eval.render.text import printable
-from harn_eval.sources.scan.passes import Progress
+from harn_eval.scan.passes import Progress
 from harn_eval.store.lock import read_lock
 from harn_eval.study.compose import CONFIG_NAME, loader, refusing_faults, register
-from harn_eval.study.types import as_local
 from harn_eval.workflows.exit_codes import DONE, FAILED
 from harn_eval.workflows.inputs import output_of, read_for_run
 

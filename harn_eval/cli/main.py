@@ -50,9 +50,9 @@ def _dispatch(arguments: Arguments) -> int:
 def _refuse(error: RefusalError, argv: Sequence[str]) -> int:
     """A person gets the sentence, and a program the JSON, with escapes only where the stream needs them."""
     from harn_eval.contracts.base import Refused
+    from harn_eval.paths import as_local
     from harn_eval.render.text import printable
     from harn_eval.store.run import write_refusal
-    from harn_eval.study.types import as_local
     from harn_eval.workflows.exit_codes import REFUSED
 
     refused = Refused.of(error, partial(command_with, argv))

@@ -7,12 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from harn_eval.cli.composed import Command, value_of
-from harn_eval.paths import portable_command
+from harn_eval.paths import as_local, portable_command
 from harn_eval.refusal import RefusalError
 from harn_eval.study.file import escaped
 from harn_eval.study.keys import Study
 from harn_eval.study.overrides import key_of
-from harn_eval.study.types import as_local
 from harn_eval.workflows.sweep import Planned
 
 

@@ -9,6 +9,7 @@ from harn_eval.contracts.base import identity
 from harn_eval.contracts.calibration import Calibration
 from harn_eval.contracts.gate import WHERE, BaselineRelease, Finding, Gate, IdentityChange, Metric
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
+from harn_eval.formats.where import named_values
 from harn_eval.gate.absences import absences, excluded_runs, loses_some_runs
 from harn_eval.gate.bars import absolute_bars
 from harn_eval.gate.noise import FALSE_ALARM_RATE, Suspect, settled
@@ -16,7 +17,6 @@ from harn_eval.gate.pairs import Pair, paired
 from harn_eval.gate.regression import comparable, regressions, replication
 from harn_eval.gate.thresholds import ServedPolicy
 from harn_eval.refusal import RefusalError
-from harn_eval.sources.rows.where import named_values
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Tally
 

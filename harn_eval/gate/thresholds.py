@@ -10,6 +10,7 @@ from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.fitting.fitted import lacking_signals
 from harn_eval.certificate.fitting.score import scored
 from harn_eval.certificate.holdout import check_thresholds
+from harn_eval.column_names import fold, usual_names
 from harn_eval.contracts.base import Identity, by_key, identity, share
 from harn_eval.contracts.gate import Finding, IdentityChange
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
@@ -17,9 +18,7 @@ from harn_eval.contracts.selective_risk import Holdout, HoldoutGroup
 from harn_eval.gate.noise import judged
 from harn_eval.gate.pairs import Pair
 from harn_eval.refusal import RefusalError, listed
-from harn_eval.sources.batch import fold
-from harn_eval.sources.rows.finder import usual_names
-from harn_eval.sources.rows.reading import policy_reading, reading_of_first_release
+from harn_eval.rows.reading import policy_reading, reading_of_first_release
 from harn_eval.study.keys import Tag
 from harn_eval.study.layers import defaults
 from harn_eval.study.tags import tagged

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from harn_eval.column_names import fold
 from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import IS_ACCEPTED, Decided
 from harn_eval.policy.new_rows import as_plain
 from harn_eval.policy.reading import AUDIT_BUDGET, CLUSTER_ROWS, deciding_columns
 from harn_eval.refusal import RefusalError, listed
-from harn_eval.sources.batch import fold
-from harn_eval.sources.scan.sheet import AUDIT_ID
+from harn_eval.scan.sheet import AUDIT_ID
 from harn_eval.stats.lots import scrambled
 
 _CELL = "cell:"

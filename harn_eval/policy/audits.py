@@ -7,19 +7,19 @@ from typing import Any
 
 import polars as pl
 
+from harn_eval.formats.batch import Batch
 from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import CLUSTER, IS_ACCEPTED, Decided, Decider
 from harn_eval.policy.decision_stream import DecisionStream
 from harn_eval.policy.new_rows import Source
 from harn_eval.policy.reading import AUDIT_BUDGET, CLUSTER_ROWS, LENIENT
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
-from harn_eval.sources.batch import Batch
-from harn_eval.sources.rows.boundary import checked_rows
-from harn_eval.sources.rows.checks import Checker
-from harn_eval.sources.rows.finder import ROLES, ColumnFinder
-from harn_eval.sources.rows.placeholders import PLACEHOLDERS
-from harn_eval.sources.rows.roles import resolve
-from harn_eval.sources.scan.sheet import AUDIT_ID, marks, not_a_sample
+from harn_eval.rows.boundary import checked_rows
+from harn_eval.rows.checks import Checker
+from harn_eval.rows.finder import ROLES, ColumnFinder
+from harn_eval.rows.placeholders import PLACEHOLDERS
+from harn_eval.rows.roles import resolve
+from harn_eval.scan.sheet import AUDIT_ID, marks, not_a_sample
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.layers import study_from
 from harn_eval.study.tags import keys_with

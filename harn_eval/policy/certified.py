@@ -5,11 +5,12 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
+from harn_eval.column_names import usual_names
 from harn_eval.contracts.policy import PolicyFile
+from harn_eval.formats.batch import Batch
 from harn_eval.policy.decide import Decider
 from harn_eval.refusal import RefusalError
-from harn_eval.sources.batch import Batch
-from harn_eval.sources.rows.finder import LABEL_ROLES, usual_names
+from harn_eval.rows.finder import LABEL_ROLES
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.layers import study_from
 from harn_eval.study.tags import TAGS, flattened, keys_with, tagged

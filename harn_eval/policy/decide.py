@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from harn_eval.certificate.fitting.score import scores_by_group
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
+from harn_eval.formats.batch import Batch
 from harn_eval.policy.new_rows import sources_of
 from harn_eval.policy.reading import Checked, RowReader
 from harn_eval.refusal import RefusalError, listed
-from harn_eval.sources.batch import Batch
-from harn_eval.tally.builder import hashes
 from harn_eval.tally.cells import UNITS, Status
 from harn_eval.tally.group_index import GroupIndex
+from harn_eval.text import hashes
 
 CLUSTER = ("group", "cluster")
 OWN_CAP = "certify one run of each with clusters.max_rows, and keep to that yourself"

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from harn_eval.certificate.fitting.score import UNSEEN
+from harn_eval.formats.batch import Request
 from harn_eval.policy.decide import Decided, Decider, Reason, cluster_sizes
 from harn_eval.policy.new_rows import Source, files_of
 from harn_eval.refusal import RefusalError, listed
-from harn_eval.sources.batch import Request
-from harn_eval.sources.scan.changes import refusing_changes
+from harn_eval.scan.changes import refusing_changes
 from harn_eval.tally.cells import KEY, UNITS
 from harn_eval.threads import read_ahead
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from harn_eval.contracts.base import read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
+from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
 from harn_eval.replacement import settled
-from harn_eval.study.types import as_local
 
 if TYPE_CHECKING:
     import numpy as np

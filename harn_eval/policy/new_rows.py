@@ -9,15 +9,15 @@ from typing import Any
 
 import polars as pl
 
+from harn_eval.formats import parquet
+from harn_eval.formats.batch import Batch, Request
+from harn_eval.formats.columns import text_series
+from harn_eval.formats.memory import read_rows
+from harn_eval.rows.values import is_scalar
 from harn_eval.safe_csv import unescaped
-from harn_eval.sources.batch import Batch, Request
-from harn_eval.sources.rows.values import is_scalar
-from harn_eval.sources.scan.changes import refusing_changes
-from harn_eval.sources.scan.files import SourceFile, find_files, named_batches
-from harn_eval.sources.scan.sheet import AUDIT_ID
-from harn_eval.sources.tables import parquet
-from harn_eval.sources.tables.columns import text_series
-from harn_eval.sources.tables.memory import read_rows
+from harn_eval.scan.changes import refusing_changes
+from harn_eval.scan.files import SourceFile, find_files, named_batches
+from harn_eval.scan.sheet import AUDIT_ID
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Source:
         if not isinstance(self.rows, SourceFile):
             yield from read_rows(self.rows, request)
             return
-        if self.is_extraction and request.data.format in (None, "extraction"):
-            from harn_eval.sources.extraction import unjudged
+        if self.is_extraction and request.options.format in (None, "extraction"):
+            from harn_eval.formats.extraction import unjudged
 
             yield unjudged.read(self.rows.path, self.name, request)
             return
@@ -76,7 +76,7 @@ def sources_of(rows: Any) -> list[Source]:
     """From a path or a glob, a list of those, or a table."""
     paths = rows if isinstance(rows, list | tuple) else [rows]
     if all(isinstance(path, str | PathLike) for path in paths):
-        from harn_eval.sources.scan.truth import find_results, names_results
+        from harn_eval.scan.truth import find_results, names_results
 
         patterns = list(map(str, paths))
         are_results = bool(patterns) and names_results(patterns[0])

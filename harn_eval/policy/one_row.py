@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
+from harn_eval.column_names import fold
+from harn_eval.formats.columns import Picker, child_path
+from harn_eval.formats.memory import read_rows
 from harn_eval.policy.decide import Decided, Decider, Reason
 from harn_eval.policy.one_score import OneScore
 from harn_eval.policy.reading import deciding_columns, score_columns
-from harn_eval.sources.batch import fold
-from harn_eval.sources.rows.placeholders import PLACEHOLDERS
-from harn_eval.sources.tables.columns import Picker, child_path
-from harn_eval.sources.tables.memory import read_rows
+from harn_eval.rows.placeholders import PLACEHOLDERS
 
 Row = Mapping[Any, Any]
 _MOST_REMEMBERED = 100_000

@@ -9,7 +9,7 @@ import polars as pl
 
 from harn_eval.certificate.fitting.score import PARTS, UNSEEN
 from harn_eval.contracts.fit import Scoring, Term
-from harn_eval.sources.rows.signals import LARGEST
+from harn_eval.rows.signals import LARGEST
 from harn_eval.tally.cells import WORD
 
 _MOST_WORDS = 100_000

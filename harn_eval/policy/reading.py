@@ -6,21 +6,20 @@ from typing import Any
 
 import polars as pl
 
+from harn_eval.column_names import fold
 from harn_eval.contracts.policy import PolicyFile
+from harn_eval.formats.batch import FIELD, IS_EMPTY, Batch, Request
 from harn_eval.refusal import RefusalError, listed
-from harn_eval.sources.batch import Batch, Request, fold
-from harn_eval.sources.extraction.empties import FIELD, IS_EMPTY
-from harn_eval.sources.rows.boundary import checked_rows
-from harn_eval.sources.rows.dates import OrderClues
-from harn_eval.sources.rows.finder import ROLES, UNIT_ROLES, ColumnFinder
-from harn_eval.sources.rows.reading import FIRST_RELEASE, reading_of_first_release
-from harn_eval.sources.rows.roles import PERIODS, Roles, resolve, wanted_columns
-from harn_eval.sources.rows.where import checker_of
+from harn_eval.rows.boundary import checked_rows
+from harn_eval.rows.dates import OrderClues
+from harn_eval.rows.finder import ROLES, UNIT_ROLES, ColumnFinder
+from harn_eval.rows.reading import FIRST_RELEASE, reading_of_first_release
+from harn_eval.rows.roles import PERIODS, Roles, reader_options, resolve, wanted_columns
+from harn_eval.rows.where import checker_of
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.layers import study_from
 from harn_eval.study.tags import TAGS, flattened
-from harn_eval.tally.builder import hashes
-from harn_eval.tally.text import DEFAULT_GROUP, GROUP_ROLES
+from harn_eval.text import DEFAULT_GROUP, GROUP_ROLES, hashes
 
 # The columns of an audit sheet that are not the user's, with AUDIT_ID.
 AUDIT_BUDGET, CLUSTER_ROWS = "audit_budget", "cluster_rows"
@@ -74,7 +73,7 @@ class RowReader:
 
     def request(self, also: Iterable[str] = (), *, whole: bool = False) -> Request:
         also = [*also, *self._emptiness]
-        return Request(self.study.data, wanted_columns(self.study) | set(map(fold, also)), whole=whole)
+        return Request(reader_options(self.study), wanted_columns(self.study) | set(map(fold, also)), whole=whole)
 
     def _study_for(self, batch: Batch) -> Study:
         """The study, less what new rows may lack and these do."""

@@ -23,6 +23,7 @@ from pydantic import BaseModel
 from harn_eval import limits, rules
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.sweep import Summary
+from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
 from harn_eval.render import text
 from harn_eval.render.figures import figure_file, figure_groups
@@ -43,7 +44,6 @@ from harn_eval.render.sections.risk import Risk, Stability
 from harn_eval.render.sections.sweep import Sweep
 from harn_eval.render.tables import GROUPS_FILE
 from harn_eval.render.views import TABLE_ROWS, GroupView, best_first
-from harn_eval.study.types import as_local
 from harn_eval.version import VERSION
 
 _FILTERS = (

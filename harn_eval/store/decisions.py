@@ -7,10 +7,10 @@ from pathlib import Path
 
 import polars as pl
 
+from harn_eval.column_names import fold
+from harn_eval.formats.columns import INDEX
 from harn_eval.policy.new_rows import as_plain
 from harn_eval.refusal import RefusalError
-from harn_eval.sources.batch import fold
-from harn_eval.sources.tables.columns import INDEX
 
 # A spreadsheet can call a function or another program from these. A sign, a dash or an @name alone is left as it is.
 _RUNNABLE = r"^\s*(=|[-+@](?s:.*)[(|!])"

@@ -20,6 +20,7 @@ from harn_eval.contracts.policy import POLICY, PolicyFile
 from harn_eval.contracts.report import Lock, Report
 from harn_eval.contracts.rows import json_parts
 from harn_eval.contracts.sweep import SweepPlace
+from harn_eval.formats.standard_input import STANDARD_INPUT
 from harn_eval.gate.outcome import Baseline
 from harn_eval.paths import portable, portable_command, portable_text, relative
 from harn_eval.policy.build import policy
@@ -31,7 +32,6 @@ from harn_eval.render.tables import ERRORS_FILE, table_files
 from harn_eval.replacement import settled
 from harn_eval.report import RunInputs
 from harn_eval.safe_csv import as_csv
-from harn_eval.sources.tables.standard_input import STANDARD_INPUT
 from harn_eval.store.folder import LABEL_NEXT, MANIFEST, Draft, changed_files, drafting, read_manifest
 from harn_eval.study.file import as_yaml, escaped, read_yaml
 from harn_eval.study.layers import layered, validated

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from harn_eval.contracts.base import identity, read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
 from harn_eval.contracts.selective_risk import Clusters
+from harn_eval.paths import as_local
 from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.new_rows import Source, files_of
 from harn_eval.refusal import RefusalError, listed
@@ -15,7 +16,6 @@ from harn_eval.store.folder import Draft, check_output, drafting, read_manifest
 from harn_eval.store.run import REPORT, open_run, refuse_edited
 from harn_eval.study.keys import Study
 from harn_eval.study.tags import flattened
-from harn_eval.study.types import as_local
 
 
 def read_certified(study: Study) -> CertifiedRun:

@@ -3,7 +3,6 @@
 import os
 import re
 from decimal import Decimal
-from pathlib import Path
 from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, with_config
@@ -39,11 +38,6 @@ def _as_path(value: Any) -> Any:
         if b"\0" in os.fsencode(value):
             raise ValueError("a path cannot hold a NUL character")
     return value
-
-
-def as_local(path: str | os.PathLike[str]) -> Path:
-    """With a leading `~` expanded. Path.expanduser would raise on a name such as `~old`."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def _as_number(value: Any) -> Any:

@@ -20,7 +20,7 @@ from harn_eval.tally.cells import (
 )
 from harn_eval.tally.piles import places_by_number
 from harn_eval.tally.raw_keys import RAW_KEY, RawKeys
-from harn_eval.tally.text import repeats_heavily
+from harn_eval.text import hashes, repeats_heavily
 
 # A raw key's number, and `says_event` where the rows have it.
 _Pack = tuple[int, int | None]
@@ -38,13 +38,6 @@ def added_up(frame: pl.DataFrame) -> pl.DataFrame:
 
 def stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(frames, how="diagonal")
-
-
-def hashes(text: pl.Expr) -> pl.Expr:
-    """63 bits of XXH3, which unlike Polars' own hash is the same in every version."""
-    from polars_hash import NonCryptographicHashingNameSpace
-
-    return (NonCryptographicHashingNameSpace(text).xxh3_64() // 2).cast(pl.Int64)
 
 
 def hashed(frame: pl.DataFrame) -> pl.DataFrame:

@@ -27,7 +27,7 @@ from harn_eval.tally.model import Amounts, Group, Key
 from harn_eval.tally.order import Columns
 from harn_eval.tally.piles import sorted_by_group
 from harn_eval.tally.raw_keys import RAW_KEY
-from harn_eval.tally.text import group_names
+from harn_eval.text import group_names
 from harn_eval.threads import in_parallel
 
 # A group's packed rows by their `says_event`, which is None where they have none.

@@ -3,7 +3,7 @@
 import polars as pl
 
 from harn_eval.tally.cells import KEY
-from harn_eval.tally.text import group_names
+from harn_eval.text import group_names
 
 
 class GroupIndex:

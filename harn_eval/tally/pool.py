@@ -9,7 +9,7 @@ import polars as pl
 from harn_eval.stats.lots import scrambled
 from harn_eval.tally.cells import POSITION, UNITS, Status
 from harn_eval.tally.model import Tally
-from harn_eval.tally.text import JOINER
+from harn_eval.text import JOINER
 
 # The column of a labelling sheet that says which pool it was drawn from.
 POOL_CHECK = "pool_check"

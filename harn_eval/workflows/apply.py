@@ -7,6 +7,7 @@ from contextlib import closing
 import polars as pl
 
 from harn_eval.contracts.monitor import Applied
+from harn_eval.formats.batch import ASKED_AT, OPTIONS, OTHER_TEXTS, STATUS, Batch, Request
 from harn_eval.policy.audit_sheet import AuditDraw
 from harn_eval.policy.decide import Reason
 from harn_eval.policy.decision_stream import DecisionStream
@@ -14,7 +15,6 @@ from harn_eval.policy.new_rows import Source
 from harn_eval.refusal import RefusalError
 from harn_eval.render.text import plural
 from harn_eval.safe_csv import as_csv
-from harn_eval.sources.batch import ASKED_AT, OPTIONS, OTHER_TEXTS, STATUS, Batch, Request
 from harn_eval.store.decisions import DecisionsFile
 from harn_eval.store.serving import drafting_output, read_certified
 from harn_eval.study.keys import Study
@@ -46,7 +46,7 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
         raise RefusalError("empty_corpus", "mode=apply needs the rows to decide. Name a file of new answers.")
     decider = run.decider()
     request = decider.reader.request([*run.naming_columns, *(run.setting("show") or [])], whole=True)
-    stream, separator = DecisionStream(decider, request), request.data.separator or ","
+    stream, separator = DecisionStream(decider, request), request.options.separator or ","
     is_parquet, done, has_counts = all(source.is_parquet for source in sources), Counter[str](), False
     with (
         drafting_output(study, sources) as draft,

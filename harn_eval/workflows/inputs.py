@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harn_eval.certificate.fitting.idle_keys import refuse_idle_keys
+from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
-from harn_eval.sources.rows.reading import joint_reading
-from harn_eval.sources.scan.files import find_files
-from harn_eval.sources.scan.passes import Progress, or_refuse, read_studies, read_table, tally_key
+from harn_eval.rows.reading import joint_reading
+from harn_eval.scan.files import find_files
+from harn_eval.scan.passes import Progress, or_refuse, read_studies, read_table, tally_key
 from harn_eval.store.folder import check_output
 from harn_eval.study.keys import Study
 from harn_eval.study.tags import with_keys
-from harn_eval.study.types import as_local
 from harn_eval.tally.model import Tally
 from harn_eval.threads import importing
 

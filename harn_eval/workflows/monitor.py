@@ -8,7 +8,7 @@ from harn_eval.policy.new_rows import Source, sources_of
 from harn_eval.policy.watch import watch
 from harn_eval.refusal import RefusalError
 from harn_eval.render.monitor import CHART, draw_monitor, monitor_page
-from harn_eval.sources.rows.dates import MonthFirstError
+from harn_eval.rows.dates import MonthFirstError
 from harn_eval.store.serving import drafting_output, read_certified
 from harn_eval.study.keys import Study
 from harn_eval.study.tags import with_keys

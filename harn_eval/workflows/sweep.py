@@ -26,7 +26,7 @@ from harn_eval.refusal import RefusalError, quoted
 from harn_eval.render.figures import draw_sweep
 from harn_eval.render.page import summary_page
 from harn_eval.report import RunInputs
-from harn_eval.sources.scan.passes import Progress, tally_key
+from harn_eval.scan.passes import Progress, tally_key
 from harn_eval.store.folder import drafting
 from harn_eval.store.run import write_refusal
 from harn_eval.study.keys import Study

@@ -13,7 +13,7 @@ import harn_eval
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.fitting.split import split
 from harn_eval.policy.new_rows import sources_of
-from harn_eval.sources.scan.passes import read_table
+from harn_eval.scan.passes import read_table
 from harn_eval.stats.logistic import indicators, logistic
 from harn_eval.study.layers import study_from
 

@@ -124,7 +124,7 @@ def test_the_certified_column_wins_over_one_with_the_usual_name():
 
 
 def test_a_row_that_its_reader_excludes_is_not_accepted(report):
-    from harn_eval.sources.batch import STATUS
+    from harn_eval.formats.batch import STATUS
 
     rows = pl.DataFrame({"model": "a", "confidence": 1.0, STATUS: [None, "abstained", "unscored", "unlabelled"]})
     with pytest.MonkeyPatch.context() as patch:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from harn_eval import evaluate
-from harn_eval.sources.scan.passes import or_refuse, read_studies, read_table
+from harn_eval.scan.passes import or_refuse, read_studies, read_table
 from harn_eval.study.layers import study_from
 from harn_eval.tally.cells import Status
 

@@ -3,8 +3,10 @@ import json
 import polars as pl
 import pytest
 
-from harn_eval.sources.batch import Request, fold
-from harn_eval.sources.scan.passes import or_refuse, read_studies
+from harn_eval.column_names import fold
+from harn_eval.formats.batch import Request
+from harn_eval.rows.roles import reader_options
+from harn_eval.scan.passes import or_refuse, read_studies
 from harn_eval.study.layers import study_from
 from harn_eval.tally.cells import Status
 
@@ -12,7 +14,7 @@ from harn_eval.tally.cells import Status
 @pytest.fixture
 def ask():
     def request(wanted=(), **data):
-        return Request(study_from({"data": data}).data, frozenset(map(fold, wanted)))
+        return Request(reader_options(study_from({"data": data})), frozenset(map(fold, wanted)))
 
     return request
 

@@ -3,11 +3,10 @@
 import polars as pl
 import pytest
 
+from harn_eval.column_names import fold
+from harn_eval.formats.batch import ReaderOptions, Request
+from harn_eval.formats.readers import read_file
 from harn_eval.refusal import RefusalError
-from harn_eval.sources.batch import Request, fold
-from harn_eval.sources.formats import read_file
-from harn_eval.study.keys import Data
-from harn_eval.study.layers import defaults
 
 WANTED = ("expected", "predicted", "confidence", "backend", "model", "date")
 NAMES = ["expected", "predicted", "confidence"]
@@ -15,7 +14,7 @@ ROWS = [("cat", "cat", "0.9"), ("dog", "café", "0.25"), ("007", "NA", "1")]
 
 
 def request(wanted=WANTED, advance=lambda _: None, **data):
-    return Request(Data.model_validate(defaults()["data"] | data), frozenset(map(fold, wanted)), advance)
+    return Request(ReaderOptions(**data), frozenset(map(fold, wanted)), advance)
 
 
 def saved(folder, content, name="answers"):

@@ -8,13 +8,13 @@ import polars as pl
 import pytest
 from input_reading import tally
 
-from harn_eval.sources.scan import coalesce
-from harn_eval.sources.tables import columns, stream
+from harn_eval.formats import columns, stream
+from harn_eval.scan import coalesce
 from harn_eval.stats.numbering import numbered
 from harn_eval.tally import builder, piles
 from harn_eval.tally.order import sort_keys
 from harn_eval.tally.parquet import write_tally
-from harn_eval.tally.text import canonical
+from harn_eval.text import canonical
 
 
 def digest(source, **options):

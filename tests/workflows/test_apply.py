@@ -180,7 +180,7 @@ def test_the_draw_is_seeded_uniform_and_new_each_week(run, monkeypatch):
     assert chisquare(times[:40]).pvalue > 0.01
     monkeypatch.setattr("harn_eval.policy.new_rows.Source.digest", lambda *_: "same")
     at_once = drawn(0)
-    monkeypatch.setattr("harn_eval.sources.tables.columns.BATCH_ROWS", 7)
+    monkeypatch.setattr("harn_eval.formats.columns.BATCH_ROWS", 7)
     assert drawn(0) == at_once
 
 

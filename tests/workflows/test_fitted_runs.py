@@ -11,8 +11,8 @@ from signal_rows import SIGNALS, fitted, signal_rows, written
 import harn_eval
 from harn_eval import RefusalError, load_policy
 from harn_eval.cli.main import main
+from harn_eval.formats.memory import read_rows
 from harn_eval.policy.decide import Decider
-from harn_eval.sources.tables.memory import read_rows
 
 INDEX = pl.int_range(pl.len())
 ROWS, OTHERS, NEW = signal_rows(3000), signal_rows(1000, 1), signal_rows(1000, 2)

@@ -8,7 +8,7 @@ from harn_eval.certificate.family import family
 from harn_eval.certificate.selective_risk import joint_certificate, selective_risk
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.report import RunInputs
-from harn_eval.sources.scan.passes import read_table
+from harn_eval.scan.passes import read_table
 from harn_eval.study.layers import study_from
 
 EVERY = np.arange(300)

@@ -11,7 +11,7 @@ from release_rows import answers, cells, saved
 
 from harn_eval import report
 from harn_eval.cli import composed
-from harn_eval.sources.scan import files
+from harn_eval.scan import files
 from harn_eval.store import run as stored_run
 
 ROWS = answers(3000, tier=np.arange(3000) % 2, other=np.arange(3000) / 3000)

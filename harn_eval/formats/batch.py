@@ -1,0 +1,131 @@
+"""What a reader is asked for, and what it hands to the row boundary."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import polars as pl
+
+from harn_eval.column_names import fold
+from harn_eval.formats.where import Condition
+from harn_eval.refusal import RefusalError
+from harn_eval.stats.counts import Array
+
+# Optional text column, null for an ordinary row. It names a `Status` in lower case: one of the five
+# exclusions (the row then stands for one run), or `not_extracted`, `unscored`, `unjudged` or `abstained`.
+STATUS = "_status"
+# Optional List(Float64) column: the probability of each option, which gives margin and entropy.
+OPTIONS = "_options"
+# Optional text column: the confidence that label_next.csv showed beside the row's label.
+ASKED_AT = "_asked_at"
+# Optional Struct column: the other texts that a model's output could have meant by `predicted`.
+OTHER_TEXTS = "_other_texts"
+# Optional integer column, where rows are not the file's records: the row's record, from 1, or 0 if it has none.
+RECORD = "_record"
+# Extraction: the columns that name a cell's field, and say whether its value is empty.
+FIELD, IS_EMPTY = "field", "is_empty"
+# How far rounding can take a probability outside [0, 1], or a log-probability above 0.
+CLIP = 1e-6
+# tidymodels and NannyML name the probability of each class with one of these, and then the class.
+CLASS_PREFIXES = (".pred_", "y_pred_proba_")
+
+
+@dataclass(frozen=True)
+class ReaderOptions:
+    """The `data.*` keys that decide which rows a reader yields. docs/config.md describes each."""
+
+    format: str | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    sheet: str | None = None
+    records: str | None = None
+    where: Mapping[str, Condition] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    # Model logs
+    metric: str | None = None
+    answer_field: str | None = None
+    answer_part: str | None = None
+    confidence_field: str | None = None
+    missing: str = "refuse"
+    # Extraction
+    truth: str | None = None
+    row_key: list[str] | None = None
+    row_tag: str | None = None
+    label_case: str = "refuse"
+
+
+@dataclass(frozen=True)
+class Request:
+    """The reader's settings, and the folded names (or dotted paths) of all columns that could be used."""
+
+    options: ReaderOptions
+    wanted: frozenset[str]
+    # Called with the number of file bytes consumed since the last call.
+    advance: Callable[[int], None] = lambda _: None
+    # The file's folder, where the files being read are in several.
+    folder: str | None = None
+    # Whether the file holds labels, which need no names: they may be a bare array, or a map from ids.
+    labels: bool = False
+    # Whether the columns that are not wanted must be kept too, since they are to be written out again.
+    whole: bool = False
+    # Whether a batch may hold equal rows once, with `Batch.spread`.
+    distinct_rows: bool = False
+
+    def wants(self, name: str) -> bool:
+        return fold(name) in self.wanted or fold(name).startswith(CLASS_PREFIXES)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of one source.
+
+    `frame` holds at least the wanted columns, under their names in the source; nested values are flat
+    columns named by dotted path. Text formats give text, null where a cell is empty.
+    """
+
+    frame: pl.DataFrame
+    # Where the frame's i-th row is in its source, such as "line 12". Called only to refuse it.
+    locate: Callable[[int], str]
+    # Names of the source's columns that `frame` leaves out, for messages.
+    unread_columns: tuple[str, ...] = ()
+    # The format's own default for `group_by`.
+    group_by: tuple[str, ...] | None = None
+    # Whether the reader worked out the column `confidence`, which is then a probability on any `data.scale`.
+    computed: bool = False
+    # Whether the column `correct` is the verdict of a scorer, which need not compare the labels as text.
+    scored: bool = False
+    # Whether `confidence` depends on where the answer was found in a model's output.
+    from_output: bool = False
+    # The format's own default for `slices`.
+    slices: tuple[str, ...] = ()
+    # Whether the batch holds whole runs, and a cost is that of the row's run.
+    whole_runs: bool = False
+    # For each file that begins in this batch, by absolute path, its rows here.
+    openings: dict[str, slice] = field(default_factory=dict)
+    # The columns of the roles that a join has settled.
+    roles: dict[str, list[str]] = field(default_factory=dict)
+    # Where `frame` holds equal rows once: for each row of the source, its row there. `locate` takes the former.
+    spread: Array | None = None
+
+    @property
+    def size(self) -> int:
+        """The rows of the source."""
+        return len(self.frame if self.spread is None else self.spread)
+
+    def in_full(self) -> "Batch":
+        return self if self.spread is None else replace(self, frame=self.frame[self.spread], spread=None)
+
+    @cached_property
+    def by_fold(self) -> dict[str, str]:
+        """The frame's columns by their folded names."""
+        return {fold(name): name for name in self.frame.columns}
+
+    def present(self, names: Iterable[str]) -> list[str]:
+        """Those of the names that the frame has, as it spells them."""
+        return [self.by_fold[fold(name)] for name in names if fold(name) in self.by_fold]
+
+    def placed(self, error: RefusalError) -> RefusalError:
+        """The refusal with where these rows begin, unless it says so already."""
+        place = self.locate(0)
+        return error if error.detail.startswith(place) else error.at(place)

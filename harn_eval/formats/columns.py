@@ -1,0 +1,256 @@
+"""The wanted columns of nested records and typed frames, as flat columns named by dotted path."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import Enum
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from harn_eval import limits
+from harn_eval.column_names import fold
+from harn_eval.formats.batch import Batch, Request
+from harn_eval.formats.header import duplicate_column
+from harn_eval.refusal import RefusalError, quoted
+
+BATCH_ROWS = 500_000
+MOST_UNREAD = 200
+# Row numbers or row names have the name of any first column that has none, and labels with no name have this one.
+INDEX, LABELS = "(column 1)", "expected"
+LISTS = (list, tuple, np.ndarray)
+# pandas' missing values, known by name so that pandas is never imported.
+MISSING_TYPES = {"NoneType", "NAType", "NaTType"}
+
+Locate = Callable[[int], str]
+Column = tuple[str, pl.Series]
+
+
+class Picker:
+    """Picks the wanted columns of one source, and keeps each in every batch once it has been seen."""
+
+    def __init__(self, request: Request) -> None:
+        self._request, self.whole = request, request.whole
+        self._branches: dict[str, set[int]] = {}
+        for path in request.wanted:
+            parts = path.split(".")
+            for depth, part in enumerate(parts[1:], 1):
+                indices = self._branches.setdefault(".".join(parts[:depth]), set())
+                if part.isdecimal() and len(part) < 10:
+                    indices.add(int(part))
+        self._names: dict[str, str] = {}
+        self._unread: dict[str, None] = {}
+
+    def wants(self, path: str) -> bool:
+        return path == INDEX or self._request.wants(path)
+
+    def needs(self, path: str) -> bool:
+        return self.wants(path) or self.leads_on(path)
+
+    def copy_name(self, path: str) -> str | None:
+        """The name under which a top-level column is only passed on. It must not be one that has a role."""
+        if not self.whole or (self.wants(path) and not self.leads_on(path)):
+            return None
+        return f"{path} (whole)" if self.wants(path) else path
+
+    def leads_on(self, path: str) -> bool:
+        """Whether a wanted path goes through this one."""
+        return fold(path) in self._branches
+
+    def from_records(
+        self,
+        records: Sequence[Mapping[Any, Any]],
+        to_series: Callable[[list[Any]], pl.Series],
+        prefix: str = "",
+    ) -> Iterator[Column]:
+        for key in dict.fromkeys(chain.from_iterable(records)):
+            path = child_path(prefix, key)
+            if not prefix and (name := self.copy_name(path)):
+                yield name, to_series([record.get(key) for record in records])
+            if self.needs(path):
+                yield from self.from_values(path, [record.get(key) for record in records], to_series)
+            else:
+                self.note_unread(path, records[0].get(key))
+
+    def from_values(
+        self, path: str, values: list[Any], to_series: Callable[[list[Any]], pl.Series]
+    ) -> Iterator[Column]:
+        if self.leads_on(path):
+            indices = self._branches[fold(path)]
+            yield from self.from_records([_children(value, indices) for value in values], to_series, path)
+            values = [None if isinstance(value, (Mapping, *LISTS)) else value for value in values]
+            if all(value is None for value in values):
+                return
+        elif values and (isinstance(values[0], dict) or (isinstance(values[0], list) and dict in map(type, values[0]))):
+            self.note_unread(path, values[0])  # What is meant may be inside.
+        if self.wants(path):
+            yield path, to_series(values)
+
+    def from_schema(self, schema: Mapping[str, Any]) -> list[tuple[str, pl.Expr]]:
+        found: list[tuple[str, pl.Expr]] = []
+        for index, (name, dtype) in enumerate(schema.items()):
+            if copy := self.copy_name(path := child_path("", name)):
+                found.append((copy, pl.nth(index)))
+            found += self._from_type(path, pl.nth(index), dtype)
+        return found
+
+    def _from_type(self, path: str, column: pl.Expr, dtype: Any) -> Iterator[tuple[str, pl.Expr]]:
+        if self.wants(path) and not (dtype.is_nested() and self.leads_on(path)):
+            yield path, column.arr.first() if isinstance(dtype, pl.Array) and dtype.size == 1 else column
+            if isinstance(dtype, pl.Struct):
+                self.note_unread(path, dict.fromkeys(dtype.to_schema()))
+        elif isinstance(dtype, pl.Struct):
+            for index, field in enumerate(dtype.fields):
+                yield from self._from_type(child_path(path, field.name), column.struct[index], field.dtype)
+        elif isinstance(dtype, pl.List | pl.Array) and self.leads_on(path):
+            items = column.list if isinstance(dtype, pl.List) else column.arr
+            for index in sorted(self._branches[fold(path)]):
+                item = items.get(index, null_on_oob=True)
+                yield from self._from_type(child_path(path, index), item, dtype.inner)
+        else:
+            self.note_unread(path)
+
+    def note_unread(self, path: str, example: Any = None) -> None:
+        """Remembers a column for messages; for a nested example, the paths inside it."""
+        if len(self._unread) >= MOST_UNREAD:
+            return
+        if isinstance(example, list) and example and isinstance(example[0], dict):
+            example = {0: example[0]}
+        if isinstance(example, dict) and example and path.count(".") < 4:
+            for key, value in islice(example.items(), MOST_UNREAD):
+                self.note_unread(child_path(path, key), value)
+        else:
+            self._unread[path] = None
+
+    def batch(self, columns: Iterable[Column], height: int, locate: Locate) -> Batch:
+        """Joins the spellings of each name into one column, under the first that was seen."""
+        merged: dict[str, pl.Series] = {}
+        for path, values in columns:
+            name = self._names.setdefault(fold(path) if self.wants(path) else path, path)
+            if name in merged:
+                clashes = (merged[name].is_not_null() & values.is_not_null()).arg_true()
+                if len(clashes) and self.wants(path):
+                    raise duplicate_column(locate(clashes[0]), name, path, len(clashes))
+                values = pl.select(pl.coalesce(merged[name].cast(pl.String), values.cast(pl.String))).to_series()
+            merged[name] = values
+        for name in self._names.values():
+            if name not in merged:
+                merged[name] = pl.repeat(None, height, dtype=pl.String, eager=True)
+        frame = pl.DataFrame({name: merged[name] for name in self._names.values()} or None, height=height)
+        return Batch(frame, locate, tuple(name for name in self._unread if name not in merged))
+
+
+def select_paths(frame: pl.LazyFrame, paths: list[tuple[str, pl.Expr]]) -> pl.LazyFrame:
+    """Columns are numbered, since two paths may be spelled alike."""
+    return frame.select(column.alias(str(number)) for number, (_, column) in enumerate(paths))
+
+
+def named(frame: pl.DataFrame, paths: list[tuple[str, pl.Expr]]) -> Iterator[Column]:
+    return zip((path for path, _ in paths), frame, strict=True)
+
+
+def frame_batches(source: pl.DataFrame | pl.LazyFrame, request: Request) -> Iterator[Batch]:
+    """The wanted columns of a typed frame, as they are."""
+    picker = Picker(request)
+    paths = picker.from_schema(source.collect_schema())
+    selected = select_paths(source.lazy(), paths)
+    if not paths:
+        yield picker.batch([], source.lazy().select(pl.len()).collect().item(), rows_from(0))
+        return
+    frames: Iterable[pl.DataFrame]
+    if isinstance(source, pl.DataFrame):
+        # One at a time, since for several Polars would wake its threads.
+        columns = {str(number): source.select(column).to_series() for number, (_, column) in enumerate(paths)}
+        frames = pl.DataFrame(columns).iter_slices(BATCH_ROWS)
+    else:
+        frames = selected.collect_batches(chunk_size=BATCH_ROWS)
+    done = 0
+    for frame in frames:
+        yield picker.batch(named(frame, paths), frame.height, rows_from(done))
+        done += frame.height
+    if not done:
+        yield picker.batch(named(pl.DataFrame(schema=selected.collect_schema()), paths), 0, rows_from(0))
+
+
+def record_batches(
+    rows: Iterable[Any],
+    request: Request,
+    to_series: Callable[[list[Any]], pl.Series],
+    unit: str | None,
+    size: int,
+    skip: int = 0,
+) -> Iterator[Batch]:
+    """Rows are counted in `unit`. With none, each comes as a pair of its place and itself."""
+    picker, done, rows = Picker(request), skip, islice(rows, skip, None)
+    while records := list(islice(rows, size)):
+        locate = rows_from(done, unit) if unit else [place for place, _ in records].__getitem__
+        records = records if unit else [record for _, record in records]
+        if not all(issubclass(kind, Mapping) for kind in set(map(type, records))):
+            others = [row for row, record in enumerate(records) if not isinstance(record, Mapping)]
+            detail = f"{locate(others[0])}: {quoted(records[others[0]])} is not a record of names and values."
+            raise RefusalError("invalid_rows", f'{detail} Give each row as {{"name": value}}.', len(others))
+        yield picker.batch(picker.from_records(records, to_series), len(records), locate)
+        done += len(records)
+    if not done:
+        yield picker.batch([], 0, rows_from(0))
+
+
+def rows_from(done: int, unit: str = "row") -> Locate:
+    return lambda row: f"{unit} {done + row + 1}"
+
+
+def child_path(prefix: str, key: Any) -> str:
+    name = _encodable(str(key).strip())
+    return f"{prefix}.{name}" if prefix else name
+
+
+def text_series(values: list[Any]) -> pl.Series:
+    # Most values are plain text, for which a call would take longer than the rest of the reading.
+    texts = [value if type(value) is str and value and value.isascii() else as_text(value) for value in values]
+    return pl.Series(texts, dtype=pl.String)
+
+
+def as_text(value: Any) -> str | None:
+    """A value as Polars spells it when it reads JSON as text, so that both routes agree."""
+    if isinstance(value, float | np.floating):
+        return None if value != value else np.format_float_positional(value, trim="-")
+    if isinstance(value, Enum):
+        return as_text(value.value)
+    if isinstance(value, str):
+        return _encodable(str(value)) or None
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if type(value).__name__ in MISSING_TYPES:
+        return None
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace") or None
+    if isinstance(value, dict | list | tuple):
+        return _encodable(_json_text(value))
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind == "f":
+        return as_text(list(map(float, value.astype(str))))  # A 32-bit 0.9 stays 0.9.
+    if hasattr(value, "tolist") and not isinstance(value, np.datetime64):  # arrays and tensors
+        return as_text(value.tolist())
+    return str(value) if value == value else None
+
+
+def _json_text(value: Any) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False, sort_keys=True, default=as_text)
+    except (RecursionError, TypeError, ValueError) as error:
+        detail = (
+            f"a cell holds a {type(value).__name__} that is not JSON of at most {limits.NESTING} levels "
+            f"({error}). Give one label or number in each cell."
+        )
+        raise RefusalError("invalid_rows", detail) from None
+
+
+def _encodable(text: str) -> str:
+    """Half a surrogate pair, as left by a cut through an emoji, has no UTF-8 form."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def _children(value: Any, indices: set[int]) -> Mapping[Any, Any]:
+    if isinstance(value, LISTS):
+        return {index: value[index] for index in indices if index < len(value)}
+    return value if isinstance(value, Mapping) else {}

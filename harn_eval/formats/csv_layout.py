@@ -1,0 +1,131 @@
+"""Finds how delimited text is laid out: its separator, its header and its width."""
+
+import csv
+import io
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from harn_eval.column_names import fold
+from harn_eval.formats.batch import Request
+from harn_eval.formats.header import SAMPLE_ROWS, column_names, find_header, refuse_data_above
+from harn_eval.refusal import RefusalError, quoted
+
+SEPARATORS = ",\t;|"
+# A single column from R's write.table.
+NAMED_ROW = re.compile(r'"[^"\n]*"\n"[^"\n]*" \S')
+SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Table:
+    separator: str
+    names: list[str]
+    # Cells in each row: more than there are names when every row ends in separators.
+    width: int
+    lines_before_data: int
+    # Whether the header has a space after its separators.
+    spaced: bool
+    # Whether runs of spaces line the cells up.
+    aligned: bool
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The first rows that are not blank, with the first and last line of each."""
+
+    rows: list[list[str]]
+    lines: list[tuple[int, int]]
+
+    def locate(self, row: int) -> str:
+        return f"line {self.lines[row][0]}"
+
+
+def find_table(head: str, request: Request) -> Table:
+    declared = SEPARATOR_LINE.match(head)
+    if declared:
+        head = "\n" + head[declared.end() :]
+    usual = "\t" if request.options.format == "tsv" else SEPARATORS
+    candidates = request.options.separator or (declared[1] if declared else usual)
+    if not candidates.isascii() or candidates.isalnum() or set(candidates) & set('"\r\n\0'):
+        detail = f"{quoted(candidates)} cannot separate cells. Set data.separator to one ASCII symbol."
+        raise RefusalError("invalid_options", detail)
+    present = [separator for separator in candidates if separator == candidates[0] or separator in head]
+    samples = {separator: _sample(head, separator) for separator in present}
+    headers = {key: find_header(sample.rows, request) for key, sample in samples.items() if sample.rows}
+    if not headers or not head.strip(candidates + " \n"):
+        raise RefusalError("empty_corpus", "there is no header and no row. Check that this is the right file.")
+    separator = max(headers, key=lambda key: headers[key].merit)
+    sample, header = samples[separator], headers[separator]
+    aligned = False
+    # A space is the last resort, since names and cells hold spaces too.
+    is_spaced = (" " in sample.rows[header.index][0].strip() and not header.known_names) or NAMED_ROW.match(head)
+    if candidates == SEPARATORS and len(sample.rows[header.index]) == 1 and is_spaced:
+        separator = " "
+    if separator == " ":
+        sample, aligned = _spaced_sample(head)
+        header = find_header(sample.rows, request)
+    if header.index == 1 and not header.known_names and _has_row_names(sample, 0, head, separator):
+        header = replace(header, index=0)
+    refuse_data_above(sample.rows, header, sample.locate)
+
+    cells, below = sample.rows[header.index], sample.rows[header.index + 1 :]
+    last_line = sample.lines[header.index][1]
+    if separator == " " and cells[0] == "#":  # numpy.savetxt writes its header as a comment.
+        cells = cells[1:]
+    elif _has_row_names(sample, header.index, head, separator):
+        cells = ["", *cells]
+    named = _filled_width(cells)
+    # Trailing separators must be on every row: on one alone, they may be cells pushed along by a `0,9`.
+    widths = Counter(len(row) for row in below if len(row) >= named and not "".join(row[len(cells) :]).strip())
+    width = widths.most_common(1)[0][0] if widths else len(cells)
+    names = column_names([*cells, *[""] * width][:width], request, sample.locate(header.index))
+    spaced = f"{separator} " in head.split("\n", last_line)[last_line - 1]
+    return Table(separator, names[: len(cells)], width, last_line, spaced, aligned)
+
+
+def _spaced_sample(head: str) -> tuple[Sample, bool]:
+    """Two spaces are an empty cell if that makes the rows equally wide, and else they line the cells up."""
+    plain, unaligned = _sample(head, " "), _sample(without_alignment(head.encode()).decode(), " ")
+    aligned = len(set(map(len, plain.rows))) > 1 and len(set(map(len, unaligned.rows))) <= len(
+        set(map(len, plain.rows))
+    )
+    return (unaligned, True) if aligned else (plain, False)
+
+
+def without_alignment(text: bytes) -> bytes:
+    return re.sub(rb'(?m)("[^"]*")|^ +| ++$|( ) +', rb"\1\2", text)
+
+
+def _has_row_names(sample: Sample, index: int, head: str, separator: str) -> bool:
+    """R gives every row a distinct name, in a first column that the header leaves out.
+
+    An unquoted `0,9` on every row also makes one cell too many, so it takes two more signs.
+    """
+    header, *rows = sample.rows[index:]
+    names = {row[0] for row in rows if len(row) == len(header) + 1}
+    if not rows or len(names) < len(rows) or not any(row[-1].strip() for row in rows):
+        return False
+    first_line = sample.lines[index + 1][0]
+    in_quotes = head.split("\n", first_line)[first_line - 1].startswith('"')
+    signs = in_quotes + all(map(str.isdecimal, names)) + (separator != ",")
+    return signs >= 2 and not re.search(r"(^|_)(id|idx|index)$|^$", fold(header[0]))
+
+
+def _sample(head: str, separator: str) -> Sample:
+    sample, last_line = Sample([], []), 0
+    reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=separator != " ")
+    with suppress(csv.Error):  # a cell too long for the csv module ends the sample
+        for row in reader:
+            if any(map(str.strip, row)):
+                sample.rows.append(row)
+                sample.lines.append((last_line + 1, reader.line_num))
+            last_line = reader.line_num
+            if len(sample.rows) == SAMPLE_ROWS:
+                break
+    return sample
+
+
+def _filled_width(row: list[str]) -> int:
+    return next((number for number in range(len(row), 0, -1) if row[number - 1].strip()), 0)

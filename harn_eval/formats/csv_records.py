@@ -1,0 +1,169 @@
+"""Cuts delimited text into blocks of whole records whose quoting is regular."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harn_eval import limits
+from harn_eval.formats.stream import count_byte, record_too_large
+from harn_eval.refusal import RefusalError, quoted
+
+Positions = NDArray[np.intp]
+QUOTE_REMEDY = 'Remove the stray quote, or put the cell in quotes and write the quote twice ("").'
+
+
+@dataclass(frozen=True)
+class Block:
+    """Records, each ending in a line feed. Positions are found on demand: a clean file needs none."""
+
+    text: bytes
+    first_line: int
+    separator: bytes
+
+    @cached_property
+    def codes(self) -> NDArray[np.uint8]:
+        return np.frombuffer(self.text, np.uint8)
+
+    @cached_property
+    def line_count(self) -> int:
+        return count_byte(self.text, b"\n")
+
+    @cached_property
+    def quotes(self) -> Positions:
+        return self._positions(b'"')
+
+    @cached_property
+    def line_ends(self) -> Positions:
+        return self._positions(b"\n")
+
+    @cached_property
+    def separators(self) -> Positions:
+        return self._positions(self.separator)
+
+    @cached_property
+    def ends(self) -> Positions:
+        return self.line_ends[~self.in_quotes(self.line_ends)]
+
+    @cached_property
+    def starts(self) -> Positions:
+        return np.concatenate(([0], self.ends[:-1] + 1))
+
+    @cached_property
+    def widths(self) -> Positions:
+        return _cells_between(self.separators[~self.in_quotes(self.separators)], self.ends)
+
+    def in_quotes(self, positions: Positions) -> NDArray[np.bool_]:
+        inside: NDArray[np.bool_] = np.searchsorted(self.quotes, positions) & 1 == 1
+        return inside
+
+    def line_of(self, record: int) -> int:
+        return self.first_line + int(np.searchsorted(self.line_ends, self.starts[record]))
+
+    def record(self, index: int) -> str:
+        return self.text[self.starts[index] : self.ends[index]].decode()
+
+    def blank(self) -> NDArray[np.bool_]:
+        """Which records hold only empty cells and spaces."""
+        is_content = np.ones(256, bool)
+        is_content[list(self.separator + b' \t\n"')] = False
+        content = is_content[self.codes]
+        if len(self.quotes):
+            content[self.separators[self.in_quotes(self.separators)]] = True
+            reopening = self.quotes[2::2]
+            content[reopening[self.codes[reopening - 1] == ord('"')]] = True
+        has_content: NDArray[np.bool_] = np.logical_or.reduceat(content, self.starts)
+        return ~has_content
+
+    def only(self, keep: NDArray[np.bool_]) -> bytes:
+        return self.codes[np.repeat(keep, self.ends + 1 - self.starts)].tobytes()
+
+    def swallowing(self, width: int, spaced: bool) -> Positions:
+        """Records whose every line would be a whole row, were it not for the quotes that join them.
+
+        A separator before a space is taken for prose, unless the table is itself `spaced`.
+        """
+        first_lines = np.searchsorted(self.line_ends, self.starts)
+        several_lines = np.diff(first_lines, append=self.line_count) > 1
+        is_empty = np.diff(self.line_ends, prepend=-1) == 1
+
+        def records_of(lines: NDArray[np.bool_]) -> Positions:
+            return np.flatnonzero(several_lines & np.logical_and.reduceat(lines | is_empty, first_lines))
+
+        # Most lines of prose have too few separators, which is much quicker to see.
+        if not len(suspects := records_of(_cells_between(self.separators, self.line_ends) >= width)):
+            return suspects
+        span = np.searchsorted(self.quotes, self.separators)
+        joining = np.isin(span, np.searchsorted(self.quotes, self.line_ends))
+        if not spaced:
+            joining &= self.codes[self.separators + 1] != ord(" ")
+        return records_of(_cells_between(self.separators[joining | (span & 1 == 0)], self.line_ends) == width)
+
+    def has_regular_quotes(self) -> bool:
+        """Whether quotes only open a cell, close it, or are doubled inside it."""
+        is_edge = np.zeros(256, bool)
+        is_edge[list(self.separator + b'\n"')] = True
+        # Index -1 is the block's last line feed, which suits a quote at the very start.
+        before_opening, after_closing = self.quotes[0::2] - 1, self.quotes[1::2] + 1
+        return bool(is_edge[self.codes[before_opening]].all() and is_edge[self.codes[after_closing]].all())
+
+    def _positions(self, byte: bytes) -> Positions:
+        return np.flatnonzero(self.codes == ord(byte))
+
+
+def blocks(texts: Iterable[bytes], first_line: int, separator: bytes) -> Iterator[Block]:
+    """Whole lines as whole records."""
+    unclosed = b""
+    for text in texts:
+        block = Block(unclosed + text, first_line, separator)
+        if b'"' in block.text:
+            block, unclosed = _whole_records(block)
+        if block.text:
+            yield block
+            first_line += block.line_count
+        if len(unclosed) > limits.RECORD_BYTES:
+            raise record_too_large(first_line, "Look for a quote that is never closed, or shorten the row.")
+    if unclosed:
+        raise _stray_quote(first_line, unclosed)
+
+
+def _whole_records(block: Block) -> tuple[Block, bytes]:
+    """The block up to its last complete record, and the rest."""
+    if not block.has_regular_quotes():
+        block = Block(_requoted(block), block.first_line, block.separator)
+    if len(block.quotes) % 2 == 0:
+        return block, b""
+    cut = block.ends[-1] + 1 if len(block.ends) else 0
+    return Block(block.text[:cut], block.first_line, block.separator), block.text[cut:]
+
+
+def _requoted(block: Block) -> bytes:
+    """The text without spaces around quoted cells, and with cells such as `5" nail` quoted properly."""
+    edge = re.escape(block.separator) + rb"\n"
+    spaces = b"" if block.separator == b" " else b" *+"
+    cell_with_quote = re.compile(
+        rb'(?<![^%b])(?:%b("(?:[^"]++|"")*+(?:\Z|"(?=%b[%b])))%b|[^%b"]*+"[^%b]*)'
+        % (edge, spaces, spaces, edge, spaces, edge, edge)
+    )
+
+    def requote(match: re.Match[bytes]) -> bytes:
+        if match[1]:
+            return match[1]
+        cell = match[0]
+        if cell.lstrip().startswith(b'"') and cell.count(b'"') % 2:
+            raise _stray_quote(block.first_line + block.text.count(b"\n", 0, match.start()), cell)
+        return b'"' + cell.replace(b'"', b'""') + b'"'
+
+    return cell_with_quote.sub(requote, block.text)
+
+
+def _stray_quote(line: int, text: bytes) -> RefusalError:
+    shown = quoted(text[:400].partition(b"\n")[0].decode(errors="ignore"))
+    return RefusalError("malformed_row", f"line {line}: a quote in {shown} is not closed. {QUOTE_REMEDY}", 1)
+
+
+def _cells_between(separators: Positions, ends: Positions) -> Positions:
+    return np.diff(np.searchsorted(separators, ends), prepend=0) + 1

@@ -1,0 +1,94 @@
+"""Turns scored documents into batches, many to a frame, since a frame costs more than a document does."""
+
+import hashlib
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import accumulate, chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from harn_eval.formats.batch import FIELD, IS_EMPTY, RECORD, STATUS, Batch, Request
+from harn_eval.formats.columns import as_text
+from harn_eval.formats.extraction.join import Cell
+from harn_eval.formats.extraction.layout import Source
+from harn_eval.formats.logs.log_rows import Row, Rows
+from harn_eval.refusal import quoted
+
+_ENOUGH_CELLS = 25_000
+# Tells the cells of one field apart, for `show`.
+ADDRESS = "cell_address"
+# A result's `id` is the whole document's, and would be taken for each cell's.
+_TAKEN = {"document", "folder", "run", FIELD, IS_EMPTY, STATUS, "id"}
+
+
+class Document(NamedTuple):
+    source: Source
+    # Or the reason that it is excluded, which gives one row.
+    cells: list[Cell] | str
+    # The other fields of its result.
+    others: Row
+    # Its result file, where a batch is to name it.
+    path: Path | None = None
+
+    @property
+    def size(self) -> int:
+        return 1 if isinstance(self.cells, str) else len(self.cells)
+
+
+def batches(documents: Iterable[Document], request: Request) -> Iterator[Batch]:
+    fields, size = Rows(request), 0
+    waiting: list[tuple[Document, Row]] = []
+    for document in documents:
+        shared = _identity(document) | fields.wanted_fields(document.others, _TAKEN)
+        if waiting and (size >= _ENOUGH_CELLS or shared.keys() != waiting[0][1].keys()):
+            yield _batch(waiting, fields, request)
+            waiting, size = [], 0
+        if document.size:
+            waiting.append((document, shared))
+            size += document.size
+    if waiting:
+        yield _batch(waiting, fields, request)
+
+
+def _identity(document: Document) -> Row:
+    source, cells = document.source, document.cells
+    # Folders of one name can hold different runs, and neither their place nor row order should matter.
+    content = cells if isinstance(cells, str) else sorted(ascii(cell[1:4]) for cell in cells)
+    run = " ".join(filter(None, (*source, hashlib.sha256("".join(content).encode()).hexdigest()[:16])))
+    return {"document": as_text(source.document), "folder": as_text(source.folder), "run": as_text(run)}
+
+
+def _batch(waiting: list[tuple[Document, Row]], fields: Rows, request: Request) -> Batch:
+    documents, shared = zip(*waiting, strict=True)
+    sizes, name = [document.size for document in documents], cache(as_text)
+    starts = [0, *accumulate(sizes)]
+    outcomes: list[tuple[str | None, bool | None, float | None, str | None, bool]] = []
+    for document in documents:
+        if isinstance(document.cells, str):
+            outcomes.append((None, None, None, document.cells, False))
+            continue
+        for _, field, correct, confidence, absence, is_empty in document.cells:
+            status = "not_extracted" if correct is None else absence if confidence is None else None
+            outcomes.append((name(field), None if status else correct, confidence, status, is_empty))
+    types = {FIELD: pl.String, "correct": pl.Boolean, "confidence": pl.Float64, STATUS: pl.String, IS_EMPTY: pl.Boolean}
+    own = pl.DataFrame(list(zip(*outcomes, strict=True)), types, orient="col")
+    frame = pl.DataFrame(shared, dict.fromkeys(shared[0], pl.String))[np.repeat(range(len(sizes)), sizes)].hstack(own)
+    frame = frame.with_columns(pl.lit(0, pl.Int64).alias(RECORD))
+    if request.wants(ADDRESS):
+        cells = ([None] if isinstance(d.cells, str) else [as_text(c.address) for c in d.cells] for d in documents)
+        frame = frame.with_columns(pl.Series(ADDRESS, list(chain.from_iterable(cells)), pl.String))
+
+    def locate(row: int) -> str:
+        index = bisect_right(starts, row) - 1
+        _, cells, _, path = documents[index]
+        place = "the document" if isinstance(cells, str) else f"cell {quoted(cells[row - starts[index]].address, 200)}"
+        return f"{path}, {place}" if path else place
+
+    spans = zip(documents, map(slice, starts, starts[1:]), strict=True)
+    openings = {str(document.path.absolute()): span for document, span in spans if document.path}
+    unread = fields.unread(frame.columns)
+    return Batch(frame, locate, unread, slices=(FIELD,), whole_runs=True, scored=True, openings=openings)

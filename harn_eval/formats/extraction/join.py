@@ -1,0 +1,165 @@
+"""Joins an extraction to its truth, cell by cell. List items match by key, never by position."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from harn_eval.formats.batch import ReaderOptions
+from harn_eval.formats.extraction.tree import Leaf, Tree, below, leaves
+from harn_eval.formats.extraction.values import Equality, Value, joined
+from harn_eval.refusal import RefusalError, quoted
+
+Key = tuple[Value, ...]
+
+
+class Cell(NamedTuple):
+    # The field with the keys of its rows, such as `lines[A-1].price`.
+    address: str
+    field: str
+    # Null for a truth cell that was never extracted.
+    correct: bool | None
+    confidence: float | None
+    # Why it has none, if it has none.
+    absence: str = "unscored"
+    is_empty: bool = False
+
+
+def missed(truth: Tree | None, field: str = "", address: str = "") -> list[Cell]:
+    return [
+        Cell(address + name.removeprefix(field), name, None, None)
+        for name, leaf in leaves(truth, field)
+        if leaf.value is not None
+    ]
+
+
+def _invented(extracted: Tree | None, field: str, address: str, in_extra_row: bool) -> list[Cell]:
+    """Cells that the truth lacks are wrong. An empty one, outside an extra row, is left unscored."""
+    return [
+        Cell(address + name.removeprefix(field), name, False, leaf.confidence, is_empty=leaf.value is None)
+        if in_extra_row or leaf.value is not None or leaf.confidence is None
+        else Cell(address + name.removeprefix(field), name, False, None, "unjudged", is_empty=True)
+        for name, leaf in leaves(extracted, field)
+    ]
+
+
+class Join:
+    def __init__(self, data: ReaderOptions) -> None:
+        self._equality = Equality(data)
+        self._row_key = data.row_key or []
+        try:
+            self._row_tag = re.compile(data.row_tag) if data.row_tag else None
+        except re.error as error:
+            detail = f"data.row_tag: {quoted(data.row_tag)} is not a regular expression ({error}). Fix it."
+            raise RefusalError("invalid_options", detail) from None
+
+    def cells(self, extracted: Tree | None, truth: Tree | None, field: str = "", address: str = "") -> list[Cell]:
+        if isinstance(extracted, Leaf) and extracted.value is not None and isinstance(truth, Leaf):
+            correct = self._equality.same(extracted.value, truth.value, address)
+            return [Cell(address, field, correct, extracted.confidence)]
+        if isinstance(extracted, dict) and isinstance(truth, dict):
+            fields, addresses = below(field, ""), below(address, "")
+            return [
+                cell
+                for key in {**extracted, **truth}
+                for cell in self.cells(extracted.get(key), truth.get(key), fields + key, addresses + key)
+            ]
+        if isinstance(extracted, list) and isinstance(truth, list) and extracted and truth:
+            return self._rows(extracted, truth, field, address)
+        absent = missed(truth, field, address)
+        if isinstance(extracted, Leaf) and extracted.value is None and truth is not None:
+            if absent and extracted.confidence is None:
+                return absent
+            # "There is nothing here", said with a confidence, is an answer like any other.
+            cell = Cell(address, field, not absent, extracted.confidence, is_empty=True)
+            return [cell] if isinstance(truth, Leaf) else [cell, *absent]
+        return _invented(extracted, field, address, isinstance(extracted, list)) + absent
+
+    def _rows(self, extracted: list[Tree], truth: list[Tree], field: str, address: str) -> list[Cell]:
+        key_of = self._key_function(truth, address)
+        got, wanted = self._by_key(extracted, key_of), self._by_key(truth, key_of)
+        cells: list[Cell] = []
+        unmatched = []
+        for meaning, (key, truths) in wanted.items():
+            row = f"{address}[{joined(key)}]"
+            if not isinstance(truths[0], Leaf) and any(other != truths[0] for other in truths[1:]):
+                raise RefusalError(
+                    "ambiguous_truth",
+                    f"list {quoted(address)}: different truth rows share the key {quoted(joined(key))}. "
+                    "Add a field to data.row_key, or set a data.row_tag that tells them apart.",
+                )
+            _, items = got.pop(meaning, ((), []))
+            copies = [self.cells(item, truths[0], field, row) for item in items]
+            cells += _worst_case(copies, len(truths))
+            if len(items) < len(truths):
+                cells += missed(truths[0], field, row) * (len(truths) - len(items))
+                unmatched.append(key)
+        self._equality.refuse_if_unsettled([key for key, _ in got.values()], unmatched, address)
+        for key, items in got.values():
+            cells += _invented(items, field, f"{address}[{joined(key)}]", in_extra_row=True)
+        return cells
+
+    def _by_key(self, items: list[Tree], key_of: Callable[[Tree], Key]) -> dict[Hashable, tuple[Key, list[Tree]]]:
+        groups: dict[Hashable, tuple[Key, list[Tree]]] = {}
+        for item in items:
+            key = key_of(item)
+            groups.setdefault(self._equality.convention.of(key), (key, []))[1].append(item)
+        return groups
+
+    def _key_function(self, truth: list[Tree], address: str) -> Callable[[Tree], Key]:
+        """The truth decides how a list is keyed, so that lists of different fields share the settings."""
+        if all(isinstance(item, Leaf) for item in truth):
+            return lambda item: (item.value,) if isinstance(item, Leaf) else ()
+        names = [name for name in self._row_key if any(_value(item, name) is not None for item in truth)]
+        if names:
+            return lambda item: tuple(_value(item, name) for name in names)
+        if all(map(self._tags, truth)):
+            return self._tags
+        raise RefusalError(
+            "unmatched_list",
+            f"list {quoted(address)}: nothing identifies the truth's items, and position is not used. Set "
+            "data.row_key to the fields that do, or data.row_tag to a pattern that each item holds.",
+        )
+
+    def _tags(self, item: Tree) -> Key:
+        """The tags in an item, leaving out those of the lists within it."""
+        if self._row_tag is None:
+            return ()
+        if isinstance(item, Leaf):
+            text = "" if item.value is None else str(item.value)
+            return tuple(sorted({match[0] for match in self._row_tag.finditer(text) if match[0]}))
+        parts = item.values() if isinstance(item, dict) else item
+        return tuple(sorted({str(tag) for part in parts if not isinstance(part, list) for tag in self._tags(part)}))
+
+
+def _value(item: Tree, name: str) -> Value:
+    leaf = item.get(name) if isinstance(item, dict) else None
+    return leaf.value if isinstance(leaf, Leaf) else None
+
+
+def _worst_case(copies: list[list[Cell]], owed: int) -> list[Cell]:
+    """The cells of rows that share a key, of which the truth has `owed`.
+
+    Nothing says which rows are the surplus. So, cell by cell, it is those that are right and most confident:
+    at every threshold, no way of pairing the rows gives more errors.
+    """
+    cells = [cell for copy in copies for cell in copy]
+    surplus = len(copies) - owed
+    if surplus <= 0:
+        return cells
+    # Within one row, an address repeats only where a nested list has duplicates too.
+    repeats: Counter[tuple[str, bool | None]] = Counter()
+    for copy in copies:
+        for kind, count in Counter((cell.address, cell.correct) for cell in copy).items():
+            repeats[kind] = max(repeats[kind], count)
+    seen: Counter[tuple[str, bool | None]] = Counter()
+    kept = []
+    for cell in sorted(cells, key=lambda cell: math.inf if cell.confidence is None else -cell.confidence):
+        kind = (cell.address, cell.correct)
+        seen[kind] += 1
+        if cell.correct and seen[kind] <= surplus * repeats[kind]:
+            kept.append(cell._replace(correct=False))
+        elif cell.correct is not None or seen[kind] <= owed * repeats[kind]:
+            kept.append(cell)
+    return kept

@@ -1,0 +1,99 @@
+"""Which document a result file is about, and where its truth is."""
+
+import os
+import re
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from harn_eval.formats.batch import ReaderOptions
+from harn_eval.paths import as_local
+from harn_eval.refusal import RefusalError, listed, quoted
+
+JSON_SUFFIX = re.compile(r"\.json(\.gz|\.zst)?$", re.IGNORECASE)
+SCAN_SUFFIXES = (".pdf", ".png", ".jpg", ".jpeg", ".tif", ".tiff")
+# The folders in which AWS IDP keeps what it writes about a document, of which only sections hold results.
+PIPELINE_FOLDERS = ("pages", "summary", "evaluation", "runs", "sections")
+
+
+class Source(NamedTuple):
+    """Where a file is: `folder/name.json`, `folder/name/result.json`, or below `folder/name/sections/`."""
+
+    folder: str
+    # With sections, it can have a prefix, as in `2024/bill.pdf`.
+    name: str
+    section: str = ""
+
+    @property
+    def document(self) -> str:
+        return self.name.rpartition(".")[0] if self.name.lower().endswith(SCAN_SUFFIXES) else self.name
+
+
+class Match(NamedTuple):
+    source: Source
+    truth: Path | None
+    # Whether the truth has the document, but not this section of it.
+    is_invented: bool = False
+
+
+def by_products(paths: list[Path]) -> set[Path]:
+    """The files that a pipeline wrote beside its results: page texts, summaries and its own evaluation."""
+
+    @cache
+    def is_document(folder: Path) -> bool:
+        return any(folder.glob("sections/*/result.json*")) or any(folder.glob("pages/*/rawText.json"))
+
+    def is_by_product(path: Path) -> bool:
+        above = path.parts[-4:-1]
+        return any(name in PIPELINE_FOLDERS and is_document(path.parents[up]) for up, name in enumerate(above[::-1], 1))
+
+    return {path for path in paths if is_by_product(path.absolute()) and not _place(path.absolute())[1]}
+
+
+def _place(path: Path) -> tuple[tuple[str, ...], str]:
+    """The folders down to a file's document, ending in its name, and its section."""
+    *folders, file = path.parts
+    if (name := JSON_SUFFIX.sub("", file)) != "result":
+        return (*folders, name), ""
+    return (tuple(folders[:-2]), folders[-1]) if folders[-2:-1] == ["sections"] else (tuple(folders), "")
+
+
+def source_of(result: Path) -> Source:
+    """With no truth to say whether a prefix is part of the name."""
+    parts, section = _place(result.absolute())
+    return Source("".join(parts[-2:-1]), parts[-1], section)
+
+
+class Truths:
+    """The folder of truth files."""
+
+    def __init__(self, data: ReaderOptions) -> None:
+        if data.truth is None or not as_local(data.truth).is_dir():
+            detail = f"data.truth: {quoted(data.truth)} is not a folder."
+            raise RefusalError("invalid_options", f"{detail} Set it to the folder of truth files, one per document.")
+        self.folder = as_local(data.truth).absolute()
+
+    def files(self) -> dict[Path, Source]:
+        patterns = ("[!.]*.json", "*/result.json", "*/**/sections/*/result.json")
+        places = {path: _place(path.relative_to(self.folder)) for one in patterns for path in self.folder.glob(one)}
+        return {path: Source("", "/".join(parts), section) for path, (parts, section) in places.items()}
+
+    def match(self, result: Path) -> Match:
+        """The truth of the same name, or else of the same name but for a suffix such as `.pdf`."""
+        parts, section = _place(result.absolute())
+        # The longest prefix that the truth has too belongs to the name.
+        for depth in range(len(parts) - 1 if section else 1, 0, -1):
+            source = Source(parts[-depth - 1] if depth < len(parts) else "", "/".join(parts[-depth:]), section)
+            is_bare = source.document == source.name
+            for names in [source.name], [source.name + end for end in SCAN_SUFFIXES] if is_bare else [source.document]:
+                if found := self._only(names, ["/sections"] if section else [".json", "/result.json"], bool(section)):
+                    truth = found / section / "result.json" if section else found
+                    return Match(source, truth) if not section or truth.is_file() else Match(source, None, True)
+        return Match(source_of(result), None)
+
+    def _only(self, names: list[str], endings: list[str], is_folder: bool) -> Path | None:
+        exists = os.path.isdir if is_folder else os.path.isfile
+        found = [name + ending for name in names for ending in endings if exists(f"{self.folder}/{name}{ending}")]
+        if len(found) > 1:
+            raise RefusalError("ambiguous_truth", f"data.truth: {listed(found)} all fit this document. Keep one.")
+        return self.folder / found[0] if found else None

@@ -1,0 +1,78 @@
+"""An extraction as a tree whose leaves carry their confidence, from either layout."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from harn_eval.formats.logs.log_rows import as_confidence
+from harn_eval.refusal import RefusalError, quoted
+
+
+class Leaf(NamedTuple):
+    # Null where the field is empty.
+    value: str | float | None
+    confidence: float | None
+
+
+Tree = dict[str, "Tree"] | list["Tree"] | Leaf
+
+
+def scored_tree(value: Any, parallels: list[Any], path: str = "") -> Tree:
+    """`value` with its confidences, held inline or in the same place of the parallel trees."""
+    if isinstance(value, dict) and "_value" in value:
+        return scored_tree(value["_value"], [*parallels, {"confidence": value.get("_confidence")}], path)
+    objects = [node for node in parallels if isinstance(node, dict)]
+    if isinstance(value, dict):
+        return {
+            key: (not objects and _plain_leaf(item))
+            or scored_tree(item, [node.get(key) for node in objects], below(path, key))
+            for key, item in value.items()
+        }
+    if isinstance(value, list) and value:
+        # With a different length, nothing says which item a confidence belongs to.
+        lists = [node for node in parallels if isinstance(node, list) and len(node) == len(value)]
+        return [
+            scored_tree(item, [node[index] for node in lists], f"{path}[{index}]") for index, item in enumerate(value)
+        ]
+    stored = [node["confidence"] for node in objects if node.get("confidence") is not None and not _is_filler(node)]
+    confidences = {as_confidence(confidence, f"cell {path}") for confidence in stored}
+    if len(confidences) > 1:
+        detail = f"cell {quoted(path)}: it has the confidences {sorted(confidences)}. Keep one."
+        raise RefusalError("invalid_confidence", detail)
+    if value == [] and not confidences:
+        return []
+    is_empty = value == [] or (isinstance(value, str) and not value.strip())
+    return Leaf(None if is_empty else value, next(iter(confidences), None))
+
+
+def _plain_leaf(value: Any) -> Leaf | None:
+    """The usual leaf, which needs no checks: a value that is there, with or without a number for its confidence."""
+    value, confidence = (value.get("_value"), value.get("_confidence")) if type(value) is dict else (value, None)
+    is_there = type(value) in (int, float, bool) or (type(value) is str and value.strip())
+    return Leaf(value, confidence) if is_there and (confidence is None or type(confidence) is float) else None
+
+
+def _is_filler(node: dict[str, Any]) -> bool:
+    """AWS IDP assesses in batches, and gives 0.5 to the fields of one that it cannot parse."""
+    return "confidence_reason" in node and str(node["confidence_reason"]).endswith("default score assigned")
+
+
+def has_confidence(node: Any, key: str) -> bool:
+    if isinstance(node, dict):
+        return isinstance(node.get(key), int | float | str) or has_confidence(list(node.values()), key)
+    return isinstance(node, list) and any(has_confidence(item, key) for item in node)
+
+
+def below(path: str, key: str) -> str:
+    return f"{path}.{key}" if path else key
+
+
+def leaves(tree: Tree | None, field: str = "") -> Iterator[tuple[str, Leaf]]:
+    """Each leaf with its field: the path to it, without positions in lists."""
+    if isinstance(tree, Leaf):
+        yield field, tree
+    elif isinstance(tree, dict):
+        for key, item in tree.items():
+            yield from leaves(item, below(field, key))
+    elif tree:
+        for item in tree:
+            yield from leaves(item, field)

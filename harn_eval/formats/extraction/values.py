@@ -1,0 +1,78 @@
+"""When an extracted value equals the truth. A doubtful pair is never called equal."""
+
+import re
+import unicodedata
+from collections.abc import Hashable, Iterable
+from decimal import Decimal
+from functools import lru_cache
+from typing import NamedTuple, get_args
+
+from harn_eval.formats.batch import ReaderOptions
+from harn_eval.formats.dates import Order, read_date
+from harn_eval.refusal import RefusalError, quoted
+
+Value = str | float | None
+CURRENCY = re.compile(r"[$€£¥₹]")
+# A leading zero marks an identifier. A lone `1,234` is left as text: the comma could be a decimal mark.
+NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d+)?|[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,}))", re.ASCII)
+
+
+class Convention(NamedTuple):
+    date_order: Order | None
+    ignore_case: bool
+
+    def of(self, values: tuple[Value, ...]) -> Hashable:
+        return tuple(_meaning(value, *self) for value in values)
+
+
+class Equality:
+    def __init__(self, data: ReaderOptions) -> None:
+        self.convention = Convention(data.date_order, data.label_case == "ignore")
+        # Conventions that the study has neither chosen nor ruled out, each with its refusal.
+        self._open: list[tuple[Convention, str, str]] = []
+        if data.label_case == "refuse":
+            remedy = "differ only in letter case. Set data.label_case to ignore or exact."
+            self._open.append((self.convention._replace(ignore_case=True), "label_mismatch", remedy))
+        if data.date_order is None:
+            remedy = "may be the same date. Set data.date_order to dmy or mdy."
+            self._open += [
+                (self.convention._replace(date_order=order), "ambiguous_date", remedy) for order in get_args(Order)
+            ]
+
+    def same(self, extracted: Value, truth: Value, address: str) -> bool:
+        if extracted == truth and type(extracted) is type(truth):
+            return True
+        if self.convention.of((extracted,)) != self.convention.of((truth,)):
+            self.refuse_if_unsettled([(extracted,)], [(truth,)], address)
+            return False
+        return len(set(CURRENCY.findall(f"{extracted}{truth}"))) < 2
+
+    def refuse_if_unsettled(
+        self, extracted: list[tuple[Value, ...]], truths: list[tuple[Value, ...]], address: str
+    ) -> None:
+        """Refuses unmatched values that a setting which the study leaves open would match."""
+        for convention, reason, remedy in self._open if extracted and truths else []:
+            by_meaning = {convention.of(truth): truth for truth in truths}
+            for values in extracted:
+                if truth := by_meaning.get(convention.of(values)):
+                    pair = f"{quoted(joined(values))} and the truth {quoted(joined(truth))}"
+                    raise RefusalError(reason, f"cell {quoted(address, 200)}: {pair} {remedy}")
+
+
+def joined(values: Iterable[Value]) -> str:
+    return ", ".join(map(str, values))
+
+
+@lru_cache(maxsize=1 << 16, typed=True)
+def _meaning(value: Value, date_order: Order | None, ignore_case: bool) -> Hashable:
+    if value is None:
+        return None
+    if not isinstance(value, str):
+        return str(value).lower() if isinstance(value, bool) else Decimal(repr(value))
+    text = unicodedata.normalize("NFC", " ".join(value.split()))
+    amount = re.sub(rf"^([-+]?){CURRENCY.pattern} ?| ?{CURRENCY.pattern}$", r"\1", text, count=1)
+    if NUMBER.fullmatch(amount):
+        return Decimal(amount.replace(",", ""))
+    if ignore_case or text.lower() in ("true", "false"):
+        text = text.casefold()
+    return read_date(text, date_order) or text

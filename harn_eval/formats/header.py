@@ -1,0 +1,102 @@
+"""Finds the header of a table among title rows, and names its columns."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from harn_eval.column_names import fold
+from harn_eval.formats.batch import Request
+from harn_eval.refusal import RefusalError, quoted
+
+SAMPLE_ROWS = 200
+MOST_COLUMNS = 16_384
+NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(?:[eE][-+]?\d+)?\s?%?")
+
+Row = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Header:
+    index: int
+    known_names: int
+    # Compares readings of one text under different separators: the greatest is the most plausible.
+    merit: tuple[int, ...]
+
+
+def find_header(rows: Sequence[Row], request: Request) -> Header:
+    """The row that names the most wanted columns, or else the first that is as full as most rows.
+
+    `rows` are the first rows that are not blank; there is at least one.
+    """
+    filled = [len(list(filter(str.strip, row))) for row in rows]
+    # pandas leaves the first cell of a header blank, above the index.
+    filled[0] += len(rows) > 1 and not rows[0][0].strip() and filled[0] + 1 == len(rows[0]) == filled[1]
+    usual = max(Counter(filled).items(), key=lambda item: (item[1], item[0]))[0]
+    wanted = {cell for cell in set().union(*rows) if cell.strip() and request.wants(_name(cell, request))}
+    known = [
+        0 if wanted.isdisjoint(row) else len({_name(cell, request) for cell in wanted.intersection(row)})
+        for row in rows
+    ]
+    merits = [
+        (count if count > 1 else 0, cells >= usual, count, count == 0 or row[0][:1] != "#")
+        for count, cells, row in zip(known, filled, rows, strict=True)
+    ]
+    best = merits.index(max(merits))
+    # A better header further down starts a second table, and must not turn the first into title rows.
+    index = next((i for i in range(best) if known[i] > 1 and _heads_data(rows[i : i + 3])), best)
+    splits = filled[best] > 1
+    return Header(index, known[index], (known[best], splits, -best, usual * splits))
+
+
+def refuse_data_above(rows: Sequence[Row], header: Header, locate: Callable[[int], str]) -> None:
+    """Sorting a sheet with its header leaves rows above it, which would pass for titles."""
+    if header.index == 0:
+        return
+    data_shapes = {shape for shape in map(_shape, rows[header.index + 1 :]) if "9" in shape}
+    above = [i for i in range(header.index) if _shape(rows[i]) in data_shapes and rows[i][0][:1] != "#"]
+    if above:
+        raise RefusalError(
+            "malformed_row",
+            f"{locate(above[0])}: this looks like a row of data, but the header is below it, at "
+            f"{locate(header.index)}. Move the header to the top, or remove the rows above it.",
+            len(above),
+        )
+
+
+def column_names(header: Row, request: Request, place: str) -> list[str]:
+    """A distinct name for each cell of the header."""
+    if len(header) > MOST_COLUMNS:
+        detail = f"{place}: the header has over {MOST_COLUMNS:,} columns. Remove those that are not needed."
+        raise RefusalError("record_too_large", detail)
+    names: dict[str, str] = {}
+    for number, cell in enumerate(header, 1):
+        name = _name(cell, request) or f"(column {number})"
+        if fold(name) in names and request.wants(name):
+            raise duplicate_column(place, names[fold(name)], name)
+        while fold(name) in names:
+            name += f" (column {number})"
+        names[fold(name)] = name
+    return list(names.values())
+
+
+def duplicate_column(place: str, first: str, second: str, rows: int = 0) -> RefusalError:
+    detail = f"{place}: {quoted(first)} and {quoted(second)} name the same column. Rename or remove one."
+    return RefusalError("duplicate_column", detail, rows)
+
+
+def _name(cell: str, request: Request) -> str:
+    name = cell.strip()
+    # numpy.savetxt writes its header as a comment.
+    return name[1:].strip() if name[:1] == "#" and not request.wants(name) and request.wants(name[1:]) else name
+
+
+def _shape(row: Row) -> str:
+    """One character a cell: 9 for a number, a for other text, a space for none."""
+    cells = map(str.strip, row)
+    return "".join("9" if NUMBER.fullmatch(cell[:40]) else "a" if cell else " " for cell in cells).rstrip()
+
+
+def _heads_data(rows: Sequence[Row]) -> bool:
+    header, *below = map(_shape, rows)
+    return all("9" in shape and len(shape) == len(header) for shape in below)

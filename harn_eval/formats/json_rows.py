@@ -1,0 +1,158 @@
+"""Turns a block of JSON records, one a line, into a batch.
+
+Polars is fast, but it ignores keys that it was not told of, keeps one of two repeated keys and has no
+limit on depth. So it reads a block only when each line has the layout of a record that Python has
+parsed: the same keys in the same order, whatever the values. Any other block is parsed by Python.
+"""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import polars as pl
+
+from harn_eval.formats.batch import Batch, Request
+from harn_eval.formats.columns import Column, Locate, Picker, child_path, named, select_paths, text_series
+from harn_eval.formats.json_text import DECODER, as_record, parse_json
+
+MOST_LAYOUTS = 16
+LONGEST_PATTERN = 100_000
+PARSED_AT_ONCE = 20_000
+SPACE = r"[ \t\r]*"
+COMMA = f"{SPACE},{SPACE}"
+# Leaves out what Polars reads differently from Python: half a surrogate pair, and very long integers.
+STRING = r'"(?:[^"\\]|\\[^u]|\\u[^dD]|\\u[dD][0-7]|\\u[dD][89abAB]..\\u[dD][c-fC-F])*"'
+SCALAR = rf"(?:{STRING}|-?[0-9]{{1,19}}(?:[.eE][-+.eE0-9]+)?|true|false|null)"
+
+
+class _NoLayoutError(Exception):
+    """The record holds something that only Python reads faithfully."""
+
+
+class JsonRows:
+    """Reads the blocks of one file."""
+
+    def __init__(self, request: Request) -> None:
+        self._picker = Picker(request)
+        self._layouts: list[str] = []
+        self._schema = pl.Struct({})
+
+    def batch(self, text: bytes, first_line: int) -> Batch:
+        numbered = pl.read_lines(b"\n" + text, name="text").slice(1).with_row_index("number")
+        numbers, lines = numbered.filter(pl.col("text").str.contains(r"[^ \t\r]"))
+
+        def locate(row: int) -> str:
+            return f"line {first_line + numbers[row]}"
+
+        def parse(row: int, line: str) -> dict[str, Any]:
+            return as_record(parse_json(line, first_line + numbers[row], DECODER), locate, row)
+
+        with suppress(_NoLayoutError, pl.exceptions.PolarsError):
+            self._learn_layouts(lines, parse)
+            return self._picker.batch(self._read_by_polars(text), len(lines), locate)
+        parts = []
+        for start in range(0, len(lines), PARSED_AT_ONCE):
+            chunk = lines.slice(start, PARSED_AT_ONCE).to_list()
+            records = [parse(row, line) for row, line in enumerate(chunk, start)]
+            columns = self._picker.from_records(records, text_series)
+            parts.append(self._picker.batch(columns, len(records), _shifted(locate, start)).frame)
+        frame = pl.concat(parts, how="diagonal") if parts else pl.DataFrame()
+        return self._picker.batch(frame.to_dict().items(), len(lines), locate)
+
+    def _learn_layouts(self, lines: pl.Series, parse: Callable[[int, str], dict[str, Any]]) -> None:
+        """Adds layouts until every line has one."""
+        rows = pl.int_range(len(lines), eager=True)
+        if self._layouts:
+            rows = rows.filter(~lines.str.contains(_any_line_of(self._layouts)))
+        while len(rows):
+            record = parse(rows[0], lines[rows[0]])
+            if len(self._layouts) == MOST_LAYOUTS:
+                raise _NoLayoutError
+            layout, schema = self._layout(record, "")
+            if len(layout) + sum(map(len, self._layouts)) > LONGEST_PATTERN:
+                raise _NoLayoutError
+            fits = lines.gather(rows).str.contains(_any_line_of([layout]))
+            if not fits[0]:
+                raise _NoLayoutError
+            self._schema = _merged(self._schema, schema)
+            self._layouts.append(layout)
+            rows = rows.filter(~fits)
+
+    def _layout(self, value: Any, path: str) -> tuple[str, Any]:
+        """A pattern for values laid out like this one, and the type of its wanted part (None if none)."""
+        if path and self._picker.whole:
+            if isinstance(value, dict | list):
+                raise _NoLayoutError
+            return SCALAR, pl.String
+        if path and not (self._picker.leads_on(path) and isinstance(value, dict | list)):
+            if not self._picker.wants(path):
+                self._picker.note_unread(path, value)
+                return _unread_layout(value), None
+            if isinstance(value, dict | list):
+                raise _NoLayoutError
+            return SCALAR, pl.String
+        if len(value) * len(SCALAR) > LONGEST_PATTERN:
+            raise _NoLayoutError
+        if isinstance(value, dict):
+            fields = {key: self._layout(item, child_path(path, key)) for key, item in value.items()}
+            types = {key: dtype for key, (_, dtype) in fields.items() if dtype is not None}
+            pattern = _object({key: layout for key, (layout, _) in fields.items()})
+            return pattern, pl.Struct(types) if types else None
+        items = [self._layout(item, child_path(path, index)) for index, item in enumerate(value)]
+        inner = None
+        for _, dtype in items:
+            inner = _merged(inner, dtype)
+        pattern = rf"\[{SPACE}{COMMA.join(layout for layout, _ in items)}{SPACE}\]"
+        return pattern, None if inner is None else pl.List(inner)
+
+    def _read_by_polars(self, text: bytes) -> list[Column]:
+        schema = self._schema.to_schema()
+        paths = self._picker.from_schema(schema)
+        if not paths:
+            raise _NoLayoutError
+        frame = select_paths(pl.read_ndjson(text, schema=schema).lazy(), paths)
+        return list(named(frame.select(pl.when(pl.all() != "").then(pl.all())).collect(), paths))
+
+
+def _unread_layout(value: Any) -> str:
+    """As `JsonRows._layout`, but a list may have any length."""
+    if isinstance(value, dict):
+        if len(value) * len(SCALAR) > LONGEST_PATTERN:
+            raise _NoLayoutError
+        return _object({key: _unread_layout(item) for key, item in value.items()})
+    if isinstance(value, list):
+        item = "|".join(dict.fromkeys(map(_unread_layout, value[:MOST_LAYOUTS]))) or SCALAR
+        return rf"\[{SPACE}(?:(?:{item}){SPACE},?{SPACE})*\]"
+    return SCALAR
+
+
+def _object(layouts: dict[str, str]) -> str:
+    fields = (f"{_key(key)}{SPACE}:{SPACE}{layout}" for key, layout in layouts.items())
+    return rf"\{{{SPACE}{COMMA.join(fields)}{SPACE}\}}"
+
+
+def _key(key: str) -> str:
+    if child_path("", key) != key.strip():
+        raise _NoLayoutError
+    spellings = dict.fromkeys([json.dumps(key), json.dumps(key, ensure_ascii=False)])
+    return f"(?:{'|'.join(map(pl.escape_regex, spellings))})"
+
+
+def _any_line_of(layouts: list[str]) -> str:
+    return f"^{SPACE}(?:{'|'.join(layouts)}){SPACE}$"
+
+
+def _merged(first: Any, second: Any) -> Any:
+    if first is None or second is None or first == second:
+        return second if first is None else first
+    if isinstance(first, pl.List) and isinstance(second, pl.List):
+        return pl.List(_merged(first.inner, second.inner))
+    if isinstance(first, pl.Struct) and isinstance(second, pl.Struct):
+        ours, theirs = dict(first.to_schema()), dict(second.to_schema())
+        return pl.Struct({key: _merged(ours.get(key), theirs.get(key)) for key in ours | theirs})
+    raise _NoLayoutError
+
+
+def _shifted(locate: Locate, start: int) -> Locate:
+    return lambda row: locate(start + row)

@@ -1,0 +1,133 @@
+"""JSON text as Python values, within the limits on size and depth."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harn_eval import limits
+from harn_eval.formats.batch import Request
+from harn_eval.formats.stream import line_blocks, record_too_large, text_chunks
+from harn_eval.refusal import RefusalError, quoted
+
+PLAIN = json.JSONDecoder()
+NOT_SPACE = re.compile(r"\S")
+NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{}"\n')
+_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+
+
+class Record(dict[str, Any]):
+    """A repeated key stays as a second spelling of itself, which is refused if the key is wanted."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        # ijson gives a fraction as a Decimal, since its floats would cost it the long integers.
+        value = float(value) if type(value) is Decimal else value
+        super().__setitem__(f"{key} " if self.get(key) is not None else key, value)
+
+
+def _keeping_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        record = Record()
+        for key, value in pairs:
+            record[key] = value
+    return record
+
+
+# Python writes a missing value as a bare NaN.
+CONSTANTS = {"NaN": None, "Infinity": "Infinity", "-Infinity": "-Infinity"}
+DECODER = json.JSONDecoder(object_pairs_hook=_keeping_repeats, parse_constant=CONSTANTS.get)
+
+
+def json_records(path: Path, request: Request, decoder: json.JSONDecoder = PLAIN) -> Iterator[tuple[int, Any]]:
+    """The line number and value of each JSON Lines record."""
+    for first_line, text in line_blocks(text_chunks(path, request)):
+        for number, line in enumerate(text.split(b"\n"), first_line):
+            if line.strip():
+                yield number, parse_json(line.decode().rstrip(), number, decoder)
+
+
+def json_document(path: Path, request: Request) -> Any:
+    """The value of a file that is one JSON document. It is read whole, so it counts as one record."""
+    text = up_to_limit(text_chunks(path, request))
+    if len(text) > limits.RECORD_BYTES:
+        raise record_too_large(1)
+    return parse_json(text.decode(), 1)
+
+
+def up_to_limit(chunks: Iterator[bytes]) -> bytes:
+    """All of the text, or else a start of it that is larger than a record may be."""
+    text = bytearray()
+    for chunk in chunks:
+        text += chunk
+        if len(text) > limits.RECORD_BYTES:
+            break
+    return bytes(text)
+
+
+def parse_json(text: str, first_line: int, decoder: json.JSONDecoder = PLAIN) -> Any:
+    if len(text) > limits.NESTING and text.count("[") + text.count("{") > limits.NESTING:
+        list(within_depth([text.encode()], first_line))
+    try:
+        return decoder.decode(text)
+    except json.JSONDecodeError as error:
+        near = quoted(text[max(0, error.pos - 30) : error.pos + 20].strip())
+        raise invalid_json(first_line + error.lineno - 1, f"{error.msg.removesuffix(' at')} near {near}") from None
+    except ValueError:
+        raise invalid_json(first_line, "a number has thousands of digits") from None
+
+
+class _Sequence(json.JSONDecoder):
+    def decode(self, text: str, _: Any = None) -> list[Any]:
+        values, end = [], 0
+        while start := NOT_SPACE.search(text, end):
+            value, end = self.raw_decode(text, start.start())
+            values.append(value)
+        return values
+
+
+# Gives the list of the values that follow one another in a text, as jq and json.dump in a loop write them.
+SEQUENCE = _Sequence(object_pairs_hook=_keeping_repeats, parse_constant=CONSTANTS.get)
+
+
+def within_depth(texts: Iterable[bytes], line: int = 1) -> Iterator[bytes]:
+    """Passes on pieces of JSON that are not cut inside an escape. Neither parser limits depth itself."""
+    return (text for text, _ in with_first_close(texts, line))
+
+
+def with_first_close(texts: Iterable[bytes], line: int = 1) -> Iterator[tuple[bytes, int | None]]:
+    """Also, for a piece in which all brackets come to be closed, how many `]` it has up to there."""
+    depth, in_string = 0, False
+    for text in texts:
+        plain = text.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in text else text
+        marks, closed = plain.translate(None, NOT_STRUCTURE).replace(b'""', b""), None
+        for start in range(0, len(marks), 1 << 20):
+            codes = np.frombuffer(marks[start : start + (1 << 20)], np.uint8)
+            inside = np.logical_xor.accumulate(codes == ord('"')) ^ in_string
+            depths = depth + np.cumsum(_STEPS[codes] * ~inside)
+            if depths.max() > limits.NESTING:
+                line += marks.count(b"\n", 0, start + np.argmax(depths > limits.NESTING))
+                detail = f"line {line}: JSON is nested over {limits.NESTING} deep. Flatten or remove that field."
+                raise RefusalError("nesting_too_deep", detail, 1)
+            if closed is None and depths.min() <= 0:
+                closed = marks.count(b"]", 0, start + np.argmax(depths <= 0) + 1)
+            depth, in_string = int(depths[-1]), bool(inside[-1])
+        line += marks.count(b"\n")
+        yield text, closed
+
+
+def as_record(value: Any, locate: Callable[[int], str], row: int) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise RefusalError(
+            "invalid_json", f'{locate(row)}: {quoted(value)} is not a record. Write {{"name": value}}.', 1
+        )
+    return value
+
+
+def invalid_json(line: int, cause: str) -> RefusalError:
+    detail = f"line {line}: not valid JSON: {cause}. Repair it; if it is the end, the file was cut short."
+    return RefusalError("invalid_json", detail, 1)

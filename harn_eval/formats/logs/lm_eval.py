@@ -1,0 +1,177 @@
+"""The `samples_*.jsonl` files of lm-evaluation-harness, for multiple-choice tasks."""
+
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from harn_eval.formats.batch import CLIP, OPTIONS, Batch, Request
+from harn_eval.formats.json_text import json_records
+from harn_eval.formats.logs.lm_eval_files import file_columns, leaving_out
+from harn_eval.formats.logs.log_rows import Layout, Row, Rows, checked
+from harn_eval.formats.where import keeps
+from harn_eval.refusal import Choice, RefusalError, listed, quoted
+
+INDICES = re.compile(r"[0-9]{1,9}|\[[0-9]{1,9}(, ?[0-9]{1,9})*\]")
+# `em` is ReCoRD's verdict on the likeliest choice.
+METRICS = ("acc", "acc_norm", "em")
+# The harness's own metrics, which take the target for the one right choice. Any other comes from the task's code.
+BY_TARGET = {"acc", "acc_norm", "acc_bytes", "acc_mutual_info", "exact_match", "brier_score", "likelihood", "mcc", "f1"}
+OWN_SCORING = "The task scores in its own way: save a table of `correct` and `confidence`."
+LEFT_OUT: Row = dict.fromkeys(("correct", "confidence", OPTIONS))
+KIND = "an lm-evaluation-harness sample"
+
+
+class Sample(Layout):
+    doc_id: str
+    target: Any
+    filtered_resps: list[Any]
+    filter: str = "none"
+
+
+class Prompt(Layout):
+    arg_1: str
+
+
+class Choices(Layout):
+    arguments: dict[str, Prompt]
+    filtered_resps: list[tuple[float, Any]]
+    acc: float | None = None
+    acc_norm: float | None = None
+    em: float | None = None
+    metrics: list[str] | None = None
+
+
+def recognises(head: bytes) -> bool:
+    first = head.lstrip().partition(b"\n")[0]
+    # A long document can push `filtered_resps` out of the head.
+    is_cut = b"\n" not in head and re.match(rb'\{"doc_id": \d+, "doc": \{', first)
+    return bool(is_cut) or (b'"doc_id"' in first and b'"filtered_resps"' in first)
+
+
+def read(path: Path, request: Request) -> Iterator[Batch]:
+    if (metric := request.options.metric) not in (None, *METRICS):
+        raise RefusalError("invalid_options", f"data.metric: {quoted(metric)} is not acc, acc_norm or em.")
+    columns = file_columns(path, request.folder)
+    task, rows = columns["question_id"], Rows(request)
+    keys = {name: columns[name] for name in ("question_id", "backend") if name in columns}
+    # Rows that `data.where` drops are only counted, so they cannot be refused.
+    is_kept = keeps(request.options.where, columns)
+    first_seen: dict[str, tuple[str, Row]] = {}
+    for line, record in json_records(path, request):
+        place = f"line {line}"
+        sample = checked(Sample, record, place, KIND)
+        try:
+            outcome = _outcome(sample, record, metric, place) if is_kept else LEFT_OUT
+        except RefusalError as error:
+            error.choices.append(
+                Choice(f"{quoted(task)} is to be left out", leaving_out(request.options.where, "question_id", [task]))
+            )
+            raise
+        first_filter, first = first_seen.setdefault(sample.doc_id, (sample.filter, outcome))
+        # The harness writes each document once per filter.
+        if sample.filter == first_filter or request.wants("filter"):
+            row = {"id": f"{task}/{sample.doc_id}"} | keys | outcome
+            # `doc_id` numbers a question within its task, and would be taken for a document.
+            del record["doc_id"]
+            rows.add(place, row, record | columns)
+        elif outcome != first:
+            raise RefusalError(
+                "invalid_options",
+                f"{place}: the filters {quoted(first_filter)} and {quoted(sample.filter)} score "
+                f"document {sample.doc_id} differently. Set group_by=[question_id,filter].",
+            )
+    yield from rows.batches(computed=True)
+
+
+def _outcome(sample: Sample, record: Row, chosen: str | None, place: str) -> Row:
+    responses = sample.filtered_resps
+    if len(responses) < 2 or not all(isinstance(response, list) for response in responses):
+        raise RefusalError(
+            "no_confidence",
+            f"{place}: filtered_resps has no log-likelihood for each of several choices, so there is no "
+            "confidence. Run a task with `output_type: multiple_choice`, and --log_samples.",
+        )
+    choices = checked(Choices, record, place, KIND)
+    metric = _metric(choices, record, chosen, place)
+    scores = [score for score, _ in choices.filtered_resps]
+    texts = [prompt.arg_1 for prompt in choices.arguments.values()]
+    if len(texts) != len(scores) or not all(score <= CLIP for score in scores) or max(scores) == -math.inf:
+        raise RefusalError(
+            "invalid_confidence",
+            f"{place}: filtered_resps {quoted(scores)} is not one log-likelihood for each of the "
+            f"{len(texts)} choices. Run the task again; half precision can give NaN.",
+        )
+    if "acc_mutual_info" in record:
+        # The second half scores the same choices with no question.
+        scores, texts = scores[: len(scores) // 2], texts[: len(texts) // 2]
+    # In tasks such as Winogrande the choices are in the prompts, and one continuation follows them all.
+    in_prompts = len(set(texts)) == 1
+    if metric == "acc_norm":
+        # Lengths leave out the space that the harness puts before each choice.
+        delimiter = all(text.startswith(" ") for text in texts)
+        lengths = [len(text) - delimiter for text in texts]
+        if in_prompts or 0 in lengths:
+            detail = f"{place}: a choice is empty or in the prompt, so it has no length. Set data.metric=acc."
+            raise RefusalError("invalid_options", detail)
+        scores = [score / length for score, length in zip(scores, lengths, strict=True)]
+    best = max(scores)
+    picked, weights = scores.index(best), [math.exp(score - best) for score in scores]
+    verdicts = {True, False} if in_prompts or metric == "em" else _verdicts(str(sample.target), texts, picked)
+    total = math.fsum(weights)
+    return {
+        "correct": _settled(verdicts, getattr(choices, metric), sample, metric, place),
+        "confidence": 1 / total,
+        OPTIONS: [weight / total for weight in weights],
+    }
+
+
+def _metric(choices: Choices, record: Row, chosen: str | None, place: str) -> str:
+    """The metric to score by. One that the task does not store is never a default."""
+    metric = chosen or "acc"
+    if getattr(choices, metric) is not None:
+        return metric
+    # Older versions do not list the metrics. `bypass` stands in for them under --predict_only.
+    names = choices.metrics or [name for name in record if isinstance(record[name], float) or name in BY_TARGET]
+    stored = [name for name in names if name != "bypass" and record.get(name) is not None]
+    is_by_target = set(stored) <= BY_TARGET
+    if metric != "em" and is_by_target and (chosen or not stored):
+        return metric
+    usable = [name for name in METRICS if name in stored] + ["acc"] * (is_by_target and "acc" not in stored)
+    detail = f"{place}: the task stores {listed(stored) or 'nothing'}, not {metric}."
+    ways = [Choice(f"it is to be scored by {name}", {"data.metric": name}) for name in usable]
+    raise RefusalError("metric_mismatch", detail if ways else f"{detail} {OWN_SCORING}", choices=ways)
+
+
+def _verdicts(target: str, texts: list[str], picked: int) -> set[bool]:
+    """Whether the pick is right, under each reading of a target that may be an index or a choice's text."""
+    verdicts = set()
+    if INDICES.fullmatch(target):
+        indices = [int(index) for index in re.findall(r"\d+", target)]
+        if max(indices) < len(texts):
+            verdicts.add(picked in indices)
+    stripped = [text.strip() for text in texts]
+    if target.strip() in stripped:
+        verdicts.add(picked == stripped.index(target.strip()))
+    return verdicts
+
+
+def _settled(verdicts: set[bool], stored: float | None, sample: Sample, metric: str, place: str) -> bool:
+    target = quoted(sample.target)
+    if not verdicts:
+        detail = f"{place}: the target {target} is not a choice or its index. Fix the task's doc_to_target."
+        raise RefusalError("missing_label", detail)
+    if stored is None and len(verdicts) > 1:
+        raise RefusalError(
+            "missing_label",
+            f"{place}: the target {target} does not single out a choice, and no {metric} is stored. "
+            f"Add {metric} to the task's metric_list, or set data.metric.",
+        )
+    if stored is not None and stored not in verdicts:
+        raise RefusalError(
+            "metric_mismatch",
+            f"{place}: the stored {metric} is {stored:g}, which the likeliest choice and the target {target} "
+            f"do not give. {OWN_SCORING}",
+        )
+    return verdicts.pop() if stored is None else bool(stored)

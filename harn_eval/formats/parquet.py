@@ -1,0 +1,32 @@
+"""Parquet: the wanted columns with their own types, streamed."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from harn_eval.formats.batch import Batch, Request
+from harn_eval.formats.columns import frame_batches
+from harn_eval.formats.stream import damaged
+
+
+def recognises(head: bytes) -> bool:
+    # A binary field header follows the magic, which tells it from a CSV whose first column is PAR1.
+    return head.startswith(b"PAR1") and head[4:5] < b" " and head[4:5] not in (b"\t", b"\r", b"\n")
+
+
+def read(path: Path, request: Request) -> Iterator[Batch]:
+    size, done, reported = path.stat().st_size, 0, 0
+    try:
+        source = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+        rows = source.select(pl.len()).collect().item()
+        for batch in frame_batches(source, request):
+            done += batch.frame.height
+            consumed = size * done // rows if rows else size
+            request.advance(consumed - reported)
+            reported = consumed
+            yield batch
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise damaged("Parquet file", error) from None
+    if done != rows:
+        raise damaged("Parquet file", ValueError(f"{done:,} of its {rows:,} rows can be read"))

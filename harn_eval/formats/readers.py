@@ -1,0 +1,111 @@
+"""Picks the reader for a file: a module with `read(path, request)` and `recognises(head)`."""
+
+import re
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from harn_eval.formats.batch import Batch, ReaderOptions, Request
+from harn_eval.formats.stream import text_chunks, unpacked_chunks
+from harn_eval.refusal import RefusalError
+
+HEAD_BYTES = 64 << 10
+# `data.format`, its module, and what the format is built on. The first that recognises a file reads it.
+# A module is imported only for a file of its kind, which keeps start-up short.
+READERS = {
+    "inspect": ("logs.inspect_log", {"binary", "json"}),
+    "npz": ("npz", {"binary"}),
+    "xlsx": ("xlsx", {"binary"}),
+    "parquet": ("parquet", {"binary"}),
+    "lm_eval": ("logs.lm_eval", {"json"}),
+    "openai_batch": ("logs.openai_batch", {"json"}),
+    "benchmark": ("logs.benchmark", {"json"}),
+    "jsonl": ("json_lines", {"json"}),
+    "json": ("json_array", {"json"}),
+    "extraction": ("extraction.results", set()),
+    "csv": ("delimited", set()),
+    "tsv": ("delimited", set()),
+}
+BINARY_MAGICS = (b"PK\x03\x04", b"PAR1", b"\x93NUMPY")
+JSON_UNDER_COMMENTS = re.compile(rb'(?:\s*+(?:#|//|/\*|```)[^\n]*+\n)++[\s\[]*+\{\s*+"')
+PICKLE = "a Python pickle, which is never loaded, since that can run code. Save the table as Parquet or CSV."
+UNSUPPORTED = {
+    rb"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as xlsx or CSV.",
+    rb"\xfd7zXZ": "an xz archive. Unpack it, or use gzip or zstd.",
+    rb"BZh91AY": "a bzip2 archive. Unpack it, or use gzip or zstd.",
+    rb"ARROW1": "an Arrow file. Save it as Parquet.",
+    rb"SQLite format 3\x00": "a SQLite database. Export the table, as `sqlite3 -header -csv` does.",
+    rb".{8}DUCK.\x00": "a DuckDB database. Export the table, as `COPY answers TO 'answers.parquet'` does.",
+    rb"\x89HDF\r\n": "an HDF5 file. Save the table as Parquet or .npz.",
+    rb"(RD[XA]\d\n)?X\n\x00": "an R data file. Save the table with write.csv.",
+    # Protocols 2 and later, a file of PyTorch, then the usual starts of protocols 0 and 1.
+    rb"\x80[\x02-\x05]|PK\x03\x04.{26}[^\x00]{,200}/data\.pkl": PICKLE,
+    rb"\([dl]p0\n|[\]}]q\x00|c[\w.]+\n\w+\n(p0\n|q\x00)": PICKLE,
+}
+# The keys that only some formats use. `data.encoding` is not among them, since it also serves the labels.
+OWN_KEYS = {
+    "sheet": {"xlsx"},
+    "separator": {"csv", "tsv"},
+    "records": {"json", "jsonl"},
+    "metric": {"lm_eval", "inspect"},
+    **{key: {"inspect", "openai_batch"} for key in ("answer_field", "answer_part", "confidence_field")},
+    **{key: {"extraction"} for key in ("truth", "row_key", "row_tag")},
+}
+
+
+def read_file(path: Path, request: Request) -> Iterator[Batch]:
+    yield from _reader(_format(path, request)).read(path, request)
+
+
+def refuse_unused_keys(paths: Sequence[Path], data: ReaderOptions) -> None:
+    """A key that no input's format uses would be ignored in silence. A table in memory has no paths."""
+    unused = [key for key in OWN_KEYS if getattr(data, key) is not None]
+    name = "a table in memory"
+    for path in paths if unused else []:
+        try:
+            name = _format(path, Request(data, frozenset()))
+        except RefusalError:  # Reading will say what is wrong with the file.
+            return
+        if not (unused := [key for key in unused if name not in OWN_KEYS[key]]):
+            return
+    if unused:
+        cause = f"data.{unused[0]} is for {' and '.join(sorted(OWN_KEYS[unused[0]]))} files, and the answers are {name}"
+        raise RefusalError("invalid_options", f"{cause}. Remove it, or add data.{unused[0]}=null.")
+
+
+def _format(path: Path, request: Request) -> str:
+    return request.options.format or ("extraction" if request.options.truth else _detected(path, request))
+
+
+def _reader(name: str) -> ModuleType:
+    return import_module(f"{__package__}.{READERS[name][0]}")
+
+
+def _detected(path: Path, request: Request) -> str:
+    head = next(unpacked_chunks(path, size=HEAD_BYTES), b"")
+    for magic, what in UNSUPPORTED.items():
+        if re.match(magic, head, re.DOTALL):
+            raise RefusalError("unknown_format", f"this is {what}")
+    if head.startswith(BINARY_MAGICS) and (name := _recognised("binary", head)):
+        with path.open("rb") as file:
+            if not file.read(8).startswith(BINARY_MAGICS):
+                raise RefusalError("unknown_format", f"this is a compressed {name} file. Unpack it first.")
+        return name
+    head = next(text_chunks(path, replace(request, advance=lambda _: None), HEAD_BYTES))[:HEAD_BYTES]
+    if JSON_UNDER_COMMENTS.match(head):
+        raise RefusalError("invalid_json", "line 1: JSON cannot hold comments or code fences. Remove them.")
+    if not head.lstrip().startswith((b"{", b"[")):
+        return "csv"
+    # Records that a user points to are a table, whatever log they resemble.
+    name = _recognised("json", head, only=OWN_KEYS["records"] if request.options.records else READERS)
+    # A first line that is longer than the head leaves only the file's name to go by.
+    if name == "json" and len(head) == HEAD_BYTES and re.fullmatch(rb"\{[^\n]*", head) and ".jsonl" in path.suffixes:
+        return "jsonl"
+    return name or ("json" if {".json", ".jsonl", ".ndjson"} & set(path.suffixes) else "csv")
+
+
+def _recognised(kind: str, head: bytes, only: Container[str] = READERS) -> str | None:
+    names = (name for name, (_, kinds) in READERS.items() if kind in kinds and name in only)
+    return next((name for name in names if _reader(name).recognises(head)), None)

@@ -1,0 +1,107 @@
+"""Numbers and booleans as people save them. A value that cannot be read becomes null."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from harn_eval.text import canonical, canonical_list
+
+TRUE_WORDS = ("true", "t", "yes", "y", "1", "correct", "right", "pass", "passed", "wahr", "vrai", "verdadero")
+FALSE_WORDS = (
+    "false",
+    "f",
+    "no",
+    "n",
+    "0",
+    "incorrect",
+    "wrong",
+    "fail",
+    "failed",
+    "falsch",
+    "faux",
+    "falso",
+)
+# These judge an answer, where the others could also say that an event happened.
+VERDICT_WORDS = frozenset(("correct", "incorrect", "right", "wrong", "pass", "passed", "fail", "failed"))
+_NO_VALUE = ["", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "\\n"]
+# 1,234 is about a thousand to some people and about one to others.
+AMBIGUOUS_COMMA = r"^\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*$"
+AMBIGUOUS_COUNT = r"^\s*[1-9][0-9]{0,2}[.,][0-9]{3}\s*$"
+
+
+def is_scalar(values: pl.Series) -> bool:
+    return not (values.dtype.is_nested() or values.dtype in (pl.Object, pl.Binary, pl.Duration))
+
+
+def without(values: pl.Series, words: Sequence[str]) -> pl.Series:
+    """With null in place of these words."""
+    blank = canonical(values).is_in(canonical_list(list(words)))
+    return pl.select(pl.when(~blank).then(values)).to_series()
+
+
+def event_words(values: pl.Series) -> pl.Series:
+    """Booleans, with the -1 and +1 of a margin classifier."""
+    return values if values.dtype == pl.Boolean else booleans(values, (*TRUE_WORDS, "+1"), ["-1"])
+
+
+def is_blank(values: pl.Series) -> pl.Series:
+    """Where a number or boolean is absent, as opposed to unreadable."""
+    words = values.cast(pl.String).str.strip_chars().str.to_lowercase()
+    return words.is_in(_NO_VALUE).fill_null(True)
+
+
+def numbers(values: pl.Series, *, percent: bool = False) -> pl.Series:
+    """Floats, with `95%` as 0.95. With `percent`, a bare 95 is 0.95 too."""
+    if (values.dtype == pl.Float64 or values.dtype.is_integer()) and not percent:
+        return values.cast(pl.Float64)
+    # Other types go through their text, so that a 32-bit 0.9 is the 0.9 that a threshold means.
+    text = values.cast(pl.String)
+    if not percent:
+        plain = text.cast(pl.Float64, strict=False)
+        if plain.null_count() == text.null_count():
+            return plain
+        odd = (plain.is_null() & text.is_not_null()).arg_true()
+        return plain.scatter(odd, _spelled_numbers(text.gather(odd), percent))
+    return _spelled_numbers(text, percent)
+
+
+def _spelled_numbers(text: pl.Series, percent: bool) -> pl.Series:
+    value = pl.first().str.normalize("NFKC").str.strip_chars().str.replace("−", "-", literal=True)
+    value = value.str.strip_prefix("$")
+    hundredths = value.str.ends_with("%") | percent
+    value = value.str.strip_suffix("%").str.strip_chars_end()
+    value = (
+        pl.when(value.str.contains(r"^[-+]?[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,})$"))
+        .then(value.str.replace_all(",", "", literal=True))
+        .when(value.str.contains(r"^[-+]?[1-9]\d{0,2}((\.\d{3})+,\d+|(\.\d{3}){2,}|([ ']\d{3})+([.,]\d+)?)$"))
+        .then(value.str.replace_all(r"[ ']|\.(\d{3}\b)", "${1}"))
+        .otherwise(value)
+        .str.replace(",", ".", literal=True)
+    )
+    number = value.cast(pl.Float64, strict=False)
+    # Moving the exponent is exact, where 99.9 / 100 is not 0.999.
+    scaled = (value + "e-2").cast(pl.Float64, strict=False).fill_null(number / 100)
+    return text.to_frame().select(pl.when(hundredths).then(scaled).otherwise(number)).to_series()
+
+
+def booleans(
+    values: pl.Series, true_words: Sequence[str] | None = None, false_words: Sequence[str] | None = None
+) -> pl.Series:
+    if values.dtype == pl.Boolean and not (true_words or false_words):
+        return values
+    # Once the right words are named, no other is right: a 1 may be the lowest grade, or an error code.
+    right, wrong = (
+        [word.lower() for word in canonical_list(list(words))]
+        for words in (true_words or TRUE_WORDS, false_words or [])
+    )
+    meaning = dict.fromkeys(FALSE_WORDS, False) | dict.fromkeys(right, True) | dict.fromkeys(wrong, False)
+    if isinstance(values.dtype, pl.Categorical | pl.Enum):
+        values = values.cast(pl.String)
+    distinct = values.unique().drop_nulls()
+    words_seen = canonical(distinct).str.to_lowercase().str.replace(r"^([01]),0+$", "${1}")
+    read = words_seen.replace_strict(meaning, default=None, return_dtype=pl.Boolean)
+    if distinct.is_empty():
+        return pl.repeat(None, len(values), dtype=pl.Boolean, eager=True)
+    if not read.has_nulls() and read.sum() == 1:
+        return values.eq(distinct.filter(read))
+    return values.replace_strict(distinct, read, default=None, return_dtype=pl.Boolean)

@@ -1,0 +1,62 @@
+"""Costs that are those of a whole run, and those that may be."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from harn_eval.tally.builder import stacked
+from harn_eval.tally.cells import COST_PER, EXCLUSIONS, KEY
+from harn_eval.tally.raw_keys import key_columns
+from harn_eval.text import group_names
+
+# The roles that tell one such unit from another. Each run of a document is paid for.
+_NAMED_BY = {"document": ("document", "run"), "run": ("run",), "cluster": ("cluster", "run")}
+
+
+def _weights(rows: pl.DataFrame) -> pl.Expr:
+    return pl.col("rows") if "rows" in rows else pl.repeat(1, pl.len(), dtype=pl.Int64)
+
+
+def shared_out(rows: pl.DataFrame, run: pl.Series) -> pl.DataFrame:
+    """Each row with its share of its run's cost."""
+    return rows.with_columns(pl.col("cost") / _weights(rows).sum().over(pl.lit(run)))
+
+
+@dataclass
+class RepeatedCosts:
+    """For each kind of unit, the one cost of each. A kind is given up once the rows of a unit differ in cost."""
+
+    units: dict[str, list[pl.DataFrame]] = field(default_factory=lambda: {unit: [] for unit in COST_PER})
+
+    def add(self, rows: pl.DataFrame) -> None:
+        costed = rows.lazy().drop_nulls("cost")
+        costed = costed.filter(pl.col("status") < EXCLUSIONS[0]) if "status" in rows else costed
+        for unit in [unit for unit in self.units if unit in rows]:
+            names = [*key_columns(rows), *(role for role in _NAMED_BY[unit] if role in rows)]
+            own = costed.with_columns(rows=_weights(rows), most="cost").group_by(names)
+            self._keep(unit, own.agg(pl.min("cost"), pl.max("most"), pl.sum("rows")).collect())
+
+    def _keep(self, unit: str, costs: pl.DataFrame) -> None:
+        self.units[unit].append(costs)
+        if (costs["cost"] != costs["most"]).any():
+            del self.units[unit]
+
+    def merge(self, other: "RepeatedCosts") -> None:
+        self.units = {unit: own + other.units[unit] for unit, own in self.units.items() if unit in other.units}
+
+    def amounts(self) -> list[tuple[str, pl.DataFrame]]:
+        """For a builder: what each row costs if its unit is paid for once."""
+        found = []
+        for unit, frames in self.units.items():
+            if not frames:
+                continue
+            costs = stacked(frames)
+            keys = key_columns(costs)
+            # A unit is one however its group's name is spelled. The builder wants one of the spellings back.
+            clean = [group_names(costs[name], name.removeprefix(KEY)).alias(name + " ") for name in keys]
+            whole = costs.group_by(*clean, *(role for role in _NAMED_BY[unit] if role in costs))
+            costs = whole.agg(pl.col(keys).first(), pl.min("cost"), pl.max("most"), pl.sum("rows"))
+            if (costs["cost"] == costs["most"]).all():
+                share = pl.col("cost") / pl.col("rows")
+                found.append((COST_PER[unit], costs.select(*keys, value=share, rows="rows")))
+        return found

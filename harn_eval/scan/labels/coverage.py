@@ -1,0 +1,91 @@
+"""Once all the answers are read: whether each label has exactly one."""
+
+import polars as pl
+
+from harn_eval.refusal import Choice, RefusalError
+from harn_eval.rows.roles import FILE, SOURCE_ROW
+from harn_eval.scan.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, rounded_ids, shown_ids
+from harn_eval.tally.builder import TallyBuilder, hashed
+from harn_eval.tally.cells import KEY, Status
+from harn_eval.tally.origin import Origin
+from harn_eval.tally.raw_keys import key_columns
+from harn_eval.text import group_names
+
+_ID_TEXT = "_id_text"
+
+
+def _as_cells_have_them(labels: pl.DataFrame) -> pl.DataFrame:
+    """With hashes for units, and the id's text kept for messages."""
+    return hashed(labels.with_columns(pl.col("id").alias(_ID_TEXT)))
+
+
+def check_length(labels: LabelTable, answers: int) -> None:
+    if labels.way == "position" and len(labels.frame) != answers:
+        detail = f"{labels.name} has {len(labels.frame):,} labels for {answers:,} answers, and neither has ids."
+        raise RefusalError("unmatched_id", f"{detail} Give both an `id` column, or one label for each answer.")
+    if labels.way == SOURCE_ROW:
+        ids = labels.frame["id"]
+        known = ids.cast(pl.Int64, strict=False).is_between(1, answers) & ids.str.contains("^[1-9]")
+        if len(beyond := ids.filter(~known.fill_null(False))):
+            detail = f"{labels.name}: the answers have no {SOURCE_ROW} {shown_ids(beyond)}."
+            remedy = "Use the labels with the rows they came from."
+            raise RefusalError("unmatched_id", f"{detail} {remedy}", len(beyond))
+
+
+def complete(labels: LabelTable, builder: TallyBuilder, origin: Origin) -> None:
+    """Refuse repeated answers and labels with no answer, or add the latter to the builder as missing."""
+    if labels.way != "id" or "id" not in (cells := builder.cells()):
+        return
+    keys = key_columns(cells)
+    cells = cells.with_columns(group_names(cells[name], name.removeprefix(KEY)) for name in keys)
+    on = ["id", *(name for name in keys if name in labels.frame)]
+    if role := "credit" if "credit" in labels.frame else "correct" if "correct" in origin.mapping else None:
+        remedy = f"`{role}` is about one answer: give both files the group_by columns or an id that single it out."
+        _refuse_repeats(labels, cells, on, remedy)
+    elif not {"cluster", "run"} & set(cells.columns):
+        remedy = "Keep one in each group, or if they are repeats of one question, name its id in columns.cluster."
+        _refuse_repeats(labels, cells, ["id", *keys], remedy)
+    elif labels.study.data.unlabelled == "pending" and (units := [unit for unit in SHARED_UNITS if unit in cells]):
+        remedy = f"A sheet names a row by its id alone, so name the item in full: 'columns.id=[{units[0]},ID]'."
+        _refuse_repeats(labels, cells.unique(["id", *keys, *units]), ["id", *keys], remedy)
+
+    counted = labels.study.data.missing == "count"
+    # Every backend was asked every item, but another group column belongs to the item itself.
+    asked_all = [KEY + name for name in (origin.backend_key or "", FILE)]
+    arms = [name for name in keys if counted and name not in on and (name in asked_all or _is_arm(cells, name, on))]
+    owed = _as_cells_have_them(labels.distinct(on))
+    owed = owed.join(cells.select(arms).unique(), how="cross") if arms else owed
+    unanswered = owed.join(cells, on=on + arms, how="anti")
+    if unanswered.is_empty():
+        return
+    place = f"{labels.locate(unanswered[LABEL_ROW].sort()[0])}: no answer has id {shown_ids(unanswered[_ID_TEXT])}."
+    if not counted:
+        remedy = "Remove those labels, or add data.missing=count to count them as missing answers."
+        choices = [Choice("they were asked and not answered", {"data.missing": "count"})]
+        if rounded := rounded_ids(unanswered[_ID_TEXT]):
+            remedy, choices = rounded, []
+        raise RefusalError("unmatched_id", f"{place} {remedy}", len(unanswered), choices)
+    units = [unit for unit in SHARED_UNITS if unit in cells]
+    # What the labels do not say of an item comes from another backend's answer to it.
+    others = [name for name in (*keys, *units) if name not in unanswered]
+    known = cells.select(*on, *others).sort(pl.all()).unique(on, keep="first")
+    unanswered = unanswered.join(known, on=on, how="left").with_columns(pl.col(units).fill_null(pl.col("id")))
+    for name in (name for name in keys if unanswered[name].has_nulls()):
+        remedy = f"Add the column {name.removeprefix(KEY)!r} to the labels, so that their group is known."
+        raise RefusalError("unmatched_id", f"{place} {remedy}", len(unanswered))
+    status = pl.lit(int(Status.MISSING), pl.UInt8)
+    builder.add_cells(unanswered.select("id", *keys, *units, status=status, rows=1, wrong=0))
+
+
+def _refuse_repeats(labels: LabelTable, cells: pl.DataFrame, within: list[str], remedy: str) -> None:
+    if cells["id"].n_unique() == len(cells):
+        return
+    known = _as_cells_have_them(labels.frame.select("id").unique())
+    repeated = cells.filter(pl.struct(within).is_duplicated()).join(known, on="id")
+    if len(repeated):
+        detail = f"{labels.name}: more than one answer has id {shown_ids(repeated[_ID_TEXT])}."
+        raise RefusalError("duplicate_id", f"{detail} {remedy}", len(repeated))
+
+
+def _is_arm(cells: pl.DataFrame, column: str, item: list[str]) -> bool:
+    return cells[column].n_unique() == 1 or cells.n_unique([*item, column]) > cells.n_unique(item)

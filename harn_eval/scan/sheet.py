@@ -1,0 +1,101 @@
+"""The rows that a labelling sheet can ask for, and the check of a sheet that comes back."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from harn_eval.column_names import fold, usual_names
+from harn_eval.formats.batch import Batch
+from harn_eval.refusal import RefusalError
+from harn_eval.rows.checks import Checker
+from harn_eval.rows.finder import LABEL_ROLES, ColumnFinder, declared
+from harn_eval.rows.roles import SOURCE_ROW, Roles
+from harn_eval.rows.values import is_scalar
+from harn_eval.study.keys import Study
+from harn_eval.tally.cells import CONTEXT, NUMBER, POSITION, SHOWN, UNITS, WORD, Status
+from harn_eval.tally.model import Tally
+from harn_eval.tally.origin import Origin
+from harn_eval.tally.pool import POOL_CHECK
+from harn_eval.tally.raw_keys import key_columns
+from harn_eval.text import canonical
+
+AUDIT_ID = "audit_id"
+# The column that marks each kind of sheet, how its cells start, and where that sheet belongs.
+SHEET_MARKS = {
+    AUDIT_ID: (r"^r[0-9]+-[0-9a-f]{12}$", "Give it to mode=monitor, with run=FOLDER."),
+    POOL_CHECK: (r"^pool-[0-9a-f]{8}[-0-9a-f]*", "Name the pool as the answers, and this file in data.labels."),
+}
+
+
+def marks(batch: Batch, name: str) -> pl.Series:
+    """Each row's mark of that kind, or null."""
+    for column in batch.present([name]):
+        if is_scalar(batch.frame[column]):
+            return batch.frame[column].cast(pl.String).str.strip_chars().str.extract(SHEET_MARKS[fold(name)][0], 0)
+    return pl.Series(dtype=pl.String).clear(len(batch.frame))
+
+
+def not_a_sample(place: str, name: str) -> RefusalError:
+    cause = f"by the column {name}, these rows were chosen by their score, so they are no sample"
+    return RefusalError("not_a_sample", f"{place}: {cause}. {SHEET_MARKS[name][1]}")
+
+
+def refuse_sheet(name: str, study: Study, place: str) -> None:
+    """A sheet has only confident rows, on which every threshold would pass. They can still check or fit one."""
+    is_aside = study.data.paths in filter(None, (study.holdout.paths, study.fit.paths))
+    if not (is_aside or (name == AUDIT_ID and study.gate.baseline)):
+        raise not_a_sample(place, name)
+
+
+def sheet_origin(batch: Batch, study: Study) -> tuple[Origin, bool]:
+    """What marks among the answers say, and whether every row is from a labelling sheet."""
+    if not batch.present(SHEET_MARKS):
+        return Origin(), False
+    is_audit, checks = marks(batch, AUDIT_ID).count() > 0, marks(batch, POOL_CHECK)
+    if is_audit:
+        refuse_sheet(AUDIT_ID, study, batch.locate(0))
+    return Origin(is_audit=is_audit, pool_checks=checks.drop_nulls().unique().to_list()), not checks.has_nulls()
+
+
+def with_marks(tally: Tally, labels: Origin, study: Study, place: str) -> Tally:
+    """With what the files of labels say. If audits label every answer, the answers are those of the audits."""
+    is_audit = labels.is_audit and not any(group.unlabelled for group in tally.groups)
+    if is_audit or tally.origin.is_audit:
+        refuse_sheet(AUDIT_ID, study, place)
+    return tally if labels == Origin() else replace(tally, origin=tally.origin + replace(labels, is_audit=is_audit))
+
+
+def rows_to_label(check: Checker, rows: pl.DataFrame, roles: Roles, study: Study, first_row: int) -> pl.DataFrame:
+    """The unlabelled rows, with the columns that name them to a person and join their labels back."""
+    frame, role = check.batch.frame, roles.label_role
+    # One label of an item serves every backend, but a verdict or a grade is about one answer.
+    shared = None if role in ("correct", "credit") else roles.single.get("backend")
+    # Another job of a sweep may have the same ids under another data.where.
+    chosen = (ColumnFinder(study, check.batch).column(name, "data.where") for name in study.data.where or {})
+    others = (shared, *map(roles.single.get, (*LABEL_ROLES, "confidence")))
+    keys = [name for name in (*roles.keys.values(), *chosen) if name and name not in others]
+    naming = {name: canonical(frame[name]) for name in (*roles.units.get("id", []), *keys)}
+    if "id" not in roles.units:
+        naming = {SOURCE_ROW: check.positions(first_row) + 1} | naming
+    label = roles.single.get(role) or (declared(study, role) or [role])[0]
+    kept = (name for name in rows.columns if name in (*UNITS, POSITION) or name.startswith((NUMBER, WORD)))
+    queue = rows.select(*key_columns(rows), "confidence", *kept)
+    queue = queue.with_columns(
+        *(values.alias(SHOWN + name) for name, values in naming.items()),
+        *_context(check, study, {*map(fold, naming), fold(label), "confidence"}),
+        pl.lit(None, pl.String).alias(SHOWN + label),
+    )
+    return queue.filter(rows["status"] == int(Status.UNLABELLED))
+
+
+def _context(check: Checker, study: Study, present: set[str]) -> list[pl.Series]:
+    """The columns of `show`. The sheet comes back as a file of labels, so none may have a name that is read there."""
+    finder = ColumnFinder(study, check.batch)
+    taken = {SOURCE_ROW, POOL_CHECK}
+    for role in (*LABEL_ROLES, "id"):
+        taken |= {*usual_names(role), *map(fold, declared(study, role) or [])}
+    names = {fold(name): name for name in study.show if fold(name) not in present}
+    return [
+        check.column(finder.require(name, "show")).cast(pl.String).alias(CONTEXT + name + " (shown)" * (key in taken))
+        for key, name in names.items()
+    ]

@@ -1,1 +1,0 @@
-"""Files and in-memory tables, read into a tally."""

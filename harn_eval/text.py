@@ -1,0 +1,74 @@
+"""When two labels, ids or group names are the same one."""
+
+import re
+
+import polars as pl
+
+DEFAULT_GROUP = "default"
+GROUP_ROLES = ("question_id", "backend")
+# Joins the columns of a compound id. It is a control character, so no real id holds it.
+JOINER = "\x1f"
+
+_WHOLE_NUMBER = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
+_NEEDS_WORK = rf"^\s|\s$|^$|[^\x00-\x7f]|{_WHOLE_NUMBER}|^(?i:true|false)$"
+
+
+def repeats_heavily(values: pl.Series) -> bool:
+    """Whether work is better done on the distinct values. A hint for speed: no result depends on it."""
+    sample = values.head(2048)
+    return sample.n_unique() * 4 < len(sample) * 3
+
+
+def canonical(values: pl.Series) -> pl.Series:
+    """Text, trimmed and in NFC, with `1.0` as `1` and `TRUE` as `true`. Null where blank."""
+    return canonical_with_vocabulary(values)[0]
+
+
+def canonical_with_vocabulary(values: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Also a series that holds each of the values: a short one, if they repeat."""
+    if values.dtype.is_float():
+        values = values.fill_nan(None)
+    text = values.cast(pl.String)
+    words = text.unique() if repeats_heavily(text) else text
+    if values.dtype.is_integer() or not _needs_work(words):
+        return text, words
+    clean = words.str.strip_chars().str.normalize("NFC").str.replace(_WHOLE_NUMBER, "${1}")
+    clean = clean.str.replace("^(?i:true)$", "true").str.replace("^(?i:false)$", "false").replace("", None)
+    return clean if words is text else text.replace_strict(words, clean, return_dtype=pl.String), clean
+
+
+def _needs_work(words: pl.Series) -> bool:
+    if len(words) <= 100:  # Python has looked at so few before Polars has started.
+        return any(re.search(_NEEDS_WORK, word) for word in words.to_list() if word is not None)
+    return _suspects(words).str.contains(_NEEDS_WORK).any()
+
+
+def _suspects(words: pl.Series) -> pl.Series:
+    """The words that may need work. Most are plain ASCII, which is far quicker to see in one long text."""
+    if len(words) < 10_000 or words.head(64).str.contains(r"[^ -~]|.{100}").any():
+        return words
+    text = words.str.join("!").item()
+    if not text.isascii() or any(control in text for control in "\t\n\v\f\r"):
+        return words
+    is_suspect = words.str.len_bytes() <= len("false")
+    if " " in text:
+        is_suspect |= words.str.starts_with(" ") | words.str.ends_with(" ")
+    if "." in text:
+        is_suspect |= words.str.ends_with(".0") | words.str.ends_with("00")
+    return words.filter(is_suspect)
+
+
+def canonical_list(values: list[str]) -> list[str]:
+    return canonical(pl.Series(values, dtype=pl.String)).fill_null("").to_list()
+
+
+def group_names(values: pl.Series, column: str) -> pl.Series:
+    names = canonical(values)
+    return names.fill_null(DEFAULT_GROUP if column in GROUP_ROLES else "") if names.has_nulls() else names
+
+
+def hashes(text: pl.Expr) -> pl.Expr:
+    """63 bits of XXH3, which unlike Polars' own hash is the same in every version."""
+    from polars_hash import NonCryptographicHashingNameSpace
+
+    return (NonCryptographicHashingNameSpace(text).xxh3_64() // 2).cast(pl.Int64)
