@@ -30,7 +30,7 @@ from harn_eval.render.page import page
 from harn_eval.render.text import plural
 from harn_eval.report import RunInputs, analyse, require_confidence
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import dotted, study_from, validated
+from harn_eval.study.layers import study_from, validated
 from harn_eval.study.tags import with_keys
 from harn_eval.workflows.evaluate import write_run
 from harn_eval.workflows.inputs import InputReader, refuse_overwriting
@@ -105,7 +105,8 @@ def _study(rows: Any, options: Mapping[str, Any] | None) -> Study:
         return study
     paths = rows if isinstance(rows, list | tuple) else [rows]
     are_paths = all(isinstance(path, str | PathLike) for path in paths)
-    return validated(dict(study) | {"data": dict(study.data) | {"paths": list(paths) if are_paths else []}})
+    data = dict(study.data) | {"paths": list(paths) if are_paths else []}
+    return validated(dict(study) | {"data": data}, given=study.given)
 
 
 def _inputs(study: Study, rows: Any, purpose: str) -> RunInputs:
@@ -119,7 +120,7 @@ def _inputs(study: Study, rows: Any, purpose: str) -> RunInputs:
 def selective_risk_report(rows: Any, options: Mapping[str, Any]) -> SelectiveRisk:
     """The certificate alone. A method's grid has no default here: declare it, or fit a score."""
     study = _study(rows, options)
-    has_grid = study.fit.signals or {"thresholds", "grid"} & set(dotted(options or {}))
+    has_grid = study.fit.signals or "thresholds" in study.given
     if method_of(study).uses_grid and not has_grid:
         raise RefusalError("invalid_options", "thresholds: declare the grid, as in {'thresholds': [0.9, 0.95]}.")
     inputs = _inputs(study, rows, "A certificate")
@@ -147,7 +148,8 @@ def evaluate(rows: Any, options: Mapping[str, Any] | None = None) -> Evaluation:
 
 
 def _serving_study(mode: str, run: str | PathLike[str], options: Mapping[str, Any] | None) -> Study:
-    return validated(dict(study_from(options)) | {"mode": mode, "run": run})
+    study = study_from(options)
+    return validated(dict(study) | {"mode": mode, "run": run}, given=study.given | {"mode", "run"})
 
 
 @_returning_refusals

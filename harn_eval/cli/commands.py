@@ -141,7 +141,7 @@ def _shown(command: Command) -> str:
 
     flags, hydra = command.arguments.flags, Hydra("harn-eval", loader())
     with redirect_stdout(io.StringIO()) as text, refusing_faults():
-        overrides, _ = register(command.project, [*command.jobs[0], *command.for_hydra], packed=False)
+        overrides, *_ = register(command.project, [*command.jobs[0], *command.for_hydra], packed=False)
         if flags.cfg:
             hydra.show_cfg(CONFIG_NAME, overrides, flags.cfg, flags.package, flags.resolve)
         else:

@@ -15,7 +15,7 @@ from harn_eval.cli.arguments import Arguments
 from harn_eval.refusal import RefusalError
 from harn_eval.study.compose import compose, options_of, refusing_faults
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import GROUPS, validated
+from harn_eval.study.layers import GROUPS, build_study
 from harn_eval.study.overrides import jobs, key_of, parse, single_values
 from harn_eval.study.project import PARAMS, Project
 
@@ -71,7 +71,9 @@ class Command:
         own = [parse(text, multirun) for text in self._typed]
         swept = [override.key_or_group for override in own if override.is_sweep_override()]
         fixed = [str(override.input_line) for override in own if not override.is_sweep_override()]
-        self._base = compose(self.project, [*fixed, *(f"~{k}" for k in swept if k in GROUPS), *self.for_hydra])
+        self._base, self._given = compose(
+            self.project, [*fixed, *(f"~{k}" for k in swept if k in GROUPS), *self.for_hydra]
+        )
         hydra, mode = self._base.hydra, str(value_of(self._base, "mode")).lower()
         declared: Any = OmegaConf.to_container(hydra.sweeper)
         params = [f"{key}={value}" for key, value in (declared.get("params") or {}).items()]
@@ -88,7 +90,7 @@ class Command:
         typed = self._typed if multirun or is_multirun else [str(override.input_line) for override in own]
         self.jobs = jobs([*params, *typed], self.project.folders) if self.is_sweep else [fixed]
         self.mode = mode
-        self._composed: dict[tuple[str, ...], DictConfig] = {}
+        self._composed: dict[tuple[str, ...], tuple[DictConfig, frozenset[str]]] = {}
         self._latest = self._base
 
     def config(self, job: list[str]) -> DictConfig:
@@ -98,12 +100,12 @@ class Command:
         # Composing is half the time of a small job, so those that differ only in single values take turns with one.
         values = single_values(job)
         shape = tuple(key_of(text) if key_of(text) in values else text for text in job)
-        if (config := self._composed.get(shape)) is None:
-            config = compose(self.project, [*job, *self.for_hydra])
+        config, self._given = self._composed.get(shape) or compose(self.project, [*job, *self.for_hydra])
+        if shape not in self._composed:
             if config.hydra.sweeper != self._base.hydra.sweeper:
                 raise _refusal(f"A swept preset cannot set {PARAMS}. Choose that preset alone.")
             if len(self._composed) < _KEPT_CONFIGS:
-                self._composed[shape] = config
+                self._composed[shape] = config, self._given
         with refusing_faults():
             for key, value in values.items():
                 OmegaConf.update(config, key, value)
@@ -114,7 +116,7 @@ class Command:
         return config
 
     def study_of(self, config: DictConfig) -> Study:
-        return validated(options_of(config), f"With {self.study_file}: " if self.study_file else "")
+        return build_study(options_of(config), self._given, f"With {self.study_file}: " if self.study_file else "")
 
     @cached_property
     def study(self) -> Study:

@@ -19,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from harn_eval.refusal import RefusalError
 from harn_eval.study.file import escaped
-from harn_eval.study.layers import GROUPS, Options, defaults, dotted, layered, map_of
+from harn_eval.study.layers import GROUPS, Options, defaults, dotted, map_of
 from harn_eval.study.overrides import key_of, with_names_restored
 from harn_eval.study.project import PARAMS, Layers, Project
 from harn_eval.study.tags import FIELDS, LIST_KEYS, MAP_KEYS, SECTIONS, flattened, nested
@@ -67,14 +67,26 @@ def _readied(project: Project, files: list[tuple[Path, Options]], typed: dict[st
     layer |= {key: None for key in typed if key in MAP_KEYS}
     removed = {key for key, value in typed.items() if value is None}
     layer |= {key: value for key, value in flattened(defaults()).items() if {key, key.partition(".")[0]} & removed}
-    given = {key for _, own in (*files, (None, typed)) for key in own} - removed
-    if given & {"fit", "fit.signals"} and not any(key.startswith("thresholds") for key in given):
-        layer["thresholds"] = None  # So that `layered` can tell no grid from one that equals the default.
     return layer | ({"data.paths": escaped(list(project.data))} if project.data else {})
 
 
-def register(project: Project, overrides: Sequence[str], *, packed: bool = True) -> tuple[list[str], Options]:
-    """Store the project under `CONFIG_NAME`. Returns the overrides that are left for Hydra, and the chosen presets."""
+def _given(project: Project, files: list[tuple[Path, Options]], overrides: Sequence[str]) -> frozenset[str]:
+    given = {key for _, keys in files for key in keys} | ({"data.paths"} if project.data else set())
+    for text in overrides:
+        key = map_of(key_of(text)) or key_of(text)
+        if text[0] == "~":
+            given -= {name for name in given if key_of(text) in (name, name.partition(".")[0])}
+        elif key in SECTIONS:
+            given |= {f"{key}.{name}" for name in re.findall(r"(\w+)\s*:", text)}
+        else:
+            given.add(key)
+    return frozenset(given & FIELDS.keys())
+
+
+def register(
+    project: Project, overrides: Sequence[str], *, packed: bool = True
+) -> tuple[list[str], Options, frozenset[str]]:
+    """Store the project under `CONFIG_NAME`. Returns the overrides left for Hydra, the presets and the given keys."""
     by_key = {key_of(text): text for text in overrides}
     typed = {key: None if text[0] == "~" else text.partition("=")[2].strip("'\"") for key, text in by_key.items()}
     layers = Layers(project, {key: None if name == "null" else name for key, name in typed.items() if key in GROUPS})
@@ -87,15 +99,16 @@ def register(project: Project, overrides: Sequence[str], *, packed: bool = True)
             ConfigStore.instance().store(names[-1], nested(node))
     ConfigStore.instance().store(CONFIG_NAME, {"defaults": [*names, *_UNUSED]})
     done = {*GROUPS, *(key for key in (*FIELDS, *SECTIONS) if typed.get(key, "") is None)}
-    return [text for key, text in by_key.items() if key not in done], layers.choices
+    left = [text for key, text in by_key.items() if key not in done]
+    return left, layers.choices, _given(project, layers.files, overrides)
 
 
-def compose(project: Project, overrides: Sequence[str]) -> DictConfig:
+def compose(project: Project, overrides: Sequence[str]) -> tuple[DictConfig, frozenset[str]]:
     with _one_at_a_time, refusing_faults():
-        left, choices = register(project, overrides)
+        left, choices, given = register(project, overrides)
         config = loader().load_configuration(CONFIG_NAME, left, RunMode.RUN, from_shell=False)
         config.hydra.runtime.choices = dict(config.hydra.runtime.choices) | escaped(choices)
-        return config
+        return config, given
 
 
 def options_of(config: DictConfig) -> Options:
@@ -106,4 +119,4 @@ def options_of(config: DictConfig) -> Options:
             if OmegaConf.is_config(value):
                 found[key] = OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
     found = dotted(with_names_restored(found))
-    return layered({key: json.loads(v) if isinstance(v, bytes) else v for key, v in found.items()})
+    return {key: json.loads(v) if isinstance(v, bytes) else v for key, v in found.items()}

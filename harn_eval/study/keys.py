@@ -3,7 +3,7 @@
 from enum import Flag, auto
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from harn_eval.study.types import (
     ANY_CASE,
@@ -320,6 +320,16 @@ class Study(Settings):
     figures: Switch = key(NONE, "Whether to draw figures.")
     template: FilePath | None = key(PATH, "Your own Jinja template for the page, run in a sandbox.")
     output: FilePath | None = key(PATH, "The exact run folder. By default a new one under `outputs/`.")
+
+    _given: frozenset[str] = PrivateAttr(frozenset())
+
+    @property
+    def given(self) -> frozenset[str]:
+        """The dotted keys that the user set, even to their defaults. It is in no dump, digest or comparison."""
+        return self._given
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Study) and self.__dict__ == other.__dict__
 
     @model_validator(mode="after")
     def _with_pending_labels(self) -> Self:

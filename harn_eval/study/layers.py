@@ -96,24 +96,17 @@ def _turned_off(key: str) -> Any:
 
 
 @cache
-def _with_presets(*overrides: str) -> Options:
+def _with_presets(*overrides: str) -> tuple[Options, frozenset[str]]:
     from harn_eval.study.compose import compose, options_of
     from harn_eval.study.project import Project
 
-    return options_of(compose(Project(), overrides))
+    config, given = compose(Project(), overrides)
+    return options_of(config), given
 
 
 def layered(options: Mapping[str, Any]) -> Options:
-    """Every key: the defaults, then the presets that `options` names, then its own."""
-    own = dotted(options)
-    presets = [f"{group}={own.pop(group)}" for group in GROUPS if group in own]
-    own |= {key: _turned_off(key) for key, value in own.items() if value == "none"}
-    if "fit.signals" in own and own.get("thresholds") is None:
-        own.pop("thresholds", None)
-    has_grid = "thresholds" in own or any(preset.startswith("grid=") for preset in presets)
-    result = nested(own, _with_presets(*presets) if presets else defaults())
-    # The default grid suits a model's own confidence. A fitted score with no grid gets its quantiles.
-    return result | {"thresholds": []} if result["fit"]["signals"] and not has_grid else result
+    """Every key of a stored study. One that is newer than the study has its default."""
+    return nested(dotted(options), defaults())
 
 
 def unknown_key(key: str) -> str:
@@ -138,15 +131,31 @@ def _explain(error: ErrorDetails) -> str:
     return f"{key}: {quoted(value)} cannot be used: {cause}.{hint}"
 
 
-def validated(options: Options, place: str = "") -> Study:
+def validated(options: Options, place: str = "", given: Iterable[str] = ()) -> Study:
     try:
-        return Study.model_validate(options)
+        study = Study.model_validate(options)
     except ValidationError as error:
         faults = list(dict.fromkeys(map(_explain, error.errors()[:_MOST_FAULTS])))
         raise RefusalError("invalid_options", place + " ".join(faults)) from None
+    study._given = frozenset(given)
+    return study
 
 
-def study_from(options: Mapping[str, Any] | None = None) -> Study:
+def build_study(values: Options, given: frozenset[str], place: str = "") -> Study:
+    """The study with these values, by dotted key, and the defaults for the rest."""
+    values = {key: _turned_off(key) if value == "none" else value for key, value in values.items()}
+    options = nested(values, defaults())
+    # The default grid suits a model's confidence. A fitted score with no grid gets its quantiles.
+    if options["fit"]["signals"] and "thresholds" not in given:
+        options["thresholds"] = []
+    return validated(options, place, given)
+
+
+def study_from(options: Mapping[str, Any] | None = None, place: str = "") -> Study:
+    """The defaults, then the presets that `options` names, then its other keys."""
     if not isinstance(options, Mapping | None):
         raise RefusalError("invalid_options", "options must be a mapping of config keys, such as {'delta': 0.05}.")
-    return validated(layered(options or {}))
+    values = dotted(options or {})
+    presets = [f"{group}={values.pop(group)}" for group in GROUPS if group in values]
+    composed, given = _with_presets(*presets) if presets else ({}, frozenset())
+    return build_study(composed | values, given | set(values), place)
