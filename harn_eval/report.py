@@ -169,6 +169,7 @@ def analyse(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         ],
         mapping=dict(sorted(tally.origin.mapping.items())),
         reading=policy_reading(tally.origin.reading, tally.origin.mapping),
+        outdated_for=tally.origin.outdated_for,
         sizing=_sizing(tally.origin, thresholds),
         unjudged_fields=reviewed_fields(tally.origin),
         clipped=tally.origin.clipped,

@@ -87,9 +87,9 @@ class Refused(Contract):
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
-def read_stored(model: type[Stored], path: Path, remedy: str) -> Stored:
+def read_stored(model: type[Stored], path: Path, remedy: str, context: Any = None) -> Stored:
     try:
-        return model.model_validate_json(path.read_bytes())
+        return model.model_validate_json(path.read_bytes(), context=context)
     except OSError as error:
         raise RefusalError("unreadable_file", f"{path}: cannot be read ({error.strerror}). {remedy}") from None
     except ValidationError as error:

@@ -1,15 +1,20 @@
 """policy.json: all that the code serving the model needs."""
 
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from harn_eval.contracts.base import Contract, Keyed, about
 from harn_eval.contracts.fit import Scoring
 from harn_eval.contracts.selective_risk import Clusters
+from harn_eval.store.migrations.policies import upgrade_policy
 from harn_eval.study.types import Share
 
 POLICY = "policy.json"
+OutdatedFor = Annotated[
+    Literal["model_output", "all_rows"] | None,
+    Field(description="The new rows that are refused, since this release cannot score them as the run's rows were."),
+]
 
 
 class PolicyGroup(Keyed):
@@ -36,9 +41,7 @@ class ShortThreshold(Keyed):
 
 
 class PolicyFile(Contract):
-    """Version 1 had none of the fields that have a default here."""
-
-    contract: Literal["harn_eval.policy.v1", "harn_eval.policy.v2"] = "harn_eval.policy.v2"
+    contract: Literal["harn_eval.policy.v2"] = "harn_eval.policy.v2"
     model_revision: str
     served_model_id: str
     method: str
@@ -56,10 +59,23 @@ class PolicyFile(Contract):
     )
     groups: list[PolicyGroup]
     fit: Scoring | None = Field(None, description="The fitted score that the thresholds are on, if not the confidence.")
+    outdated_for: OutdatedFor = None
+    group_columns_optional: bool = Field(
+        False, description="Whether rows that lack a group's column belong to the group in which it is blank."
+    )
 
     @property
     def is_first_release(self) -> bool:
-        return self.contract == "harn_eval.policy.v1"
+        return self.group_columns_optional
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, stored: Any, info: ValidationInfo) -> Any:
+        """The context, if there is one, is the parsed report.json of the policy's run."""
+        try:
+            return upgrade_policy(stored, info.context)
+        except (LookupError, TypeError, AttributeError):
+            return stored  # It is damaged, and validation will say so.
 
     @model_validator(mode="after")
     def _scores_each_group(self) -> Self:

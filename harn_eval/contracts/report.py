@@ -10,7 +10,7 @@ from harn_eval.contracts.calibration import Calibration
 from harn_eval.contracts.cost import Cost
 from harn_eval.contracts.fit import Fit
 from harn_eval.contracts.gate import Gate
-from harn_eval.contracts.policy import PolicyGroup, ShortThreshold
+from harn_eval.contracts.policy import OutdatedFor, PolicyGroup, ShortThreshold
 from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.selective_risk import Holdout, Labelling, SelectiveRisk
 from harn_eval.contracts.slices import Slices
@@ -58,6 +58,7 @@ class Report(Contract):
     inputs: list[InputFile]
     mapping: dict[str, str] = about("The column that each role was read from.")
     reading: dict[str, Any] = about("The options with which a policy reads new rows.")
+    outdated_for: OutdatedFor = None
     sizing: dict[str, list[str]] = about("The columns from which it learns a cluster's size, by role.")
     unjudged_fields: list[int] = Field(
         [], description="Extraction: hashes of the fields whose empty values it reviews."
@@ -90,6 +91,7 @@ PROVENANCE = (
     "inputs",
     "mapping",
     "reading",
+    "outdated_for",
     "sizing",
     "unjudged_fields",
     "clipped",

@@ -18,6 +18,7 @@ def policy(report: Report) -> PolicyFile:
         report_digest=report.report_digest,
         group_by=list(report.accounting.groups[0].key),
         reading=report.reading,
+        outdated_for=report.outdated_for,
         sizing=report.sizing,
         unjudged_fields=report.unjudged_fields,
         groups=report.served,

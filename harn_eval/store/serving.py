@@ -4,9 +4,8 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from harn_eval.contracts.base import identity, read_stored
+from harn_eval.contracts.base import read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
-from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.paths import as_local
 from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.new_rows import Source, files_of
@@ -28,21 +27,15 @@ def read_certified(study: Study) -> CertifiedRun:
             "missing_run", f"run: {folder} has no policy, since its rows had no confidence. Name another."
         )
     refuse_edited(folder, manifest, [POLICY, REPORT], "run", remedy)
-    policy, report = read_stored(PolicyFile, folder / POLICY, remedy), json.loads((folder / REPORT).read_bytes())
-    config, mapping, groups = flattened(report["study"]), report["mapping"], policy.groups
-    if policy.is_first_release:  # It drew one row of each cluster, which weighs them equally.
-        once = {
-            identity(group["key"]): Clusters(role=group["cluster_by"], count="once", max_rows=None, declared=False)
-            for group in report["selective_risk"]["groups"]
-            if group["cluster_by"]
-        }
-        groups = [group.model_copy(update={"clusters": once.get(identity(group.key))}) for group in groups]
-    roles = {group.clusters.role for group in groups if group.clusters} | ({"count"} & set(mapping))
+    report = json.loads((folder / REPORT).read_bytes())
+    policy = read_stored(PolicyFile, folder / POLICY, remedy, context=report)
+    config, mapping = flattened(report["study"]), report["mapping"]
+    roles = {group.clusters.role for group in policy.groups if group.clusters} | ({"count"} & set(mapping))
     sizing = {
         role: names if len(names := config.get(f"columns.{role}") or []) > 1 and role != "count" else [mapping[role]]
         for role in sorted(roles)
     }
-    policy = policy.model_copy(update={"groups": groups, "sizing": sizing | policy.sizing})
+    policy = policy.model_copy(update={"sizing": sizing | policy.sizing})
     return CertifiedRun(policy, config, mapping, study)
 
 

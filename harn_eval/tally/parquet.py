@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from harn_eval.refusal import RefusalError
-from harn_eval.tally import format_1
+from harn_eval.store.migrations.tallies import upgrade_tally
 from harn_eval.tally.builder import TallyBuilder
 from harn_eval.tally.canonical import as_arrays, as_groups, settle
 from harn_eval.tally.cells import KEY, Status
@@ -21,7 +21,7 @@ from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Input, Origin
 from harn_eval.tally.piles import by_group
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _METADATA_KEY = "harn_eval.tally"
 _FEW_GROUPS = 256
 _DAMAGE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError, LookupError, TypeError)
@@ -61,6 +61,13 @@ def _by_amount(amounts: pl.DataFrame) -> dict[str, pl.DataFrame]:
 
 def add_to(builder: TallyBuilder, tally: Tally, group_by: list[str]) -> pl.DataFrame:
     """Add the tally's rows, grouped by some or all of its group columns. Returns the cells that were added."""
+    if tally.origin.outdated_for == "all_rows":
+        detail = "This tally is grouped by `predicted`, but judged the likeliest label and not that answer."
+        raise RefusalError("outdated_policy", f"{detail} Certify again from the original rows.")
+    return _add_groups(builder, tally, group_by)
+
+
+def _add_groups(builder: TallyBuilder, tally: Tally, group_by: list[str]) -> pl.DataFrame:
     keys = pl.DataFrame({KEY + name: [group.key[name] for group in tally.groups] for name in group_by})
 
     def keyed(frame: pl.DataFrame) -> pl.DataFrame:
@@ -117,12 +124,10 @@ def read_tally(path: Path, *, as_written: bool = False) -> Tally:
             detail = f"{path}: written by a newer harn-eval (tally format {header['version']}). Upgrade to read it."
             raise RefusalError("newer_format", detail)
         frame = pl.read_parquet(path, glob=False, hive_partitioning=False)
-        keys = [dict(zip(header["group_by"], values, strict=True)) for values in header["keys"]]
-        if header["version"] == 1:
-            format_1.check(frame, keys, header)
-            tally = _from_frame(*format_1.migrated(frame, header, as_written), keys)
+        frame, header, cells_changed = upgrade_tally(frame, header, as_written)
+        tally = _from_frame(frame, header)
+        if cells_changed:
             return tally.known_by(header["digest"]) if as_written else _in_canonical_order(tally)
-        tally = _from_frame(frame, header, keys)
         if tally.digest != header["digest"]:
             raise ValueError("its counts do not match its digest")
     except _DAMAGE as error:
@@ -131,7 +136,8 @@ def read_tally(path: Path, *, as_written: bool = False) -> Tally:
     return tally
 
 
-def _from_frame(frame: pl.DataFrame, header: dict[str, Any], keys: list[dict[str, str]]) -> Tally:
+def _from_frame(frame: pl.DataFrame, header: dict[str, Any]) -> Tally:
+    keys = [dict(zip(header["group_by"], values, strict=True)) for values in header["keys"]]
     amounts = {}
     if "amount" in frame:
         own = _by_amount(frame.select("group", "amount", "value", "rows").drop_nulls("amount"))
@@ -146,6 +152,6 @@ def _from_frame(frame: pl.DataFrame, header: dict[str, Any], keys: list[dict[str
 
 def _in_canonical_order(tally: Tally) -> Tally:
     builder = TallyBuilder()
-    add_to(builder, tally, tally.group_by)
+    _add_groups(builder, tally, tally.group_by)
     _, groups, names = settle(builder)
     return replace(tally, groups=groups, names=names)

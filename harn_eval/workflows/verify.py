@@ -3,10 +3,12 @@
 import json
 import math
 from collections.abc import Iterator
+from copy import deepcopy
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from harn_eval.certificate.evidence import GroupEvidence
 from harn_eval.contracts.base import digest_of
 from harn_eval.contracts.policy import POLICY
 from harn_eval.contracts.report import Report, report_digest
@@ -16,8 +18,8 @@ from harn_eval.render.page import gate_comment, page
 from harn_eval.render.tables import table_files
 from harn_eval.replacement import settled
 from harn_eval.report import analyse
-from harn_eval.store import first_release
 from harn_eval.store.folder import LABEL_NEXT, MANIFEST, changed_files, with_plain_line_ends
+from harn_eval.store.migrations.reports import StoredRun, drop_replaced
 from harn_eval.store.run import GATE_PAGE, PAGE, REPORT, open_run, read_inputs
 from harn_eval.study.tags import PATH_KEYS, flattened
 from harn_eval.version import VERSION
@@ -63,18 +65,20 @@ def _without_paths(report: dict[str, Any]) -> dict[str, Any]:
 
 
 def _recomputed(folder: Path, manifest: dict[str, Any], skipped: list[str]) -> Iterator[str]:
-    release, inputs = manifest.get("harn_eval"), read_inputs(folder, manifest)
+    release, inputs = manifest.get("harn_eval", ""), read_inputs(folder, manifest)
     if inputs.lock and digest_of(inputs.lock.choices) != inputs.lock.digest:
         yield f"the plan in {MANIFEST} does not match its digest"
     stored = json.loads((folder / REPORT).read_bytes())
     report = _with_digests_of(stored, analyse(inputs)[0])
     served = json.loads((folder / POLICY).read_bytes()) if report.selective_risk else {}
     expected = policy(report).model_dump(mode="json") if served else {}
-    if release == first_release.VERSION:
-        report = report.model_copy(update={"report_digest": stored["report_digest"]})
-        own = {name: stored[name] for name in ("report_digest", "reading")} | {"groups": stored["served"]}
-        expected |= own | {"contract": "harn_eval.policy.v1"}
-        skipped += first_release.drop_replaced(stored, inputs)
+    if release != VERSION:
+        # The policy must agree with the stored report, whose figures are checked below unless they were replaced.
+        expected |= deepcopy({"groups": stored["served"], "reading": stored["reading"]})
+        expected |= {"report_digest": stored["report_digest"], "contract": served.get("contract")}
+        held_out = inputs.holdout.groups if inputs.holdout else []
+        holdout_has_clusters = any(GroupEvidence(group, inputs.study).cluster_by for group in held_out)
+        skipped += drop_replaced(StoredRun(release, stored, holdout_has_clusters))
     yield from _differences(
         _without_paths(stored), _without_paths(report.model_dump(mode="json")), REPORT, release == VERSION
     )

@@ -1,0 +1,132 @@
+"""The figures in earlier releases' reports whose method has since been replaced.
+
+Verification cannot recompute these, so it names them and checks the rest. When a change alters a figure of a released
+report.json, add an entry to `REPLACED`. A new field needs none.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from harn_eval.limits import PANELS
+
+RELEASES = ("0.1.0", "0.2.0")
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    release: str
+    # Its report.json, parsed.
+    report: dict[str, Any]
+    holdout_has_clusters: bool
+
+    @property
+    def clustered_keys(self) -> list[dict[str, str]]:
+        groups = (self.report["selective_risk"] or {}).get("groups", [])
+        return [group["key"] for group in groups if group["cluster_by"]]
+
+    @property
+    def has_clusters(self) -> bool:
+        return bool(self.clustered_keys) or self.holdout_has_clusters
+
+
+@dataclass(frozen=True)
+class Replaced:
+    # The last release that used the earlier method.
+    until: str
+    # What verification prints, or None where the change is not worth a line.
+    description: str | None
+    # Dotted paths in report.json. `*` is every item of a list or a dict, and `CLUSTERED` is every clustered group.
+    paths: list[str]
+    applies: Callable[[StoredRun], Any] = lambda _: True
+
+
+REPLACED = [
+    Replaced("0.1.0", "the report's digest", ["report_digest", "reading", "title"]),
+    Replaced(
+        "0.1.0",
+        "the thresholds of clustered rows, which rested on one drawn row of each cluster: certify again",
+        [
+            "served",
+            "holdout",
+            "labelling",
+            "sweep",
+            "selective_risk.groups.CLUSTERED.candidates",
+            "selective_risk.groups.CLUSTERED.recommendation",
+            "selective_risk.groups.CLUSTERED.error_of_all_rows",
+            "selective_risk.groups.CLUSTERED.budgets",
+            "selective_risk.groups.CLUSTERED.advice",
+            "calibration.groups.CLUSTERED.recommendation",
+        ],
+        lambda run: run.has_clusters,
+    ),
+    Replaced(
+        "0.1.0",
+        "the curves that are kept for drawing, which were those of other groups",
+        [
+            "risk_coverage.groups.*.curve",
+            "risk_coverage.groups.*.oracle_curve",
+            "risk_coverage.groups.*.by_row.curve",
+            "review.groups.*.curve",
+            "review.groups.*.oracle_curve",
+            "review.groups.*.by_row.curve",
+        ],
+        lambda run: len(run.report["accounting"]["groups"]) > PANELS,
+    ),
+    Replaced(
+        "0.1.0",
+        "the comparisons, since groups past the limit of pairs are now compared with the best",
+        ["risk_coverage.comparisons", "risk_coverage.not_compared"],
+        lambda run: (run.report["risk_coverage"] or {}).get("not_compared"),
+    ),
+    # A holdout with no accepted row was called consistent, and is now called untested.
+    Replaced("0.1.0", None, ["holdout.groups.UNTESTED.consistent", "holdout.budgets.*.UNTESTED.consistent"]),
+    Replaced(
+        "0.1.0",
+        "the gate's checks and outcome, since the gate now has more checks",
+        ["gate.outcome", "gate.level", "gate.findings", "gate.baseline_thresholds"],
+    ),
+    # The entry is now the field `outdated_for`.
+    Replaced("0.2.0", None, ["reading.first_release"]),
+]
+
+
+def drop_replaced(run: StoredRun) -> list[str]:
+    """Remove the replaced figures from the run's report, and return descriptions of those that it had."""
+    if run.release not in RELEASES:
+        return []
+    later_releases = RELEASES[RELEASES.index(run.release) :]
+    # Find them all first, since one entry may remove what another looks at.
+    found = [
+        (entry, parent, name)
+        for entry in REPLACED
+        if entry.until in later_releases and entry.applies(run)
+        for path in entry.paths
+        for parent, name in _find_fields(run, path)
+    ]
+    descriptions = [
+        entry.description for entry, parent, name in found if entry.description and parent[name] is not None
+    ]
+    for _, parent, name in found:
+        parent.pop(name, None)
+    return list(dict.fromkeys(descriptions))
+
+
+def _find_fields(run: StoredRun, path: str) -> list[tuple[dict[str, Any], str]]:
+    """Each field at the path, as its parent and its name."""
+    *steps, name = path.split(".")
+    nodes: list[Any] = [run.report]
+    for step in steps:
+        nodes = [child for node in nodes for child in _select_children(run, node, step) if child]
+    return [(node, name) for node in nodes if name in node]
+
+
+def _select_children(run: StoredRun, node: Any, step: str) -> list[Any]:
+    if step == "*":
+        return list(node.values() if isinstance(node, dict) else node)
+    if step == "CLUSTERED":
+        clustered = {frozenset(key.items()) for key in run.clustered_keys}
+        return [group for group in node if frozenset(group["key"].items()) in clustered]
+    if step == "UNTESTED":
+        return [check for check in node if not check["accepted"]]
+    return [node.get(step)]
