@@ -25,6 +25,8 @@ OTHER_TEXTS = "_other_texts"
 RECORD = "_record"
 # Extraction: the columns that name a cell's field, and say whether its value is empty.
 FIELD, IS_EMPTY = "field", "is_empty"
+# Ends the name of a nested column that is kept only to be written out again. No real header holds a NUL.
+WHOLE_SUFFIX = "\0(whole)"
 # How far rounding can take a probability outside [0, 1], or a log-probability above 0.
 CLIP = 1e-6
 # tidymodels and NannyML name the probability of each class with one of these, and then the class.
@@ -71,6 +73,12 @@ class Request:
     whole: bool = False
     # Whether a batch may hold equal rows once, with `Batch.spread`.
     distinct_rows: bool = False
+    # Set to take a sample: the reader may stop after this many rows, and a log gives all of its fields.
+    most_rows: int | None = None
+
+    def without_progress(self) -> "Request":
+        """For reading a file once more, which must not count its bytes again."""
+        return replace(self, advance=lambda _: None)
 
     def wants(self, name: str) -> bool:
         return fold(name) in self.wanted or fold(name).startswith(CLASS_PREFIXES)

@@ -1,7 +1,12 @@
 """The wanted columns of nested records and typed frames, as flat columns named by dotted path."""
 
+import ast
 import json
+import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from enum import Enum
 from itertools import chain, islice
 from typing import Any
@@ -11,14 +16,20 @@ import polars as pl
 
 from harn_eval import limits
 from harn_eval.column_names import fold
-from harn_eval.formats.batch import Batch, Request
+from harn_eval.formats.batch import ASKED_AT, OPTIONS, OTHER_TEXTS, STATUS, WHOLE_SUFFIX, Batch, Request
 from harn_eval.formats.header import duplicate_column
 from harn_eval.refusal import RefusalError, quoted
 
 BATCH_ROWS = 500_000
 MOST_UNREAD = 200
+# Values are listed down to this depth. A deeper one can still be named.
+DEEPEST_PATH = 12
 # Row numbers or row names have the name of any first column that has none, and labels with no name have this one.
 INDEX, LABELS = "(column 1)", "expected"
+# A cell that holds an object or a list as text. Models often put a code fence around it.
+NESTED_TEXT = re.compile(r"\s*+(?:```\w*+\s*+)?+([\[{(].*[\]})])\s*+(?:```\s*+)?", re.DOTALL)
+# Python's parser needs hundreds of bytes of memory for each character.
+LONGEST_LITERAL = 100_000
 LISTS = (list, tuple, np.ndarray)
 # pandas' missing values, known by name so that pandas is never imported.
 MISSING_TYPES = {"NoneType", "NAType", "NaTType"}
@@ -50,9 +61,9 @@ class Picker:
 
     def copy_name(self, path: str) -> str | None:
         """The name under which a top-level column is only passed on. It must not be one that has a role."""
-        if not self.whole or (self.wants(path) and not self.leads_on(path)):
-            return None
-        return f"{path} (whole)" if self.wants(path) else path
+        if self.whole and self.leads_on(path):
+            return path + WHOLE_SUFFIX
+        return path if self.whole and not self.wants(path) else None
 
     def leads_on(self, path: str) -> bool:
         """Whether a wanted path goes through this one."""
@@ -77,8 +88,8 @@ class Picker:
         self, path: str, values: list[Any], to_series: Callable[[list[Any]], pl.Series]
     ) -> Iterator[Column]:
         if self.leads_on(path):
-            indices = self._branches[fold(path)]
-            yield from self.from_records([_children(value, indices) for value in values], to_series, path)
+            values = list(map(parse_cell, values))
+            yield from self.from_records([self._children_on_paths(path, value) for value in values], to_series, path)
             values = [None if isinstance(value, (Mapping, *LISTS)) else value for value in values]
             if all(value is None for value in values):
                 return
@@ -86,6 +97,20 @@ class Picker:
             self.note_unread(path, values[0])  # What is meant may be inside.
         if self.wants(path):
             yield path, to_series(values)
+
+    def _children_on_paths(self, path: str, value: Any) -> Mapping[Any, Any]:
+        """A list can be long, so only its wanted items are taken."""
+        if isinstance(value, LISTS):
+            return {index: value[index] for index in self._branches[fold(path)] if index < len(value)}
+        return children_of(value)
+
+    def open_text(self, columns: Iterable[Column]) -> Iterator[Column]:
+        """The columns, with the wanted values inside a column of text in place of that column."""
+        for path, values in columns:
+            if self.leads_on(path) and _is_text(values.dtype):
+                yield from self.from_values(path, values.to_list(), text_series)
+            else:
+                yield path, values
 
     def from_schema(self, schema: Mapping[str, Any]) -> list[tuple[str, pl.Expr]]:
         found: list[tuple[str, pl.Expr]] = []
@@ -96,7 +121,9 @@ class Picker:
         return found
 
     def _from_type(self, path: str, column: pl.Expr, dtype: Any) -> Iterator[tuple[str, pl.Expr]]:
-        if self.wants(path) and not (dtype.is_nested() and self.leads_on(path)):
+        if _is_text(dtype) and self.leads_on(path):
+            yield path, column  # For `open_text`
+        elif self.wants(path) and not (dtype.is_nested() and self.leads_on(path)):
             yield path, column.arr.first() if isinstance(dtype, pl.Array) and dtype.size == 1 else column
             if isinstance(dtype, pl.Struct):
                 self.note_unread(path, dict.fromkeys(dtype.to_schema()))
@@ -113,15 +140,8 @@ class Picker:
 
     def note_unread(self, path: str, example: Any = None) -> None:
         """Remembers a column for messages; for a nested example, the paths inside it."""
-        if len(self._unread) >= MOST_UNREAD:
-            return
-        if isinstance(example, list) and example and isinstance(example[0], dict):
-            example = {0: example[0]}
-        if isinstance(example, dict) and example and path.count(".") < 4:
-            for key, value in islice(example.items(), MOST_UNREAD):
-                self.note_unread(child_path(path, key), value)
-        else:
-            self._unread[path] = None
+        room = MOST_UNREAD - len(self._unread)
+        self._unread.update(dict.fromkeys(islice(list_paths(path, example), room)))
 
     def batch(self, columns: Iterable[Column], height: int, locate: Locate) -> Batch:
         """Joins the spellings of each name into one column, under the first that was seen."""
@@ -141,6 +161,18 @@ class Picker:
         return Batch(frame, locate, tuple(name for name in self._unread if name not in merged))
 
 
+def list_paths(path: str, example: Any) -> Iterator[str]:
+    """The dotted names of the values inside an example. Of a list of objects, those of the first stand for all."""
+    example = parse_cell(example)
+    if isinstance(example, list) and example and isinstance(example[0], dict):
+        example = {0: example[0]}
+    if isinstance(example, dict) and example and path.count(".") < DEEPEST_PATH:
+        for key, value in example.items():
+            yield from list_paths(child_path(path, key), value)
+    else:
+        yield path
+
+
 def select_paths(frame: pl.LazyFrame, paths: list[tuple[str, pl.Expr]]) -> pl.LazyFrame:
     """Columns are numbered, since two paths may be spelled alike."""
     return frame.select(column.alias(str(number)) for number, (_, column) in enumerate(paths))
@@ -153,6 +185,8 @@ def named(frame: pl.DataFrame, paths: list[tuple[str, pl.Expr]]) -> Iterator[Col
 def frame_batches(source: pl.DataFrame | pl.LazyFrame, request: Request) -> Iterator[Batch]:
     """The wanted columns of a typed frame, as they are."""
     picker = Picker(request)
+    if request.most_rows:
+        source = source.head(request.most_rows)
     paths = picker.from_schema(source.collect_schema())
     selected = select_paths(source.lazy(), paths)
     if not paths:
@@ -167,7 +201,7 @@ def frame_batches(source: pl.DataFrame | pl.LazyFrame, request: Request) -> Iter
         frames = selected.collect_batches(chunk_size=BATCH_ROWS)
     done = 0
     for frame in frames:
-        yield picker.batch(named(frame, paths), frame.height, rows_from(done))
+        yield picker.batch(picker.open_text(named(frame, paths)), frame.height, rows_from(done))
         done += frame.height
     if not done:
         yield picker.batch(named(pl.DataFrame(schema=selected.collect_schema()), paths), 0, rows_from(0))
@@ -183,7 +217,7 @@ def record_batches(
 ) -> Iterator[Batch]:
     """Rows are counted in `unit`. With none, each comes as a pair of its place and itself."""
     picker, done, rows = Picker(request), skip, islice(rows, skip, None)
-    while records := list(islice(rows, size)):
+    while records := list(islice(rows, request.most_rows or size)):
         locate = rows_from(done, unit) if unit else [place for place, _ in records].__getitem__
         records = records if unit else [record for _, record in records]
         if not all(issubclass(kind, Mapping) for kind in set(map(type, records))):
@@ -194,6 +228,53 @@ def record_batches(
         done += len(records)
     if not done:
         yield picker.batch([], 0, rows_from(0))
+
+
+def with_inner_columns(batches: Iterable[Batch], request: Request) -> Iterator[Batch]:
+    """For a reader that gives every column as text: adds the wanted values that are written inside its cells."""
+    picker = Picker(request)
+    for batch in batches:
+        outer = [column for column in batch.frame if picker.leads_on(column.name)]
+        if not outer:
+            yield batch
+            continue
+        inner = picker.batch(
+            picker.open_text((column.name, column) for column in outer), len(batch.frame), batch.locate
+        )
+        copies = {column.name: column.name + WHOLE_SUFFIX for column in outer}
+        frame = batch.frame.rename(copies) if request.whole else batch.frame.drop(copies)
+        # A column that has the dotted name in the header comes first.
+        taken = set(map(fold, frame.columns))
+        frame = frame.with_columns(column for column in inner.frame if fold(column.name) not in taken)
+        yield replace(batch, frame=frame, unread_columns=inner.unread_columns)
+
+
+def source_columns(batch: Batch, request: Request) -> pl.DataFrame:
+    """The columns of a batch that was read whole, less the notes and inner values that the reader added."""
+    nested = {
+        column.name.removesuffix(WHOLE_SUFFIX): column for column in batch.frame if column.name.endswith(WHOLE_SUFFIX)
+    }
+    opened = tuple(f"{fold(name)}." for name, column in nested.items() if _holds_nested_values(column))
+    notes = (STATUS, OPTIONS, OTHER_TEXTS, ASKED_AT) if batch.scored else ()
+    columns = []
+    for column in batch.frame:
+        if column.name.endswith(WHOLE_SUFFIX):
+            columns.append(column.alias(column.name.removesuffix(WHOLE_SUFFIX)))
+            continue
+        is_inner = fold(column.name).startswith(opened) and request.wants(column.name)
+        if not (is_inner or column.name in nested or column.name in notes):
+            columns.append(column)
+    return pl.DataFrame(columns)
+
+
+def _holds_nested_values(column: pl.Series) -> bool:
+    if _is_text(column.dtype):
+        return column.cast(pl.String).str.contains(r"^\s*(```|[\[{(])").any()
+    return column.dtype.is_nested()
+
+
+def _is_text(dtype: Any) -> bool:
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
 
 
 def rows_from(done: int, unit: str = "row") -> Locate:
@@ -213,6 +294,8 @@ def text_series(values: list[Any]) -> pl.Series:
 
 def as_text(value: Any) -> str | None:
     """A value as Polars spells it when it reads JSON as text, so that both routes agree."""
+    if isinstance(value, np.float16):
+        return as_text(np.float32(value))
     if isinstance(value, float | np.floating):
         return None if value != value else np.format_float_positional(value, trim="-")
     if isinstance(value, Enum):
@@ -228,7 +311,7 @@ def as_text(value: Any) -> str | None:
     if isinstance(value, dict | list | tuple):
         return _encodable(_json_text(value))
     if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind == "f":
-        return as_text(list(map(float, value.astype(str))))  # A 32-bit 0.9 stays 0.9.
+        return as_text([float(as_text(number) or "nan") for number in value])  # A 32-bit 0.9 stays 0.9.
     if hasattr(value, "tolist") and not isinstance(value, np.datetime64):  # arrays and tensors
         return as_text(value.tolist())
     return str(value) if value == value else None
@@ -250,7 +333,23 @@ def _encodable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-def _children(value: Any, indices: set[int]) -> Mapping[Any, Any]:
+def parse_cell(cell: Any) -> Any:
+    """The object or list that a cell holds as text, in JSON or as Python prints it. Any other cell is unchanged."""
+    if not isinstance(cell, str) or not (nested := NESTED_TEXT.fullmatch(cell)):
+        return cell
+    with suppress(ValueError, RecursionError):
+        return json.loads(nested[1], strict=False)
+    if len(cell) <= LONGEST_LITERAL:
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # An unknown escape in the user's text is not our warning to give.
+            value = ast.literal_eval(nested[1])
+            if isinstance(value, dict | list | tuple):
+                return value
+    return cell
+
+
+def children_of(value: Any) -> Mapping[Any, Any]:
+    """The fields of an object or the items of a list, by key or position. A single value has none."""
     if isinstance(value, LISTS):
-        return {index: value[index] for index in indices if index < len(value)}
+        return dict(enumerate(value))
     return value if isinstance(value, Mapping) else {}

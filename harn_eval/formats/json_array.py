@@ -5,17 +5,19 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import ijson
+from pydantic_core import from_json
 
 from harn_eval import limits
 from harn_eval.formats.batch import Batch, Request
 from harn_eval.formats.columns import record_batches, rows_from, text_series
 from harn_eval.formats.json_rows import PARSED_AT_ONCE, JsonRows
 from harn_eval.formats.json_shapes import (
+    find_lines,
     names_in_arrays,
     own_names,
     rows_at,
@@ -24,11 +26,13 @@ from harn_eval.formats.json_shapes import (
     several_tables,
 )
 from harn_eval.formats.json_text import CONSTANTS, SEQUENCE, Record, parse_json, up_to_limit, within_depth
-from harn_eval.formats.json_wrapped import Text, unwrapped
 from harn_eval.formats.stream import damaged, line_blocks, record_too_large, text_chunks
 from harn_eval.refusal import RefusalError
 
+# Gives the text of a file from its start, each time that it is called.
+Text = Callable[[], Iterator[bytes]]
 LINE_SUFFIXES = {".jsonl", ".ndjson"}
+SAMPLE_CHUNKS = 4
 FIRST_KEY = re.compile(rb'\s*+\{(\s*+(?:"[^":]*+")?)')
 # ijson takes no NaN, which Python writes. No quote that opens a string can come before these.
 CONSTANT = re.compile(rb'":(?<=[^\s\\:,\[{]":) ?(NaN|-?Infinity)')
@@ -42,10 +46,7 @@ def recognises(head: bytes) -> bool:
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
     size, done = path.stat().st_size, 0
-    text: Text = partial(text_chunks, path, replace(request, advance=lambda _: None))
-    key = request.options.records and request.options.records.rpartition(".")[2]
-    if array := unwrapped(text, key, partial(_rows_of_one, path=path, request=request)):
-        text, request = array, replace(request, options=replace(request.options, records=None))
+    text: Text = partial(text_chunks, path, request.without_progress())
     try:
         for batch in _cut_into_lines(text, request):
             yield replace(batch, locate=rows_from(done, "record"))
@@ -82,28 +83,36 @@ def _cut(piece: bytes, first_key: bytes) -> bytes:
 
 def _parsed(text: Text, path: Path, request: Request) -> tuple[Iterable[Any], bool]:
     """The records, and whether each is a line that `data.records` is still to be found in."""
+    if request.most_rows and (start := _parse_start(text())) is not None:
+        return _records([start], path, request)
     whole = up_to_limit(text())
     if len(whole) <= limits.RECORD_BYTES:
-        return _records(whole, path, request)
+        return _records(parse_json(whole.decode(), 1, SEQUENCE), path, request)
     is_array = next(within_depth([whole])).lstrip().startswith(b"[")
     prefix = "item" if is_array else _prefix(_streamed(text(), ijson.parse), request)
     return _streamed(text(), partial(ijson.items, prefix=prefix, map_type=Record)), prefix in ("", "item")
 
 
-def _records(text: bytes, path: Path, request: Request) -> tuple[Iterable[Any], bool]:
-    values = parse_json(text.decode(), 1, SEQUENCE)
+def _parse_start(chunks: Iterator[bytes]) -> Any:
+    """The start of a long document that holds an array of records, up to the end of an object. Otherwise None."""
+    start = b"".join(islice(chunks, SAMPLE_CHUNKS))
+    if not next(chunks, b"") or not re.search(rb"\[\s*+\{", start):
+        return None
+    try:
+        return from_json(start[: start.rfind(b"}") + 1], allow_partial=True)
+    except ValueError:  # The parser of the whole document says what is wrong.
+        return None
+
+
+def _records(values: list[Any], path: Path, request: Request) -> tuple[Iterable[Any], bool]:
     if len(values) != 1:
         return values, True
     (value,) = values
     if request.options.records:
-        return (value, True) if isinstance(value, list) else (rows_at(value, request), False)
+        lines = find_lines(value, request)
+        return (rows_at(value, request), False) if lines is None else (lines, True)
     is_one_row = LINE_SUFFIXES & set(path.suffixes) and _is_one_row(value, request)
     return values if is_one_row else rows_in(value, request), False
-
-
-def _rows_of_one(text: bytes, path: Path, request: Request) -> Iterable[Any]:
-    records, are_lines = _records(text, path, request)
-    return [] if are_lines else records
 
 
 def _is_one_row(value: Any, request: Request) -> bool:

@@ -82,10 +82,14 @@ class JsonRows:
     def _layout(self, value: Any, path: str) -> tuple[str, Any]:
         """A pattern for values laid out like this one, and the type of its wanted part (None if none)."""
         if path and self._picker.whole:
-            if isinstance(value, dict | list):
+            if isinstance(value, dict | list) or self._picker.leads_on(path):
                 raise _NoLayoutError
             return SCALAR, pl.String
-        if path and not (self._picker.leads_on(path) and isinstance(value, dict | list)):
+        if path and self._picker.leads_on(path) and not isinstance(value, dict | list):
+            if value is not None:  # The path may continue into text.
+                raise _NoLayoutError
+            return "null", None
+        if path and not self._picker.leads_on(path):
             if not self._picker.wants(path):
                 self._picker.note_unread(path, value)
                 return _unread_layout(value), None

@@ -7,7 +7,7 @@ from typing import Any
 
 from harn_eval.column_names import COMMON_NAMES, RUN_NAMES, fold
 from harn_eval.formats.batch import Request
-from harn_eval.formats.columns import INDEX, LABELS, Picker, child_path
+from harn_eval.formats.columns import INDEX, LABELS, Picker, child_path, children_of
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
 
 Record = dict[str, Any]
@@ -171,12 +171,32 @@ def rows_of_lines(
             yield f"{unit} {number}, item {position}", shared | row if _is_record(row) else row
 
 
+def find_lines(document: Any, request: Request) -> list[Any] | None:
+    """The records that each hold an array at `data.records`, or None if the document itself is to hold it."""
+    if isinstance(document, list):
+        return document
+    path = request.options.records or ""
+    if not _is_record(document) or _follow(document, path) is not None:
+        return None
+    arrays = [cells for cells in document.values() if _holds_records(cells) and _follow(cells[0], path) is not None]
+    return arrays[0] if len(arrays) == 1 else None
+
+
+def _follow(document: Any, path: str) -> Any:
+    """The value at a dotted path, or None."""
+    if _is_record(document) and path in document:
+        return document[path]
+    value = document
+    for part in path.split("."):
+        items = children_of(value)
+        value = next((item for key, item in items.items() if fold(str(key)) == fold(part)), None)
+    return value
+
+
 def rows_at(document: Any, request: Request, place: str = "") -> Iterable[Any]:
     """The records under `data.records`."""
-    value, path = document, request.options.records or ""
-    for part in [path] if _is_record(document) and path in document else path.split("."):
-        items = dict(enumerate(value)) if isinstance(value, list) else value if _is_record(value) else {}
-        value = next((item for key, item in items.items() if fold(str(key)) == fold(part)), None)
+    path = request.options.records or ""
+    value = _follow(document, path)
     if not _is_record(document) or not isinstance(value, dict | list):
         found = [path for path, _ in _tables_inside(document, request)] if _is_record(document) else []
         remedy = f"Set it to one of {listed(found)}." if found else "Give it one, even if empty, or remove the key."

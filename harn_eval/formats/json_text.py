@@ -47,6 +47,8 @@ def json_records(path: Path, request: Request, decoder: json.JSONDecoder = PLAIN
     """The line number and value of each JSON Lines record."""
     for first_line, text in line_blocks(text_chunks(path, request)):
         for number, line in enumerate(text.split(b"\n"), first_line):
+            if request.most_rows and number > request.most_rows:
+                return
             if line.strip():
                 yield number, parse_json(line.decode().rstrip(), number, decoder)
 
@@ -96,15 +98,10 @@ SEQUENCE = _Sequence(object_pairs_hook=_keeping_repeats, parse_constant=CONSTANT
 
 def within_depth(texts: Iterable[bytes], line: int = 1) -> Iterator[bytes]:
     """Passes on pieces of JSON that are not cut inside an escape. Neither parser limits depth itself."""
-    return (text for text, _ in with_first_close(texts, line))
-
-
-def with_first_close(texts: Iterable[bytes], line: int = 1) -> Iterator[tuple[bytes, int | None]]:
-    """Also, for a piece in which all brackets come to be closed, how many `]` it has up to there."""
     depth, in_string = 0, False
     for text in texts:
         plain = text.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in text else text
-        marks, closed = plain.translate(None, NOT_STRUCTURE).replace(b'""', b""), None
+        marks = plain.translate(None, NOT_STRUCTURE).replace(b'""', b"")
         for start in range(0, len(marks), 1 << 20):
             codes = np.frombuffer(marks[start : start + (1 << 20)], np.uint8)
             inside = np.logical_xor.accumulate(codes == ord('"')) ^ in_string
@@ -113,11 +110,9 @@ def with_first_close(texts: Iterable[bytes], line: int = 1) -> Iterator[tuple[by
                 line += marks.count(b"\n", 0, start + np.argmax(depths > limits.NESTING))
                 detail = f"line {line}: JSON is nested over {limits.NESTING} deep. Flatten or remove that field."
                 raise RefusalError("nesting_too_deep", detail, 1)
-            if closed is None and depths.min() <= 0:
-                closed = marks.count(b"]", 0, start + np.argmax(depths <= 0) + 1)
             depth, in_string = int(depths[-1]), bool(inside[-1])
         line += marks.count(b"\n")
-        yield text, closed
+        yield text
 
 
 def as_record(value: Any, locate: Callable[[int], str], row: int) -> dict[str, Any]:

@@ -137,8 +137,9 @@ def _picked(picker: Picker, path: str, column: Any) -> Iterable[Column]:
         frame = typed.to_frame(path)
         return [(name, _nan_as_null(frame.select(part).to_series())) for name, part in picker.from_schema(frame.schema)]
     values = _as_list(column)
+    to_series = _categories if str(getattr(column, "dtype", "")) == "category" else _series
     copies = [(name, _series(values))] if (name := picker.copy_name(path)) else []
-    return [*copies, *picker.from_values(path, values, _series)]
+    return [*copies, *picker.from_values(path, values, to_series)]
 
 
 def _typed(column: Any) -> pl.Series | None:
@@ -187,6 +188,11 @@ def _series(values: Sequence[Any]) -> pl.Series:
         with suppress(OverflowError, TypeError, UnicodeError):
             return _nan_as_null(pl.Series(values, dtype=dtype))
     return text_series(list(values))
+
+
+def _categories(values: list[Any]) -> pl.Series:
+    """The values of a pandas Categorical are names, even where they are numbers."""
+    return text_series(values).cast(pl.Categorical)
 
 
 def _nan_as_null(column: pl.Series) -> pl.Series:

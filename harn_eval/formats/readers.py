@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
 from harn_eval.formats.batch import Batch, ReaderOptions, Request
+from harn_eval.formats.columns import with_inner_columns
 from harn_eval.formats.stream import text_chunks, unpacked_chunks
 from harn_eval.refusal import RefusalError
 
@@ -56,7 +56,9 @@ OWN_KEYS = {
 
 
 def read_file(path: Path, request: Request) -> Iterator[Batch]:
-    yield from _reader(_format(path, request)).read(path, request)
+    name = _format(path, request)
+    batches = _reader(name).read(path, request)
+    yield from with_inner_columns(batches, request) if name in ("csv", "tsv", "xlsx") else batches
 
 
 def refuse_unused_keys(paths: Sequence[Path], data: ReaderOptions) -> None:
@@ -93,7 +95,7 @@ def _detected(path: Path, request: Request) -> str:
             if not file.read(8).startswith(BINARY_MAGICS):
                 raise RefusalError("unknown_format", f"this is a compressed {name} file. Unpack it first.")
         return name
-    head = next(text_chunks(path, replace(request, advance=lambda _: None), HEAD_BYTES))[:HEAD_BYTES]
+    head = next(text_chunks(path, request.without_progress(), HEAD_BYTES))[:HEAD_BYTES]
     if JSON_UNDER_COMMENTS.match(head):
         raise RefusalError("invalid_json", "line 1: JSON cannot hold comments or code fences. Remove them.")
     if not head.lstrip().startswith((b"{", b"[")):

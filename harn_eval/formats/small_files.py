@@ -6,6 +6,7 @@ from itertools import groupby
 from pathlib import Path
 
 from harn_eval.formats.batch import Batch, Request
+from harn_eval.formats.columns import Picker
 from harn_eval.formats.csv_layout import find_table
 from harn_eval.formats.csv_records import Block
 from harn_eval.formats.delimited import regular_rows
@@ -39,7 +40,7 @@ def _parsed(files: list[tuple[Path, bytes]], request: Request) -> Iterator[tuple
     header = first.partition(b"\n")[0].decode().split(table.separator)
     # With two known names on its first line, every file would find the same header for itself.
     is_plain = table.lines_before_data == 1 and table.width == len(table.names) == len(header) and not table.aligned
-    if not is_plain or sum(map(request.wants, header)) < 2:
+    if not is_plain or sum(map(request.wants, header)) < 2 or any(map(Picker(request).leads_on, table.names)):
         return
     bodies = [text.partition(b"\n")[2] for _, text in files]
     frame = regular_rows(Block(b"".join(bodies), 2, table.separator.encode()), table) if any(bodies) else None

@@ -3,12 +3,9 @@
 import codecs
 import gzip
 import io
-import math
-import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,15 +15,26 @@ from backports import zstd
 from harn_eval import limits
 from harn_eval.formats.batch import Request
 from harn_eval.formats.standard_input import openable
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.refusal import Choice, RefusalError, quoted
 
 BLOCK_BYTES = 8 << 20
+# Blocks are smaller where only the first rows are wanted.
+SAMPLE_BYTES = 1 << 20
 _CACHED = 1 << 19  # Bytes that stay in the processor's cache.
 OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\x28\xb5\x2f\xfd": zstd.open,
     b"\x50\x2a\x4d\x18": zstd.open,
 }
+# The mark of UTF-32 starts with that of UTF-16, so it comes first.
+BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+ENCODING_NAMES = {"cp1252": "the Western code page of Windows", "utf-16-le": "UTF-16"}
 
 
 def unpacked_chunks(path: Path, advance: Callable[[int], None] = lambda _: None, size: int = 0) -> Iterator[bytes]:
@@ -56,33 +64,62 @@ def _to_line_end(file: BinaryIO) -> int:
 
 def text_chunks(path: Path, request: Request, size: int = 0) -> Iterator[bytes]:
     """The file's text as UTF-8, with no byte order mark and with every line end as LF."""
-    line_ends, chunks, is_first_line = io.IncrementalNewlineDecoder(None, translate=True), 0, True
+    encoding = _choose_encoding(path, request.options.encoding)
+    size = size or (SAMPLE_BYTES if request.most_rows else 0)
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+    chunks_done = 0
 
-    def line(within: bytes, end: int | None = None) -> int:
+    def count_lines(last: bytes) -> int:
         """Lines are counted only for a refusal, by reading the good chunks again."""
-        again = text_chunks(path, replace(request, advance=lambda _: None), size)
-        return 1 + sum(count_byte(chunk, b"\n") for chunk in islice(again, chunks)) + within.count(b"\n", 0, end)
+        again = islice(text_chunks(path, request.without_progress(), size), chunks_done)
+        return 1 + sum(count_byte(chunk, b"\n") for chunk in again) + last.count(b"\n")
 
     try:
-        for text in _decoded(unpacked_chunks(path, request.advance, size), request.options.encoding):
-            if isinstance(text, bytes) and b"\r" not in text and not line_ends.getstate()[1]:
-                utf8 = text
-            else:
-                decoded = text.decode() if isinstance(text, bytes) else text
-                utf8 = line_ends.decode(decoded.lstrip("\ufeff") if is_first_line else decoded).encode()
-            if isinstance(text, str) and (nul := utf8.find(b"\0")) >= 0:
-                raise _not_text(f"line {line(utf8, nul)} holds binary data, or UTF-16 with no byte order mark")
-            chunks, is_first_line = chunks + 1, is_first_line and b"\n" not in utf8
-            yield utf8
-        yield line_ends.decode("", final=True).encode()
-    except LookupError:
-        detail = f"data.encoding {quoted(request.options.encoding)} is not an encoding. Use a name such as cp1252."
-        raise RefusalError("invalid_options", detail) from None
+        for chunk in unpacked_chunks(path, request.advance, size):
+            is_ready = encoding == "utf-8" and chunk.isascii() and b"\r" not in chunk and decoder.getstate() == (b"", 0)
+            text = chunk if is_ready else decoder.decode(chunk).encode()
+            if chunks_done == 0:
+                text = text.removeprefix(codecs.BOM_UTF8).removeprefix(codecs.BOM_UTF8)  # Some programs write two.
+            if b"\0" in text:
+                line = count_lines(text.partition(b"\0")[0])
+                raise _not_text(f"line {line} holds binary data, or UTF-16 with no byte order mark", "utf-16-le")
+            chunks_done += 1
+            yield text
+        yield decoder.decode(b"", final=True).encode()
     except UnicodeDecodeError as error:
-        cause = f"byte {error.object[error.start]:#x} is not {error.encoding}"
-        raise _not_text(f"line {line(error.object, error.start)}: {cause}") from None
+        cause = f"byte {error.object[error.start]:#x} is not {encoding}"
+        likely = "utf-16-le" if b"\0" in error.object else "cp1252"
+        raise _not_text(f"line {count_lines(error.object[: error.start])}: {cause}", likely) from None
     except UnicodeError as error:
-        raise _not_text(f"line {line(b'')}: {error}") from None
+        raise _not_text(f"line {count_lines(b'')}: {error}", "cp1252") from None
+
+
+def _choose_encoding(path: Path, declared: str | None) -> str:
+    """`declared` is only for files that are not Unicode, so that UTF-8 answers can have labels in a code page."""
+    try:
+        "".encode(declared or "utf-8")
+    except LookupError:
+        detail = f"data.encoding {quoted(declared)} is not an encoding. Use a name such as cp1252."
+        raise RefusalError("invalid_options", detail) from None
+    start = next(unpacked_chunks(path, size=4), b"")
+    for byte_order_mark, encoding in BYTE_ORDER_MARKS.items():
+        if start.startswith(byte_order_mark):
+            return encoding
+    return "utf-8" if declared is None or _is_utf8(path) else declared
+
+
+def _is_utf8(path: Path) -> bool:
+    # UTF-16 and ISO 2022 can be valid UTF-8 too, with these control characters in it.
+    try:
+        texts = codecs.iterdecode(unpacked_chunks(path), "utf-8")
+        return not any("\0" in text or "\x1b$" in text for text in texts)
+    except UnicodeDecodeError:
+        return False
+
+
+def _not_text(cause: str, likely_encoding: str) -> RefusalError:
+    choice = Choice(f"it is text in {ENCODING_NAMES[likely_encoding]}", {"data.encoding": likely_encoding})
+    return RefusalError("invalid_encoding", f"{cause}. Save it as UTF-8, or set data.encoding.", choices=[choice])
 
 
 def line_blocks(chunks: Iterable[bytes], end: bytes = b"\n") -> Iterator[tuple[int, bytes]]:
@@ -116,36 +153,3 @@ def damaged(kind: str, error: BaseException) -> RefusalError:
 def record_too_large(line: int, advice: str = "Remove the fields that are not needed.") -> RefusalError:
     detail = f"line {line}: a record is larger than {limits.RECORD_BYTES >> 20} MiB. {advice}"
     return RefusalError("record_too_large", detail)
-
-
-def _decoded(chunks: Iterator[bytes], declared: str | None) -> Iterator[str | bytes]:
-    """ASCII is left as it is."""
-    "".encode(declared or "ascii")  # LookupError for codecs that are not text encodings, such as base64
-    for chunk in chunks:
-        # ASCII says nothing of the encoding, unless it has the NULs of UTF-16 or the escapes of ISO 2022.
-        if chunk.isascii() and b"\0" not in chunk and b"\x1b" not in chunk:
-            yield chunk
-        else:
-            chunk += next(chunks, b"")  # The first accent may be cut in two.
-            yield from codecs.iterdecode(chain([chunk], chunks), _encoding(chunk, declared))
-
-
-def _encoding(text: bytes, declared: str | None) -> str:
-    """Unicode shows itself, so `declared` is only for other text: one key then serves files of both kinds."""
-    from charset_normalizer import from_bytes, utils
-
-    if marked := utils.identify_sig_or_bom(text)[0]:
-        return marked
-    if declared and (b"\0" in text or (text.isascii() and b"\x1b$" in text)):
-        return declared
-    # Undeclared, the first accent decides, so that a stray byte later is refused and does not recast the rest.
-    start = int(np.argmax(np.frombuffer(text, np.uint8) > 0x7F))
-    sample = re.compile(rb"(?s).{,65536}[\x80-\xff]*" if declared else rb"[\x80-\xff]*").match(text, start)
-    # A table is not prose, so the detector is to judge by what decodes, and not by how the text looks.
-    is_utf8 = sample and from_bytes(sample[0], steps=1, cp_isolation=["utf_8"], threshold=math.inf)
-    # Guesses among other code pages are mostly wrong on tables, and cp1252 keeps labels distinct.
-    return "utf-8" if is_utf8 else declared or "cp1252"
-
-
-def _not_text(cause: str) -> RefusalError:
-    return RefusalError("invalid_encoding", f"{cause}. Save it as CSV in UTF-8, or set data.encoding.")

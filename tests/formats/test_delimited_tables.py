@@ -41,7 +41,6 @@ SAME_TABLE = {
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "utf-32": CLEAN.encode("utf-32"),
-    "cp1252": CLEAN.encode("cp1252"),
     "gzip members": gzip.compress(RAW[:40]) + gzip.compress(RAW[40:]),
     "zstd frames": zstd.compress(RAW[:40]) + zstd.compress(RAW[40:]),
     "gzip of utf-16": gzip.compress(CLEAN.encode("utf-16")),
@@ -127,7 +126,7 @@ def test_an_empty_file_is_refused(tmp_path, content):
 
 def test_utf16_with_no_mark_must_be_declared(tmp_path):
     path = saved(tmp_path, CLEAN.encode("utf-16-le"))
-    assert refusal(path).detail.startswith("line 1") and "data.encoding" in refusal(path).detail
+    assert [choice.overrides for choice in refusal(path).choices] == [{"data.encoding": "utf-16-le"}]
     assert table(path, encoding="utf-16-le").rows() == ROWS
 
 
@@ -136,7 +135,15 @@ def test_utf16_with_no_mark_must_be_declared(tmp_path):
 def test_the_first_accent_may_come_late_and_at_the_end_of_a_block(tmp_path, monkeypatch, encoding, block_bytes):
     monkeypatch.setattr(stream, "BLOCK_BYTES", block_bytes)
     path = saved(tmp_path, (HEADER + "a,b,0.5\n" * 47 + "€ – x,très,1\n").encode(encoding))
-    assert table(path).row(-1) == ("€ – x", "très", "1")
+    assert table(path, encoding="cp1252").row(-1) == ("€ – x", "très", "1")
+
+
+def test_text_that_is_not_unicode_is_refused_with_a_command_that_reads_it(tmp_path):
+    path = saved(tmp_path, CLEAN.encode("cp1252"))
+    error = refusal(path)
+    assert error.detail.startswith("line 3: byte 0xe9 is not utf-8")
+    assert [choice.overrides for choice in error.choices] == [{"data.encoding": "cp1252"}]
+    assert table(path, encoding="cp1252").rows() == ROWS
 
 
 @pytest.mark.parametrize("declared", ["cp1251", "cp1252", "gbk", "utf-16-le", "iso2022_jp"])

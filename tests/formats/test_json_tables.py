@@ -5,7 +5,7 @@ import pytest
 from table_reading import NAMES, ROWS, batches, places, refusal, request, saved, table
 
 from harn_eval import limits
-from harn_eval.formats import json_array, json_rows, stream
+from harn_eval.formats import json_rows, stream
 from harn_eval.formats.json_text import json_document, json_records
 from harn_eval.refusal import RefusalError
 
@@ -187,30 +187,6 @@ def test_records_and_documents_as_python_values(tmp_path):
         json_document(saved(tmp_path, '{\n"a": }'), request())
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_an_array_found_without_parsing_is_the_one_that_the_parser_finds(tmp_path, monkeypatch, seed):
-    rng = random.Random(seed)
-    notes = ["]", '"x": [{', "},{", "\\", [{"a": 1}, {"a": 2}], [{"expected": 1}, {"expected": 2}], None]
-    rows = [record | {"note": rng.choice(notes)} for record in rng.choices(RECORDS, k=30)]
-    fields = [("results", rng.choice([rows, rows, {"items": rows}])), ("model", rng.choice(notes)), ("n", [1, 2])]
-    rng.shuffle(fields)
-    text = json.dumps(dict(fields), indent=rng.choice([None, 1]))
-    path = saved(tmp_path, rng.choice([text] * 6 + [text + "\n" + text, text.replace("0.25", "0.2.5"), text[:-1]]))
-    options = rng.choice([{}, {}, {"records": "results"}, {"records": "results.items"}])
-    monkeypatch.setattr(stream, "BLOCK_BYTES", rng.choice([300, 1 << 20]))
-
-    def outcome():
-        try:
-            return table(path, **options).to_dicts(), places(path, **options)
-        except RefusalError as error:
-            return error.reason, error.detail.partition(" near ")[0]
-
-    quick = outcome()
-    monkeypatch.setattr(json_array, "unwrapped", lambda *_: None)
-    assert quick == outcome()
-
-
-def test_a_wrapped_array_of_records_that_hold_arrays_needs_no_parser(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_array, "_parsed", None)
+def test_a_wrapped_array_of_records_that_hold_arrays(tmp_path):
     rows = [record | {"steps": [{"a": 1}, {"a": 2}]} for record in RECORDS]
     assert table(saved(tmp_path, json.dumps({"run": "]", "results": rows, "n": [3]}))).rows() == ROWS

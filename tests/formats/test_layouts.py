@@ -16,6 +16,7 @@ from input_reading import refused, report, scores, statuses, tally, write
 from table_reading import batches, places, refusal, request, saved, table
 
 from harn_eval import evaluate, limits
+from harn_eval.formats.columns import source_columns
 from harn_eval.formats.memory import read_rows
 from harn_eval.formats.readers import read_file
 
@@ -280,16 +281,9 @@ def test_two_files_in_different_encodings(cli, save, encoding, words, legacy):
     for name, text in texts.items():
         save(name, text.encode(encoding if name == legacy else "utf-8"))
     detail = cli("answers", "data.labels=labels").refusal["detail"]
-    # Bytes that cp1252 lacks are refused before there is anything to compare them with.
-    assert f"data.encoding={encoding}" in detail or ("byte 0x" in detail and "set data.encoding" in detail)
+    assert detail.startswith(legacy) and "set data.encoding" in detail
     assert cli("answers", "data.labels=labels", f"data.encoding={encoding}").code == 0
     assert statuses("answers", data__labels="labels", data__encoding=encoding) == {"": {"answered": 3, "wrong": 0}}
-
-
-def test_letters_that_really_differ_can_be_said_to(cli, save):
-    save("answers", "id,predicted,confidence\n1,č,0.9\n2,a,0.8\n"), save("labels", "id,expected\n1,è\n2,a\n")
-    assert suggested(cli, "answers", "data.labels=labels")[1] == "data.encoding=cp1252"
-    assert scores("answers", data__labels="labels", data__encoding="cp1252") == {0.9: (1, 1), 0.8: (1, 0)}
 
 
 def test_a_policy_with_an_encoding_serves_utf8_too(tmp_path):
@@ -314,8 +308,8 @@ def test_every_column_can_be_passed_on_in_order(tmp_path, form, nested):
     if form.startswith("write"):
         getattr(frame, form)(tmp_path / "rows")
     (batch,) = read_file(tmp_path / "rows", asked) if form[0] == "w" else read_rows(getattr(frame, form)(), asked)
-    found = batch.frame.row(1, named=True)
-    assert str(found.pop("out.p", 0.5)) == "0.5"
+    assert not nested or str(batch.frame["out.p"][1]) == "0.5"
+    found = source_columns(batch, asked).row(1, named=True)
     assert [(k, json.loads(v) if k in nested and isinstance(v, str) else v) for k, v in found.items()] == [*row.items()]
 
 

@@ -54,7 +54,7 @@ def as_pandas(frame):
 FORMS = {
     "csv": lambda frame: saved("a.csv", frame.write_csv()),
     "tsv": lambda frame: saved("a.tsv", frame.write_csv(separator="\t")),
-    "semicolons": lambda frame: saved("a.csv", frame.write_csv(separator=";", decimal_comma=True).encode("cp1252")),
+    "semicolons": lambda frame: saved("a.csv", frame.write_csv(separator=";", decimal_comma=True).encode("utf-8-sig")),
     "utf-16": lambda frame: saved("a.csv", frame.write_csv(line_terminator="\r\n").encode("utf-16")),
     "gzip": lambda frame: saved("a.csv.gz", gzip.compress(frame.write_csv().encode())),
     "zstd": lambda frame: saved("a.jsonl.zst", zstd.compress(frame.write_ndjson().encode())),

@@ -13,7 +13,7 @@ from harn_eval.refusal import RefusalError, listed, quoted
 JSON_SUFFIX = re.compile(r"\.json(\.gz|\.zst)?$", re.IGNORECASE)
 SCAN_SUFFIXES = (".pdf", ".png", ".jpg", ".jpeg", ".tif", ".tiff")
 # The folders in which AWS IDP keeps what it writes about a document, of which only sections hold results.
-PIPELINE_FOLDERS = ("pages", "summary", "evaluation", "runs", "sections")
+PIPELINE_FOLDERS = ("pages", "summary", "evaluation", "runs", "rule_validation", "sections")
 
 
 class Source(NamedTuple):

@@ -1,10 +1,13 @@
 """An extraction as a tree whose leaves carry their confidence, from either layout."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from harn_eval.formats.logs.log_rows import as_confidence
 from harn_eval.refusal import RefusalError, quoted
+
+FILLER_REASON = re.compile(r"default score assigned$|Using default confidence")
 
 
 class Leaf(NamedTuple):
@@ -52,8 +55,8 @@ def _plain_leaf(value: Any) -> Leaf | None:
 
 
 def _is_filler(node: dict[str, Any]) -> bool:
-    """AWS IDP assesses in batches, and gives 0.5 to the fields of one that it cannot parse."""
-    return "confidence_reason" in node and str(node["confidence_reason"]).endswith("default score assigned")
+    """AWS IDP gives 0.5 to a field whose assessment it cannot parse, and says so in the reason."""
+    return "confidence_reason" in node and FILLER_REASON.search(str(node["confidence_reason"])) is not None
 
 
 def has_confidence(node: Any, key: str) -> bool:

@@ -1,14 +1,16 @@
 """The `samples_*.jsonl` files of lm-evaluation-harness, for multiple-choice tasks."""
 
 import math
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from harn_eval.formats.batch import CLIP, OPTIONS, Batch, Request
+from harn_eval.formats.columns import children_of
 from harn_eval.formats.json_text import json_records
-from harn_eval.formats.logs.lm_eval_files import file_columns, leaving_out
+from harn_eval.formats.logs.lm_eval_files import file_columns, leaving_out, read_delimiter
 from harn_eval.formats.logs.log_rows import Layout, Row, Rows, checked
 from harn_eval.formats.where import keeps
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
@@ -58,12 +60,13 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     keys = {name: columns[name] for name in ("question_id", "backend") if name in columns}
     # Rows that `data.where` drops are only counted, so they cannot be refused.
     is_kept = keeps(request.options.where, columns)
+    delimiter = read_delimiter(path, task) if metric == "acc_norm" else None
     first_seen: dict[str, tuple[str, Row]] = {}
     for line, record in json_records(path, request):
         place = f"line {line}"
         sample = checked(Sample, record, place, KIND)
         try:
-            outcome = _outcome(sample, record, metric, place) if is_kept else LEFT_OUT
+            outcome = _outcome(sample, record, metric, delimiter, place) if is_kept else LEFT_OUT
         except RefusalError as error:
             error.choices.append(
                 Choice(f"{quoted(task)} is to be left out", leaving_out(request.options.where, "question_id", [task]))
@@ -85,7 +88,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     yield from rows.batches(computed=True)
 
 
-def _outcome(sample: Sample, record: Row, chosen: str | None, place: str) -> Row:
+def _outcome(sample: Sample, record: Row, chosen: str | None, delimiter: str | None, place: str) -> Row:
     responses = sample.filtered_resps
     if len(responses) < 2 or not all(isinstance(response, list) for response in responses):
         raise RefusalError(
@@ -109,9 +112,8 @@ def _outcome(sample: Sample, record: Row, chosen: str | None, place: str) -> Row
     # In tasks such as Winogrande the choices are in the prompts, and one continuation follows them all.
     in_prompts = len(set(texts)) == 1
     if metric == "acc_norm":
-        # Lengths leave out the space that the harness puts before each choice.
-        delimiter = all(text.startswith(" ") for text in texts)
-        lengths = [len(text) - delimiter for text in texts]
+        skipped = _delimiter_length(texts, record.get("doc"), delimiter)
+        lengths = [len(text) - skipped for text in texts]
         if in_prompts or 0 in lengths:
             detail = f"{place}: a choice is empty or in the prompt, so it has no length. Set data.metric=acc."
             raise RefusalError("invalid_options", detail)
@@ -127,6 +129,27 @@ def _outcome(sample: Sample, record: Row, chosen: str | None, place: str) -> Row
     }
 
 
+def _delimiter_length(texts: list[str], doc: Any, delimiter: str | None) -> int:
+    """The length of the `target_delimiter` before each choice, which the harness does not count."""
+    if delimiter is not None and all(text.startswith(delimiter) for text in texts):
+        return len(delimiter)
+    # A sample does not record it, but its document usually holds the choices as they were.
+    common = os.path.commonprefix(texts)  # noqa: RUF071 (they are not paths)
+    space = common.removesuffix(common.lstrip())
+    in_doc = set(_texts_in(doc))
+    for length in range(len(space) + 1):
+        if all(text[length:] in in_doc for text in texts):
+            return length
+    return 1 if space.startswith(" ") else len(space)
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    for child in children_of(value).values():
+        yield from _texts_in(child)
+
+
 def _metric(choices: Choices, record: Row, chosen: str | None, place: str) -> str:
     """The metric to score by. One that the task does not store is never a default."""
     metric = chosen or "acc"
@@ -138,7 +161,9 @@ def _metric(choices: Choices, record: Row, chosen: str | None, place: str) -> st
     is_by_target = set(stored) <= BY_TARGET
     if metric != "em" and is_by_target and (chosen or not stored):
         return metric
-    usable = [name for name in METRICS if name in stored] + ["acc"] * (is_by_target and "acc" not in stored)
+    usable = [name for name in METRICS if name in stored]
+    if is_by_target and "acc" not in stored:
+        usable.append("acc")
     detail = f"{place}: the task stores {listed(stored) or 'nothing'}, not {metric}."
     ways = [Choice(f"it is to be scored by {name}", {"data.metric": name}) for name in usable]
     raise RefusalError("metric_mismatch", detail if ways else f"{detail} {OWN_SCORING}", choices=ways)

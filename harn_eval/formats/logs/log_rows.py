@@ -1,6 +1,7 @@
 """What the readers of logs and results share: checking a record's layout, and making a batch."""
 
 from collections.abc import Container, Iterator, Mapping
+from itertools import islice
 from typing import Any, TypeVar
 
 import polars as pl
@@ -9,7 +10,7 @@ from pydantic_core import from_json
 
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import OPTIONS, OTHER_TEXTS, RECORD, Batch, Request
-from harn_eval.formats.columns import as_text
+from harn_eval.formats.columns import MOST_UNREAD, Picker, as_text, children_of, list_paths, parse_cell
 from harn_eval.formats.logs.answer_text import PARTS, WRITTEN
 from harn_eval.refusal import RefusalError, quoted
 
@@ -83,21 +84,32 @@ class Rows:
         self.rows: list[Row] = []
         self.places: list[str] = []
         self._request = request
+        self._picker = Picker(request)
         self._wanted: dict[str, bool] = {}
+        self._seen: list[str] = []
 
     def wanted_fields(self, record: Mapping[str, Any], taken: Container[str]) -> Row:
         fields = {}
-        for name, value in dotted(record):
+        for name, value in self._fields(record):
             if name not in self._wanted:
-                # A record's own `id` or `Confidence` must not rival the column that the reader made.
+                # A record's `id` or `Confidence` must not rival the column that the reader made.
                 is_free = fold(name) not in taken and fold(name) not in TYPES
-                self._wanted[name] = is_free and self._request.wants(name)
+                self._wanted[name] = is_free and (self._request.wants(name) or bool(self._request.most_rows))
+                self._seen += islice(list_paths(name, value), MOST_UNREAD)
             if self._wanted[name]:
                 fields[name] = as_text(value)
         return fields
 
+    def _fields(self, record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+        """As `dotted`, and also inside the lists and texts that a wanted name continues into."""
+        for name, value in dotted(record, prefix):
+            if self._picker.leads_on(name) and (children := children_of(parse_cell(value))):
+                yield from self._fields(children, f"{name}.")
+            else:
+                yield name, value
+
     def unread(self, columns: Container[str]) -> tuple[str, ...]:
-        return tuple(name for name in self._wanted if name not in columns)
+        return tuple(name for name in self._seen if name not in columns)
 
     def add(self, place: str, row: Row, record: Mapping[str, Any]) -> None:
         self.rows.append(self.wanted_fields(record, taken=row) | row)

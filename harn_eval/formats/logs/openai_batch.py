@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from harn_eval import limits
 from harn_eval.formats.batch import OTHER_TEXTS, Batch, ReaderOptions, Request
@@ -20,6 +19,11 @@ from harn_eval.refusal import RefusalError
 NOT_LINES = re.compile(rb"\s*(\[|\{\s*\n)")
 KIND = "OpenAI batch output or a chat completion"
 REFUSED = Answer(fault="the model refused")
+FAILED = Answer(fault="the request failed")
+CUT_SHORT = Answer(fault="the output was cut short; if that was meant, set data.answer_part=whole")
+TOOL_CALL = Answer(fault="the output is a tool call, whose arguments are read by their dotted names")
+# A column name that continues into the model's output.
+INSIDE_OUTPUT = re.compile(r"(^|\.)(message\.content|tool_calls|output\.\d+\.(content\.\d+\.text|arguments))\.")
 
 
 class Token(Layout):
@@ -35,11 +39,13 @@ class Logprobs(Layout):
 class Message(Layout):
     content: str | None = None
     refusal: str | None = None
+    tool_calls: Any = None
 
 
 class Choice(Layout):
     message: Message
     logprobs: Logprobs | None = None
+    finish_reason: str | None = None
 
 
 class Part(Layout):
@@ -57,6 +63,7 @@ class Body(Layout):
     model: str | None = None
     choices: list[Choice] | None = None
     output: list[Item] | None = None
+    status: Any = None
     error: Any = None
 
 
@@ -91,16 +98,34 @@ def recognises(head: bytes) -> bool:
     return not is_table and (bool({"message", "logprobs"} & set(choice)) or record.get("object") == "response")
 
 
+class Output(NamedTuple):
+    """One output of the model, in either API."""
+
+    text: str = ""
+    tokens: list[Token] | None = None
+    # Set where the output is known to hold no answer, whatever its text.
+    no_answer: Answer | None = None
+    tool_calls: Any = None
+
+
 def read(path: Path, request: Request) -> Iterator[Batch]:
     rows, without_logprobs, data = Rows(request), [], request.options
+    # A study that names columns inside the output has said where the answer is.
+    names_columns = any(map(INSIDE_OUTPUT.search, request.wanted)) and not (data.answer_field or data.confidence_field)
     for place, record in _records(path, request):
         name, body, has_failed = _result(record, place)
-        for output, answer in [("", Answer(fault="the request failed"))] if has_failed else _answers(body, data, place):
+        for output in [Output(no_answer=FAILED)] if has_failed else _outputs(body, data):
+            answer = output.no_answer or (Answer() if names_columns else _find_answer(output, data, place))
             if answer.fault == NO_LOGPROBS:
                 without_logprobs.append(place)
-            row = {"backend": body.model} | ({} if name is None else {"id": name})
-            rows.add(answer.at(place), row | _columns(output, answer, data), record)
-    if without_logprobs and all(row["confidence"] is None for row in rows.rows):
+            row: Row = {"backend": body.model} if name is None else {"backend": body.model, "id": name}
+            if names_columns or answer is TOOL_CALL:
+                row["abstained"] = answer is REFUSED
+            else:
+                row |= _columns(output.text, answer, data)
+            calls = {"tool_calls": output.tool_calls} if output.tool_calls else {}
+            rows.add(answer.at(place), row, record | calls)
+    if without_logprobs and all(row.get("confidence") is None for row in rows.rows):
         raise RefusalError(
             "no_confidence",
             f"{without_logprobs[0]}: no answer in the file has logprobs. Run the requests again with "
@@ -118,7 +143,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
 
 
 def _records(path: Path, request: Request) -> Iterator[tuple[str, Any]]:
-    if not NOT_LINES.match(next(text_chunks(path, replace(request, advance=lambda _: None), 1024))):
+    if not NOT_LINES.match(next(text_chunks(path, request.without_progress(), 1024))):
         return ((f"line {line}", record) for line, record in json_records(path, request))
     if len(text := up_to_limit(text_chunks(path, request))) > limits.RECORD_BYTES:
         raise record_too_large(1)
@@ -147,18 +172,33 @@ def _columns(output: str, answer: Answer, data: ReaderOptions) -> Row:
     return row
 
 
-def _answers(body: Body, data: ReaderOptions, place: str) -> list[tuple[str, Answer]]:
-    def answer(output: str, tokens: list[Token] | None, is_refusal: bool) -> tuple[str, Answer]:
-        steps = [(token,) for token in tokens] if tokens else None
-        return output, REFUSED if is_refusal else answer_in(output, steps, data, place)
+def _find_answer(output: Output, data: ReaderOptions, place: str) -> Answer:
+    steps = [(token,) for token in output.tokens] if output.tokens else None
+    return answer_in(output.text, steps, data, place)
 
-    if body.choices:
-        return [
-            answer(one.message.content or "", one.logprobs.content if one.logprobs else None, bool(one.message.refusal))
-            for one in body.choices
-        ]
+
+def _outputs(body: Body, data: ReaderOptions) -> list[Output]:
+    def why_no_answer(is_refusal: bool, is_cut_short: bool, is_only_a_call: bool) -> Answer | None:
+        if is_refusal:
+            return REFUSED
+        if is_cut_short and data.answer_part != "whole":
+            return CUT_SHORT
+        return TOOL_CALL if is_only_a_call else None
+
+    outputs = []
+    for choice in body.choices or []:
+        message, is_cut_short = choice.message, choice.finish_reason in ("length", "content_filter")
+        no_answer = why_no_answer(bool(message.refusal), is_cut_short, bool(message.tool_calls and not message.content))
+        tokens = choice.logprobs.content if choice.logprobs else None
+        outputs.append(Output(message.content or "", tokens, no_answer, message.tool_calls))
+    if outputs:
+        return outputs
     messages = [item for item in body.output or [] if item.type == "message"]
     # Earlier messages are commentary between tool calls.
     parts = (messages[-1].content or []) if messages else []
+    is_only_a_call = not parts and any(item.type == "function_call" for item in body.output or [])
+    no_answer = why_no_answer(
+        any(part.type == "refusal" for part in parts), body.status == "incomplete", is_only_a_call
+    )
     tokens = [token for part in parts for token in part.logprobs or []]
-    return [answer("".join(part.text for part in parts), tokens, any(part.type == "refusal" for part in parts))]
+    return [Output("".join(part.text for part in parts), tokens, no_answer)]

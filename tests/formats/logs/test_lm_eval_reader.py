@@ -193,3 +193,17 @@ def test_each_way_out_works_as_it_is_typed(save_records, tallied, cli, other):
 def test_the_documented_command(cli, documented):
     shutil.copytree(REAL.parent, "out/model")
     assert cli(*documented("logs.md", "samples_*")).report["selective_risk"]["rows"] == 8
+
+
+@pytest.mark.parametrize("source", ["summary", "document"])
+@pytest.mark.parametrize("delimiter", ["", " ", "\n", "\n\n"])
+def test_lengths_leave_out_the_tasks_delimiter(save_records, rows_of, delimiter, source):
+    choices = [" a", " abcde"]
+    arguments = {f"gen_args_{i}": {"arg_0": "Q", "arg_1": delimiter + text} for i, text in enumerate(choices)}
+    doc = {"choices": {"text": choices}} if source == "document" else {}
+    path = save_records(NAME, sample(arguments=arguments, doc=doc, acc_norm=0.0))
+    if source == "summary":
+        summary = {"configs": {"my_task": {"target_delimiter": delimiter}}}
+        path.with_name("results_2025-01-02T03-04-05.678.json").write_text(json.dumps(summary))
+    # The softmax of -2 / 2 and -3 / 6.
+    assert rows_of(lm_eval, path, metric="acc_norm")["confidence"][0] == pytest.approx(0.622459, abs=1e-6)

@@ -62,10 +62,10 @@ def test_a_sheet_comes_back_half_filled_and_reordered_and_the_run_verifies(cli, 
     save(
         first.with_columns(correct=pl.when(pl.Series(np.arange(len(first)) < 50)).then(pl.lit("TRUE"))).reverse(), name
     )
-    second = sheet_of(cli(*STUDY, f"data.labels={name}"))
+    second = sheet_of(cli(*STUDY, f"data.labels={name}", "data.encoding=cp1252"))
     assert second.equals(first[50:])
     second.with_columns(correct=pl.lit("yes")).write_csv("2.csv")
-    run = cli(*STUDY, f"data.labels=[{name},2.csv]")
+    run = cli(*STUDY, f"data.labels=[{name},2.csv]", "data.encoding=cp1252")
     assert run.report["served"][0]["threshold"] == 0.9 and "Labels: more cannot help." in run.stdout
     assert cli("mode=verify", f"run={run.folder}").code == 0
     assert cli(run.folder / "tally.parquet", "method=sequential").report["served"] == run.report["served"]

@@ -1,0 +1,65 @@
+"""The first rows of a source with every column that it has, for finding out which column is which."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from harn_eval.formats.batch import Request
+from harn_eval.formats.columns import (
+    DEEPEST_PATH,
+    child_path,
+    children_of,
+    parse_cell,
+    source_columns,
+    text_series,
+)
+from harn_eval.formats.memory import read_rows
+from harn_eval.formats.readers import read_file
+
+SAMPLE_ROWS = 2000
+# Of a list or an object inside a cell, only so many items become columns.
+MOST_ITEMS, MOST_FIELDS = 10, 100
+# So that keys which are data, such as names, cannot make a column for each row.
+MOST_INNER_COLUMNS = 300
+
+
+def sample_columns(source: Path | Any, request: Request, rows: int = SAMPLE_ROWS) -> pl.DataFrame:
+    """The first rows of a file or of a table in memory, as text.
+
+    A column of objects or lists is followed by a column for each value inside it, under the dotted name that reads
+    that value. `request.wanted` only helps to find the header, and should hold the usual names.
+    """
+    usual_names = frozenset(name for name in request.wanted if "." not in name)
+    request = replace(request.without_progress(), wanted=usual_names, whole=True, distinct_rows=False, most_rows=rows)
+    batches = read_file(source, request) if isinstance(source, Path) else read_rows(source, request)
+    frames, height = [], 0
+    # Long rows give fewer, so that the time does not depend on the file.
+    for batch in islice(batches, 4):
+        frame = source_columns(replace(batch, frame=batch.frame.head(rows - height)), request)
+        frames.append(frame)
+        height += len(frame)
+        if height >= rows:
+            break
+    columns: dict[str, pl.Series] = {}
+    for column in pl.concat(frames, how="diagonal_relaxed") if frames else []:
+        cells = column.to_list()
+        columns[column.name] = text_series(cells)
+        for name, values in islice(_inner_columns(column.name, cells), MOST_INNER_COLUMNS):
+            columns.setdefault(name, text_series(values))
+    return pl.DataFrame(columns)
+
+
+def _inner_columns(path: str, cells: list[Any]) -> Iterator[tuple[str, list[Any]]]:
+    """The single values inside the cells, at any depth."""
+    parents = [children_of(parse_cell(cell)) for cell in cells] if path.count(".") < DEEPEST_PATH else []
+    keys = dict.fromkeys(key for parent in parents for key in islice(parent, MOST_FIELDS))
+    shown = (key for key in keys if not isinstance(key, int) or key < MOST_ITEMS)
+    for key in islice(shown, MOST_FIELDS):
+        name, values = child_path(path, key), [parent.get(key) for parent in parents]
+        if any(value is not None and not isinstance(value, dict | list | tuple) for value in values):
+            yield name, values
+        yield from _inner_columns(name, values)
