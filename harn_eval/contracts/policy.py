@@ -41,7 +41,7 @@ class ShortThreshold(Keyed):
 
 
 class PolicyFile(Contract):
-    contract: Literal["harn_eval.policy.v2"] = "harn_eval.policy.v2"
+    contract: Literal["harn_eval.policy.v3"] = "harn_eval.policy.v3"
     model_revision: str
     served_model_id: str
     method: str

@@ -141,7 +141,7 @@ def test_a_job_of_a_sweep_serves_its_joint_threshold(cli):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "reason"), [("policy.v2", "policy.v3", "newer_format"), ('"groups"', '"g"', "damaged_run")]
+    ("old", "new", "reason"), [("policy.v3", "policy.v99", "newer_format"), ('"groups"', '"g"', "damaged_run")]
 )
 def test_a_newer_or_damaged_policy_is_refused(report, tmp_path, old, new, reason):
     (tmp_path / "policy.json").write_text(report.policy().model_dump_json().replace(old, new))

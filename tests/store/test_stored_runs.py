@@ -14,6 +14,8 @@ from harn_eval.tally.parquet import read_tally
 
 STORED = Path(__file__).parents[1] / "stored"
 RUNS = sorted(path.parent.relative_to(STORED).as_posix() for path in STORED.rglob("tally.parquet"))
+# For some runs of 0.2.0: rows, and what that release's policy decided on them.
+DECISIONS = json.loads((STORED / "v2_decisions.json").read_bytes())
 
 
 @pytest.fixture
@@ -68,7 +70,7 @@ def test_a_tally_of_counts_alone_keeps_its_digest(cli, copy_of):
 def test_it_is_a_baseline_and_that_run_verifies(cli, copy_of, name):
     folder = copy_of(name)
     run = cli(folder / "study.yaml", folder / "tally.parquet", "holdout.paths=[]", f"gate.baseline={folder}")
-    assert run.report["gate"]["outcome"] == "pass"
+    assert run.report["gate"]["outcome"] == ("fail" if name == "v2/failed_gate" else "pass")
     assert cli("mode=verify", f"run={run.folder}").code == 0
 
 
@@ -101,6 +103,27 @@ def test_a_policy_of_version_2_serves(name):
     rows = [{"confidence": score, "topic": "tax", "document": "new"} for score in (0.99, 0.05)]
     assert harn_eval.load_policy(STORED / "v2" / name).accepts(rows)[0]
     assert harn_eval.load_policy(STORED / "v2" / name).accepts(rows[:1] * 5).any() == (name != "clustered_and_graded")
+
+
+@pytest.mark.parametrize("name", DECISIONS)
+def test_a_policy_of_version_2_decides_as_it_did(name):
+    policy = harn_eval.load_policy(STORED / "v2" / name)
+    assert policy.accepts(DECISIONS[name]["rows"]).tolist() == DECISIONS[name]["accepts"]
+
+
+def test_a_first_policy_is_loaded_in_the_current_format():
+    stored = json.loads((STORED / "v1" / "plain" / "policy.json").read_bytes())
+    stored["reading"]["columns"] = {"probability": "p", "confidence": "c", "predicted": "answer"}
+    policy = harn_eval.Policy.model_validate(stored)
+    assert policy.reading["columns"] == {"probability": "p", "confidence": "none", "predicted": "none"}
+    assert (policy.outdated_for, policy.group_columns_optional) == ("model_output", True)
+    assert harn_eval.Policy.model_validate_json(policy.model_dump_json()) == policy
+    assert harn_eval.Policy.model_validate(stored | {"group_by": ["predicted"]}).outdated_for == "all_rows"
+
+
+def test_a_policy_that_is_certified_from_a_first_tally_refuses_model_output(cli, copy_of):
+    run = cli(copy_of("v1/plain") / "tally.parquet")
+    assert harn_eval.load_policy(run.folder).outdated_for == "model_output"
 
 
 def test_a_monitor_opens():

@@ -9,10 +9,17 @@ def upgrade_policy(policy: Json, report: Json | None = None) -> Json:
     """Return the policy in today's format. `report` is the report.json of its run, where that is at hand."""
     if policy.get("contract") == "harn_eval.policy.v1":
         policy = _upgrade_version_1(policy, report)
-    if policy["reading"].get("first_release"):  # 0.2.0 wrote this entry when it certified a tally of 0.1.0.
-        reading = {key: value for key, value in policy["reading"].items() if key != "first_release"}
-        policy = policy | {"reading": reading, "outdated_for": "model_output"}
+    if policy.get("contract") == "harn_eval.policy.v2":
+        policy = _upgrade_version_2(policy)
     return policy
+
+
+def _upgrade_version_2(policy: Json) -> Json:
+    reading = dict(policy["reading"])
+    upgraded = policy | {"contract": "harn_eval.policy.v3", "reading": reading}
+    if reading.pop("first_release", False):  # 0.2.0 wrote this entry when it certified a tally of 0.1.0.
+        upgraded["outdated_for"] = "model_output"
+    return upgraded
 
 
 def _upgrade_version_1(policy: Json, report: Json | None) -> Json:
