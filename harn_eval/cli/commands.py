@@ -74,7 +74,7 @@ def _sweep(command: Command) -> int:
     _say(terminal.sweep_lines(summary, folder))
     for job in summary.jobs:
         if job.kind != "report":
-            say(printable(f"Job {job.folder} {job.kind}: {job.detail}"), sys.stderr)
+            say(printable(job.failure), sys.stderr)
     return worst_exit_code(summary)
 
 

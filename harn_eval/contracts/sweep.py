@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from harn_eval.contracts.base import Contract, Keyed, about
 from harn_eval.contracts.policy import ShortThreshold
 from harn_eval.contracts.selective_risk import Budget, Recommendation
@@ -37,6 +39,8 @@ class Job(Contract):
     kind: Literal["report", "refused", "crashed"]
     exit_code: int
     detail: str | None = None
+    # For the terminal alone, since it can quote a cell.
+    message: str | None = Field(None, exclude=True)
     # Where groups have their own targets, the loosest.
     target_error: float | None = None
     targets_differ: bool = False
@@ -49,6 +53,10 @@ class Job(Contract):
     coverage: float | None = None
     groups: list[JointGroup] = []  # noqa: RUF012 (pydantic copies defaults)
     short_thresholds: list[ShortThreshold] = []  # noqa: RUF012
+
+    @property
+    def failure(self) -> str:
+        return f"Job {self.folder} {self.kind}: {self.message or self.detail}"
 
 
 class Summary(Contract):

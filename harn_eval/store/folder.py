@@ -1,4 +1,7 @@
-"""Folders that appear whole or not at all, and that replace only what an earlier run wrote."""
+"""Writes output folders, which appear whole or not at all.
+
+A result is replaced only by a finished result of the same kind, and only the files that it wrote are replaced.
+"""
 
 import hashlib
 import itertools
@@ -10,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -21,10 +24,13 @@ from harn_eval.version import VERSION
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
-LABEL_NEXT = "label_next.csv"
+LABEL_NEXT, TALLY, SUMMARY = "label_next.csv", "tally.parquet", "summary.json"
 # A script takes a folder with one of these for a result, so they come last and go first.
-_RESULTS = ("report.json", "summary.json")
+_RESULTS = ("report.json", SUMMARY)
 _WRITTEN_AT_ONCE = 8 << 20
+
+Kind = Literal["run", "sweep", "apply", "monitor"]
+_DESCRIPTIONS = {"run": "a run", "sweep": "a sweep", "apply": "decisions", "monitor": "a monitor"}
 
 
 def _stays_inside(name: str) -> bool:
@@ -67,11 +73,30 @@ def changed_files(folder: Path, manifest: dict[str, Any], names: Sequence[str]) 
     return [name for name in names if not _is_as_written(folder / name, manifest["files"].get(name))]
 
 
-def _earlier_files(folder: Path) -> list[str]:
-    """What a new run may replace. The caller holds the lock."""
+def _find_runs(files: Iterable[str]) -> set[Path]:
+    """The folders of the finished runs among the files: one for a run, and one for each job of a sweep."""
+    return {Path(name).parent for name in files if Path(name).name == TALLY}
+
+
+def _get_kind(manifest: dict[str, Any]) -> Kind | None:
+    """None where the folder holds only refusals, which anything may replace."""
+    mode: Kind | None = manifest.get("mode")
+    if mode in ("apply", "monitor"):
+        return mode
+    if not _find_runs(manifest["files"]):
+        return None
+    return "sweep" if SUMMARY in manifest["files"] else "run"
+
+
+def _list_replaceable(folder: Path, kind: Kind | None) -> list[str]:
+    """The files that a new result of this kind would replace. The caller holds the lock."""
     undo(folder)
     if not (manifest := read_manifest(folder)):
         return []
+    earlier_kind = _get_kind(manifest)
+    if earlier_kind and earlier_kind != kind:
+        detail = f"output: {folder} holds {_DESCRIPTIONS[earlier_kind]}, which this command would remove."
+        raise RefusalError("output_in_use", f"{detail} Choose another folder, or delete that one.")
     names = [name for name in [*manifest["files"], MANIFEST] if (folder / name).is_file() and is_inside(folder, name)]
     if edited := changed_files(folder, manifest, [name for name in names if name != MANIFEST]):
         detail = f"output: in {folder}, {listed(edited)} has been edited, and a new run would replace it."
@@ -88,17 +113,17 @@ def _refusing_os_errors(folder: Path) -> Iterator[None]:
         raise RefusalError("cannot_write", detail) from None
 
 
-def check_output(output: Path, in_use: Iterable[Path]) -> None:
-    """Refuse a folder whose earlier files this run still needs."""
+def check_output(output: Path, in_use: Iterable[Path], kind: Kind = "run") -> None:
+    """Refuse, before any work is done, a folder that may not be replaced or whose files the command reads."""
     with _refusing_os_errors(output):
         settled(output)  # It can be a job's folder in a sweep that was killed.
         if not os.path.lexists(output):
             return
         if not output.is_dir():
-            kind = "a file" if output.exists() else "a link that leads nowhere"
-            raise RefusalError("output_in_use", f"output: {output} is {kind}. Name a folder.")
+            found = "a file" if output.exists() else "a link that leads nowhere"
+            raise RefusalError("output_in_use", f"output: {output} is {found}. Name a folder.")
         with one_at_a_time(output):
-            replaced = {os.path.realpath(output / name) for name in _earlier_files(output)}
+            replaced = {os.path.realpath(output / name) for name in _list_replaceable(output, kind)}
     names = {Path(path).name for path in replaced}
     for path in in_use if replaced else ():
         is_plain_file = path.name not in names and not path.is_symlink() and path.is_file()
@@ -122,8 +147,8 @@ class Draft:
         self.path = beside / f".partial-{secrets.token_hex(6)}"
         # What the manifest holds besides the files.
         self.notes: dict[str, Any] = {}
-        # A refusal replaces only an earlier refusal: bad input must not cost the user a result.
-        self.is_refusal = False
+        # Why each job of a sweep that has no result failed.
+        self.failures: list[str] = []
         self._hashes: dict[Path, str] = {}
 
     def write(self, name: str, content: str) -> None:
@@ -161,13 +186,16 @@ class Draft:
                     raise
             if self.is_named:
                 with one_at_a_time(self.folder):
-                    return self._replace({MANIFEST: sha256(self.path / MANIFEST)} | files)
+                    return self._replace({MANIFEST: sha256(self.path / MANIFEST)} | files, _get_kind(manifest))
             self.folder = first_choice.with_name(f"{first_choice.name}_{attempt}")
 
-    def _replace(self, files: dict[str, str]) -> None:
-        folder, earlier = self.folder, _earlier_files(self.folder)
-        if self.is_refusal and set(earlier) - set(files):
-            return
+    def _replace(self, files: dict[str, str], kind: Kind | None) -> None:
+        folder = self.folder
+        earlier = _list_replaceable(folder, "sweep" if self.failures else kind)
+        # A job that failed last time too loses nothing by failing again.
+        if self.failures and _find_runs(earlier) - _find_runs(files):
+            cause = f"output: {folder} keeps its earlier sweep, since {len(self.failures):,} of the new jobs failed"
+            raise RefusalError("unfinished_sweep", f"{cause}. Mend them, or choose another folder. {self.failures[0]}")
         places = {place.as_posix() for name in files for place in Path(name).parents[:-1]}
         foreign = [name for name in files if name not in earlier and os.path.lexists(folder / name)]
         foreign += [name for name in places if (folder / name).is_symlink() or (folder / name).is_file()]

@@ -22,7 +22,7 @@ from harn_eval.contracts.rows import json_parts
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.formats.standard_input import STANDARD_INPUT
 from harn_eval.gate.outcome import Baseline
-from harn_eval.paths import portable, portable_command, portable_text, relative
+from harn_eval.paths import portable, portable_command, relative
 from harn_eval.policy.build import policy
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.render.figures import draw_figures, figure_file
@@ -32,13 +32,13 @@ from harn_eval.render.tables import ERRORS_FILE, table_files
 from harn_eval.replacement import settled
 from harn_eval.report import RunInputs
 from harn_eval.safe_csv import as_csv
-from harn_eval.store.folder import LABEL_NEXT, MANIFEST, Draft, changed_files, drafting, read_manifest
+from harn_eval.store.folder import LABEL_NEXT, MANIFEST, TALLY, Draft, changed_files, drafting, read_manifest
 from harn_eval.study.file import as_yaml, escaped, read_yaml
 from harn_eval.study.layers import layered, validated
 from harn_eval.study.tags import with_paths
 from harn_eval.tally.parquet import read_tally, write_tally
 
-REPORT, PAGE, TALLY, STUDY = "report.json", "report.md", "tally.parquet", "study.yaml"
+REPORT, PAGE, STUDY = "report.json", "report.md", "study.yaml"
 HOLDOUT, BASELINE, BASELINE_POLICY = "holdout.parquet", "baseline.parquet", "baseline_policy.json"
 STUDY_LOCK, HTML_PAGE, GATE_PAGE, FITTING = "study.lock.json", "report.html", "gate.md", "fitting.parquet"
 # Indentation would double a large report, which only programs read.
@@ -102,11 +102,13 @@ def _seen_from(folder: Path, study: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_refusal(output: Path, refused: Refused) -> None:
-    """Unless the folder holds a result."""
+    """Store that the input was refused, without the message, which can quote a cell. It never replaces a result."""
     with drafting(output) as draft:
-        draft.is_refusal = True
-        stored = refused.model_copy(update={"detail": portable_text(refused.detail)})
-        draft.write_json(REPORT, stored)
+        draft.write_json(REPORT, refused.model_copy(update={"detail": describe_failure(refused.reason)}))
+
+
+def describe_failure(reason: str) -> str:
+    return f"{reason}. The message was printed on the terminal, and is not stored since it may quote the data."
 
 
 def open_run(folder: Path, key: str) -> dict[str, Any]:

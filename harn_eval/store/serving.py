@@ -9,9 +9,9 @@ from harn_eval.contracts.policy import POLICY, PolicyFile
 from harn_eval.paths import as_local
 from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.new_rows import Source, files_of
-from harn_eval.refusal import RefusalError, listed
+from harn_eval.refusal import RefusalError
 from harn_eval.replacement import settled
-from harn_eval.store.folder import Draft, check_output, drafting, read_manifest
+from harn_eval.store.folder import Draft, check_output, drafting
 from harn_eval.store.run import REPORT, open_run, refuse_edited
 from harn_eval.study.keys import Study
 from harn_eval.study.tags import flattened
@@ -44,13 +44,8 @@ def drafting_output(study: Study, sources: Iterable[Source]) -> Iterator[Draft]:
     """It replaces only what the same mode wrote before, and nothing that has been edited, such as a filled sheet."""
     output = as_local(study.output) if study.output else None
     if output:
-        check_output(output, [file.path for file in files_of(sources)])
-        earlier = read_manifest(output)
-        if earlier and earlier.get("mode") != study.mode and set(earlier["files"]) != {REPORT}:  # That is a refusal.
-            detail = (
-                f"output: {output} holds {listed(list(earlier['files']), 3)}, which mode={study.mode} would remove."
-            )
-            raise RefusalError("output_in_use", f"{detail} Choose another folder.")
+        in_use = [file.path for file in files_of(sources)]
+        check_output(output, in_use, "apply" if study.mode == "apply" else "monitor")
     with drafting(output) as draft:
         draft.notes["mode"] = study.mode
         yield draft

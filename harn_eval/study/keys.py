@@ -7,7 +7,6 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from harn_eval.study.types import (
     ANY_CASE,
-    INTEGER,
     NUMBER,
     Condition,
     Count,
@@ -22,8 +21,10 @@ from harn_eval.study.types import (
     Names,
     Paragraphs,
     Portion,
+    PositiveCount,
     Rate,
     Scale,
+    Seed,
     Selectors,
     Settings,
     Share,
@@ -99,7 +100,7 @@ class Data(Settings):
     cost_per: Annotated[Literal["row", "document", "run", "cluster"], ANY_CASE] | None = key(
         NONE, "What `columns.cost` is the cost of, where it is repeated on all the rows of a document, run or cluster."
     )
-    label_batch: Annotated[int, Field(ge=1), INTEGER] | None = key(
+    label_batch: PositiveCount | None = key(
         NONE,
         "Rows per group in `label_next.csv`. By default 2% of it and at least 20; under `sequential`, 40.",
     )
@@ -186,7 +187,7 @@ class Clusters(Settings):
         "`rows` certifies the error among all accepted rows; `once` gives each cluster the same weight. "
         "By default `rows` for a cluster or a document, and `once` for a repeated id.",
     )
-    max_rows: Annotated[int, Field(ge=1), INTEGER] | None = key(
+    max_rows: PositiveCount | None = key(
         CHOICE, "The largest cluster that the policy serves. By default the largest in the sample."
     )
 
@@ -316,7 +317,7 @@ class Study(Settings):
     audit: Audit
     monitor: Monitor
     execution: Execution
-    seed: Count = key(CHOICE, "The source of all randomness.")
+    seed: Seed = key(CHOICE, "The source of all randomness.")
     figures: Switch = key(NONE, "Whether to draw figures.")
     template: FilePath | None = key(PATH, "Your own Jinja template for the page, run in a sandbox.")
     output: FilePath | None = key(PATH, "The exact run folder. By default a new one under `outputs/`.")

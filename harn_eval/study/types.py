@@ -61,7 +61,9 @@ ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str)
 Share = Annotated[float, Field(ge=0, le=1), NUMBER]
 Portion = Annotated[float, Field(gt=0, le=1), NUMBER]
 Rate = Annotated[float, Field(gt=0, lt=1), NUMBER]
-Count = Annotated[int, Field(ge=0), INTEGER]
+Count = Annotated[int, Field(ge=0, le=limits.ROWS), INTEGER]
+PositiveCount = Annotated[int, Field(ge=1, le=limits.ROWS), INTEGER]
+Seed = Annotated[int, Field(ge=0, lt=2**128), INTEGER]
 Switch = Annotated[bool, Field(strict=False)]  # Also yes, no, on and off.
 
 

@@ -21,21 +21,21 @@ from harn_eval.contracts.report import SWEEP, Lock, Report
 from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.selective_risk import coverage_of
 from harn_eval.contracts.sweep import Job, Summary, SweepPlace
-from harn_eval.paths import portable_command, portable_text
+from harn_eval.paths import portable_command
 from harn_eval.refusal import RefusalError, quoted
 from harn_eval.render.figures import draw_sweep
 from harn_eval.render.page import summary_page
 from harn_eval.report import RunInputs
 from harn_eval.scan.passes import Progress, tally_key
-from harn_eval.store.folder import drafting
-from harn_eval.store.run import write_refusal
+from harn_eval.store.folder import SUMMARY, check_output, drafting
+from harn_eval.store.run import describe_failure, write_refusal
 from harn_eval.study.keys import Study
 from harn_eval.workflows.evaluate import exit_code, write_run
 from harn_eval.workflows.exit_codes import CRASHED, DONE, REFUSED
-from harn_eval.workflows.inputs import InputReader, readings, refuse_overwriting
+from harn_eval.workflows.inputs import InputReader, paths_in_use, readings
 
 _CRASHES = (Exception, PanicException)
-_OWN_FILES = ("summary.md", "summary.json", "run.json", "figures")
+_OWN_FILES = ("summary.md", SUMMARY, "run.json", "figures")
 
 
 @dataclass(frozen=True)
@@ -77,13 +77,14 @@ Launcher = Callable[[Path, int], None]
 def _refused(row: Job, error: RefusalError, folder: Path) -> Job:
     refused = Refused.of(error)
     write_refusal(folder, refused)
-    detail = " ".join(portable_text(refused.detail).split())
-    return row.model_copy(update={"kind": "refused", "exit_code": REFUSED, "detail": detail})
+    texts = {"detail": describe_failure(refused.reason), "message": " ".join(refused.detail.split())}
+    return row.model_copy(update={"kind": "refused", "exit_code": REFUSED, **texts})
 
 
 def _crashed(row: Job, error: BaseException) -> Job:
     traceback.print_exception(error)
-    return row.model_copy(update={"detail": portable_text(f"{type(error).__name__}: {error}")})
+    name = type(error).__name__
+    return row.model_copy(update={"detail": describe_failure(name), "message": f"{name}: {error}"})
 
 
 def _finished(row: Job, report: Report) -> Job:
@@ -138,12 +139,12 @@ def _store(tasks: list[Task], scratch: Path) -> None:
 
 
 def run_stored(scratch: Path, number: int) -> None:
-    result, partial = scratch / f"{number}.json", scratch / f"{number}.partial"
+    result, partial = scratch / f"{number}.result", scratch / f"{number}.partial"
     if result.exists():  # A launcher may try the jobs again after it lost a worker.
         return
     owner, study, row, *rest = pickle.loads((scratch / f"{number}.task").read_bytes())
     inputs = pickle.loads((scratch / f"{owner}.inputs").read_bytes())
-    partial.write_text(Task(row, replace(inputs, study=study), *rest).run().model_dump_json(), "utf-8")
+    partial.write_bytes(pickle.dumps(Task(row, replace(inputs, study=study), *rest).run()))
     partial.replace(result)
 
 
@@ -151,9 +152,9 @@ def _launched(tasks: list[Task], launcher: Launcher, scratch: Path) -> list[Job]
     scratch.mkdir(mode=0o700)
     _store(tasks, scratch)
     launcher(scratch, len(tasks))
-    results = [scratch / f"{number}.json" for number in range(len(tasks))]
+    results = [scratch / f"{number}.result" for number in range(len(tasks))]
     rows = [
-        Job.model_validate_json(path.read_bytes()) if path.exists() else task.row
+        pickle.loads(path.read_bytes()) if path.exists() else task.row
         for task, path in zip(tasks, results, strict=True)
     ]
     lost = [scratch.parent / row.folder for row in rows if row.kind == "crashed"]
@@ -172,7 +173,8 @@ def sweep(
 ) -> tuple[Summary, Path]:
     studies = [job.study for job in jobs if isinstance(job.study, Study)]
     _check_folders(jobs)
-    refuse_overwriting(output, studies)
+    if output:
+        check_output(output, (path for study in studies for path in paths_in_use(study)), "sweep")
     reader, ended = InputReader(lock, progress), "The job ended without a result."
     with suppress(*_CRASHES):  # Each job then reads for itself, and the crash is the row of the one that causes it.
         reader.read([reading for study in studies for reading in readings(study)])
@@ -214,7 +216,8 @@ def sweep(
         if has_figure:
             draft.write("figures/coverage.svg", draw_sweep(summary))
         draft.write("summary.md", summary_page(summary, portable_command(command), has_figure))
-        draft.write_json("summary.json", summary)
+        draft.write_json(SUMMARY, summary)
+        draft.failures = [row.failure for row in ordered if row.kind != "report"]
     return summary, draft.folder
 
 

@@ -1,5 +1,6 @@
 """A run folder is whole or absent, and replaces only what a run wrote."""
 
+import itertools
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ import pytest
 from harn_eval.refusal import RefusalError
 from harn_eval.store.folder import changed_files, drafting, read_manifest
 
-NAMES = ("report.json", "report.md", "figures/a.svg", "label_next.csv")
+NAMES = ("report.json", "report.md", "figures/a.svg", "label_next.csv", "tally.parquet")
 
 
 def publish(folder, content):
@@ -119,6 +120,51 @@ def test_a_refusal_keeps_the_earlier_result(cli, answers, words):
     assert (refused.code, contents(refused.folder)) == (2, before)
 
 
+SWEEP = ("-m", "delta=0.05,0.1")
+KINDS = ("run", "sweep", "apply", "monitor")
+
+
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(KINDS, 2)))
+def test_one_kind_of_result_never_replaces_another(cli, answers, first, second):
+    cli(answers, output="certified")
+    commands = {
+        "run": [answers],
+        "sweep": [answers, *SWEEP],
+        "apply": [answers, "mode=apply", "run=certified"],
+        "monitor": ["mode=monitor", "run=certified", f"monitor.traffic={answers}"],
+    }
+    earlier = cli(*commands[first], output="out")
+    before = contents(earlier.folder)
+    assert earlier.code == 0, earlier.stderr
+    assert cli(*commands[second], output="out").refusal["reason"] == "output_in_use"
+    assert contents(earlier.folder) == before
+    assert cli(*commands[first], output="out").code == 0
+
+
+@pytest.mark.parametrize("words", [["absent.csv", *SWEEP], ["-m", "data.paths=answers.csv,absent.csv"]])
+def test_a_sweep_with_a_failed_job_keeps_the_earlier_sweep(cli, answers, words):
+    before = contents(cli(answers, *SWEEP, output="out").folder)
+    refusal = cli(*words, output="out").refusal
+    assert refusal["reason"] == "unfinished_sweep" and "absent.csv" in refusal["detail"]
+    assert contents(Path("out")) == before
+
+
+def test_a_job_that_failed_before_may_fail_again(cli, answers):
+    for delta in (0.05, 0.1):
+        run = cli("-m", "data.paths=answers.csv,absent.csv", f"delta={delta}", output="out")
+        assert json.loads((run.folder / "summary.json").read_bytes())["delta"] == delta
+
+
+def test_a_sweep_keeps_a_sheet_that_was_filled_in(cli, save):
+    save("pool.csv", [{"id": n, "confidence": 0.9, "correct": None} for n in range(200)])
+    words = ("pool.csv", "method=sequential", *SWEEP)
+    sheet = cli(*words, output="out").folder / "0" / "label_next.csv"
+    sheet.write_bytes(sheet.read_bytes() + b"filled\n")
+    before = contents(Path("out"))
+    assert cli(*words, output="out").refusal["reason"] == "output_in_use"
+    assert contents(Path("out")) == before
+
+
 def test_a_run_replaces_a_refusal(cli, answers):
     kinds = [cli(name, output="out").report["kind"] for name in ("absent.csv", "other.csv", answers)]
     assert kinds == ["refused", "refused", "report"]
@@ -149,6 +195,15 @@ def test_a_full_disk_is_a_refusal_that_keeps_the_earlier_run(cli, process, save,
     cap = f"import resource as r; r.setrlimit(r.RLIMIT_FSIZE, ({size}, {size}))"
     run = process(answers, "figures=false", "output=out", before=cap, env={"PYTHONDONTWRITEBYTECODE": "1"})
     assert json.loads(run.communicate()[1])["reason"] == "cannot_write"
+    assert (run.returncode, contents(Path("out"))) == (2, before)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")
+def test_a_full_disk_keeps_the_earlier_sweep(cli, process, answers):
+    before = contents(cli(answers, *SWEEP, output="out").folder)
+    cap = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (12_000, 12_000))"
+    run = process(answers, *SWEEP, "figures=false", "output=out", before=cap, env={"PYTHONDONTWRITEBYTECODE": "1"})
+    assert "cannot write" in json.loads(run.communicate()[1])["detail"]
     assert (run.returncode, contents(Path("out"))) == (2, before)
 
 

@@ -46,6 +46,23 @@ def test_no_text_of_a_unit_and_no_absolute_path(cli, tmp_path, sweep):
     )
 
 
+@pytest.mark.parametrize("sweep", [(), ("-m", "delta=0.05,0.1")])
+def test_a_refused_cell_stays_on_the_terminal(cli, save, sweep):
+    save("rows.csv", "confidence,correct\n0.9,1\n0.8,0\nsecret@example.org,1\n")
+    run = cli("rows.csv", *sweep)
+    assert run.code == 2 and "secret@example.org" in run.stderr
+    assert [name for name, text in contents(run.folder) if "secret" in text] == []
+    assert all(json.loads(path.read_bytes())["reason"] for path in run.folder.rglob("report.json"))
+
+
+def test_a_crashed_job_stores_no_message(cli, monkeypatch):
+    answers(100).write_csv("rows.csv")
+    monkeypatch.setattr("harn_eval.workflows.sweep.write_run", lambda *_: float("secret"))
+    run = cli("rows.csv", "-m", "delta=0.05,0.1")
+    assert run.code == 1 and "secret" in run.stderr
+    assert [name for name, text in contents(run.folder) if "secret" in text] == []
+
+
 def test_rows_that_share_only_the_root_with_the_folder_are_read_from_its_tally(cli):
     example = Path(__file__).parents[2] / "examples" / "digits.csv"
     run = cli(example, "group_by=[scorer]")
