@@ -7,7 +7,7 @@ from contextlib import closing
 import polars as pl
 
 from harn_eval.contracts.monitor import Applied
-from harn_eval.formats.batch import ASKED_AT, OPTIONS, OTHER_TEXTS, STATUS, Batch, Request
+from harn_eval.formats.columns import source_columns
 from harn_eval.policy.audit_sheet import AuditDraw
 from harn_eval.policy.decide import Reason
 from harn_eval.policy.decision_stream import DecisionStream
@@ -22,22 +22,6 @@ from harn_eval.threads import read_ahead
 
 AUDIT = "audit.csv"
 _REASONS = pl.Series([reason.name.lower() for reason in Reason])
-
-
-def _own_columns(batch: Batch, request: Request) -> pl.DataFrame:
-    """Without what a reader added: its notes, and the values that it took out of nested ones."""
-    columns = {column.name.removesuffix(" (whole)"): column for column in batch.frame}
-
-    def is_taken_out(name: str) -> bool:
-        outer = columns.get(name.partition(".")[0])
-        if outer is None or "." not in name or not request.wants(name):
-            return False
-        return outer.dtype.is_nested() or (outer.dtype == pl.String and outer.str.contains(r"^[\[{]").any())
-
-    added = (STATUS, OPTIONS, OTHER_TEXTS, ASKED_AT) if batch.scored else ()
-    return pl.DataFrame(
-        {name: cells for name, cells in columns.items() if name not in added and not is_taken_out(name)}
-    )
 
 
 def apply(study: Study, sources: Sequence[Source]) -> Applied:
@@ -57,7 +41,7 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
         draw = AuditDraw(run, list(digests.values()))
         for source, decided in batches:
             reason = decided.rows["reason"]
-            decisions.write(_own_columns(decided.batch, request), reason == 0, _REASONS.gather(reason))
+            decisions.write(source_columns(decided.batch, request), reason == 0, _REASONS.gather(reason))
             has_counts |= "rows" in decided.rows and (decided.rows["rows"] != 1).any()
             if study.audit.rows:
                 draw.add(decided, digests[source.name], done[source.name])
