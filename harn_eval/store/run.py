@@ -3,7 +3,6 @@
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
-from copy import deepcopy
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -45,8 +44,12 @@ STUDY_LOCK, HTML_PAGE, GATE_PAGE, FITTING = "study.lock.json", "report.html", "g
 _INDENTED_GROUPS = 4
 
 
-def write_inputs(draft: Draft, inputs: RunInputs) -> None:
-    """All that the report is a function of, and the list of errors, which nothing depends on."""
+def write_inputs(draft: Draft, inputs: RunInputs, home: Path) -> None:
+    """Write all that the report is a function of, and the list of errors.
+
+    `home` is where the folder will stand, since the study's relative paths start from there.
+    """
+    draft.write(STUDY, as_yaml(_describe_study(inputs, home)))
     write_tally(inputs.tally, draft.path / TALLY)
     if inputs.tally.mistakes and (inputs.tally.has_confidence or inputs.study.fit.signals):
         mistakes, fitted = inputs.tally.mistakes(), inputs.fitted
@@ -66,19 +69,17 @@ def write_inputs(draft: Draft, inputs: RunInputs) -> None:
     }
 
 
-def write_results(draft: Draft, report: Report, to_label: pl.DataFrame | None, command: str, home: Path) -> None:
-    """`home` is where the folder will stand, since the study's relative paths start from there."""
+def write_results(draft: Draft, report: Report, to_label: pl.DataFrame | None, command: str) -> None:
     indent = 1 if len(report.accounting.groups) <= _INDENTED_GROUPS else None
     stored = report.model_copy(update={"study": with_paths(report.study, portable)})
     with ThreadPoolExecutor(1) as pool:
         written = pool.submit(draft.write_large, REPORT, chain(json_parts(stored, indent), [b"\n"]))
-        _write_beside_report(draft, report, to_label, command, home)
+        _write_beside_report(draft, report, to_label, command)
         written.result()
 
 
-def _write_beside_report(draft: Draft, report: Report, to_label: pl.DataFrame | None, command: str, home: Path) -> None:
+def _write_beside_report(draft: Draft, report: Report, to_label: pl.DataFrame | None, command: str) -> None:
     command = draft.notes["command"] = portable_command(command)
-    draft.write(STUDY, as_yaml(_seen_from(home, report.study)))
     markdown, figures = page(report, command), {figure_file(name): svg for name, svg in draw_figures(report).items()}
     for name, content in {PAGE: markdown, HTML_PAGE: html_page(markdown, report.title, figures), **figures}.items():
         draft.write(name, content)
@@ -92,11 +93,16 @@ def _write_beside_report(draft: Draft, report: Report, to_label: pl.DataFrame | 
         draft.write(LABEL_NEXT, as_csv(to_label))
 
 
-def _seen_from(folder: Path, study: dict[str, Any]) -> dict[str, Any]:
-    """The study with paths that start from the folder. Rows that are out of its reach are read from its own tallies."""
-    options = deepcopy(study)
+def _describe_study(inputs: RunInputs, folder: Path) -> dict[str, Any]:
+    """The study with paths that start from the folder. Rows that are out of its reach are read from its tallies."""
+    options: dict[str, Any] = inputs.study.model_dump()
+    options |= {"output": None, "execution": {"scheduler": None}}
     for section, stored in (("data", TALLY), ("holdout", HOLDOUT), ("fit", FITTING)):
-        if not all(path != STANDARD_INPUT and relative(path, folder) for path in options[section]["paths"]):
+        paths = options[section]["paths"]
+        is_in_reach = all(path != STANDARD_INPUT and relative(path, folder) for path in paths)
+        # The stored pseudonyms match both the run's rows and its tally, where the original files match only the rows.
+        needs_pseudonyms = paths and section != "data" and inputs.tally.origin.pseudonym_key
+        if needs_pseudonyms or not is_in_reach:
             options[section]["paths"] = [str(folder.resolve() / stored)]
     return with_paths(options, lambda path: (path != STANDARD_INPUT and relative(path, folder)) or Path(path).name)
 
@@ -136,7 +142,7 @@ def read_baseline(folder: Path) -> Baseline:
     credit_range = study["credit_range"] if study and study["columns"]["credit"] else None
     served = read_stored(PolicyFile, folder / POLICY, remedy)
     if served.fit:  # Its figures were of its certifying rows, under its own score.
-        fitted = validated(json.loads((folder / REPORT).read_bytes())["study"], f"{folder / REPORT}: ")
+        fitted = validated(layered(json.loads((folder / REPORT).read_bytes())["study"]), f"{folder / REPORT}: ")
         rows = tally if fitted.fit.paths else split(Evidence(tally, fitted)).certifying
         tally = scored(rows, by_key(served.fit.groups))
     return Baseline(served, tally, credit_range)

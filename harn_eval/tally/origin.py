@@ -22,6 +22,10 @@ class Origin:
     # The column of each role, for people to read, and the columns of each unit, for a policy.
     mapping: dict[str, str] = field(default_factory=dict)
     units: dict[str, list[str]] = field(default_factory=dict)
+    # Set where the units are pseudonyms and not hashes. Two tallies' units match only if their keys are equal.
+    pseudonym_key: str | None = None
+    # Whether the tally was stored with hashes beside its private values. Run alone, it keeps them and so its results.
+    keeps_hashes: bool = False
     clipped: int = 0
     # The key column, if any, that says who answered.
     backend_key: str | None = None
@@ -56,6 +60,8 @@ class Origin:
             inherited=self.inherited + later.inherited,
             mapping=later.mapping | self.mapping,
             units=later.units | self.units,
+            pseudonym_key=self.pseudonym_key or later.pseudonym_key,
+            keeps_hashes=self.keeps_hashes or later.keeps_hashes,
             clipped=self.clipped + later.clipped,
             backend_key=self.backend_key or later.backend_key,
             reading=self.reading or later.reading,

@@ -39,8 +39,8 @@ def write_run(
     with drafting(output) as draft:
         _note_round(draft, inputs)
         with ThreadPoolExecutor(1) as pool:  # Writing the tally is all Polars, so it runs meanwhile.
-            stored = pool.submit(write_inputs, draft, inputs)
+            stored = pool.submit(write_inputs, draft, inputs, home or draft.folder)
             report, to_label = analysed or analyse(inputs)
             stored.result()
-        write_results(draft, report, to_label, command, home or draft.folder)
+        write_results(draft, report, to_label, command)
     return report, draft.folder

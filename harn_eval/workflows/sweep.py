@@ -180,6 +180,7 @@ def sweep(
         reader.read([reading for study in studies for reading in readings(study)])
     with drafting(output) as draft:
         rows, tasks, families = {}, [], set()
+        shared: dict[str, RunInputs] = {}
         for job in jobs:
             name, folder = job.folder, (draft.path / job.folder).absolute()
             row = Job(
@@ -189,6 +190,8 @@ def sweep(
                 if isinstance(job.study, RefusalError):
                     raise job.study
                 inputs = reader.run_inputs(job.study)
+                # Pseudonyms are made in a copy of the tally, and jobs that read the same rows need only one.
+                inputs = replace(shared.setdefault(_inputs_key(job.study), inputs), study=job.study)
                 families.add(family(replace(inputs).evidence))
                 tasks.append(Task(row, inputs, job.command, folder, (draft.folder / name).absolute()))
             except RefusalError as error:

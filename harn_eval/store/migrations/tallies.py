@@ -1,6 +1,6 @@
 """Upgrades the frame and the header of a stored tally.
 
-Format 1 held units as text, and had cost and latency among the keys. Format 2 differs from 3 only in its header.
+Format 1 held units as text, and had cost and latency among the keys. Format 2 has the same cells as format 3.
 """
 
 from typing import Any
@@ -28,6 +28,8 @@ def upgrade_tally(frame: pl.DataFrame, header: Header, as_written: bool) -> tupl
         _check_format_1(frame, header)
         header = header | {"origin": _upgrade_origin(frame, header["origin"], as_written), "has_verdicts": True}
         frame = _upgrade_cells(frame, header["digest"], as_written)
+    if version <= 2:
+        header = header | {"origin": header["origin"] | {"keeps_hashes": True}}
     if version <= 2 and header["origin"]["reading"]:
         header = header | {"origin": _upgrade_reading(header["origin"], header["group_by"])}
     return frame, header, version == 1

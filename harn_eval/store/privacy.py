@@ -1,0 +1,172 @@
+"""Takes out of a run's tallies what a reader of its folder must not learn.
+
+This is done before the analysis and not on writing, so that the folder holds exactly what its report came from.
+"""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from harn_eval.refusal import RefusalError
+from harn_eval.stats.counts import Array
+from harn_eval.stats.numbering import distinct, numbered
+from harn_eval.tally.cells import HASHED, NUMBER, SELECTOR, SLICE, WORD, Cells
+from harn_eval.tally.model import Tally
+from harn_eval.tally.order import in_order
+
+if TYPE_CHECKING:
+    from harn_eval.report import RunInputs
+
+# A value of a default slice keeps its name if it is in this many documents, and in this share of them.
+_FEWEST_DOCUMENTS, _LEAST_SHARE = 5, 0.01
+RARE = "(rare)"
+# These come from the model's probabilities, and say nothing more about an item than its confidence does.
+_MODEL_SCORES = ("confidence", "margin", "entropy")
+
+
+def protect_private_data(inputs: "RunInputs") -> "RunInputs":
+    if inputs.study.slices is None:
+        inputs = _change_tallies(inputs, _hide_rare_slices)
+    # A unit that is in two inputs must be seen to be, or it would count twice.
+    for place, tally in _name_tallies(inputs).items():
+        if tally.origin.pseudonym_key and _count_inputs(tally) > 1:
+            raise _unmatched_error(place)
+    if not _keeps_units(inputs) and (secret := _derive_secret(inputs.tally)):
+        inputs = _change_tallies(inputs, _Pseudonyms(secret).apply)
+    for place, tally in _name_tallies(inputs).items():
+        if tally.origin.pseudonym_key != inputs.tally.origin.pseudonym_key:
+            raise _unmatched_error(place)
+    return inputs
+
+
+def _keeps_units(inputs: "RunInputs") -> bool:
+    origin = inputs.tally.origin
+    if origin.pseudonym_key or (origin.keeps_hashes and _count_inputs(inputs.tally) == 1):
+        return True
+    # Labelling sheets must find their rows again, and the hashes fix the order in which the rows are labelled.
+    return inputs.study.data.unlabelled == "pending"
+
+
+def _count_inputs(tally: Tally) -> int:
+    return sum(item.holds == "answers" for item in tally.origin.inputs)
+
+
+def _name_tallies(inputs: "RunInputs") -> dict[str, Tally]:
+    tallies = {"data.paths": inputs.tally, "holdout.paths": inputs.holdout, "fit.paths": inputs.fitting}
+    return {place: tally for place, tally in tallies.items() if tally}
+
+
+def _unmatched_error(place: str) -> RefusalError:
+    cause = "a stored tally has pseudonyms in place of its ids, so it cannot be matched with the other rows"
+    return RefusalError("invalid_options", f"{place}: {cause}. Use the original rows in place of that tally.")
+
+
+def _change_tallies(inputs: "RunInputs", change: Callable[[Tally], Tally]) -> "RunInputs":
+    tally = change(inputs.tally)
+    holdout = change(inputs.holdout) if inputs.holdout else None
+    fitting = change(inputs.fitting) if inputs.fitting else None
+    baseline = replace(inputs.baseline, tally=change(inputs.baseline.tally)) if inputs.baseline else None
+    return replace(inputs, tally=tally, holdout=holdout, fitting=fitting, baseline=baseline)
+
+
+def _join_column(tally: Tally, name: str) -> Array:
+    return np.concatenate([group.cells.columns[name] for group in tally.groups])
+
+
+def _replace_columns(tally: Tally, columns: dict[str, Array]) -> Tally:
+    """Each new column holds the cells of all groups, one group after another."""
+    groups, start = [], 0
+    for group in tally.groups:
+        end = start + len(group.cells)
+        changed = {name: values[start:end] for name, values in columns.items()}
+        groups.append(replace(group, cells=Cells.of(in_order(group.cells.columns | changed))))
+        start = end
+    return replace(tally, groups=groups)
+
+
+def _hide_rare_slices(tally: Tally) -> Tally:
+    """An extraction is sliced by its JSON keys, and a key that few documents have may be data, such as a name."""
+    for column in [name for name in tally.names if name.startswith(SLICE)]:
+        names, codes = tally.names[column], _join_column(tally, column)
+        is_common = _find_common_values(tally, codes, len(names))
+        if is_common.all():
+            continue
+        renamed = names.clone().scatter(np.flatnonzero(~is_common), RARE)
+        kept = renamed.unique().sort()
+        new_codes = np.append(kept.search_sorted(renamed).to_numpy(), -1).astype(codes.dtype)  # A blank stays -1.
+        tally = replace(_replace_columns(tally, {column: new_codes[codes]}), names=tally.names | {column: kept})
+        if tally.mistakes:
+            tally = replace(tally, mistakes=partial(_hide_in_errors, tally.mistakes, column.removeprefix(SLICE), kept))
+    return tally
+
+
+def _find_common_values(tally: Tally, codes: Array, count: int) -> Array:
+    """For each value of a slice, whether enough documents have it. Where none is named, each row is a document."""
+    is_filled = codes >= 0
+    if "document" in tally.columns:
+        document, total = numbered(_join_column(tally, "document"))
+        pairs = distinct((document.astype(np.int64) * count + codes)[is_filled])
+        documents = np.bincount(pairs % count, minlength=count)
+    else:
+        total = tally.rows
+        documents = np.bincount(codes[is_filled], _join_column(tally, "rows")[is_filled], count)
+    return documents >= max(_FEWEST_DOCUMENTS, _LEAST_SHARE * total)
+
+
+def _hide_in_errors(list_errors: Callable[[], pl.DataFrame], column: str, kept: pl.Series) -> pl.DataFrame:
+    errors = list_errors()
+    if column not in errors:
+        return errors
+    is_rare = ~pl.col(column).is_in(kept.implode())
+    return errors.with_columns(pl.when(is_rare).then(pl.lit(RARE)).otherwise(column).alias(column))
+
+
+def _derive_secret(tally: Tally) -> bytes | None:
+    """A digest of which unit has which private value, or None if the tally has no such values beside units.
+
+    Only someone who has all the values can work it out. Scores, labels and groups are left out of it, so two runs on
+    the same items with the same values get the same pseudonyms, and a gate can pair them.
+    """
+    roles = [role for role in HASHED if role in tally.columns]
+    model_scores = (*_MODEL_SCORES, tally.origin.mapping.get("confidence"))
+    private = [
+        name
+        for name in tally.columns
+        if name == "loss" or (name.startswith((NUMBER, WORD, SELECTOR)) and name.partition(":")[2] not in model_scores)
+    ]
+    if not roles or not private:
+        return None
+    rows = pl.DataFrame({name: _join_column(tally, name) for name in (*roles, *private)})
+    digest = hashlib.sha256()
+    for column in rows.unique().sort(rows.columns):
+        digest.update(np.ascontiguousarray(column.to_numpy()).data)
+    return digest.digest()
+
+
+class _Pseudonyms:
+    """Replaces a unit's hash, which anyone who knows its id can compute, by a random number drawn from a secret."""
+
+    def __init__(self, secret: bytes) -> None:
+        self._secret = secret
+        self._key = hashlib.sha256(secret).hexdigest()[:16]
+        # For each role, the hashes so far. The nth of them gets the nth number that is drawn.
+        self._seen = {role: np.empty(0, np.int64) for role in HASHED}
+
+    def apply(self, tally: Tally) -> Tally:
+        if tally.origin.pseudonym_key:
+            return tally
+        columns = {role: self._look_up(role, _join_column(tally, role)) for role in HASHED if role in tally.columns}
+        return replace(_replace_columns(tally, columns), origin=replace(tally.origin, pseudonym_key=self._key))
+
+    def _look_up(self, role: str, hashes: Array) -> Array:
+        new = np.setdiff1d(distinct(hashes), self._seen[role], assume_unique=True)
+        seen = self._seen[role] = np.append(self._seen[role], new)
+        stream = hashlib.shake_256(self._secret + role.encode()).digest(8 * len(seen))
+        drawn = (np.frombuffer(stream, "<u8") >> 1).astype(np.int64)
+        drawn[seen < 0] = -1  # A blank stays blank.
+        return pl.Series(hashes).replace_strict(seen, drawn).to_numpy(writable=True)
