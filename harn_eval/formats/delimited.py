@@ -1,6 +1,5 @@
 """CSV and TSV: every cell as text, and every row checked against the table's width."""
 
-import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
@@ -18,12 +17,8 @@ from harn_eval.stats.numbering import examples, numbered
 from harn_eval.threads import made_ahead
 
 HEAD_BYTES = 1 << 20
-# Less text than this is split sooner than the parser of Polars can start.
-SMALL_BYTES = 16 << 10
 # Where a smaller share of the first lines is distinct, finding the equal ones takes less time than it saves.
 _FEW_DISTINCT = 0.7
-# A zlib stream starts with an x.
-PLAIN_START = re.compile(rb'"?[0-9A-Za-wyz]')
 
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
@@ -85,8 +80,6 @@ def regular_rows(block: Block, table: Table) -> pl.DataFrame | None:
     # Polars would pad a run of blank lines into far more cells than the text has bytes.
     if block.line_count * table.width > len(block.text):
         return None
-    if len(block.text) < SMALL_BYTES and b'"' not in block.text:
-        return _split(block, table) if (block.widths == table.width).all() and not block.blank().any() else None
     try:
         frame = _parsed(block.text, table)
     except pl.exceptions.PolarsError:  # a long row
@@ -101,12 +94,6 @@ def regular_rows(block: Block, table: Table) -> pl.DataFrame | None:
     return None if block.blank().any() else frame
 
 
-def _split(block: Block, table: Table) -> pl.DataFrame:
-    """As `_parsed`, for whole rows with no quotes."""
-    cells = [cell or None for cell in block.text.decode().replace("\n", table.separator).split(table.separator)[:-1]]
-    return pl.DataFrame([pl.Series(f"c{n}", cells[n :: table.width], pl.String) for n in range(table.width)])
-
-
 def _parsed(text: bytes, table: Table) -> pl.DataFrame:
     # Without quotes to look for, it is a quarter faster.
     names, quote = [f"c{number}" for number in range(table.width)], '"' if b'"' in text else None
@@ -115,11 +102,9 @@ def _parsed(text: bytes, table: Table) -> pl.DataFrame:
 
 
 def _cells(text: bytes, names: list[str], separator: str, quote: str | None) -> pl.DataFrame:
-    # Behind a header of our own, the text cannot pass for a compressed stream. That takes a copy.
-    has_header = not PLAIN_START.match(text)
+    # Behind a header, the text cannot be taken for a compressed stream.
     return pl.read_csv(
-        b"\n".join([separator.join(names).encode(), text]) if has_header else text,
-        has_header=has_header,
+        b"\n".join([separator.join(names).encode(), text]),
         separator=separator,
         schema=dict.fromkeys(names, pl.String),
         truncate_ragged_lines=False,

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from backports import zstd
@@ -43,7 +43,7 @@ def unpacked_chunks(path: Path, advance: Callable[[int], None] = lambda _: None,
         with openable(path).open("rb") as file:
             opener = next((opener for magic, opener in OPENERS.items() if file.peek(4).startswith(magic)), None)
             source, position = opener(file) if opener else file, 0
-            while chunk := source.read(size or (BLOCK_BYTES if opener else _to_line_end(file))):
+            while chunk := source.read(size or BLOCK_BYTES):
                 advance(file.tell() - position)
                 position = file.tell()
                 yield chunk
@@ -51,15 +51,6 @@ def unpacked_chunks(path: Path, advance: Callable[[int], None] = lambda _: None,
         raise damaged("archive", error) from None
     except OSError as error:
         raise RefusalError("unreadable_file", f"cannot be read: {error.strerror}.") from None
-
-
-def _to_line_end(file: BinaryIO) -> int:
-    """The size of the next block. One that ends with a line need not be cut and copied."""
-    start = file.tell()
-    file.seek(start + BLOCK_BYTES)
-    rest = file.readline(BLOCK_BYTES // 64)
-    file.seek(start)
-    return BLOCK_BYTES + len(rest)
 
 
 def text_chunks(path: Path, request: Request, size: int = 0) -> Iterator[bytes]:

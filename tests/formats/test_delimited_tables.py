@@ -7,7 +7,7 @@ import pytest
 from backports import zstd
 from table_reading import NAMES, ROWS, batches, places, refusal, saved, table
 
-from harn_eval.formats import delimited, stream
+from harn_eval.formats import stream
 
 HEADER = "expected,predicted,confidence\n"
 BODY = "cat,cat,0.9\ndog,café,0.25\n007,NA,1\n"
@@ -166,9 +166,7 @@ def test_unicode_is_never_taken_for_a_code_page(tmp_path, encoding, label, paddi
     assert table(path)["predicted"].to_list() == [label]
 
 
-@pytest.mark.parametrize("small_bytes", [0, delimited.SMALL_BYTES])
-def test_small_and_large_blocks_are_read_alike(tmp_path, monkeypatch, small_bytes):
-    monkeypatch.setattr(delimited, "SMALL_BYTES", small_bytes)
+def test_empty_cells_and_rows_of_another_width(tmp_path):
     assert table(saved(tmp_path, HEADER + " a,,1\n,é,\n")).rows() == [(" a", None, "1"), (None, "é", None)]
     assert refusal(saved(tmp_path, HEADER + "a,b,1\na,b,1\na,b\na,b,1,2\n")).rows == 2
 

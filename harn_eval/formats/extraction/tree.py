@@ -26,9 +26,7 @@ def scored_tree(value: Any, parallels: list[Any], path: str = "") -> Tree:
     objects = [node for node in parallels if isinstance(node, dict)]
     if isinstance(value, dict):
         return {
-            key: (not objects and _plain_leaf(item))
-            or scored_tree(item, [node.get(key) for node in objects], below(path, key))
-            for key, item in value.items()
+            key: scored_tree(item, [node.get(key) for node in objects], below(path, key)) for key, item in value.items()
         }
     if isinstance(value, list) and value:
         # With a different length, nothing says which item a confidence belongs to.
@@ -45,13 +43,6 @@ def scored_tree(value: Any, parallels: list[Any], path: str = "") -> Tree:
         return []
     is_empty = value == [] or (isinstance(value, str) and not value.strip())
     return Leaf(None if is_empty else value, next(iter(confidences), None))
-
-
-def _plain_leaf(value: Any) -> Leaf | None:
-    """The usual leaf, which needs no checks: a value that is there, with or without a number for its confidence."""
-    value, confidence = (value.get("_value"), value.get("_confidence")) if type(value) is dict else (value, None)
-    is_there = type(value) in (int, float, bool) or (type(value) is str and value.strip())
-    return Leaf(value, confidence) if is_there and (confidence is None or type(confidence) is float) else None
 
 
 def _is_filler(node: dict[str, Any]) -> bool:
