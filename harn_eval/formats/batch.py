@@ -97,7 +97,7 @@ class Batch:
     locate: Callable[[int], str]
     # Names of the source's columns that `frame` leaves out, for messages.
     unread_columns: tuple[str, ...] = ()
-    # The format's own default for `group_by`.
+    # The format's default for `group_by`.
     group_by: tuple[str, ...] | None = None
     # Whether the reader worked out the column `confidence`, which is then a probability on any `data.scale`.
     computed: bool = False
@@ -105,13 +105,13 @@ class Batch:
     scored: bool = False
     # Whether `confidence` depends on where the answer was found in a model's output.
     from_output: bool = False
-    # The format's own default for `slices`.
+    # The format's default for `slices`.
     slices: tuple[str, ...] = ()
     # Whether the batch holds whole runs, and a cost is that of the row's run.
     whole_runs: bool = False
     # For each file that begins in this batch, by absolute path, its rows here.
     openings: dict[str, slice] = field(default_factory=dict)
-    # The columns of the roles that a join has settled.
+    # The columns of the roles that a join has chosen.
     roles: dict[str, list[str]] = field(default_factory=dict)
     # Where `frame` holds equal rows once: for each row of the source, its row there. `locate` takes the former.
     spread: Array | None = None

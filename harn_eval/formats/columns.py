@@ -17,7 +17,7 @@ import polars as pl
 from harn_eval import limits
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import ASKED_AT, OPTIONS, OTHER_TEXTS, STATUS, WHOLE_SUFFIX, Batch, Request
-from harn_eval.formats.header import duplicate_column
+from harn_eval.formats.header import duplicate_column_error
 from harn_eval.refusal import RefusalError, quoted
 
 BATCH_ROWS = 500_000
@@ -89,7 +89,7 @@ class Picker:
     ) -> Iterator[Column]:
         if self.leads_on(path):
             values = list(map(parse_cell, values))
-            yield from self.from_records([self._children_on_paths(path, value) for value in values], to_series, path)
+            yield from self.from_records([self._pick_children(path, value) for value in values], to_series, path)
             values = [None if isinstance(value, (Mapping, *LISTS)) else value for value in values]
             if all(value is None for value in values):
                 return
@@ -98,7 +98,7 @@ class Picker:
         if self.wants(path):
             yield path, to_series(values)
 
-    def _children_on_paths(self, path: str, value: Any) -> Mapping[Any, Any]:
+    def _pick_children(self, path: str, value: Any) -> Mapping[Any, Any]:
         """A list can be long, so only its wanted items are taken."""
         if isinstance(value, LISTS):
             return {index: value[index] for index in self._branches[fold(path)] if index < len(value)}
@@ -151,7 +151,7 @@ class Picker:
             if name in merged:
                 clashes = (merged[name].is_not_null() & values.is_not_null()).arg_true()
                 if len(clashes) and self.wants(path):
-                    raise duplicate_column(locate(clashes[0]), name, path, len(clashes))
+                    raise duplicate_column_error(locate(clashes[0]), name, path, len(clashes))
                 values = pl.select(pl.coalesce(merged[name].cast(pl.String), values.cast(pl.String))).to_series()
             merged[name] = values
         for name in self._names.values():
@@ -178,11 +178,11 @@ def select_paths(frame: pl.LazyFrame, paths: list[tuple[str, pl.Expr]]) -> pl.La
     return frame.select(column.alias(str(number)) for number, (_, column) in enumerate(paths))
 
 
-def named(frame: pl.DataFrame, paths: list[tuple[str, pl.Expr]]) -> Iterator[Column]:
+def name_columns(frame: pl.DataFrame, paths: list[tuple[str, pl.Expr]]) -> Iterator[Column]:
     return zip((path for path, _ in paths), frame, strict=True)
 
 
-def frame_batches(source: pl.DataFrame | pl.LazyFrame, request: Request) -> Iterator[Batch]:
+def batch_frame(source: pl.DataFrame | pl.LazyFrame, request: Request) -> Iterator[Batch]:
     """The wanted columns of a typed frame, as they are."""
     picker = Picker(request)
     if request.most_rows:
@@ -190,7 +190,7 @@ def frame_batches(source: pl.DataFrame | pl.LazyFrame, request: Request) -> Iter
     paths = picker.from_schema(source.collect_schema())
     selected = select_paths(source.lazy(), paths)
     if not paths:
-        yield picker.batch([], source.lazy().select(pl.len()).collect().item(), rows_from(0))
+        yield picker.batch([], source.lazy().select(pl.len()).collect().item(), locate_from(0))
         return
     frames: Iterable[pl.DataFrame]
     if isinstance(source, pl.DataFrame):
@@ -201,13 +201,13 @@ def frame_batches(source: pl.DataFrame | pl.LazyFrame, request: Request) -> Iter
         frames = selected.collect_batches(chunk_size=BATCH_ROWS)
     done = 0
     for frame in frames:
-        yield picker.batch(picker.open_text(named(frame, paths)), frame.height, rows_from(done))
+        yield picker.batch(picker.open_text(name_columns(frame, paths)), frame.height, locate_from(done))
         done += frame.height
     if not done:
-        yield picker.batch(named(pl.DataFrame(schema=selected.collect_schema()), paths), 0, rows_from(0))
+        yield picker.batch(name_columns(pl.DataFrame(schema=selected.collect_schema()), paths), 0, locate_from(0))
 
 
-def record_batches(
+def batch_records(
     rows: Iterable[Any],
     request: Request,
     to_series: Callable[[list[Any]], pl.Series],
@@ -218,7 +218,7 @@ def record_batches(
     """Rows are counted in `unit`. With none, each comes as a pair of its place and itself."""
     picker, done, rows = Picker(request), skip, islice(rows, skip, None)
     while records := list(islice(rows, request.most_rows or size)):
-        locate = rows_from(done, unit) if unit else [place for place, _ in records].__getitem__
+        locate = locate_from(done, unit) if unit else [place for place, _ in records].__getitem__
         records = records if unit else [record for _, record in records]
         if not all(issubclass(kind, Mapping) for kind in set(map(type, records))):
             others = [row for row, record in enumerate(records) if not isinstance(record, Mapping)]
@@ -227,10 +227,10 @@ def record_batches(
         yield picker.batch(picker.from_records(records, to_series), len(records), locate)
         done += len(records)
     if not done:
-        yield picker.batch([], 0, rows_from(0))
+        yield picker.batch([], 0, locate_from(0))
 
 
-def with_inner_columns(batches: Iterable[Batch], request: Request) -> Iterator[Batch]:
+def add_inner_columns(batches: Iterable[Batch], request: Request) -> Iterator[Batch]:
     """For a reader that gives every column as text: adds the wanted values that are written inside its cells."""
     picker = Picker(request)
     for batch in batches:
@@ -277,12 +277,12 @@ def _is_text(dtype: Any) -> bool:
     return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
 
 
-def rows_from(done: int, unit: str = "row") -> Locate:
+def locate_from(done: int, unit: str = "row") -> Locate:
     return lambda row: f"{unit} {done + row + 1}"
 
 
 def child_path(prefix: str, key: Any) -> str:
-    name = _encodable(str(key).strip())
+    name = _make_encodable(str(key).strip())
     return f"{prefix}.{name}" if prefix else name
 
 
@@ -301,7 +301,7 @@ def as_text(value: Any) -> str | None:
     if isinstance(value, Enum):
         return as_text(value.value)
     if isinstance(value, str):
-        return _encodable(str(value)) or None
+        return _make_encodable(str(value)) or None
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if type(value).__name__ in MISSING_TYPES:
@@ -309,7 +309,7 @@ def as_text(value: Any) -> str | None:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace") or None
     if isinstance(value, dict | list | tuple):
-        return _encodable(_json_text(value))
+        return _make_encodable(_write_json(value))
     if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind == "f":
         return as_text([float(as_text(number) or "nan") for number in value])  # A 32-bit 0.9 stays 0.9.
     if hasattr(value, "tolist") and not isinstance(value, np.datetime64):  # arrays and tensors
@@ -317,7 +317,7 @@ def as_text(value: Any) -> str | None:
     return str(value) if value == value else None
 
 
-def _json_text(value: Any) -> str:
+def _write_json(value: Any) -> str:
     try:
         return json.dumps(value, ensure_ascii=False, sort_keys=True, default=as_text)
     except (RecursionError, TypeError, ValueError) as error:
@@ -328,7 +328,7 @@ def _json_text(value: Any) -> str:
         raise RefusalError("invalid_rows", detail) from None
 
 
-def _encodable(text: str) -> str:
+def _make_encodable(text: str) -> str:
     """Half a surrogate pair, as left by a cut through an emoji, has no UTF-8 form."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 

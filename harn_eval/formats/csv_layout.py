@@ -52,11 +52,11 @@ def find_table(head: str, request: Request) -> Table:
         detail = f"{quoted(candidates)} cannot separate cells. Set data.separator to one ASCII symbol."
         raise RefusalError("invalid_options", detail)
     present = [separator for separator in candidates if separator == candidates[0] or separator in head]
-    samples = {separator: _sample(head, separator) for separator in present}
+    samples = {separator: _sample_rows(head, separator) for separator in present}
     headers = {key: find_header(sample.rows, request) for key, sample in samples.items() if sample.rows}
     if not headers or not head.strip(candidates + " \n"):
         raise RefusalError("empty_corpus", "there is no header and no row. Check that this is the right file.")
-    separator = max(headers, key=lambda key: headers[key].merit)
+    separator = max(headers, key=lambda key: headers[key].plausibility)
     sample, header = samples[separator], headers[separator]
     aligned = False
     # A space is the last resort, since names and cells hold spaces too.
@@ -64,7 +64,7 @@ def find_table(head: str, request: Request) -> Table:
     if candidates == SEPARATORS and len(sample.rows[header.index]) == 1 and is_spaced:
         separator = " "
     if separator == " ":
-        sample, aligned = _spaced_sample(head)
+        sample, aligned = _sample_spaced_rows(head)
         header = find_header(sample.rows, request)
     if header.index == 1 and not header.known_names and _has_row_names(sample, 0, head, separator):
         header = replace(header, index=0)
@@ -76,7 +76,7 @@ def find_table(head: str, request: Request) -> Table:
         cells = cells[1:]
     elif _has_row_names(sample, header.index, head, separator):
         cells = ["", *cells]
-    named = _filled_width(cells)
+    named = _count_filled_cells(cells)
     # Trailing separators must be on every row: on one alone, they may be cells pushed along by a `0,9`.
     widths = Counter(len(row) for row in below if len(row) >= named and not "".join(row[len(cells) :]).strip())
     width = widths.most_common(1)[0][0] if widths else len(cells)
@@ -85,16 +85,16 @@ def find_table(head: str, request: Request) -> Table:
     return Table(separator, names[: len(cells)], width, last_line, spaced, aligned)
 
 
-def _spaced_sample(head: str) -> tuple[Sample, bool]:
+def _sample_spaced_rows(head: str) -> tuple[Sample, bool]:
     """Two spaces are an empty cell if that makes the rows equally wide, and else they line the cells up."""
-    plain, unaligned = _sample(head, " "), _sample(without_alignment(head.encode()).decode(), " ")
-    aligned = len(set(map(len, plain.rows))) > 1 and len(set(map(len, unaligned.rows))) <= len(
-        set(map(len, plain.rows))
-    )
-    return (unaligned, True) if aligned else (plain, False)
+    plain, unaligned = _sample_rows(head, " "), _sample_rows(remove_alignment(head.encode()).decode(), " ")
+    plain_widths, unaligned_widths = (len(set(map(len, sample.rows))) for sample in (plain, unaligned))
+    if plain_widths > 1 and unaligned_widths <= plain_widths:
+        return unaligned, True
+    return plain, False
 
 
-def without_alignment(text: bytes) -> bytes:
+def remove_alignment(text: bytes) -> bytes:
     return re.sub(rb'(?m)("[^"]*")|^ +| ++$|( ) +', rb"\1\2", text)
 
 
@@ -109,11 +109,11 @@ def _has_row_names(sample: Sample, index: int, head: str, separator: str) -> boo
         return False
     first_line = sample.lines[index + 1][0]
     in_quotes = head.split("\n", first_line)[first_line - 1].startswith('"')
-    signs = in_quotes + all(map(str.isdecimal, names)) + (separator != ",")
-    return signs >= 2 and not re.search(r"(^|_)(id|idx|index)$|^$", fold(header[0]))
+    signs = [in_quotes, all(map(str.isdecimal, names)), separator != ","]
+    return sum(signs) >= 2 and not re.search(r"(^|_)(id|idx|index)$|^$", fold(header[0]))
 
 
-def _sample(head: str, separator: str) -> Sample:
+def _sample_rows(head: str, separator: str) -> Sample:
     sample, last_line = Sample([], []), 0
     reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=separator != " ")
     with suppress(csv.Error):  # a cell too long for the csv module ends the sample
@@ -127,5 +127,5 @@ def _sample(head: str, separator: str) -> Sample:
     return sample
 
 
-def _filled_width(row: list[str]) -> int:
+def _count_filled_cells(row: list[str]) -> int:
     return next((number for number in range(len(row), 0, -1) if row[number - 1].strip()), 0)

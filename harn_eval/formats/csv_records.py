@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harn_eval import limits
-from harn_eval.formats.stream import count_byte, record_too_large
+from harn_eval.formats.stream import count_byte, too_large_error
 from harn_eval.refusal import RefusalError, quoted
 
 Positions = NDArray[np.intp]
@@ -34,15 +34,15 @@ class Block:
 
     @cached_property
     def quotes(self) -> Positions:
-        return self._positions(b'"')
+        return self._find(b'"')
 
     @cached_property
     def line_ends(self) -> Positions:
-        return self._positions(b"\n")
+        return self._find(b"\n")
 
     @cached_property
     def separators(self) -> Positions:
-        return self._positions(self.separator)
+        return self._find(self.separator)
 
     @cached_property
     def ends(self) -> Positions:
@@ -54,7 +54,7 @@ class Block:
 
     @cached_property
     def widths(self) -> Positions:
-        return _cells_between(self.separators[~self.in_quotes(self.separators)], self.ends)
+        return _count_cells(self.separators[~self.in_quotes(self.separators)], self.ends)
 
     def in_quotes(self, positions: Positions) -> NDArray[np.bool_]:
         inside: NDArray[np.bool_] = np.searchsorted(self.quotes, positions) & 1 == 1
@@ -81,7 +81,7 @@ class Block:
     def only(self, keep: NDArray[np.bool_]) -> bytes:
         return self.codes[np.repeat(keep, self.ends + 1 - self.starts)].tobytes()
 
-    def swallowing(self, width: int, spaced: bool) -> Positions:
+    def find_joined_lines(self, width: int, spaced: bool) -> Positions:
         """Records whose every line would be a whole row, were it not for the quotes that join them.
 
         A separator before a space is taken for prose, unless the table is itself `spaced`.
@@ -94,13 +94,13 @@ class Block:
             return np.flatnonzero(several_lines & np.logical_and.reduceat(lines | is_empty, first_lines))
 
         # Most lines of prose have too few separators, which is much quicker to see.
-        if not len(suspects := records_of(_cells_between(self.separators, self.line_ends) >= width)):
+        if not len(suspects := records_of(_count_cells(self.separators, self.line_ends) >= width)):
             return suspects
         span = np.searchsorted(self.quotes, self.separators)
         joining = np.isin(span, np.searchsorted(self.quotes, self.line_ends))
         if not spaced:
             joining &= self.codes[self.separators + 1] != ord(" ")
-        return records_of(_cells_between(self.separators[joining | (span & 1 == 0)], self.line_ends) == width)
+        return records_of(_count_cells(self.separators[joining | (span & 1 == 0)], self.line_ends) == width)
 
     def has_regular_quotes(self) -> bool:
         """Whether quotes only open a cell, close it, or are doubled inside it."""
@@ -110,37 +110,37 @@ class Block:
         before_opening, after_closing = self.quotes[0::2] - 1, self.quotes[1::2] + 1
         return bool(is_edge[self.codes[before_opening]].all() and is_edge[self.codes[after_closing]].all())
 
-    def _positions(self, byte: bytes) -> Positions:
+    def _find(self, byte: bytes) -> Positions:
         return np.flatnonzero(self.codes == ord(byte))
 
 
-def blocks(texts: Iterable[bytes], first_line: int, separator: bytes) -> Iterator[Block]:
+def cut_into_blocks(texts: Iterable[bytes], first_line: int, separator: bytes) -> Iterator[Block]:
     """Whole lines as whole records."""
     unclosed = b""
     for text in texts:
         block = Block(unclosed + text, first_line, separator)
         if b'"' in block.text:
-            block, unclosed = _whole_records(block)
+            block, unclosed = _split_off_unclosed(block)
         if block.text:
             yield block
             first_line += block.line_count
         if len(unclosed) > limits.RECORD_BYTES:
-            raise record_too_large(first_line, "Look for a quote that is never closed, or shorten the row.")
+            raise too_large_error(first_line, "Look for a quote that is never closed, or shorten the row.")
     if unclosed:
-        raise _stray_quote(first_line, unclosed)
+        raise _stray_quote_error(first_line, unclosed)
 
 
-def _whole_records(block: Block) -> tuple[Block, bytes]:
+def _split_off_unclosed(block: Block) -> tuple[Block, bytes]:
     """The block up to its last complete record, and the rest."""
     if not block.has_regular_quotes():
-        block = Block(_requoted(block), block.first_line, block.separator)
+        block = Block(_repair_quotes(block), block.first_line, block.separator)
     if len(block.quotes) % 2 == 0:
         return block, b""
     cut = block.ends[-1] + 1 if len(block.ends) else 0
     return Block(block.text[:cut], block.first_line, block.separator), block.text[cut:]
 
 
-def _requoted(block: Block) -> bytes:
+def _repair_quotes(block: Block) -> bytes:
     """The text without spaces around quoted cells, and with cells such as `5" nail` quoted properly."""
     edge = re.escape(block.separator) + rb"\n"
     spaces = b"" if block.separator == b" " else b" *+"
@@ -154,16 +154,16 @@ def _requoted(block: Block) -> bytes:
             return match[1]
         cell = match[0]
         if cell.lstrip().startswith(b'"') and cell.count(b'"') % 2:
-            raise _stray_quote(block.first_line + block.text.count(b"\n", 0, match.start()), cell)
+            raise _stray_quote_error(block.first_line + block.text.count(b"\n", 0, match.start()), cell)
         return b'"' + cell.replace(b'"', b'""') + b'"'
 
     return cell_with_quote.sub(requote, block.text)
 
 
-def _stray_quote(line: int, text: bytes) -> RefusalError:
+def _stray_quote_error(line: int, text: bytes) -> RefusalError:
     shown = quoted(text[:400].partition(b"\n")[0].decode(errors="ignore"))
     return RefusalError("malformed_row", f"line {line}: a quote in {shown} is not closed. {QUOTE_REMEDY}", 1)
 
 
-def _cells_between(separators: Positions, ends: Positions) -> Positions:
+def _count_cells(separators: Positions, ends: Positions) -> Positions:
     return np.diff(np.searchsorted(separators, ends), prepend=0) + 1

@@ -29,10 +29,10 @@ def read_time(text: str, order: Order, local: bool = False) -> datetime | None:
     if numeric and not is_named:
         first, second, last, rest = numeric.groups()
         day, month = (first, second) if order == "dmy" else (second, first)
-        year, month, day = (first, second, last) if len(first) == 4 else (_with_century(last), month, day)
+        year, month, day = (first, second, last) if len(first) == 4 else (_add_century(last), month, day)
         text = f"{year}-{month:0>2}-{day:0>2}{rest}"
     else:
-        text = re.sub(r"^(\d\d?[-/ ][A-Za-z]+[-/ ])(\d\d)(?![\d:])", lambda at: at[1] + _with_century(at[2]), text)
+        text = re.sub(r"^(\d\d?[-/ ][A-Za-z]+[-/ ])(\d\d)(?![\d:])", lambda at: at[1] + _add_century(at[2]), text)
     is_iso = re.match(r"\d{4}-\d\d-\d\d|\d{8}T", text)
     # dateutil reads GMT+2 as POSIX does, two hours west; people mean two hours east.
     text = re.sub(r"(?:GMT|UTC) ?(?=[+-][0-9])| \([A-Za-z ]+\)$", "", text)
@@ -41,7 +41,7 @@ def read_time(text: str, order: Order, local: bool = False) -> datetime | None:
     try:
         # A part that the text lacks comes from the default, so the two readings then differ.
         one, other = (
-            parser.parse(text, default=default, ignoretz=local, tzinfos=_offset)
+            parser.parse(text, default=default, ignoretz=local, tzinfos=_look_up_offset)
             for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
         )
         if one != other or (is_iso and f"{one:%Y%m%d}" != text.replace("-", "")[:8]):
@@ -51,9 +51,9 @@ def read_time(text: str, order: Order, local: bool = False) -> datetime | None:
         return None
 
 
-def _with_century(year: str) -> str:
+def _add_century(year: str) -> str:
     return str(datetime.strptime(year, "%y").year) if len(year) == 2 else year
 
 
-def _offset(zone: str | None, seconds: int | None) -> int | None:
+def _look_up_offset(zone: str | None, seconds: int | None) -> int | None:
     return seconds if zone is None or seconds is not None else ZONES[zone]

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.csv_layout import Table, find_table, without_alignment
-from harn_eval.formats.csv_records import QUOTE_REMEDY, Block, Positions, blocks
-from harn_eval.formats.stream import line_blocks, text_chunks
+from harn_eval.formats.csv_layout import Table, find_table, remove_alignment
+from harn_eval.formats.csv_records import QUOTE_REMEDY, Block, Positions, cut_into_blocks
+from harn_eval.formats.stream import cut_at_line_ends, read_text
 from harn_eval.refusal import RefusalError, quoted
 from harn_eval.stats.numbering import examples, numbered
 from harn_eval.threads import made_ahead
@@ -22,16 +22,15 @@ _FEW_DISTINCT = 0.7
 
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
-    texts = (text for _, text in line_blocks(text_chunks(path, request)))
+    texts = (text for _, text in cut_at_line_ends(read_text(path, request)))
     head = next(texts, b"")
     table = find_table(head[:HEAD_BYTES].decode(errors="ignore"), request)
     start = b"".join(head.split(b"\n", table.lines_before_data)[table.lines_before_data :])
-    body = map(without_alignment, chain([start], texts)) if table.aligned else chain([start], texts)
+    body = map(remove_alignment, chain([start], texts)) if table.aligned else chain([start], texts)
     empty = True
-    records = blocks(body, table.lines_before_data + 1, table.separator.encode())
-    lines = start[:HEAD_BYTES].split(b"\n") if request.distinct_rows and len(start) > HEAD_BYTES else []
-    as_batch = _distinct_lines if len(set(lines)) < _FEW_DISTINCT * len(lines) else _batch
-    for batch in made_ahead(partial(as_batch, table=table), records):
+    records = cut_into_blocks(body, table.lines_before_data + 1, table.separator.encode())
+    parse = _parse_distinct_lines if request.distinct_rows and _has_few_distinct_lines(start) else _parse_block
+    for batch in made_ahead(partial(parse, table=table), records):
         if batch.frame.height:
             empty = False
             yield batch
@@ -40,12 +39,19 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         yield Batch(no_rows, lambda _: f"line {table.lines_before_data}")
 
 
-def _batch(block: Block, table: Table) -> Batch:
-    frame, records = regular_rows(block, table), None
+def _has_few_distinct_lines(text: bytes) -> bool:
+    if len(text) <= HEAD_BYTES:
+        return False
+    lines = text[:HEAD_BYTES].split(b"\n")
+    return len(set(lines)) < _FEW_DISTINCT * len(lines)
+
+
+def _parse_block(block: Block, table: Table) -> Batch:
+    frame, records = parse_regular_rows(block, table), None
     if frame is None:
         keep = ~block.blank()
         _refuse_width(block, table, np.flatnonzero(keep & (block.widths != table.width)))
-        frame, records = _parsed(block.only(keep), table), np.flatnonzero(keep)
+        frame, records = _parse_records(block.only(keep), table), np.flatnonzero(keep)
 
     def in_block(rows: Positions) -> Positions:
         return rows if records is None else records[rows]
@@ -55,53 +61,53 @@ def _batch(block: Block, table: Table) -> Batch:
         _refuse_width(block, table, in_block(beyond.to_series().arg_true().to_numpy().astype(np.intp)))
         frame = frame[:, : len(table.names)]
     if len(table.names) > 1 and frame.height < block.line_count and b'"' in block.text:
-        _refuse_swallowed(block, table)
+        _refuse_joined_lines(block, table)
     frame.columns = table.names
     return Batch(frame, lambda row: f"line {block.line_of(in_block(np.array([row]))[0])}")
 
 
-def _distinct_lines(block: Block, table: Table) -> Batch:
-    """As `_batch`, with equal lines parsed once. A file of coarse scores and no ids has few others."""
+def _parse_distinct_lines(block: Block, table: Table) -> Batch:
+    """As `_parse_block`, with equal lines parsed once. A file of coarse scores and no ids has few others."""
     if b'"' in block.text and len(block.ends) < block.line_count:
-        return _batch(block, table)
-    lines = _cells(block.text, ["line"], "\0", None).to_series()  # Text holds no NUL.
+        return _parse_block(block, table)
+    lines = _read_cells(block.text, ["line"], "\0", None).to_series()  # Text holds no NUL.
     # Two of 100,000 lines share a hash once in 10^9 times.
     spread, count = numbered(lines.hash().to_numpy().view(np.int64))
     text = lines[pl.Series(examples(spread, count))].str.join("\n", ignore_nulls=False).item()
-    frame = regular_rows(Block(f"{text}\n".encode(), 0, block.separator), table) if text else None
+    frame = parse_regular_rows(Block(f"{text}\n".encode(), 0, block.separator), table) if text else None
     if frame is None or len(table.names) < table.width or len(lines) < block.line_count:
-        return _batch(block, table)
+        return _parse_block(block, table)
     frame.columns = table.names
     return Batch(frame, lambda row: f"line {block.first_line + row}", spread=spread)
 
 
-def regular_rows(block: Block, table: Table) -> pl.DataFrame | None:
+def parse_regular_rows(block: Block, table: Table) -> pl.DataFrame | None:
     """The block's rows, if none is blank and all have the table's width."""
     # Polars would pad a run of blank lines into far more cells than the text has bytes.
     if block.line_count * table.width > len(block.text):
         return None
     try:
-        frame = _parsed(block.text, table)
+        frame = _parse_records(block.text, table)
     except pl.exceptions.PolarsError:  # a long row
         return None
     last = frame.to_series(-1)
     if last.has_nulls() and (block.widths != table.width).any():
         return None
     # Text that is blank sorts before "!", so one column's minimum rules out blank rows in most blocks.
-    can_be_blank = any(mark in block.text for mark in {b" ", b"\t", b'"'} - {block.separator})
+    can_be_blank = any(byte in block.text for byte in {b" ", b"\t", b'"'} - {block.separator})
     if any(not column.has_nulls() and (not can_be_blank or str(column.min()) >= "!") for column in frame):
         return frame
     return None if block.blank().any() else frame
 
 
-def _parsed(text: bytes, table: Table) -> pl.DataFrame:
+def _parse_records(text: bytes, table: Table) -> pl.DataFrame:
     # Without quotes to look for, it is a quarter faster.
     names, quote = [f"c{number}" for number in range(table.width)], '"' if b'"' in text else None
-    frame = _cells(text, names, table.separator, quote).rechunk()
+    frame = _read_cells(text, names, table.separator, quote).rechunk()
     return frame.select(pl.when(pl.all() != "").then(pl.all())) if quote else frame
 
 
-def _cells(text: bytes, names: list[str], separator: str, quote: str | None) -> pl.DataFrame:
+def _read_cells(text: bytes, names: list[str], separator: str, quote: str | None) -> pl.DataFrame:
     # Behind a header, the text cannot be taken for a compressed stream.
     return pl.read_csv(
         b"\n".join([separator.join(names).encode(), text]),
@@ -128,16 +134,13 @@ def _refuse_width(block: Block, table: Table, records: Positions) -> None:
     else:
         remedy = f"Put quotes around any cell that holds {table.separator!r}, or remove the extra cell."
     wanted = len(table.names) if cells == table.width else table.width
-    raise RefusalError(
-        "malformed_row",
-        f"line {block.line_of(first)}: {quoted(text)} has {cells:,} cell{'s' * (cells > 1)} "
-        f"where the table has {wanted:,}. {remedy}",
-        len(records),
-    )
+    found = "1 cell" if cells == 1 else f"{cells:,} cells"
+    detail = f"line {block.line_of(first)}: {quoted(text)} has {found} where the table has {wanted:,}. {remedy}"
+    raise RefusalError("malformed_row", detail, len(records))
 
 
-def _refuse_swallowed(block: Block, table: Table) -> None:
-    records = block.swallowing(table.width, table.spaced)
+def _refuse_joined_lines(block: Block, table: Table) -> None:
+    records = block.find_joined_lines(table.width, table.spaced)
     if len(records):
         raise RefusalError(
             "malformed_row",

@@ -14,19 +14,19 @@ from pydantic_core import from_json
 
 from harn_eval import limits
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.columns import record_batches, rows_from, text_series
+from harn_eval.formats.columns import batch_records, locate_from, text_series
 from harn_eval.formats.json_rows import PARSED_AT_ONCE, JsonRows
 from harn_eval.formats.json_shapes import (
+    count_wanted_in_arrays,
+    count_wanted_values,
+    expand_lines,
     find_lines,
-    names_in_arrays,
-    own_names,
-    rows_at,
-    rows_in,
-    rows_of_lines,
-    several_tables,
+    find_rows,
+    find_rows_at,
+    several_tables_error,
 )
-from harn_eval.formats.json_text import CONSTANTS, SEQUENCE, Record, parse_json, up_to_limit, within_depth
-from harn_eval.formats.stream import damaged, line_blocks, record_too_large, text_chunks
+from harn_eval.formats.json_text import CONSTANTS, SEQUENCE, Record, check_depth, parse_json, read_up_to_limit
+from harn_eval.formats.stream import cut_at_line_ends, damaged_file_error, read_text, too_large_error
 from harn_eval.refusal import RefusalError
 
 # Gives the text of a file from its start, each time that it is called.
@@ -46,51 +46,53 @@ def recognises(head: bytes) -> bool:
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
     size, done = path.stat().st_size, 0
-    text: Text = partial(text_chunks, path, request.without_progress())
+    text: Text = partial(read_text, path, request.without_progress())
     try:
         for batch in _cut_into_lines(text, request):
-            yield replace(batch, locate=rows_from(done, "record"))
+            yield replace(batch, locate=locate_from(done, "record"))
             done += len(batch.frame)
     except RefusalError:  # Only a parser can tell whether the fault is the file's or the cut's.
-        records, are_lines = _parsed(text, path, request)
+        records, are_lines = _parse_document(text, path, request)
         if are_lines and request.options.records:
-            placed = rows_of_lines(enumerate(records, 1), "record", path, request)
-            yield from record_batches(placed, request, text_series, None, PARSED_AT_ONCE)
+            placed = expand_lines(enumerate(records, 1), "record", path, request)
+            yield from batch_records(placed, request, text_series, None, PARSED_AT_ONCE)
         else:
-            yield from record_batches(records, request, text_series, "record", PARSED_AT_ONCE, skip=done)
+            yield from batch_records(records, request, text_series, "record", PARSED_AT_ONCE, skip=done)
     request.advance(size)
 
 
 def _cut_into_lines(text: Text, request: Request) -> Iterator[Batch]:
     """The usual array, read several times faster as JSON Lines. A cut in the wrong place leaves an invalid line."""
-    pieces = (piece.replace(b"\n", b"\r") for _, piece in line_blocks(text(), end=b":"))
+    pieces = (piece.replace(b"\n", b"\r") for _, piece in cut_at_line_ends(text(), end=b":"))
     before, _, first = next(pieces, b"").partition(b"[")
     rows, closed = JsonRows(request), False
     if not (before.strip() or request.options.records) and (opening := FIRST_KEY.match(first)):
-        for line, lines in line_blocks(_cut(piece, opening[1]) for piece in chain([first], pieces)):
+        for line, lines in cut_at_line_ends(
+            _break_between_records(piece, opening[1]) for piece in chain([first], pieces)
+        ):
             closed = (lines[-100:].rstrip() or lines.rstrip()).endswith(b"]")
             yield rows.batch(lines[: lines.rindex(b"]")] if closed else lines, line)
     if not closed:
         raise RefusalError("invalid_json", "this is not one array of records.")
 
 
-def _cut(piece: bytes, first_key: bytes) -> bytes:
+def _break_between_records(piece: bytes, first_key: bytes) -> bytes:
     """Where records hold arrays of objects, only their first key tells them from those."""
     key = first_key if b"[" in piece and re.search(rb"\[\s*+\{", piece) else b""
     between = re.search(rb"\}\s*+,\s*+\{" + re.escape(key), piece)
     return piece.replace(between[0], b"}\n{" + key) if between else piece
 
 
-def _parsed(text: Text, path: Path, request: Request) -> tuple[Iterable[Any], bool]:
+def _parse_document(text: Text, path: Path, request: Request) -> tuple[Iterable[Any], bool]:
     """The records, and whether each is a line that `data.records` is still to be found in."""
     if request.most_rows and (start := _parse_start(text())) is not None:
-        return _records([start], path, request)
-    whole = up_to_limit(text())
+        return _find_records([start], path, request)
+    whole = read_up_to_limit(text())
     if len(whole) <= limits.RECORD_BYTES:
-        return _records(parse_json(whole.decode(), 1, SEQUENCE), path, request)
-    is_array = next(within_depth([whole])).lstrip().startswith(b"[")
-    prefix = "item" if is_array else _prefix(_streamed(text(), ijson.parse), request)
-    return _streamed(text(), partial(ijson.items, prefix=prefix, map_type=Record)), prefix in ("", "item")
+        return _find_records(parse_json(whole.decode(), 1, SEQUENCE), path, request)
+    is_array = next(check_depth([whole])).lstrip().startswith(b"[")
+    prefix = "item" if is_array else _find_prefix(_stream(text(), ijson.parse), request)
+    return _stream(text(), partial(ijson.items, prefix=prefix, map_type=Record)), prefix in ("", "item")
 
 
 def _parse_start(chunks: Iterator[bytes]) -> Any:
@@ -104,28 +106,32 @@ def _parse_start(chunks: Iterator[bytes]) -> Any:
         return None
 
 
-def _records(values: list[Any], path: Path, request: Request) -> tuple[Iterable[Any], bool]:
+def _find_records(values: list[Any], path: Path, request: Request) -> tuple[Iterable[Any], bool]:
     if len(values) != 1:
         return values, True
     (value,) = values
     if request.options.records:
         lines = find_lines(value, request)
-        return (rows_at(value, request), False) if lines is None else (lines, True)
+        return (find_rows_at(value, request), False) if lines is None else (lines, True)
     is_one_row = LINE_SUFFIXES & set(path.suffixes) and _is_one_row(value, request)
-    return values if is_one_row else rows_in(value, request), False
+    return values if is_one_row else find_rows(value, request), False
 
 
 def _is_one_row(value: Any, request: Request) -> bool:
     """Only a file's name tells a lone record from an object around an array."""
-    return isinstance(value, dict) and own_names(value, request) >= max(1, names_in_arrays(value, request))
+    return isinstance(value, dict) and count_wanted_values(value, request) >= max(
+        1, count_wanted_in_arrays(value, request)
+    )
 
 
-def _prefix(events: Iterator[tuple[str, str, Any]], request: Request) -> str:
+def _find_prefix(events: Iterator[tuple[str, str, Any]], request: Request) -> str:
     """Where the records are, as ijson names places, in a text that starts with an object."""
     arrays: dict[str, None] = {}
     objects = 0
     for place, event, _ in events:
-        if event == "start_map" and (objects := objects + (not place)) > 1:
+        if event == "start_map" and not place:
+            objects += 1
+        if objects > 1:
             return ""
         if event == "start_map" and place.endswith(".item") and ".item." not in place:
             arrays[place.removesuffix(".item")] = None
@@ -136,25 +142,25 @@ def _prefix(events: Iterator[tuple[str, str, Any]], request: Request) -> str:
         remedy = 'Check data.records, or save JSON Lines, as `to_json(orient="records", lines=True)` does in pandas.'
         raise RefusalError("record_too_large", f"{cause}. {remedy}")
     if len(paths) > 1:
-        raise several_tables(paths)
+        raise several_tables_error(paths)
     return f"{paths[0]}.item"
 
 
-def _streamed(chunks: Iterator[bytes], parser: Callable[..., Iterator[Any]]) -> Iterator[Any]:
+def _stream(chunks: Iterator[bytes], parser: Callable[..., Iterator[Any]]) -> Iterator[Any]:
     """What one of ijson's parsers yields, as long as no single thing is too large."""
     waiting = 0
 
     def pieces() -> Iterator[bytes]:
         nonlocal waiting
-        for line, text in line_blocks(chunks, end=b","):
+        for line, text in cut_at_line_ends(chunks, end=b","):
             if waiting > limits.RECORD_BYTES:
-                raise record_too_large(line)
+                raise too_large_error(line)
             waiting += len(text)
             yield CONSTANT.sub(lambda match: b'":' + json.dumps(CONSTANTS[match[1].decode()]).encode(), text)
 
     try:
-        for value in parser(ijson.from_iter(within_depth(pieces())), multiple_values=True):
+        for value in parser(ijson.from_iter(check_depth(pieces())), multiple_values=True):
             waiting = 0
             yield value
     except (ijson.JSONError, ValueError) as error:
-        raise damaged("JSON", error) from None
+        raise damaged_file_error("JSON", error) from None

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.columns import record_batches, text_series
+from harn_eval.formats.columns import batch_records, text_series
 from harn_eval.formats.json_rows import PARSED_AT_ONCE, JsonRows
-from harn_eval.formats.json_shapes import rows_of_lines
-from harn_eval.formats.json_text import DECODER, json_records
-from harn_eval.formats.stream import line_blocks, text_chunks
+from harn_eval.formats.json_shapes import expand_lines
+from harn_eval.formats.json_text import DECODER, read_json_lines
+from harn_eval.formats.stream import cut_at_line_ends, read_text
 
 
 def recognises(head: bytes) -> bool:
@@ -20,10 +20,10 @@ def recognises(head: bytes) -> bool:
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
     if request.options.records:
-        placed = rows_of_lines(json_records(path, request, DECODER), "line", path, request)
-        yield from record_batches(placed, request, text_series, None, PARSED_AT_ONCE)
+        placed = expand_lines(read_json_lines(path, request, DECODER), "line", path, request)
+        yield from batch_records(placed, request, text_series, None, PARSED_AT_ONCE)
         return
     rows = JsonRows(request)
-    for line, text in line_blocks(text_chunks(path, request)):
+    for line, text in cut_at_line_ends(read_text(path, request)):
         if not text.isspace():
             yield rows.batch(text, line)

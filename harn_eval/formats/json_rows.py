@@ -13,7 +13,7 @@ from typing import Any
 import polars as pl
 
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.columns import Column, Locate, Picker, child_path, named, select_paths, text_series
+from harn_eval.formats.columns import Column, Locate, Picker, child_path, name_columns, select_paths, text_series
 from harn_eval.formats.json_text import DECODER, as_record, parse_json
 
 MOST_LAYOUTS = 16
@@ -56,7 +56,7 @@ class JsonRows:
             chunk = lines.slice(start, PARSED_AT_ONCE).to_list()
             records = [parse(row, line) for row, line in enumerate(chunk, start)]
             columns = self._picker.from_records(records, text_series)
-            parts.append(self._picker.batch(columns, len(records), _shifted(locate, start)).frame)
+            parts.append(self._picker.batch(columns, len(records), _shift(locate, start)).frame)
         frame = pl.concat(parts, how="diagonal") if parts else pl.DataFrame()
         return self._picker.batch(frame.to_dict().items(), len(lines), locate)
 
@@ -64,22 +64,22 @@ class JsonRows:
         """Adds layouts until every line has one."""
         rows = pl.int_range(len(lines), eager=True)
         if self._layouts:
-            rows = rows.filter(~lines.str.contains(_any_line_of(self._layouts)))
+            rows = rows.filter(~lines.str.contains(_match_any_line(self._layouts)))
         while len(rows):
             record = parse(rows[0], lines[rows[0]])
             if len(self._layouts) == MOST_LAYOUTS:
                 raise _NoLayoutError
-            layout, schema = self._layout(record, "")
+            layout, schema = self._describe(record, "")
             if len(layout) + sum(map(len, self._layouts)) > LONGEST_PATTERN:
                 raise _NoLayoutError
-            fits = lines.gather(rows).str.contains(_any_line_of([layout]))
+            fits = lines.gather(rows).str.contains(_match_any_line([layout]))
             if not fits[0]:
                 raise _NoLayoutError
-            self._schema = _merged(self._schema, schema)
+            self._schema = _merge_types(self._schema, schema)
             self._layouts.append(layout)
             rows = rows.filter(~fits)
 
-    def _layout(self, value: Any, path: str) -> tuple[str, Any]:
+    def _describe(self, value: Any, path: str) -> tuple[str, Any]:
         """A pattern for values laid out like this one, and the type of its wanted part (None if none)."""
         if path and self._picker.whole:
             if isinstance(value, dict | list) or self._picker.leads_on(path):
@@ -92,21 +92,21 @@ class JsonRows:
         if path and not self._picker.leads_on(path):
             if not self._picker.wants(path):
                 self._picker.note_unread(path, value)
-                return _unread_layout(value), None
+                return _describe_unread(value), None
             if isinstance(value, dict | list):
                 raise _NoLayoutError
             return SCALAR, pl.String
         if len(value) * len(SCALAR) > LONGEST_PATTERN:
             raise _NoLayoutError
         if isinstance(value, dict):
-            fields = {key: self._layout(item, child_path(path, key)) for key, item in value.items()}
+            fields = {key: self._describe(item, child_path(path, key)) for key, item in value.items()}
             types = {key: dtype for key, (_, dtype) in fields.items() if dtype is not None}
-            pattern = _object({key: layout for key, (layout, _) in fields.items()})
+            pattern = _match_object({key: layout for key, (layout, _) in fields.items()})
             return pattern, pl.Struct(types) if types else None
-        items = [self._layout(item, child_path(path, index)) for index, item in enumerate(value)]
+        items = [self._describe(item, child_path(path, index)) for index, item in enumerate(value)]
         inner = None
         for _, dtype in items:
-            inner = _merged(inner, dtype)
+            inner = _merge_types(inner, dtype)
         pattern = rf"\[{SPACE}{COMMA.join(layout for layout, _ in items)}{SPACE}\]"
         return pattern, None if inner is None else pl.List(inner)
 
@@ -116,47 +116,47 @@ class JsonRows:
         if not paths:
             raise _NoLayoutError
         frame = select_paths(pl.read_ndjson(text, schema=schema).lazy(), paths)
-        return list(named(frame.select(pl.when(pl.all() != "").then(pl.all())).collect(), paths))
+        return list(name_columns(frame.select(pl.when(pl.all() != "").then(pl.all())).collect(), paths))
 
 
-def _unread_layout(value: Any) -> str:
-    """As `JsonRows._layout`, but a list may have any length."""
+def _describe_unread(value: Any) -> str:
+    """As `JsonRows._describe`, but a list may have any length."""
     if isinstance(value, dict):
         if len(value) * len(SCALAR) > LONGEST_PATTERN:
             raise _NoLayoutError
-        return _object({key: _unread_layout(item) for key, item in value.items()})
+        return _match_object({key: _describe_unread(item) for key, item in value.items()})
     if isinstance(value, list):
-        item = "|".join(dict.fromkeys(map(_unread_layout, value[:MOST_LAYOUTS]))) or SCALAR
+        item = "|".join(dict.fromkeys(map(_describe_unread, value[:MOST_LAYOUTS]))) or SCALAR
         return rf"\[{SPACE}(?:(?:{item}){SPACE},?{SPACE})*\]"
     return SCALAR
 
 
-def _object(layouts: dict[str, str]) -> str:
-    fields = (f"{_key(key)}{SPACE}:{SPACE}{layout}" for key, layout in layouts.items())
+def _match_object(layouts: dict[str, str]) -> str:
+    fields = (f"{_match_key(key)}{SPACE}:{SPACE}{layout}" for key, layout in layouts.items())
     return rf"\{{{SPACE}{COMMA.join(fields)}{SPACE}\}}"
 
 
-def _key(key: str) -> str:
+def _match_key(key: str) -> str:
     if child_path("", key) != key.strip():
         raise _NoLayoutError
     spellings = dict.fromkeys([json.dumps(key), json.dumps(key, ensure_ascii=False)])
     return f"(?:{'|'.join(map(pl.escape_regex, spellings))})"
 
 
-def _any_line_of(layouts: list[str]) -> str:
+def _match_any_line(layouts: list[str]) -> str:
     return f"^{SPACE}(?:{'|'.join(layouts)}){SPACE}$"
 
 
-def _merged(first: Any, second: Any) -> Any:
+def _merge_types(first: Any, second: Any) -> Any:
     if first is None or second is None or first == second:
         return second if first is None else first
     if isinstance(first, pl.List) and isinstance(second, pl.List):
-        return pl.List(_merged(first.inner, second.inner))
+        return pl.List(_merge_types(first.inner, second.inner))
     if isinstance(first, pl.Struct) and isinstance(second, pl.Struct):
         ours, theirs = dict(first.to_schema()), dict(second.to_schema())
-        return pl.Struct({key: _merged(ours.get(key), theirs.get(key)) for key in ours | theirs})
+        return pl.Struct({key: _merge_types(ours.get(key), theirs.get(key)) for key in ours | theirs})
     raise _NoLayoutError
 
 
-def _shifted(locate: Locate, start: int) -> Locate:
+def _shift(locate: Locate, start: int) -> Locate:
     return lambda row: locate(start + row)

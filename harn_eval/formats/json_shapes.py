@@ -17,40 +17,42 @@ IDS, CLUSTERS, DOCUMENTS = ((role, *COMMON_NAMES[role]) for role in ("id", "clus
 ABOUT_A_RUN = {*RUN_NAMES, *IDS, "backend", "time", "cost", "count", *COMMON_NAMES["backend"], *COMMON_NAMES["time"]}
 
 
-def rows_in(value: Any, request: Request, path: str = "") -> Iterable[Any]:
+def find_rows(value: Any, request: Request, path: str = "") -> Iterable[Any]:
     """The records of a value that stands at `path` in its file."""
-    if (rows := _table(value, request)) is not None:
+    if (rows := _read_as_table(value, request)) is not None:
         return rows
     if not isinstance(value, dict):
         raise RefusalError("invalid_json", f'{quoted(value)} is not a table. Write [{{"name": value}}, ...].')
-    places = dict(islice(_tables_inside(value, request), MOST_CHOICES))
+    places = dict(islice(_find_tables(value, request), MOST_CHOICES))
     if len(places) > 1:
-        raise several_tables([child_path(path, place) for place in places])
+        raise several_tables_error([child_path(path, place) for place in places])
     if places:
         return next(iter(places.values()))
     # Nothing has a known name, so the shape only decides which columns the refusal lists.
-    return _from_nested(value, request) if _all_are(dict, value) else _table(value, request, sure=True) or [value]
+    return (
+        _from_nested(value, request) if _all_are(dict, value) else _read_as_table(value, request, sure=True) or [value]
+    )
 
 
-def several_tables(paths: Sequence[str]) -> RefusalError:
+def several_tables_error(paths: Sequence[str]) -> RefusalError:
     choices = [Choice(f"the rows are in {quoted(path)}", {"data.records": path}) for path in paths[:MOST_CHOICES]]
     return RefusalError("unknown_format", "this JSON object holds several arrays of records.", choices=choices)
 
 
-def own_names(value: Record, request: Request) -> int:
+def count_wanted_values(value: Record, request: Request) -> int:
     """How many of an object's single values are wanted, which suggests that it is a row."""
     names = (key for key, cell in value.items() if not isinstance(cell, dict | list))
     return sum(request.wants(name) and fold(name) not in ABOUT_A_RUN for name in names)
 
 
-def names_in_arrays(value: Record, request: Request) -> int:
+def count_wanted_in_arrays(value: Record, request: Request) -> int:
     """The most wanted names that one of its arrays of records has, which suggests that those are the rows."""
     return max(
         (sum(map(Picker(request).needs, cells[0])) for cells in value.values() if _holds_records(cells)), default=0
     )
 
 
-def _table(value: Any, request: Request, *, sure: bool = False) -> Iterable[Any] | None:
+def _read_as_table(value: Any, request: Request, *, sure: bool = False) -> Iterable[Any] | None:
     """The records of a value that is itself a table. Unless `sure`, an object shows that by the names in it."""
     if isinstance(value, list):
         return _from_array(value, request)
@@ -60,40 +62,40 @@ def _table(value: Any, request: Request, *, sure: bool = False) -> Iterable[Any]
         if isinstance(value.get("schema"), dict) and "fields" in value["schema"]:  # pandas' orient="table"
             return _from_table_schema(data, request)
         if isinstance(value.get("columns"), list) and _all_are(list, data):  # orient="split"
-            return _indexed(_named(value["columns"], data), value.get("index"))
+            return _add_index(_name_values(value["columns"], data), value.get("index"))
         if request.labels and isinstance(value.get("index"), list) and not _holds_records(data):  # that of a Series
-            return _indexed(_from_array(data, request), value["index"])
+            return _add_index(_from_array(data, request), value["index"])
     needs = Picker(request).needs
     lists = {name: cells for name, cells in value.items() if isinstance(cells, list)}
     known = [name for name, cells in lists.items() if (sure or needs(name)) and not _holds_records(cells)]
     # A lone record can hold a list too, and so can an object around records.
-    rivals = max(names_in_arrays(value, request), own_names(value, request))
+    rivals = max(count_wanted_in_arrays(value, request), count_wanted_values(value, request))
     if len(known) > rivals and not (sure and rivals):
         return _from_lists(value, known[0], request)
     if _are_alike(value) and any(map(needs, chain(value, next(iter(value.values()))))):
         return _from_nested(value, request)
     if request.labels and value and not lists and not any(needs(key) or isinstance(value[key], dict) for key in value):
-        return _indexed([{LABELS: label} for label in value.values()], list(value), keyed=True)
+        return _add_index([{LABELS: label} for label in value.values()], list(value), keyed=True)
     return None
 
 
-def _tables_inside(value: Record, request: Request, prefix: str = "") -> Iterator[tuple[str, Iterable[Any]]]:
+def _find_tables(value: Record, request: Request, prefix: str = "") -> Iterator[tuple[str, Iterable[Any]]]:
     """Arrays of records among the object's values, or else tables further in, unless it is a record itself."""
     arrays = [(child_path(prefix, key), cells) for key, cells in value.items() if _holds_records(cells)]
     yield from arrays
-    if prefix or not (arrays or own_names(value, request) > 1):
+    if prefix or not (arrays or count_wanted_values(value, request) > 1):
         for key, inner in value.items():
-            if isinstance(inner, dict) and (rows := _table(inner, request)) is not None:
+            if isinstance(inner, dict) and (rows := _read_as_table(inner, request)) is not None:
                 yield child_path(prefix, key), rows
             elif isinstance(inner, dict):
-                yield from _tables_inside(inner, request, child_path(prefix, key))
+                yield from _find_tables(inner, request, child_path(prefix, key))
 
 
 def _from_array(items: list[Any], request: Request) -> Sequence[Any]:
     if _all_are(list, items):  # orient="values", perhaps under a header
         has_header = _all_are(str, items[0]) and any(map(request.wants, items[0]))
         if has_header or not (request.labels and len(items[0]) == 1):
-            return _named(items[0], items[1:]) if has_header else _named(range(len(items[0])), items)
+            return _name_values(items[0], items[1:]) if has_header else _name_values(range(len(items[0])), items)
         items = [row[0] if len(row) == 1 else row for row in items]
     return [{LABELS: label} for label in items] if request.labels and not any(map(_is_record, items)) else items
 
@@ -108,9 +110,10 @@ def _from_lists(value: Record, first: str, request: Request) -> Iterable[Record]
     """A list for each column. A single value beside them holds for every row."""
     height, needs = len(value[first]), Picker(request).needs
     columns = {name: cells for name, cells in value.items() if isinstance(cells, list)}
-    for name in (name for name, cells in columns.items() if len(cells) != height and needs(name)):
-        cause = f"{quoted(name)} has {len(columns[name]):,} values and {quoted(first)} has {height:,}"
-        raise RefusalError("invalid_rows", f"{cause}. Give every column one value for each row.")
+    for name, cells in columns.items():
+        if len(cells) != height and needs(name):
+            cause = f"{quoted(name)} has {len(cells):,} values and {quoted(first)} has {height:,}"
+            raise RefusalError("invalid_rows", f"{cause}. Give every column one value for each row.")
     shared = {name: cells for name, cells in value.items() if name not in columns}
     columns = {name: cells for name, cells in columns.items() if len(cells) == height}
     return (shared | dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
@@ -120,17 +123,20 @@ def _from_nested(value: dict[str, Record], request: Request) -> Iterable[Record]
     """Records by id, or pandas' default of columns by index: the column names are the keys more often known."""
     needs, inner = Picker(request).needs, list(dict.fromkeys(chain.from_iterable(value.values())))
     outer_known, inner_known = (sum(map(needs, keys)) / max(len(keys), 1) for keys in (list(value), inner))
-    if (inner_known, -len(inner)) > (outer_known, -len(value)) and (inner_known or not "".join(inner).isdecimal()):
-        return _indexed(list(value.values()), list(value), keyed=True)
+    # Where the names do not tell, a table has fewer columns than rows, and columns are not named by numbers.
+    inner_are_columns = inner_known > outer_known or (inner_known == outer_known and len(inner) < len(value))
+    if inner_are_columns and (inner_known or not "".join(inner).isdecimal()):
+        return _add_index(list(value.values()), list(value), keyed=True)
     if len(inner) * len(value) > 2 * sum(map(len, value.values())) + 1000:
         raise RefusalError("unknown_format", "the objects in this JSON share few keys. Save an array of records.")
-    return _indexed([{name: cells.get(key) for name, cells in value.items()} for key in inner], inner)
+    return _add_index([{name: cells.get(key) for name, cells in value.items()} for key in inner], inner)
 
 
-def _named(names: Sequence[Any], rows: list[list[Any]]) -> list[Record]:
-    for number in (number for number, row in enumerate(rows, 1) if len(row) != len(names)):
-        detail = f"record {number}: {len(rows[number - 1]):,} values for {len(names):,} columns."
-        raise RefusalError("malformed_row", f"{detail} Give it one for each.", 1)
+def _name_values(names: Sequence[Any], rows: list[list[Any]]) -> list[Record]:
+    for number, row in enumerate(rows, 1):
+        if len(row) != len(names):
+            detail = f"record {number}: {len(row):,} values for {len(names):,} columns. Give it one for each."
+            raise RefusalError("malformed_row", detail, 1)
     # A repeated name stays as a second spelling, which is refused if it is wanted.
     keys: dict[str, None] = {}
     for name in map(str, names):
@@ -140,8 +146,8 @@ def _named(names: Sequence[Any], rows: list[list[Any]]) -> list[Record]:
     return [dict(zip(keys, row, strict=True)) for row in rows]
 
 
-def _indexed(records: Sequence[Any], index: Any, *, keyed: bool = False) -> Iterable[Any]:
-    """Keys that someone chose are ids, unless the records have their own. Row numbers are only an index."""
+def _add_index(records: Sequence[Any], index: Any, *, keyed: bool = False) -> Iterable[Any]:
+    """Keys that someone chose are ids, unless the records have ids already. Row numbers are only an index."""
     if not isinstance(index, list) or not records:
         return records
     if len(index) != len(records) or not _all_are(dict, records):
@@ -152,21 +158,21 @@ def _indexed(records: Sequence[Any], index: Any, *, keyed: bool = False) -> Iter
     return ({name: key} | record for key, record in zip(keys, records, strict=True))
 
 
-def rows_of_lines(
+def expand_lines(
     lines: Iterable[tuple[int, Any]], unit: str, path: Path, request: Request
 ) -> Iterator[tuple[str, Any]]:
     """The place and record of each row under `data.records`, with its line's other fields, and the line as cluster."""
-    own: set[str] = set()
+    row_names: set[str] = set()
     for number, line in lines:
-        rows = list(rows_at(line, request, f"{unit} {number}: "))
-        own.update(fold(key) for row in rows if _is_record(row) for key in row)
+        rows = list(find_rows_at(line, request, f"{unit} {number}: "))
+        row_names.update(fold(key) for row in rows if _is_record(row) for key in row)
         fields = {fold(key): cell for key, cell in line.items()}
         # Lines about one item or document depend on each other too.
         names = (fields[name] for name in (*CLUSTERS, *DOCUMENTS, *IDS) if fields.get(name) is not None)
-        cluster = {"cluster": next(names, f"{request.folder or ''}/{path.name}:{number}")}
-        shared = {key: cell for key, cell in line.items() if fold(key) not in own and fold(key) not in IDS}
+        shared = {key: cell for key, cell in line.items() if fold(key) not in row_names and fold(key) not in IDS}
         shared.pop((request.options.records or "").partition(".")[0], None)
-        shared |= cluster if own.isdisjoint(CLUSTERS) and "cluster" not in fields else {}
+        if row_names.isdisjoint(CLUSTERS) and "cluster" not in fields:
+            shared["cluster"] = next(names, f"{request.folder or ''}/{path.name}:{number}")
         for position, row in enumerate(rows, 1):
             yield f"{unit} {number}, item {position}", shared | row if _is_record(row) else row
 
@@ -193,15 +199,15 @@ def _follow(document: Any, path: str) -> Any:
     return value
 
 
-def rows_at(document: Any, request: Request, place: str = "") -> Iterable[Any]:
+def find_rows_at(document: Any, request: Request, place: str = "") -> Iterable[Any]:
     """The records under `data.records`."""
     path = request.options.records or ""
     value = _follow(document, path)
     if not _is_record(document) or not isinstance(value, dict | list):
-        found = [path for path, _ in _tables_inside(document, request)] if _is_record(document) else []
+        found = [path for path, _ in _find_tables(document, request)] if _is_record(document) else []
         remedy = f"Set it to one of {listed(found)}." if found else "Give it one, even if empty, or remove the key."
         raise RefusalError("invalid_options", f"{place}there is no array at data.records, {quoted(path)}. {remedy}")
-    return rows_in(value, request, path)
+    return find_rows(value, request, path)
 
 
 def _are_alike(value: Record) -> bool:
@@ -209,11 +215,10 @@ def _are_alike(value: Record) -> bool:
     if not _all_are(dict, value):
         return False
     first, *others = value.values()
-    return 2 * sum(not first.keys().isdisjoint(other) for other in others) > len(others) if others else _is_flat(first)
-
-
-def _is_flat(value: Record) -> bool:
-    return not any(isinstance(cell, dict | list) for cell in value.values())
+    if not others:
+        return not any(isinstance(cell, dict | list) for cell in first.values())
+    sharing = sum(not first.keys().isdisjoint(other) for other in others)
+    return sharing > len(others) / 2
 
 
 def _is_record(value: Any) -> bool:

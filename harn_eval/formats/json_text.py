@@ -11,7 +11,7 @@ import numpy as np
 
 from harn_eval import limits
 from harn_eval.formats.batch import Request
-from harn_eval.formats.stream import line_blocks, record_too_large, text_chunks
+from harn_eval.formats.stream import cut_at_line_ends, read_text, too_large_error
 from harn_eval.refusal import RefusalError, quoted
 
 PLAIN = json.JSONDecoder()
@@ -29,7 +29,7 @@ class Record(dict[str, Any]):
         super().__setitem__(f"{key} " if self.get(key) is not None else key, value)
 
 
-def _keeping_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _keep_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
     if len(record) < len(pairs):
         record = Record()
@@ -40,12 +40,12 @@ def _keeping_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 # Python writes a missing value as a bare NaN.
 CONSTANTS = {"NaN": None, "Infinity": "Infinity", "-Infinity": "-Infinity"}
-DECODER = json.JSONDecoder(object_pairs_hook=_keeping_repeats, parse_constant=CONSTANTS.get)
+DECODER = json.JSONDecoder(object_pairs_hook=_keep_repeated_keys, parse_constant=CONSTANTS.get)
 
 
-def json_records(path: Path, request: Request, decoder: json.JSONDecoder = PLAIN) -> Iterator[tuple[int, Any]]:
+def read_json_lines(path: Path, request: Request, decoder: json.JSONDecoder = PLAIN) -> Iterator[tuple[int, Any]]:
     """The line number and value of each JSON Lines record."""
-    for first_line, text in line_blocks(text_chunks(path, request)):
+    for first_line, text in cut_at_line_ends(read_text(path, request)):
         for number, line in enumerate(text.split(b"\n"), first_line):
             if request.most_rows and number > request.most_rows:
                 return
@@ -53,15 +53,15 @@ def json_records(path: Path, request: Request, decoder: json.JSONDecoder = PLAIN
                 yield number, parse_json(line.decode().rstrip(), number, decoder)
 
 
-def json_document(path: Path, request: Request) -> Any:
+def read_json(path: Path, request: Request) -> Any:
     """The value of a file that is one JSON document. It is read whole, so it counts as one record."""
-    text = up_to_limit(text_chunks(path, request))
+    text = read_up_to_limit(read_text(path, request))
     if len(text) > limits.RECORD_BYTES:
-        raise record_too_large(1)
+        raise too_large_error(1)
     return parse_json(text.decode(), 1)
 
 
-def up_to_limit(chunks: Iterator[bytes]) -> bytes:
+def read_up_to_limit(chunks: Iterator[bytes]) -> bytes:
     """All of the text, or else a start of it that is larger than a record may be."""
     text = bytearray()
     for chunk in chunks:
@@ -73,14 +73,16 @@ def up_to_limit(chunks: Iterator[bytes]) -> bytes:
 
 def parse_json(text: str, first_line: int, decoder: json.JSONDecoder = PLAIN) -> Any:
     if len(text) > limits.NESTING and text.count("[") + text.count("{") > limits.NESTING:
-        list(within_depth([text.encode()], first_line))
+        list(check_depth([text.encode()], first_line))
     try:
         return decoder.decode(text)
     except json.JSONDecodeError as error:
         near = quoted(text[max(0, error.pos - 30) : error.pos + 20].strip())
-        raise invalid_json(first_line + error.lineno - 1, f"{error.msg.removesuffix(' at')} near {near}") from None
+        raise invalid_json_error(
+            first_line + error.lineno - 1, f"{error.msg.removesuffix(' at')} near {near}"
+        ) from None
     except ValueError:
-        raise invalid_json(first_line, "a number has thousands of digits") from None
+        raise invalid_json_error(first_line, "a number has thousands of digits") from None
 
 
 class _Sequence(json.JSONDecoder):
@@ -93,25 +95,25 @@ class _Sequence(json.JSONDecoder):
 
 
 # Gives the list of the values that follow one another in a text, as jq and json.dump in a loop write them.
-SEQUENCE = _Sequence(object_pairs_hook=_keeping_repeats, parse_constant=CONSTANTS.get)
+SEQUENCE = _Sequence(object_pairs_hook=_keep_repeated_keys, parse_constant=CONSTANTS.get)
 
 
-def within_depth(texts: Iterable[bytes], line: int = 1) -> Iterator[bytes]:
+def check_depth(texts: Iterable[bytes], line: int = 1) -> Iterator[bytes]:
     """Passes on pieces of JSON that are not cut inside an escape. Neither parser limits depth itself."""
     depth, in_string = 0, False
     for text in texts:
         plain = text.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in text else text
-        marks = plain.translate(None, NOT_STRUCTURE).replace(b'""', b"")
-        for start in range(0, len(marks), 1 << 20):
-            codes = np.frombuffer(marks[start : start + (1 << 20)], np.uint8)
+        symbols = plain.translate(None, NOT_STRUCTURE).replace(b'""', b"")
+        for start in range(0, len(symbols), 1 << 20):
+            codes = np.frombuffer(symbols[start : start + (1 << 20)], np.uint8)
             inside = np.logical_xor.accumulate(codes == ord('"')) ^ in_string
             depths = depth + np.cumsum(_STEPS[codes] * ~inside)
             if depths.max() > limits.NESTING:
-                line += marks.count(b"\n", 0, start + np.argmax(depths > limits.NESTING))
+                line += symbols.count(b"\n", 0, start + np.argmax(depths > limits.NESTING))
                 detail = f"line {line}: JSON is nested over {limits.NESTING} deep. Flatten or remove that field."
                 raise RefusalError("nesting_too_deep", detail, 1)
             depth, in_string = int(depths[-1]), bool(inside[-1])
-        line += marks.count(b"\n")
+        line += symbols.count(b"\n")
         yield text
 
 
@@ -123,6 +125,6 @@ def as_record(value: Any, locate: Callable[[int], str], row: int) -> dict[str, A
     return value
 
 
-def invalid_json(line: int, cause: str) -> RefusalError:
+def invalid_json_error(line: int, cause: str) -> RefusalError:
     detail = f"line {line}: not valid JSON: {cause}. Repair it; if it is the end, the file was cut short."
     return RefusalError("invalid_json", detail, 1)

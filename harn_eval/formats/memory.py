@@ -15,10 +15,10 @@ from harn_eval.formats.columns import (
     LISTS,
     Column,
     Picker,
+    batch_frame,
+    batch_records,
     child_path,
-    frame_batches,
-    record_batches,
-    rows_from,
+    locate_from,
     text_series,
 )
 from harn_eval.refusal import RefusalError, quoted
@@ -31,17 +31,17 @@ def read_rows(rows: Any, request: Request) -> Iterator[Batch]:
     pandas = sys.modules.get("pandas")
     try:
         if isinstance(rows, pl.DataFrame | pl.LazyFrame):
-            yield from frame_batches(rows, request)
+            yield from batch_frame(rows, request)
         elif pandas and isinstance(rows, pandas.DataFrame):
-            yield from _column_batches(_pandas_columns(rows), request)
+            yield from _batch_columns(_list_pandas_columns(rows), request)
         elif isinstance(rows, Mapping):
-            yield from _column_batches(_given_columns(rows, Picker(request)), request)
+            yield from _batch_columns(_list_columns(rows, Picker(request)), request)
         elif isinstance(rows, np.ndarray) and rows.dtype.names:
-            yield from _column_batches(_given_columns({n: rows[n] for n in rows.dtype.names}, Picker(request)), request)
+            yield from _batch_columns(_list_columns({n: rows[n] for n in rows.dtype.names}, Picker(request)), request)
         elif hasattr(rows, "__arrow_c_stream__") and hasattr(rows, "schema"):
-            yield from frame_batches(pl.DataFrame(rows), request)
+            yield from batch_frame(pl.DataFrame(rows), request)
         elif isinstance(rows, Iterable) and not isinstance(rows, str | bytes):
-            yield from record_batches(rows, request, _series, "row", BATCH_ROWS)
+            yield from batch_records(rows, request, _make_series, "row", BATCH_ROWS)
         else:
             raise RefusalError("invalid_rows", f"a {type(rows).__name__} is not a table. {REMEDY}")
     except pl.exceptions.PolarsError as error:
@@ -49,8 +49,8 @@ def read_rows(rows: Any, request: Request) -> Iterator[Batch]:
         raise RefusalError("invalid_rows", f"the table cannot be read ({cause}). {REMEDY}") from error
 
 
-def _pandas_columns(frame: Any) -> list[tuple[Any, Any]]:
-    columns = [(_dotted(name), column.array) for name, column in frame.items()]
+def _list_pandas_columns(frame: Any) -> list[tuple[Any, Any]]:
+    columns = [(_join_levels(name), column.array) for name, column in frame.items()]
     taken = {name for name, _ in columns}
     for level, name in enumerate(frame.index.names):
         if name is not None and name not in taken:
@@ -61,25 +61,25 @@ def _pandas_columns(frame: Any) -> list[tuple[Any, Any]]:
     return columns
 
 
-def _dotted(name: Any) -> Any:
+def _join_levels(name: Any) -> Any:
     return ".".join(filter(None, map(str, name))) if isinstance(name, tuple) else name
 
 
-def _column_batches(columns: list[tuple[Any, Any]], request: Request) -> Iterator[Batch]:
-    picker, height = Picker(request), _common_length(columns)
+def _batch_columns(columns: list[tuple[Any, Any]], request: Request) -> Iterator[Batch]:
+    picker, height = Picker(request), _check_lengths(columns)
     for start in range(0, max(height, 1), BATCH_ROWS):
         picked: list[Column] = []
         for name, column in columns:
             path = child_path("", name)
             if picker.needs(path) or picker.whole:
                 # A pandas Series is sliced by position only through `iloc`.
-                picked += _picked(picker, path, getattr(column, "iloc", column)[start : start + BATCH_ROWS])
+                picked += _pick(picker, path, getattr(column, "iloc", column)[start : start + BATCH_ROWS])
             else:
                 picker.note_unread(path)
-        yield picker.batch(picked, min(BATCH_ROWS, height - start), rows_from(start))
+        yield picker.batch(picked, min(BATCH_ROWS, height - start), locate_from(start))
 
 
-def _given_columns(given: Mapping[Any, Any], picker: Picker) -> list[tuple[Any, Any]]:
+def _list_columns(given: Mapping[Any, Any], picker: Picker) -> list[tuple[Any, Any]]:
     """Matrices of any library as those of NumPy, and one with a single column as that column."""
     used = {name: column for name, column in given.items() if picker.needs(child_path("", name))}
     _refuse_other_indexes(used)
@@ -110,13 +110,13 @@ def _is_list_of_lists(rows: Any) -> bool:
 def _refuse_other_indexes(columns: Mapping[Any, Any]) -> None:
     """pandas would pair such values by their index, and a list would by position."""
     indexes = [(name, column.index) for name, column in columns.items() if hasattr(column, "iloc")]
-    for name in (name for name, index in indexes if not index.equals(indexes[0][1])):
-        cause = f"columns {quoted(indexes[0][0])} and {quoted(name)} have different pandas indexes"
+    if differing := [name for name, index in indexes if not index.equals(indexes[0][1])]:
+        cause = f"columns {quoted(indexes[0][0])} and {quoted(differing[0])} have different pandas indexes"
         remedy = "Pass pandas.DataFrame(columns) to pair their values by index, or .to_numpy() of each for their order."
         raise RefusalError("invalid_rows", f"{cause}. {remedy}")
 
 
-def _common_length(columns: list[tuple[Any, Any]]) -> int:
+def _check_lengths(columns: list[tuple[Any, Any]]) -> int:
     for name, column in columns:
         is_array = hasattr(column, "__array__") and getattr(column, "ndim", 1) > 0
         if not (is_array or isinstance(column, list | tuple | range)):
@@ -131,18 +131,18 @@ def _common_length(columns: list[tuple[Any, Any]]) -> int:
     return len(columns[0][1]) if columns else 0
 
 
-def _picked(picker: Picker, path: str, column: Any) -> Iterable[Column]:
-    typed = _typed(column) if not picker.leads_on(path) or getattr(column, "ndim", 1) == 2 else None
+def _pick(picker: Picker, path: str, column: Any) -> Iterable[Column]:
+    typed = _convert_directly(column) if not picker.leads_on(path) or getattr(column, "ndim", 1) == 2 else None
     if typed is not None:
         frame = typed.to_frame(path)
         return [(name, _nan_as_null(frame.select(part).to_series())) for name, part in picker.from_schema(frame.schema)]
     values = _as_list(column)
-    to_series = _categories if str(getattr(column, "dtype", "")) == "category" else _series
-    copies = [(name, _series(values))] if (name := picker.copy_name(path)) else []
+    to_series = _make_categorical if str(getattr(column, "dtype", "")) == "category" else _make_series
+    copies = [(name, _make_series(values))] if (name := picker.copy_name(path)) else []
     return [*copies, *picker.from_values(path, values, to_series)]
 
 
-def _typed(column: Any) -> pl.Series | None:
+def _convert_directly(column: Any) -> pl.Series | None:
     """The column, if it converts without a pass over its values."""
     if isinstance(column, pl.Series):
         return column
@@ -181,7 +181,7 @@ def _as_list(column: Any) -> list[Any]:
     return list(column)
 
 
-def _series(values: Sequence[Any]) -> pl.Series:
+def _make_series(values: Sequence[Any]) -> pl.Series:
     """A typed column if the values have one plain type, or else text."""
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) == 1 and (dtype := PLAIN_TYPES.get(kinds.pop())):
@@ -190,7 +190,7 @@ def _series(values: Sequence[Any]) -> pl.Series:
     return text_series(list(values))
 
 
-def _categories(values: list[Any]) -> pl.Series:
+def _make_categorical(values: list[Any]) -> pl.Series:
     """The values of a pandas Categorical are names, even where they are numbers."""
     return text_series(values).cast(pl.Categorical)
 

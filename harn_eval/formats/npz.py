@@ -14,7 +14,7 @@ from harn_eval import limits
 from harn_eval.formats.batch import Batch, Request
 from harn_eval.formats.columns import LABELS, Picker
 from harn_eval.formats.memory import read_rows
-from harn_eval.formats.stream import damaged
+from harn_eval.formats.stream import damaged_file_error
 from harn_eval.refusal import RefusalError, quoted
 
 MAGIC = b"\x93NUMPY"
@@ -51,7 +51,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
             raise RefusalError(
                 "unknown_format", f"{detail} Save it as numbers, or as text with .astype(str)."
             ) from None
-        raise damaged("NumPy file", error) from None
+        raise damaged_file_error("NumPy file", error) from None
     request.advance(path.stat().st_size)
     yield from read_rows(table, request)
 

@@ -1,4 +1,4 @@
-"""Parquet: the wanted columns with their own types, streamed."""
+"""Parquet: the wanted columns with their stored types, streamed."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.columns import frame_batches
-from harn_eval.formats.stream import damaged
+from harn_eval.formats.columns import batch_frame
+from harn_eval.formats.stream import damaged_file_error
 
 
 def recognises(head: bytes) -> bool:
@@ -20,13 +20,13 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     try:
         source = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
         rows = source.select(pl.len()).collect().item()
-        for batch in frame_batches(source, request):
+        for batch in batch_frame(source, request):
             done += batch.frame.height
             consumed = size * done // rows if rows else size
             request.advance(consumed - reported)
             reported = consumed
             yield batch
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise damaged("Parquet file", error) from None
+        raise damaged_file_error("Parquet file", error) from None
     if done != rows:
-        raise damaged("Parquet file", ValueError(f"{done:,} of its {rows:,} rows can be read"))
+        raise damaged_file_error("Parquet file", ValueError(f"{done:,} of its {rows:,} rows can be read"))

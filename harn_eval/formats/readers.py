@@ -7,8 +7,8 @@ from pathlib import Path
 from types import ModuleType
 
 from harn_eval.formats.batch import Batch, ReaderOptions, Request
-from harn_eval.formats.columns import with_inner_columns
-from harn_eval.formats.stream import text_chunks, unpacked_chunks
+from harn_eval.formats.columns import add_inner_columns
+from harn_eval.formats.stream import read_text, unpacked_chunks
 from harn_eval.refusal import RefusalError
 
 HEAD_BYTES = 64 << 10
@@ -45,7 +45,7 @@ UNSUPPORTED = {
     rb"\([dl]p0\n|[\]}]q\x00|c[\w.]+\n\w+\n(p0\n|q\x00)": PICKLE,
 }
 # The keys that only some formats use. `data.encoding` is not among them, since it also serves the labels.
-OWN_KEYS = {
+FORMAT_KEYS = {
     "sheet": {"xlsx"},
     "separator": {"csv", "tsv"},
     "records": {"json", "jsonl"},
@@ -56,58 +56,61 @@ OWN_KEYS = {
 
 
 def read_file(path: Path, request: Request) -> Iterator[Batch]:
-    name = _format(path, request)
-    batches = _reader(name).read(path, request)
-    yield from with_inner_columns(batches, request) if name in ("csv", "tsv", "xlsx") else batches
+    name = _choose_format(path, request)
+    batches = _import_reader(name).read(path, request)
+    yield from add_inner_columns(batches, request) if name in ("csv", "tsv", "xlsx") else batches
 
 
 def refuse_unused_keys(paths: Sequence[Path], data: ReaderOptions) -> None:
     """A key that no input's format uses would be ignored in silence. A table in memory has no paths."""
-    unused = [key for key in OWN_KEYS if getattr(data, key) is not None]
+    unused = [key for key in FORMAT_KEYS if getattr(data, key) is not None]
     name = "a table in memory"
-    for path in paths if unused else []:
+    for path in paths:
+        if not unused:
+            return
         try:
-            name = _format(path, Request(data, frozenset()))
+            name = _choose_format(path, Request(data, frozenset()))
         except RefusalError:  # Reading will say what is wrong with the file.
             return
-        if not (unused := [key for key in unused if name not in OWN_KEYS[key]]):
-            return
+        unused = [key for key in unused if name not in FORMAT_KEYS[key]]
     if unused:
-        cause = f"data.{unused[0]} is for {' and '.join(sorted(OWN_KEYS[unused[0]]))} files, and the answers are {name}"
+        cause = (
+            f"data.{unused[0]} is for {' and '.join(sorted(FORMAT_KEYS[unused[0]]))} files, and the answers are {name}"
+        )
         raise RefusalError("invalid_options", f"{cause}. Remove it, or add data.{unused[0]}=null.")
 
 
-def _format(path: Path, request: Request) -> str:
-    return request.options.format or ("extraction" if request.options.truth else _detected(path, request))
+def _choose_format(path: Path, request: Request) -> str:
+    return request.options.format or ("extraction" if request.options.truth else _detect_format(path, request))
 
 
-def _reader(name: str) -> ModuleType:
+def _import_reader(name: str) -> ModuleType:
     return import_module(f"{__package__}.{READERS[name][0]}")
 
 
-def _detected(path: Path, request: Request) -> str:
+def _detect_format(path: Path, request: Request) -> str:
     head = next(unpacked_chunks(path, size=HEAD_BYTES), b"")
     for magic, what in UNSUPPORTED.items():
         if re.match(magic, head, re.DOTALL):
             raise RefusalError("unknown_format", f"this is {what}")
-    if head.startswith(BINARY_MAGICS) and (name := _recognised("binary", head)):
+    if head.startswith(BINARY_MAGICS) and (name := _find_reader("binary", head)):
         with path.open("rb") as file:
             if not file.read(8).startswith(BINARY_MAGICS):
                 raise RefusalError("unknown_format", f"this is a compressed {name} file. Unpack it first.")
         return name
-    head = next(text_chunks(path, request.without_progress(), HEAD_BYTES))[:HEAD_BYTES]
+    head = next(read_text(path, request.without_progress(), HEAD_BYTES))[:HEAD_BYTES]
     if JSON_UNDER_COMMENTS.match(head):
         raise RefusalError("invalid_json", "line 1: JSON cannot hold comments or code fences. Remove them.")
     if not head.lstrip().startswith((b"{", b"[")):
         return "csv"
     # Records that a user points to are a table, whatever log they resemble.
-    name = _recognised("json", head, only=OWN_KEYS["records"] if request.options.records else READERS)
+    name = _find_reader("json", head, only=FORMAT_KEYS["records"] if request.options.records else READERS)
     # A first line that is longer than the head leaves only the file's name to go by.
     if name == "json" and len(head) == HEAD_BYTES and re.fullmatch(rb"\{[^\n]*", head) and ".jsonl" in path.suffixes:
         return "jsonl"
     return name or ("json" if {".json", ".jsonl", ".ndjson"} & set(path.suffixes) else "csv")
 
 
-def _recognised(kind: str, head: bytes, only: Container[str] = READERS) -> str | None:
+def _find_reader(kind: str, head: bytes, only: Container[str] = READERS) -> str | None:
     names = (name for name, (_, kinds) in READERS.items() if kind in kinds and name in only)
-    return next((name for name in names if _reader(name).recognises(head)), None)
+    return next((name for name in names if _import_reader(name).recognises(head)), None)

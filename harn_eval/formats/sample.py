@@ -48,12 +48,12 @@ def sample_columns(source: Path | Any, request: Request, rows: int = SAMPLE_ROWS
     for column in pl.concat(frames, how="diagonal_relaxed") if frames else []:
         cells = column.to_list()
         columns[column.name] = text_series(cells)
-        for name, values in islice(_inner_columns(column.name, cells), MOST_INNER_COLUMNS):
+        for name, values in islice(_list_inner_columns(column.name, cells), MOST_INNER_COLUMNS):
             columns.setdefault(name, text_series(values))
     return pl.DataFrame(columns)
 
 
-def _inner_columns(path: str, cells: list[Any]) -> Iterator[tuple[str, list[Any]]]:
+def _list_inner_columns(path: str, cells: list[Any]) -> Iterator[tuple[str, list[Any]]]:
     """The single values inside the cells, at any depth."""
     parents = [children_of(parse_cell(cell)) for cell in cells] if path.count(".") < DEEPEST_PATH else []
     keys = dict.fromkeys(key for parent in parents for key in islice(parent, MOST_FIELDS))
@@ -62,4 +62,4 @@ def _inner_columns(path: str, cells: list[Any]) -> Iterator[tuple[str, list[Any]
         name, values = child_path(path, key), [parent.get(key) for parent in parents]
         if any(value is not None and not isinstance(value, dict | list | tuple) for value in values):
             yield name, values
-        yield from _inner_columns(name, values)
+        yield from _list_inner_columns(name, values)

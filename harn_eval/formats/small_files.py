@@ -9,7 +9,7 @@ from harn_eval.formats.batch import Batch, Request
 from harn_eval.formats.columns import Picker
 from harn_eval.formats.csv_layout import find_table
 from harn_eval.formats.csv_records import Block
-from harn_eval.formats.delimited import regular_rows
+from harn_eval.formats.delimited import parse_regular_rows
 from harn_eval.formats.stream import count_byte
 from harn_eval.refusal import RefusalError
 
@@ -17,24 +17,24 @@ from harn_eval.refusal import RefusalError
 def read_together(paths: Sequence[Path], request: Request) -> dict[Path, Batch]:
     """The batch of each file that is plainly regular. The others are left to their reader, which words any refusal."""
     batches: dict[Path, Batch] = {}
-    texts = [(path, text) for path in paths if (text := _plain_text(path))]
+    texts = [(path, text) for path in paths if (text := _read_plain_text(path))]
     for _, alike in groupby(texts, key=lambda file: file[1].partition(b"\n")[0]):
         if len(files := list(alike)) > 1:
             with suppress(RefusalError):
-                batches.update(_parsed(files, request))
+                batches.update(_parse_together(files, request))
     return batches
 
 
-def _plain_text(path: Path) -> bytes | None:
+def _read_plain_text(path: Path) -> bytes | None:
     """UTF-8 with no quotes, so that each line is a row and no fault can reach from one file into the next."""
     with suppress(OSError, UnicodeError):
         text = path.read_bytes().decode("utf-8-sig").replace("\r\n", "\n")
-        if text[:1] not in "[{" and not any(mark in text for mark in '"\r\0\x1b'):
+        if text[:1] not in "[{" and not any(character in text for character in '"\r\0\x1b'):
             return (text.removesuffix("\n") + "\n").encode()
     return None
 
 
-def _parsed(files: list[tuple[Path, bytes]], request: Request) -> Iterator[tuple[Path, Batch]]:
+def _parse_together(files: list[tuple[Path, bytes]], request: Request) -> Iterator[tuple[Path, Batch]]:
     first = files[0][1]
     table = find_table(first.decode(), request)
     header = first.partition(b"\n")[0].decode().split(table.separator)
@@ -43,7 +43,7 @@ def _parsed(files: list[tuple[Path, bytes]], request: Request) -> Iterator[tuple
     if not is_plain or sum(map(request.wants, header)) < 2 or any(map(Picker(request).leads_on, table.names)):
         return
     bodies = [text.partition(b"\n")[2] for _, text in files]
-    frame = regular_rows(Block(b"".join(bodies), 2, table.separator.encode()), table) if any(bodies) else None
+    frame = parse_regular_rows(Block(b"".join(bodies), 2, table.separator.encode()), table) if any(bodies) else None
     if frame is not None:
         frame.columns, start = table.names, 0
         for (path, _), body in zip(files, bodies, strict=True):

@@ -48,12 +48,12 @@ def unpacked_chunks(path: Path, advance: Callable[[int], None] = lambda _: None,
                 position = file.tell()
                 yield chunk
     except (EOFError, zlib.error, gzip.BadGzipFile, zstd.ZstdError) as error:
-        raise damaged("archive", error) from None
+        raise damaged_file_error("archive", error) from None
     except OSError as error:
         raise RefusalError("unreadable_file", f"cannot be read: {error.strerror}.") from None
 
 
-def text_chunks(path: Path, request: Request, size: int = 0) -> Iterator[bytes]:
+def read_text(path: Path, request: Request, size: int = 0) -> Iterator[bytes]:
     """The file's text as UTF-8, with no byte order mark and with every line end as LF."""
     encoding = _choose_encoding(path, request.options.encoding)
     size = size or (SAMPLE_BYTES if request.most_rows else 0)
@@ -62,7 +62,7 @@ def text_chunks(path: Path, request: Request, size: int = 0) -> Iterator[bytes]:
 
     def count_lines(last: bytes) -> int:
         """Lines are counted only for a refusal, by reading the good chunks again."""
-        again = islice(text_chunks(path, request.without_progress(), size), chunks_done)
+        again = islice(read_text(path, request.without_progress(), size), chunks_done)
         return 1 + sum(count_byte(chunk, b"\n") for chunk in again) + last.count(b"\n")
 
     try:
@@ -113,21 +113,23 @@ def _not_text(cause: str, likely_encoding: str) -> RefusalError:
     return RefusalError("invalid_encoding", f"{cause}. Save it as UTF-8, or set data.encoding.", choices=[choice])
 
 
-def line_blocks(chunks: Iterable[bytes], end: bytes = b"\n") -> Iterator[tuple[int, bytes]]:
+def cut_at_line_ends(chunks: Iterable[bytes], end: bytes = b"\n") -> Iterator[tuple[int, bytes]]:
     """The text in blocks that are cut only after `end`, each with the number of its first line."""
     line, block, pending = 1, b"", b""
     for chunk in chunks:
         cut = chunk.rfind(end) + 1
         if len(pending) + (chunk.index(end) if cut else len(chunk)) > limits.RECORD_BYTES:
-            raise record_too_large(line + block.count(b"\n") + pending.count(b"\n"))
+            raise too_large_error(line + block.count(b"\n") + pending.count(b"\n"))
         if cut:
             if block:  # It has waited, so that a last line with no end can stay with the lines before it.
                 yield line, block
             line += count_byte(block, b"\n")
-            block, pending = pending + memoryview(chunk)[:cut] if pending else chunk[:cut], b""
+            block, pending = pending + memoryview(chunk)[:cut], b""
         pending += chunk[cut:]
-    if block or pending:
-        yield line, block + (pending and pending + b"\n")
+    if pending:
+        block += pending + b"\n"
+    if block:
+        yield line, block
 
 
 def count_byte(text: bytes, byte: bytes) -> int:
@@ -136,11 +138,11 @@ def count_byte(text: bytes, byte: bytes) -> int:
     return sum(int(np.count_nonzero(codes[start : start + _CACHED] == code)) for start in range(0, len(text), _CACHED))
 
 
-def damaged(kind: str, error: BaseException) -> RefusalError:
+def damaged_file_error(kind: str, error: BaseException) -> RefusalError:
     cause = quoted(str(error).strip().partition("\n")[0], 100)
     return RefusalError("damaged_file", f"the {kind} is cut short or damaged ({cause}). Copy or save it again.")
 
 
-def record_too_large(line: int, advice: str = "Remove the fields that are not needed.") -> RefusalError:
+def too_large_error(line: int, advice: str = "Remove the fields that are not needed.") -> RefusalError:
     detail = f"line {line}: a record is larger than {limits.RECORD_BYTES >> 20} MiB. {advice}"
     return RefusalError("record_too_large", detail)

@@ -14,7 +14,7 @@ import polars as pl
 from harn_eval import limits
 from harn_eval.formats.batch import Batch, Request
 from harn_eval.formats.header import SAMPLE_ROWS, Header, column_names, find_header, refuse_data_above
-from harn_eval.formats.stream import BLOCK_BYTES, damaged, line_blocks
+from harn_eval.formats.stream import BLOCK_BYTES, cut_at_line_ends, damaged_file_error
 from harn_eval.refusal import RefusalError, listed, quoted
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     import fastexcel
 
     try:
-        uncalculated, has_long_numbers = _checked_size(path)
+        uncalculated, has_long_numbers = _scan_workbook(path)
         # From bytes, since the reader would take a path's extension for its format.
         workbook = fastexcel.read_excel(path.read_bytes())
         sheet = _choose_sheet(workbook, request)
@@ -69,7 +69,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         else:
             numbers = sheet.cells.cast(pl.Float64, strict=False)
     except (fastexcel.FastExcelError, pl.exceptions.PanicException, *ZIP_ERRORS) as error:
-        raise damaged("workbook", error) from None
+        raise damaged_file_error("workbook", error) from None
     refuse_data_above(sheet.sample, sheet.header, sheet.locate)
     names = column_names(sheet.sample[sheet.header.index], request, sheet.locate(sheet.header.index))
     member = f"xl/worksheets/sheet{workbook.sheet_names.index(sheet.name) + 1}.xml"
@@ -77,7 +77,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     first = sheet.header.index + 1
     rows = sheet.filled[first:]
     columns = zip(names, sheet.cells[rows], numbers[rows], strict=True)
-    frame = pl.select(_exact(text, number).alias(name) for name, text, number in columns)
+    frame = pl.select(_restore_cell(text, number).alias(name) for name, text, number in columns)
     request.advance(path.stat().st_size)
     yield Batch(frame, lambda row: sheet.locate(first + row))
 
@@ -87,7 +87,7 @@ def _choose_sheet(workbook: "ExcelReader", request: Request) -> Sheet:
     if chosen is not None and chosen not in names:
         detail = f"there is no sheet {quoted(chosen)}. Set data.sheet to one of {listed(names)}."
         raise RefusalError("invalid_options", detail)
-    sheets = [sheet for name in names if chosen in (None, name) and (sheet := _load(workbook, name, request))]
+    sheets = [sheet for name in names if chosen in (None, name) and (sheet := _load_sheet(workbook, name, request))]
     if not sheets:
         where = "the workbook" if chosen is None else f"sheet {quoted(chosen)}"
         raise RefusalError("empty_corpus", f"{where} has no cells. Check that it is the right one.")
@@ -101,7 +101,7 @@ def _choose_sheet(workbook: "ExcelReader", request: Request) -> Sheet:
     return sheets[0]
 
 
-def _load(workbook: "ExcelReader", name: str, request: Request) -> Sheet | None:
+def _load_sheet(workbook: "ExcelReader", name: str, request: Request) -> Sheet | None:
     loaded = workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
     if not loaded.width:
         return None
@@ -120,7 +120,7 @@ def _load(workbook: "ExcelReader", name: str, request: Request) -> Sheet | None:
     return Sheet(name, cells, first_column, filled, sample, find_header(sample, request), errors)
 
 
-def _exact(text: pl.Series, number: pl.Series) -> pl.Expr:
+def _restore_cell(text: pl.Series, number: pl.Series) -> pl.Expr:
     """The reader rounds a number to nine decimals when it gives text, and gives every date a time."""
     cell = pl.lit(text)
     rounded = cell.cast(pl.Float64, strict=False) != pl.lit(number)
@@ -145,7 +145,7 @@ def _refuse_bad_cells(cells: list[BadCell], sheet: Sheet, names: list[str], requ
         raise RefusalError("error_cell", f"{detail} {remedy}", len({cell[0] for cell in bad}))
 
 
-def _checked_size(path: Path) -> tuple[dict[str, list[BadCell]], bool]:
+def _scan_workbook(path: Path) -> tuple[dict[str, list[BadCell]], bool]:
     """Refuses a workbook too large to load.
 
     Gives the formulas that have no value, by member of the archive, and whether a number may have over nine decimals.
@@ -153,7 +153,7 @@ def _checked_size(path: Path) -> tuple[dict[str, list[BadCell]], bool]:
     has_long_numbers = False
     found: dict[str, list[BadCell]] = {}
     with zipfile.ZipFile(path) as package:
-        _limit(sum(member.file_size for member in package.infolist()), "the workbook unpacks to")
+        _check_size(sum(member.file_size for member in package.infolist()), "the workbook unpacks to")
         if "xl/workbook.xml" not in package.namelist():
             detail = "this archive is not an xlsx workbook. Unpack it, or save it as xlsx or CSV."
             raise RefusalError("unknown_format", detail)
@@ -162,11 +162,11 @@ def _checked_size(path: Path) -> tuple[dict[str, list[BadCell]], bool]:
             height, width, found[member] = 0, 26, []
             with package.open(member) as file:
                 chunks = iter(lambda: file.read(BLOCK_BYTES).replace(b"\n", b" ").replace(b"<row", b"\n<row"), b"")
-                for _, xml in line_blocks(chunk for chunk in chunks if "/worksheets/" in member):
+                for _, xml in cut_at_line_ends(chunk for chunk in chunks if "/worksheets/" in member):
                     has_long_numbers = has_long_numbers or any(pattern.search(xml) for pattern in LONG_NUMBER)
                     height = max(height, *map(int, ROW_NUMBER.findall(xml)), 0)
                     width = max(width, *map(_column_number, set(FAR_COLUMN.findall(xml))), 0)
-                    _limit(height * width * CELL_BYTES, f"a sheet of {height:,} rows by {width:,} columns takes")
+                    _check_size(height * width * CELL_BYTES, f"a sheet of {height:,} rows by {width:,} columns takes")
                     for column, row in UNCALCULATED.findall(xml) if b"<f" in xml else []:
                         found[member].append((int(row), _column_number(column), "a formula that was never calculated"))
     return found, has_long_numbers
@@ -176,7 +176,7 @@ def _column_number(letters: bytes) -> int:
     return reduce(lambda number, letter: number * 26 + letter - ord("A") + 1, letters, 0)
 
 
-def _limit(size: int, subject: str) -> None:
+def _check_size(size: int, what: str) -> None:
     if size > limits.WORKBOOK_BYTES:
-        detail = f"{subject} more than {limits.WORKBOOK_BYTES >> 30} GiB. Save the table as CSV or Parquet."
+        detail = f"{what} more than {limits.WORKBOOK_BYTES >> 30} GiB. Save the table as CSV or Parquet."
         raise RefusalError("workbook_too_large", detail)

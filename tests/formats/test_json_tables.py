@@ -6,7 +6,7 @@ from table_reading import NAMES, ROWS, batches, places, refusal, request, saved,
 
 from harn_eval import limits
 from harn_eval.formats import json_rows, stream
-from harn_eval.formats.json_text import json_document, json_records
+from harn_eval.formats.json_text import read_json, read_json_lines
 from harn_eval.refusal import RefusalError
 
 RECORDS = [dict(zip(NAMES, (*row[:2], float(row[2])), strict=True)) for row in ROWS]
@@ -181,10 +181,10 @@ def test_rows_and_places_hold_across_blocks(tmp_path, monkeypatch, seed):
 
 
 def test_records_and_documents_as_python_values(tmp_path):
-    assert list(json_records(saved(tmp_path, '{"a": 1}\n\n[2]'), request())) == [(1, {"a": 1}), (3, [2])]
-    assert json_document(saved(tmp_path, '{\n"a": 1}'), request()) == {"a": 1}
+    assert list(read_json_lines(saved(tmp_path, '{"a": 1}\n\n[2]'), request())) == [(1, {"a": 1}), (3, [2])]
+    assert read_json(saved(tmp_path, '{\n"a": 1}'), request()) == {"a": 1}
     with pytest.raises(RefusalError, match=r"^line 2: "):
-        json_document(saved(tmp_path, '{\n"a": }'), request())
+        read_json(saved(tmp_path, '{\n"a": }'), request())
 
 
 def test_a_wrapped_array_of_records_that_hold_arrays(tmp_path):

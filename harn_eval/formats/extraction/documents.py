@@ -39,22 +39,22 @@ class Document(NamedTuple):
         return 1 if isinstance(self.cells, str) else len(self.cells)
 
 
-def batches(documents: Iterable[Document], request: Request) -> Iterator[Batch]:
+def batch_documents(documents: Iterable[Document], request: Request) -> Iterator[Batch]:
     fields, size = Rows(request), 0
     waiting: list[tuple[Document, Row]] = []
     for document in documents:
-        shared = _identity(document) | fields.wanted_fields(document.others, _TAKEN)
+        shared = _identify(document) | fields.wanted_fields(document.others, _TAKEN)
         if waiting and (size >= _ENOUGH_CELLS or shared.keys() != waiting[0][1].keys()):
-            yield _batch(waiting, fields, request)
+            yield _make_batch(waiting, fields, request)
             waiting, size = [], 0
         if document.size:
             waiting.append((document, shared))
             size += document.size
     if waiting:
-        yield _batch(waiting, fields, request)
+        yield _make_batch(waiting, fields, request)
 
 
-def _identity(document: Document) -> Row:
+def _identify(document: Document) -> Row:
     source, cells = document.source, document.cells
     # Folders of one name can hold different runs, and neither their place nor row order should matter.
     content = cells if isinstance(cells, str) else sorted(ascii(cell[1:4]) for cell in cells)
@@ -62,7 +62,7 @@ def _identity(document: Document) -> Row:
     return {"document": as_text(source.document), "folder": as_text(source.folder), "run": as_text(run)}
 
 
-def _batch(waiting: list[tuple[Document, Row]], fields: Rows, request: Request) -> Batch:
+def _make_batch(waiting: list[tuple[Document, Row]], fields: Rows, request: Request) -> Batch:
     documents, shared = zip(*waiting, strict=True)
     sizes, name = [document.size for document in documents], cache(as_text)
     starts = [0, *accumulate(sizes)]
@@ -72,11 +72,17 @@ def _batch(waiting: list[tuple[Document, Row]], fields: Rows, request: Request) 
             outcomes.append((None, None, None, document.cells, False))
             continue
         for _, field, correct, confidence, absence, is_empty in document.cells:
-            status = "not_extracted" if correct is None else absence if confidence is None else None
-            outcomes.append((name(field), None if status else correct, confidence, status, is_empty))
+            if correct is None:
+                outcomes.append((name(field), None, confidence, "not_extracted", is_empty))
+            elif confidence is None:
+                outcomes.append((name(field), None, None, absence, is_empty))
+            else:
+                outcomes.append((name(field), correct, confidence, None, is_empty))
     types = {FIELD: pl.String, "correct": pl.Boolean, "confidence": pl.Float64, STATUS: pl.String, IS_EMPTY: pl.Boolean}
-    own = pl.DataFrame(list(zip(*outcomes, strict=True)), types, orient="col")
-    frame = pl.DataFrame(shared, dict.fromkeys(shared[0], pl.String))[np.repeat(range(len(sizes)), sizes)].hstack(own)
+    cell_columns = pl.DataFrame(list(zip(*outcomes, strict=True)), types, orient="col")
+    frame = pl.DataFrame(shared, dict.fromkeys(shared[0], pl.String))[np.repeat(range(len(sizes)), sizes)].hstack(
+        cell_columns
+    )
     frame = frame.with_columns(pl.lit(0, pl.Int64).alias(RECORD))
     if request.wants(ADDRESS):
         cells = ([None] if isinstance(d.cells, str) else [as_text(c.address) for c in d.cells] for d in documents)

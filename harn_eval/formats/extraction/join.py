@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from harn_eval.formats.batch import ReaderOptions
-from harn_eval.formats.extraction.tree import Leaf, Tree, below, leaves
-from harn_eval.formats.extraction.values import Equality, Value, joined
+from harn_eval.formats.extraction.tree import Leaf, Tree, join_path, list_leaves
+from harn_eval.formats.extraction.values import Equality, Value, format_values
 from harn_eval.refusal import RefusalError, quoted
 
 Key = tuple[Value, ...]
@@ -26,22 +26,24 @@ class Cell(NamedTuple):
     is_empty: bool = False
 
 
-def missed(truth: Tree | None, field: str = "", address: str = "") -> list[Cell]:
+def list_missed_cells(truth: Tree | None, field: str = "", address: str = "") -> list[Cell]:
     return [
         Cell(address + name.removeprefix(field), name, None, None)
-        for name, leaf in leaves(truth, field)
+        for name, leaf in list_leaves(truth, field)
         if leaf.value is not None
     ]
 
 
-def _invented(extracted: Tree | None, field: str, address: str, in_extra_row: bool) -> list[Cell]:
+def _list_extra_cells(extracted: Tree | None, field: str, address: str, in_extra_row: bool) -> list[Cell]:
     """Cells that the truth lacks are wrong. An empty one, outside an extra row, is left unscored."""
-    return [
-        Cell(address + name.removeprefix(field), name, False, leaf.confidence, is_empty=leaf.value is None)
-        if in_extra_row or leaf.value is not None or leaf.confidence is None
-        else Cell(address + name.removeprefix(field), name, False, None, "unjudged", is_empty=True)
-        for name, leaf in leaves(extracted, field)
-    ]
+    cells = []
+    for name, leaf in list_leaves(extracted, field):
+        is_empty = leaf.value is None
+        cell = Cell(address + name.removeprefix(field), name, False, leaf.confidence, is_empty=is_empty)
+        if is_empty and leaf.confidence is not None and not in_extra_row:
+            cell = cell._replace(confidence=None, absence="unjudged")
+        cells.append(cell)
+    return cells
 
 
 class Join:
@@ -59,70 +61,70 @@ class Join:
             correct = self._equality.same(extracted.value, truth.value, address)
             return [Cell(address, field, correct, extracted.confidence)]
         if isinstance(extracted, dict) and isinstance(truth, dict):
-            fields, addresses = below(field, ""), below(address, "")
+            fields, addresses = join_path(field, ""), join_path(address, "")
             return [
                 cell
                 for key in {**extracted, **truth}
                 for cell in self.cells(extracted.get(key), truth.get(key), fields + key, addresses + key)
             ]
         if isinstance(extracted, list) and isinstance(truth, list) and extracted and truth:
-            return self._rows(extracted, truth, field, address)
-        absent = missed(truth, field, address)
+            return self._join_lists(extracted, truth, field, address)
+        absent = list_missed_cells(truth, field, address)
         if isinstance(extracted, Leaf) and extracted.value is None and truth is not None:
             if absent and extracted.confidence is None:
                 return absent
             # "There is nothing here", said with a confidence, is an answer like any other.
             cell = Cell(address, field, not absent, extracted.confidence, is_empty=True)
             return [cell] if isinstance(truth, Leaf) else [cell, *absent]
-        return _invented(extracted, field, address, isinstance(extracted, list)) + absent
+        return _list_extra_cells(extracted, field, address, isinstance(extracted, list)) + absent
 
-    def _rows(self, extracted: list[Tree], truth: list[Tree], field: str, address: str) -> list[Cell]:
-        key_of = self._key_function(truth, address)
-        got, wanted = self._by_key(extracted, key_of), self._by_key(truth, key_of)
+    def _join_lists(self, extracted: list[Tree], truth: list[Tree], field: str, address: str) -> list[Cell]:
+        key_of = self._choose_key(truth, address)
+        got, wanted = self._group_by_key(extracted, key_of), self._group_by_key(truth, key_of)
         cells: list[Cell] = []
         unmatched = []
         for meaning, (key, truths) in wanted.items():
-            row = f"{address}[{joined(key)}]"
+            row = f"{address}[{format_values(key)}]"
             if not isinstance(truths[0], Leaf) and any(other != truths[0] for other in truths[1:]):
                 raise RefusalError(
                     "ambiguous_truth",
-                    f"list {quoted(address)}: different truth rows share the key {quoted(joined(key))}. "
+                    f"list {quoted(address)}: different truth rows share the key {quoted(format_values(key))}. "
                     "Add a field to data.row_key, or set a data.row_tag that tells them apart.",
                 )
             _, items = got.pop(meaning, ((), []))
             copies = [self.cells(item, truths[0], field, row) for item in items]
-            cells += _worst_case(copies, len(truths))
+            cells += _pair_worst_case(copies, len(truths))
             if len(items) < len(truths):
-                cells += missed(truths[0], field, row) * (len(truths) - len(items))
+                cells += list_missed_cells(truths[0], field, row) * (len(truths) - len(items))
                 unmatched.append(key)
-        self._equality.refuse_if_unsettled([key for key, _ in got.values()], unmatched, address)
+        self._equality.refuse_if_ambiguous([key for key, _ in got.values()], unmatched, address)
         for key, items in got.values():
-            cells += _invented(items, field, f"{address}[{joined(key)}]", in_extra_row=True)
+            cells += _list_extra_cells(items, field, f"{address}[{format_values(key)}]", in_extra_row=True)
         return cells
 
-    def _by_key(self, items: list[Tree], key_of: Callable[[Tree], Key]) -> dict[Hashable, tuple[Key, list[Tree]]]:
+    def _group_by_key(self, items: list[Tree], key_of: Callable[[Tree], Key]) -> dict[Hashable, tuple[Key, list[Tree]]]:
         groups: dict[Hashable, tuple[Key, list[Tree]]] = {}
         for item in items:
             key = key_of(item)
             groups.setdefault(self._equality.convention.of(key), (key, []))[1].append(item)
         return groups
 
-    def _key_function(self, truth: list[Tree], address: str) -> Callable[[Tree], Key]:
+    def _choose_key(self, truth: list[Tree], address: str) -> Callable[[Tree], Key]:
         """The truth decides how a list is keyed, so that lists of different fields share the settings."""
         if all(isinstance(item, Leaf) for item in truth):
             return lambda item: (item.value,) if isinstance(item, Leaf) else ()
-        names = [name for name in self._row_key if any(_value(item, name) is not None for item in truth)]
+        names = [name for name in self._row_key if any(_get_value(item, name) is not None for item in truth)]
         if names:
-            return lambda item: tuple(_value(item, name) for name in names)
-        if all(map(self._tags, truth)):
-            return self._tags
+            return lambda item: tuple(_get_value(item, name) for name in names)
+        if all(map(self._find_tags, truth)):
+            return self._find_tags
         raise RefusalError(
             "unmatched_list",
             f"list {quoted(address)}: nothing identifies the truth's items, and position is not used. Set "
             "data.row_key to the fields that do, or data.row_tag to a pattern that each item holds.",
         )
 
-    def _tags(self, item: Tree) -> Key:
+    def _find_tags(self, item: Tree) -> Key:
         """The tags in an item, leaving out those of the lists within it."""
         if self._row_tag is None:
             return ()
@@ -130,15 +132,17 @@ class Join:
             text = "" if item.value is None else str(item.value)
             return tuple(sorted({match[0] for match in self._row_tag.finditer(text) if match[0]}))
         parts = item.values() if isinstance(item, dict) else item
-        return tuple(sorted({str(tag) for part in parts if not isinstance(part, list) for tag in self._tags(part)}))
+        return tuple(
+            sorted({str(tag) for part in parts if not isinstance(part, list) for tag in self._find_tags(part)})
+        )
 
 
-def _value(item: Tree, name: str) -> Value:
+def _get_value(item: Tree, name: str) -> Value:
     leaf = item.get(name) if isinstance(item, dict) else None
     return leaf.value if isinstance(leaf, Leaf) else None
 
 
-def _worst_case(copies: list[list[Cell]], owed: int) -> list[Cell]:
+def _pair_worst_case(copies: list[list[Cell]], owed: int) -> list[Cell]:
     """The cells of rows that share a key, of which the truth has `owed`.
 
     Nothing says which rows are the surplus. So, cell by cell, it is those that are right and most confident:

@@ -37,7 +37,7 @@ class Match(NamedTuple):
 
 
 def by_products(paths: list[Path]) -> set[Path]:
-    """The files that a pipeline wrote beside its results: page texts, summaries and its own evaluation."""
+    """The files that a pipeline wrote beside its results: page texts, summaries and its evaluation."""
 
     @cache
     def is_document(folder: Path) -> bool:
@@ -47,10 +47,10 @@ def by_products(paths: list[Path]) -> set[Path]:
         above = path.parts[-4:-1]
         return any(name in PIPELINE_FOLDERS and is_document(path.parents[up]) for up, name in enumerate(above[::-1], 1))
 
-    return {path for path in paths if is_by_product(path.absolute()) and not _place(path.absolute())[1]}
+    return {path for path in paths if is_by_product(path.absolute()) and not _split_path(path.absolute())[1]}
 
 
-def _place(path: Path) -> tuple[tuple[str, ...], str]:
+def _split_path(path: Path) -> tuple[tuple[str, ...], str]:
     """The folders down to a file's document, ending in its name, and its section."""
     *folders, file = path.parts
     if (name := JSON_SUFFIX.sub("", file)) != "result":
@@ -58,9 +58,9 @@ def _place(path: Path) -> tuple[tuple[str, ...], str]:
     return (tuple(folders[:-2]), folders[-1]) if folders[-2:-1] == ["sections"] else (tuple(folders), "")
 
 
-def source_of(result: Path) -> Source:
+def find_source(result: Path) -> Source:
     """With no truth to say whether a prefix is part of the name."""
-    parts, section = _place(result.absolute())
+    parts, section = _split_path(result.absolute())
     return Source("".join(parts[-2:-1]), parts[-1], section)
 
 
@@ -75,24 +75,31 @@ class Truths:
 
     def files(self) -> dict[Path, Source]:
         patterns = ("[!.]*.json", "*/result.json", "*/**/sections/*/result.json")
-        places = {path: _place(path.relative_to(self.folder)) for one in patterns for path in self.folder.glob(one)}
+        places = {
+            path: _split_path(path.relative_to(self.folder)) for one in patterns for path in self.folder.glob(one)
+        }
         return {path: Source("", "/".join(parts), section) for path, (parts, section) in places.items()}
 
     def match(self, result: Path) -> Match:
         """The truth of the same name, or else of the same name but for a suffix such as `.pdf`."""
-        parts, section = _place(result.absolute())
+        parts, section = _split_path(result.absolute())
         # The longest prefix that the truth has too belongs to the name.
         for depth in range(len(parts) - 1 if section else 1, 0, -1):
             source = Source(parts[-depth - 1] if depth < len(parts) else "", "/".join(parts[-depth:]), section)
             is_bare = source.document == source.name
-            for names in [source.name], [source.name + end for end in SCAN_SUFFIXES] if is_bare else [source.document]:
-                if found := self._only(names, ["/sections"] if section else [".json", "/result.json"], bool(section)):
-                    truth = found / section / "result.json" if section else found
-                    return Match(source, truth) if not section or truth.is_file() else Match(source, None, True)
-        return Match(source_of(result), None)
+            other_names = [source.name + suffix for suffix in SCAN_SUFFIXES] if is_bare else [source.document]
+            found = self._find_only([source.name], section) or self._find_only(other_names, section)
+            if found and not section:
+                return Match(source, found)
+            if found:
+                truth = found / section / "result.json"
+                return Match(source, truth) if truth.is_file() else Match(source, None, is_invented=True)
+        return Match(find_source(result), None)
 
-    def _only(self, names: list[str], endings: list[str], is_folder: bool) -> Path | None:
-        exists = os.path.isdir if is_folder else os.path.isfile
+    def _find_only(self, names: list[str], section: str) -> Path | None:
+        """The truth file with one of these names or, for a section, the folder of its document's sections."""
+        exists = os.path.isdir if section else os.path.isfile
+        endings = ["/sections"] if section else [".json", "/result.json"]
         found = [name + ending for name in names for ending in endings if exists(f"{self.folder}/{name}{ending}")]
         if len(found) > 1:
             raise RefusalError("ambiguous_truth", f"data.truth: {listed(found)} all fit this document. Keep one.")

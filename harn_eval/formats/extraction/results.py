@@ -6,11 +6,11 @@ from itertools import starmap
 from pathlib import Path
 
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.extraction.documents import Document, batches
-from harn_eval.formats.extraction.join import Cell, Join, missed
+from harn_eval.formats.extraction.documents import Document, batch_documents
+from harn_eval.formats.extraction.join import Cell, Join, list_missed_cells
 from harn_eval.formats.extraction.layout import Match, Truths
-from harn_eval.formats.extraction.tree import Tree, has_confidence, scored_tree
-from harn_eval.formats.json_text import json_document
+from harn_eval.formats.extraction.tree import Tree, build_tree, has_confidence
+from harn_eval.formats.json_text import read_json
 from harn_eval.formats.logs.log_rows import Row
 from harn_eval.refusal import RefusalError, quoted
 
@@ -19,7 +19,9 @@ RESULT, CONFIDENCES = "inference_result", "explainability_info"
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
     match = Truths(request.options).match(path)
-    return batches([Document(match.source, *_scored(path, match, Join(request.options), request))], request)
+    return batch_documents(
+        [Document(match.source, *_score_result(path, match, Join(request.options), request))], request
+    )
 
 
 def read_all(files: Mapping[Path, Row], request: Request) -> Iterator[Batch]:
@@ -29,45 +31,45 @@ def read_all(files: Mapping[Path, Row], request: Request) -> Iterator[Batch]:
     def document(path: Path) -> Document:
         try:
             match = truths.match(path)
-            cells, others = _scored(path, match, join, request)
+            cells, others = _score_result(path, match, join, request)
         except RefusalError as error:
             raise error.at(str(path)) from None
         return Document(match.source, cells, files[path] | others, path)
 
-    return batches(map(document, files), request)
+    return batch_documents(map(document, files), request)
 
 
-def _scored(path: Path, match: Match, join: Join, request: Request) -> tuple[list[Cell] | str, Row]:
+def _score_result(path: Path, match: Match, join: Join, request: Request) -> tuple[list[Cell] | str, Row]:
     """A result's cells, or why it has none, and its other fields."""
     try:
-        result = json_document(path, request)
+        result = read_json(path, request)
     except RefusalError as error:
         if error.reason == "invalid_options":
             raise
         result = None
     if not isinstance(result, dict):
         return "unread", {}
-    others = other_fields(result)
+    others = get_other_fields(result)
     if match.truth is None and not match.is_invented:
         return "no_truth", others
-    if (extracted := extracted_tree(result)) is None:
+    if (extracted := read_extraction(result)) is None:
         return "no_confidence", others
-    cells = join.cells(extracted, _truth(match.truth, request) if match.truth else None)
+    cells = join.cells(extracted, _read_truth(match.truth, request) if match.truth else None)
     return cells if any(cell.confidence is not None for cell in cells) else "no_joinable_cell", others
 
 
-def other_fields(result: Row) -> Row:
+def get_other_fields(result: Row) -> Row:
     return {key: result[key] for key in result if key not in (RESULT, CONFIDENCES) and RESULT in result}
 
 
-def extracted_tree(result: Row) -> Tree | None:
+def read_extraction(result: Row) -> Tree | None:
     """None where it has no confidence."""
     # Where it cannot parse its assessment, AWS IDP writes 0.5 for every field.
     is_filler = isinstance(about := result.get("metadata"), dict) and about.get("assessment_parsing_succeeded") is False
     trees = result.get(CONFIDENCES)
     if is_filler or not (has_confidence(trees, "confidence") or has_confidence(result, "_confidence")):
         return None
-    return scored_tree(result.get(RESULT, result), trees if isinstance(trees, list) else [trees])
+    return build_tree(result.get(RESULT, result), trees if isinstance(trees, list) else [trees])
 
 
 def absent_documents(paths: list[Path], request: Request) -> Iterator[Batch]:
@@ -85,17 +87,17 @@ def absent_documents(paths: list[Path], request: Request) -> Iterator[Batch]:
     def document(folder: str, path: Path) -> Document:
         # With no result to name the row's file, its truth does.
         file = {"file": path.relative_to(truths.folder).as_posix()}
-        return Document(expected[path]._replace(folder=folder), missed(_truth(path, request)), file)
+        return Document(expected[path]._replace(folder=folder), list_missed_cells(_read_truth(path, request)), file)
 
     absent = ((folder, path) for folder in sorted(found) for path in sorted(expected.keys() - found[folder]))
-    return batches(starmap(document, absent), request)
+    return batch_documents(starmap(document, absent), request)
 
 
-def _truth(path: Path, request: Request) -> Tree:
+def _read_truth(path: Path, request: Request) -> Tree:
     try:
-        truth = json_document(path, Request(request.options, request.wanted))
+        truth = read_json(path, Request(request.options, request.wanted))
         if not isinstance(truth, dict):
             raise RefusalError("invalid_record", 'it is not a JSON object. Save it as {"field": value}.')
-        return scored_tree(truth.get(RESULT, truth), [])
+        return build_tree(truth.get(RESULT, truth), [])
     except RefusalError as error:
         raise RefusalError(error.reason, f"truth file {path}: {error.detail}") from None

@@ -19,20 +19,21 @@ class Leaf(NamedTuple):
 Tree = dict[str, "Tree"] | list["Tree"] | Leaf
 
 
-def scored_tree(value: Any, parallels: list[Any], path: str = "") -> Tree:
+def build_tree(value: Any, parallels: list[Any], path: str = "") -> Tree:
     """`value` with its confidences, held inline or in the same place of the parallel trees."""
     if isinstance(value, dict) and "_value" in value:
-        return scored_tree(value["_value"], [*parallels, {"confidence": value.get("_confidence")}], path)
+        return build_tree(value["_value"], [*parallels, {"confidence": value.get("_confidence")}], path)
     objects = [node for node in parallels if isinstance(node, dict)]
     if isinstance(value, dict):
         return {
-            key: scored_tree(item, [node.get(key) for node in objects], below(path, key)) for key, item in value.items()
+            key: build_tree(item, [node.get(key) for node in objects], join_path(path, key))
+            for key, item in value.items()
         }
     if isinstance(value, list) and value:
         # With a different length, nothing says which item a confidence belongs to.
         lists = [node for node in parallels if isinstance(node, list) and len(node) == len(value)]
         return [
-            scored_tree(item, [node[index] for node in lists], f"{path}[{index}]") for index, item in enumerate(value)
+            build_tree(item, [node[index] for node in lists], f"{path}[{index}]") for index, item in enumerate(value)
         ]
     stored = [node["confidence"] for node in objects if node.get("confidence") is not None and not _is_filler(node)]
     confidences = {as_confidence(confidence, f"cell {path}") for confidence in stored}
@@ -56,17 +57,17 @@ def has_confidence(node: Any, key: str) -> bool:
     return isinstance(node, list) and any(has_confidence(item, key) for item in node)
 
 
-def below(path: str, key: str) -> str:
+def join_path(path: str, key: str) -> str:
     return f"{path}.{key}" if path else key
 
 
-def leaves(tree: Tree | None, field: str = "") -> Iterator[tuple[str, Leaf]]:
+def list_leaves(tree: Tree | None, field: str = "") -> Iterator[tuple[str, Leaf]]:
     """Each leaf with its field: the path to it, without positions in lists."""
     if isinstance(tree, Leaf):
         yield field, tree
     elif isinstance(tree, dict):
         for key, item in tree.items():
-            yield from leaves(item, below(field, key))
+            yield from list_leaves(item, join_path(field, key))
     elif tree:
         for item in tree:
-            yield from leaves(item, field)
+            yield from list_leaves(item, field)

@@ -1,4 +1,4 @@
-"""When an extracted value equals the truth. A doubtful pair is never called equal."""
+"""When an extracted value equals the truth. An ambiguous pair is never called equal."""
 
 import re
 import unicodedata
@@ -22,20 +22,20 @@ class Convention(NamedTuple):
     ignore_case: bool
 
     def of(self, values: tuple[Value, ...]) -> Hashable:
-        return tuple(_meaning(value, *self) for value in values)
+        return tuple(_normalise(value, *self) for value in values)
 
 
 class Equality:
     def __init__(self, data: ReaderOptions) -> None:
         self.convention = Convention(data.date_order, data.label_case == "ignore")
         # Conventions that the study has neither chosen nor ruled out, each with its refusal.
-        self._open: list[tuple[Convention, str, str]] = []
+        self._undecided: list[tuple[Convention, str, str]] = []
         if data.label_case == "refuse":
             remedy = "differ only in letter case. Set data.label_case to ignore or exact."
-            self._open.append((self.convention._replace(ignore_case=True), "label_mismatch", remedy))
+            self._undecided.append((self.convention._replace(ignore_case=True), "label_mismatch", remedy))
         if data.date_order is None:
             remedy = "may be the same date. Set data.date_order to dmy or mdy."
-            self._open += [
+            self._undecided += [
                 (self.convention._replace(date_order=order), "ambiguous_date", remedy) for order in get_args(Order)
             ]
 
@@ -43,28 +43,28 @@ class Equality:
         if extracted == truth and type(extracted) is type(truth):
             return True
         if self.convention.of((extracted,)) != self.convention.of((truth,)):
-            self.refuse_if_unsettled([(extracted,)], [(truth,)], address)
+            self.refuse_if_ambiguous([(extracted,)], [(truth,)], address)
             return False
         return len(set(CURRENCY.findall(f"{extracted}{truth}"))) < 2
 
-    def refuse_if_unsettled(
+    def refuse_if_ambiguous(
         self, extracted: list[tuple[Value, ...]], truths: list[tuple[Value, ...]], address: str
     ) -> None:
         """Refuses unmatched values that a setting which the study leaves open would match."""
-        for convention, reason, remedy in self._open if extracted and truths else []:
+        for convention, reason, remedy in self._undecided if extracted and truths else []:
             by_meaning = {convention.of(truth): truth for truth in truths}
             for values in extracted:
                 if truth := by_meaning.get(convention.of(values)):
-                    pair = f"{quoted(joined(values))} and the truth {quoted(joined(truth))}"
+                    pair = f"{quoted(format_values(values))} and the truth {quoted(format_values(truth))}"
                     raise RefusalError(reason, f"cell {quoted(address, 200)}: {pair} {remedy}")
 
 
-def joined(values: Iterable[Value]) -> str:
+def format_values(values: Iterable[Value]) -> str:
     return ", ".join(map(str, values))
 
 
 @lru_cache(maxsize=1 << 16, typed=True)
-def _meaning(value: Value, date_order: Order | None, ignore_case: bool) -> Hashable:
+def _normalise(value: Value, date_order: Order | None, ignore_case: bool) -> Hashable:
     if value is None:
         return None
     if not isinstance(value, str):

@@ -28,16 +28,18 @@ DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, s
 _COLON = r"[*_]{0,2}[ \t]?[:\uff1a](?:[*_]{1,2}(?=\s))?\s*"
 _MARKDOWN = r"[ \t#>*_-]{0,8}"
 _FINAL = rf"(?:^|(?<=[.!?] )){_MARKDOWN}(?:(?:the|my) )?(?:final|correct) answer"
-MARK = re.compile(
+ANSWER_PREFIX = re.compile(
     rf"(?:^{_MARKDOWN}answer|{_FINAL}|(?<!\w )\b(?-i:ANSWER)){_COLON}|<answer>\s*", re.IGNORECASE | re.MULTILINE
 )
-MARKED_OBJECT = re.compile(rf"(?:{MARK.pattern})(?:```(?:json)?\s*)?{ANY_OBJECT.pattern}", MARK.flags)
-# These also occur in prose about an answer, so they count only where there is no mark.
+PREFIXED_OBJECT = re.compile(
+    rf"(?:{ANSWER_PREFIX.pattern})(?:```(?:json)?\s*)?{ANY_OBJECT.pattern}", ANSWER_PREFIX.flags
+)
+# These also occur in prose about an answer, so they count only where there is no such prefix.
 MENTION = re.compile(rf"\banswer(?:{_COLON}| is\b:?\s*)|(?<![$(\[])(?=(?:\$\$?|\\[(\[])?\\boxed\{{)", re.IGNORECASE)
 LINE = re.compile(r"(?:(?!</answer>).)*", re.IGNORECASE)
 CLAUSE_END = re.compile(r"[.,;:!]\s|\s(?:[(\u2013\u2014]|-\s|because\b|since\b)|(?<=^\w)\)\s|(?<=^\(\w\))\s|\n")
 WRAPPERS = (
-    *((mark, mark) for mark in ("*", "__", "`", '"', "'", "$")),
+    *((symbol, symbol) for symbol in ("*", "__", "`", '"', "'", "$")),
     *(("(", ")"), ("[", "]"), ("“", "”"), ("「", "」"), (r"\(", r"\)"), (r"\[", r"\]")),
     *((rf"\{command}{{", "}") for command in ("boxed", "text", "textbf")),
 )
@@ -65,12 +67,12 @@ class _Object(NamedTuple):
     is_valid: bool
 
 
-def visible(output: str) -> str:
+def hide_reasoning(output: str) -> str:
     """The output with line ends in place of its reasoning and special tokens, so that positions hold."""
     if not (REASONING_TAG.search(output) or SPECIAL_TOKEN.search(output)):
         return output
     # A JSON answer can quote a tag.
-    quoting = next((found for found in _objects(output, True) if found.is_valid), None)
+    quoting = next((found for found in _find_objects(output, True) if found.is_valid), None)
     hidden: list[tuple[int, int]] = []
     opened = None
     for tag in REASONING_TAG.finditer(output):
@@ -82,11 +84,11 @@ def visible(output: str) -> str:
             opened = None
         elif opened is None:
             opened = tag.start()
-    shown = _blanked(output, hidden if opened is None else [*hidden, (opened, len(output))])
-    return _blanked(shown, [token.span() for token in SPECIAL_TOKEN.finditer(shown)])
+    shown = _blank_out(output, hidden if opened is None else [*hidden, (opened, len(output))])
+    return _blank_out(shown, [token.span() for token in SPECIAL_TOKEN.finditer(shown)])
 
 
-def _blanked(text: str, spans: list[tuple[int, int]]) -> str:
+def _blank_out(text: str, spans: list[tuple[int, int]]) -> str:
     parts, position = [], 0
     for start, end in spans:
         parts += [text[position:start], "\n" * (end - start)]
@@ -94,31 +96,31 @@ def _blanked(text: str, spans: list[tuple[int, int]]) -> str:
     return "".join(parts) + text[position:]
 
 
-def final_answer(output: str, data: ReaderOptions, place: str, has_logprobs: bool) -> Found | None:
-    """A value of the last JSON object, else the line after the last mark, else all that is visible."""
-    shown = visible(output)
-    if (fields := _fields(shown, is_expected=bool(data.answer_field or data.confidence_field))) is None:
-        return _from_prose(shown, data.answer_part)
+def find_final_answer(output: str, data: ReaderOptions, place: str, has_logprobs: bool) -> Found | None:
+    """A value of the last JSON object, else the line after the last `Answer:`, else all that is visible."""
+    shown = hide_reasoning(output)
+    if (fields := _read_fields(shown, is_expected=bool(data.answer_field or data.confidence_field))) is None:
+        return _find_in_prose(shown, data.answer_part)
     names = [name for name in fields if name != data.confidence_field]
     if not data.answer_field and len(names) > 1:
-        raise _which_field(fields, names, data, place, has_logprobs)
+        raise _ask_which_field(fields, names, data, place, has_logprobs)
     return fields.get(data.answer_field or next(iter(names), ""))
 
 
-def json_field(output: str, name: str) -> str | None:
-    found = (_fields(visible(output), is_expected=True) or {}).get(name)
+def find_json_field(output: str, name: str) -> str | None:
+    found = (_read_fields(hide_reasoning(output), is_expected=True) or {}).get(name)
     return found.text if found else None
 
 
-def other_parts(output: str, data: ReaderOptions) -> dict[str, str]:
-    """What each `data.answer_part` would take for the answer, where the study has not chosen and prose leaves doubt."""
+def find_other_parts(output: str, data: ReaderOptions) -> dict[str, str]:
+    """What each `data.answer_part` would take for the answer, where the study has not chosen and prose is ambiguous."""
     if data.answer_part or data.answer_field or data.confidence_field:
         return {}
-    shown = visible(output)
-    if not CLAUSE_END.search(shown.strip()) or _fields(shown, is_expected=False) is not None:
+    shown = hide_reasoning(output)
+    if not CLAUSE_END.search(shown.strip()) or _read_fields(shown, is_expected=False) is not None:
         return {}
-    parts = [part for part in PARTS if "clause" in part] if MARK.search(shown) else PARTS
-    return {part: found.text for part in parts if (found := _from_prose(shown, part))}
+    parts = [part for part in PARTS if "clause" in part] if ANSWER_PREFIX.search(shown) else PARTS
+    return {part: found.text for part in parts if (found := _find_in_prose(shown, part))}
 
 
 def part_choices(part: str) -> list[Choice]:
@@ -128,43 +130,45 @@ def part_choices(part: str) -> list[Choice]:
     ]
 
 
-def _from_prose(shown: str, part: str | None) -> Found | None:
-    start, end = _trimmed(shown, 0, len(shown))
+def _find_in_prose(shown: str, part: str | None) -> Found | None:
+    start, end = _trim(shown, 0, len(shown))
     if part == "first_line":
         end = start + len(shown[start:end].partition("\n")[0])
     elif part == "last_line":
         start = max(start, shown.rfind("\n", start, end) + 1)
     text = shown[start:end]
-    if marks := list(MARK.finditer(text)) or list(MENTION.finditer(text)):
-        start += marks[-1].end()
-        end = start + len(next(LINE.finditer(text, marks[-1].end()))[0])
-    start, end = _trimmed(shown, start, end)
+    if prefixes := list(ANSWER_PREFIX.finditer(text)) or list(MENTION.finditer(text)):
+        start += prefixes[-1].end()
+        end = start + len(next(LINE.finditer(text, prefixes[-1].end()))[0])
+    start, end = _trim(shown, start, end)
     if part in ("first_clause", "last_clause") and (cuts := list(CLAUSE_END.finditer(shown[start:end]))):
         start, end = (start, start + cuts[0].start()) if part == "first_clause" else (start + cuts[-1].end(), end)
-    found = _undecorated(shown, start, end)
+    found = _strip_decoration(shown, start, end)
     # A label can be a whole sentence that mentions an answer.
-    return found._replace(written=(*found.written, text)) if found and marks and marks[-1].re is MENTION else found
+    return (
+        found._replace(written=(*found.written, text)) if found and prefixes and prefixes[-1].re is MENTION else found
+    )
 
 
-def _trimmed(text: str, start: int, end: int) -> tuple[int, int]:
+def _trim(text: str, start: int, end: int) -> tuple[int, int]:
     inner = text[start:end]
     start += len(inner) - len(inner.lstrip())
     return start, start + len(inner.strip())
 
 
-def _undecorated(shown: str, start: int, end: int) -> Found | None:
+def _strip_decoration(shown: str, start: int, end: int) -> Found | None:
     forms = []
     for _ in range(_MOST_WRAPPERS):
-        start, end = _trimmed(shown, start, end)
+        start, end = _trim(shown, start, end)
         forms.append(shown[start:end])
-        left, right = _decoration(forms[-1])
+        left, right = _measure_decoration(forms[-1])
         if left + right == 0 or len(forms) == _MOST_WRAPPERS:
             break
         start, end = start + left, end - right
     return Found(forms[-1], start, end, tuple(forms[:-1])) if forms[-1] else None
 
 
-def _decoration(text: str) -> tuple[int, int]:
+def _measure_decoration(text: str) -> tuple[int, int]:
     """How many characters the outermost decoration takes at each end."""
     if tagged := TAGGED.fullmatch(text) or FENCED.fullmatch(text):
         return tagged.start("inner"), len(text) - tagged.end("inner")
@@ -174,14 +178,14 @@ def _decoration(text: str) -> tuple[int, int]:
         is_pair = right not in inner.strip(right) if left == right else right not in inner.partition(left[-1])[0]
         if text.startswith(left) and text.endswith(right) and inner.strip() and is_pair:
             return len(left), len(right)
-    # Emphasis can be shared with the mark, as in "**Answer: cat**".
+    # Emphasis can be shared with the prefix, as in "**Answer: cat**".
     if text.startswith("**") and text.count("*") == 2 and text != "**":
         return 2, 0
     ending = re.search(r"(?<=[^*])\*\*\Z|(?<=[^.])[.。]\Z", text[-3:])
     return 0, len(ending[0]) if ending else 0
 
 
-def _objects(text: str, anywhere: bool) -> Iterator[_Object]:
+def _find_objects(text: str, anywhere: bool) -> Iterator[_Object]:
     position = 0
     while opening := ANY_OBJECT.search(text, position):
         start, is_valid = opening.start(), False
@@ -195,20 +199,20 @@ def _objects(text: str, anywhere: bool) -> Iterator[_Object]:
             yield _Object(start, position, is_valid)
 
 
-def _fields(shown: str, is_expected: bool) -> dict[str, Found | None] | None:
+def _read_fields(shown: str, is_expected: bool) -> dict[str, Found | None] | None:
     """The fields of a JSON answer, with none if it is broken. None where the answer is prose."""
-    objects = list(_objects(shown, is_expected))
+    objects = list(_find_objects(shown, is_expected))
     if not objects:
         return {} if is_expected or shown.lstrip().startswith("{") else None
     if not is_expected and shown[: objects[0].start].strip():
-        # A code block amid reasoning is not the answer where the output marks another.
-        marks = list(MARK.finditer(_blanked(shown, [(found.start, found.end) for found in objects])))
-        if marks and not MARKED_OBJECT.match(shown, marks[-1].start()):
+        # A code block amid reasoning is not the answer where the output announces another.
+        prefixes = list(ANSWER_PREFIX.finditer(_blank_out(shown, [(found.start, found.end) for found in objects])))
+        if prefixes and not PREFIXED_OBJECT.match(shown, prefixes[-1].start()):
             return None
-    return dict(_members(shown, objects[-1].start)) if objects[-1].is_valid else {}
+    return dict(_walk_fields(shown, objects[-1].start)) if objects[-1].is_valid else {}
 
 
-def _members(text: str, position: int, prefix: str = "") -> Iterator[tuple[str, Found | None]]:
+def _walk_fields(text: str, position: int, prefix: str = "") -> Iterator[tuple[str, Found | None]]:
     """The dotted name and value of each field of the valid JSON object at `position`."""
 
     def skip(index: int) -> int:
@@ -222,7 +226,7 @@ def _members(text: str, position: int, prefix: str = "") -> Iterator[tuple[str, 
         start = skip(position)
         value, end = DECODER.raw_decode(text, start)
         if isinstance(value, dict) and prefix.count(".") < limits.NESTING:
-            yield from _members(text, start, f"{prefix}{name}.")
+            yield from _walk_fields(text, start, f"{prefix}{name}.")
         elif value is None or value == "":
             yield prefix + name, None
         else:
@@ -231,7 +235,7 @@ def _members(text: str, position: int, prefix: str = "") -> Iterator[tuple[str, 
         position = skip(end)
 
 
-def _which_field(
+def _ask_which_field(
     fields: dict[str, Found | None], names: list[str], data: ReaderOptions, place: str, has_logprobs: bool
 ) -> RefusalError:
     texts = {name: found.text if (found := fields[name]) else "" for name in names}

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Literal, NamedTuple, Protocol
 
 from harn_eval.formats.batch import CLIP
-from harn_eval.formats.logs.answer_text import SPECIAL_TOKEN, Found, visible
+from harn_eval.formats.logs.answer_text import SPECIAL_TOKEN, Found, hide_reasoning
 from harn_eval.refusal import RefusalError, quoted
 
 # What a list of tokens holds: each one that was generated, only those that were not certain,
@@ -37,41 +37,45 @@ class _Placed(NamedTuple):
     end: int
 
 
-def _utf8(text: str) -> bytes:
+def _encode(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
-def _as_text(token: Token) -> bytes:
+def _spell_as_text(token: Token) -> bytes:
     # One character may be split over tokens, whose text is then a placeholder. Some logs put code points in `bytes`.
     if token.bytes and token.bytes != list(map(ord, token.token)) and all(0 <= byte < 256 for byte in token.bytes):
         return bytes(token.bytes)
-    return _utf8(token.token)
+    return _encode(token.token)
 
 
-def _as_byte_level(token: Token) -> bytes:
+def _spell_byte_level(token: Token) -> bytes:
     try:
         return token.token.translate(_BYTE_OF_LETTER).encode("latin-1")
     except UnicodeEncodeError:  # An added token, which is plain text.
-        return _utf8(token.token)
+        return _encode(token.token)
 
 
-def _as_sentencepiece(token: Token) -> bytes:
+def _spell_sentencepiece(token: Token) -> bytes:
     byte = _BYTE_TOKEN.fullmatch(token.token)
-    return bytes.fromhex(byte[1]) if byte else _utf8(token.token.replace("▁", " "))
+    return bytes.fromhex(byte[1]) if byte else _encode(token.token.replace("▁", " "))
 
 
-def probability(
+def compute_probability(
     output: str, answer: Found, steps: Sequence[Sequence[Token]], place: str, listing: Listing = "generated"
 ) -> float | None:
     """The product over the tokens that overlap the answer. None unless the log shows which tokens those are.
 
     Each step has one token, except in a listing of the `likeliest`.
     """
-    find = {"generated": _among_generated, "uncertain": _among_uncertain, "likeliest": _among_likeliest}[listing]
-    for spelling in (_as_text, _as_byte_level, _as_sentencepiece):
+    find = {"generated": _find_among_generated, "uncertain": _find_among_uncertain, "likeliest": _find_among_likeliest}[
+        listing
+    ]
+    for spelling in (_spell_as_text, _spell_byte_level, _spell_sentencepiece):
         if (tokens := find(output, answer, steps, spelling)) is not None:
-            for token in (token for token in tokens if not token.logprob <= CLIP):
-                cause = f"the token {quoted(token.token)} has logprob {token.logprob}, which must be 0 or less"
+            if invalid := [token for token in tokens if not token.logprob <= CLIP]:
+                cause = (
+                    f"the token {quoted(invalid[0].token)} has logprob {invalid[0].logprob}, which must be 0 or less"
+                )
                 raise RefusalError("invalid_confidence", f"{place}: {cause}. Use the log as its tool wrote it.")
             return math.exp(sum(min(token.logprob, 0.0) for token in tokens))
     return None
@@ -81,25 +85,25 @@ def _byte_span(text: str, start: int, end: int, errors: str = "surrogatepass") -
     return len(text[:start].encode(errors=errors)), len(text[:end].encode(errors=errors))
 
 
-def _overlapping(placed: Sequence[_Placed], start: int, end: int) -> list[Token]:
+def _find_overlapping(placed: Sequence[_Placed], start: int, end: int) -> list[Token]:
     return [one.token for one in placed if one.start < end and one.end > start]
 
 
-def _among_generated(
+def _find_among_generated(
     output: str, answer: Found, steps: Sequence[Sequence[Token]], spelling: Spelling
 ) -> list[Token] | None:
     """The tokens can also spell reasoning before the output, and a stop sequence or an end token after it."""
     pieces = [spelling(step[0]) for step in steps]
     edges = [0, *accumulate(map(len, pieces))]
     spelled = b"".join(pieces).decode(errors="surrogateescape")
-    shift = 0 if spelled == output else _shift(visible(output), visible(spelled), edges, spelled)
+    shift = 0 if spelled == output else _find_shift(hide_reasoning(output), hide_reasoning(spelled), edges, spelled)
     if shift is None:
         return None
     placed = list(map(_Placed, (step[0] for step in steps), edges, edges[1:]))
-    return _overlapping(placed, *_byte_span(spelled, answer.start + shift, answer.end + shift, "surrogateescape"))
+    return _find_overlapping(placed, *_byte_span(spelled, answer.start + shift, answer.end + shift, "surrogateescape"))
 
 
-def _shift(output: str, shown: str, edges: list[int], spelled: str) -> int | None:
+def _find_shift(output: str, shown: str, edges: list[int], spelled: str) -> int | None:
     """How much later the output stands in the tokens' text. The end is tried first, since a draft comes before it."""
     text, lead = output.strip(), len(output) - len(output.lstrip())
     last, first = len(shown.rstrip()) - len(text), len(shown) - len(shown.lstrip())
@@ -112,11 +116,11 @@ def _shift(output: str, shown: str, edges: list[int], spelled: str) -> int | Non
     return None
 
 
-def _among_uncertain(
+def _find_among_uncertain(
     output: str, answer: Found, steps: Sequence[Sequence[Token]], spelling: Spelling
 ) -> list[Token] | None:
     """With gaps, a token may fit in several places. The earliest and the latest must agree on the answer's."""
-    text, (start, end) = _utf8(output), _byte_span(output, answer.start, answer.end)
+    text, (start, end) = _encode(output), _byte_span(output, answer.start, answer.end)
     pieces = [(step[0], spelling(step[0])) for step in steps if not SPECIAL_TOKEN.fullmatch(step[0].token)]
     earliest, latest, left, right = [], [], 0, len(text)
     for token, piece in pieces:
@@ -127,18 +131,18 @@ def _among_uncertain(
         right = text.rfind(piece, 0, right)
         latest.append(_Placed(token, right, right + len(piece)))
     sides = [[(one.end > start, one.start < end) for one in placed] for placed in (earliest, latest[::-1])]
-    return _overlapping(earliest, start, end) if sides[0] == sides[1] else None
+    return _find_overlapping(earliest, start, end) if sides[0] == sides[1] else None
 
 
-def _among_likeliest(
+def _find_among_likeliest(
     output: str, answer: Found, steps: Sequence[Sequence[Token]], spelling: Spelling
 ) -> list[Token] | None:
     """One listed token a step must spell the whole output, and all ways to do so must agree on the answer's."""
-    text, (start, end) = _utf8(output), _byte_span(output, answer.start, answer.end)
+    text, (start, end) = _encode(output), _byte_span(output, answer.start, answer.end)
     # For each length of output that the steps so far can spell, the answer's tokens in it. None where ways differ.
     reached: dict[int, list[Token] | None] = {0: []}
     for number, step in enumerate(steps):
-        choices, earlier, reached = list(_choices(step, spelling, is_first=number == 0)), reached, {}
+        choices, earlier, reached = list(_list_spellings(step, spelling, is_first=number == 0)), reached, {}
         for position, tokens in earlier.items():
             for token, piece in choices:
                 if text.startswith(piece, position):
@@ -149,7 +153,7 @@ def _among_likeliest(
     return reached.get(len(text))
 
 
-def _choices(step: Sequence[Token], spelling: Spelling, is_first: bool) -> Iterator[tuple[Token, bytes]]:
+def _list_spellings(step: Sequence[Token], spelling: Spelling, is_first: bool) -> Iterator[tuple[Token, bytes]]:
     for token in step:
         yield token, spelling(token)
         if SPECIAL_TOKEN.fullmatch(token.token):

@@ -15,12 +15,12 @@ from harn_eval import limits
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import RECORD, STATUS, Batch, Request
 from harn_eval.formats.columns import as_text
-from harn_eval.formats.json_text import json_document
-from harn_eval.formats.logs.log_rows import Layout, Row, Rows, checked
+from harn_eval.formats.json_text import read_json
+from harn_eval.formats.logs.log_rows import Layout, Row, Rows, validate
 from harn_eval.refusal import RefusalError, quoted
 
 Count = Annotated[int, Field(ge=0, le=limits.ROWS)]
-OWN_COLUMNS = {"cell", "doc", "document", "run", "confidence", "correct", "count", STATUS}
+READER_COLUMNS = {"cell", "doc", "document", "run", "confidence", "correct", "count", STATUS}
 
 
 class Curve(Layout):
@@ -48,11 +48,11 @@ def recognises(head: bytes) -> bool:
 
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
-    summary = checked(Summary, json_document(path, request), "top level", "a benchmark summary")
+    summary = validate(Summary, read_json(path, request), "top level", "a benchmark summary")
     places = [f"entry {number} of rows" for number in range(1, len(summary.rows) + 1)]
-    runs = [checked(Run, *entry, "a benchmark run") for entry in zip(summary.rows, places, strict=True)]
+    runs = [validate(Run, *entry, "a benchmark run") for entry in zip(summary.rows, places, strict=True)]
     axes = {
-        key: f"resolved.{key}" if fold(key) in OWN_COLUMNS else key
+        key: f"resolved.{key}" if fold(key) in READER_COLUMNS else key
         for key in sorted({key for run in runs for key in run.resolved or {}})
     }
     rows, seen = Rows(request), Counter[str]()
@@ -64,16 +64,16 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         shared |= {"cell": run.cell, "doc": run.doc, "document": run.doc}
         shared["run"] = f"{run.doc} {digest}-{seen[digest]}"
         others = {key: entry[key] for key in entry if key != "calibration_curve"}
-        for outcome in _outcomes(run, place):
+        for outcome in _list_outcomes(run, place):
             rows.add(place, shared | outcome | {RECORD: number}, others | {"meta": summary.meta})
     for batch in rows.batches(tuple(axes.values()) or None):
         yield replace(batch, roles={"count": ["count"]}, slices=("cell",), whole_runs=True)
 
 
-def _outcomes(run: Run, place: str) -> list[Row]:
-    tally = _tally(run, place) if run.success else []
+def _list_outcomes(run: Run, place: str) -> list[Row]:
+    tally = _read_tally(run, place) if run.success else []
     if not any(total for _, total, _ in tally):
-        return [{"confidence": None, "correct": None, "count": 1, STATUS: _exclusion(run)}]
+        return [{"confidence": None, "correct": None, "count": 1, STATUS: _name_exclusion(run)}]
     return [
         {"confidence": confidence, "correct": correct, "count": count, STATUS: None}
         for confidence, total, right in tally
@@ -82,7 +82,7 @@ def _outcomes(run: Run, place: str) -> list[Row]:
     ]
 
 
-def _exclusion(run: Run) -> str:
+def _name_exclusion(run: Run) -> str:
     if not run.success:
         return "did_not_complete"
     if run.n_conf_leaves == 0:
@@ -92,8 +92,8 @@ def _exclusion(run: Run) -> str:
     return "no_joinable_cell" if measured else "unread"
 
 
-def _tally(run: Run, place: str) -> list[tuple[float, int, int]]:
-    """Each confidence with its total and correct cells, checked against the run's own totals."""
+def _read_tally(run: Run, place: str) -> list[tuple[float, int, int]]:
+    """Each confidence with its total and correct cells, checked against the run's totals."""
 
     def inconsistent(cause: str) -> RefusalError:
         return RefusalError("inconsistent_tally", f"{place} ({quoted(run.doc)}): {cause}. Score it again.")

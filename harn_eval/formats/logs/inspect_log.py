@@ -1,4 +1,4 @@
-"""Inspect logs, `.eval` and `.json`, read through Inspect's own library."""
+"""Inspect logs, `.eval` and `.json`, read through Inspect's library."""
 
 import io
 import math
@@ -11,7 +11,7 @@ from harn_eval.formats.batch import Batch, Request
 from harn_eval.formats.logs.inspect_confidence import Confidences
 from harn_eval.formats.logs.log_rows import Row, Rows
 from harn_eval.formats.logs.model_answer import Answer
-from harn_eval.formats.stream import damaged, unpacked_chunks
+from harn_eval.formats.stream import damaged_file_error, unpacked_chunks
 from harn_eval.formats.where import keeps
 from harn_eval.refusal import RefusalError, listed, quoted
 
@@ -31,25 +31,25 @@ def recognises(head: bytes) -> bool:
 
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
-    log = _log(path, request)
+    log = _load_log(path, request)
     samples = log.samples or []
     rows, task = Rows(request), log.eval.task
     keys = {"question_id": task, "backend": log.eval.model}
 
     def add(sample_id: object, epoch: int, outcome: Row, fault: str, record: Row) -> None:
         row = {"id": f"{task}/{sample_id}"} | keys | outcome
-        rows.add(Answer(fault=fault).at(_place(sample_id, epoch)), row, record | {"epoch": epoch})
+        rows.add(Answer(fault=fault).at(_name_sample(sample_id, epoch)), row, record | {"epoch": epoch})
 
     if not keeps(request.options.where, keys):  # Its rows are only counted, so they cannot be refused.
         for sample in samples:
             add(sample.id, sample.epoch, NO_ANSWER, "", {"metadata": sample.metadata})
         yield from rows.batches()
         return
-    scorer = _scorer(samples, request.options.metric)
+    scorer = _choose_scorer(samples, request.options.metric)
     confidences, unscored = Confidences(log, scorer, request.options), []
     for sample in samples:
         score = (sample.scores or {}).get(scorer)
-        outcome, credit, fault = _outcome(sample, score, confidences)
+        outcome, credit, fault = _read_outcome(sample, score, confidences)
         scored = {"value": credit, "metadata": score.metadata if score else None}
         add(sample.id, sample.epoch, outcome, fault, {"metadata": sample.metadata, "score": scored})
         if outcome["correct"] is not None and outcome["confidence"] is None:
@@ -71,7 +71,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     yield from rows.batches(computed=not request.options.confidence_field, from_output=not confidences.in_metadata)
 
 
-def _log(path: Path, request: Request) -> "EvalLog":
+def _load_log(path: Path, request: Request) -> "EvalLog":
     try:
         from inspect_ai.log import read_eval_log
     except ImportError:
@@ -83,15 +83,15 @@ def _log(path: Path, request: Request) -> "EvalLog":
     content = io.BytesIO(b"".join(unpacked_chunks(path, request.advance)))
     try:
         return read_eval_log(content)
-    except Exception as error:  # Its zip, compression, JSON and schema layers each raise their own.
-        raise damaged("Inspect log", error) from None
+    except Exception as error:  # Its zip, compression, JSON and schema layers each raise a different kind.
+        raise damaged_file_error("Inspect log", error) from None
 
 
-def _place(sample_id: object, epoch: int) -> str:
+def _name_sample(sample_id: object, epoch: int) -> str:
     return f"sample {quoted(sample_id)}, epoch {epoch}"
 
 
-def _scorer(samples: list["EvalSample"], metric: str | None) -> str:
+def _choose_scorer(samples: list["EvalSample"], metric: str | None) -> str:
     names = sorted({name for sample in samples for name in sample.scores or {}})
     if not names:
         raise RefusalError(
@@ -104,12 +104,14 @@ def _scorer(samples: list["EvalSample"], metric: str | None) -> str:
     raise RefusalError("invalid_options", f"scores: the scorers are {listed(names)}. Set data.metric to one.")
 
 
-def _outcome(sample: "EvalSample", score: "Score | None", confidences: Confidences) -> tuple[Row, float | None, str]:
+def _read_outcome(
+    sample: "EvalSample", score: "Score | None", confidences: Confidences
+) -> tuple[Row, float | None, str]:
     """The sample's columns, its credit from 0 to 1, and why one of them is null."""
     if sample.error or sample.invalidation:
         return NO_ANSWER, None, f"failed with {quoted(sample.error.message)}" if sample.error else "invalidated"
-    place = _place(sample.id, sample.epoch)
-    if score is None or math.isnan(credit := _credit(score.value, place)):
+    place = _name_sample(sample.id, sample.epoch)
+    if score is None or math.isnan(credit := _read_credit(score.value, place)):
         return NO_ANSWER, None, "not scored"
     answer = confidences.of(sample, place)
     # A non-answer with a confidence would pass a threshold like any other, so it stays an error.
@@ -118,8 +120,8 @@ def _outcome(sample: "EvalSample", score: "Score | None", confidences: Confidenc
     return {"correct": credit == 1, "confidence": answer.confidence, "abstained": False}, credit, answer.fault
 
 
-def _credit(value: Any, place: str) -> float:
-    """Inspect's own conversion would read a value that it does not know as 0."""
+def _read_credit(value: Any, place: str) -> float:
+    """Inspect's conversion would read a value that it does not know as 0."""
     try:
         credit = float(CREDIT.get(str(value).upper(), value))
     except (TypeError, ValueError):

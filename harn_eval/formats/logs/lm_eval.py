@@ -9,18 +9,18 @@ from typing import Any
 
 from harn_eval.formats.batch import CLIP, OPTIONS, Batch, Request
 from harn_eval.formats.columns import children_of
-from harn_eval.formats.json_text import json_records
+from harn_eval.formats.json_text import read_json_lines
 from harn_eval.formats.logs.lm_eval_files import file_columns, leaving_out, read_delimiter
-from harn_eval.formats.logs.log_rows import Layout, Row, Rows, checked
+from harn_eval.formats.logs.log_rows import Layout, Row, Rows, validate
 from harn_eval.formats.where import keeps
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
 
 INDICES = re.compile(r"[0-9]{1,9}|\[[0-9]{1,9}(, ?[0-9]{1,9})*\]")
 # `em` is ReCoRD's verdict on the likeliest choice.
 METRICS = ("acc", "acc_norm", "em")
-# The harness's own metrics, which take the target for the one right choice. Any other comes from the task's code.
+# The harness's built-in metrics, which take the target for the one right choice. Any other comes from the task's code.
 BY_TARGET = {"acc", "acc_norm", "acc_bytes", "acc_mutual_info", "exact_match", "brier_score", "likelihood", "mcc", "f1"}
-OWN_SCORING = "The task scores in its own way: save a table of `correct` and `confidence`."
+CUSTOM_SCORING = "The task scores in its own way: save a table of `correct` and `confidence`."
 LEFT_OUT: Row = dict.fromkeys(("correct", "confidence", OPTIONS))
 KIND = "an lm-evaluation-harness sample"
 
@@ -62,11 +62,11 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     is_kept = keeps(request.options.where, columns)
     delimiter = read_delimiter(path, task) if metric == "acc_norm" else None
     first_seen: dict[str, tuple[str, Row]] = {}
-    for line, record in json_records(path, request):
+    for line, record in read_json_lines(path, request):
         place = f"line {line}"
-        sample = checked(Sample, record, place, KIND)
+        sample = validate(Sample, record, place, KIND)
         try:
-            outcome = _outcome(sample, record, metric, delimiter, place) if is_kept else LEFT_OUT
+            outcome = _score_sample(sample, record, metric, delimiter, place) if is_kept else LEFT_OUT
         except RefusalError as error:
             error.choices.append(
                 Choice(f"{quoted(task)} is to be left out", leaving_out(request.options.where, "question_id", [task]))
@@ -88,7 +88,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     yield from rows.batches(computed=True)
 
 
-def _outcome(sample: Sample, record: Row, chosen: str | None, delimiter: str | None, place: str) -> Row:
+def _score_sample(sample: Sample, record: Row, chosen: str | None, delimiter: str | None, place: str) -> Row:
     responses = sample.filtered_resps
     if len(responses) < 2 or not all(isinstance(response, list) for response in responses):
         raise RefusalError(
@@ -96,8 +96,8 @@ def _outcome(sample: Sample, record: Row, chosen: str | None, delimiter: str | N
             f"{place}: filtered_resps has no log-likelihood for each of several choices, so there is no "
             "confidence. Run a task with `output_type: multiple_choice`, and --log_samples.",
         )
-    choices = checked(Choices, record, place, KIND)
-    metric = _metric(choices, record, chosen, place)
+    choices = validate(Choices, record, place, KIND)
+    metric = _choose_metric(choices, record, chosen, place)
     scores = [score for score, _ in choices.filtered_resps]
     texts = [prompt.arg_1 for prompt in choices.arguments.values()]
     if len(texts) != len(scores) or not all(score <= CLIP for score in scores) or max(scores) == -math.inf:
@@ -112,7 +112,7 @@ def _outcome(sample: Sample, record: Row, chosen: str | None, delimiter: str | N
     # In tasks such as Winogrande the choices are in the prompts, and one continuation follows them all.
     in_prompts = len(set(texts)) == 1
     if metric == "acc_norm":
-        skipped = _delimiter_length(texts, record.get("doc"), delimiter)
+        skipped = _measure_delimiter(texts, record.get("doc"), delimiter)
         lengths = [len(text) - skipped for text in texts]
         if in_prompts or 0 in lengths:
             detail = f"{place}: a choice is empty or in the prompt, so it has no length. Set data.metric=acc."
@@ -120,37 +120,37 @@ def _outcome(sample: Sample, record: Row, chosen: str | None, delimiter: str | N
         scores = [score / length for score, length in zip(scores, lengths, strict=True)]
     best = max(scores)
     picked, weights = scores.index(best), [math.exp(score - best) for score in scores]
-    verdicts = {True, False} if in_prompts or metric == "em" else _verdicts(str(sample.target), texts, picked)
+    verdicts = {True, False} if in_prompts or metric == "em" else _judge(str(sample.target), texts, picked)
     total = math.fsum(weights)
     return {
-        "correct": _settled(verdicts, getattr(choices, metric), sample, metric, place),
+        "correct": _check_verdict(verdicts, getattr(choices, metric), sample, metric, place),
         "confidence": 1 / total,
         OPTIONS: [weight / total for weight in weights],
     }
 
 
-def _delimiter_length(texts: list[str], doc: Any, delimiter: str | None) -> int:
+def _measure_delimiter(texts: list[str], doc: Any, delimiter: str | None) -> int:
     """The length of the `target_delimiter` before each choice, which the harness does not count."""
     if delimiter is not None and all(text.startswith(delimiter) for text in texts):
         return len(delimiter)
     # A sample does not record it, but its document usually holds the choices as they were.
     common = os.path.commonprefix(texts)  # noqa: RUF071 (they are not paths)
     space = common.removesuffix(common.lstrip())
-    in_doc = set(_texts_in(doc))
+    in_doc = set(_list_texts(doc))
     for length in range(len(space) + 1):
         if all(text[length:] in in_doc for text in texts):
             return length
     return 1 if space.startswith(" ") else len(space)
 
 
-def _texts_in(value: Any) -> Iterator[str]:
+def _list_texts(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     for child in children_of(value).values():
-        yield from _texts_in(child)
+        yield from _list_texts(child)
 
 
-def _metric(choices: Choices, record: Row, chosen: str | None, place: str) -> str:
+def _choose_metric(choices: Choices, record: Row, chosen: str | None, place: str) -> str:
     """The metric to score by. One that the task does not store is never a default."""
     metric = chosen or "acc"
     if getattr(choices, metric) is not None:
@@ -166,10 +166,10 @@ def _metric(choices: Choices, record: Row, chosen: str | None, place: str) -> st
         usable.append("acc")
     detail = f"{place}: the task stores {listed(stored) or 'nothing'}, not {metric}."
     ways = [Choice(f"it is to be scored by {name}", {"data.metric": name}) for name in usable]
-    raise RefusalError("metric_mismatch", detail if ways else f"{detail} {OWN_SCORING}", choices=ways)
+    raise RefusalError("metric_mismatch", detail if ways else f"{detail} {CUSTOM_SCORING}", choices=ways)
 
 
-def _verdicts(target: str, texts: list[str], picked: int) -> set[bool]:
+def _judge(target: str, texts: list[str], picked: int) -> set[bool]:
     """Whether the pick is right, under each reading of a target that may be an index or a choice's text."""
     verdicts = set()
     if INDICES.fullmatch(target):
@@ -182,7 +182,7 @@ def _verdicts(target: str, texts: list[str], picked: int) -> set[bool]:
     return verdicts
 
 
-def _settled(verdicts: set[bool], stored: float | None, sample: Sample, metric: str, place: str) -> bool:
+def _check_verdict(verdicts: set[bool], stored: float | None, sample: Sample, metric: str, place: str) -> bool:
     target = quoted(sample.target)
     if not verdicts:
         detail = f"{place}: the target {target} is not a choice or its index. Fix the task's doc_to_target."
@@ -197,6 +197,6 @@ def _settled(verdicts: set[bool], stored: float | None, sample: Sample, metric: 
         raise RefusalError(
             "metric_mismatch",
             f"{place}: the stored {metric} is {stored:g}, which the likeliest choice and the target {target} "
-            f"do not give. {OWN_SCORING}",
+            f"do not give. {CUSTOM_SCORING}",
         )
     return verdicts.pop() if stored is None else bool(stored)

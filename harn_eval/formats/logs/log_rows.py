@@ -36,7 +36,7 @@ class Layout(BaseModel):
 L = TypeVar("L", bound=Layout)
 
 
-def checked(layout: type[L], record: Any, place: str, kind: str) -> L:
+def validate(layout: type[L], record: Any, place: str, kind: str) -> L:
     try:
         return layout.model_validate(record)
     except ValidationError as error:
@@ -49,7 +49,7 @@ def checked(layout: type[L], record: Any, place: str, kind: str) -> L:
         ) from None
 
 
-def first_record(head: bytes) -> Row:
+def parse_first_record(head: bytes) -> Row:
     """As much of a file's first JSON object as its head holds."""
     try:
         # Half a surrogate pair would stop this parser.
@@ -69,10 +69,10 @@ def as_confidence(value: Any, place: str) -> float:
         raise RefusalError("invalid_confidence", detail) from None
 
 
-def dotted(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
         if isinstance(value, dict):
-            yield from dotted(value, f"{prefix}{key}.")
+            yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
 
@@ -90,7 +90,7 @@ class Rows:
 
     def wanted_fields(self, record: Mapping[str, Any], taken: Container[str]) -> Row:
         fields = {}
-        for name, value in self._fields(record):
+        for name, value in self._walk_fields(record):
             if name not in self._wanted:
                 # A record's `id` or `Confidence` must not rival the column that the reader made.
                 is_free = fold(name) not in taken and fold(name) not in TYPES
@@ -100,11 +100,11 @@ class Rows:
                 fields[name] = as_text(value)
         return fields
 
-    def _fields(self, record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    def _walk_fields(self, record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
         """As `dotted`, and also inside the lists and texts that a wanted name continues into."""
-        for name, value in dotted(record, prefix):
+        for name, value in flatten(record, prefix):
             if self._picker.leads_on(name) and (children := children_of(parse_cell(value))):
-                yield from self._fields(children, f"{name}.")
+                yield from self._walk_fields(children, f"{name}.")
             else:
                 yield name, value
 

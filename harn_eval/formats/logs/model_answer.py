@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from harn_eval.formats.batch import ReaderOptions
-from harn_eval.formats.logs.answer_text import Found, final_answer, json_field
-from harn_eval.formats.logs.answer_tokens import Listing, Token, probability
+from harn_eval.formats.logs.answer_text import Found, find_final_answer, find_json_field
+from harn_eval.formats.logs.answer_tokens import Listing, Token, compute_probability
 from harn_eval.refusal import RefusalError, quoted
 
 NO_LOGPROBS = "no logprobs"
@@ -23,7 +23,7 @@ class Answer(NamedTuple):
         return f"{place} ({self.fault})" if self.fault else place
 
 
-def answer_in(
+def read_answer(
     output: str,
     steps: Sequence[Sequence[Token]] | None,
     data: ReaderOptions,
@@ -33,19 +33,19 @@ def answer_in(
     if data.answer_part and (data.answer_field or data.confidence_field):
         detail = "data.answer_part is for prose, but data.answer_field and data.confidence_field say that it is not."
         raise RefusalError("invalid_options", f"{detail} Remove one.")
-    if (found := final_answer(output, data, place, steps is not None)) is None:
+    if (found := find_final_answer(output, data, place, steps is not None)) is None:
         wanted = quoted(data.answer_field) if data.answer_field else "answer"
         return Answer(fault=f"no {wanted} in the output {quoted(output)}")
     if data.confidence_field:
-        return stated_in(output, data.confidence_field)._replace(found=found)
+        return read_stated_confidence(output, data.confidence_field)._replace(found=found)
     if steps is None:
         return Answer(found, fault=NO_LOGPROBS)
-    confidence = probability(output, found, steps, place, listing)
+    confidence = compute_probability(output, found, steps, place, listing)
     return Answer(found, confidence, UNSPELLED if confidence is None else "")
 
 
-def stated_in(output: str, field: str) -> Answer:
-    stated = json_field(output, field) or ""
+def read_stated_confidence(output: str, field: str) -> Answer:
+    stated = find_json_field(output, field) or ""
     if not any(map(str.isdigit, stated)):
         return Answer(fault=f"no number under {quoted(field)} in the output {quoted(output)}")
     return Answer(confidence=stated)

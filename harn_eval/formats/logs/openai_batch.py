@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from harn_eval import limits
 from harn_eval.formats.batch import OTHER_TEXTS, Batch, ReaderOptions, Request
 from harn_eval.formats.columns import as_text
-from harn_eval.formats.json_text import SEQUENCE, json_records, parse_json, up_to_limit
-from harn_eval.formats.logs.answer_text import WRITTEN, other_parts
-from harn_eval.formats.logs.log_rows import Layout, Row, Rows, checked, first_record
-from harn_eval.formats.logs.model_answer import NO_LOGPROBS, Answer, answer_in
-from harn_eval.formats.stream import record_too_large, text_chunks
+from harn_eval.formats.json_text import SEQUENCE, parse_json, read_json_lines, read_up_to_limit
+from harn_eval.formats.logs.answer_text import WRITTEN, find_other_parts
+from harn_eval.formats.logs.log_rows import Layout, Row, Rows, parse_first_record, validate
+from harn_eval.formats.logs.model_answer import NO_LOGPROBS, Answer, read_answer
+from harn_eval.formats.stream import read_text, too_large_error
 from harn_eval.refusal import RefusalError
 
 # An array, or indented objects.
@@ -86,14 +86,14 @@ class Bare(Body):
 def recognises(head: bytes) -> bool:
     if not any(key in head for key in (b'"custom_id"', b'"choices"', b'"object"')):
         return False
-    record = first_record(head)
+    record = parse_first_record(head)
     if "custom_id" in record and "response" in record:
         # Azure writes `status_code` after the body, which can be longer than the head.
         is_envelope = isinstance(record["response"], dict) and bool({"status_code", "body"} & set(record["response"]))
         return is_envelope or (record["response"] is None and bool(record.get("error")))
     choices = record.get("choices")
     choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
-    # With a confidence of its own, it is a table that keeps each raw completion.
+    # With a confidence beside it, it is a table that keeps each raw completion.
     is_table = any(map(record.__contains__, ("confidence", "conf", "confidence_score")))
     return not is_table and (bool({"message", "logprobs"} & set(choice)) or record.get("object") == "response")
 
@@ -112,9 +112,9 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     rows, without_logprobs, data = Rows(request), [], request.options
     # A study that names columns inside the output has said where the answer is.
     names_columns = any(map(INSIDE_OUTPUT.search, request.wanted)) and not (data.answer_field or data.confidence_field)
-    for place, record in _records(path, request):
-        name, body, has_failed = _result(record, place)
-        for output in [Output(no_answer=FAILED)] if has_failed else _outputs(body, data):
+    for place, record in _read_records(path, request):
+        name, body, has_failed = _unwrap_result(record, place)
+        for output in [Output(no_answer=FAILED)] if has_failed else _list_outputs(body, data):
             answer = output.no_answer or (Answer() if names_columns else _find_answer(output, data, place))
             if answer.fault == NO_LOGPROBS:
                 without_logprobs.append(place)
@@ -122,7 +122,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
             if names_columns or answer is TOOL_CALL:
                 row["abstained"] = answer is REFUSED
             else:
-                row |= _columns(output.text, answer, data)
+                row |= _make_columns(output.text, answer, data)
             calls = {"tool_calls": output.tool_calls} if output.tool_calls else {}
             rows.add(answer.at(place), row, record | calls)
     if without_logprobs and all(row.get("confidence") is None for row in rows.rows):
@@ -142,31 +142,31 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     yield from rows.batches(computed=not data.confidence_field, from_output=True)
 
 
-def _records(path: Path, request: Request) -> Iterator[tuple[str, Any]]:
-    if not NOT_LINES.match(next(text_chunks(path, request.without_progress(), 1024))):
-        return ((f"line {line}", record) for line, record in json_records(path, request))
-    if len(text := up_to_limit(text_chunks(path, request))) > limits.RECORD_BYTES:
-        raise record_too_large(1)
+def _read_records(path: Path, request: Request) -> Iterator[tuple[str, Any]]:
+    if not NOT_LINES.match(next(read_text(path, request.without_progress(), 1024))):
+        return ((f"line {line}", record) for line, record in read_json_lines(path, request))
+    if len(text := read_up_to_limit(read_text(path, request))) > limits.RECORD_BYTES:
+        raise too_large_error(1)
     values = parse_json(text.decode(), 1, SEQUENCE)
     records = values[0] if len(values) == 1 and isinstance(values[0], list) else values
     return ((f"record {number}", record) for number, record in enumerate(records, 1))
 
 
-def _result(record: Any, place: str) -> tuple[str | None, Body, bool]:
+def _unwrap_result(record: Any, place: str) -> tuple[str | None, Body, bool]:
     """The request's id, the body of its response, and whether it failed."""
     if isinstance(record, dict) and "response" not in record and {"choices", "output", "error"} & set(record):
-        bare = checked(Bare, record, place, KIND)
+        bare = validate(Bare, record, place, KIND)
         return bare.custom_id or bare.id, bare, bool(bare.error)
-    result = checked(Result, record, place, KIND)
+    result = validate(Result, record, place, KIND)
     if not result.response or not (body := result.response.body):
         return result.custom_id, Body(), True
     return result.custom_id, body, bool(result.response.status_code != 200 or result.error or body.error)
 
 
-def _columns(output: str, answer: Answer, data: ReaderOptions) -> Row:
+def _make_columns(output: str, answer: Answer, data: ReaderOptions) -> Row:
     found = answer.found
     row = {"predicted": as_text(found and found.text), "confidence": answer.confidence, "abstained": answer is REFUSED}
-    if found and ((parts := other_parts(output, data)) or found.written):
+    if found and ((parts := find_other_parts(output, data)) or found.written):
         others = {part: as_text(text) for part, text in parts.items()} | {WRITTEN: list(map(as_text, found.written))}
         return row | {OTHER_TEXTS: others}
     return row
@@ -174,10 +174,10 @@ def _columns(output: str, answer: Answer, data: ReaderOptions) -> Row:
 
 def _find_answer(output: Output, data: ReaderOptions, place: str) -> Answer:
     steps = [(token,) for token in output.tokens] if output.tokens else None
-    return answer_in(output.text, steps, data, place)
+    return read_answer(output.text, steps, data, place)
 
 
-def _outputs(body: Body, data: ReaderOptions) -> list[Output]:
+def _list_outputs(body: Body, data: ReaderOptions) -> list[Output]:
     def why_no_answer(is_refusal: bool, is_cut_short: bool, is_only_a_call: bool) -> Answer | None:
         if is_refusal:
             return REFUSED
