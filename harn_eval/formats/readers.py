@@ -22,11 +22,11 @@ READERS = {
     "lm_eval": ("logs.lm_eval", {"json"}),
     "openai_batch": ("logs.openai_batch", {"json"}),
     "benchmark": ("logs.benchmark", {"json"}),
-    "jsonl": ("json_lines", {"json"}),
-    "json": ("json_array", {"json"}),
+    "jsonl": ("json.lines", {"json"}),
+    "json": ("json.document", {"json"}),
     "extraction": ("extraction.results", set()),
-    "csv": ("delimited", set()),
-    "tsv": ("delimited", set()),
+    "csv": ("csv.reader", set()),
+    "tsv": ("csv.reader", set()),
 }
 BINARY_MAGICS = (b"PK\x03\x04", b"PAR1", b"\x93NUMPY")
 JSON_UNDER_COMMENTS = re.compile(rb'(?:\s*+(?:#|//|/\*|```)[^\n]*+\n)++[\s\[]*+\{\s*+"')

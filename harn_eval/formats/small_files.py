@@ -7,9 +7,9 @@ from pathlib import Path
 
 from harn_eval.formats.batch import Batch, Request
 from harn_eval.formats.columns import Picker
-from harn_eval.formats.csv_layout import find_table
-from harn_eval.formats.csv_records import Block
-from harn_eval.formats.delimited import parse_regular_rows
+from harn_eval.formats.csv.layout import find_table
+from harn_eval.formats.csv.reader import parse_regular_rows
+from harn_eval.formats.csv.records import Block
 from harn_eval.formats.stream import count_byte
 from harn_eval.refusal import RefusalError
 

@@ -4,7 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from harn_eval.formats import delimited, stream
+from harn_eval.formats import stream
+from harn_eval.formats.csv import reader as delimited
 from harn_eval.refusal import RefusalError
 from harn_eval.scan import coalesce
 from harn_eval.scan.intake import Intake

@@ -5,8 +5,9 @@ import pytest
 from table_reading import NAMES, ROWS, batches, places, refusal, request, saved, table
 
 from harn_eval import limits
-from harn_eval.formats import json_rows, stream
-from harn_eval.formats.json_text import read_json, read_json_lines
+from harn_eval.formats import stream
+from harn_eval.formats.json import lines as json_rows
+from harn_eval.formats.json.text import read_json, read_json_lines
 from harn_eval.refusal import RefusalError
 
 RECORDS = [dict(zip(NAMES, (*row[:2], float(row[2])), strict=True)) for row in ROWS]

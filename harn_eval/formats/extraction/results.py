@@ -10,8 +10,8 @@ from harn_eval.formats.extraction.documents import Document, batch_documents
 from harn_eval.formats.extraction.join import Cell, Join, list_missed_cells
 from harn_eval.formats.extraction.layout import Match, Truths
 from harn_eval.formats.extraction.tree import Tree, build_tree, has_confidence
-from harn_eval.formats.json_text import read_json
-from harn_eval.formats.logs.log_rows import Row
+from harn_eval.formats.json.text import read_json
+from harn_eval.formats.logs.records import Row
 from harn_eval.refusal import RefusalError, quoted
 
 RESULT, CONFIDENCES = "inference_result", "explainability_info"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from harn_eval.formats.logs.log_rows import as_confidence
+from harn_eval.formats.logs.records import as_confidence
 from harn_eval.refusal import RefusalError, quoted
 
 FILLER_REASON = re.compile(r"default score assigned$|Using default confidence")

@@ -10,8 +10,8 @@ from harn_eval.formats.columns import as_text
 from harn_eval.formats.extraction.layout import find_source
 from harn_eval.formats.extraction.results import get_other_fields, read_extraction
 from harn_eval.formats.extraction.tree import Leaf, Tree, join_path
-from harn_eval.formats.json_text import read_json
-from harn_eval.formats.logs.log_rows import Rows
+from harn_eval.formats.json.text import read_json
+from harn_eval.formats.logs.records import Rows
 from harn_eval.refusal import RefusalError, quoted
 
 _TEXTS = ("id", "file", "folder", "document", "run", "field", "value")

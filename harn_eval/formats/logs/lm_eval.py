@@ -9,9 +9,9 @@ from typing import Any
 
 from harn_eval.formats.batch import CLIP, OPTIONS, Batch, Request
 from harn_eval.formats.columns import children_of
-from harn_eval.formats.json_text import read_json_lines
+from harn_eval.formats.json.text import read_json_lines
 from harn_eval.formats.logs.lm_eval_files import file_columns, leaving_out, read_delimiter
-from harn_eval.formats.logs.log_rows import Layout, Row, Rows, validate
+from harn_eval.formats.logs.records import Layout, Row, Rows, validate
 from harn_eval.formats.where import keeps
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
 

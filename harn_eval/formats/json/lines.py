@@ -1,4 +1,4 @@
-"""Turns a block of JSON records, one a line, into a batch.
+"""JSON Lines: one record a line.
 
 Polars is fast, but it ignores keys that it was not told of, keeps one of two repeated keys and has no
 limit on depth. So it reads a block only when each line has the layout of a record that Python has
@@ -6,15 +6,28 @@ parsed: the same keys in the same order, whatever the values. Any other block is
 """
 
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.columns import Column, Locate, Picker, child_path, name_columns, select_paths, text_series
-from harn_eval.formats.json_text import DECODER, as_record, parse_json
+from harn_eval.formats.columns import (
+    Column,
+    Locate,
+    Picker,
+    batch_records,
+    child_path,
+    name_columns,
+    select_paths,
+    text_series,
+)
+from harn_eval.formats.json.shapes import expand_lines
+from harn_eval.formats.json.text import DECODER, as_record, parse_json, read_json_lines
+from harn_eval.formats.stream import cut_at_line_ends, read_text
 
 MOST_LAYOUTS = 16
 LONGEST_PATTERN = 100_000
@@ -24,6 +37,23 @@ COMMA = f"{SPACE},{SPACE}"
 # Leaves out what Polars reads differently from Python: half a surrogate pair, and very long integers.
 STRING = r'"(?:[^"\\]|\\[^u]|\\u[^dD]|\\u[dD][0-7]|\\u[dD][89abAB]..\\u[dD][c-fC-F])*"'
 SCALAR = rf"(?:{STRING}|-?[0-9]{{1,19}}(?:[.eE][-+.eE0-9]+)?|true|false|null)"
+
+
+def recognises(head: bytes) -> bool:
+    """Whether the first two lines each start a record, and the first is not several."""
+    first = re.match(rb"\s*+(\{[^\n]*[^\s\[,:])\s*\n\s*+\{", head)
+    return first is not None and not re.search(rb'\}\s*+\{\s*+"', first[1])
+
+
+def read(path: Path, request: Request) -> Iterator[Batch]:
+    if request.options.records:
+        placed = expand_lines(read_json_lines(path, request, DECODER), "line", path, request)
+        yield from batch_records(placed, request, text_series, None, PARSED_AT_ONCE)
+        return
+    rows = JsonRows(request)
+    for line, text in cut_at_line_ends(read_text(path, request)):
+        if not text.isspace():
+            yield rows.batch(text, line)
 
 
 class _NoLayoutError(Exception):

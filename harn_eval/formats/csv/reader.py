@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.csv_layout import Table, find_table, remove_alignment
-from harn_eval.formats.csv_records import QUOTE_REMEDY, Block, Positions, cut_into_blocks
+from harn_eval.formats.csv.layout import Table, find_table, remove_alignment
+from harn_eval.formats.csv.records import QUOTE_REMEDY, Block, Positions, cut_into_blocks
 from harn_eval.formats.stream import cut_at_line_ends, read_text
 from harn_eval.refusal import RefusalError, quoted
 from harn_eval.stats.numbering import examples, numbered
