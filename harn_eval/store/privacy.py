@@ -5,22 +5,22 @@ This is done before the analysis and not on writing, so that the folder holds ex
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
+from harn_eval.certificate.evidence import Evidence
+from harn_eval.certificate.fitting.split import split
 from harn_eval.refusal import RefusalError
+from harn_eval.report import RunInputs
 from harn_eval.stats.counts import Array
+from harn_eval.stats.lots import scrambled
 from harn_eval.stats.numbering import distinct, numbered
 from harn_eval.tally.cells import HASHED, NUMBER, SELECTOR, SLICE, WORD, Cells
 from harn_eval.tally.model import Tally
 from harn_eval.tally.order import in_order
-
-if TYPE_CHECKING:
-    from harn_eval.report import RunInputs
 
 # A value of a default slice keeps its name if it is in this many documents, and in this share of them.
 _FEWEST_DOCUMENTS, _LEAST_SHARE = 5, 0.01
@@ -29,7 +29,7 @@ RARE = "(rare)"
 _MODEL_SCORES = ("confidence", "margin", "entropy")
 
 
-def protect_private_data(inputs: "RunInputs") -> "RunInputs":
+def protect_private_data(inputs: RunInputs) -> RunInputs:
     if inputs.study.slices is None:
         inputs = _change_tallies(inputs, _hide_rare_slices)
     # A unit that is in two inputs must be seen to be, or it would count twice.
@@ -37,14 +37,14 @@ def protect_private_data(inputs: "RunInputs") -> "RunInputs":
         if tally.origin.pseudonym_key and _count_inputs(tally) > 1:
             raise _unmatched_error(place)
     if not _keeps_units(inputs) and (secret := _derive_secret(inputs.tally)):
-        inputs = _change_tallies(inputs, _Pseudonyms(secret).apply)
+        inputs = _change_tallies(inputs, _Pseudonyms(secret, _find_split(inputs)).apply)
     for place, tally in _name_tallies(inputs).items():
         if tally.origin.pseudonym_key != inputs.tally.origin.pseudonym_key:
             raise _unmatched_error(place)
     return inputs
 
 
-def _keeps_units(inputs: "RunInputs") -> bool:
+def _keeps_units(inputs: RunInputs) -> bool:
     origin = inputs.tally.origin
     if origin.pseudonym_key or (origin.keeps_hashes and _count_inputs(inputs.tally) == 1):
         return True
@@ -56,7 +56,7 @@ def _count_inputs(tally: Tally) -> int:
     return sum(item.holds == "answers" for item in tally.origin.inputs)
 
 
-def _name_tallies(inputs: "RunInputs") -> dict[str, Tally]:
+def _name_tallies(inputs: RunInputs) -> dict[str, Tally]:
     tallies = {"data.paths": inputs.tally, "holdout.paths": inputs.holdout, "fit.paths": inputs.fitting}
     return {place: tally for place, tally in tallies.items() if tally}
 
@@ -66,7 +66,7 @@ def _unmatched_error(place: str) -> RefusalError:
     return RefusalError("invalid_options", f"{place}: {cause}. Use the original rows in place of that tally.")
 
 
-def _change_tallies(inputs: "RunInputs", change: Callable[[Tally], Tally]) -> "RunInputs":
+def _change_tallies(inputs: RunInputs, change: Callable[[Tally], Tally]) -> RunInputs:
     tally = change(inputs.tally)
     holdout = change(inputs.holdout) if inputs.holdout else None
     fitting = change(inputs.fitting) if inputs.fitting else None
@@ -148,25 +148,60 @@ def _derive_secret(tally: Tally) -> bytes | None:
     return digest.digest()
 
 
+@dataclass(frozen=True)
+class _FitSplit:
+    """The units that fit a score. Their pseudonyms must fall on the same side of the split as their hashes."""
+
+    role: str
+    fitting_units: Array
+    share: float
+    seed: int
+
+    def is_fitting(self, units: Array) -> Array:
+        return scrambled(units, self.seed) < np.uint64(self.share * 2**64)
+
+
+def _find_split(inputs: RunInputs) -> _FitSplit | None:
+    study = inputs.study
+    if not study.fit.signals or inputs.fitting:
+        return None
+    sides = split(Evidence(inputs.tally, study))
+    if not sides.by:
+        return None
+    return _FitSplit(sides.by[0], _join_column(sides.fitting, sides.by[0]), study.fit.share, study.seed)
+
+
 class _Pseudonyms:
     """Replaces a unit's hash, which anyone who knows its id can compute, by a random number drawn from a secret."""
 
-    def __init__(self, secret: bytes) -> None:
-        self._secret = secret
-        self._key = hashlib.sha256(secret).hexdigest()[:16]
-        # For each role, the hashes so far. The nth of them gets the nth number that is drawn.
+    def __init__(self, secret: bytes, fit_split: _FitSplit | None) -> None:
+        if fit_split:
+            secret += repr((fit_split.role, fit_split.share, fit_split.seed)).encode()
+        self._secret, self._split = secret, fit_split
+        # For each role, the hashes so far. A pseudonym depends on its hash's place among them.
         self._seen = {role: np.empty(0, np.int64) for role in HASHED}
 
     def apply(self, tally: Tally) -> Tally:
         if tally.origin.pseudonym_key:
             return tally
         columns = {role: self._look_up(role, _join_column(tally, role)) for role in HASHED if role in tally.columns}
-        return replace(_replace_columns(tally, columns), origin=replace(tally.origin, pseudonym_key=self._key))
+        key = hashlib.sha256(self._secret).hexdigest()[:16]
+        return replace(_replace_columns(tally, columns), origin=replace(tally.origin, pseudonym_key=key))
 
     def _look_up(self, role: str, hashes: Array) -> Array:
         new = np.setdiff1d(distinct(hashes), self._seen[role], assume_unique=True)
         seen = self._seen[role] = np.append(self._seen[role], new)
-        stream = hashlib.shake_256(self._secret + role.encode()).digest(8 * len(seen))
-        drawn = (np.frombuffer(stream, "<u8") >> 1).astype(np.int64)
-        drawn[seen < 0] = -1  # A blank stays blank.
-        return pl.Series(hashes).replace_strict(seen, drawn).to_numpy(writable=True)
+        pseudonyms = self._draw(role, 0, len(seen))
+        if self._split and role == self._split.role:
+            should_fit = np.isin(seen, self._split.fitting_units)
+            misplaced, attempt = np.arange(len(seen)), 0
+            while len(misplaced):
+                attempt += 1
+                pseudonyms[misplaced] = self._draw(role, attempt, len(misplaced))
+                misplaced = misplaced[self._split.is_fitting(pseudonyms[misplaced]) != should_fit[misplaced]]
+        pseudonyms[seen < 0] = -1  # A blank stays blank.
+        return np.array(pl.Series(hashes).replace_strict(seen, pseudonyms))
+
+    def _draw(self, role: str, attempt: int, count: int) -> Array:
+        stream = hashlib.shake_256(self._secret + f"{role} {attempt}".encode()).digest(8 * count)
+        return (np.frombuffer(stream, "<u8") >> 1).astype(np.int64)

@@ -124,7 +124,8 @@ def _check_folders(jobs: Sequence[Planned]) -> None:
 
 def _inputs_key(study: Study) -> str:
     """Jobs with the same key have the same inputs, but for their study."""
-    return json.dumps([[tally_key(reading) for reading in readings(study)], study.gate.baseline])
+    fit_split = [study.fit.share, study.seed] if study.fit.signals else None  # Pseudonyms depend on it.
+    return json.dumps([[tally_key(reading) for reading in readings(study)], study.gate.baseline, fit_split])
 
 
 def _store(tasks: list[Task], scratch: Path) -> None:
