@@ -9,6 +9,7 @@ from typing import Any
 # Config values by dotted key.
 Overrides = dict[str, Any]
 _PLAIN_WORD = re.compile(r"(?!(?i:null|true|false|nan|inf)$)\.?[A-Za-z_][A-Za-z0-9_.-]*")
+_PLAIN_NAME = re.compile(rf"{_PLAIN_WORD.pattern}|0|[1-9][0-9]*")
 
 
 @dataclass(frozen=True)
@@ -21,22 +22,28 @@ class Choice:
 
 def as_overrides(overrides: Overrides) -> str:
     """As they are typed in a shell."""
-    return shlex.join(f"{key}={_hydra_value(value)}" for key, value in overrides.items())
+    return shlex.join(as_override(key, value) for key, value in overrides.items())
 
 
-def _hydra_value(value: Any) -> str:
+def as_override(key: str, value: Any) -> str:
+    """One word of a command line, which reads back as exactly this value."""
+    return f"{key}={_spell(value)}"
+
+
+def _spell(value: Any) -> str:
     if isinstance(value, list):
-        return f"[{','.join(map(_hydra_value, value))}]"
-    if isinstance(value, dict):  # Hydra's keys take no quotes.
-        keys = (re.sub(r"([\\()\[\]{}:=, \t])", r"\\\1", key) for key in value)
-        return (
-            "{" + ",".join(f"{key}:{_hydra_value(item)}" for key, item in zip(keys, value.values(), strict=True)) + "}"
-        )
+        return f"[{','.join(map(_spell, value))}]"
+    if isinstance(value, dict):
+        names = [name if _PLAIN_NAME.fullmatch(name) else _quote(name) for name in map(str, value)]
+        return "{" + ",".join(f"{name}:{_spell(item)}" for name, item in zip(names, value.values(), strict=True)) + "}"
     if not isinstance(value, str):
         return "null" if value is None else str(value).lower()
-    if _PLAIN_WORD.fullmatch(value):
-        return value
-    return '"' + re.sub(r'(\\*)("|$)', lambda end: end[1] * 2 + (end[2] and '\\"'), value).replace("${", "\\${") + '"'
+    return value if _PLAIN_WORD.fullmatch(value) else _quote(re.sub(r"(\\*)\$\{", r"\1\1\\${", value))
+
+
+def _quote(text: str) -> str:
+    """In Hydra's grammar a backslash is doubled only before a quote, the closing one included."""
+    return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", text).replace('"', '\\"') + '"'
 
 
 class RefusalError(Exception):

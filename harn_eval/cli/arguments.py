@@ -11,8 +11,8 @@ from typing import NoReturn
 
 from harn_eval.refusal import Overrides, RefusalError, as_overrides, quoted
 
-_OVERRIDE = re.compile(r"[+~]{0,2}[A-Za-z_][\w.@/-]*=|~[A-Za-z_][\w.]*$")
-# Hydra users name the folder with their own keys too.
+_OVERRIDE = re.compile(r"[+~]{0,2}[A-Za-z_][\w.@/-]*=|~[A-Za-z_][\w.@/-]*$")
+# The keys that name a result's folder.
 OUTPUT = re.compile(r"^\+*(output|hydra\.(run|sweep)\.dir)=")
 _MOST_FILES = 20
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
@@ -49,7 +49,7 @@ class Arguments:
 
 
 def command_with(argv: Sequence[str], overrides: Overrides) -> str:
-    """The user's command, with these overrides in place of their own of the same keys."""
+    """The user's command, with these overrides in place of any that it has for the same keys."""
     keys = "|".join(map(re.escape, overrides))
     kept = [word for word in argv if not (_is_override(word) and re.match(rf"[+~]*({keys})([.=]|$)", word))]
     return f"{shlex.join(['harn-eval', *kept])} {as_overrides(overrides)}"
@@ -90,5 +90,4 @@ def parse(argv: Sequence[str]) -> Arguments:
     if absent := [folder for folder in flags.config_dir if not os.path.isdir(folder)]:  # noqa: PTH112
         raise RefusalError("invalid_options", f"--config-dir: there is no folder {absent[0]}. Check its path.")
     flags.study = os.path.expanduser(studies[0]) if studies else None  # noqa: PTH111
-    overrides = [OUTPUT.sub("output=", override) for override in overrides]
     return Arguments([word for word in files if word not in studies], overrides, flags)

@@ -4,9 +4,10 @@ import io
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 
 from harn_eval.cli.arguments import Arguments
@@ -14,11 +15,12 @@ from harn_eval.cli.composed import Command
 from harn_eval.cli.streams import answer, say
 from harn_eval.contracts.report import Lock
 from harn_eval.paths import as_local
-from harn_eval.refusal import RefusalError
+from harn_eval.refusal import RefusalError, as_override
 from harn_eval.render.text import printable
 from harn_eval.scan.passes import Progress
 from harn_eval.store.lock import read_lock
 from harn_eval.study.compose import CONFIG_NAME, loader, refusing_faults, register
+from harn_eval.study.tags import PATH_KEYS
 from harn_eval.workflows.exit_codes import DONE, FAILED
 from harn_eval.workflows.inputs import output_of, read_for_run
 
@@ -83,7 +85,7 @@ def _declare(command: Command) -> int:
 
     if not command.study_file:
         raise RefusalError("invalid_options", "mode=declare locks a study file. Run: harn-eval STUDY.yaml mode=declare")
-    studies = [command.study_of(command.config(job)) for job in command.jobs]
+    studies = [command.study_of(command.compose_job(job)) for job in command.jobs]
     sweep = f", a sweep of {len(studies):,} jobs. Run it with -m." if len(studies) > 1 else ""
     path = declare(studies, command.study_file)
     _say([f"Declared: {path}{sweep}", "Commit it before you run the study: that proves the order."])
@@ -140,8 +142,13 @@ def _shown(command: Command) -> str:
     from hydra._internal.hydra import Hydra
 
     flags, hydra = command.arguments.flags, Hydra("harn-eval", loader())
+    job, paths = command.jobs[0], []
+    with suppress(RefusalError):  # A config with a `???` in it can still be shown.
+        composition = command.compose_job(job)
+        moved = [key for key in PATH_KEYS if composition.folders.get(key, Path()) != Path()]
+        paths = [as_override(key, composition.value(key)) for key in moved]
     with redirect_stdout(io.StringIO()) as text, refusing_faults():
-        overrides, *_ = register(command.project, [*command.jobs[0], *command.for_hydra], packed=False)
+        overrides, *_ = register(command.project, [*job, *paths, *command.for_hydra], packed=False)
         if flags.cfg:
             hydra.show_cfg(CONFIG_NAME, overrides, flags.cfg, flags.package, flags.resolve)
         else:

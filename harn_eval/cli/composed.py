@@ -8,14 +8,12 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from hydra.core.utils import setup_globals
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 
 from harn_eval.cli.arguments import Arguments
 from harn_eval.refusal import RefusalError
-from harn_eval.study.compose import compose, options_of, refusing_faults
+from harn_eval.study.compose import Composition, compose, refusing_faults
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import GROUPS, build_study
 from harn_eval.study.overrides import jobs, key_of, parse, single_values
 from harn_eval.study.project import PARAMS, Project
 
@@ -34,19 +32,11 @@ def _refusal(detail: str) -> RefusalError:
     return RefusalError("invalid_options", detail)
 
 
-def value_of(config: DictConfig, key: str) -> Any:
-    with refusing_faults():
-        return OmegaConf.select(config, key)
-
-
 class Command:
     def __init__(self, arguments: Arguments) -> None:
-        setup_globals()  # Hydra's resolvers, such as ${now:...}, which only an override can use.
         flags, self.arguments = arguments.flags, arguments
         self._typed = [text for text in arguments.overrides if not re.match(r"hydra[./]", key_of(text))]
-        hydra = [text for text in arguments.overrides if text not in self._typed]
-        self.for_hydra = [re.sub(rf"^\+*(?={PARAMS})", "++", text) for text in hydra]
-        self.for_launcher = [text for text in hydra if not key_of(text).startswith(("hydra.sweep", "hydra.mode"))]
+        hydra = self.for_hydra = [text for text in arguments.overrides if text not in self._typed]
         if "hydra.searchpath" in map(key_of, hydra):
             raise _refusal("hydra.searchpath would load presets unchecked. Use --config-dir FOLDER.")
         if any(re.match(r"\+*hydra/sweeper=(?!basic$)", text) for text in hydra):
@@ -60,7 +50,7 @@ class Command:
         is_bare = not (flags.study or arguments.data or keys & {"data.paths", "data", "run", "mode"} or flags.cfg)
         if not is_bare or flags.config_dir:
             self._plan()
-        if is_bare and not (flags.config_dir and value_of(self.config(self.jobs[0]), "data.paths")):
+        if is_bare and not (flags.config_dir and self.compose_job(self.jobs[0]).value("data.paths")):
             self.project = replace(self.project, study=_EXAMPLE)
             self._plan()
         self.text = arguments.command(arguments.overrides, multirun=self.is_sweep)
@@ -68,55 +58,59 @@ class Command:
     def _plan(self) -> None:
         """What is not swept is composed first, since it can declare a sweep."""
         multirun = self.arguments.flags.multirun
-        own = [parse(text, multirun) for text in self._typed]
-        swept = [override.key_or_group for override in own if override.is_sweep_override()]
-        fixed = [str(override.input_line) for override in own if not override.is_sweep_override()]
-        self._base, self._given = compose(
-            self.project, [*fixed, *(f"~{k}" for k in swept if k in GROUPS), *self.for_hydra]
-        )
-        hydra, mode = self._base.hydra, str(value_of(self._base, "mode")).lower()
+        parsed = [parse(text, multirun) for text in self._typed]
+        swept = [override.key_or_group for override in parsed if override.is_sweep_override()]
+        fixed = [str(override.input_line) for override in parsed if not override.is_sweep_override()]
+        self._base = compose(self.project, [*fixed, *self.for_hydra], skip_missing=True)
+        hydra, mode = self._base.config.hydra, str(self._base.value("mode")).lower()
         declared: Any = OmegaConf.to_container(hydra.sweeper)
         params = [f"{key}={value}" for key, value in (declared.get("params") or {}).items()]
         is_multirun = hydra.mode is not None and hydra.mode.name == "MULTIRUN"
         self.is_sweep = multirun or (mode == "evaluate" and is_multirun) or (mode == "declare" and bool(params))
         if self.is_sweep and mode not in ("evaluate", "declare"):
             raise _refusal(f"mode={mode} cannot be swept. Remove -m.")
-        keys = {override.key_or_group for override in own}
+        keys = {override.key_or_group for override in parsed}
         if mode == "evaluate" and (idle := [key for key in _SERVING_KEYS if key in keys]):
             raise _refusal(f"{idle[0]} would be ignored, and new thresholds certified. Add {_SERVING_KEYS[idle[0]]}.")
         if swept and not self.is_sweep:
             raise _refusal(f"{swept[0]} is given several values. Add -m to sweep them, or write a list: 'key=[a,b]'.")
         # Only -m, or a study that asks for it, makes a sweep of the commas in a text.
-        typed = self._typed if multirun or is_multirun else [str(override.input_line) for override in own]
+        typed = self._typed if multirun or is_multirun else [str(override.input_line) for override in parsed]
         self.jobs = jobs([*params, *typed], self.project.folders) if self.is_sweep else [fixed]
         self.mode = mode
-        self._composed: dict[tuple[str, ...], tuple[DictConfig, frozenset[str]]] = {}
-        self._latest = self._base
+        ours = ("hydra.sweep", "hydra.run", "hydra.mode")
+        applied: Any = OmegaConf.to_container(hydra.overrides.hydra)  # With those that the files come to.
+        self.for_launcher = [text for text in applied if not key_of(text).startswith(ours)]
+        self._composed: dict[tuple[str, ...], Composition] = {}
+        self._latest = self._base.config
+        if not self.is_sweep and OmegaConf.missing_keys(hydra.runtime.choices):
+            compose(self.project, [*fixed, *self.for_hydra])  # Hydra's refusal lists the presets to choose from.
 
-    def config(self, job: list[str]) -> DictConfig:
+    def compose_job(self, job: list[str]) -> Composition:
         """The job's config, which holds until that of another is asked for."""
         if not self.is_sweep:
             return self._base
         # Composing is half the time of a small job, so those that differ only in single values take turns with one.
-        values = single_values(job)
+        values = single_values(job, self.project)
         shape = tuple(key_of(text) if key_of(text) in values else text for text in job)
-        config, self._given = self._composed.get(shape) or compose(self.project, [*job, *self.for_hydra])
+        composition = self._composed.get(shape) or compose(self.project, [*job, *self.for_hydra])
+        config = composition.config
         if shape not in self._composed:
-            if config.hydra.sweeper != self._base.hydra.sweeper:
+            if config.hydra.sweeper != self._base.config.hydra.sweeper:
                 raise _refusal(f"A swept preset cannot set {PARAMS}. Choose that preset alone.")
             if len(self._composed) < _KEPT_CONFIGS:
-                self._composed[shape] = config, self._given
+                self._composed[shape] = composition
         with refusing_faults():
             for key, value in values.items():
                 OmegaConf.update(config, key, value)
-            config.hydra.overrides.task = [text for text in job if key_of(text) not in GROUPS]
+            config.hydra.overrides.task = job
         OmegaConf.copy_cache(self._latest, config)  # One ${now:...} for all jobs.
         self._latest = config
         OmegaConf.update(config, "hydra.job", {"num": 0, "override_dirname": ""})
-        return config
+        return composition
 
-    def study_of(self, config: DictConfig) -> Study:
-        return build_study(options_of(config), self._given, f"With {self.study_file}: " if self.study_file else "")
+    def study_of(self, composition: Composition) -> Study:
+        return composition.study(f"With {self.study_file}: " if self.study_file else "", is_sweep=self.is_sweep)
 
     @cached_property
     def study(self) -> Study:
@@ -126,5 +120,5 @@ class Command:
     def output(self) -> str | None:
         """Where a refusal goes."""
         with suppress(RefusalError):
-            return output if not self.is_sweep and isinstance(output := value_of(self._base, "output"), str) else None
+            return output if not self.is_sweep and isinstance(output := self._base.output(), str) else None
         return None

@@ -6,25 +6,28 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from harn_eval.cli.composed import Command, value_of
+from harn_eval.cli.composed import Command
 from harn_eval.paths import as_local, portable_command
 from harn_eval.refusal import RefusalError
 from harn_eval.study.file import escaped
 from harn_eval.study.keys import Study
+from harn_eval.study.layers import GROUPS, is_config_key
 from harn_eval.study.overrides import key_of
 from harn_eval.workflows.sweep import Planned
 
 
 def _planned(command: Command, number: int, varied: list[int]) -> Planned:
     job, folder = command.jobs[number], str(number)
-    shown = shlex.split(portable_command(shlex.join(override.lstrip("+") for override in job)))
+    plain = [text.lstrip("+") if key_of(text) in GROUPS or is_config_key(key_of(text)) else text for text in job]
+    shown = shlex.split(portable_command(shlex.join(plain)))
     swept = {key_of(job[index]): shown[index].partition("=")[2].strip("'") for index in varied}
     name = ",".join(map("=".join, swept.items())).replace("/", "_")
     study: Study | RefusalError
     try:
-        config = command.config(job)
-        config.hydra.job.num, config.hydra.job.override_dirname = number, escaped(name) or folder
-        folder, study = str(value_of(config, "hydra.sweep.subdir")), command.study_of(config)
+        composition = command.compose_job(job)
+        hydra_job = composition.config.hydra.job
+        hydra_job.num, hydra_job.override_dirname = number, escaped(name) or folder
+        folder, study = str(composition.value("hydra.sweep.subdir")), command.study_of(composition)
         if study.mode != command.mode:
             raise RefusalError("invalid_options", f"mode={study.mode} cannot be swept. Run it alone.")
     except RefusalError as error:
@@ -44,7 +47,7 @@ def planned(command: Command) -> tuple[list[Planned], Path | None]:
     output, *others = set(outputs.values())
     if not others:
         return jobs, as_local(output) if output else None
-    paths, shared = {n: os.path.normpath(as_local(own or ".")) for n, own in outputs.items()}, ""
+    paths, shared = {n: os.path.normpath(as_local(path or ".")) for n, path in outputs.items()}, ""
     with suppress(ValueError):  # Some are absolute, and some are not.
         shared = os.path.commonpath(list(paths.values()))
     if not shared.strip("./"):

@@ -1,28 +1,33 @@
-"""The one composer. Hydra merges conf/config.yaml, the user's checked files and the overrides, in that order."""
+"""The one composer. Hydra merges the defaults, checked copies of the user's files and the overrides, in that order."""
 
 import json
 import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_store import ConfigStore
+from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import MISSING, DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from harn_eval.refusal import RefusalError
-from harn_eval.study.file import escaped
-from harn_eval.study.layers import GROUPS, Options, defaults, dotted, map_of
-from harn_eval.study.overrides import key_of, with_names_restored
-from harn_eval.study.project import PARAMS, Layers, Project
-from harn_eval.study.tags import FIELDS, LIST_KEYS, MAP_KEYS, SECTIONS, flattened, nested
+from harn_eval.refusal import RefusalError, quoted
+from harn_eval.study.defaults_list import DefaultsList, Layer
+from harn_eval.study.file import escaped, map_texts
+from harn_eval.study.keys import Study
+from harn_eval.study.layers import Options, build_study, defaults, dotted, entries, is_config_key, map_of, unknown_key
+from harn_eval.study.overrides import key_of, last_of_each, parse_choice, restore_names, with_swept_paths
+from harn_eval.study.project import PARAMS, RUN_DIR, SWEEP_DIR, Project, check_values, join_path
+from harn_eval.study.references import check_expansion, find_references
+from harn_eval.study.tags import FIELDS, LIST_KEYS, MAP_KEYS, PATH_KEYS, SECTIONS, flattened, nested
 
 CONFIG_NAME = "harn_eval_study"
 # Hydra logs nothing and prints no help for us, and loading these is a third of its time.
@@ -34,89 +39,198 @@ _one_at_a_time = threading.Lock()  # Hydra's store is global.
 @cache
 def loader() -> ConfigLoaderImpl:
     """Not the global one of `hydra.initialize`, since the caller can be a Hydra application too."""
-    return ConfigLoaderImpl(create_config_search_path("pkg://harn_eval.conf"))
+    setup_globals()  # Hydra's resolvers, such as ${now:...}.
+    return ConfigLoaderImpl(create_config_search_path(None))
 
 
 @contextmanager
 def refusing_faults() -> Iterator[None]:
     try:
         yield
+    except MissingMandatoryValue as error:
+        detail = f"{error.full_key} is `???`, so it needs a value. Add {error.full_key}=VALUE; see harn-eval --help."
+        raise RefusalError("invalid_options", detail) from None
     # Hydra does not wrap what an override raises where it reaches into a null.
-    except (HydraException, OmegaConfBaseException, AssertionError, AttributeError, ValueError) as error:
-        cause = str(error.__cause__ or error).replace(":\n", ": ").partition("\n")[0].rstrip(".")
-        extras = 'Launchers are extras: in a clone, pip install ".[joblib]" or ".[submitit]".'
-        remedy = extras if "'hydra/launcher/" in cause else "See harn-eval --help."
-        raise RefusalError("invalid_options", f"The config cannot be composed: {cause}. {remedy}") from None
+    except (HydraException, OmegaConfBaseException, AssertionError, AttributeError, TypeError, ValueError) as error:
+        message = f"{error} {error.__cause__ or ''}"
+        cause = " ".join(re.split("full_key:|Config search path:", message)[0].split())
+        remedy = "See harn-eval --help."
+        if "'hydra/launcher/" in cause:
+            remedy = 'Launchers are extras: in a clone, pip install ".[joblib]" or ".[submitit]".'
+        elif re.match(r"In .*Could not override", cause):
+            remedy = "List that group before the file that overrides it."
+        raise RefusalError("invalid_options", f"The config cannot be composed: {cause.rstrip('.')}. {remedy}") from None
 
 
-def _packed(value: Any) -> Any:
+@dataclass(frozen=True)
+class Composition:
+    config: DictConfig
+    # Each key that the user set, the latest last, with the folder that a path in it starts from.
+    folders: dict[str, Path]
+
+    def value(self, key: str) -> Any:
+        """One key, resolved. A path starts from the current folder."""
+        with refusing_faults():
+            value = OmegaConf.select(self.config, key, throw_on_missing=True)
+            if OmegaConf.is_config(value):
+                value = OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+        return self._locate(key, value)
+
+    def _locate(self, key: str, value: Any) -> Any:
+        value = json.loads(value) if isinstance(value, bytes) else value
+        if key in self.folders and key in (*PATH_KEYS, RUN_DIR, SWEEP_DIR):
+            return map_texts(value, partial(join_path, self.folders[key], key))
+        return value
+
+    def output(self, *, is_sweep: bool = False) -> Any:
+        """`output`, or Hydra's key for this kind of run, whichever was set last."""
+        keys = [key for key in self.folders if key in ("output", SWEEP_DIR if is_sweep else RUN_DIR)]
+        return self.value(keys[-1]) if keys else None
+
+    def study(self, place: str = "", *, is_sweep: bool = False) -> Study:
+        sections = {name: self.value(name) for name in Study.model_fields if name in SECTIONS}
+        values = {key: self._locate(key, value) for key, value in dotted(restore_names(sections)).items()}
+        values |= restore_names({key: self.value(key) for key in FIELDS if "." not in key})
+        values["output"] = self.output(is_sweep=is_sweep)
+        return build_study(values, frozenset(self.folders.keys() & FIELDS.keys()), place)
+
+
+def _check_layer(layer: Layer) -> Options:
+    try:
+        values = check_values(layer.written, layer.package)
+        params = {key.removeprefix(f"{PARAMS}."): values.pop(key) for key in list(values) if key.startswith(PARAMS)}
+        if params:
+            values[PARAMS] = dict(_check_sweep(key, value, layer.file.parent) for key, value in params.items())
+        return values
+    except RefusalError as error:
+        raise error.at(str(layer.file)) from None
+
+
+def _check_sweep(key: str, value: Any, folder: Path) -> tuple[str, str]:
+    """One entry of a declared sweep. It becomes an override, which could use any resolver."""
+    sweep = "null" if value is None else str(value)
+    if is_config_key(key.lstrip("+")) or not re.fullmatch(r"\+*(?!hydra)\w[\w/@.-]*", key):
+        ((key, _),) = entries({key.lstrip("+"): sweep})
+    if "$" in sweep or key.startswith("execution."):
+        raise RefusalError("invalid_options", f"{PARAMS}: {quoted(key)}: pass this sweep on the command line.")
+    if key in PATH_KEYS:
+        sweep = with_swept_paths(key, sweep, lambda path: escaped(join_path(folder, key, path)))
+    return key, sweep
+
+
+def _refuse_unused(layers: list[tuple[Layer, Options]], overrides: Sequence[str]) -> None:
+    """A key that is not a config key is a variable if some `${...}` names it, and otherwise a mistake."""
+    used = {"hydra"} | {key[0] for key in find_references([*overrides, *(values for _, values in layers)])}
+
+    def is_unused(key: str) -> bool:
+        return not is_config_key(key) and re.split("[./]", key)[0] not in used
+
+    for layer, values in layers:
+        for key in filter(is_unused, values):
+            inner = str(next(iter(layer.written), key)) if layer.package else key
+            if is_config_key(inner):
+                remedy = "Start the file with `# @package _global_`, or with the section that they belong in."
+                raise RefusalError("invalid_options", f"{layer.file}: its keys land under {quoted(key)}. {remedy}")
+            raise RefusalError("invalid_options", f"{layer.file}: {unknown_key(inner)}")
+    if unused := [key for key in map(key_of, overrides) if is_unused(key)]:
+        raise RefusalError("invalid_options", unknown_key(unused[0]))
+
+
+def _pack(value: Any) -> Any:
     """Hydra takes a minute over the longest list that a study can hold, and can only replace one whole."""
     text = json.dumps(value) if isinstance(value, list) else ""
     return text.encode() if len(text) > _LONG_LIST and "${" not in text else value
 
 
-def _replaces(key: str, value: Any, earlier: Any) -> bool:
-    """Hydra cannot merge a list with a map, and must not merge two maps that each stand for a list, as grids do."""
-    kinds = {type(value), type(earlier)}
-    return kinds == {list, dict} or (kinds == {dict} and bool(value) and key in LIST_KEYS)
+def _merge_order(layers: list[tuple[Layer, Options]], last: Options) -> Iterator[tuple[str, Options]]:
+    """Each set of values to merge, under its name for --info."""
+    # `???` never replaces a value, so such a key must have no default.
+    required = {key: MISSING for _, values in layers for key, value in values.items() if value == MISSING}
+    merged = flattened(defaults()) | required
+    yield "defaults", {"hydra.job.name": "harn-eval"} | merged
+    for layer, values in layers:
+        cleared: Options = {}
+        for key, value in values.items():
+            kinds = {type(value), type(merged.get(key))}
+            # Hydra cannot merge a list with a map. A named preset's grid is meant whole, even if it is a range.
+            if kinds == {list, dict} or (kinds == {dict} and layer.is_named_preset and key in LIST_KEYS):
+                cleared[key] = None
+        yield str(layer.file), cleared
+        yield str(layer.file), values
+        merged |= {key: value for key, value in values.items() if value != MISSING}
+    yield "the command line", {key: None for key in last if isinstance(merged.get(key), list) or last[key] != {}}
+    yield "the command line", last
 
 
-def _readied(project: Project, files: list[tuple[Path, Options]], typed: dict[str, str | None]) -> Options:
-    """The layer under the overrides: a map that is typed whole is meant whole, and `~key` gives the default."""
-    layer: Options = {name: {} for key in typed if (name := PARAMS if key.startswith(PARAMS) else map_of(key))}
-    layer |= {key: None for key in typed if key in MAP_KEYS}
-    removed = {key for key, value in typed.items() if value is None}
-    layer |= {key: value for key, value in flattened(defaults()).items() if {key, key.partition(".")[0]} & removed}
-    return layer | ({"data.paths": escaped(list(project.data))} if project.data else {})
+def _prepare_overrides(overrides: Sequence[str], folders: dict[str, Path]) -> tuple[Options, list[str]]:
+    """The values to merge under the overrides, and the overrides that Hydra is to apply. Updates `folders`.
 
-
-def _given(project: Project, files: list[tuple[Path, Options]], overrides: Sequence[str]) -> frozenset[str]:
-    given = {key for _, keys in files for key in keys} | ({"data.paths"} if project.data else set())
+    A config key always exists, so it needs no `+`, and `~key` gives its default. A map typed whole replaces the old.
+    """
+    values: Options = {}
+    applied = []
     for text in overrides:
-        key = map_of(key_of(text)) or key_of(text)
-        if text[0] == "~":
-            given -= {name for name in given if key_of(text) in (name, name.partition(".")[0])}
-        elif key in SECTIONS:
-            given |= {f"{key}.{name}" for name in re.findall(r"(\w+)\s*:", text)}
-        else:
-            given.add(key)
-    return frozenset(given & FIELDS.keys())
+        key, _, value = text.lstrip("+~").partition("=")
+        holder = PARAMS if key.startswith(PARAMS) else map_of(key)
+        if text[0] == "~" and (key in FIELDS or key in SECTIONS):
+            for name, default in flattened(defaults()).items():
+                if key in (name, name.partition(".")[0]):
+                    values[name] = default
+                    folders.pop(name, None)
+            continue
+        if holder:
+            values.setdefault(holder, {})
+        elif key in MAP_KEYS:
+            values[key] = None
+        if text[0] != "~" and (holder or is_config_key(key)):
+            text = f"{'++' if holder else ''}{key}={value}"
+        applied.append(text)
+        inner = [f"{key}.{name}" for name in re.findall(r"[{,]\s*(\w+)\s*:", value)] if key in SECTIONS else []
+        for name in inner or [holder or key]:
+            folders.pop(name, None)
+            folders[name] = Path()
+    return values, applied
 
 
 def register(
-    project: Project, overrides: Sequence[str], *, packed: bool = True
-) -> tuple[list[str], Options, frozenset[str]]:
-    """Store the project under `CONFIG_NAME`. Returns the overrides left for Hydra, the presets and the given keys."""
-    by_key = {key_of(text): text for text in overrides}
-    typed = {key: None if text[0] == "~" else text.partition("=")[2].strip("'\"") for key, text in by_key.items()}
-    layers = Layers(project, {key: None if name == "null" else name for key, name in typed.items() if key in GROUPS})
-    held, names = flattened(defaults()), ["config"]
-    for path, layer in [*layers.files, ("the command line", _readied(project, layers.files, typed))]:
-        clashes = {key: None for key, value in layer.items() if _replaces(key, value, held.get(key))}
-        held |= layer
-        for node in filter(None, (clashes, {key: _packed(v) if packed else v for key, v in layer.items()})):
-            names.append(re.sub(r"\W", "_", f"{len(names)} {path}"))  # What --info calls it.
+    project: Project, overrides: Sequence[str], *, packed: bool = True, skip_missing: bool = False
+) -> tuple[list[str], dict[str, Path], Options]:
+    """Store the project under `CONFIG_NAME`. Returns the overrides to apply, the keys' folders and the choices."""
+    choices = {text: parse_choice(text, project) for text in last_of_each(overrides)}
+    listed = DefaultsList(project, list(filter(None, choices.values())), skip_missing=skip_missing)
+    typed = [text for text, choice in choices.items() if not choice]
+    layers = [(layer, _check_layer(layer)) for layer in listed.layers]
+    _refuse_unused(layers, typed)
+
+    folders: dict[str, Path] = {}
+    launcher = [f"hydra/launcher={listed.launcher}"] if listed.launcher else []
+    for layer, values in layers:
+        for key in list(values):
+            if key.startswith("hydra.launcher."):
+                launcher.append(f"++{key}={values.pop(key)}")
+            elif values[key] != MISSING:
+                folders.pop(key, None)
+                folders[key] = layer.file.parent
+    last, applied = _prepare_overrides(last_of_each([*launcher, *typed]), folders)
+    if project.data:
+        last["data.paths"], folders["data.paths"] = escaped(list(project.data)), Path()
+
+    names: list[str] = []
+    for source, values in _merge_order(layers, last):
+        if values:
+            names.append(re.sub(r"\W", "_", f"{len(names)} {source}"))
+            node = {key: _pack(value) if packed else value for key, value in values.items()}
             ConfigStore.instance().store(names[-1], nested(node))
     ConfigStore.instance().store(CONFIG_NAME, {"defaults": [*names, *_UNUSED]})
-    done = {*GROUPS, *(key for key in (*FIELDS, *SECTIONS) if typed.get(key, "") is None)}
-    left = [text for key, text in by_key.items() if key not in done]
-    return left, layers.choices, _given(project, layers.files, overrides)
+    return applied, folders, listed.choices
 
 
-def compose(project: Project, overrides: Sequence[str]) -> tuple[DictConfig, frozenset[str]]:
+def compose(project: Project, overrides: Sequence[str], *, skip_missing: bool = False) -> Composition:
+    """With `skip_missing`, a group that is `???` is left out, as it must be before a sweep has chosen it."""
     with _one_at_a_time, refusing_faults():
-        left, choices, given = register(project, overrides)
-        config = loader().load_configuration(CONFIG_NAME, left, RunMode.RUN, from_shell=False)
+        applied, folders, choices = register(project, overrides, skip_missing=skip_missing)
+        config = loader().load_configuration(CONFIG_NAME, applied, RunMode.RUN, from_shell=False)
         config.hydra.runtime.choices = dict(config.hydra.runtime.choices) | escaped(choices)
-        return config, given
-
-
-def options_of(config: DictConfig) -> Options:
-    """Every key, resolved but not yet validated."""
-    with refusing_faults():
-        found = {str(key): config[key] for key in config if key != "hydra"}
-        for key, value in found.items():
-            if OmegaConf.is_config(value):
-                found[key] = OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
-    found = dotted(with_names_restored(found))
-    return {key: json.loads(v) if isinstance(v, bytes) else v for key, v in found.items()}
+        unresolved: Any = OmegaConf.to_container(config)
+    check_expansion(unresolved)
+    return Composition(config, folders)

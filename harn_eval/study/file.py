@@ -13,7 +13,7 @@ from harn_eval.study.layers import Options
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, which YAML would settle in silence, and reads 1e-3 as a number."""
+    """Refuses a repeated key, of which YAML would silently keep the last, and reads 1e-3 as a number."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -94,6 +94,12 @@ def read_yaml(path: Path) -> Options:
     if not isinstance(options, dict):
         raise _refusal(path, "a study is a list of `key: value` lines, such as `target_error: 0.02`.")
     return options
+
+
+def read_header(path: Path) -> str:
+    """The start of a file that `read_yaml` has read, where Hydra looks for `# @package`."""
+    with path.open("rb") as file:
+        return file.read(1024).translate(None, b"\0\xef\xbb\xbf\xfe\xff").decode(errors="replace")  # UTF-16 too.
 
 
 def as_yaml(options: Options) -> str:

@@ -1,4 +1,4 @@
-"""From options, as a user writes them, to a validated study. Hydra is imported only once a preset is named."""
+"""From options, as a user writes them, to a validated study. This needs no Hydra, even for a bundled preset."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -33,13 +33,13 @@ GROUPS = ("experiment", *DEFAULT_PRESETS)
 
 
 def preset_names(group: str, folders: Iterable[Path] = (CONF,)) -> list[str]:
-    return sorted({path.stem for folder in folders for path in folder.glob(f"{group}/*.y*ml")})
+    return sorted({path.stem for folder in folders for path in (folder / group).glob("*.y*ml")})
 
 
 @cache
 def defaults() -> Options:
     """Each default is written once, in conf/config.yaml or in a default preset, so there is nothing to compose."""
-    presets = [flattened(_packaged(f"{group}/{name}")) for group, name in DEFAULT_PRESETS.items()]
+    presets = [_read_preset(group, name) for group, name in DEFAULT_PRESETS.items()]
     return nested({key: value for preset in presets for key, value in preset.items()}, _CONFIG)
 
 
@@ -50,6 +50,11 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     return [_plain(item) for item in value] if isinstance(value, list | tuple | range) else value
+
+
+def is_config_key(key: object) -> bool:
+    """Whether a key, dotted or not, starts with one of the study's keys or sections."""
+    return str(key).partition(".")[0].lower().replace("-", "_") in Study.model_fields
 
 
 def map_of(key: str) -> str | None:
@@ -95,13 +100,20 @@ def _turned_off(key: str) -> Any:
     return [] if list[str] in FORMS[key] else default
 
 
-@cache
-def _with_presets(*overrides: str) -> tuple[Options, frozenset[str]]:
-    from harn_eval.study.compose import compose, options_of
-    from harn_eval.study.project import Project
+def _read_preset(group: str, name: Any) -> Options:
+    """A bundled preset, by dotted key."""
+    if name in (None, "null"):
+        return {}
+    if str(name).lower() not in preset_names(group):
+        raise no_preset(group, name, [CONF])
+    return flattened(_packaged(f"{group}/{name}".lower()))
 
-    config, given = compose(Project(), overrides)
-    return options_of(config), given
+
+def no_preset(group: str, name: Any, folders: Iterable[Path]) -> RefusalError:
+    names = preset_names(group, folders)
+    remedy = f"Choose from {', '.join(names)}, or save" if names else "Save"
+    remedy += f" your own in conf/{group}/ beside the study, or in {group}/ under --config-dir."
+    return RefusalError("invalid_options", f"{group}: there is no preset {quoted(name)}. {remedy}")
 
 
 def layered(options: Mapping[str, Any]) -> Options:
@@ -156,6 +168,7 @@ def study_from(options: Mapping[str, Any] | None = None, place: str = "") -> Stu
     if not isinstance(options, Mapping | None):
         raise RefusalError("invalid_options", "options must be a mapping of config keys, such as {'delta': 0.05}.")
     values = dotted(options or {})
-    presets = [f"{group}={values.pop(group)}" for group in GROUPS if group in values]
-    composed, given = _with_presets(*presets) if presets else ({}, frozenset())
-    return build_study(composed | values, given | set(values), place)
+    presets: Options = {}
+    for group in GROUPS:
+        presets |= _read_preset(group, values.pop(group, None))
+    return build_study(presets | values, frozenset(presets | values), place)

@@ -15,12 +15,15 @@ from hydra.errors import HydraException
 from harn_eval import limits
 from harn_eval.refusal import RefusalError, quoted
 from harn_eval.study.file import map_texts
-from harn_eval.study.layers import GROUPS, map_of, preset_names, unknown_key
+from harn_eval.study.layers import is_config_key, map_of, preset_names, unknown_key
+from harn_eval.study.project import Project
 from harn_eval.study.tags import FIELDS, GLOB_KEYS, NAME_KEYS, SECTIONS, TEXT_KEYS
 
 _LIST_ITEM = re.compile(r"[^\[\],]+")
 _MAP_ITEM = re.compile(r"[^\[\]{},:]+")
-_MAP_NAME = re.compile(r"""(?<=[{,])[^\[\]{},:'"]+(?=:)""")
+_QUOTED = r"""'(?:\\.|[^\\'])*'|"(?:\\.|[^\\"])*\""""
+# The name of a map's entry, or else a quoted text, in which there are no such names.
+_MAP_NAME = re.compile(rf"""(?<=[{{,])\s*(?P<name>{_QUOTED}|[^\[\]{{}},:'"\\]+?)\s*(?=:)|{_QUOTED}""", re.DOTALL)
 _parser = cache(OverridesParser.create)
 
 
@@ -44,16 +47,26 @@ def _quote(text: str) -> str:
     return text if text == "null" else QuotedString(text, Quote.single).with_quotes()
 
 
-def _in_ascii(name: str) -> str:
-    """Hydra's grammar has no quotes for the name of a map's entry, so an accent travels as its code."""
-    return re.sub(r"[^\0-\x7f]", lambda char: f"_U{ord(char[0]):06x}_", name)
+def _encode_name(name: str) -> str:
+    """Hydra's grammar has no quotes for the name of a map's entry, so an unusual name travels in hexadecimal."""
+    return f"_U{name.encode().hex()}U_"
 
 
-def with_names_restored(value: Any) -> Any:
+def _encode_entry(found: re.Match[str]) -> str:
+    name = found["name"]
+    if name and name[0] in "'\"" and (override := _parsed(f"key={name}")):
+        return _encode_name(str(override.value()))
+    return _encode_name(name) if name and not _is_readable(f"{{{name}:0}}") else found[0]
+
+
+def restore_names(value: Any) -> Any:
+    """Undo `_encode_name` in every map."""
+    if isinstance(value, list):
+        return list(map(restore_names, value))
     if not isinstance(value, dict):
-        return list(map(with_names_restored, value)) if isinstance(value, list) else value
-    restored = partial(re.sub, r"_U(0[0-9a-f]{5})_", lambda code: chr(int(code[1], 16)))
-    return {restored(k) if isinstance(k, str) else k: with_names_restored(item) for k, item in value.items()}
+        return value
+    decode = partial(re.sub, r"_U((?:[0-9a-f]{2})*)U_", lambda code: bytes.fromhex(code[1]).decode(errors="replace"))
+    return {decode(name) if isinstance(name, str) else name: restore_names(item) for name, item in value.items()}
 
 
 def _item(found: re.Match[str]) -> str:
@@ -64,8 +77,8 @@ def _in_grammar(key: str, value: str, multirun: bool) -> str:
     is_quoted = re.match(r"""['"]""", value) or (multirun and re.search(r"""^choice\(|,['"]""", value))
     if is_quoted and _is_readable(value):
         return value
-    if key not in TEXT_KEYS and re.fullmatch(r"\[.*\]|\{.*\}|(range|glob)\(.*\)", value):
-        value = _MAP_NAME.sub(lambda name: _in_ascii(name[0]), value) if "{" in value else value
+    if key not in TEXT_KEYS and re.fullmatch(r"\[.*\]|\{.*\}|(range|glob)\(.*\)", value, re.DOTALL):
+        value = _MAP_NAME.sub(_encode_entry, value) if "{" in value else value
         return value if _is_readable(value) else (_MAP_ITEM if "{" in value else _LIST_ITEM).sub(_item, value)
     if (map_of(key) or key) not in NAME_KEYS and _is_readable(value):
         return value
@@ -75,16 +88,45 @@ def _in_grammar(key: str, value: str, multirun: bool) -> str:
 
 
 def parse(typed: str, multirun: bool) -> Override:
-    """Every key has a default, so `+` and `++` change nothing."""
     key, value = key_of(typed), typed.partition("=")[2]
-    if not (key in FIELDS or key in SECTIONS or key in GROUPS or map_of(key)):
+    prefix = typed[: typed.index(key)]
+    if name := map_of(key):
+        key = name + re.sub(r"[^.]*[^\0-\x7f][^.]*", lambda part: _encode_name(part[0]), key.removeprefix(name))
+    elif is_config_key(key) and key not in FIELDS and key not in SECTIONS:
         raise RefusalError("invalid_options", unknown_key(key))
-    key = _in_ascii(key)
-    text = f"~{key}" if typed[0] == "~" else f"{'++' if map_of(key) else ''}{key}={_in_grammar(key, value, multirun)}"
+    text = f"~{key}" if prefix == "~" else f"{prefix}{key}={_in_grammar(key, value, multirun)}"
     if override := _parsed(text):
         return override
     remedy = "Write key=value, 'key=[a,b]' or 'key={a:1}', or set it in a study file."
     raise RefusalError("invalid_options", f"{quoted(typed)} cannot be read. {remedy}")
+
+
+def parse_choice(text: str, project: Project) -> Override | None:
+    """The override as a choice of presets, or None if it sets a value."""
+    key, value = key_of(text), text.partition("=")[2]
+    if key.startswith("hydra") or value.startswith("{") or not project.has_group(key.partition("@")[0]):
+        return None
+    if value == "null":
+        return _parsed(f"~{key}")
+    override = _parsed(text)
+    if override is None or override.is_delete() or isinstance(override.value(), str):
+        return override
+    if isinstance(override.value(), list):
+        return None if key in FIELDS else override
+    return _parsed(f"{text.partition('=')[0]}={_quote(value)}")  # A preset's name can look like a number.
+
+
+def last_of_each(overrides: Iterable[str]) -> list[str]:
+    """Of two overrides of one key, the later counts. Two presets that are both added would lose one."""
+    kept: dict[str, str] = {}
+    for text in overrides:
+        key = key_of(text)
+        earlier = kept.get(key, text)
+        if earlier != text and earlier[0] == text[0] == "+" and not (is_config_key(key) or key.startswith("hydra")):
+            remedy = f"Keep one, or use both as '+{key}=[a,b]'."
+            raise RefusalError("invalid_options", f"{quoted(earlier)} and {quoted(text)} add {key} twice. {remedy}")
+        kept[key] = text
+    return list(kept.values())
 
 
 def _values(override: Override, folders: Sequence[Path]) -> Iterable[str]:
@@ -98,8 +140,8 @@ def _values(override: Override, folders: Sequence[Path]) -> Iterable[str]:
 
 
 def jobs(typed: Iterable[str], folders: Sequence[Path] = ()) -> list[list[str]]:
-    """The overrides of each job of a sweep. Of two overrides of one key, the later counts."""
-    overrides = {override.key_or_group: override for override in (parse(text, True) for text in typed)}
+    """The overrides of each job of a sweep."""
+    overrides = {text.partition("=")[0]: parse(text, True) for text in last_of_each(typed)}
     swept = {key: list(_values(each, folders)) for key, each in overrides.items() if each.is_sweep_override()}
     if not 1 <= math.prod(map(len, swept.values())) <= limits.JOBS:
         raise RefusalError("invalid_options", f"A sweep has from 1 to {limits.JOBS:,} jobs. Change the swept values.")
@@ -107,11 +149,12 @@ def jobs(typed: Iterable[str], folders: Sequence[Path] = ()) -> list[list[str]]:
     return BasicSweeper.split_arguments(list(overrides.values()), max_batch_size=None)[0]
 
 
-def single_values(job: Sequence[str]) -> dict[str, Any]:
+def single_values(job: Sequence[str], project: Project) -> dict[str, Any]:
     """The overrides that set a key to one number, word or text, where no other override reaches that key."""
     keys = list(map(key_of, job))
     alone = [key for key in keys if sum(f"{key}.".startswith(f"{k}.") or k.startswith(f"{key}.") for k in keys) == 1]
-    parsed = {key: _parsed(text) for key, text in zip(keys, job, strict=True) if key in alone and key not in GROUPS}
+    plain = [key for key in alone if is_config_key(key) and not project.has_group(key)]
+    parsed = {key: _parsed(text) for key, text in zip(keys, job, strict=True) if key in plain}
     values = {key: override.value() for key, override in parsed.items() if override and not override.is_delete()}
     return {key: value for key, value in values.items() if isinstance(value, int | float | str)}
 

@@ -119,7 +119,7 @@ def test_a_preset_can_bring_the_data_and_the_command_reproduces_the_run(cli, sav
         ("hydra.sweeper.params: {execution: {scheduler: 'a,b'}}", "on the command line"),
         ("hydra.sweeper.params: {hydra/launcher: joblib}", "not a config key"),
         ("execution: {scheduler: own}", "cannot name one"),
-        ("defaults: [{override /hydra/launcher: joblib}]", "cannot be used"),
+        ("defaults: [{override /hydra/callbacks: mine}]", "cannot be used"),
         ("defaults: [absent]", "no file 'absent'"),
         ("defaults: [other]", "in a circle"),
         ("title: !!binary YQ==", "constructor"),

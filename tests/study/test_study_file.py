@@ -44,7 +44,8 @@ def test_yaml_does_not_rewrite_an_identity(configured, save, text):
         ("- delta", "key: value"),
         ("delta: 0.1\n---\ndelta: 0.2", "line 2"),
         ("title: Café".encode("cp1252"), "Save it as UTF-8"),
-        ("defaults: [{colour: red}]", "Name a study file, or a preset"),
+        ("defaults: [{colour: red}]", "colour: there is no preset 'red'"),
+        ("defaults: [[grid, fine]]", "Name a study file, or a preset"),
         *((f"seed: {value}", "s.yaml") for value in ("!!int [1]", "!!bool {}", "!!float ''", "!!map x")),
     ],
 )

@@ -27,7 +27,7 @@ def written(result):
         f"budgets: {{a: {MAKE_FOLDER}}}",
         f"hydra: {{callbacks: {{a: {MAKE_FOLDER}}}}}",
         "hydra.searchpath: ['file://.']",
-        "defaults: [{override hydra/launcher: joblib}]",
+        "defaults: [{override hydra/launcher: ray}]",
         "defaults: [other]",
         "defaults: [{grid: '${oc.env:HARN_SECRET}'}]",
         "grid: ../config",
