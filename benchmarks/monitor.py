@@ -1,10 +1,15 @@
-"""The monitor's false alarms, and its delay beside MAPIE's RiskMonitoring on the same audits at the same level."""
+"""The monitor's false alarms, and its delay beside MAPIE's RiskMonitoring on the same audits at the same level.
+
+With --documents, the same for clustered traffic, through the real draw and the real monitor.
+"""
 
 import argparse
+import sys
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
-from mapie.exchangeability_testing import RiskMonitoring
 
 from harn_eval.stats.betting import unit_terms
 from harn_eval.stats.detector import watch_errors
@@ -22,6 +27,8 @@ def ours(wrong: np.ndarray) -> float:
 
 
 def mapie(wrong: np.ndarray) -> float:
+    from mapie.exchangeability_testing import RiskMonitoring
+
     # It spends half of its level on reference rows, even where the threshold is given.
     peer = RiskMonitoring("accuracy", test_level=2 * LEVEL, threshold=TARGET, warn=False)
     peer.update(np.ones(wrong.size, int), 1 - wrong.ravel())
@@ -30,25 +37,46 @@ def mapie(wrong: np.ndarray) -> float:
 
 
 def weeks(detector: Callable[[np.ndarray], float], rates: list[float], draws: int) -> np.ndarray:
-    lots = (np.random.default_rng(seed).random((len(rates), AUDITS)) for seed in range(draws))
-    return np.array([detector(lot < np.array(rates)[:, None]) for lot in lots])
+    uniforms = (np.random.default_rng(seed).random((len(rates), AUDITS)) for seed in range(draws))
+    return np.array([detector(uniform < np.array(rates)[:, None]) for uniform in uniforms])
+
+
+def measure_documents(draws: int) -> None:
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
+    from document_traffic import simulate_alarms
+
+    print("| Errors come | False alarms in ten years | Median weeks at 10% | At 20% |\n|---|--:|--:|--:|")
+    for name, together in (("One by one", 0), ("Half in wholly wrong documents", 0.5), ("All in those", 1)):
+        with tempfile.TemporaryDirectory() as folder:
+            false, at_10, at_20 = (
+                simulate_alarms(Path(folder), draws, horizon, error, together)
+                for horizon, error in ((520, TARGET), (40, 0.1), (10, 0.2))
+            )
+        print(
+            f"| {name} | {np.isfinite(false).sum()} of {draws} | {np.median(at_10):g} | {np.median(at_20):g} |",
+            flush=True,
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=100)
     parser.add_argument("--errors", type=float, nargs="+", choices=HORIZONS, default=list(HORIZONS))
+    parser.add_argument("--documents", action="store_true")
     arguments = parser.parse_args()
     draws = arguments.draws
+    if arguments.documents:
+        measure_documents(draws)
+        return
     false = np.isfinite(weeks(ours, [TARGET] * 520, 20 * draws))
     print(f"False alarms in ten years at exactly the target: {false.sum()} of {len(false):,} ({false.mean():.1%})\n")
     print("| Error rises to | After | Median weeks to the alarm | MAPIE | Times sooner |\n|--:|---|--:|--:|--:|")
     for error in arguments.errors:
         for quiet in (0, 52):
             rates = [QUIET_ERROR] * quiet + [error] * HORIZONS[error]
-            own, peer = (np.median(weeks(detector, rates, draws)) - quiet for detector in (ours, mapie))
+            delay, peer = (np.median(weeks(detector, rates, draws)) - quiet for detector in (ours, mapie))
             after = f"a year at {QUIET_ERROR:.1%}" if quiet else "no time"
-            print(f"| {error:.1%} | {after} | {own:g} | {peer:g} | {peer / own:.1f} |", flush=True)
+            print(f"| {error:.1%} | {after} | {delay:g} | {peer:g} | {peer / delay:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

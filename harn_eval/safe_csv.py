@@ -6,6 +6,8 @@ import polars as pl
 _HIDDEN = (*range(0x7F, 0xA0), 0x61C, 0x200E, 0x200F, *range(0x2028, 0x202F), *range(0x2066, 0x206A))
 _STAND_INS = {chr(code): chr(0x2400 + code) for code in range(0x20)} | {chr(c): f"[U+{c:04X}]" for c in _HIDDEN}
 _NEEDS_APOSTROPHE = "[-+=@']"
+# A spreadsheet can call a function or another program from these, but not from a sign, a dash or an @name alone.
+FORMULA = r"\s*(=|[-+@](?s:.*)[(|!])"
 
 
 def _escaped(text: pl.Series) -> pl.Series:
@@ -19,6 +21,11 @@ def unescaped(text: pl.Series, joiner: str | None = None) -> pl.Series:
     start = f"^|{joiner}" if joiner else "^"
     bare = text.str.replace_all(f"({start})'({_NEEDS_APOSTROPHE})", "${1}${2}")
     return bare.str.replace_many({stand_in: char for char, stand_in in _STAND_INS.items()})
+
+
+def unescape_formulas(text: pl.Series) -> pl.Series:
+    """The way back for a file in which only a `FORMULA` got an apostrophe."""
+    return text.str.replace(f"^'({FORMULA})", "${1}") if text.str.starts_with("'").any() else text
 
 
 def as_csv(frame: pl.DataFrame, separator: str = ",") -> str:

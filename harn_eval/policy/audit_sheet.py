@@ -1,5 +1,6 @@
-"""The audit sheet: a uniform sample of each group's accepted rows, drawn as they stream past."""
+"""Draws the audit sheet: a random sample of each group's accepted rows, taken as the decisions stream past."""
 
+import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,75 +8,157 @@ import polars as pl
 
 from harn_eval.column_names import fold
 from harn_eval.policy.certified import CertifiedRun
-from harn_eval.policy.decide import IS_ACCEPTED, Decided
+from harn_eval.policy.decide import CLUSTER, IS_ACCEPTED, Decided
 from harn_eval.policy.new_rows import as_plain
-from harn_eval.policy.reading import AUDIT_BUDGET, CLUSTER_ROWS, deciding_columns
+from harn_eval.policy.reading import AUDIT_BUDGET, deciding_columns
 from harn_eval.refusal import RefusalError, listed
-from harn_eval.scan.sheet import AUDIT_ID
+from harn_eval.sheet_code import AUDIT_ID, INPUTS, LAST_LINE, LINE, MAX_ROWS, SHEET, make_codes
+from harn_eval.stats.counts import Array
 from harn_eval.stats.lots import scrambled
 
 _CELL = "cell:"
+_HIGHEST_HASH = np.iinfo(np.uint64).max
+
+
+class ClusterSampler:
+    """Systematic sampling within clusters, which spreads the audit over many of them.
+
+    Each cluster draws a uniform u, and its i-th accepted row is taken if floor(u + f i) > floor(u + f (i - 1)). So each
+    accepted row has the chance f, and a cluster of n rows gives at most ceil(f n).
+
+    Where the error is over rows, f is the same for a whole group, and gives about `audit.rows` rows. Where each cluster
+    counts once, f is 1 / n, so that every cluster has the same weight and gives at most one row.
+
+    The monitor's guarantee needs an f that owes nothing to the new clusters' contents. So f is set from their number,
+    and from `accepted_per_cluster`, each group's mean when it was certified.
+    """
+
+    def __init__(
+        self, run: CertifiedRun, sizes: pl.DataFrame, accepted_per_cluster: Sequence[float], seed: Sequence[int | str]
+    ) -> None:
+        self._seed, self._sizes = seed, sizes.select(CLUSTER).with_row_index("position")
+        self._accepted_so_far = np.zeros(len(sizes), np.int64)
+        groups = sizes["group"].to_numpy()
+        cluster_counts, wanted = np.bincount(groups, minlength=len(run.policy.groups)), run.study.audit.rows
+        # For each group: f, or NaN where it is not the same for all clusters; and the most rows that a cluster gives.
+        rates, self.max_rows = np.full(len(cluster_counts), np.nan), np.ones(len(cluster_counts), np.int64)
+        for index, (group, clusters) in enumerate(zip(run.policy.groups, cluster_counts, strict=True)):
+            if clusters and group.clusters and (cap := group.clusters.max_rows or 1) > 1:
+                rates[index] = wanted / max(clusters * accepted_per_cluster[index], wanted)
+                self.max_rows[index] = np.ceil(rates[index] * cap)
+        self.has_fixed_rate, self._group_rates = ~np.isnan(rates), np.nan_to_num(rates, nan=1.0)
+        self._rates = np.where(self.has_fixed_rate[groups], rates[groups], 1 / sizes["size"].to_numpy().clip(1))
+
+    def sample(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """From the next accepted rows. A row that names no cluster is a cluster by itself."""
+        found = rows.select(CLUSTER).join(self._sizes, on=CLUSTER, how="left", maintain_order="left")
+        is_named = found["position"].is_not_null().to_numpy()
+        found = found.drop_nulls("position").select("position", rank=pl.int_range(pl.len()).over("position"))
+        positions = found["position"].to_numpy()
+        earlier, rates = np.zeros(len(rows)), self._group_rates[rows["group"].to_numpy()]
+        earlier[is_named] = self._accepted_so_far[positions] + found["rank"].to_numpy()
+        rates[is_named] = self._rates[positions]
+        np.add.at(self._accepted_so_far, positions, 1)
+        offsets = (scrambled(rows["unit"].to_numpy(), self._seed) >> np.uint64(11)) / 2.0**53
+        return rows.filter(np.floor(offsets + rates * (earlier + 1)) > np.floor(offsets + rates * earlier))
 
 
 class AuditDraw:
-    """Each row draws a lot, which the rows of a cluster share. A group's lowest lots win, until it has enough rows.
+    """Bottom-k sampling: hash each row with the seed, and keep each group's `audit.rows` lowest hashes.
 
-    The lots depend on the seed and on the inputs' content, so two weeks never share a draw.
+    The seed includes the inputs' content, so two weeks never share a draw. Clustered rows pass a `ClusterSampler`
+    first, and where that sets the sample's size, all that it takes is kept.
     """
 
-    def __init__(self, run: CertifiedRun, digests: Sequence[str]) -> None:
-        self._run, self._size = run, run.study.audit.rows
+    def __init__(
+        self,
+        run: CertifiedRun,
+        digests: Sequence[str],
+        cluster_sizes: pl.DataFrame | None,
+        accepted_per_cluster: Sequence[float],
+    ) -> None:
+        self._run, self._digests, self._size = run, digests, run.study.audit.rows
         self._seed: list[int | str] = [run.study.seed, *digests]
-        self._highest = np.full(len(run.policy.groups), np.iinfo(np.uint64).max, np.uint64)
-        self._weighs_clusters = any(group.clusters and group.clusters.count == "once" for group in run.policy.groups)
-        self._drawn = pl.DataFrame(schema={"group": pl.UInt32, "lot": pl.UInt64, _CELL + AUDIT_ID: pl.String})
+        self._clusters = None
+        self._is_uncut: Array = np.zeros(len(run.policy.groups), bool)
+        if cluster_sizes is not None:
+            seed = [*self._seed, self._size, run.study.budget or ""]
+            self._clusters = ClusterSampler(run, cluster_sizes, accepted_per_cluster, seed)
+            self._is_uncut = self._clusters.has_fixed_rate
+        # For each group, the hash above which a row can no longer enter the sample.
+        self._cutoffs = np.full(len(run.policy.groups), _HIGHEST_HASH, np.uint64)
+        self._drawn = pl.DataFrame(schema={"group": pl.UInt32, "hash": pl.UInt64, "name": pl.String})
         self._spellings: dict[str, str] = {}
-        self._seen = 0
-        self._shown: list[str] = run.setting("show") or []
+        self._read_back: set[str] = set()
+        self._rows_seen = 0
 
     def add(self, decided: Decided, digest: str, first_row: int) -> None:
         """`digest` is that of the batch's source, and `first_row` its place there, from 0."""
         rows = decided.rows.with_row_index("row").filter(IS_ACCEPTED)
-        unit = pl.col("row").cast(pl.Int64) + self._seen
-        self._seen += len(decided.rows)
-        unit = pl.coalesce("cluster", unit) if "cluster" in rows else unit
-        lots = scrambled(rows.select(unit).to_series().to_numpy(), self._seed)
-        rows = rows.with_columns(lot=lots).filter(lots <= self._highest[rows["group"].to_numpy()])
+        unit = pl.col("row").cast(pl.Int64) + self._rows_seen
+        self._rows_seen += len(decided.rows)
+        rows = rows.with_columns(unit=pl.coalesce("cluster", unit) if self._clusters else unit)
+        if self._clusters:
+            rows = self._clusters.sample(rows)
+        hashes = scrambled(rows["unit"].to_numpy(), self._seed)
+        rows = rows.with_columns(hash=hashes).filter(hashes <= self._cutoffs[rows["group"].to_numpy()])
         if not len(rows) and self._spellings:
             return
-        rows = self._winners(rows)
-        own = {AUDIT_ID: pl.format("r{}-{}", pl.col("row").cast(pl.Int64) + first_row + 1, pl.lit(digest[:12]))}
-        own |= {CLUSTER_ROWS: pl.col("size")} if self._weighs_clusters else {}
+        rows = self._keep_lowest(rows)
         cells = [
-            as_plain(decided.batch.frame[name].gather(rows["row"])).alias(self._spellings.setdefault(fold(name), name))
-            for name in self._columns(decided)
+            as_plain(decided.batch.frame[name].gather(rows["row"]))
+            .cast(pl.String)
+            .alias(_CELL + self._spellings.setdefault(fold(name), name))
+            for name in self._choose_columns(decided)
         ]
-        cells = [*rows.select(**own), *cells]
-        rows = rows.select("group", "lot", *(cell.cast(pl.String).alias(_CELL + cell.name) for cell in cells))
-        self._drawn = self._winners(pl.concat([self._drawn, rows], how="diagonal"))
-        full = self._drawn.group_by("group").agg(pl.len(), pl.col("lot").max()).filter(pl.col("len") >= self._size)
-        self._highest[full["group"].to_numpy()] = full["lot"].to_numpy()
+        name = pl.format("r{}-{}", pl.col("row").cast(pl.Int64) + first_row + 1, pl.lit(digest[:12]))
+        rows = rows.select("group", "hash", name=name).hstack(cells)
+        self._drawn = self._keep_lowest(pl.concat([self._drawn, rows], how="diagonal"))
+        full = self._drawn.group_by("group").agg(pl.len(), pl.col("hash").max()).filter(pl.col("len") >= self._size)
+        self._cutoffs[full["group"].to_numpy()] = full["hash"].to_numpy()
+        self._cutoffs[self._is_uncut] = _HIGHEST_HASH
 
-    def _winners(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.filter(pl.col("lot").rank("min").over("group") <= self._size)
+    def _keep_lowest(self, rows: pl.DataFrame) -> pl.DataFrame:
+        is_uncut = pl.Series(self._is_uncut[rows["group"].to_numpy()])
+        return rows.filter((pl.col("hash").rank("min").over("group") <= self._size) | is_uncut)
 
-    def _columns(self, decided: Decided) -> list[str]:
+    def _choose_columns(self, decided: Decided) -> list[str]:
         """What a person needs to find the row, and the monitor to read it."""
         run, batch, columns = self._run, decided.batch, decided.batch.by_fold
-        if absent := [name for name in self._shown if fold(name) not in columns]:
+        shown = run.setting("show") or []
+        if absent := [name for name in shown if fold(name) not in columns]:
             detail = f"{batch.locate(0)}: show names {listed(absent)}, which is not a column."
-            raise RefusalError(
-                "unmapped_columns", f"{detail} Name some of {listed(batch.frame.columns)}, or add 'show=[]'."
-            )
+            remedy = f"Name some of {listed(batch.frame.columns)}, or add 'show=[]'."
+            raise RefusalError("unmapped_columns", f"{detail} {remedy}")
         answer = run.column("predicted", batch) if "predicted" in run.mapping else None
-        named = [run.column("time", batch), run.setting("time_blocks"), *self._shown, answer]
-        wanted = map(fold, filter(None, [*run.id_columns(batch), *named, *deciding_columns(decided.checked)]))
-        ours = (fold(run.label_column), AUDIT_ID, AUDIT_BUDGET, CLUSTER_ROWS)
-        return [columns[name] for name in dict.fromkeys(wanted) if name in columns and name not in ours]
+        naming = [*run.id_columns(batch), run.column("time", batch), run.setting("time_blocks")]
+        deciding = [answer, *deciding_columns(decided.checked)]
+        self._read_back |= {fold(name) for name in (*naming, *deciding) if name}
+        wanted = dict.fromkeys(fold(name) for name in (*naming, *shown, *deciding) if name)
+        ours = (fold(run.label_column), AUDIT_ID, AUDIT_BUDGET)
+        return [columns[name] for name in wanted if name in columns and name not in ours]
 
-    def sheet(self) -> pl.DataFrame:
-        drawn = self._drawn.sort("group", "lot", maintain_order=True).drop("group", "lot")
-        budget = {AUDIT_BUDGET: self._run.study.budget} if self._run.study.budget else {}
-        constants = budget | {self._run.label_column: None}
-        cells = drawn.rename(lambda name: name.removeprefix(_CELL))
-        return cells.with_columns(pl.lit(value, pl.String).alias(name) for name, value in constants.items())
+    def make_sheet(self) -> pl.DataFrame:
+        study, drawn = self._run.study, self._drawn.sort("group", "hash", maintain_order=True)
+        cells = drawn.drop("group", "hash").rename(
+            lambda name: name.removeprefix(_CELL) if name != "name" else AUDIT_ID
+        )
+        shown = [name for name in cells.columns[1:] if fold(name) not in self._read_back]
+        if study.budget:
+            cells = cells.with_columns(pl.lit(study.budget).alias(AUDIT_BUDGET))
+        max_rows = self._clusters.max_rows if self._clusters else np.ones(len(self._is_uncut), np.int64)
+        hidden: dict[str, pl.Expr | pl.Series] = {
+            # Sheets that were drawn from the same inputs are one batch for the monitor.
+            INPUTS: pl.lit(_digest(sorted(self._digests))),
+            # These let the monitor put a sheet together again, and name any row that is missing.
+            SHEET: pl.lit(_digest([*drawn["name"], str(max_rows.tolist()), *self._digests])),
+            LINE: pl.int_range(pl.len()) + 2,
+            LAST_LINE: pl.len() + 1,
+            MAX_ROWS: pl.Series(max_rows[drawn["group"].to_numpy()]),
+        }
+        codes = make_codes(drawn["name"].to_list(), cells.with_columns(**hidden).drop(AUDIT_ID), shown)
+        return cells.with_columns(codes.alias(AUDIT_ID), pl.lit(None, pl.String).alias(self._run.label_column))
+
+
+def _digest(texts: Sequence[str]) -> str:
+    return hashlib.sha256(" ".join(texts).encode()).hexdigest()[:12]

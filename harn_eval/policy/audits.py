@@ -1,88 +1,140 @@
-"""Reads audits back: each accepted row's loss, and each row only once."""
+"""Reads audits back: each accepted row's loss, from sheets that are whole and unchanged."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import polars as pl
 
-from harn_eval.formats.batch import Batch
+from harn_eval.formats.batch import Batch, Request
+from harn_eval.policy.batch_order import Batches
 from harn_eval.policy.certified import CertifiedRun
-from harn_eval.policy.decide import CLUSTER, IS_ACCEPTED, Decided, Decider
+from harn_eval.policy.decide import IS_ACCEPTED, Decider, Reason
 from harn_eval.policy.decision_stream import DecisionStream
 from harn_eval.policy.new_rows import Source
-from harn_eval.policy.reading import AUDIT_BUDGET, CLUSTER_ROWS, LENIENT
+from harn_eval.policy.reading import AUDIT_BUDGET, LENIENT
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.rows.boundary import checked_rows
 from harn_eval.rows.checks import Checker
 from harn_eval.rows.finder import ROLES, ColumnFinder
 from harn_eval.rows.placeholders import PLACEHOLDERS
 from harn_eval.rows.roles import resolve
-from harn_eval.scan.sheet import AUDIT_ID, marks, not_a_sample
+from harn_eval.scan.sheet import not_a_sample
+from harn_eval.sheet_code import AUDIT_ID, LAST_LINE, LINE, MAX_ROWS, POOL_CHECK, SHEET, read_names, restore_rows
+from harn_eval.store.migrations.sheets import upgrade_audit
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.layers import study_from
 from harn_eval.study.tags import keys_with
 from harn_eval.tally.cells import Status
-from harn_eval.tally.pool import POOL_CHECK
+from harn_eval.text import canonical
 
 # Two honest audits do not agree row for row on this many distinct scores.
 _TELLING_SCORES = 10
 _PENDING = Choice("its labels are still to come", {"data.unlabelled": "pending"})
-# `file` is a position in the sources, and `loss` is one row's: null until it has a label.
+# `loss` is one row's, and is null until it has a label. `Decided` and `Batches` describe the others.
 _SCHEMA = pl.Schema(
-    dict.fromkeys(("file", "rows", "cluster", "size"), pl.Int64())
+    dict.fromkeys(("file", "rows", "cluster", "size", MAX_ROWS), pl.Int64())
     | dict.fromkeys(("score", "loss"), pl.Float64())
-    | dict.fromkeys(("block", "id", AUDIT_ID), pl.String())
+    | dict.fromkeys(("sample", "block", "id", AUDIT_ID, SHEET), pl.String())
     | {"group": pl.UInt32()}
 )
 
 
 class Audits:
-    def __init__(self, run: CertifiedRun, decider: Decider, sources: Sequence[Source]) -> None:
-        self._run, self._decider, self._sources, self._strays = run, decider, sources, 0
+    def __init__(self, run: CertifiedRun, decider: Decider, batches: Batches) -> None:
+        self._run, self._decider, self._sources = run, decider, batches.sources
         self._labelled_study = cache(self._study_with)
-        names = [*run.names(run.label_role), *run.naming_columns, AUDIT_ID, AUDIT_BUDGET, CLUSTER_ROWS, POOL_CHECK]
-        stream, frames = DecisionStream(decider, decider.reader.request(names)), [_SCHEMA.to_frame()]
-        self.blocks: set[str] = set()
-        for file, source in enumerate(sources):
-            for _, decided in stream.decided([source]):
-                self.blocks |= set(decided.rows["block"].drop_nulls().unique()) if "block" in decided.rows else set()
-                frames += [rows.with_columns(file=file)] if len(rows := self._accepted(decided)) else []
-        rows = pl.concat(frames, how="diagonal_relaxed").with_columns(pl.col("rows").fill_null(1))
+        self._not_accepted, self._respelled = 0, set[str]()
+        names = [*run.names(run.label_role), *run.naming_columns, AUDIT_ID, AUDIT_BUDGET, POOL_CHECK]
+        stream = DecisionStream(decider, decider.reader.request(names), self._read_restored)
+        frames, lines = [_SCHEMA.to_frame()], []
+        for file, source in enumerate(self._sources):
+            for _, decided in stream.decide_all([source]):
+                frames.append(self._read_accepted(decided.batch, batches.add(file, decided)))
+                if SHEET in decided.batch.frame:
+                    lines.append(decided.batch.frame.select(SHEET, LINE, LAST_LINE, file=file).drop_nulls())
+        if lines:
+            self._refuse_missing_rows(pl.concat(lines))
         self.notes = stream.notes
-        if self._strays:
-            cause = "They were drawn for another policy, or their cells have changed"
-            self.notes.append(f"{self._strays:,} of the sheets' rows are not accepted, and are left out. {cause}.")
-        self.rows = self._each_once(rows)
-        if len(sources) > 1:
+        if self._not_accepted:
+            found = f"{self._not_accepted:,} of the sheets' rows are not accepted, and are left out."
+            self.notes.append(f"{found} They were drawn for another policy.")
+        if self._respelled:
+            found = f"A spreadsheet rewrote the answers {listed(sorted(self._respelled))} as plain numbers."
+            self.notes.append(f"{found} A label that is the same number is taken to agree with its answer.")
+        rows = pl.concat(frames, how="diagonal_relaxed").with_columns(pl.col("rows").fill_null(1))
+        self.rows = self._count_each_code_once(rows)
+        if len(self._sources) > 1:
             self._check_copies()
         if waiting := self.rows.filter(pl.col("loss").is_null())["rows"].sum():
             self.notes.append(
                 f"{waiting:,} of the accepted rows have no label yet. An alarm may be late until they do."
             )
 
-    def _accepted(self, decided: Decided) -> pl.DataFrame:
-        run, whole, accept = self._run, decided.batch, decided.rows.select(IS_ACCEPTED).to_series()
-        own = {found: name for name in (AUDIT_ID, AUDIT_BUDGET, CLUSTER_ROWS) for found in whole.present([name])}
-        whole = replace(whole, frame=whole.frame.rename(own))  # However a spreadsheet's user has styled them.
-        if marks(whole, POOL_CHECK).count():
+    def _read_restored(self, source: Source, request: Request) -> Iterator[Batch]:
+        """The source's batches, with the cells of a sheet as `apply` wrote them."""
+        for index, batch in enumerate(source.batches(request)):
+            if not (codes := batch.present([AUDIT_ID])):
+                yield batch
+            elif index == 0 and batch.unread_columns and not request.whole:  # Every column of a sheet is checked.
+                yield from self._read_restored(source, replace(request, whole=True))
+                return
+            else:
+                frame = restore_rows(upgrade_audit(batch.frame, codes[0]), codes[0], batch.locate)
+                ours = {found: name for name in (AUDIT_ID, AUDIT_BUDGET) for found in batch.present([name])}
+                yield replace(batch, frame=self._respell_labels(batch, frame).rename(ours))
+
+    def _respell_labels(self, saved: Batch, restored: pl.DataFrame) -> pl.DataFrame:
+        """A spreadsheet that turns the answer 007 into 7 does the same to a label of 007, of which we have no copy."""
+        answer, label = self._run.column("predicted", saved), self._run.column("expected", saved)
+        if self._run.label_role != "expected" or not answer or not label or saved.frame[answer].dtype.is_nested():
+            return restored
+        original, rewritten, labels = map(canonical, (restored[answer], saved.frame[answer], restored[label]))
+        agrees = (
+            (original != rewritten) & (labels == rewritten) & read_names(saved.frame, AUDIT_ID).is_not_null()
+        ).fill_null(False)
+        before, after = (text.cast(pl.Float64, strict=False) for text in (original, rewritten.str.replace(",", ".")))
+        is_same_number = ((before == after) & (before.abs() < 1e15)).fill_null(False)
+        if len(lost := (agrees & ~is_same_number).arg_true()):
+            row = lost[0]
+            cause = f"a spreadsheet turned the answer {quoted(original[row])} into {quoted(rewritten[row])}"
+            remedy = f"Format the columns {listed([answer, label])} as text, and type those cells again."
+            detail = f"{saved.locate(row)}: {cause}, and may have changed its label too. {remedy}"
+            raise RefusalError("changed_sheet", detail, len(lost))
+        self._respelled |= set(original.filter(agrees))
+        return restored.with_columns(original.zip_with(agrees, labels).alias(label)) if agrees.any() else restored
+
+    def _read_accepted(self, whole: Batch, rows: pl.DataFrame) -> pl.DataFrame:
+        accepted = rows.select(IS_ACCEPTED).to_series()
+        if read_names(whole.frame, POOL_CHECK).count():
             raise not_a_sample(whole.locate(0), POOL_CHECK)
         if AUDIT_ID in whole.frame and self._is_of_this_budget(whole):
-            self._strays += int((~accept & whole.frame[AUDIT_ID].is_not_null()).sum())
-        places, rows = accept.arg_true(), decided.rows.filter(accept).drop("reason")
-        if not len(rows):
-            return rows
-        batch = replace(whole, frame=whole.frame.filter(accept), locate=lambda row: whole.locate(places[row]))
-        columns, check = {"loss": self._losses(batch)}, Checker(batch, self._decider.reader.study.data)
-        if (ids := run.id_columns(batch)) and run.config.get("columns.cluster") != ["none"]:
-            columns["id"] = check.joined(ids)
+            self._check_not_accepted(whole, rows["reason"])
+        places = accepted.arg_true()
+        if not len(places):
+            return _SCHEMA.to_frame()
+        batch = replace(whole, frame=whole.frame.filter(accepted), locate=lambda row: whole.locate(places[row]))
+        columns = {"loss": self._losses(batch)}
+        if ids := self._run.id_columns(batch):
+            columns["id"] = Checker(batch, self._decider.reader.study.data).joined(ids)
         if AUDIT_ID in batch.frame:
-            columns[AUDIT_ID] = check.text(AUDIT_ID)
-            if CLUSTER_ROWS in batch.frame and "size" in rows:  # The sheet holds only a cluster's accepted rows.
-                columns["size"] = check.number(CLUSTER_ROWS, True).cast(pl.Int64, strict=False)
-                check.raise_first()
-        return rows.with_columns(**columns)
+            columns[AUDIT_ID] = read_names(batch.frame, AUDIT_ID)
+        columns |= {name: batch.frame[name].cast(_SCHEMA[name]) for name in (SHEET, MAX_ROWS) if name in batch.frame}
+        return rows.filter(accepted).drop("reason").with_columns(**columns)
+
+    def _check_not_accepted(self, sheet: Batch, reasons: pl.Series) -> None:
+        """A sheet's rows were accepted when they were drawn. Where a code has no copy, the cells may have changed."""
+        not_accepted = (reasons != int(Reason.ACCEPTED)) & read_names(sheet.frame, AUDIT_ID).is_not_null()
+        self._not_accepted += int(not_accepted.sum())
+        suspect = not_accepted & reasons.is_in([int(Reason.UNKNOWN_GROUP), int(Reason.CLUSTER_TOO_LARGE)])
+        if SHEET in sheet.frame:
+            suspect &= sheet.frame[SHEET].is_null()
+        if suspect.any():
+            cause = "the policy accepts no row of this group or cluster, so a spreadsheet may have changed its name"
+            remedy = "Restore the names from decisions.csv, in columns that are formatted as text."
+            detail = f"{sheet.locate(suspect.arg_true()[0])}: {cause}. {remedy}"
+            raise RefusalError("changed_sheet", detail, int(suspect.sum()))
 
     def _is_of_this_budget(self, sheet: Batch) -> bool:
         """A sample of what one threshold accepts also serves a higher threshold, but never a lower one."""
@@ -92,12 +144,11 @@ class Audits:
             for group, watched in zip(self._run.policy.groups, self._decider.thresholds, strict=True):
                 lowest = group.threshold if name is None else group.budgets.get(name)
                 if watched is not None and (lowest is None or lowest > watched):
-                    own = "the main threshold" if name is None else f"the budget {quoted(name)}"
-                    detail = (
-                        f"{sheet.locate(0)}: this sheet was drawn for {own}, so it misses answers that are watched."
-                    )
+                    drawn_for = "the main threshold" if name is None else f"the budget {quoted(name)}"
+                    cause = f"this sheet was drawn for {drawn_for}, so it misses answers that are watched"
                     choice = Choice("that is the one to watch", {"budget": name})
-                    raise RefusalError("invalid_options", f"{detail} Draw one for each budget.", choices=[choice])
+                    detail = f"{sheet.locate(0)}: {cause}. Draw one for each budget."
+                    raise RefusalError("invalid_options", detail, choices=[choice])
         return not others
 
     def _study_with(self, label: str, answer: str | None) -> Study:
@@ -138,34 +189,53 @@ class Audits:
         check.raise_first()
         return loss
 
-    def _each_once(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """A second look at a row or a cluster is no new evidence. Which look counts never depends on a label."""
+    def _refuse_missing_rows(self, lines: pl.DataFrame) -> None:
+        """The rows that people delete are not a random few. A sheet may be spread over several files."""
+        for sheet in lines.partition_by(SHEET):
+            last = int(sheet[LAST_LINE][0])
+            if missing := sorted(set(range(2, last + 1)) - set(sheet[LINE].cast(pl.Int64))):
+                numbers = ", ".join(map(str, missing[:20])) + (" and more" if len(missing) > 20 else "")
+                cause = f"its sheet lacks {len(missing):,} of the {last - 1:,} rows that were drawn"
+                remedy = "Put them back, or name the file that has them. The same mode=apply writes the same sheet."
+                name = self._sources[sheet["file"][0]].name
+                detail = f"{name}: {cause}: rows {numbers} of audit.csv as it was written."
+                raise RefusalError("changed_sheet", f"{detail} {remedy}", len(missing))
 
-        def again(name: str, *others: str) -> pl.Expr:
-            return pl.col(name).is_not_null() & ~pl.struct(name, *others).is_first_distinct()
-
-        # Ids may start afresh in each file, so across files it takes the same score too.
-        same_item = again("id", "group", "file") | again("id", "group", "score")
-        in_earlier_file = pl.col("file") > pl.col("file").min().over(CLUSTER)
-        repeats = again(AUDIT_ID) | pl.when(pl.col("cluster").is_null()).then(same_item).otherwise(in_earlier_file)
-        fresh = rows.filter(~repeats)
-        for file in sorted(set(rows["file"].unique()) - set(fresh["file"].unique())):
-            cause = "each of its accepted rows, or its cluster, is in an earlier file too"
-            remedy = "Remove the copy. If they are other rows, give them ids and clusters of their own."
-            raise RefusalError("repeated_rows", f"{self._sources[file].name}: {cause}. {remedy}")
-        if left_out := len(rows) - len(fresh):
-            self.notes.append(f"{left_out:,} of the rows repeat an audited row or cluster, and are left out.")
-        return fresh
+    def _count_each_code_once(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Only its code shows that a row has come before, since ids, scores and clusters can all come again."""
+        is_repeat = pl.col(AUDIT_ID).is_not_null() & ~pl.col(AUDIT_ID).is_first_distinct()
+        first_times = rows.filter(~is_repeat)
+        if len(first_times) == len(rows):
+            return rows
+        if copies := set(rows["file"].unique()) - set(first_times["file"].unique()):
+            detail = f"{self._sources[min(copies)].name}: each of its rows is in an earlier file too. Remove the copy."
+            raise RefusalError("repeated_rows", detail)
+        loss = pl.when(pl.col(AUDIT_ID).is_null()).then("loss").otherwise(pl.max("loss").over(AUDIT_ID))
+        if len(disputed := rows.filter(pl.col("loss") != loss)):
+            cause = (
+                f"the rows whose {AUDIT_ID} starts {listed(disputed[AUDIT_ID].to_list())} come again with other labels"
+            )
+            detail = f"{self._sources[disputed['file'][0]].name}: {cause}. Keep one label for each."
+            raise RefusalError("repeated_rows", detail, len(disputed))
+        self.notes.append(f"{len(rows) - len(first_times):,} of the rows repeat an {AUDIT_ID}, and count once.")
+        return rows.with_columns(loss=loss).filter(~is_repeat)
 
     def _check_copies(self) -> None:
-        """Among files in which nothing names a row."""
-        unnamed = self.rows.filter(pl.all_horizontal(pl.col("id", "cluster", AUDIT_ID).is_null()))
+        """Among the files that are not sheets. Their rows all count, since nothing proves that two are the same."""
+        rows = self.rows.filter(pl.col(AUDIT_ID).is_null())
         seen, alike = dict[bytes, str](), []
-        for (file,), rows in unnamed.partition_by("file", as_dict=True).items():
-            name, content = self._sources[file].name, rows.select("group", "score", "loss", "rows", "block")
+        for (file,), some in rows.partition_by("file", as_dict=True).items():
+            name, content = (
+                self._sources[file].name,
+                some.select("group", "score", "loss", "rows", "block", "id", "cluster"),
+            )
             first = seen.setdefault(content.sort(pl.all()).write_csv().encode(), name)
-            if first != name and rows["score"].n_unique() >= _TELLING_SCORES:
+            if first != name and some["score"].n_unique() >= _TELLING_SCORES:
                 raise RefusalError("repeated_rows", f"{name}: it has the very rows of {first}. Remove the copy.")
-            alike += [name] * (first != name)
+            if first != name:
+                alike.append(name)
         if alike:
             self.notes.append(f"The rows of {listed(alike)} equal those of an earlier file. Remove any that is a copy.")
+        elif again := len(rows.drop_nulls("id").filter(pl.col("file") > pl.min("file").over("id", "group", "score"))):
+            found = f"{again:,} of the rows have the id and the score of a row in an earlier file, and count again."
+            self.notes.append(f"{found} If the files overlap, remove those rows.")

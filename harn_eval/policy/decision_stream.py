@@ -1,54 +1,63 @@
 """Decisions on inputs of any size, a batch at a time, with an account of what could not be matched or checked."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import polars as pl
 
 from harn_eval.certificate.fitting.score import UNSEEN
-from harn_eval.formats.batch import Request
+from harn_eval.formats.batch import Batch, Request
 from harn_eval.policy.decide import Decided, Decider, Reason, cluster_sizes
 from harn_eval.policy.new_rows import Source, files_of
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.scan.changes import refusing_changes
+from harn_eval.sheet_code import SHEET
 from harn_eval.tally.cells import KEY, UNITS
 from harn_eval.threads import read_ahead
 
 _MOST_NAMED = 5
 
 
+def _leave_out_sheet_rows(decided: Decided) -> pl.DataFrame:
+    """An audit's rows passed the cap when they were drawn, and one file may hold a cluster's rows of many weeks."""
+    frame = decided.batch.frame
+    return decided.rows.filter(frame[SHEET].is_null()) if SHEET in frame else decided.rows
+
+
 @dataclass
 class DecisionStream:
     decider: Decider
     request: Request
+    read: Callable[[Source, Request], Iterator[Batch]] = Source.batches
     reasons: Counter[Reason] = field(default_factory=Counter)
+    # Where the policy has clusters, those of the sources that are being read. Known before the first decision.
+    cluster_sizes: pl.DataFrame | None = None
     _unknown: dict[str, None] = field(default_factory=dict)
     # Rows by what they lack: a group's column, or their cluster's.
     _lacking: Counter[str] = field(default_factory=Counter)
 
-    def decided(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Decided]]:
+    def decide_all(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Decided]]:
         """A cluster may be anywhere in these sources, so where there are clusters they are read twice."""
         with refusing_changes(files_of(sources)):
-            yield from self._sized(sources)
+            if self.decider.has_clusters:
+                request = replace(self.request, whole=False)
+                self.cluster_sizes = cluster_sizes(
+                    _leave_out_sheet_rows(each) for source in sources for each in self._decide(source, request)
+                )
+            for source in sources:
+                before = self.reasons.copy()
+                for each in self._decide(source, self.request):
+                    each = replace(each, rows=self.decider.with_sizes(each.rows, self.cluster_sizes))
+                    self._count(each)
+                    yield source, each
+                if (self.reasons - before).keys() - {Reason.OUTSIDE_WHERE} == {Reason.UNKNOWN_GROUP}:
+                    raise self._no_known_group(source)
 
-    def _sized(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Decided]]:
-        sizes = None
-        if self.decider.has_clusters:
-            request = replace(self.request, whole=False)
-            sizes = cluster_sizes(each.rows for source in sources for each in self._decided(source, request))
-        for source in sources:
-            before = self.reasons.copy()
-            for each in self._decided(source, self.request):
-                each = replace(each, rows=self.decider.with_sizes(each.rows, sizes))
-                self._count(each)
-                yield source, each
-            if (self.reasons - before).keys() - {Reason.OUTSIDE_WHERE} == {Reason.UNKNOWN_GROUP}:
-                raise self._no_known_group(source)
-
-    def _decided(self, source: Source, request: Request) -> Iterator[Decided]:
-        with closing(read_ahead(source.batches(request))) as batches:
+    def _decide(self, source: Source, request: Request) -> Iterator[Decided]:
+        with closing(read_ahead(self.read(source, request))) as batches:
             yield from map(self.decider.decide, batches)
 
     def _count(self, decided: Decided) -> None:
@@ -68,7 +77,7 @@ class DecisionStream:
             if column is None and name != "predicted"
         ]
         lacks += [
-            f"do not name their {role} in {listed(names)}, so each is taken as a {role} of its own"
+            f"do not name their {role} in {listed(names)}, so each is taken as a separate {role}"
             for role, names in self.decider.policy.sizing.items()
             if role in UNITS and role not in checked.roles.units
         ]

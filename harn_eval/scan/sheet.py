@@ -22,7 +22,7 @@ from harn_eval.text import canonical
 AUDIT_ID = "audit_id"
 # The column that marks each kind of sheet, how its cells start, and where that sheet belongs.
 SHEET_MARKS = {
-    AUDIT_ID: (r"^r[0-9]+-[0-9a-f]{12}$", "Give it to mode=monitor, with run=FOLDER."),
+    AUDIT_ID: (r"^r[0-9]+-[0-9a-f]{12}\b", "Give it to mode=monitor, with run=FOLDER."),
     POOL_CHECK: (r"^pool-[0-9a-f]{8}[-0-9a-f]*", "Name the pool as the answers, and this file in data.labels."),
 }
 

@@ -1,11 +1,16 @@
 """Watches batches for a rise above a target, with a bound on the chance of ever raising a false alarm.
 
-For each of a few higher rates b, after batch k,
+The detector bets on a few higher rates, whose odds are o times those of the target a. A unit that could have M rows,
+and has m rows with a loss of E, multiplies the wealth of each bet by
 
-    S_b <- (S_b + v_k) x prod(1 + (b - a) c / (a c_0)),   v_k = 52 / ((k + 51)(k + 52)).
+    1 + beta (E - a m) / (a M),   beta = min(0.8, min(M, 4) (o - 1) a / (1 + (o - 1) a)).
 
-While the rate is at most the target a, each factor has mean at most 1, and the v_k sum to 1. So the mean of the S_b
-ever reaches 1 / level with chance at most `level`. This is a Shiryaev-Roberts e-detector (Shin, Ramdas and Rinaldo).
+For a single row that is the likelihood ratio. After batch k, with v_k = 52 / ((k + 51)(k + 52)),
+
+    S_o <- (S_o + v_k) x the product of its units' factors.
+
+While the rate is at most a, that product has mean at most 1, and the v_k sum to 1. So the mean of the S_o ever reaches
+1 / level with chance at most `level`. This is a Shiryaev-Roberts e-detector (Shin, Ramdas and Rinaldo).
 """
 
 import math
@@ -15,16 +20,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from harn_eval.stats.betting import unit_terms
-from harn_eval.stats.counts import Array, dot
+from harn_eval.stats.counts import Array
 from harn_eval.stats.gaffke import Units, upper_bound
 
 # A value for each kind of unit, and how many units are of that kind.
 Batch = tuple[Array, Array]
 
-# The odds of each b, over those of the target.
+# The values of o.
 _ERROR_ODDS = (1.5, 2.0, 3.0, 5.0)
 _TRAFFIC_ODDS = (1.05, 1.1, 1.25, 1.5)
 _TRAFFIC_SLACK = 0.05
+# A cluster's rows seldom all fail together, so its stake grows with them, up to these limits.
+_MOST_STAKED_ROWS, _MOST_STAKE = 4, 0.8
 
 
 @dataclass(frozen=True)
@@ -46,13 +53,15 @@ class TrafficWatch(Watch):
     high: float
 
 
-def watch_errors(batches: Sequence[Batch], target: float, level: float) -> Watch:
-    """Each batch holds the `unit_terms` of its audited units, and their counts.
+def watch_errors(
+    batches: Sequence[Batch], target: float, level: float, max_rows: Sequence[Array] | None = None
+) -> Watch:
+    """Each batch holds the `unit_terms` of its audited units, and their counts. `max_rows` holds their M, if not 1.
 
     >>> round(watch_errors([(unit_terms(1, [1, 0], 0.05), np.array([15, 85]))], 0.05, 0.05).evidence[0], 6)
     7.999901
     """
-    return Watch(_evidence(batches, target, _ERROR_ODDS), 1 / level)
+    return Watch(_evidence(batches, target, _ERROR_ODDS, max_rows), 1 / level)
 
 
 def watch_traffic(batches: Sequence[Batch], level: float) -> TrafficWatch:
@@ -79,11 +88,15 @@ def _rise(batches: Sequence[Batch], level: float) -> tuple[list[float], float]:
     return [0.0, *_evidence(later, limit, _TRAFFIC_ODDS)], limit
 
 
-def _evidence(batches: Sequence[Batch], target: float, odds: tuple[float, ...]) -> list[float]:
-    times = np.array(odds)[:, None]
-    stakes = times / (1 - target + times * target) - 1  # (b - a) / a
+def _evidence(
+    batches: Sequence[Batch], target: float, odds: tuple[float, ...], max_rows: Sequence[Array] | None = None
+) -> list[float]:
+    excess = (np.array(odds)[:, None] - 1) * target
     logs, evidence = np.full(len(odds), -np.inf), []
     for k, (terms, counts) in enumerate(batches, 1):
-        logs = np.logaddexp(logs, math.log(52 / ((k + 51) * (k + 52)))) + dot(np.log1p(stakes * terms), counts)
+        staked_rows = 1 if max_rows is None else np.minimum(max_rows[k - 1], _MOST_STAKED_ROWS)
+        stakes = np.minimum(_MOST_STAKE, staked_rows * excess / (1 + excess))
+        growth = (np.log1p(stakes * terms * (1 - target) / target) * counts).sum(axis=1)
+        logs = np.logaddexp(logs, math.log(52 / ((k + 51) * (k + 52)))) + growth
         evidence.append(float(np.exp(np.minimum(logs, 700)).mean()))
     return evidence

@@ -11,9 +11,9 @@ from harn_eval.column_names import fold
 from harn_eval.formats.columns import INDEX
 from harn_eval.policy.new_rows import as_plain
 from harn_eval.refusal import RefusalError
+from harn_eval.safe_csv import FORMULA
 
-# A spreadsheet can call a function or another program from these. A sign, a dash or an @name alone is left as it is.
-_RUNNABLE = r"^\s*(=|[-+@](?s:.*)[(|!])"
+_RUNNABLE = f"^{FORMULA}"
 _OURS = ("accept", "reason")
 
 

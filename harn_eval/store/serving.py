@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from harn_eval.contracts.base import read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
@@ -17,7 +18,8 @@ from harn_eval.study.keys import Study
 from harn_eval.study.tags import flattened
 
 
-def read_certified(study: Study) -> CertifiedRun:
+def read_certified(study: Study) -> tuple[CertifiedRun, dict[str, Any]]:
+    """The run that `study.run` names, and its report.json."""
     if not study.run:
         raise RefusalError("invalid_options", f"mode={study.mode} needs the run that certified. Add run=FOLDER.")
     folder, remedy = settled(as_local(study.run)), "Restore the folder, or certify again."
@@ -36,7 +38,7 @@ def read_certified(study: Study) -> CertifiedRun:
         for role in sorted(roles)
     }
     policy = policy.model_copy(update={"sizing": sizing | policy.sizing})
-    return CertifiedRun(policy, config, mapping, study)
+    return CertifiedRun(policy, config, mapping, study), report
 
 
 @contextmanager

@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
+from typing import Any
 
 import polars as pl
 
+from harn_eval.contracts.base import identity
 from harn_eval.contracts.monitor import Applied
 from harn_eval.formats.columns import source_columns
 from harn_eval.policy.audit_sheet import AuditDraw
+from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import Reason
 from harn_eval.policy.decision_stream import DecisionStream
 from harn_eval.policy.new_rows import Source
@@ -24,8 +27,28 @@ AUDIT = "audit.csv"
 _REASONS = pl.Series([reason.name.lower() for reason in Reason])
 
 
+def _warn_about_run(report: dict[str, Any], is_exploratory: bool) -> list[str]:
+    """What the run's page says at its top, for whoever only applies its policy."""
+    warnings = []
+    if (gate := report.get("gate")) and gate["outcome"] != "pass":
+        outcome = "failed" if gate["outcome"] == "fail" else "was undecided"
+        warnings.append(f"The gate of this run {outcome}. Read its page before you act on these decisions.")
+    if is_exploratory:
+        warnings.append("This run is exploratory: it differs from its declared plan, so its certificate may not hold.")
+    return warnings
+
+
+def _count_accepted_per_cluster(run: CertifiedRun, report: dict[str, Any]) -> list[float]:
+    """For each of the policy's groups, the mean among the rows that certified it."""
+    means = {}
+    for group in report["selective_risk"]["groups"]:
+        found = (group["budgets"][run.study.budget] if run.study.budget else group)["recommendation"]
+        means[identity(group["key"])] = found.get("accepted", 0) / max(group["independent_rows"], 1)
+    return [means[identity(group.key)] for group in run.policy.groups]
+
+
 def apply(study: Study, sources: Sequence[Source]) -> Applied:
-    run = read_certified(study)
+    run, report = read_certified(study)
     if not sources:
         raise RefusalError("empty_corpus", "mode=apply needs the rows to decide. Name a file of new answers.")
     decider = run.decider()
@@ -35,25 +58,28 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
     with (
         drafting_output(study, sources) as draft,
         DecisionsFile(draft.path, is_parquet=is_parquet, separator=separator) as decisions,
-        closing(read_ahead(stream.decided(sources))) as batches,
+        closing(read_ahead(stream.decide_all(sources))) as batches,
     ):
         digests = {source.name: source.digest(request) for source in sources}
-        draw = AuditDraw(run, list(digests.values()))
+        draw, accepted_per_cluster = None, _count_accepted_per_cluster(run, report)
         for source, decided in batches:
             reason = decided.rows["reason"]
             decisions.write(source_columns(decided.batch, request), reason == 0, _REASONS.gather(reason))
             has_counts |= "rows" in decided.rows and (decided.rows["rows"] != 1).any()
             if study.audit.rows:
+                draw = draw or AuditDraw(run, list(digests.values()), stream.cluster_sizes, accepted_per_cluster)
                 draw.add(decided, digests[source.name], done[source.name])
             done[source.name] += len(reason)
         decisions.finish()
-        sheet = draw.sheet() if study.audit.rows and not has_counts else None
+        sheet = draw.make_sheet() if draw and not has_counts else None
         if sheet is not None:
             draft.write(AUDIT, as_csv(sheet, separator))
         draft.notes |= {"report_digest": run.policy.report_digest, "budget": study.budget, "seed": study.seed}
-    notes = stream.notes + ["No audit sheet is drawn, since a row stands for several answers."] * has_counts
+    notes = [*_warn_about_run(report, run.policy.exploratory), *stream.notes]
+    if has_counts:
+        notes.append("No audit sheet is drawn, since a row stands for several answers.")
     notes += [
-        f"The rows have their own column {ours!r}, so the policy's is {name!r}."
+        f"The rows already have a column {ours!r}, so the policy's is {name!r}."
         for ours, name in decisions.names.items()
         if name != ours
     ]

@@ -17,7 +17,8 @@ PAGE, RESULT = "monitor.md", "monitor.json"
 
 
 def monitor(study: Study, audits: Sequence[Source], *, writes: bool = True) -> tuple[Monitor, Path | None]:
-    run, traffic = read_certified(study), sources_of(study.monitor.traffic)
+    run, _ = read_certified(study)
+    traffic = sources_of(study.monitor.traffic)
     if not audits and not traffic:
         raise RefusalError("empty_corpus", "mode=monitor needs filled audit sheets, as in 'audits/*.csv'. Name them.")
     try:

@@ -157,6 +157,18 @@ def test_a_key_that_would_change_the_certificate_is_refused(cli, run):
     assert cli("mode=apply", f"run={run}", new, "target_error=0.08").code == 0
 
 
+def test_a_failed_gate_or_an_exploratory_run_is_mentioned(cli, run):
+    new, study = saved("new.csv", ROWS), ("thresholds=[0.9]", "target_error=0.08")
+    assert harn_eval.apply(run, new).notes == []
+    failed = Path(__file__).parents[1] / "stored" / "v2" / "failed_gate"
+    rows = pl.DataFrame([{"confidence": 0.99, **load_policy(failed).groups[0].key}])
+    assert "The gate of this run failed" in cli("mode=apply", f"run={failed}", saved("one.csv", rows)).stdout
+    Path("study.yaml").write_text("data:\n  paths: [new.csv]\n")
+    assert cli("study.yaml", *study, "mode=declare").code == 0
+    changed = cli("study.yaml", study[0], "target_error=0.1").folder
+    assert "This run is exploratory" in cli("mode=apply", f"run={changed}", new).stdout
+
+
 def test_a_budget_is_served(run):
     applied = harn_eval.apply(run, ROWS, {"budget": "loose"})
     assert applied.accepted == load_policy(run).accepts(ROWS, "loose").sum() > harn_eval.apply(run, ROWS).accepted
@@ -178,7 +190,7 @@ def test_the_draw_is_seeded_uniform_and_new_each_week(run, monkeypatch):
     times = np.bincount(np.concatenate(draws))
     assert (times[:40].sum(), times[40:].tolist()) == (300, [0] * 10 + [30] * 5)
     assert chisquare(times[:40]).pvalue > 0.01
-    monkeypatch.setattr("harn_eval.policy.new_rows.Source.digest", lambda *_: "same")
+    monkeypatch.setattr("harn_eval.policy.new_rows.Source.digest", lambda *_: "0" * 64)
     at_once = drawn(0)
     monkeypatch.setattr("harn_eval.formats.columns.BATCH_ROWS", 7)
     assert drawn(0) == at_once
@@ -192,7 +204,8 @@ def test_a_cluster_over_the_cap_is_reviewed_wherever_its_rows_are(cli):
     decisions = pl.read_csv(done.folder / "decisions.csv")
     assert decisions.filter(~pl.col("accept")).select("doc", "reason").rows() == [(0, "cluster_too_large")] * 6
     assert load_policy(run).accepts(files).tolist() == decisions["accept"].to_list()
-    assert pl.read_csv(done.folder / "audit.csv")["doc"].value_counts()["count"].to_list() == [4, 4, 4]
+    audited = pl.read_csv(done.folder / "audit.csv")["doc"]
+    assert (len(audited) > 0, audited.is_unique().all(), 0 in audited) == (True, True, False)
     assert "'doc'" in cli("mode=apply", f"run={run}", saved("bare.csv", half.drop("doc"))).refusal["detail"]
 
 

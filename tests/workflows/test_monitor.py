@@ -31,11 +31,11 @@ def audit(rows, wrong, **columns):
     return cells((0.95, rows, wrong), (0.5, 9, 9), **columns)
 
 
-def evidence_by_hand(batches, a=0.05):
+def evidence_by_hand(batches, a=0.05, stake=1):
     """Each batch lists its units' accepted amount and loss, as shares of the cap."""
     rates, sums = np.array([odds * a / (1 - a + odds * a) for odds in (1.5, 2, 3, 5)]), 0
     for k, units in enumerate(batches, 1):
-        factors = [1 + (rates - a) * (loss - a * amount) / (a * (1 - a)) for amount, loss in units]
+        factors = [1 + stake * (rates - a) * (loss - a * amount) / (a * (1 - a)) for amount, loss in units]
         sums = (sums + 52 / ((k + 51) * (k + 52))) * np.prod(factors, axis=0)
     return pytest.approx(sums.mean())
 
@@ -147,16 +147,15 @@ def test_partial_credit_is_partial_evidence():
 
 
 @pytest.mark.parametrize(
-    ("count", "units"), [("rows", [(3 / 5, 2 / 5), (2 / 5, 0)]), ("once", [(3 / 4, 2 / 4), (1, 0), (1, 1)])]
+    ("count", "units", "stake"),
+    [("rows", [(3 / 5, 2 / 5), (2 / 5, 0)], 4), ("once", [(3 / 4, 2 / 4), (1, 0), (1, 1)], 1)],
 )
-def test_a_cluster_is_one_unit(count, units):
+def test_a_cluster_is_one_unit(count, units, stake):
     run = certify(DOCUMENTS, {"columns.cluster": "doc", "clusters.count": count})
     parts = [cells((0.95, 3, 2), (0.5, 1, 1), doc=1), cells((0.95, 2, 0), doc=2), cells((0.95, 6, 6), doc=3)]
-    for source in (pl.concat(parts), filled(run, pl.concat(parts), "week", "correct")):
-        assert last_evidence(harn_eval.monitor(run, source)) == evidence_by_hand([units])
+    assert last_evidence(harn_eval.monitor(run, pl.concat(parts))) == evidence_by_hand([units], stake=stake)
     result = harn_eval.monitor(run, {"w1": parts[0], "w2": pl.concat(parts[:2])})
-    assert [batch.audited for batch in result.groups[0].batches] == [3, 2]
-    assert "3 of the rows repeat" in result.notes[0]
+    assert [batch.audited for batch in result.groups[0].batches] == [3, 5]
 
 
 def test_clusters_that_fail_together_raise_few_false_alarms():
@@ -194,11 +193,11 @@ def test_a_sheet_given_twice_is_refused(run):
     assert "copy" in harn_eval.monitor(run, {"a": audit(50, 2), "b": audit(50, 2)}).notes[0]
 
 
-def test_a_row_audited_twice_counts_once(run):
+def test_rows_with_no_code_all_count_and_a_likely_overlap_is_named(run):
     rows = audit(100, 10).with_row_index("id")
     result = harn_eval.monitor(run, {"w1": rows[:60], "w2": rows[5:]})
-    assert [(batch.audited, batch.errors) for batch in result.groups[0].batches] == [(60, 10), (40, 0)]
-    assert "55 of the rows repeat" in result.notes[0]
+    assert [(batch.audited, batch.errors) for batch in result.groups[0].batches] == [(60, 10), (95, 5)]
+    assert "55 of the rows have the id and the score" in result.notes[0]
 
 
 def test_a_sheet_serves_its_own_budget_and_stricter_ones():
@@ -239,7 +238,6 @@ def test_a_run_of_the_first_release_is_applied_and_watched(name):
     rows = rows.with_columns(pl.lit("no" if "correct" in mapping else "B").alias(label), predicted=pl.lit("A"))
     result = harn_eval.monitor(STORED / name, filled(STORED / name, rows, "week", label))
     (group,) = (group for group in result.groups if group.key == served.key)
-    assert (group.audited, result.outcome) == (40, "alarm")
-    assert group.batches[0].evidence == evidence_by_hand(
-        [[(1, 1)] * (20 if name == "clustered" else 40)], policy.target_error
-    )
+    units = 20 if name == "clustered" else 40
+    assert (group.audited, result.outcome) == (units, "alarm")
+    assert group.batches[0].evidence == evidence_by_hand([[(1, 1)] * units], policy.target_error)
