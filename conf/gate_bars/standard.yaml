@@ -8,4 +8,5 @@ bars:
 gate:
   ece_worse: 0.01
   auroc_worse: 0.05
+  coverage_worse: 0.05
   noise_guard: true

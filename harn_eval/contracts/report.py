@@ -56,6 +56,7 @@ class Report(Contract):
     report_digest: str = about("Identifies the results. It depends on no path, clock, row order or format.")
     study: dict[str, Any] = about("Every config key, resolved.")
     inputs: list[InputFile]
+    baseline_inputs: list[InputFile] = Field([], description="The files that gate.baseline was made from.")
     mapping: dict[str, str] = about("The column that each role was read from.")
     reading: dict[str, Any] = about("The options with which a policy reads new rows.")
     outdated_for: OutdatedFor = None
@@ -89,6 +90,7 @@ PROVENANCE = (
     "report_digest",
     "study",
     "inputs",
+    "baseline_inputs",
     "mapping",
     "reading",
     "outdated_for",

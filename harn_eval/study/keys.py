@@ -217,6 +217,7 @@ class Gate(Settings):
     )
     ece_worse: Share = key(CHOICE, "The margin by which ECE may rise.")
     auroc_worse: Share = key(CHOICE, "The margin by which AUROC may fall.")
+    coverage_worse: Share = key(CHOICE, "The margin by which coverage may fall. 1 turns the check off.")
     noise_guard: Switch = key(CHOICE, "A change for the worse fails only if a test rules out noise.")
     min_coverage: Share | None = key(CHOICE, "Fail if a group's certified coverage is lower.")
     forbid_flags: Flags = key(CHOICE, "Fail if a group has one of these flags.")

@@ -43,6 +43,7 @@ KEYS = {
     "gate.error_worse": (0.01, 0.02),
     "gate.ece_worse": (0.01, 0.02),
     "gate.auroc_worse": (0.05, 0.02),
+    "gate.coverage_worse": (0.05, 0.1),
     "gate.noise_guard": (True, False),
     "gate.min_coverage": (None, 0.5),
     "gate.forbid_flags": ([], ["degenerate"]),
