@@ -163,7 +163,9 @@ class GroupView:
         doubles_errors = gap > max(1 - c.mean_confidence, _SLIGHT_GAP / 4)
         noise = _NOISE * (high - c.accuracy if gap > 0 else c.accuracy - low)
         if (abs(gap) >= _SLIGHT_GAP or doubles_errors) and abs(gap) > noise:
-            return "overconfident" if gap > 0 else "underconfident"
+            if gap < 0:
+                return "too low"
+            return "overconfident" if "overconfident" in c.flags else "too high"  # The word means the flag alone.
         return "miscalibrated" if {"overconfident", "miscalibrated"} & set(c.flags) else None
 
     @property

@@ -69,11 +69,11 @@ def test_a_threshold_of_zero_is_accept_all():
     assert "**Accept all**" in page and not re.search(r"≥(&nbsp;| )0(?![.\d])", page)
 
 
-@pytest.mark.parametrize(("wrong", "word"), [(262, "overconfident"), (50, "underconfident"), (140, None)])
+@pytest.mark.parametrize(("wrong", "word"), [(262, "too high"), (50, "too low"), (140, None)])
 def test_a_bias_is_said_in_words_with_no_flag(wrong, word):
     report = harn_eval.evaluate(cells((0.867, 1000, wrong)), {"bars.min_bins": 1, "bars.min_rows_auroc": 5000})
     assert report.calibration.groups[0].flags == []
-    assert re.findall(r"\w+confident", first_screen(report.to_markdown())) == ([word] if word else [])
+    assert re.findall(r"\w+confident|(?<=\*\*)too \w+", first_screen(report.to_markdown())) == ([word] if word else [])
     assert not word or "fit.signals" in report.to_markdown()
 
 

@@ -145,7 +145,7 @@ class Answer(Section):
             yield say(sentence, self.names(ranking), doubt)
         elif measured and not ranking:
             yield say("In no group is the score shown to order a review queue.")
-        for bias in ("overconfident", "underconfident"):
+        for bias in ("overconfident", "too high", "too low"):
             if found := [(view, view.calibration) for view in self.groups if view.bias == bias and view.calibration]:
                 worst, c = max(found, key=lambda pair: abs((pair[1].mean_confidence or 0) - (pair[1].accuracy or 0)))
                 yield say(
