@@ -73,6 +73,8 @@ class Request:
     whole: bool = False
     # Whether a batch may hold equal rows once, with `Batch.spread`.
     distinct_rows: bool = False
+    # Extraction: a new result gives a row with no answer for each of these fields that it lacks.
+    usual_fields: tuple[str, ...] = ()
     # Set to take a sample: the reader may stop after this many rows, and a log gives all of its fields.
     most_rows: int | None = None
 
