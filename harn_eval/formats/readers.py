@@ -56,7 +56,7 @@ FORMAT_KEYS = {
 
 
 def read_file(path: Path, request: Request) -> Iterator[Batch]:
-    name = _choose_format(path, request)
+    name = format_of(path, request)
     batches = _import_reader(name).read(path, request)
     yield from add_inner_columns(batches, request) if name in ("csv", "tsv", "xlsx") else batches
 
@@ -69,7 +69,7 @@ def refuse_unused_keys(paths: Sequence[Path], data: ReaderOptions) -> None:
         if not unused:
             return
         try:
-            name = _choose_format(path, Request(data, frozenset()))
+            name = format_of(path, Request(data, frozenset()))
         except RefusalError:  # Reading will say what is wrong with the file.
             return
         unused = [key for key in unused if name not in FORMAT_KEYS[key]]
@@ -80,7 +80,7 @@ def refuse_unused_keys(paths: Sequence[Path], data: ReaderOptions) -> None:
         raise RefusalError("invalid_options", f"{cause}. Remove it, or add data.{unused[0]}=null.")
 
 
-def _choose_format(path: Path, request: Request) -> str:
+def format_of(path: Path, request: Request) -> str:
     return request.options.format or ("extraction" if request.options.truth else _detect_format(path, request))
 
 
