@@ -12,7 +12,6 @@ from pydantic import PrivateAttr
 from harn_eval.analyses.calibration import calibration
 from harn_eval.analyses.risk_coverage import full_curves
 from harn_eval.certificate.methods import method_of
-from harn_eval.certificate.rounds import refuse_second_test
 from harn_eval.certificate.selective_risk import selective_risk
 from harn_eval.contracts.base import Refused
 from harn_eval.contracts.calibration import Calibration
@@ -28,7 +27,7 @@ from harn_eval.render.figures import draw_figures
 from harn_eval.render.html import data_address
 from harn_eval.render.page import page
 from harn_eval.render.text import plural
-from harn_eval.report import RunInputs, analyse, require_confidence
+from harn_eval.report import RunInputs, analyse, refuse_invalid_test, require_confidence
 from harn_eval.study.keys import Study
 from harn_eval.study.layers import study_from, validated
 from harn_eval.study.tags import with_keys
@@ -118,13 +117,15 @@ def _inputs(study: Study, rows: Any, purpose: str) -> RunInputs:
 
 @_returning_refusals
 def selective_risk_report(rows: Any, options: Mapping[str, Any]) -> SelectiveRisk:
-    """The certificate alone. A method's grid has no default here: declare it, or fit a score."""
+    """The certificate alone, by `bonferroni` unless a method is named. Declare its grid, or fit a score."""
     study = _study(rows, options)
+    if "method" not in study.given:
+        study = with_keys(study, {"method": "bonferroni"})
     has_grid = study.fit.signals or "thresholds" in study.given
     if method_of(study).uses_grid and not has_grid:
         raise RefusalError("invalid_options", "thresholds: declare the grid, as in {'thresholds': [0.9, 0.95]}.")
     inputs = _inputs(study, rows, "A certificate")
-    refuse_second_test(inputs.tally.origin.pool_checks, inputs.mark)
+    refuse_invalid_test(inputs)
     return selective_risk(inputs.evidence)
 
 

@@ -123,8 +123,21 @@ def _risk_coverage(inputs: RunInputs) -> RiskCoverage:
     return found
 
 
+def refuse_invalid_test(inputs: RunInputs) -> None:
+    """Refuse rows on which a new certificate would not mean what it says."""
+    if inputs.evidence.tally.has_confidence:
+        inputs.evidence.refuse_uneven_repeats()
+    refuse_second_test(inputs.tally.origin.pool_checks, inputs.mark)
+
+
 def analyse(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
-    """The report, and the rows to label next."""
+    """The report of a new run, and the rows to label next."""
+    refuse_invalid_test(inputs)
+    return compute_report(inputs)
+
+
+def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
+    """The report and the rows to label next, with no question asked. A stored run is verified with this."""
     study, tally, evidence = inputs.study, inputs.evidence.tally, inputs.evidence
     declared, accounts, to_label = plan(study, inputs.lock, inputs.sweep), accounting(evidence), None
     sections: dict[str, Any] = dict.fromkeys(
@@ -136,7 +149,6 @@ def analyse(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         require_confidence(inputs.held_out, "holdout.paths")
     if inputs.baseline:
         require_confidence(inputs.baseline.tally, "gate.baseline")
-    refuse_second_test(tally.origin.pool_checks, inputs.mark)
     certificate = selective_risk(evidence, exploratory=declared.status == "deviates") if tally.has_confidence else None
     sweep = joint_certificate(evidence, certificate, inputs.sweep) if inputs.sweep else None
     thresholds = []
@@ -147,7 +159,7 @@ def analyse(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
             sections["labelling"], to_label = labelling(evidence, inputs.mark, sweep.families if sweep else 1)
         if tally.has_verdicts and not evidence.pending:
             sections["review"] = review(evidence, calibrated)
-        thresholds = proposed(certificate, sweep, chose_once=study.clusters.count == "once")
+        thresholds = proposed(certificate, sweep)
         if inputs.fitted:
             sections["fit"] = fit_section(inputs.fitted, certificate)
         if inputs.held_out:

@@ -246,13 +246,6 @@ def test_documents_that_retries_took_over_the_cap_are_not_served_from_one_run(me
     assert not policy.accepts(hard.filter(run=0)).any()
 
 
-def test_a_cap_on_runs_that_is_read_off_the_sample_costs_a_document():
-    rows = pl.concat([documents([5] * 100, 2), documents([8], 1, 1000)])
-    (group,) = report(rows, thresholds=[0], clusters__max_rows=10).selective_risk.groups
-    assert group.clusters.max_run_rows == 8
-    assert group.recommendation.error_upper_bound == pytest.approx(1 - 0.05 ** (1 / 100), abs=1e-6)
-
-
 def test_a_fitted_score_serves_no_extracted_cell_that_lacks_a_confidence():
     for number in range(100):
         write(f"truth/{number}.json", json.dumps({"total": number, "tax": 0}))
@@ -262,23 +255,3 @@ def test_a_fitted_score_serves_no_extracted_cell_that_lacks_a_confidence():
     write("new/unassessed.json", json.dumps({"total": 1, "tax": 1}))
     decisions = pl.read_csv(harn_eval.apply(run, "new/*.json").decisions)
     assert decisions["reason"].to_list() == ["accepted", "no_answer", "no_answer"] and "_status" not in decisions
-
-
-def test_ids_count_once_against_the_rows_only_if_the_study_says_so(cli):
-    """Three ids make up most of the rows, and are always wrong."""
-    rows = pl.DataFrame({"id": [*range(500), *[-1, -2, -3] * 300], "confidence": 0.9})
-    rows.with_columns(correct=pl.col("id") >= 0).write_csv("rows.csv")
-    run = cli("rows.csv", "gate.min_coverage=0.5")
-    assert [(rule["threshold"], rule["reason"]) for rule in run.report["served"]] == [(None, "missed_by_row")]
-    assert run.code == 3 and "add `clusters.count=once`" in run.page
-    assert cli("mode=verify", f"run={run.folder}").code == 0
-    assert report("rows.csv", clusters__count="once").policy().accepts(rows).all()
-    assert report(rows.with_columns(correct=True)).policy().accepts(rows).all()
-
-
-def test_a_budget_that_misses_by_row_is_withdrawn_alone():
-    rows = pl.DataFrame({"id": [*range(3000), *[-1] * 48], "confidence": 0.9}).with_columns(correct=pl.col("id") >= 0)
-    result = report(rows, budgets={"act": 0.01, "suggest": 0.1})
-    (rule,) = result.policy().groups
-    assert (rule.threshold, rule.budgets) == (0, {"act": None, "suggest": 0})
-    assert "Counted by row, a target is missed" in result.to_markdown()

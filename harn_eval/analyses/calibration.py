@@ -30,7 +30,15 @@ from harn_eval.stats.bounds import wilson
 from harn_eval.stats.counts import Counts, dot, ratio, tidy, total
 from harn_eval.stats.curve import mean_loss
 from harn_eval.stats.numbering import numbered
-from harn_eval.stats.ranking import auroc, delong_variance, logit_interval, separated_interval, t_quantile
+from harn_eval.stats.ranking import (
+    auroc,
+    delong_variance,
+    least_variance,
+    logit_interval,
+    separated_interval,
+    t_quantile,
+    tie_share,
+)
 from harn_eval.stats.resample import (
     blocks_of_units,
     jackknife_variance,
@@ -56,6 +64,7 @@ class _Figures(NamedTuple):
     auroc: float
     auroc_binned: float
     auroc_variance: float
+    tie_share: float
     smaller_class: float
 
     @classmethod
@@ -71,6 +80,7 @@ class _Figures(NamedTuple):
             area,
             auroc(binned_verdicts.as_scores()),
             delong_variance(verdicts, area),
+            tie_share(verdicts),
             np.minimum(wrong, total(verdicts.rows) - wrong),
         )
         return list(map(cls, *(column.tolist() for column in columns)))
@@ -148,7 +158,8 @@ def _intervals(subject: GroupEvidence, figures: _Figures) -> dict[str, Any]:
         if area in (0, 1):
             interval = separated_interval(float(area or 0), smaller_class)
         elif area is not None and smaller_class > 1:
-            interval = logit_interval(area, figures.auroc_variance, smaller_class - 1)
+            variance = max(figures.auroc_variance, least_variance(figures.tie_share, smaller_class))
+            interval = logit_interval(area, variance, smaller_class - 1)
         return _NO_INTERVALS | {"auroc_interval": interval}
 
     cells, counts = subject.group.answered, subject.group.counts
@@ -165,13 +176,16 @@ def _intervals(subject: GroupEvidence, figures: _Figures) -> dict[str, Any]:
         blocks.units,
         t_quantile(blocks.count - 1),
     )
+    if area is None:
+        return fields
+    rarer = min(numbered(cluster[has_class])[1] for has_class in (cells.wrong > 0, cells.wrong < cells.rows))
     if area in (0, 1):
-        pairs = min(numbered(cluster[has_class])[1] for has_class in (cells.wrong > 0, cells.wrong < cells.rows))
-        fields["auroc_interval"] = separated_interval(float(area or 0), pairs)
-    elif area is not None:
+        fields["auroc_interval"] = separated_interval(area, rarer)
+    else:
         if cells.shortfall is not None:
             _, resamples = leave_one_out(cells.confidence, cells.rows, cells.wrong, blocks)
-        fields["auroc_interval"] = logit_interval(area, jackknife_variance(auroc(resamples)), blocks.count - 1)
+        variance = np.maximum(jackknife_variance(auroc(resamples)), least_variance(figures.tie_share, rarer))
+        fields["auroc_interval"] = logit_interval(area, float(variance), blocks.count - 1)
     return fields
 
 

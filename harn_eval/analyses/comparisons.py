@@ -17,11 +17,11 @@ from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
 from harn_eval.contracts.base import Identity, by_key, identity
 from harn_eval.contracts.risk_coverage import Arm, Comparison, Difference
 from harn_eval.rules import DECISIVE_UNITS, MISS, ROUNDING
-from harn_eval.stats.calibration import brier, ece
+from harn_eval.stats.calibration import brier, ece, ece_bias
 from harn_eval.stats.counts import Array
 from harn_eval.stats.curve import aurc, mean_loss
 from harn_eval.stats.numbering import distinct
-from harn_eval.stats.ranking import auroc, t_quantile
+from harn_eval.stats.ranking import FEWEST_OF_A_CLASS, auroc, least_variance, t_quantile, tie_share
 from harn_eval.stats.resample import Blocks, blocks_of_rows, blocks_of_units, jackknife_variance
 from harn_eval.stats.without_blocks import WithoutBlocks
 from harn_eval.study.types import Selector
@@ -30,14 +30,27 @@ from harn_eval.threads import in_parallel
 
 MOST_PAIRS = 1000
 _HIGHER_IS_BETTER = {"auroc"}
-# Fewer errors than this can all tie by chance, and the jackknife would then see no variance.
-_FEWEST_OF_A_CLASS = 5
 
 
 class _Measure(NamedTuple):
     value: float
     without_each_block: Array
     freedom: int
+    least_variance: float = 0.0
+    # How far the value may lie above the truth on average.
+    bias: float = 0.0
+
+
+class _Gap(NamedTuple):
+    """One metric on two sides, with the standard error of the difference."""
+
+    metric: Any
+    first: float
+    second: float
+    standard_error: float
+    freedom: int
+    first_bias: float
+    second_bias: float
 
 
 Measures = dict[str, _Measure]
@@ -49,8 +62,7 @@ class _Measured:
 
     fields: dict[str, Any]
     units: int
-    # Metric, the two values, the standard error of their difference, and its degrees of freedom.
-    metrics: list[tuple[Any, float, float, float, int]]
+    metrics: list[_Gap]
 
 
 @dataclass(frozen=True)
@@ -120,12 +132,18 @@ def _measures(cells: Cells, selector: Selector, evidence: Evidence, blocks: Bloc
         classes = (cells.wrong, cells.rows - cells.wrong)
         rarer = min(int(np.count_nonzero(np.bincount(blocks.of_cell, rows))) for rows in classes)
         measures["auroc"] = measure(auroc(by_errors.exact), by_errors.auroc(), rarer)
-        if rarer < _FEWEST_OF_A_CLASS:
+        if rarer < FEWEST_OF_A_CLASS:
             measures["auroc"].without_each_block.fill(np.nan)
+        else:
+            # A block can hold many independent units, each of which could lie outside a tie.
+            units = min(rarer * blocks.units / blocks.count, *(rows.sum() for rows in classes))
+            floor = least_variance(float(tie_share(by_errors.exact)), int(units))
+            measures["auroc"] = measures["auroc"]._replace(least_variance=floor)
     if calibration:
         is_plain = score is cells.confidence and not tally.is_graded
         by_confidence = by_errors if is_plain else resampled(cells.confidence, cells.errors)
-        measures["ece"] = measure(ece(by_confidence.exact), by_confidence.ece())
+        bins = by_confidence.bins()
+        measures["ece"] = measure(ece(by_confidence.exact), bins.ece())._replace(bias=ece_bias(bins))
         if tally.is_graded:
             squared = resampled(np.zeros(len(cells)), cell_losses(cells, "brier"))
             measures["brier"] = measure(mean_loss(squared.exact), squared.mean_loss())
@@ -134,19 +152,15 @@ def _measures(cells: Cells, selector: Selector, evidence: Evidence, blocks: Bloc
     return measures
 
 
+def _gap(metric: str, first: _Measure, second: _Measure) -> _Gap:
+    variance = jackknife_variance(first.without_each_block - second.without_each_block)
+    error = math.sqrt(np.max([variance, first.least_variance, second.least_variance]))  # NaN stays NaN.
+    return _Gap(metric, first.value, second.value, error, min(first.freedom, second.freedom), first.bias, second.bias)
+
+
 def _measured(first: Measures, second: Measures, /, units: int, **fields: Any) -> _Measured:
-    metrics = [
-        (
-            name,
-            first[name].value,
-            second[name].value,
-            math.sqrt(jackknife_variance(first[name].without_each_block - second[name].without_each_block)),
-            min(first[name].freedom, second[name].freedom),
-        )
-        for name in first
-        if not math.isnan(first[name].value + second[name].value)
-    ]
-    return _Measured(fields, units, metrics)
+    defined = [name for name in first if not math.isnan(first[name].value + second[name].value)]
+    return _Measured(fields, units, [_gap(name, first[name], second[name]) for name in defined])
 
 
 def _between_groups(
@@ -236,12 +250,12 @@ def _between_selectors(evidence: Evidence, subject: GroupEvidence) -> Iterator[_
 
 def _decided(found: _Measured, tests: int) -> Comparison:
     descriptive, differences = found.units < DECISIVE_UNITS, []
-    for metric, first, second, error, freedom in found.metrics:
+    for metric, first, second, error, freedom, first_bias, second_bias in found.metrics:
         gap, interval, better = first - second, None, None
         if not math.isnan(error):
             width = t_quantile(freedom, MISS / tests) * error
-            interval = (gap - width, gap + width)
-            if abs(gap) > width + ROUNDING and not descriptive:
+            interval = (gap - width - first_bias, gap + width + second_bias)
+            if (interval[0] > ROUNDING or interval[1] < -ROUNDING) and not descriptive:
                 better = "first" if (gap > 0) == (metric in _HIGHER_IS_BETTER) else "second"
         differences.append(
             Difference(metric=metric, first=first, second=second, difference=gap, interval=interval, better=better)

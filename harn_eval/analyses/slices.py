@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy.special import betainc
 
+from harn_eval.certificate.clusters import cluster_sizes, within_caps
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.certificate.sample import cluster_sizes, within_caps
 from harn_eval.contracts.base import Interval, by_key, identity
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.slices import Slice, SlicedGroup, Slices

@@ -63,12 +63,13 @@ def ranking(
     """The flags read ten bins, which misjudges scores that crowd near 1. So a decisive interval comes first."""
     if auroc is None or rows < bars.min_rows_auroc:
         return "unmeasured"
-    low, high = interval if interval and not descriptive else (0.0, 1.0)
-    if above(low, bars.auroc):
+    low, high = interval or (0.0, 1.0)
+    is_flagged = "degenerate" in raised or "undiscriminating" in raised
+    if above(low, bars.auroc) and not (descriptive and is_flagged):
         return "ranks"
-    if "degenerate" in raised or "undiscriminating" in raised or not above(high, bars.auroc):
+    if is_flagged or not (descriptive or above(high, bars.auroc)):
         return "does_not_rank"
-    return "ranks" if descriptive and above(auroc, bars.auroc) else "unclear"
+    return "unclear"
 
 
 def in_doubt(verdict: Ranking, interval: Interval | None, raised: list[Flag], bars: Bars) -> bool:

@@ -10,12 +10,13 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from harn_eval.certificate.sample import Sample, cluster_sizes, sample_of, with_run_cap
+from harn_eval.certificate.clusters import cluster_sizes, repeats_unevenly, with_run_cap
+from harn_eval.certificate.sample import Sample, sample_of
 from harn_eval.contracts.base import Identity, by_key, identity
 from harn_eval.contracts.fit import Score
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.limits import CURVES, PANELS
-from harn_eval.refusal import RefusalError, listed
+from harn_eval.refusal import Choice, RefusalError, listed
 from harn_eval.stats.counts import Array
 from harn_eval.study.keys import Study
 from harn_eval.tally.cells import UNITS, Status
@@ -26,6 +27,11 @@ from harn_eval.threads import in_parallel
 Result = TypeVar("Result")
 # The most cells of groups side by side, each filled up to the largest, and the size at which a group goes alone.
 _BATCH_CELLS, _ALONE_CELLS = 250_000, 5000
+_KINDS_OF_REPEAT = [
+    Choice("an id's rows belong together, and all of them will be served", {"clusters.count": "rows"}),
+    Choice("an id's rows are several tries at one item, which will be served once", {"clusters.count": "once"}),
+    Choice("each row is a separate random request, and popular items come back", {"columns.cluster": "none"}),
+]
 
 
 def describe(key: Key) -> str:
@@ -84,7 +90,7 @@ class GroupEvidence:
     def sample(self) -> Sample:
         """What a certificate may be built on. Unlabelled rows count as wrong."""
         return sample_of(
-            self.group.eligible, self.group.answered, self.group.answered.errors, self.clusters, own_caps=True
+            self.group.eligible, self.group.answered, self.group.answered.errors, self.clusters, caps_from_sample=True
         )
 
     @cached_property
@@ -106,7 +112,7 @@ class GroupEvidence:
         if not self.group.unlabelled:
             return self.sample
         return sample_of(
-            self.group.eligible, self.group.answered, self.hoped_errors(down_to), self.clusters, own_caps=True
+            self.group.eligible, self.group.answered, self.hoped_errors(down_to), self.clusters, caps_from_sample=True
         )
 
     def served_by(self, certified: Clusters | None) -> Clusters | None:
@@ -156,6 +162,22 @@ class Evidence:
                 "clusters: the rows have no cluster, document or id. Add columns.cluster=COLUMN, or remove the key."
             )
             raise RefusalError("invalid_options", detail)
+
+    def refuse_uneven_repeats(self) -> None:
+        """A policy serves every repeat of an id, so counting each id once would certify another error rate."""
+        if self.study.clusters.count or self.study.clusters.max_rows:
+            return
+        for subject in self.groups:
+            cells = subject.group.eligible
+            if subject.cluster_by == "id" and repeats_unevenly(cells):
+                sizes = cluster_sizes(cells, "id")
+                place = f" in {describe(subject.key)}" if subject.key else ""
+                detail = (
+                    f"id: {subject.group.rows:,} rows{place} have {len(sizes):,} ids, and some ids repeat more than "
+                    f"others, up to {int(sizes.max()):,} times. The error among rows can then be far from the error "
+                    "among ids. Say what the repeats are."
+                )
+                raise RefusalError("duplicate_id", detail, subject.group.rows - len(sizes), _KINDS_OF_REPEAT)
 
     def _declared(self) -> dict[Identity, tuple[Key, float | None]]:
         """Each declared group's key, and its own target."""

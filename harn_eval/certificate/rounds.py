@@ -77,7 +77,8 @@ def refuse_second_test(sheets: Iterable[str], mark: str) -> None:
     for changed in filter(None, (changes(earlier, mark) for earlier in sheets)):
         if changed == [_POOL]:
             cause = "the answered rows are not those that a sheet was drawn from, and a new pool is a second test"
-            raise RefusalError("changed_pool", f"{POOL_CHECK}: {cause}. Restore the answers. {remedy}")
+            restore = "Restore the answers, or start a new study on new rows, with none of these labels."
+            raise RefusalError("changed_pool", f"{POOL_CHECK}: {cause}. {restore}")
         raise _changed_plan(POOL_CHECK, changed, remedy)
 
 

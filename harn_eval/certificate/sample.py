@@ -13,12 +13,13 @@ from typing import Literal
 
 import numpy as np
 
+from harn_eval.certificate.clusters import cluster_sizes, count_sampled_caps, within_caps
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.stats import gaffke
 from harn_eval.stats.bounds import clean_rows_needed, rows_to_certify, upper_bound, upper_tail
 from harn_eval.stats.counts import Array, Counts
 from harn_eval.stats.numbering import numbered
-from harn_eval.tally.cells import Cells, Status, runs_of
+from harn_eval.tally.cells import Cells
 
 # A cap this many times the mean size is worth lowering, to the size that holds this share of the rows.
 _LOOSE_CAP, _KEPT_ROWS = 3, 0.5
@@ -172,8 +173,9 @@ class ClusteredRows(BoundedUnits):
     # Each cell's cluster, and each cluster's rows.
     cluster: Array
     sizes: Array
-    # The clusters that the cap on a run was read off, if it was.
-    longest: Array | None = None
+    # Each test leaves out its most favourable clusters, one for each cap that was read off this sample.
+    # docs/clusters.md proves that this is enough.
+    left_out: int
 
     @property
     def units(self) -> int:
@@ -189,27 +191,23 @@ class ClusteredRows(BoundedUnits):
         return float(self.clusters.max_rows or 1)
 
     def _prefixes(self, ends: Array) -> Iterator[gaffke.Units]:
-        # A cap that was read off the sample is a constant only to the other clusters, so one that sets it is left out.
-        largest = self.sizes == self.cap if self.clusters.max_rows and not self.clusters.declared else None
         sums, start = np.zeros((2, self.units)), 0
         for end in ends:
             for total, values in zip(sums, (self.cells.rows, self.errors), strict=True):
                 total += np.bincount(self.cluster[start:end], values[start:end], self.units)
             accepted, start = (sums[0] * self.weights).clip(max=self.cap), end
             loss = np.minimum(sums[1] * self.weights, accepted)
-            if self.longest is not None:  # The same for the cap on a run: one that sets it keeps only its loss.
-                best = self.longest[_most_favourable(accepted[self.longest], loss[self.longest])]
-                accepted[best] = loss[best]
-            yield gaffke.Units(accepted, loss, np.ones(self.units), self.cap, largest)
+            yield gaffke.Units(accepted, loss, np.ones(self.units), self.cap, self.left_out)
 
     def _tested(self) -> list[Array]:
         losses = np.bincount(self.cluster, self.errors, self.units)
-        return [*super()._tested(), self.sizes, losses]
+        order = np.lexsort((losses.round(9), self.sizes))  # How the clusters are numbered changes no test.
+        return [*super()._tested(), self.sizes[order], losses[order]]
 
     def fewest_units(self, target: float, level: float) -> int:
         mean = float(np.mean(self.sizes * self.weights * (self.sizes * self.weights <= self.cap + 1e-9))) or self.cap
         like_a_row = target * mean / (target * mean + (1 - target) * self.cap)
-        return clean_rows_needed(like_a_row, level) + bool(self.clusters.max_rows and not self.clusters.declared)
+        return clean_rows_needed(like_a_row, level) + self.left_out
 
     def smaller_cap(self) -> int | None:
         sizes = np.sort(self.sizes[self.sizes <= self.cap])
@@ -221,67 +219,12 @@ class ClusteredRows(BoundedUnits):
         return int(typical) if typical < self.cap else None
 
 
-def _most_favourable(accepted: Array, loss: Array) -> Array:
-    """The units that no other beats on both counts. Whatever the target, one of them favours it most."""
-    order = np.lexsort((-accepted, loss))
-    return order[np.diff(np.maximum.accumulate(accepted[order]), prepend=-1) > 0]
-
-
-def _served_rows(cells: Cells) -> Array:
-    """The rows that a policy will see: those with an answer or an abstention."""
-    return np.asarray(cells.rows * ((cells.status <= Status.ABSTAINED) | (cells.status == Status.UNJUDGED)))
-
-
-def cluster_sizes(cells: Cells, role: str) -> Array:
-    index, count = cells.numbered(role)
-    return np.bincount(index, _served_rows(cells), count)
-
-
-def _runs(cells: Cells, role: str) -> tuple[Array, Array]:
-    """For each cluster, how many runs gave it rows, and the rows of the largest."""
-    (cluster, clusters), (name, names) = cells.numbered(role), cells.numbered("run")
-    run, runs = numbered(cluster.astype(np.int64) * names + name)
-    sizes, owner = np.bincount(run, _served_rows(cells), runs), np.zeros(runs, np.int64)
-    owner[run], largest = cluster, np.zeros(clusters)
-    np.maximum.at(largest, owner, sizes)
-    return np.bincount(owner, sizes > 0, clusters), largest
-
-
-def with_run_cap(cells: Cells, clusters: Clusters) -> Clusters:
-    """Three runs of ten fields make thirty rows, but say nothing of a document that has thirty in one."""
-    most, cap = clusters.max_rows, None
-    if not (most and clusters.role != "id" and "run" in cells.units):
-        return clusters
-    if len(cells) and ("document" not in cells.units or runs_of(cells)[1] > cells.unit_count("document")):
-        (runs, largest), is_over = _runs(cells, clusters.role), cluster_sizes(cells, clusters.role) > most
-        # A cluster that its runs took over the cap is not certified, so one run of it must not be served.
-        certified = largest[largest < largest[is_over].min(initial=math.inf)]
-        cap = int(max(certified.max(initial=1), most // runs.max(initial=1)))
-    return clusters.model_copy(update={"max_run_rows": cap if cap and cap < most else None})
-
-
-def within_caps(cells: Cells, sizes: Array, clusters: Clusters) -> Array:
-    """Which clusters, of these sizes, a policy serves."""
-    fits = sizes <= (clusters.max_rows or math.inf)
-    if not clusters.max_run_rows:
-        return fits
-    return fits & ((_runs(cells, clusters.role)[1] if "run" in cells.units else sizes) <= clusters.max_run_rows)
-
-
-def _longest(cells: Cells, clusters: Clusters, fits: Array) -> Array | None:
-    if not (clusters.max_rows and clusters.max_run_rows):
-        return None
-    runs, largest = _runs(cells, clusters.role)
-    follows_from_cap = clusters.max_run_rows <= max(clusters.max_rows // runs.max(), 1)
-    return None if follows_from_cap else np.flatnonzero(fits & (largest == clusters.max_run_rows))
-
-
 def sample_of(
-    cells: Cells, answered: Cells, errors: Array, clusters: Clusters | None, *, own_caps: bool = False
+    cells: Cells, answered: Cells, errors: Array, clusters: Clusters | None, *, caps_from_sample: bool = False
 ) -> Sample:
     """`cells` are all of a group's rows. They start with the `answered` ones, whose summed losses are `errors`.
 
-    `own_caps` says that `clusters` were worked out from these very rows.
+    `caps_from_sample` says that `clusters` were worked out from these very rows.
     """
     rows = int(cells.rows.sum())
     if clusters:
@@ -291,10 +234,9 @@ def sample_of(
             served = fits[cluster]
             answered, errors, cluster = answered[served], errors[served], cluster[served]
     counts = Counts.of(answered.confidence, answered.rows, errors)
-    # Clusters of one row are rows. No size is smaller, so reading that cap off the sample costs nothing.
-    if clusters and clusters.max_rows != 1:
-        longest = _longest(cells, clusters, fits) if own_caps else None
-        return ClusteredRows(rows, counts, clusters, answered, errors, cluster, sizes, longest)
+    if clusters and clusters.max_rows != 1:  # Clusters of one row are rows.
+        left_out = count_sampled_caps(clusters) if caps_from_sample else 0
+        return ClusteredRows(rows, counts, clusters, answered, errors, cluster, sizes, left_out)
     if answered.shortfall is not None:
         return GradedRows(rows, counts, clusters, answered, errors)
     return BinaryRows(rows, counts, clusters)

@@ -11,7 +11,6 @@ from harn_eval.contracts.selective_risk import (
     NoThreshold,
     SelectiveRisk,
     coverage_of,
-    misses_by_row,
     threshold_of,
 )
 from harn_eval.contracts.sweep import InSweep
@@ -22,11 +21,8 @@ def _withdrawn(rule: PolicyGroup, reason: str) -> PolicyGroup:
     return rule.model_copy(update=nothing | {"action": "review_everything", "reason": reason})
 
 
-def proposed(certificate: SelectiveRisk, sweep: InSweep | None, *, chose_once: bool = False) -> list[PolicyGroup]:
-    """In a sweep the joint thresholds, since picking a job's policy is picking among the jobs.
-
-    A repeated id counts once by default. If the accepted rows then miss the target, the study must choose that.
-    """
+def proposed(certificate: SelectiveRisk, sweep: InSweep | None) -> list[PolicyGroup]:
+    """Each group's certified thresholds. In a sweep the joint ones, since picking a policy is picking among jobs."""
     joint, rules = by_key(sweep.groups if sweep else []), []
     for group in certificate.groups:
         found, budgets = group.recommendation, group.budgets
@@ -42,12 +38,6 @@ def proposed(certificate: SelectiveRisk, sweep: InSweep | None, *, chose_once: b
             target_error=None if group.target_error == certificate.target_error else group.target_error,
             clusters=group.clusters,
         )
-        if group.clusters and group.clusters.count == "once" and not chose_once:
-            failed = {
-                name: None for name, own in budgets.items() if misses_by_row(own.recommendation, own.target_error)
-            }
-            rule = rule.model_copy(update={"budgets": rule.budgets | failed})
-            rule = _withdrawn(rule, "missed_by_row") if misses_by_row(found, group.target_error) else rule
         rules.append(rule)
     return rules
 

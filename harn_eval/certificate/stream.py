@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harn_eval.certificate.clusters import cluster_sizes, with_run_cap, within_caps
 from harn_eval.certificate.evidence import GroupEvidence
-from harn_eval.certificate.sample import cluster_sizes, with_run_cap, within_caps
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.refusal import RefusalError
 from harn_eval.stats import betting

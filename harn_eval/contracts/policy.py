@@ -32,7 +32,7 @@ class PolicyGroup(Keyed):
 
     @property
     def withdrawn(self) -> bool:
-        return self.reason in ("refuted_by_holdout", "unread_runs", "accepted_rows_only", "missed_by_row")
+        return self.reason in ("refuted_by_holdout", "unread_runs", "accepted_rows_only")
 
 
 class ShortThreshold(Keyed):

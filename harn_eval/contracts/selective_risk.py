@@ -42,11 +42,6 @@ def threshold_of(recommendation: Recommendation) -> float | None:
     return recommendation.threshold if isinstance(recommendation, Threshold) else None
 
 
-def misses_by_row(found: Recommendation, target: float) -> bool:
-    """It can where the bound counts each id once."""
-    return isinstance(found, Threshold) and found.errors > target * found.accepted
-
-
 def coverage_of(recommendation: Recommendation) -> float:
     return recommendation.coverage if isinstance(recommendation, Threshold) else 0.0
 

@@ -67,6 +67,16 @@ def ece(counts: Counts) -> Array:
     return Bins.equal_width(counts).ece()
 
 
+def ece_bias(without_each_block: Bins) -> float:
+    """About the most by which noise inflates an ECE on average, from the jackknife variance of each bin's gap.
+
+    Noise with a standard deviation s adds at most s sqrt(2 / pi) to a mean absolute gap, and that where the gap is 0.
+    """
+    bins = without_each_block
+    gaps = ratio(bins.right - bins.confidence, total(bins.rows)[:, None])
+    return math.sqrt(2 / math.pi) * float(np.sqrt((len(gaps) - 1) * gaps.var(axis=0)).sum())
+
+
 def brier(counts: Counts) -> Array:
     """The mean of (confidence - right)^2. Brier (1950).
 

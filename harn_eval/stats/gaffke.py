@@ -32,7 +32,7 @@ class Units:
     loss: Array
     count: Array  # How many units have these two values.
     cap: float  # The most that any unit, seen or not, can accept.
-    largest: Array | None = None  # A mask. Of these units, the one that most favours the claim is left out.
+    left_out: int = 0  # How many units each test leaves out: those that most favour its claim.
 
 
 def p_value(units: Units, target: float) -> float:
@@ -51,7 +51,7 @@ def excess_p_value(units: Units, target: float) -> float:
     0.25
     """
     units = _merged(units, np.minimum)
-    return _test(target * units.accepted - units.loss, units.count, target * units.cap, units.largest)
+    return _test(target * units.accepted - units.loss, units.count, target * units.cap, units.left_out)
 
 
 def upper_bound(units: Units, level: float) -> float:
@@ -98,19 +98,23 @@ def units_needed(units: Units, target: float, level: float) -> float:
     start = -math.log(level) * (worst / room + weighted_sum(terms**2, units.count) / room**2)
 
     def chance(log_times: float) -> float:
-        return _test(terms, units.count * math.exp(log_times), worst, units.largest)
+        return _test(terms, units.count * math.exp(log_times), worst, units.left_out)
 
     return math.exp(_least(chance, level, math.log(max(start, 1e-12)), -1.0, 1e-3)[0])
 
 
 def _chance(units: Units, target: float) -> float:
-    return _test(units.loss - target * units.accepted, units.count, (1 - target) * units.cap, units.largest)
+    return _test(units.loss - target * units.accepted, units.count, (1 - target) * units.cap, units.left_out)
 
 
-def _test(terms: Array, counts: Array, worst: float, largest: Array | None) -> float:
+def _test(terms: Array, counts: Array, worst: float, left_out: int) -> float:
     counts = np.append(counts, 1.0)
-    if largest is not None and largest.any():
-        counts[np.where(largest, terms, np.inf).argmin()] -= 1
+    to_remove = float(left_out)
+    while to_remove > 0 and counts[:-1].any():
+        least = np.where(counts[:-1] > 0, terms, np.inf).argmin()
+        removed = min(to_remove, counts[least])
+        counts[least] -= removed
+        to_remove -= removed
     return chance_not_negative(np.append(terms, worst), counts)
 
 
@@ -118,7 +122,7 @@ def _merged(units: Units, pick: np.ufunc) -> Units:
     """Equal entries as one, in an order that does not depend on the order given."""
     accepted, loss = np.asarray(units.accepted, dtype=float), np.asarray(units.loss, dtype=float)
     count = np.asarray(units.count, dtype=float)
-    if len(loss) > LATTICE + 1 and units.largest is None and (accepted == 1).all():
+    if len(loss) > LATTICE + 1 and not units.left_out and (accepted == 1).all():
         return _pooled(loss, count, units.cap, pick)
     if len(loss) > _FEW and (whole := _whole(accepted, loss, count, units)):
         return whole
@@ -128,8 +132,7 @@ def _merged(units: Units, pick: np.ufunc) -> Units:
     first = np.ones(len(order), dtype=bool)
     first[1:] = (accepted[1:] != accepted[:-1]) | (loss[1:] != loss[:-1])
     starts = np.flatnonzero(first)
-    largest = None if units.largest is None else np.logical_or.reduceat(np.asarray(units.largest)[order], starts)
-    return Units(accepted[starts], loss[starts], np.add.reduceat(count[order], starts), units.cap, largest)
+    return Units(accepted[starts], loss[starts], np.add.reduceat(count[order], starts), units.cap, units.left_out)
 
 
 def _whole(accepted: Array, loss: Array, count: Array, units: Units) -> Units | None:
@@ -141,10 +144,8 @@ def _whole(accepted: Array, loss: Array, count: Array, units: Units) -> Units | 
     cell = rows * width + errors
     counts = np.bincount(cell, count)
     filled = np.flatnonzero(counts > 0)
-    largest = None
-    if units.largest is not None:
-        largest = np.bincount(cell[units.largest & (count > 0)], minlength=len(counts))[filled] > 0
-    return Units((filled // width).astype(float), (filled % width).astype(float), counts[filled], units.cap, largest)
+    accepted, loss = np.divmod(filled, float(width))
+    return Units(accepted, loss, counts[filled], units.cap, units.left_out)
 
 
 def _pooled(loss: Array, count: Array, cap: float, pick: np.ufunc) -> Units:

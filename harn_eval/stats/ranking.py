@@ -9,6 +9,9 @@ from scipy.special import expit, stdtrit
 from harn_eval.rules import MISS
 from harn_eval.stats.counts import Array, Counts, dot, ratio, running, total
 
+# Fewer units than this say too little of their own spread.
+FEWEST_OF_A_CLASS = 5
+
 
 def _above(counts: Array) -> Array:
     """For each score, how many of `counts` lie above it, with those that tie counting half."""
@@ -44,6 +47,24 @@ def delong_variance(counts: Counts, area: Array) -> Array:
         gap -= (mean * other_size)[..., None]
         variance += ratio(dot(own, np.square(gap, out=gap)), other_size**2 * (size - 1) * size)
     return variance
+
+
+def tie_share(counts: Counts) -> Array:
+    """P(a right answer and a wrong one have the same score). NaN where a class is absent."""
+    right = counts.rows - counts.wrong
+    return ratio(dot(counts.wrong, right), total(right) * total(counts.wrong))
+
+
+def least_variance(ties: float, rarer_units: int) -> float:
+    """A floor for an AUROC's variance, where the share `ties` of all pairs is tied.
+
+    If nearly all scores tie, every unit of the rarer class may tie by chance, and the estimated variance is near 0.
+    A unit outside the tie would move the AUROC by about ties / 2 / rarer_units. The floor is the variance of a few.
+
+    >>> round(least_variance(0.97, 30) ** 0.5, 3)
+    0.036
+    """
+    return FEWEST_OF_A_CLASS * (ties / 2 / rarer_units) ** 2
 
 
 @lru_cache(1024)

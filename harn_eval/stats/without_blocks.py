@@ -71,11 +71,14 @@ class WithoutBlocks:
         return ratio(losses.sum() - losses, self._other_rows)
 
     def ece(self) -> Array:
+        return self.bins().ece()
+
+    def bins(self) -> Bins:
         score = self._merged.score
         spot = EDGES[1:-1].searchsorted(score, "right").take(self._place) * self._count + self._block
         columns = (self._rows, self._rows - self._wrong, self._rows * score.take(self._place))
         tables = (np.bincount(spot, values, BINS * self._count).reshape(BINS, -1).T for values in columns)
-        return Bins(*(table.sum(axis=0) - table for table in tables)).ece()
+        return Bins(*(table.sum(axis=0) - table for table in tables))
 
     def auroc(self) -> Array:
         """A block takes away the pairs of its right rows, and those of its errors with the right rows of others."""

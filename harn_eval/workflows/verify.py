@@ -17,7 +17,7 @@ from harn_eval.refusal import RefusalError
 from harn_eval.render.page import gate_comment, page
 from harn_eval.render.tables import table_files
 from harn_eval.replacement import settled
-from harn_eval.report import analyse
+from harn_eval.report import compute_report
 from harn_eval.store.folder import LABEL_NEXT, MANIFEST, changed_files, with_plain_line_ends
 from harn_eval.store.migrations.reports import StoredRun, drop_replaced
 from harn_eval.store.run import GATE_PAGE, PAGE, REPORT, open_run, read_inputs
@@ -69,7 +69,7 @@ def _recomputed(folder: Path, manifest: dict[str, Any], skipped: list[str]) -> I
     if inputs.lock and digest_of(inputs.lock.choices) != inputs.lock.digest:
         yield f"the plan in {MANIFEST} does not match its digest"
     stored = json.loads((folder / REPORT).read_bytes())
-    report = _with_digests_of(stored, analyse(inputs)[0])
+    report = _with_digests_of(stored, compute_report(inputs)[0])
     served = json.loads((folder / POLICY).read_bytes()) if report.selective_risk else {}
     expected = policy(report).model_dump(mode="json") if served else {}
     if release != VERSION:

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from made_answers import calibrated, drawn, tallied
+from made_answers import INTERVALS, calibrated, drawn, tallied
 from scipy.special import expit, logit
 from scipy.stats import t
 
@@ -72,6 +72,24 @@ def test_perfect_separation_is_not_certainty():
 def test_errors_in_one_cluster_show_nothing(lowest, interval):
     rows = tallied((0.9, 99, 0), (0.3, 1, 0), (lowest, 30, 30), cluster=[*range(100)] + [100] * 30)
     assert calibrated(rows).auroc_interval == pytest.approx(interval)
+
+
+def test_three_errors_in_one_of_a_few_clusters_leave_the_ranking_unclear():
+    confidence = np.linspace(0.05, 0.99, 300)
+    correct = ~np.isin(np.arange(300), [10, 20, 30])
+    group = calibrated({"confidence": confidence, "correct": correct, "cluster": np.arange(300) % 10})
+    assert (group.auroc_interval, group.ranking) == ((0, 1), "unclear") and group.auroc > 0.9
+
+
+@pytest.mark.parametrize("units", [{}, {"cluster": np.arange(1000) // 2}])
+def test_errors_that_all_tie_at_the_top_do_not_show_a_score_worse_than_chance(units):
+    low, high = calibrated(tallied((1.0, 970, 30), (0.5, 30, 0), **units)).auroc_interval
+    assert low < 0.5 < high
+
+
+@pytest.mark.parametrize("tied", [0.9, 0.97])
+def test_the_interval_covers_under_heavy_ties(tied):
+    assert INTERVALS["coverage_under_ties"](100, tied) >= 0.93
 
 
 def test_one_error_gives_no_interval():

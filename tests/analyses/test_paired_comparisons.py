@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from made_answers import calibrated, curve, drawn, evaluated, tallied
+from made_answers import INTERVALS, calibrated, curve, drawn, evaluated, tallied
 from scipy.stats import t
 
 import harn_eval
@@ -63,7 +63,13 @@ def test_the_better_model_is_named_on_every_metric():
 
 def test_identical_models_differ_in_nothing():
     (comparison,) = evaluated(side_by_side(a=drawn(1, 99), b=drawn(1, 99))).risk_coverage.comparisons
-    assert [(difference.interval, difference.better) for difference in comparison.differences] == [((0, 0), None)] * 4
+    assert [(found.difference, found.better) for found in comparison.differences] == [(0, None)] * 4
+    # That of ECE allows for the bias of each estimate.
+    assert [found.interval for found in comparison.differences if found.metric != "ece"] == [(0, 0)] * 3
+
+
+def test_the_bias_of_ece_decides_no_comparison():
+    assert INTERVALS["ece_wins"](40, overconfidence=0) == 0 and INTERVALS["ece_wins"](10, overconfidence=0.15) == 1
 
 
 @pytest.mark.parametrize(("clusters", "better"), [(19, None), (20, "first")])

@@ -84,8 +84,8 @@ def test_long_documents_that_are_worse_certify_nothing():
     assert not certified(documents((300, 2, 2, 0), (6, 200, 200, 60)), grid="standard").groups[0].recommendation
 
 
-def test_a_repeated_id_counts_once_and_has_no_cap():
-    report = evaluated(documents(*MIXED, role="id"), **ONE_TEST)
+def test_an_id_that_counts_once_has_no_cap():
+    report = evaluated(documents(*MIXED, role="id"), **ONE_TEST, clusters={"count": "once"})
     assert report.selective_risk.groups[0].recommendation.error_upper_bound == pytest.approx(0.078847, abs=1e-6)
     assert report.policy().accepts({"confidence": [0.95] * 99, "id": [1] * 99}).all()
 

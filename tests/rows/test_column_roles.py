@@ -148,7 +148,7 @@ def test_a_slip_in_a_group_name_is_refused(slip):
 @pytest.mark.parametrize("role", ["id", "cluster", "document"])
 def test_rows_that_share_a_unit_count_once(role):
     rows = {"a": ["1", "1", "11", "1.0"], "b": ["11", "2", "1", "2"], "correct": [1] * 4, "confidence": [0.9] * 4}
-    (group,) = report(rows, **{f"columns__{role}": ["a", "b"]}).selective_risk.groups
+    (group,) = report(rows, clusters__count="once", **{f"columns__{role}": ["a", "b"]}).selective_risk.groups
     assert (group.cluster_by, group.independent_rows) == (role, 3)
     refused(rows | {"a": ["1", "", "2", "3"]}, "missing_id", "row 2", **{f"columns__{role}": "a"})
 

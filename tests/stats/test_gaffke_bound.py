@@ -15,9 +15,9 @@ def rows(losses, counts=None):
     return Units(np.ones(len(losses)), losses, np.ones(len(losses)) if counts is None else np.array(counts), 1.0)
 
 
-def clusters(entries, cap, largest=None):
+def clusters(entries, cap, left_out=0):
     count, accepted, loss = np.array(entries, dtype=float).T
-    return Units(accepted, loss, count, cap, None if largest is None else np.array(largest))
+    return Units(accepted, loss, count, cap, left_out)
 
 
 def recursion(terms):
@@ -144,30 +144,32 @@ def test_raising_a_loss_never_lowers_the_bound():
     assert bounds == sorted(bounds)
 
 
-def test_the_largest_unit_left_out_is_the_one_that_most_favours_the_claim():
-    def sample(counts, largest=None):
-        return clusters(list(zip(counts, [5, 10, 2, 10], [0, 2, 0, 0], strict=True)), 10, largest)
+def test_the_units_left_out_are_those_that_most_favour_the_claim():
+    def sample(counts, left_out=0):
+        return clusters(list(zip(counts, [5, 10, 2, 10], [0, 2, 0, 0], strict=True)), 10, left_out)
 
-    units = sample([50, 1, 1, 0], [False, True, True, True])
-    assert gaffke.p_value(units, 0.1) == pytest.approx(gaffke.p_value(sample([50, 1, 0, 0]), 0.1))
-    assert gaffke.p_value(units, 0.4) == pytest.approx(gaffke.p_value(sample([50, 0, 1, 0]), 0.4), abs=0)
+    units = sample([50, 1, 1, 0], 1)
+    assert gaffke.p_value(units, 0.1) == pytest.approx(gaffke.p_value(sample([49, 1, 1, 0]), 0.1))
+    assert gaffke.p_value(sample([0, 9, 1, 0], 1), 0.1) == pytest.approx(gaffke.p_value(sample([0, 9, 0, 0]), 0.1))
+    assert gaffke.p_value(sample([0, 9, 1, 0], 1), 0.4) == pytest.approx(gaffke.p_value(sample([0, 8, 1, 0]), 0.4))
+    assert gaffke.p_value(sample([50, 1, 1, 1], 2), 0.1) == pytest.approx(gaffke.p_value(sample([49, 1, 1, 0]), 0.1))
     assert gaffke.excess_p_value(units, 0.001) == 1  # The one loss is left out.
 
 
 @pytest.mark.parametrize(
-    "units", [rows([]), rows([0], [0]), rows([1], [9]), clusters([(9, 0, 0)], 4), clusters([(1, 4, 0)], 4, [True])]
+    "units", [rows([]), rows([0], [0]), rows([1], [9]), clusters([(9, 0, 0)], 4), clusters([(1, 4, 0)], 4, 2)]
 )
 def test_no_evidence_bounds_nothing(units):
     assert (gaffke.upper_bound(units, 0.05), gaffke.p_value(units, 0.5)) == (1, 1)
 
 
-@pytest.mark.parametrize("largest", [None, [False, False, True]])
+@pytest.mark.parametrize("left_out", [0, 1, 2])
 @pytest.mark.parametrize("target", [0.05, 0.1, 0.15])
-def test_the_units_needed_just_certify(target, largest):
-    times = gaffke.units_needed(clusters(MIXED, 40, largest), target, 0.01)
-    more = clusters([(count * times, *rest) for count, *rest in MIXED], 40, largest)
+def test_the_units_needed_just_certify(target, left_out):
+    times = gaffke.units_needed(clusters(MIXED, 40, left_out), target, 0.01)
+    more = clusters([(count * times, *rest) for count, *rest in MIXED], 40, left_out)
     assert gaffke.upper_bound(more, 0.01) == pytest.approx(target, rel=1e-3)
-    assert gaffke.units_needed(clusters(MIXED, 40, largest), 35 / 820, 0.01) == math.inf
+    assert gaffke.units_needed(clusters(MIXED, 40, left_out), 35 / 820, 0.01) == math.inf
     assert gaffke.units_needed(rows([]), target, 0.01) == math.inf
 
 

@@ -27,6 +27,14 @@ def report_in(folder):
     return json.loads((folder / "report.json").read_bytes())
 
 
+def run_again(cli, name, folder, baseline):
+    """Ids that repeat unevenly are now asked about, and counting them once is what that run did."""
+    answers = ["clusters.count=once"] if name == "v2/repeated_ids" else []
+    return cli(
+        folder / "study.yaml", folder / "tally.parquet", "holdout.paths=[]", f"gate.baseline={baseline}", *answers
+    )
+
+
 def described(report):
     fields = ("key", "rows", "wrong_rows", "cost_usd", "latency_ms", "bin_coverage", "auroc")
     return [[group[field] for field in fields] for group in report["calibration"]["groups"]]
@@ -43,9 +51,9 @@ def test_it_verifies(cli, copy_of, name):
 def test_an_edited_figure_does_not_verify(cli, copy_of, name):
     folder = copy_of(name)
     report = report_in(folder)
-    report["calibration"]["groups"][0]["auroc_interval"][0] += 1e-6
+    report["calibration"]["groups"][0]["accuracy_interval"][0] += 1e-6
     (folder / "report.json").write_text(json.dumps(report))
-    assert "auroc_interval[0] is" in cli("mode=verify", f"run={folder}").stdout
+    assert "accuracy_interval[0] is" in cli("mode=verify", f"run={folder}").stdout
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -53,7 +61,7 @@ def test_its_tally_and_lock_give_its_results(cli, copy_of, name):
     folder = copy_of(name)
     old, new = (
         report_in(folder),
-        cli(folder / "study.yaml", folder / "tally.parquet", "holdout.paths=[]", "gate.baseline=null").report,
+        run_again(cli, name, folder, "null").report,
     )
     assert (described(new), new["plan"]["digest"]) == (described(old), old["plan"]["digest"])
     assert new["plan"] == old["plan"] or old["sweep"]  # One job of a declared sweep, run alone, deviates.
@@ -69,7 +77,7 @@ def test_a_tally_of_counts_alone_keeps_its_digest(cli, copy_of):
 @pytest.mark.parametrize("name", RUNS)
 def test_it_is_a_baseline_and_that_run_verifies(cli, copy_of, name):
     folder = copy_of(name)
-    run = cli(folder / "study.yaml", folder / "tally.parquet", "holdout.paths=[]", f"gate.baseline={folder}")
+    run = run_again(cli, name, folder, folder)
     assert run.report["gate"]["outcome"] == ("fail" if name == "v2/failed_gate" else "pass")
     assert cli("mode=verify", f"run={run.folder}").code == 0
 
@@ -93,7 +101,7 @@ def test_the_ids_of_format_1_meet_those_of_new_rows(cli, copy_of):
     tally = copy_of("v1/paired") / "tally.parquet"
     pl.DataFrame({"id": ["item-7", "new"], "backend": "large", "confidence": 0.9, "correct": True}).write_csv("new.csv")
     assert "shares 1 of `id`" in cli(tally, "holdout.paths=new.csv").refusal["detail"]
-    joined = cli(tally, "new.csv")
+    joined = cli(tally, "new.csv", "clusters.count=once")
     assert joined.report["selective_risk"]["groups"][0]["independent_rows"] == 401
     assert b"item-7" not in (joined.folder / "tally.parquet").read_bytes() and read_tally(tally).rows == 800
 

@@ -7,8 +7,9 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
+from harn_eval.certificate.clusters import cluster_sizes, within_caps
 from harn_eval.certificate.evidence import GroupEvidence
-from harn_eval.certificate.sample import Sample, cluster_sizes, within_caps
+from harn_eval.certificate.sample import Sample
 from harn_eval.contracts.selective_risk import LabellingGroup, Recommendation, coverage_of, threshold_of
 from harn_eval.tally.cells import SHOWN, Status
 

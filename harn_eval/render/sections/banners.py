@@ -4,11 +4,9 @@ from collections.abc import Iterator
 
 from markupsafe import Markup
 
-from harn_eval.contracts.selective_risk import misses_by_row
 from harn_eval.render import text
 from harn_eval.render.markup import say, series
 from harn_eval.render.sections.base import Section
-from harn_eval.render.views import GroupView
 
 _INSTRUCTIONS = {"fail": "Hold the release.", "inconclusive": "Hold the release until that is settled."}
 
@@ -40,12 +38,6 @@ class Banners(Section):
                 "the credit of all accepted rows is lost" if self.graded else "all accepted rows are wrong",
                 heavy[0].unit,
             )
-        if doubted := [view for view in self.groups if _is_missed_by_row(view)]:
-            yield say(
-                "**Counted by row, a target is missed{}**, since the ids that repeat most err more. "
-                "If each will be served once, add `clusters.count=once`; otherwise `clusters.count=rows`.",
-                self.within(doubted),
-            )
         if unread := [view for view in self.groups if view.accounting.provisional]:
             yield say(
                 "**Provisional.** Some runs{} could not be read, so the figures cover only the rest. "
@@ -74,13 +66,3 @@ class Banners(Section):
             if count := sum(check.refuted for check in checks):
                 sentence = "**The holdout refutes {} of the budget {}**, which `policy.json` leaves out."
                 yield say(sentence, text.plural(count, "threshold"), name)
-
-
-def _is_missed_by_row(view: GroupView) -> bool:
-    """Whether the main threshold, or that of a named budget, was withdrawn for that."""
-    if not (view.served and view.certificate):
-        return False
-    return view.served.reason == "missed_by_row" or any(
-        view.served.budgets[name] is None and misses_by_row(own.recommendation, own.target_error)
-        for name, own in view.certificate.budgets.items()
-    )

@@ -14,7 +14,6 @@ _WITHDRAWN: dict[str | None, str] = {
     "refuted_by_holdout": "the holdout refutes it",
     "unread_runs": "some runs are unread",
     "accepted_rows_only": "the rows are only those that the baseline accepts",
-    "missed_by_row": "the target is met only if each item counts once",
 }
 
 

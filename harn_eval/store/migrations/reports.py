@@ -29,6 +29,18 @@ class StoredRun:
     def has_clusters(self) -> bool:
         return bool(self.clustered_keys) or self.holdout_has_clusters
 
+    @property
+    def has_sampled_caps(self) -> bool:
+        """Whether a cap on clusters, or on their runs, was or now is read off the sample."""
+        groups = (self.report["selective_risk"] or {}).get("groups", [])
+        capped = [group["clusters"] for group in groups if ((group.get("clusters") or {}).get("max_rows") or 1) > 1]
+        return any("run" in self.report["mapping"] or cap["max_run_rows"] or not cap["declared"] for cap in capped)
+
+    @property
+    def counted_ids_once_unasked(self) -> bool:
+        counts = [(group.get("clusters") or {}).get("count") for group in self.report["served"]]
+        return "once" in counts and not self.report["study"]["clusters"]["count"]
+
 
 @dataclass(frozen=True)
 class Replaced:
@@ -40,6 +52,9 @@ class Replaced:
     paths: list[str]
     applies: Callable[[StoredRun], Any] = lambda _: True
 
+
+# What is worked out from the thresholds that a run serves.
+_AFTER_THRESHOLDS = ["served", "holdout", "slices", "cost", "gate"]
 
 REPLACED = [
     Replaced("0.1.0", "the report's digest", ["report_digest", "reading", "title"]),
@@ -85,6 +100,47 @@ REPLACED = [
         "0.1.0",
         "the gate's checks and outcome, since the gate now has more checks",
         ["gate.outcome", "gate.level", "gate.findings", "gate.baseline_thresholds"],
+    ),
+    Replaced(
+        "0.2.0",
+        "the thresholds of clusters whose cap was read off the sample, which could be false: certify again",
+        [
+            *_AFTER_THRESHOLDS,
+            "labelling",
+            "sweep",
+            "sizing",
+            "fit.groups.*.fitted.coverage",
+            "fit.groups.*.raw.coverage",
+            "selective_risk.groups.CLUSTERED.clusters.max_run_rows",
+            "selective_risk.groups.CLUSTERED.candidates",
+            "selective_risk.groups.CLUSTERED.recommendation",
+            "selective_risk.groups.CLUSTERED.labelled",
+            "selective_risk.groups.CLUSTERED.error_of_all_rows",
+            "selective_risk.groups.CLUSTERED.budgets",
+            "selective_risk.groups.CLUSTERED.advice",
+            "calibration.groups.CLUSTERED.recommendation",
+        ],
+        lambda run: run.has_sampled_caps,
+    ),
+    Replaced(
+        "0.2.0",
+        "what is served of repeated ids, which counted once: certify again if some repeat more than others",
+        _AFTER_THRESHOLDS,
+        lambda run: run.counted_ids_once_unasked,
+    ),
+    Replaced(
+        "0.2.0",
+        "the intervals of AUROC and of differences, and their verdicts, which now allow for ties and for bias",
+        [
+            "calibration.groups.*.auroc_interval",
+            "calibration.groups.*.ranking",
+            "calibration.groups.*.ranking_in_doubt",
+            "calibration.groups.*.ece_hides_ranking",
+            "calibration.contrasts",
+            "review.groups.*.review_all",
+            "risk_coverage.comparisons.*.differences.*.interval",
+            "risk_coverage.comparisons.*.differences.*.better",
+        ],
     ),
     # The entry is now the field `outdated_for`.
     Replaced("0.2.0", None, ["reading.first_release"]),

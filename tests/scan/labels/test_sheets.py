@@ -74,7 +74,8 @@ def test_a_sheet_comes_back_half_filled_and_reordered_and_the_run_verifies(cli, 
 def test_rows_added_between_rounds_are_refused(cli, answers):
     sheet_of(cli(*STUDY)).with_columns(correct=True).write_csv("1.csv")
     pl.concat([answers, answers.head(1).with_columns(pl.col("^id$") + "new")]).write_csv("answers.csv")
-    assert cli(*STUDY, "data.labels=1.csv").refusal["reason"] == "changed_pool"
+    refusal = cli(*STUDY, "data.labels=1.csv").refusal
+    assert refusal["reason"] == "changed_pool" and "delete" not in refusal["detail"].lower()
 
 
 @pytest.mark.parametrize(
