@@ -1,6 +1,6 @@
 """The monitor's false alarms, and its delay beside MAPIE's RiskMonitoring on the same audits at the same level.
 
-With --documents, the same for clustered traffic, through the real draw and the real monitor.
+With --documents, the same for weeks of 50 documents.
 """
 
 import argparse
@@ -41,21 +41,31 @@ def weeks(detector: Callable[[np.ndarray], float], rates: list[float], draws: in
     return np.array([detector(uniform < np.array(rates)[:, None]) for uniform in uniforms])
 
 
+def raises_false_alarm(seed: int, together: float) -> bool:
+    """Ten years of the documents of `document_traffic`, with the draw worked out a document at a time for speed."""
+    random, shape = np.random.default_rng(seed), (520, 50)
+    rate = AUDITS / (50 * 17.5 * 0.8)
+    most, spoilt = np.ceil(rate * 30), TARGET * together
+    audited = (random.random(shape) + rate * random.binomial(random.integers(5, 31, shape), 0.8)).astype(int)
+    errors = random.binomial(audited, np.where(random.random(shape) < spoilt, 1, (TARGET - spoilt) / (1 - spoilt)))
+    batches = [(terms, np.ones(50)) for terms in unit_terms(audited / most, errors / most, TARGET)]
+    return watch_errors(batches, TARGET, LEVEL, list(np.full(shape, most))).alarm_at is not None
+
+
 def measure_documents(draws: int) -> None:
     sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
     from document_traffic import simulate_alarms
 
     print("| Errors come | False alarms in ten years | Median weeks at 10% | At 20% |\n|---|--:|--:|--:|")
-    for name, together in (("One by one", 0), ("Half in wholly wrong documents", 0.5), ("All in those", 1)):
-        with tempfile.TemporaryDirectory() as folder:
-            false, at_10, at_20 = (
-                simulate_alarms(Path(folder), draws, horizon, error, together)
-                for horizon, error in ((520, TARGET), (40, 0.1), (10, 0.2))
-            )
-        print(
-            f"| {name} | {np.isfinite(false).sum()} of {draws} | {np.median(at_10):g} | {np.median(at_20):g} |",
-            flush=True,
-        )
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for kind, together in (("One by one", 0), ("Half in wholly wrong documents", 0.5), ("All in those", 1)):
+            false = sum(raises_false_alarm(seed, together) for seed in range(20 * draws))
+            at_10 = np.median(simulate_alarms(folder, draws, 20, 0.1, together))
+            at_20 = np.median(simulate_alarms(folder, draws, 5, 0.2, together))
+            print(f"| {kind} | {false} of {20 * draws:,} | {at_10:g} | {at_20:g} |", flush=True)
+        alarms = np.isfinite(simulate_alarms(folder, max(draws // 2, 1), 520, TARGET, 1))
+    print(f"\nThe last kind through apply and monitor, in ten years: {alarms.sum()} false alarms of {len(alarms)}")
 
 
 def main() -> None:
