@@ -1,15 +1,18 @@
-"""How often the release gate fails an unchanged model, how often it catches a worse one, and how long it takes.
+"""How often the release gate blocks an unchanged model, how often it fails a worse one, and how long it takes.
 
-    python benchmarks/gate.py FILE.csv ... [--draws 200]
+    python benchmarks/gate.py DATA [--draws 200]
 
-Each file has the columns true_label, pred_label and confidence. Both releases are drawn from it with replacement.
+DATA holds vision/resnet34.csv, vision/resnet101.csv and llm/llm-confidence-correct.csv. A block is any exit code but 0.
 """
 
 import argparse
 import time
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,125 +20,160 @@ import polars as pl
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.selective_risk import selective_risk
 from harn_eval.certificate.served import proposed
-from harn_eval.gate.measures import binned_auroc, midpoint_ece
-from harn_eval.gate.outcome import Baseline, Comparison, against
+from harn_eval.contracts.gate import Gate
+from harn_eval.gate.outcome import Baseline, Comparison, compare
 from harn_eval.policy.build import policy
 from harn_eval.report import RunInputs, analyse
 from harn_eval.scan.passes import read_table
+from harn_eval.stats.calibration import Bins
 from harn_eval.stats.counts import Counts
 from harn_eval.stats.ranking import auroc
 from harn_eval.study.layers import study_from
 
+Draw = Callable[[np.random.Generator], pl.DataFrame]
+
 
 @dataclass(frozen=True)
 class Case:
-    """Sizes are of each group. The last three fields are what is worse in the current release."""
-
-    rows: int = 4410
-    current_rows: int | None = None
-    groups: int = 1
-    clusters: int = 0
-    # Both releases answer the same clusters, each of which keeps its error rate.
-    paired: bool = False
-    # Both bars stand at the model's true figures.
-    at_bars: bool = False
-    graded: bool = False
-    abstaining: float = 0.0
-    auroc_drop: float = 0.0
-    error_rise: float = 0.0
-    abstaining_rise: float = 0.0
-
-
-CASES = {
-    "Unchanged": Case(),
-    "Unchanged, 4,410 → 410 rows": Case(current_rows=410),
-    "Unchanged, exactly at both bars": Case(at_bars=True),
-    "Unchanged, 20 groups of 300 at both bars, 5% abstaining": Case(300, groups=20, at_bars=True, abstaining=0.05),
-    "Unchanged, 100 clusters at both bars": Case(clusters=100, at_bars=True),
-    "Unchanged, the same 7 clusters at both bars": Case(clusters=7, paired=True, at_bars=True),
-    "Unchanged, 500 graded rows at the ECE bar": Case(500, graded=True, at_bars=True),
-    "AUROC down 0.09": Case(auroc_drop=0.09),
-    "Error up 3 points": Case(error_rise=0.03),
-    "3% of answers become abstentions": Case(abstaining_rise=0.03),
-}
+    baseline: Draw
+    # By default the current release is drawn as the baseline is.
+    current: Draw | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    current_options: dict[str, Any] = field(default_factory=dict)
 
 
 class Model:
-    def __init__(self, score: np.ndarray, correct: np.ndarray, seed: int = 1) -> None:
-        self.score, self.correct, self.random = score, correct, np.random.default_rng(seed)
-        self.counts, self.error = Counts.of(score, np.ones(len(score)), ~correct), 1 - correct.mean()
+    """Draws releases, with replacement, from saved answers."""
 
-    def cluster_errors(self, case: Case) -> np.ndarray:
-        """Each cluster's own error rate. Rows of one cluster correlate at 0.2."""
-        if not case.clusters:
-            return np.array([self.error])
-        return self.random.beta(4 * self.error, 4 * (1 - self.error), case.clusters)
+    def __init__(self, answers: pl.DataFrame) -> None:
+        self.score, self.correct = answers["confidence"].to_numpy(), answers["correct"].to_numpy()
+        self.counts = Counts.of(self.score, np.ones(len(self.score)), ~self.correct)
+        self.error = 1 - self.correct.mean()
+        bins = Bins.equal_width(self.counts)
+        # Noise crosses the bars most often where they stand at the model's true figures.
+        self.at_bars = {"bars.ece": float(bins.midpoint_ece()), "bars.auroc": float(auroc(bins.as_scores()))}
 
-    def release(self, case: Case, errors: np.ndarray, first_cluster: int = 0) -> dict[str, np.ndarray]:
-        random, size = self.random, case.rows * case.groups
-        cluster = random.integers(len(errors), size=size)
-        wrong = random.random(size) < errors[cluster] + case.error_rise
-        score = np.where(wrong, *(random.choice(self.score[own], size) for own in (~self.correct, self.correct)))
+    def release(self, rows: int = 4410, **shape: Any) -> Draw:
+        return partial(self._draw, rows=rows, **shape)
+
+    def _draw(
+        self,
+        random: np.random.Generator,
+        rows: int,
+        groups: int = 1,
+        clusters: int = 0,
+        same_clusters: bool = False,
+        graded: bool = False,
+        abstaining: float = 0.0,
+        error_rise: float = 0.0,
+        auroc_drop: float = 0.0,
+        cap: float = 1.0,
+    ) -> pl.DataFrame:
+        size, error, columns = rows * groups, self.error, {}
+        if clusters:
+            # Each cluster has an error rate, so that its rows correlate at 0.2.
+            source = np.random.default_rng(0) if same_clusters else random
+            cluster = random.integers(clusters, size=size)
+            error = source.beta(4 * self.error, 4 * (1 - self.error), clusters)[cluster]
+            columns["cluster"] = cluster + source.integers(10**12)
+        wrong = random.random(size) < error + error_rise
+        score = np.where(wrong, *(random.choice(self.score[kind], size) for kind in (~self.correct, self.correct)))
         # Swapping a share of the scores leaves an AUROC of 0.5 + (1 - share)(area - 0.5).
-        swapped = random.random(size) < case.auroc_drop / (float(auroc(self.counts)) - 0.5)
-        rows = {
-            "confidence": np.where(swapped, random.choice(self.score, size), score),
+        swapped = random.random(size) < auroc_drop / (float(auroc(self.counts)) - 0.5)
+        columns |= {
+            "confidence": np.where(swapped, random.choice(self.score, size), score).clip(max=cap),
             "correct": ~wrong,
-            "abstained": random.random(size) < case.abstaining + case.abstaining_rise,
-            "backend": (np.arange(size) % case.groups).astype(str),
+            "abstained": random.random(size) < abstaining,
+            "question_id": np.arange(size) % groups,
         }
-        if case.graded:  # Noise that keeps the mean credit at each score almost what it was.
-            rows["grade"] = np.abs(~wrong - random.beta(1, 3, size) * np.where(wrong, 1 - self.error, self.error))
-        return rows | ({"cluster": cluster + first_cluster} if case.clusters else {})
+        if graded:  # Noise that keeps the mean credit at each score almost what it was.
+            columns["grade"] = np.abs(~wrong - random.beta(1, 3, size) * np.where(wrong, 1 - self.error, self.error))
+        return pl.DataFrame(columns)
 
-    def outcomes(self, case: Case, draws: int, guards: tuple[bool, ...] = (True, False)) -> dict[bool, Counter[str]]:
-        """The whole gate's outcomes, with and without the noise guard. `seconds` is the CPU time that they took."""
-        options: dict[str, object] = {"columns.credit": "grade"} if case.graded else {}
-        if case.at_bars:
-            options |= {"bars.ece": float(midpoint_ece(self.counts)), "bars.auroc": float(binned_auroc(self.counts))}
-        studies = {guard: study_from(options | {"gate.noise_guard": guard}) for guard in guards}
-        found, study, self.seconds = {guard: Counter[str]() for guard in guards}, studies[guards[0]], 0.0
-        served = None
-        for draw in range(draws):
-            errors = self.cluster_errors(case)
-            old = read_table(self.release(replace(case, auroc_drop=0, error_rise=0, abstaining_rise=0), errors), study)
-            later = (errors, 0) if case.paired else (self.cluster_errors(case), case.clusters)
-            new = read_table(self.release(replace(case, rows=case.current_rows or case.rows), *later), study)
-            # A whole report for each draw would double the time, and only the thresholds differ.
-            served = served or policy(analyse(RunInputs(study, old))[0])
-            rules = proposed(selective_risk(Evidence(old, study), exploratory=False), None)
-            baseline = Baseline(served.model_copy(update={"groups": rules}), old)
+
+def draw_questions(answers: pl.DataFrame, with_ids: bool, random: np.random.Generator) -> pl.DataFrame:
+    """Draw 1,000 questions with replacement, each with every model's answer to it."""
+    questions = answers["question"].unique().sort().to_numpy()
+    drawn = pl.DataFrame({"question": random.choice(questions, 1000), "id": random.integers(10**12, size=1000)})
+    return drawn.join(answers, "question").drop("question", *([] if with_ids else ["id"]))
+
+
+def list_cases(data: Path) -> dict[str, Case]:
+    is_right = (pl.col("true_label") == pl.col("pred_label")).alias("correct")
+    small, large = (Model(pl.read_csv(data / f"vision/resnet{n}.csv").with_columns(is_right)) for n in (34, 101))
+    llms = pl.read_csv(data / "llm/llm-confidence-correct.csv", infer_schema=False).select(
+        backend="llm",
+        question=pl.concat_str("qset", "question_id", separator=" "),
+        confidence=pl.col("stated_confidence").cast(float),
+        correct="correct",
+    )
+    release, at_bars = small.release, small.at_bars
+    return {
+        "Unchanged, 1,000 rows": Case(release(1000)),
+        "Unchanged": Case(release()),
+        "Unchanged, 4,410 → 410 rows": Case(release(), release(410)),
+        "Unchanged, at both bars": Case(release(), options=at_bars),
+        "Unchanged, 20 groups of 300": Case(release(300, groups=20)),
+        "The same at both bars, 5% abstaining": Case(release(300, groups=20, abstaining=0.05), options=at_bars),
+        "Unchanged, 100 clusters": Case(release(clusters=100)),
+        "Unchanged, the same 7 clusters": Case(release(clusters=7, same_clusters=True)),
+        "Unchanged, 500 graded rows": Case(release(500, graded=True), options={"columns.credit": "grade"}),
+        "Unchanged, eleven LLMs, with ids": Case(partial(draw_questions, llms, True)),
+        "Unchanged, eleven LLMs, without ids": Case(partial(draw_questions, llms, False)),
+        "ResNet-34 → ResNet-101": Case(release(), large.release(), {"model_revision": "34"}, {"model_revision": "101"}),
+        "Error up 3 points": Case(release(), release(error_rise=0.03)),
+        "Error up 3 points in all of 20 groups of 300": Case(
+            release(300, groups=20), release(300, groups=20, error_rise=0.03)
+        ),
+        "AUROC down 0.09": Case(release(), release(auroc_drop=0.09)),
+        "3% of answers become abstentions": Case(release(), release(abstaining=0.03)),
+        "ResNet-101, scores capped at 0.9499": Case(large.release(), large.release(cap=0.9499), {"grid": "standard"}),
+    }
+
+
+def simulate(case: Case, draws: int, seed: int = 1) -> list[tuple[Gate, Gate, float]]:
+    """Return for each draw the gate, the gate under `gate_bars=bare`, and the CPU time of the first."""
+    random, results = np.random.default_rng(seed), []
+    old_study = study_from(case.options)
+    studies = [study_from(case.options | case.current_options | {"gate_bars": bars}) for bars in ("standard", "bare")]
+    served = None
+    for draw in range(draws):
+        old = read_table(case.baseline(random), old_study)
+        new = read_table((case.current or case.baseline)(random), old_study)
+        # A whole report for each draw would double the time, and only the thresholds differ.
+        served = served or policy(analyse(RunInputs(old_study, old))[0])
+        old_rules, new_rules = (
+            proposed(selective_risk(Evidence(tally, old_study), exploratory=False), None) for tally in (old, new)
+        )
+        baseline, gates, seconds = Baseline(served.model_copy(update={"groups": old_rules}), old), [], []
+        for study in studies:
             started = time.process_time()
-            for guard in guards:
-                evidence = Evidence(new, studies[guard].model_copy(update={"seed": draw}))
-                found[guard][against(Comparison(baseline, evidence), []).outcome] += 1
-            self.seconds += time.process_time() - started
-        return found
-
-
-def model_of(path: Path) -> Model:
-    table = pl.read_csv(path)
-    return Model(table["confidence"].to_numpy(), (table["true_label"] == table["pred_label"]).to_numpy())
+            comparison = Comparison(baseline, Evidence(new, study.model_copy(update={"seed": draw})))
+            gates.append(compare(comparison, new_rules, []))
+            seconds.append(time.process_time() - started)
+        results.append((gates[0], gates[1], seconds[0]))
+    return results
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("data", type=Path)
     parser.add_argument("--draws", type=int, default=200)
-    parser.add_argument(
-        "--groups", type=int, nargs="+", default=[50, 100, 200, 400], help="of the gates that are timed"
-    )
+    parser.add_argument("--groups", type=int, nargs="+", default=[50, 400], help="of the gates that are timed")
+    parser.add_argument("--only", default="", help="run only the rows whose name holds this text")
     arguments = parser.parse_args()
-    for path in arguments.files:
-        model = model_of(path)
-        print(f"\n| {path.stem} | Fails | Undecided | `gate_bars=bare` fails |\n|---|--:|--:|--:|")
-        for name, case in CASES.items():
-            found = model.outcomes(case, arguments.draws)
-            counts = (found[True]["fail"], found[True]["inconclusive"], found[False]["fail"])
+    cases = list_cases(arguments.data)
+    print("| Current release | Blocked | Undecided | Blocked by `gate_bars=bare` |\n|---|--:|--:|--:|")
+    for seed, (name, case) in enumerate(cases.items()):
+        if arguments.only in name:
+            results = simulate(case, arguments.draws, seed)
+            tested, bare = (Counter(result[index].outcome for result in results) for index in (0, 1))
+            counts = (arguments.draws - tested["pass"], tested["inconclusive"], arguments.draws - bare["pass"])
             print(f"| {name} | {' | '.join(f'{count / arguments.draws:.1%}' for count in counts)} |", flush=True)
-        for groups in arguments.groups:
-            model.outcomes(Case(1000, groups=groups, auroc_drop=0.2), 1, (True,))
-            print(f"A failing gate over {groups} groups of 1,000 rows: {model.seconds:.1f} s of CPU", flush=True)
+    release = cases["Unchanged, 1,000 rows"].baseline
+    for groups in arguments.groups:
+        case = Case(partial(release, groups=groups), partial(release, groups=groups, auroc_drop=0.2))
+        print(f"A failing gate over {groups} groups of 1,000 rows: {simulate(case, 1)[0][2]:.1f} s of CPU", flush=True)
 
 
 if __name__ == "__main__":

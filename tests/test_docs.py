@@ -202,7 +202,7 @@ SMALL = {
     "fit.py coverage": ("--seeds 1", "mapie"),
     "fit.py noise": ("--draws 1", None),
     "fit.py speed": ("--rows 1000 --repeats 1", None),
-    "gate.py": ("--draws 1 --groups 2", None),
+    "gate.py": ("--draws 1 --groups 2 --only LLMs", None),
     "intervals.py": ("--draws 1", None),
     "labels.py": ("--draws 1", "mapie"),
     "monitor.py": ("--draws 1 --errors 0.2", "mapie"),
@@ -217,10 +217,12 @@ def public_data():
     rows = answers(600).select("confidence", "correct")
     for folder in ("DATA/vision", "DATA/llm"):
         Path(folder).mkdir(parents=True)
-    for name in ("resnet34.csv", "DATA/vision/resnet34.csv"):
+    for name in ("resnet34.csv", "DATA/vision/resnet34.csv", "DATA/vision/resnet101.csv"):
         rows.with_columns(true_label=1, pred_label=pl.col("correct").cast(int)).write_csv(name)
     stated = {"stated_confidence": pl.col("confidence").round(1), "chosen_token_confidence": "confidence"}
-    llm = rows.with_columns(**stated, llm=pl.lit("Llama"), qset=pl.lit("a")).drop("confidence")
+    llm = rows.with_columns(**stated, llm=pl.lit("Llama"), qset=pl.lit("a"), question_id=pl.int_range(600)).drop(
+        "confidence"
+    )
     llm.write_csv("DATA/llm/llm-confidence-correct.csv")
     games = rows.select(season=1, team1=pl.int_range(600) // 3, team2=0, prob1="confidence", prob1_outcome="correct")
     games.cast({"prob1_outcome": int}).write_csv("march_madness_in_game_men.csv")

@@ -1,27 +1,44 @@
 """The release gate: the absolute bars, the comparison with a baseline, and the outcome."""
 
+from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
-from harn_eval.certificate.evidence import Evidence
+import numpy as np
+
+from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.accounting import Accounting
-from harn_eval.contracts.base import identity
+from harn_eval.contracts.base import defined, identity
 from harn_eval.contracts.calibration import Calibration
-from harn_eval.contracts.gate import WHERE, BaselineRelease, Finding, Gate, IdentityChange, Metric
+from harn_eval.contracts.gate import (
+    PREDICTED,
+    WHERE,
+    BaselineRelease,
+    Figures,
+    Finding,
+    Gate,
+    IdentityChange,
+    Metric,
+    Reason,
+    Replication,
+)
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
 from harn_eval.formats.where import named_values
-from harn_eval.gate.absences import absences, excluded_runs, loses_some_runs
-from harn_eval.gate.bars import absolute_bars
-from harn_eval.gate.noise import FALSE_ALARM_RATE, Suspect, settled
-from harn_eval.gate.pairs import Pair, paired
-from harn_eval.gate.regression import comparable, regressions, replication
-from harn_eval.gate.thresholds import ServedPolicy
+from harn_eval.gate.absences import check_excluded_runs, find_absences, loses_some_runs
+from harn_eval.gate.bars import check_bars
+from harn_eval.gate.pairs import Pair, pair_groups
+from harn_eval.gate.regression import SharedGroup, find_regressions
+from harn_eval.gate.thresholds import MODEL_KEYS, ServedPolicy
 from harn_eval.refusal import RefusalError
+from harn_eval.stats.calibration import Bins
+from harn_eval.stats.ranking import auroc
 from harn_eval.study.keys import Study
+from harn_eval.tally.cells import EXCLUSIONS
 from harn_eval.tally.model import Tally
 
 _ORDER = get_args(Metric)
-_MODEL_KEYS = ("model_revision", "served_model_id")
+# What the shuffles leave of 5%. The tests of the baseline's thresholds and of excluded runs share it equally.
+_OTHER_FALSE_ALARM_RATE = 0.01
 
 
 @dataclass(frozen=True)
@@ -37,7 +54,9 @@ class Comparison:
 
     def __init__(self, baseline: Baseline, evidence: Evidence) -> None:
         _refuse_other_outcomes(baseline, evidence)
-        self.served, self.pairs = ServedPolicy(baseline.policy, evidence), paired(baseline.tally, evidence)
+        self.served, self.pairs = ServedPolicy(baseline.policy, evidence), pair_groups(baseline.tally, evidence)
+        pseudonym_keys = {tally.origin.pseudonym_key for tally in (baseline.tally, evidence.tally)}
+        self.is_unmatched = self.pairs[0].role is not None and len(pseudonym_keys) > 1
         # The groups whose rows are all answers that a policy accepts, and so no sample of the traffic.
         self.audited = {identity(pair.key) for pair in self.pairs if pair.is_shared and self.served.is_audit(pair)}
 
@@ -56,72 +75,120 @@ def gate(
     accounting: Accounting,
     comparison: Comparison | None,
 ) -> Gate:
-    findings = absolute_bars(evidence.study, served, calibration) + [
-        Finding(key=group.key, metric="provisional", outcome="inconclusive", reason="some runs could not be read")
+    findings = check_bars(evidence.study, served, calibration) + [
+        Finding(key=group.key, metric="provisional", outcome="inconclusive", reason="unread_runs", lacking="current")
         for group in accounting.groups
         if group.provisional
     ]
     if comparison:
-        return against(comparison, findings)
-    nothing: dict[str, Any] = dict.fromkeys(("baseline_digest", "level", "baseline_thresholds"))
-    return _decided(findings, bool(findings), replication=[], identity_changes=[], **nothing)
+        return compare(comparison, served, findings)
+    return Gate(outcome=_decide(findings, is_compared=bool(findings)), findings=_sort(findings))
 
 
-def against(comparison: Comparison, others: list[Finding]) -> Gate:
+def compare(comparison: Comparison, current_rules: list[PolicyGroup], others: list[Finding]) -> Gate:
     """The gate with a baseline. `others` are the findings that did not need it."""
     served, pairs, is_audit = comparison.served, comparison.pairs, comparison.is_audit
-    policy, evidence, study = served.policy, served.current, served.current.study
+    policy, evidence = served.policy, served.current
     shared = [pair for pair in pairs if pair.is_shared]
-    measured = [(pair, *comparable(pair, is_audit(pair))) for pair in shared]
+
     losing = [pair for pair in shared if loses_some_runs(pair)]
+    other_level = _OTHER_FALSE_ALARM_RATE / max(len(losing) + sum(map(served.count, shared)), 1)
+    thresholds, findings = served.check(shared, other_level)
+    findings += [check_excluded_runs(pair, other_level) for pair in losing]
+    findings += [finding for pair in pairs for finding in find_absences(pair, is_audit(pair))]
 
-    # Bonferroni's correction. Runs are far fewer than rows, so where some are lost, their checks get half of the rate.
-    rate = FALSE_ALARM_RATE / (2 if losing else 1)
-    tests = sum(len(measures) + served.count(pair) for pair, measures, _ in measured)
-    level, runs_level = rate / max(tests, 1), rate / max(len(losing), 1)
+    old_coverage, new_coverage = (
+        defaultdict(float, {identity(rule.key): rule.coverage for rule in rules})
+        for rules in (policy.groups, current_rules)
+    )
+    with_rows = [
+        SharedGroup(pair, is_audit(pair), (old_coverage[identity(pair.key)], new_coverage[identity(pair.key)]))
+        for pair in shared
+        if all(group.rows for group in pair.groups)
+    ]
+    single, pooled, level = list[Finding](), list[Finding](), None
+    if with_rows:
+        single, pooled, level = find_regressions(with_rows, _may_pool(shared, evidence), _find_obstacle(shared, served))
+    findings += single + others
 
-    thresholds, findings = served.check(shared, level)
-    checks: list[Finding | Suspect] = [*findings, *(excluded_runs(pair, runs_level) for pair in losing)]
-    checks += [finding for pair in pairs for finding in absences(pair, is_audit(pair))]
-    for pair, measures, skipped in measured:
-        checks += [*skipped, *regressions(pair, measures, level)]
-    findings = settled(checks, level)
-    return _decided(
-        others + findings,
-        any(finding.metric == "error" and finding.outcome != "not_compared" for finding in findings),
-        baseline_digest=policy.report_digest,
-        level=level if tests and study.gate.noise_guard else None,
-        runs_level=runs_level if losing and study.gate.noise_guard else None,
-        replication=list(map(replication, pairs)),
-        identity_changes=_identity_changes(policy, evidence),
-        baseline_thresholds=thresholds,
+    is_compared = any(finding.metric == "error" and finding.outcome != "not_compared" for finding in single)
+    return Gate(
+        outcome=_decide(findings + pooled, is_compared),
+        findings=_sort(findings),
+        pooled=_sort(pooled),
+        level=level if evidence.study.gate.noise_guard else None,
         baseline=BaselineRelease(**{name: getattr(policy, name) for name in BaselineRelease.model_fields}),
+        baseline_digest=policy.report_digest,
+        baseline_thresholds=thresholds,
+        replication=[
+            Replication(key=p.key, baseline=_summarise(p.old, p), current=_summarise(p.new, p)) for p in pairs
+        ],
+        identity_changes=_identity_changes(policy, evidence),
+        other_model=served.is_for_other_model,
+        unit=pairs[0].role,
+        unmatched=comparison.is_unmatched,
         graded=evidence.tally.is_graded,
         reading_changes=served.reading_changes,
         only_accepted=[pair.key for pair in shared if is_audit(pair) or served.accepts_all(pair)],
     )
 
 
+def _may_pool(pairs: list[Pair], evidence: Evidence) -> bool:
+    """Rival models answer the same items, so their groups are dependent in a way that only ids or clusters show."""
+    rival_columns = [evidence.tally.origin.backend_key or "", *(evidence.study.compare_by or [])]
+    rivals = {tuple(pair.key.get(column) for column in rival_columns) for pair in pairs}
+    return pairs[0].role is not None or len(rivals) == 1
+
+
+def _find_obstacle(pairs: list[Pair], served: ServedPolicy) -> Reason | None:
+    """Return why a change in the figures could not be blamed on the release, if there is such a reason."""
+    if any(change.field == PREDICTED for change in served.reading_changes):
+        return "read_differently"
+    if pairs[0].study.gate.noise_guard and not all(pair.has_only_clusters_of(pair.role) for pair in pairs):
+        return "unknown_clusters"
+    return None
+
+
+def _summarise(run: GroupEvidence, pair: Pair) -> Figures | None:
+    group = run.group
+    if group.unlabelled or not group.counts.size:
+        return None
+    bins = Bins.equal_width(group.counts)
+    return Figures(
+        rows=group.counts.size,
+        errors=group.counts.errors,
+        ece=defined(bins.ece()),
+        auroc=defined(auroc(group.verdicts)) if pair.has_verdicts else None,
+        bins=np.count_nonzero(bins.rows),
+        excluded_runs=sum(group.by_status[status] for status in EXCLUSIONS),
+    )
+
+
 def _identity_changes(policy: PolicyFile, evidence: Evidence) -> list[IdentityChange]:
-    sides = {name: (getattr(policy, name), getattr(evidence.study, name)) for name in _MODEL_KEYS}
+    sides = {name: (getattr(policy, name), getattr(evidence.study, name)) for name in MODEL_KEYS}
     sides[WHERE] = _conditions(policy.reading), _conditions(evidence.tally.origin.reading)
     return [IdentityChange(field=name, baseline=old, current=new) for name, (old, new) in sides.items() if old != new]
 
 
 def _conditions(reading: dict[str, Any]) -> str:
     """Its data.where in words, whatever the order that it was written in."""
-    return " and ".join(
-        f"{column} is {'not ' * isinstance(condition, dict)}{' or '.join(sorted(named_values(condition)))}"
-        for column, condition in sorted((reading.get(WHERE) or {}).items())
-    )
+    conditions = []
+    for column, condition in sorted((reading.get(WHERE) or {}).items()):
+        verb = "is not" if isinstance(condition, dict) else "is"
+        conditions.append(f"{column} {verb} {' or '.join(sorted(named_values(condition)))}")
+    return " and ".join(conditions)
 
 
-def _decided(findings: list[Finding], compared: bool, **sections: Any) -> Gate:
+def _decide(findings: list[Finding], is_compared: bool) -> Literal["pass", "fail", "inconclusive"]:
     outcomes = {finding.outcome for finding in findings}
-    is_open = "inconclusive" in outcomes or not compared
-    findings.sort(key=lambda f: (list(f.key.values()), identity(f.key), _ORDER.index(f.metric), f.budget or ""))
-    return Gate(
-        outcome="fail" if "fail" in outcomes else "inconclusive" if is_open else "pass", findings=findings, **sections
+    if "fail" in outcomes:
+        return "fail"
+    return "pass" if is_compared and "inconclusive" not in outcomes else "inconclusive"
+
+
+def _sort(findings: list[Finding]) -> list[Finding]:
+    return sorted(
+        findings, key=lambda f: (list(f.key.values()), identity(f.key), _ORDER.index(f.metric), f.budget or "")
     )
 
 

@@ -1,29 +1,25 @@
 """Each group of the baseline beside the same group of the current run."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
 from harn_eval.contracts.base import by_key
-from harn_eval.contracts.gate import Finding, Metric, Outcome
-from harn_eval.stats.counts import Array
-from harn_eval.stats.numbering import numbered
+from harn_eval.contracts.gate import Finding, Metric, Outcome, Reason
 from harn_eval.study.keys import Study
-from harn_eval.tally.cells import Cells
 from harn_eval.tally.model import Group, Key, Tally
 
 
 @dataclass(frozen=True)
 class Pair:
-    """A side that lacks the group has one with no cells."""
+    """A run that lacks the group has one with no cells."""
 
     old: GroupEvidence
     new: GroupEvidence
     # Whether both runs say of each row that it is right or wrong.
     has_verdicts: bool
+    # The clusters or ids that both runs record, if any. It is the same for every group.
+    role: str | None
 
     @property
     def key(self) -> Key:
@@ -41,41 +37,38 @@ class Pair:
     def is_shared(self) -> bool:
         return all(len(group.cells) for group in self.groups)
 
-    @cached_property
-    def role(self) -> str | None:
-        """The clusters or ids that both runs record. One that is in both is a pair."""
-        common = [name for name in self.old.group.cells.units if name in self.new.group.cells.units]
-        if "id" in common and {self.old.cluster_by, self.new.cluster_by} - {None} == {"id"}:
-            return "id"
-        return cluster_role(common, self.study) or ("id" if "id" in common else None)
+    def has_only_clusters_of(self, role: str | None) -> bool:
+        """If not, a test over units of this role takes dependent rows as independent, and fails too often."""
+        return {self.old.cluster_by, self.new.cluster_by} <= {None, role}
 
-    @property
-    def same_clusters(self) -> bool:
-        """False where one run has clusters that the other does not record: shuffling rows would cry wolf."""
-        return {self.old.cluster_by, self.new.cluster_by} <= {None, self.role}
-
-    def units(self, old: Cells, new: Cells) -> list[Array] | list[None]:
-        """The cells' units, numbered across both runs. None where the rows are independent and unpaired."""
-        if self.role:
-            own = [cells.units[self.role] for cells in (old, new)]
-            index, count = numbered(np.concatenate(own))
-            if self.old.cluster_by or self.new.cluster_by or count < sum(numbered(units)[1] for units in own):
-                return np.split(index, [len(old)])
-        return [None, None]
-
-    def finding(self, metric: Metric, outcome: Outcome, reason: str, **figures: Any) -> Finding:
+    def finding(self, metric: Metric, outcome: Outcome, reason: Reason, **figures: Any) -> Finding:
         return Finding(key=self.key, metric=metric, outcome=outcome, reason=reason, **figures)
 
 
-def paired(baseline: Tally, current: Evidence) -> list[Pair]:
-    old = by_key(GroupEvidence(group, current.study) for group in baseline.groups)
-    new = by_key(current.groups)
+def pair_groups(baseline: Tally, current: Evidence) -> list[Pair]:
+    study = current.study
+    old, new = by_key(GroupEvidence(group, study) for group in baseline.groups), by_key(current.groups)
+    common = [role for role in baseline.unit_roles if role in current.tally.unit_roles]
+    clustered_by = {group.cluster_by for group in (*old.values(), *new.values())} - {None}
+    role = cluster_role(common, study)
+    if "id" in common and (role is None or clustered_by == {"id"}):
+        role = "id"
     pairs = [
         Pair(
-            old.get(name) or GroupEvidence(baseline.empty_group(subject.key), current.study),
-            new.get(name) or GroupEvidence(current.tally.empty_group(subject.key), current.study),
+            old.get(name) or GroupEvidence(baseline.empty_group(group.key), study),
+            new.get(name) or GroupEvidence(current.tally.empty_group(group.key), study),
             baseline.has_verdicts and current.tally.has_verdicts,
+            role,
         )
-        for name, subject in (old | new).items()
+        for name, group in (old | new).items()
     ]
     return sorted(pairs, key=lambda pair: list(pair.key.values()))
+
+
+def name_lacking(in_baseline: bool, in_current: bool) -> str | None:
+    """Say which run lacks something, given whether each one does."""
+    if in_baseline and in_current:
+        return "both"
+    if in_baseline:
+        return "baseline"
+    return "current" if in_current else None

@@ -1,118 +1,225 @@
-"""Whether a group's errors, answers, calibration or ranking got worse between two releases."""
+"""Whether a figure got worse between two releases, in one group or over all of them, by more than noise."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, partial
+from dataclasses import dataclass
+
+import numpy as np
 
 from harn_eval.analyses.verdicts import above
-from harn_eval.contracts.base import defined
-from harn_eval.contracts.gate import Figures, Finding, Outcome, Replication
-from harn_eval.gate.measures import Loss, Measure, bins_used, cells_of, counts_of, crowding, measures, side_of
-from harn_eval.gate.noise import Suspect, judged
-from harn_eval.gate.pairs import Pair
-from harn_eval.stats.calibration import ece
-from harn_eval.stats.permutation import Shuffler
-from harn_eval.stats.ranking import auroc
-from harn_eval.tally.cells import EXCLUSIONS
-from harn_eval.tally.model import Group
+from harn_eval.contracts.base import defined, identity
+from harn_eval.contracts.gate import Finding, Metric, Outcome, Reason
+from harn_eval.gate.measures import Check, GateCells, join_runs, list_checks, measure_shuffles
+from harn_eval.gate.pairs import Pair, name_lacking
+from harn_eval.stats.counts import Array, ratio
+from harn_eval.stats.numbering import distinct
+from harn_eval.stats.permutation import SHUFFLES, adjust_p_value, find_detectable_rise, shuffle, standardise
+from harn_eval.stats.resample import generator
+from harn_eval.tally.model import Group, Key
 
-# One error that becomes two has doubled. With fewer added errors than this, only a confirmed doubling counts.
-_TELLING_ERRORS = 10
+# The chance that the shuffles fail an unchanged model. Where groups are pooled, each family of checks gets half.
+FALSE_ALARM_RATE = 0.04
+# Added to the z-score of the error, which matters most. It then gets about half of its family's level.
+_ERROR_HEAD_START = 0.3
+# One error that becomes two has doubled. Where noise is not tested, a doubling counts from this many added errors.
+_FEWEST_ADDED_ERRORS = 10
 
 
-def replication(pair: Pair) -> Replication:
-    def figures(group: Group) -> Figures | None:
-        if group.unlabelled or not group.counts.size:
-            return None
-        return Figures(
-            rows=group.counts.size,
-            errors=group.counts.errors,
-            ece=defined(ece(group.counts)),
-            auroc=defined(auroc(group.verdicts)) if pair.has_verdicts else None,
-            bins=int(bins_used(group.counts)),
-            excluded_runs=sum(group.by_status[status] for status in EXCLUSIONS),
+@dataclass(frozen=True)
+class SharedGroup:
+    pair: Pair
+    is_audit: bool
+    # In the baseline and in the current run.
+    certified_coverage: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Change:
+    """One check of one group, or of the mean over the groups."""
+
+    key: Key
+    check: Check
+    # The figure in the baseline and in the current run, and the rows that it is over.
+    observed: Array
+    rows: tuple[int, int] | tuple[None, None]
+    certified_coverage: Array
+    # The current run's independent units.
+    units: int
+
+    @property
+    def is_slight_doubling(self) -> bool:
+        """Whether the error is within its margin, and rose by only a few rows."""
+        rise = self.observed[1] - self.observed[0]
+        is_within_margin = self.check.metric == "error" and not above(rise, self.check.limit)
+        return is_within_margin and above(_FEWEST_ADDED_ERRORS, rise * (self.rows[1] or 0))
+
+
+class Family:
+    """Checks that share one level. Each is compared with the largest of them all in each shuffle."""
+
+    def __init__(self, level: float, obstacle: Reason | None) -> None:
+        self.level, self.obstacle = level, obstacle
+        self.largest = np.full(SHUFFLES + 1, -np.inf)
+        # Each change, with its statistic and its standard error. Without shuffles it has neither.
+        self.tests: list[tuple[Change, float | None, float | None]] = []
+
+    def add(self, change: Change, shuffled: Array | None) -> None:
+        if shuffled is None:
+            self.tests.append((change, None, None))
+            return
+        before, after = shuffled
+        is_past, worsening = change.check.is_past_limit(before, after), change.check.sign * (after - before)
+        statistic = np.where(is_past, standardise(worsening), -np.inf) if is_past.any() else np.array([-np.inf])
+        standard_error = None
+        if change.check.metric == "error":
+            statistic += _ERROR_HEAD_START
+            standard_error = float(np.nanstd(worsening))
+        np.maximum(self.largest, statistic, out=self.largest)
+        self.tests.append((change, float(statistic[0]), standard_error))
+
+    def list_findings(self) -> Iterator[Finding]:
+        margins = sum(not change.check.is_bar for change, _, _ in self.tests)
+        for change, statistic, standard_error in self.tests:
+            check, detectable = change.check, None
+            before, after = change.certified_coverage if check.metric == "coverage" else change.observed
+            if standard_error is not None:
+                margin = min(check.limit, before)  # The error also passes its margin by doubling.
+                detectable = find_detectable_rise(standard_error, change.units, self.level / margins, margin)
+                detectable = detectable if before + detectable < 1 else 1.0
+            outcome, reason, p_value = self._judge(change, statistic)
+            yield Finding(
+                key=change.key,
+                metric=check.metric,
+                outcome=outcome,
+                reason=reason,
+                baseline=defined(before),
+                current=defined(after),
+                limit=check.limit,
+                baseline_rows=change.rows[0],
+                current_rows=change.rows[1],
+                lacking=name_lacking(np.isnan(before), np.isnan(after)),
+                p_value=p_value,
+                detectable=detectable,
+            )
+
+    def _judge(self, change: Change, statistic: float | None) -> tuple[Outcome, Reason, float | None]:
+        check, (before, after) = change.check, change.observed
+        if np.isnan(change.observed).any():
+            return "not_compared", "one_outcome", None
+        if check.metric == "coverage" and not check.is_past_limit(*change.certified_coverage):
+            return "pass", "within_limit", None
+        if not check.is_past_limit(before, after):
+            return "pass", "certificate_only" if check.metric == "coverage" else "within_limit", None
+        if self.obstacle == "unknown_clusters":
+            return "inconclusive", self.obstacle, None
+        p_value = None
+        if statistic is not None:
+            p_value = adjust_p_value(statistic, self.largest)
+            if p_value > self.level:
+                return "pass", "within_noise", p_value
+        elif change.is_slight_doubling:
+            return "pass", "within_limit", None
+        return ("inconclusive", self.obstacle, p_value) if self.obstacle else ("fail", "past_limit", p_value)
+
+
+class GroupMean:
+    """The mean of a figure over the groups that have it, each weighted by n_old n_new / (n_old + n_new)."""
+
+    def __init__(self) -> None:
+        self.weighted: Array | float = 0.0
+        self.weight: Array | float = 0.0
+
+    def add(self, figure: Array, rows: Array) -> None:
+        """The first axis of both is the run."""
+        is_defined = ~np.isnan(figure[0] + figure[1])
+        weight = is_defined * rows[0] * rows[1] / (rows[0] + rows[1])
+        self.weighted = self.weighted + np.where(is_defined, weight * figure, 0)
+        self.weight = self.weight + weight
+
+    @property
+    def value(self) -> Array:
+        return ratio(np.asarray(self.weighted), np.asarray(self.weight))
+
+
+def _explain_skip(check: Check, shared: SharedGroup) -> Finding | None:
+    """Return a finding if the check cannot be made in this group."""
+    pair = shared.pair
+    if check.metric == "unanswered":
+        return None
+    if lacking := name_lacking(*(group.unlabelled > 0 for group in pair.groups)):
+        return pair.finding(check.metric, "not_compared", "no_labels", lacking=lacking, limit=check.limit)
+    if shared.is_audit and check.metric != "error":
+        return pair.finding(check.metric, "not_compared", "accepted_rows_only", lacking="current", limit=check.limit)
+    lacking = name_lacking(*(group.counts.size < pair.study.bars.min_rows for group in pair.groups))
+    if lacking and check.is_bar:
+        return pair.finding(check.metric, "not_compared", "too_few_rows", lacking=lacking, limit=check.limit)
+    return None
+
+
+def _count_rows(group: Group, metric: Metric) -> int:
+    return group.rows if metric in ("coverage", "unanswered") else group.counts.size
+
+
+def _count_units(pairs: list[Pair]) -> int:
+    """Count the current run's independent answers."""
+    if role := pairs[0].role:
+        return len(distinct(np.concatenate([pair.new.group.answered.units[role] for pair in pairs])))
+    return sum(pair.new.group.counts.size for pair in pairs)
+
+
+def _drop_harmless_one_bin(findings: list[Finding]) -> list[Finding]:
+    """A fall into one bin is a second test of a crossed AUROC bar. Every row is evidence of it, not only the errors."""
+    crossed = {
+        (f.metric, identity(f.key)) for f in findings if f.outcome != "not_compared" and f.reason != "within_limit"
+    }
+    return [
+        f
+        for f in findings
+        if f.metric != "one_bin" or {("one_bin", identity(f.key)), ("auroc_bar", identity(f.key))} <= crossed
+    ]
+
+
+def find_regressions(
+    groups: list[SharedGroup], may_pool: bool, obstacle: Reason | None
+) -> tuple[list[Finding], list[Finding], float]:
+    """Return the findings of single groups, the pooled findings, and the level of each of those two families.
+
+    `obstacle` says why a change could not be blamed on the release. It then leaves the gate undecided.
+    """
+    pairs, study = [shared.pair for shared in groups], groups[0].pair.study
+    is_pooled = may_pool and len(groups) > 1 and study.gate.noise_guard
+    level = FALSE_ALARM_RATE / 2 if is_pooled else FALSE_ALARM_RATE
+    single, pooled, skipped = Family(level, obstacle), Family(level, obstacle), []
+    observed_means, shuffled_means = defaultdict[Check, GroupMean](GroupMean), defaultdict[Check, GroupMean](GroupMean)
+    certified_mean = GroupMean()
+
+    cells = [(GateCells.of(pair.old.group, pair.role), GateCells.of(pair.new.group, pair.role)) for pair in pairs]
+    every_shuffle = shuffle([join_runs(*both) for both in cells], generator(study.seed, "gate"))
+    # With many groups, fewer scores in each keep the test quick.
+    scores = min(max(1024 // len(groups), 16), 128)
+    for shared, (old, new) in zip(groups, cells, strict=True):
+        pair, target = shared.pair, shared.pair.new.target_error
+        before, after = old.measure(target), new.measure(target)
+        shuffled = measure_shuffles(old, new, next(every_shuffle), scores, target) if study.gate.noise_guard else {}
+        rows, certified = np.array([before["rows"], after["rows"]]), np.array(shared.certified_coverage)
+        units = _count_units([pair])
+        for check in list_checks(pair):
+            if finding := _explain_skip(check, shared):
+                skipped.append(finding)
+                continue
+            metric = check.metric
+            observed = np.array([before[metric], after[metric]])
+            sizes = _count_rows(pair.old.group, metric), _count_rows(pair.new.group, metric)
+            single.add(Change(pair.key, check, observed, sizes, certified, units), shuffled.get(metric))
+            if is_pooled and not check.is_bar:
+                observed_means[check].add(observed, rows)
+                shuffled_means[check].add(shuffled[metric], shuffled["rows"])
+            if metric == "coverage":
+                certified_mean.add(certified, rows)
+
+    units = _count_units(pairs)
+    for check, mean in observed_means.items():
+        pooled.add(
+            Change({}, check, mean.value, (None, None), certified_mean.value, units), shuffled_means[check].value
         )
-
-    return Replication(key=pair.key, baseline=figures(pair.old.group), current=figures(pair.new.group))
-
-
-def _lack(group: Group, measure: Measure, pair: Pair) -> str | None:
-    counts = counts_of(group, measure.loss)
-    if not counts.size:
-        return "has no answered rows"
-    if group.unlabelled and measure.loss != "unanswered":
-        return "has labels pending"
-    if measure.loss == "verdicts" and counts.errors in (0, counts.size):
-        return "has no right answers" if counts.errors else "has no errors"
-    return "has too few rows for a bar" if measure.is_bar and counts.size < pair.study.bars.min_rows else None
-
-
-def comparable(pair: Pair, is_audit: bool) -> tuple[list[Measure], list[Finding]]:
-    """The measures that both runs have, and a finding for each that one lacks."""
-    kept, skipped = [], []
-    for measure in measures(pair.study):
-        if measure.loss == "unanswered":
-            if all(group.rows for group in pair.groups) and any(g.rows > g.counts.size for g in pair.groups):
-                kept.append(measure)
-            continue
-        # A group with no answers gets one finding, not one for each measure.
-        if not all(g.counts.size for g in pair.groups) or (measure.loss == "verdicts" and not pair.has_verdicts):
-            continue
-        lacks = {
-            side: lack
-            for side, group in zip(("baseline", "current"), pair.groups, strict=True)
-            if (lack := _lack(group, measure, pair))
-        }
-        if not lacks and is_audit and measure.metric != "error":
-            lacks = {"current": "has only accepted answers"}
-        if lacks:
-            reason = "; ".join(f"the {side} run {lack}" for side, lack in lacks.items())
-            lacking = "both" if len(lacks) > 1 else next(iter(lacks))
-            skipped.append(pair.finding(measure.metric, "not_compared", reason, lacking=lacking, limit=measure.limit))
-        else:
-            kept.append(measure)
-    return kept, skipped
-
-
-def _change(measure: Measure, before: float, after: float, rows: int) -> tuple[bool, Outcome, str]:
-    """Whether the figure got worse, the outcome unless that is confirmed, and why."""
-    if measure.is_bar:
-        was_bad, is_bad = (above(value, measure.limit) == measure.higher_is_worse for value in (before, after))
-        if is_bad and not was_bad:
-            return True, "inconclusive", "crossed the bar"
-        return False, "pass", "was already past the bar" if is_bad else "within the bar"
-    if above(after - before if measure.higher_is_worse else before - after, measure.limit):
-        return True, "inconclusive", "worse by more than the margin"
-    if measure.metric == "error" and after and not above(2 * before, after):
-        return True, "pass" if above(_TELLING_ERRORS, (after - before) * rows) else "inconclusive", "at least doubled"
-    return False, "pass", "within the margin"
-
-
-def _shuffler(pair: Pair, loss: Loss, level: float) -> Shuffler:
-    cells = [cells_of(group, loss) for group in pair.groups]
-    first, second = (side_of(own, loss, unit) for own, unit in zip(cells, pair.units(*cells), strict=True))
-    return Shuffler(first, second, pair.study.seed, level)
-
-
-def regressions(pair: Pair, compared: list[Measure], level: float) -> Iterator[Finding | Suspect]:
-    shared_shuffler = cache(partial(_shuffler, pair))
-    for measure in compared:
-        old, new = (counts_of(group, measure.loss) for group in pair.groups)
-        before, after = float(measure.figure(old)), float(measure.figure(new))
-        is_worse, outcome, reason = _change(measure, before, after, new.size)
-        figures = {"baseline": before, "current": after, "baseline_rows": old.size, "current_rows": new.size}
-        finding = pair.finding(measure.metric, outcome, reason, limit=measure.limit, **figures)
-        if not is_worse:
-            yield finding
-        elif not pair.study.gate.noise_guard:
-            yield finding if outcome == "pass" else finding.model_copy(update={"outcome": "fail"})
-        elif not pair.same_clusters:
-            yield judged(finding, None, level)
-        else:
-            statistic, choices = measure.worsening, 2 if measure.metric == "auroc_bar" else 1
-            # A score in one bin cannot rank, whatever the labels. Every row is evidence of that, not only the errors.
-            if measure.metric == "auroc_bar" and bins_used(new) == 1:
-                finding = finding.model_copy(update={"reason": "crossed the bar as the score fell into one bin"})
-                statistic = crowding
-            loss = "errors" if measure.loss == "verdicts" and pair.new.group.cells.shortfall is None else measure.loss
-            rough = shared_shuffler(loss, level / 2).rough_p_value(statistic)
-            yield Suspect(finding, partial(_shuffler, pair, loss, level / 2), statistic, rough, choices)
+    return _drop_harmless_one_bin([*skipped, *single.list_findings()]), list(pooled.list_findings()), level

@@ -12,27 +12,30 @@ from harn_eval.certificate.fitting.score import scored
 from harn_eval.certificate.holdout import check_thresholds
 from harn_eval.column_names import fold, usual_names
 from harn_eval.contracts.base import Identity, by_key, identity, share
-from harn_eval.contracts.gate import Finding, IdentityChange
+from harn_eval.contracts.gate import PREDICTED, Finding, IdentityChange, Outcome, Reason
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
 from harn_eval.contracts.selective_risk import Holdout, HoldoutGroup
-from harn_eval.gate.noise import judged
 from harn_eval.gate.pairs import Pair
 from harn_eval.refusal import RefusalError, listed
-from harn_eval.rows.reading import policy_reading, reading_of_first_release
 from harn_eval.study.keys import Tag
 from harn_eval.study.layers import defaults
 from harn_eval.study.tags import tagged
 
-# Rows look chosen by the policy if it withheld at least this share of its own, and chance hardly explains them.
+# Rows look chosen by the policy if it withheld at least this share of the baseline's, and chance hardly explains them.
 _LEAST_WITHHELD, _BY_CHANCE = 0.01, 0.001
+MODEL_KEYS = ("model_revision", "served_model_id")
 
 
-def _score_reading(reading: Mapping[str, Any]) -> dict[str, str]:
+def _describe_reading(reading: Mapping[str, Any]) -> dict[str, str]:
+    """Return the config keys that decide a row's score, and whether a classifier is judged by its own answer."""
     columns = {role: column for role, column in reading.get("columns", {}).items() if column and column != "none"}
     # Usual names, such as `conf` and `confidence`, are one score.
     columns |= {r: r for r in ("confidence", "probability") if r in columns and fold(columns[r]) in usual_names(r)}
     flat = {**reading, **{f"columns.{role}": column for role, column in columns.items()}}
-    return {key: str(flat.get(key, default or "")) for key, default in tagged(defaults(), Tag.SCORE).items()}
+    keys = {key: str(flat.get(key, default or "")) for key, default in tagged(defaults(), Tag.SCORE).items()}
+    if columns.keys() & {"probability", "probabilities"}:
+        keys[PREDICTED] = columns.get("predicted", "")
+    return keys
 
 
 @dataclass(frozen=True)
@@ -60,38 +63,43 @@ class ServedPolicy:
 
     @cached_property
     def reading_changes(self) -> list[IdentityChange]:
-        """Why `scored` may hold another score than the one that was certified."""
-        origin, certified = self.current.tally.origin, self.policy.reading
-        if self.policy.is_first_release:
-            certified = reading_of_first_release(certified)
-        old, new = map(_score_reading, (certified, policy_reading(origin.reading, origin.mapping)))
-        changed = [key for key in old if old[key].casefold() != new[key].casefold()]
+        """Where the two runs read a row differently, so that `scored` may not be the score that was certified."""
+        old, new = map(_describe_reading, (self.policy.reading, self.current.tally.origin.reading))
+        changed = [key for key in old if key in new and old[key].casefold() != new[key].casefold()]
+        if old.get(PREDICTED) and new.get(PREDICTED):  # Each release may well have its answers in another column.
+            changed = [key for key in changed if key != PREDICTED]
         return [IdentityChange(field=key, baseline=old[key], current=new[key]) for key in changed]
 
     @cached_property
-    def _rules(self) -> dict[Identity, PolicyGroup]:
+    def is_for_other_model(self) -> bool:
+        """Whether both runs name their model, and the names differ."""
+        names = [(getattr(self.policy, key), getattr(self.current.study, key)) for key in MODEL_KEYS]
+        return any(old and new and old != new for old, new in names)
+
+    @cached_property
+    def rules(self) -> dict[Identity, PolicyGroup]:
         return by_key(self.policy.groups)
 
     def count(self, pair: Pair) -> int:
         """The thresholds that are served in the group."""
-        rule = self._rules.get(identity(pair.key))
+        rule = self.rules.get(identity(pair.key))
         return sum(value is not None for value in (rule.threshold, *rule.budgets.values())) if rule else 0
 
     def accepts_all(self, pair: Pair) -> bool:
-        """Whether the policy accepts every current row, though it withheld some of its own."""
-        rule, subject = self._rules.get(identity(pair.key)), self.scored(pair)
-        counts = subject.group.counts
-        if not rule or rule.threshold is None or not 0 < counts.size == subject.group.rows:
+        """Whether the policy accepts every current row, though it withheld some of the baseline's."""
+        rule, current = self.rules.get(identity(pair.key)), self.scored(pair)
+        counts = current.group.counts
+        if not rule or rule.threshold is None or not 0 < counts.size == current.group.rows:
             return False
-        is_unlikely = rule.coverage <= 1 - _LEAST_WITHHELD and rule.coverage**subject.sample.units < _BY_CHANCE
+        is_unlikely = rule.coverage <= 1 - _LEAST_WITHHELD and rule.coverage**current.sample.units < _BY_CHANCE
         return bool(is_unlikely and counts.score[-1] >= rule.threshold)
 
     def is_audit(self, pair: Pair) -> bool:
         """A rerun of the baseline's items is no audit, even if a more confident model has them all accepted."""
-        if (is_marked := self.current.tally.origin.is_audit) or not self.accepts_all(pair):
-            return is_marked
+        if (is_audit_sheet := self.current.tally.origin.is_audit) or not self.accepts_all(pair):
+            return is_audit_sheet
         old, new = pair.groups
-        return abs(new.rows - old.rows) > old.rows * (1 - self._rules[identity(pair.key)].coverage) / 2
+        return abs(new.rows - old.rows) > old.rows * (1 - self.rules[identity(pair.key)].coverage) / 2
 
     def check(self, pairs: list[Pair], level: float) -> tuple[Holdout, list[Finding]]:
         policy, found = self.policy, by_key(pairs)
@@ -103,7 +111,7 @@ class ServedPolicy:
                 if check.threshold is not None and check.rows:
                     finding = self._finding(found[name], old[name], check, level)
                     findings.append(finding.model_copy(update={"budget": budget}))
-                    if check.refuted and finding.outcome != "fail":
+                    if check.refuted and finding.outcome == "inconclusive":
                         new[name] = check.model_copy(update={"consistent": None})
             checks[budget] = list(new.values())
         budgets = {name: checks[name] for name in policy.budgets}
@@ -116,35 +124,34 @@ class ServedPolicy:
         return holdout, findings
 
     def _finding(self, pair: Pair, old: HoldoutGroup, new: HoldoutGroup, level: float) -> Finding:
-        gate, clusters = pair.study.gate, self.scored(pair).served_by(self._rules[identity(pair.key)].clusters)
-        error = share(new.errors, new.accepted)
-        finding = pair.finding(
+        outcome, reason = self._judge(pair, new, level)
+        return pair.finding(
             "threshold",
-            "inconclusive",
-            "over its target" + f" even if all {new.unlabelled:,} unlabelled rows are right" * bool(new.unlabelled),
+            outcome,
+            reason,
             baseline=None if old.unlabelled else share(old.errors, old.accepted),
-            current=None if new.unlabelled else error,
+            current=None if new.unlabelled else share(new.errors, new.accepted),
             limit=new.target_error,
             baseline_rows=old.accepted,
             current_rows=new.accepted,
+            missing=new.unlabelled or None,
+            p_value=new.p_value if pair.study.gate.noise_guard and reason in ("past_limit", "within_noise") else None,
             threshold=new.threshold,
         )
 
-        def saying(reason: str, outcome: str = "inconclusive") -> Finding:
-            return finding.model_copy(update={"reason": reason, "outcome": outcome})
-
-        if error is None:
-            return saying("the baseline's threshold accepts none of the current rows", "not_compared")
+    def _judge(self, pair: Pair, new: HoldoutGroup, level: float) -> tuple[Outcome, Reason]:
+        if not new.accepted:
+            return "not_compared", "none_accepted"
+        gate, clusters = pair.study.gate, self.scored(pair).served_by(self.rules[identity(pair.key)].clusters)
         # Where each cluster counts once, the target is not about the error over all rows.
         by_rows = not (clusters and clusters.count == "once" and pair.new.cluster_by)
-        is_over = new.refuted or (by_rows and above(error - new.target_error, gate.error_worse))
+        is_over = new.refuted or (by_rows and above(new.errors / new.accepted - new.target_error, gate.error_worse))
         if not is_over:
-            if new.unlabelled:
-                return saying(f"{new.unlabelled:,} of {new.accepted:,} accepted rows have no label")
-            return saying("not refuted", "pass")
-        if self.reading_changes:
-            return saying("over its target, but on a confidence that is read in another way")
-        if not gate.noise_guard:
-            return saying(finding.reason, "fail")
-        knows_clusters = {pair.old.cluster_by, pair.new.cluster_by} <= {None, clusters and clusters.role}
-        return judged(finding, new.p_value if knows_clusters else None, level)
+            return ("not_compared", "no_labels") if new.unlabelled else ("pass", "within_limit")
+        if self.is_for_other_model:
+            return "pass", "other_model"
+        if gate.noise_guard and not pair.has_only_clusters_of(clusters.role if clusters else None):
+            return "inconclusive", "unknown_clusters"
+        if gate.noise_guard and new.p_value > level:
+            return "pass", "within_noise"
+        return ("inconclusive", "read_differently") if self.reading_changes else ("fail", "past_limit")

@@ -1,61 +1,76 @@
-"""The gate in words, for gate.md, the page's banner and the terminal."""
+"""Chooses what to say of the gate. The sentences are in templates/sections/gate_sentences.md.j2."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 from typing import NamedTuple, get_args
 
-from harn_eval.contracts.base import by_key, identity
-from harn_eval.contracts.gate import GONE, WHERE, Finding, Gate, Metric, Outcome
-from harn_eval.contracts.report import Report
-from harn_eval.paths import portable
+from markupsafe import Markup
+
+from harn_eval.contracts.base import Identity, by_key, identity
+from harn_eval.contracts.gate import PREDICTED, WHERE, Finding, Gate, IdentityChange, Metric
+from harn_eval.contracts.report import InputFile, Report
+from harn_eval.paths import portable, shared_folder
 from harn_eval.render import text
+from harn_eval.render.markup import say, series
 
-_TITLES: dict[Metric, str] = {
-    "threshold": "Baseline's threshold",
-    "error": "Error rate",
-    "unanswered": "Rows with no answer",
-    "excluded_runs": "Excluded runs",
-    "ece": "ECE",
-    "auroc": "AUROC",
-    "ece_bar": "Midpoint ECE",
-    "auroc_bar": "Binned AUROC",
-    "min_coverage": "Certified coverage",
-    "forbid_flags": "Flags",
-    "rows": "Rows",
-    "group": "Group",
-    "provisional": "Runs",
-}
-_WORDS: dict[Outcome, str] = {
-    "fail": "failed",
-    "inconclusive": "inconclusive",
-    "not_compared": "not compared",
-    "pass": "passed",
-}
-_LIMITS = {"threshold": "target", "ece_bar": "bar", "auroc_bar": "bar", "min_coverage": "at least"}
-_SHARES = ("threshold", "error", "unanswered", "excluded_runs", "min_coverage")
-_LOSSES = ("threshold", "error")
+_TABLE_METRICS = ("coverage", "error", "auroc", "ece")
+# Their sentences have no figures, so one line serves every group with the same reason.
+_SHARED_REASONS = ("no_group", "no_answers", "unread_runs", "one_outcome", "too_few_rows", "none_accepted")
 
 
-class Check(NamedTuple):
-    group: str
-    title: str
-    outcome: str
-    change: str
-    limit: str
-    reason: str
+class Release(NamedTuple):
+    name: str
+    # The model and its revision if the study names them, and otherwise where its answers came from.
+    detail: str
 
 
-class Note(NamedTuple):
-    lead: str
-    rest: str
+class Line(NamedTuple):
+    # The macro that holds its sentence.
+    case: str
+    finding: Finding
+    # The names of the groups that it is about. A pooled finding has none.
+    groups: list[str]
+
+    @property
+    def label(self) -> Markup:
+        return series(say("**{}**", name) for name in dict.fromkeys(self.groups))
 
 
-def _release(name: str, served_model_id: str, model_revision: str) -> str:
-    model = ", ".join(filter(None, [served_model_id, model_revision and f"revision {model_revision}"]))
-    return f"{name} ({model})" if model else name
+class Row(NamedTuple):
+    # None for the mean over the groups.
+    group: str | None
+    findings: dict[str, Finding]
+
+
+def _name_release(name: str, served_model_id: str, model_revision: str, inputs: list[InputFile]) -> Release:
+    if served_model_id or model_revision:
+        return Release(name, " ".join(filter(None, [served_model_id, model_revision])))
+    # Releases are often kept as files of one name, each in a folder that is named for its version.
+    paths = [item.path for item in inputs if item.holds == "answers"]
+    folder = shared_folder(paths).name.strip(".") if paths else ""
+    source = PurePath(folder, PurePath(paths[0]).name).as_posix() if len(paths) == 1 else folder
+    repeats_name = not folder and PurePath(source).stem == name
+    return Release(name, "" if repeats_name else source)
+
+
+def _choose_case(finding: Finding) -> str | None:
+    """None where another finding of the group already says it."""
+    metric, reason = finding.metric, finding.reason
+    if reason == "no_labels" and finding.lacking in ("baseline", "both"):
+        return "baseline_labels"
+    if reason in ("no_labels", "accepted_rows_only"):
+        return {"rows": reason, "forbid_flags": "flags_pending"}.get(metric)
+    if reason in ("no_group", "no_answers", "unread_runs", "one_outcome"):
+        return f"{reason}_{finding.lacking}"
+    if reason in ("too_few_rows", "none_accepted", "lost_units", "certificate_only"):
+        return reason
+    if metric == "threshold" and finding.missing:
+        return "threshold_pending"
+    if metric == "error" and (finding.current or 0) - (finding.baseline or 0) <= (finding.limit or 0):
+        return "error_doubled"
+    return metric
 
 
 @dataclass(frozen=True)
@@ -63,196 +78,119 @@ class GateView:
     report: Report
     gate: Gate
 
-    @property
-    def verdict(self) -> str:
-        return _WORDS[self.gate.outcome]
-
     @cached_property
     def grouped(self) -> bool:
         return any(finding.key for finding in self.gate.findings)
 
     @property
-    def current(self) -> str:
-        return _release(self.report.title, self.report.study["served_model_id"], self.report.study["model_revision"])
+    def current(self) -> Release:
+        report, study = self.report, self.report.study
+        return _name_release(report.title, study["served_model_id"], study["model_revision"], report.inputs)
 
     @property
-    def baseline(self) -> str | None:
+    def baseline(self) -> Release | None:
         if not (old := self.gate.baseline):
             return None
         folder = PurePath(portable(self.report.study["gate"]["baseline"])).name or "."
-        return _release(folder, old.served_model_id, old.model_revision)
+        return _name_release(folder, old.served_model_id, old.model_revision, self.report.baseline_inputs)
+
+    @cached_property
+    def table(self) -> list[Row]:
+        """The mean over the groups, then the groups that blocked the release, then the others."""
+        by_group: dict[Identity, dict[str, Finding]] = {}
+        for finding in self.gate.findings:
+            if finding.metric in _TABLE_METRICS:
+                by_group.setdefault(identity(finding.key), {})[finding.metric] = finding
+        blocking = {identity(f.key) for f in self.gate.findings if f.outcome in ("fail", "inconclusive")}
+        measured = [name for name, findings in by_group.items() if findings["error"].outcome != "not_compared"]
+        rows = [Row(None, {finding.metric: finding for finding in self.gate.pooled})] if self.gate.pooled else []
+        for name in sorted(measured, key=lambda name: name not in blocking):
+            rows.append(Row(text.group_name(by_group[name]["error"].key), by_group[name]))
+        return [row for row in rows if "error" in row.findings]
+
+    def _list_lines(self, findings: Iterable[Finding]) -> list[Line]:
+        lines: dict[object, Line] = {}
+        order = get_args(Metric)
+        for finding in sorted(findings, key=lambda f: (bool(f.key), order.index(f.metric), f.p_value or 0)):
+            if case := _choose_case(finding):
+                is_shared = finding.reason in _SHARED_REASONS or case == "baseline_labels"
+                line = lines.setdefault(case if is_shared else id(finding), Line(case, finding, []))
+                if finding.key:
+                    line.groups.append(text.group_name(finding.key))
+        return list(lines.values())
+
+    @cached_property
+    def _findings(self) -> list[Finding]:
+        return [*self.gate.pooled, *self.gate.findings]
 
     @property
-    def baseline_digest(self) -> str:
-        return (self.gate.baseline_digest or "").removeprefix("sha256:")[:12]
+    def failed(self) -> list[Line]:
+        return self._list_lines(f for f in self._findings if f.outcome == "fail")
 
     @property
-    def tally(self) -> str:
-        counts = Counter(finding.outcome for finding in self.gate.findings)
-        return ", ".join(f"{counts[outcome]:,} {word}" for outcome, word in _WORDS.items() if counts[outcome])
+    def undecided(self) -> list[Line]:
+        return self._list_lines(f for f in self._findings if f.outcome == "inconclusive")
 
     @property
-    def levels(self) -> str:
-        runs = f" ({self.gate.runs_level:.2g} for excluded runs)" if self.gate.runs_level else ""
-        return f"p ≤ {self.gate.level:.2g}{runs}"
-
-    def _with(self, *outcomes: Outcome) -> list[Finding]:
-        found = [finding for finding in self.gate.findings if finding.outcome in outcomes]
-        return sorted(found, key=lambda f: (outcomes.index(f.outcome), get_args(Metric).index(f.metric)))
-
-    def _title(self, finding: Finding) -> str:
-        if finding.metric == "threshold":
-            budget = f" (budget {finding.budget})" if finding.budget else ""
-            loss = "Mean loss" if self.gate.graded else "Error"
-            if not finding.threshold:
-                return f"{loss} where the baseline accepts all{budget}"
-            return f"{loss} at the baseline's threshold {text.rough_threshold(finding.threshold)}{budget}"
-        return "Mean loss" if finding.metric == "error" and self.gate.graded else _TITLES[finding.metric]
-
-    def _figure(self, metric: Metric, value: float | None, rows: int | None) -> str:
-        if metric == "rows":
-            return text.count(rows)
-        if value is None:
-            return "unmeasured" if metric == "threshold" else text.UNDEFINED
-        if metric not in _SHARES:
-            return text.number(value, 4)
-        if self.gate.graded and metric in _LOSSES:
-            return f"{text.percent(value)} (over {text.count(rows)})"
-        return f"{text.percent(value)} ({text.count(value * (rows or 0))} of {text.count(rows)})"
-
-    def _check(self, finding: Finding) -> Check:
-        metric, limit, reason = finding.metric, "", finding.reason
-        change = self._figure(metric, finding.current, finding.current_rows)
-        if finding.baseline_rows is not None:
-            change = f"{self._figure(metric, finding.baseline, finding.baseline_rows)} → {change}"
-        if finding.limit is not None:
-            amount = text.exact_percent(finding.limit) if metric in _SHARES else text.amount(finding.limit)
-            limit = f"{_LIMITS.get(metric, 'margin')} {amount}"
-        if finding.p_value is not None:
-            sign = "≈" if finding.approximate else "="
-            reason += " (p < 0.00001)" if finding.p_value < 1e-5 else f" (p {sign} {finding.p_value:.2g})"
-        return Check(text.group_name(finding.key), self._title(finding), _WORDS[finding.outcome], change, limit, reason)
-
-    @cached_property
-    def problems(self) -> list[Check]:
-        """The failures, then the doubts. Whole groups are in `absent`."""
-        return [self._check(finding) for finding in self._with("fail", "inconclusive") if finding.metric != "group"]
-
-    @cached_property
-    def passed(self) -> list[Check]:
-        return [self._check(finding) for finding in self.gate.findings if finding.outcome == "pass"]
-
-    @cached_property
-    def headline(self) -> str:
-        """What decided the outcome."""
-        if self.gate.outcome == "pass":
-            return "No check found it worse than the baseline." if self.gate.baseline else "Every bar is met."
-        deciding = self._with(self.gate.outcome)
-        if self.gate.outcome == "inconclusive" and (cause := self._nothing_compared()):
-            return cause
-        first = deciding[0]
-        if first.metric == "group":
-            gone = sum(finding.metric == "group" for finding in deciding)
-            return f"There are no answers for {text.plural(gone, 'group')} of the baseline."
-        check = self._check(first)
-        figures = ", ".join(part for part in (check.change, check.limit) if part not in ("", text.UNDEFINED))
-        where = f" in {check.group}" if first.key else ""
-        more = f" Also {self.verdict}: {text.plural(len(deciding) - 1, 'other check')}." * (len(deciding) > 1)
-        return f"{check.title}{where}: {'; '.join(filter(None, [figures, first.reason]))}.{more}"
+    def within_noise(self) -> list[Line]:
+        return self._list_lines(f for f in self._findings if (f.outcome, f.reason) == ("pass", "within_noise"))
 
     @property
-    def _regrouped(self) -> str | None:
-        old, columns = self.gate.baseline, list(self.report.accounting.groups[0].key)
-        if old and set(old.group_by) != set(columns):
-            was, now = (text.series(names) or "nothing" for names in (old.group_by, columns))
-            return f"Nothing could be compared: the baseline is grouped by {was}, and this run by {now}."
-        return None
+    def remarks(self) -> list[Line]:
+        """What decided nothing: lesser losses, and the checks of single groups that could not be made."""
+        passed = ("certificate_only", "lost_units", "other_model")
+        lesser = [f for f in self._findings if f.outcome == "pass" and f.reason in passed]
+        skipped = [f for f in self.gate.findings if f.outcome == "not_compared"]
+        return self._list_lines(lesser) + self._list_lines(skipped)
 
-    def _nothing_compared(self) -> str | None:
-        if self._regrouped or self._with("inconclusive"):
-            return self._regrouped
-        return "Nothing could be compared: no group has labelled answers in both runs."
+    @property
+    def detectable_overall(self) -> float | None:
+        """The least rise in the error of all rows that the gate catches."""
+        findings = self.gate.pooled or ([] if len(self.table) > 1 else self.gate.findings)
+        return next((f.detectable for f in findings if f.detectable is not None), None)
 
-    @cached_property
-    def absent(self) -> list[Check]:
-        """Each group that could not be compared at all, once."""
-        return [self._check(f) for f in self._with("inconclusive", "not_compared") if f.metric == "group"]
+    @property
+    def detectable_in_groups(self) -> list[float]:
+        """The same for a rise in one group of several."""
+        return [f.detectable for f in self.gate.findings if f.detectable is not None] if len(self.table) > 1 else []
 
-    @cached_property
-    def skipped(self) -> list[Note]:
-        found = defaultdict[str, list[Finding]](list)
-        for finding in self._with("not_compared"):
-            if finding.metric != "group":
-                found[finding.reason].append(finding)
-        notes = []
-        for reason, findings in found.items():
-            where = self._where([finding.key for finding in findings])
-            titles = text.series(dict.fromkeys(_TITLES[finding.metric] for finding in findings))
-            notes.append(Note("Not compared", f"{titles}{where}: {reason}."))
-        return notes
+    def count_incomplete_runs(self, finding: Finding) -> int:
+        return by_key(self.report.accounting.groups)[identity(finding.key)].excluded.did_not_complete
 
-    def _where(self, keys: list[dict[str, str]]) -> str:
-        return f" in {text.series(dict.fromkeys(map(text.group_name, keys)))}" if self.grouped else ""
+    @property
+    def group_by(self) -> list[str]:
+        return list(self.report.accounting.groups[0].key)
 
-    def _advice(self) -> Iterator[Note]:
-        gate, report, served = self.gate, self.report, by_key(self.report.served)
-        refuted = [finding for finding in self._with("fail") if finding.metric == "threshold"]
-        if refuted:
-            rules = [(served[identity(finding.key)], finding.budget) for finding in refuted]
-            has_own = any((rule.budgets.get(name) if name else rule.threshold) is not None for rule, name in rules)
-            if gate.only_accepted or not has_own:
-                remedy = "Send those answers to review until a threshold is certified again."
-            else:
-                remedy = "Do not serve it with this release, which has its own in policy.json."
-            yield Note(f"The baseline's policy no longer holds{self._where([f.key for f in refuted])}", remedy)
-        if gate.only_accepted:
-            lead = f"Every current row{self._where(gate.only_accepted)} meets the baseline's threshold"
-            yield Note(lead, "If these are audits of accepted answers, use mode=monitor: the gate needs all answers.")
-        held = [f.key for f in self._with("pass") if f.metric == "threshold" and not f.budget]
-        if lost := [key for key in held if served[identity(key)].threshold is None and key not in gate.only_accepted]:
-            remedy = "Its policy.json sends those answers to review. To fail that, set gate.min_coverage."
-            yield Note(f"Unlike the baseline, this run certifies nothing{self._where(lost)}", remedy)
-        if not self._regrouped and any((f.outcome, f.reason) == ("inconclusive", GONE) for f in gate.findings):
-            yield Note("The baseline has groups that this run lacks", "If that is meant, set gate.groups=shared.")
-        if changes := [f"{c.field} {c.baseline or '(unset)'} → {c.current or '(unset)'}" for c in gate.reading_changes]:
-            consequence = "The baseline's thresholds may be about another score, so they cannot fail the gate."
-            yield Note("The confidence is read in another way", f"{text.series(changes)}. {consequence}")
-        for change in (change for change in gate.identity_changes if change.field == WHERE):
-            was, now = (f"rows where {side}" if side else "all rows" for side in (change.baseline, change.current))
-            consequence = "A difference may come from the rows, and not from the model."
-            yield Note(
-                "The two runs differ in data.where", f"The baseline has {was}, and this run {now}. {consequence}"
-            )
-        caveat = "Its certificate holds only if that choice was made without seeing the rows."
-        if report.plan.status == "deviates":
-            deviations = text.series(report.plan.differences)
-            yield Note("This run is exploratory", f"It differs from its declared plan in {deviations}. {caveat}")
-        if gate.baseline and gate.baseline.exploratory:
-            yield Note("The baseline is exploratory", f"It differs from its declared plan. {caveat}")
+    @property
+    def changed_where(self) -> IdentityChange | None:
+        return next((change for change in self.gate.identity_changes if change.field == WHERE), None)
 
-    @cached_property
-    def advice(self) -> list[Note]:
-        return list(self._advice())
-
-    def problem_lines(self) -> list[str]:
-        """For the terminal. Checks that were not compared decide nothing, and are left to gate.md."""
-        cause = self._nothing_compared() if self.gate.outcome == "inconclusive" else None
-        lines = [cause] if cause else []
-        for check in self.problems:
-            where, change = f"{check.group}, " * self.grouped, f"{check.change}; " * (check.change != text.UNDEFINED)
-            lines.append(f"{check.outcome}: {where}{check.title}: {change}{check.reason}")
-        return list(map(_for_terminal, lines))
-
-    def note_lines(self) -> list[str]:
-        groups = defaultdict[tuple[str, str], list[str]](list)
-        for check in self.absent:
-            groups[check.outcome, check.reason].append(check.group)
-        absent = [f"{outcome}: {text.series(names)}: {reason}" for (outcome, reason), names in groups.items()]
-        return list(map(_for_terminal, absent + [f"{note.lead}. {note.rest}" for note in self.advice]))
-
-
-def _for_terminal(line: str) -> str:
-    return "  " + line.replace("→", "->").replace("≈", "~")
+    @property
+    def notes(self) -> list[str]:
+        """The macros that say what to do, and what bears on the whole comparison."""
+        gate, served = self.gate, by_key(self.report.served)
+        old, reasons = gate.baseline, {finding.reason for finding in self._findings}
+        is_regrouped = old is not None and set(old.group_by) != set(self.group_by)
+        refuted = [f for f in gate.findings if (f.metric, f.outcome) == ("threshold", "fail")]
+        has_replacement = any(served[identity(finding.key)].accepts_any for finding in refuted)
+        judges_other_answers = any(change.field == PREDICTED for change in gate.reading_changes)
+        applies = {
+            "regrouped": is_regrouped,
+            "nothing_compared": gate.outcome == "inconclusive" and not self.undecided and not is_regrouped,
+            "lost_groups": not is_regrouped and any(line.case == "no_group_current" for line in self.undecided),
+            "other_answers": judges_other_answers,
+            "other_score": gate.reading_changes and not judges_other_answers,
+            "unknown_clusters": "unknown_clusters" in reasons,
+            "unmatched": gate.unmatched,
+            "ship_new_policy": gate.other_model and gate.outcome == "pass",
+            "replace_policy": has_replacement,
+            "stop_policy": refuted and not has_replacement,
+            "only_accepted": gate.only_accepted and "accepted_rows_only" not in reasons,
+            "other_rows": self.changed_where,
+            "exploratory": self.report.plan.status == "deviates",
+            "exploratory_baseline": old and old.exploratory,
+        }
+        return [case for case, is_so in applies.items() if is_so]
 
 
 def gate_view(report: Report) -> GateView | None:

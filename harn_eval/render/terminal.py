@@ -1,5 +1,7 @@
 """The few lines that the terminal gets."""
 
+import html
+import re
 from pathlib import Path
 
 from harn_eval.contracts.report import SWEEP, Report
@@ -7,6 +9,7 @@ from harn_eval.contracts.selective_risk import Holdout, Labelling
 from harn_eval.contracts.sweep import Summary
 from harn_eval.render import text
 from harn_eval.render.gate import gate_view
+from harn_eval.render.page import rendered
 from harn_eval.render.views import GroupView, group_views
 
 _MOST_LINES = 12
@@ -76,6 +79,18 @@ def _reading_lines(report: Report) -> list[str]:
     return lines
 
 
+def _gate_lines(report: Report) -> list[str]:
+    """The findings that blocked the release, and then the notes."""
+    lines = []
+    for block in rendered("gate_terminal.md.j2", {"report": report, "gate": gate_view(report)}).split("\n\n"):
+        lines += _few([f"  {_strip_markdown(line.removeprefix('- '))}" for line in block.splitlines()])
+    return lines
+
+
+def _strip_markdown(line: str) -> str:
+    return html.unescape(re.sub(r"\\(.)|\*\*|`", r"\1", line))
+
+
 def run_lines(report: Report, folder: Path) -> list[str]:
     study, views = report.study, group_views(report)
     heading = f"{report.title}: {text.plural(sum(view.accounting.rows for view in views), 'row')}"
@@ -118,8 +133,8 @@ def run_lines(report: Report, folder: Path) -> list[str]:
         )
     if report.labelling:
         lines += _labelling_lines(report.labelling, views, width, folder)
-    if gate := gate_view(report):
-        lines += [f"Gate: {gate.gate.outcome}", *_few(gate.problem_lines()), *gate.note_lines()]
+    if report.gate:
+        lines += [f"Gate: {report.gate.outcome}", *_gate_lines(report)]
     return [*lines, f"Page: {folder / 'report.md'}"]
 
 

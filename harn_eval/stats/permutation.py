@@ -1,178 +1,202 @@
-"""Whether a statistic differs between two samples by more than reshuffling them would make it."""
+"""A permutation test of two samples that are split into groups, with one set of shuffles for every statistic.
+
+Units are dealt at random into blocks, and whole blocks change sample. Those shuffles are a subset of all that are
+possible, so the test stays valid, and the sums of every shuffle are one matrix product.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtr
+from numpy.random import RandomState
+from scipy.special import ndtri
 
-from harn_eval.rules import ROUNDING
-from harn_eval.stats.counts import Array, Counts
-from harn_eval.stats.numbering import run_starts
-from harn_eval.stats.resample import MOST_BLOCKS, coarsened, generator
+from harn_eval.stats.counts import Array, ratio
+from harn_eval.stats.numbering import numbered
 
-Statistic = Callable[[Counts], Array]
-
-# The observed and the shuffled statistics use the same merged scores and losses, so merging costs no validity.
-_SCORES, _GRADED_SCORES, _LOSSES = 64, 16, 16
-_BATCH = 200
-FEWEST_SHUFFLES = 2000
-_MOST_PIECES = 4000
-
-
-def shuffles_for(level: float) -> int:
-    return max(FEWEST_SHUFFLES, math.ceil(2 / level))
+SHUFFLES = 999
+# Six pairs can be swapped in only 64 ways, which is too few to reach a level of 2% with several statistics.
+FEWEST_PAIRS = 7
+# Of the larger sample, at most this many times the units of the smaller one move. More would add little power.
+_MOST_IMBALANCE = 8
+_POWER = 0.8
+# Statistics that are equal on paper can differ by this much as floats.
+_TIE = 1e-9
 
 
 @dataclass(frozen=True)
-class Side:
-    """A sample's cells. Rows with the same `unit` move together, and a unit on both sides is a pair."""
+class Sample:
+    """The cells of one group. A cell stands for `rows` equal rows."""
 
-    score: Array
     rows: Array
-    # The wrong rows; or, if `graded`, the summed loss of rows that all have the same one.
-    wrong: Array
-    unit: Array | None = None
-    graded: bool = False
+    in_second: Array
+    # Rows with the same unit move together. None where every row is a unit.
+    unit: Array | None
 
 
-def _joined(sides: tuple[Side, Side], name: str) -> Array:
-    return np.concatenate([getattr(side, name) for side in sides])
+@dataclass(frozen=True)
+class Shuffles:
+    """One group's cells, cut into pieces that each lie in one block."""
+
+    cell: Array
+    rows: Array
+    block: Array
+    # Whether each block changes sample in each shuffle. Block 0 and shuffle 0 never move.
+    moves: Array
+
+    def sum_by_sample(self, in_second: Array, values: list[Array], column: Array, columns: int) -> Array:
+        """Add up values, given for one row of each cell. The axes are value, column, sample and shuffle."""
+        blocks = len(self.moves)
+        index = (column * 2 + in_second)[self.cell] * blocks + self.block
+        sums = np.array([np.bincount(index, self.rows * value[self.cell], columns * 2 * blocks) for value in values])
+        # On this grid every sum is exact, so the product does not depend on how many threads compute it.
+        step = 2.0 ** (math.frexp(sums.sum())[1] - 52)
+        sums = np.round(sums / step).reshape(-1, 2, blocks) * step
+        to_second = (sums[:, 0] - sums[:, 1]) @ self.moves.astype(np.float64)
+        observed = sums.sum(axis=-1, keepdims=True)
+        shuffled = np.empty((len(sums), 2, SHUFFLES + 1))
+        np.subtract(observed[:, 0], to_second, out=shuffled[:, 0])
+        np.add(observed[:, 1], to_second, out=shuffled[:, 1])
+        return shuffled.reshape(len(values), columns, 2, -1)
 
 
-class Shuffler:
-    """Deals the pooled rows into two samples again. A sample is a vector: its rows per score, then its loss per score.
+def shuffle(samples: list[Sample], random: RandomState) -> Iterator[Shuffles]:
+    """Yield each group's share of the same shuffles. A unit moves in all of its groups at once."""
+    # With many groups, fewer blocks in each keep the test quick.
+    blocks = min(max(2048 // len(samples), 32), 256)
+    if samples[0].unit is None:
+        return (_shuffle_rows(sample, blocks, random) for sample in samples)
+    return _shuffle_units(samples, blocks, random)
 
-    Where swapping the pairs has too few outcomes to reach `level`, they are dealt as if unpaired. That overstates
-    the noise as far as a pair's halves are alike, but a gross change still shows.
+
+def _plan_blocks(sizes: list[int], blocks: int) -> tuple[int, list[int]]:
+    """Return the size of a block of unpaired units, and the number of such blocks in each sample."""
+    size = max(1, min(sizes) // blocks)
+    return size, [min(units, _MOST_IMBALANCE * min(sizes)) // size for units in sizes]
+
+
+def _draw_moves(first: int, second: int, random: RandomState) -> Array:
+    """Deal the blocks of two samples again, so that each sample keeps its number of blocks."""
+    lowest_first = random.random_sample((SHUFFLES, first + second)).argpartition(first - 1, axis=1)
+    ends_in_first = np.zeros((first + second, SHUFFLES), bool)
+    ends_in_first[lowest_first[:, :first], np.arange(SHUFFLES)[:, None]] = True
+    return np.vstack([~ends_in_first[:first], ends_in_first[first:]])
+
+
+def _draw_swaps(pairs: int, random: RandomState) -> Array:
+    """Where there are fewer ways to swap than shuffles, use each about equally often, so that no seed decides."""
+    if 2**pairs > SHUFFLES:
+        return random.randint(2, size=(pairs, SHUFFLES), dtype=bool)
+    ways = 1 + random.permutation(SHUFFLES)
+    return np.asarray((ways >> np.arange(pairs)[:, None]) % 2 == 1)
+
+
+def _with_unmoved(moves: Array) -> Array:
+    """Add block 0 and shuffle 0."""
+    return np.pad(moves, ((1, 0), (1, 0)))
+
+
+def _shuffle_rows(sample: Sample, blocks: int, random: RandomState) -> Shuffles:
+    sides = [np.flatnonzero(~sample.in_second), np.flatnonzero(sample.in_second)]
+    size, counts = _plan_blocks([int(sample.rows[cells].sum()) for cells in sides], blocks)
+    pieces = []
+    for cells, count, start in zip(sides, counts, (0, counts[0]), strict=True):
+        cell, rows, block = _deal_rows(sample.rows[cells], size, count, random)
+        pieces.append((cells[cell], rows, np.where(block < count, 1 + start + block, 0)))
+    cell, rows, block = map(np.concatenate, zip(*pieces, strict=True))
+    return Shuffles(cell, rows, block, _with_unmoved(_draw_moves(counts[0], counts[1], random)))
+
+
+def _deal_rows(rows: Array, size: int, count: int, random: RandomState) -> tuple[Array, Array, Array]:
+    """Return the cell, the rows and the block of each piece. Blocks from `count` on hold the rows left over."""
+    total, is_large = int(rows.sum()), rows > 8 * count
+    singles = np.repeat(np.flatnonzero(~is_large), rows[~is_large])
+    # A cell may stand for billions of rows, so a large one is split by a multinomial draw. The other rows must then
+    # draw their blocks independently too: dealt evenly, they would make the blocks more alike than chance does.
+    places = random.randint(total, size=len(singles), dtype=np.int64) if is_large.any() else random.permutation(total)
+    large, chances = np.flatnonzero(is_large), np.append(np.full(count, size), total - count * size) / total
+    return (
+        np.concatenate([singles, np.repeat(large, count + 1)]),
+        np.concatenate([np.ones(len(singles)), *(random.multinomial(rows[cell], chances) for cell in large)]),
+        np.concatenate([places // size, np.tile(np.arange(count + 1), len(large))]),
+    )
+
+
+def _shuffle_units(samples: list[Sample], blocks: int, random: RandomState) -> Iterator[Shuffles]:
+    lengths = [len(sample.rows) for sample in samples]
+    unit = np.concatenate([sample.unit for sample in samples if sample.unit is not None])
+    in_second = np.concatenate([sample.in_second for sample in samples])
+    block, packed_moves = _deal_units(unit, in_second, np.repeat(np.arange(len(samples)), lengths), blocks, random)
+    for sample, cell_blocks in zip(samples, np.split(block, np.cumsum(lengths)[:-1]), strict=True):
+        used, renumbered = np.unique(np.append(0, cell_blocks), return_inverse=True)
+        moves = np.unpackbits(packed_moves[used], axis=1, count=SHUFFLES + 1)
+        yield Shuffles(np.arange(len(sample.rows)), sample.rows, renumbered[1:], moves)
+
+
+def _find_samples(unit: Array, in_second: Array) -> tuple[Array, Array]:
+    """Number the units from 0, and return for each 1 if it is in the first sample, 2 in the second, or 3 in both."""
+    unit, count = numbered(unit)
+    in_samples = np.zeros(count, np.int8)
+    in_samples[unit[~in_second]] = 1
+    in_samples[unit[in_second]] |= 2
+    return unit, in_samples
+
+
+def _deal_units(unit: Array, in_second: Array, group: Array, blocks: int, random: RandomState) -> tuple[Array, Array]:
+    """Return each cell's block, and the moves of every block as packed bits."""
+    unit, in_samples = _find_samples(unit, in_second)
+    if 0 < np.count_nonzero(in_samples == 3) < FEWEST_PAIRS:
+        unit, in_samples = _find_samples(2 * unit + in_second, in_second)
+    # A unit changes places only with units that have the same first group, since the mix of groups may have changed.
+    first_group = np.full(len(in_samples), group[-1])
+    np.minimum.at(first_group, unit, group)
+    order = random.permutation(len(in_samples))
+    order = order[first_group[order].argsort(kind="stable")]
+
+    block, start = np.zeros(len(in_samples), int), 1
+    packed_moves = [np.packbits(np.zeros((1, SHUFFLES + 1), bool), axis=1)]
+    for units in np.split(order, np.flatnonzero(np.diff(first_group[order])) + 1):
+        first, second, pairs = (units[in_samples[units] == code] for code in (1, 2, 3))
+        swaps = _draw_swaps(min(len(pairs), 2 * blocks), random)
+        block[pairs] = start + np.arange(len(pairs)) % (2 * blocks)
+        start += len(swaps)
+        size, counts = _plan_blocks([len(first), len(second)], blocks)
+        for unpaired, count in zip((first, second), counts, strict=True):
+            block[unpaired[: count * size]] = start + np.arange(count * size) // size
+            start += count
+        moves = np.vstack([swaps, _draw_moves(counts[0], counts[1], random)])
+        packed_moves.append(np.packbits(_with_unmoved(moves)[1:], axis=1))
+    return block[unit], np.vstack(packed_moves)
+
+
+def standardise(changes: Array) -> Array:
+    """Return the z-score of each change among its shuffles, along the last axis. NaN stays NaN."""
+    is_defined = ~np.isnan(changes)
+    count = is_defined.sum(axis=-1, keepdims=True)
+    centred = changes - ratio(changes.sum(axis=-1, keepdims=True, where=is_defined), count)
+    variance = ratio(np.square(centred).sum(axis=-1, keepdims=True, where=is_defined), count)
+    return np.asarray(centred / np.maximum(np.sqrt(variance), _TIE))
+
+
+def adjust_p_value(observed: float, largest: Array) -> float:
+    """Return the share of shuffles whose largest statistic is at least this one. Westfall and Young (1993).
+
+    >>> adjust_p_value(2.0, np.array([2.0, 0.5, 3.0, -np.inf]))
+    0.5
     """
-
-    def __init__(self, first: Side, second: Side, seed: int, level: float = 1.0) -> None:
-        sides = first, second
-        self.random = generator(seed, "permutation")
-        self._rows, self._wrong = _joined(sides, "rows"), _joined(sides, "wrong")
-        pooled, index = Counts.indexed(_joined(sides, "score"), self._rows, self._wrong)
-        self.score, place = coarsened(pooled, _GRADED_SCORES if first.graded else _SCORES)
-        self._place = place[index]
-        is_second = np.arange(len(index)) >= len(first.score)
-        self._by_rows = first.unit is None or second.unit is None
-        if self._by_rows:
-            self._sort_rows(first.graded)
-        self.first, self.second = self._vectors(is_second.astype(int), 2)
-        if self._by_rows:
-            sizes = [int(side.rows.sum()) for side in sides]
-            # Exact where it matters, which is where it is small.
-            self.arrangements = math.comb(sum(sizes), min(*sizes, 32))
-            return
-        unit = _joined(sides, "unit")
-        self._sort_units(unit, is_second)
-        if len(self._swaps) and self.arrangements * level < 1:
-            self._sort_units(2 * unit + is_second, is_second)
-
-    def _vectors(self, piece: Array, count: int) -> Array:
-        """One vector for each piece. Piece -1 is left out."""
-        width = len(self.score)
-        flat = (piece + 1) * width + self._place
-        tables = (np.bincount(flat, values, (count + 1) * width) for values in (self._rows, self._wrong))
-        return np.hstack([table.reshape(-1, width) for table in tables])[1:]
-
-    def _sort_rows(self, graded: bool) -> None:
-        """Rows of one score and one loss are of a kind, and a deal only says how many of each kind a side gets."""
-        if graded:
-            losses, index = Counts.indexed(self._wrong / self._rows, self._rows, self._wrong)
-            grades, grade = coarsened(losses, _LOSSES)
-            kinds, kind = np.unique(self._place * len(grades) + grade[index], return_inverse=True)
-            rows = np.bincount(kind, self._rows)
-            place, loss = kinds // len(grades), np.bincount(kind, self._wrong) / rows
-            self._wrong = self._rows * loss[kind]
-        else:
-            table = np.column_stack([np.bincount(self._place, n) for n in (self._rows - self._wrong, self._wrong)])
-            place, is_wrong = np.nonzero(table)
-            rows, loss = table[place, is_wrong], is_wrong.astype(np.float64)
-        self._kind_rows, self._kind_loss, self._score_starts = rows.astype(np.int64), loss, run_starts(place)
-
-    def _sort_units(self, unit: Array, is_second: Array) -> None:
-        in_first, in_second = (np.bincount(unit[own], minlength=unit.max() + 1) > 0 for own in (~is_second, is_second))
-        piece, pairs = self._pair_pieces(in_first & in_second)
-        halves = self._vectors(np.where(piece[unit] < 0, -1, piece[unit] + pairs * is_second), 2 * pairs)
-        self._swaps = halves[pairs:] - halves[:pairs]
-        piece, self._own, loose = self._loose_pieces(in_first & ~in_second, in_second & ~in_first)
-        self._loose = self._vectors(piece[unit], loose)
-        self.arrangements = min(2**pairs * math.comb(loose, self._own), 2**MOST_BLOCKS)
-
-    def _pair_pieces(self, paired: Array) -> tuple[Array, int]:
-        """Pairs swap sides in blocks. That is a subgroup of all swaps, so the test stays exact."""
-        piece, count = np.full(len(paired), -1), int(paired.sum())
-        piece[paired] = self.random.permutation(count) % MOST_BLOCKS
-        return piece, min(count, MOST_BLOCKS)
-
-    def _loose_pieces(self, *sides: Array) -> tuple[Array, int, int]:
-        """Unpaired units move in pieces of one size. The few that are left over stay where they are."""
-        size = max(1, min(int(side.sum()) for side in sides) // MOST_BLOCKS)
-        piece, counts = np.full(len(sides[0]), -1), [0]
-        for side in sides:
-            units = self.random.permutation(np.flatnonzero(side))
-            count = min(len(units) // size, _MOST_PIECES)
-            piece[units[: count * size]] = counts[-1] + np.arange(count * size) // size
-            counts.append(counts[-1] + count)
-        return piece, counts[1], counts[2]
-
-    def _shuffled(self) -> Array:
-        """A batch of first samples."""
-        if self._by_rows:
-            sizes = np.full(_BATCH, int(self.first[: len(self.score)].sum()))
-            rows = self._without_replacement(self._kind_rows, sizes)
-            return np.hstack([np.add.reduceat(n, self._score_starts, axis=1) for n in (rows, rows * self._kind_loss)])
-        flips = self.random.randint(2, size=(_BATCH, len(self._swaps)))
-        chosen = self.random.random_sample((_BATCH, len(self._loose))).argsort(axis=1) < self._own
-        moved = flips @ self._swaps + chosen @ self._loose - self._loose[: self._own].sum(axis=0)
-        return np.asarray(self.first + moved)
-
-    def _without_replacement(self, pooled: Array, sizes: Array) -> Array:
-        """Multivariate hypergeometric draws, by halving the cells until each stands alone."""
-        levels = (len(pooled) - 1).bit_length()
-        padded, drawn = np.pad(pooled, (0, 2**levels - len(pooled))), sizes[:, None]
-        for level in range(levels):
-            left, right = (np.broadcast_to(half, drawn.shape) for half in padded.reshape(2**level, 2, -1).sum(axis=2).T)
-            taken, some = np.zeros_like(drawn), drawn > 0
-            if some.any():
-                taken[some] = self.random.hypergeometric(left[some], right[some], drawn[some])
-            drawn = np.stack([taken, drawn - taken], axis=2).reshape(len(sizes), -1)
-        return drawn[:, : len(pooled)].astype(np.float64)
-
-    def _change(self, statistic: Statistic, first: Array) -> Array:
-        samples = (np.split(vector, 2, axis=-1) for vector in (first, self.first + self.second - first))
-        before, after = (statistic(Counts(self.score, rows, wrong)) for rows, wrong in samples)
-        return np.asarray(after - before)
-
-    @cached_property
-    def _trial_batch(self) -> Array:
-        return self._shuffled()
-
-    def p_value(self, statistic: Statistic, level: float) -> float:
-        """One-sided, for a rise: (1 + shuffles that rise as much) / (1 + shuffles). Phipson and Smyth (2010).
-
-        Stops as soon as the result cannot come out at or below `level`.
-        """
-        observed, shuffles = self._change(statistic, self.first), shuffles_for(level)
-        as_large = done = 0
-        while done < shuffles and 1 + as_large <= level * (1 + shuffles + _BATCH):
-            as_large += _as_large(self._change(statistic, self._shuffled() if done else self._trial_batch), observed)
-            done += _BATCH
-        return (1 + as_large) / (1 + done)
-
-    def rough_p_value(self, statistic: Statistic) -> float:
-        """From one batch. Where none of it rises as much, from the tail of a normal curve that is fitted to it."""
-        observed, changes = self._change(statistic, self.first), self._change(statistic, self._trial_batch)
-        if as_large := _as_large(changes, observed):
-            return (1 + as_large) / (1 + _BATCH)
-        # Rounded, since the last digits of a matrix product depend on the number of threads.
-        tail = float(f"{ndtr((changes.mean() - observed) / max(changes.std(), ROUNDING)):.2g}")
-        return max(min(tail, 1 / (1 + _BATCH)), 1 / self.arrangements, ROUNDING)
+    return float(np.mean(largest >= observed - _TIE))
 
 
-def _as_large(changes: Array, observed: Array) -> int:
-    """An undefined statistic counts against the finding."""
-    return int(np.sum(~(changes < observed - ROUNDING)))
+def find_detectable_rise(standard_error: float, units: int, level: float, margin: float = 0.0) -> float:
+    """Return the least rise in a rate that passes `margin` and a one-sided test at `level`, four times in five.
+
+    A rise d adds about d / units to the variance, so this solves d = k sqrt(standard_error^2 + d / units).
+
+    >>> round(find_detectable_rise(math.sqrt(2 * 0.25 * 0.75 / 1000), 1000, 0.04 / 3), 3)
+    0.064
+    """
+    k = float(ndtri(1 - level) + ndtri(_POWER))
+    half = k**2 / (2 * units)
+    significant = half + math.hypot(half, k * standard_error)
+    return max(significant, margin + float(ndtri(_POWER)) * math.sqrt(standard_error**2 + margin / units))

@@ -1,10 +1,17 @@
 import json
+import re
+from importlib.resources import files
 from pathlib import Path
+from typing import get_args
 
 import polars as pl
 import pytest
 import yaml
 from release_rows import answers, blinded, cells, saved
+
+from harn_eval.contracts.gate import Metric
+
+ITEMS = answers(first_id=0)
 
 
 @pytest.fixture
@@ -17,30 +24,44 @@ def contents(folder):
 
 
 @pytest.mark.parametrize(
-    ("rows", "code", "word"),
-    [(answers(), 0, "Passed"), (blinded(answers()), 3, "Failed"), (answers().head(900), 4, "Inconclusive")],
+    ("rows", "code", "verdict"),
+    [(ITEMS, 0, "✅ **Passed.**"), (blinded(ITEMS), 3, "❌ **Failed.**"), (ITEMS.head(900), 4, "⚠️ **Undecided.**")],
 )
-def test_exit_code_and_comment(cli, baseline, rows, code, word):
-    run = cli(saved("new.csv", rows), "gate.baseline=base")
-    comment = (run.folder / "gate.md").read_text("utf-8")
-    assert run.code == code
-    assert f"**{word}" in comment and " of 2,000) → " in comment and f" of {len(rows):,}) |" in comment
-    assert "](figures" not in comment
-    _, lead, findings = comment.split("\n\n", 2)
-    assert findings.strip() in run.page and run.page.count(lead.partition("** ")[2]) == 1
+def test_exit_code_and_comment(cli, rows, code, verdict):
+    cli(saved("old.csv", ITEMS), "model_revision=r1", output="base")
+    run = cli(saved("new.csv", rows), "model_revision=r2", "gate.baseline=base")
+    _, lead, table, rest = comment_of(run).split("\n\n", 3)
+    assert run.code == code and lead.startswith(verdict) and "**new** (r2)" in lead and "**base** (r1)" in lead
+    assert (
+        table.startswith("| Answers | Certified coverage | Error | AUROC | ECE |") and f"2,000 → {len(rows):,}" in table
+    )
+    assert "|" not in rest and not re.search(r"<\w|&\w+;|]\(", comment_of(run))
+    assert f"{table}\n\n{rest}" in run.page and run.page.count(lead) == 1
+
+
+def test_a_pass_says_what_it_could_have_missed_and_what_moved(cli):
+    cli(saved("old.csv", cells((0.75, 1000, 250))), output="base")
+    run = cli(saved("new.csv", cells((0.75, 1000, 270))), "gate.baseline=base")
+    assert run.code == 0 and re.search(r"could have missed a rise in error of up to [67]\.\d points", comment_of(run))
+    assert "The error rose by 2.0 points, past its margin" in comment_of(run).partition("within noise:")[2]
+
+
+def test_every_case_has_a_sentence():
+    source = files("harn_eval.templates").joinpath("sections/gate_sentences.md.j2").read_text("utf-8")
+    assert set(get_args(Metric)) - {"rows", "group", "provisional"} <= set(re.findall(r"macro (\w+)", source))
 
 
 def test_the_comment_shows_what_was_not_compared(cli, baseline):
     run = cli(saved("new.csv", cells((0.99, 2000, 0))), "gate.baseline=base", "model_revision=r9")
     comment = (run.folder / "gate.md").read_text("utf-8")
-    assert "not compared" in comment and "the current run has no errors" in comment and "r9" in comment
+    assert "not compared" in comment and "this run's answers are all right" in comment and "r9" in comment
 
 
 def test_presets(cli):
     cli(saved("old.csv", cells((0.9, 1000, 100))), output="base")
     new = saved("new.csv", cells((0.9, 1000, 112)))
     runs = [cli(new, "gate.baseline=base", f"gate_bars={name}") for name in ("standard", "bare", "strict")]
-    assert [run.code for run in runs] == [4, 3, 3]
+    assert [run.code for run in runs] == [0, 3, 3]
     assert [f["metric"] for f in runs[2].report["gate"]["findings"] if f["outcome"] == "fail"] == ["forbid_flags"]
 
 
@@ -69,14 +90,21 @@ def test_output_equal_to_the_baseline_loses_nothing(cli, baseline, words):
 
 
 @pytest.mark.shared
-def test_a_release_whose_runs_crash_fails(cli, shared):
-    old, new = (shared / "extraction-benchmark" / v / "confidence-model-nova-2-lite.json" for v in ("v0.6.8", "v0.6.9"))
+def test_a_release_whose_runs_crash_does_not_pass(cli, shared):
+    for version in ("v0.6.8", "v0.6.9"):
+        Path(version).mkdir()
+        Path(version, "runs.json").write_bytes(
+            (shared / "extraction-benchmark" / version / "confidence-model-nova-2-lite.json").read_bytes()
+        )
     grouping = "group_by=[assessment,confidence_model,extraction_model]"
-    cli(old, grouping, output="base")
-    run = cli(new, grouping, "gate.baseline=base")
+    cli("v0.6.8/runs.json", grouping, output="base")
+    run = cli("v0.6.9/runs.json", grouping, "gate.baseline=base")
     outcomes = {(f["key"]["assessment"], f["metric"]): f["outcome"] for f in run.report["gate"]["findings"]}
-    assert run.code == 3 and "0% (0 of 14) → 28.6% (4 of 14)" in lead_of(run)
-    assert [check for check, outcome in outcomes.items() if outcome == "fail"] == [("integrated", "excluded_runs")]
+    assert run.code == 4 and "v0.6.9" in lead_of(run)
+    assert "from 0 of 14 to 4 of 14" in comment_of(run) and "4 runs did not complete" in comment_of(run)
+    assert [check for check, outcome in outcomes.items() if outcome == "inconclusive"] == [
+        ("integrated", "excluded_runs")
+    ]
     assert (outcomes["integrated", "auroc"], outcomes["separate", "auroc"]) == ("not_compared", "pass")
 
 
@@ -86,7 +114,7 @@ def test_a_grader_that_stopped_ranking_fails(cli, shared, seed):
     folder, words = shared / "extraction-benchmark" / "v0.6.8", ["group_by=[assessment]", f"seed={seed}"]
     cli(folder / "confidence-model-sonnet5.json", *words, output="base")
     run = cli(folder / "confidence-model-nova-2-lite.json", *words, "gate.baseline=base")
-    assert run.code == 3 and "fell into one bin" in lead_of(run) and "could detect" not in run.page
+    assert run.code == 3 and "fell into one of the 10 bins" in comment_of(run)
 
 
 def lead_of(run):
@@ -103,28 +131,62 @@ def served(cli):
     return cli(saved("old.csv", cells((0.95, 2000, 40), (0.5, 2000, 1000))), "model_revision=r1", output="base")
 
 
-def test_the_comment_leads_with_a_refuted_threshold_and_names_both_releases(cli, served):
-    run = cli(saved("new.csv", cells((0.95, 2000, 140), (0.5, 2000, 1000))), "gate.baseline=base", "model_revision=r2")
+def test_a_refuted_threshold_is_told_with_its_remedy(cli, served):
+    run = cli(saved("new.csv", cells((0.95, 2000, 140), (0.5, 2000, 1000))), "gate.baseline=base", "model_revision=r1")
     assert run.code == 3
-    assert lead_of(run).startswith("**Failed.** Error at the baseline's threshold 0.6: 2.0% (40 of 2,000) → 7.0% (140")
-    assert "Current: new (revision r2)" in comment_of(run) and "Baseline: base (revision r1)" in comment_of(run)
-    assert "7.0% (140 of 2,000)" in run.stdout and "**Release gate: failed.** Error at" in run.page
+    for output in (comment_of(run), run.page, " ".join(run.stdout.split())):
+        assert "an error of 7.0% (140 of 2,000), over its target of 5%" in output and "no longer holds" in output
+    assert "**" not in run.stdout
 
 
 def test_unlabelled_rows_are_unmeasured_and_accepted_ones_belong_to_the_monitor(cli, served):
     Path("new.csv").write_text("predicted,confidence\n" + "a,0.95\n" * 100)
     run = cli("new.csv", "data.unlabelled=pending", "gate.baseline=base")
-    assert run.code == 4 and "unmeasured" in lead_of(run) and "(0 of 100)" not in comment_of(run)
+    assert (
+        run.code == 4 and "Labels are missing for 100 of the 100 rows" in comment_of(run) and "→" not in comment_of(run)
+    )
     assert "mode=monitor" in comment_of(run) and "mode=monitor" in run.stdout
     assert [(group["threshold"], group["reason"]) for group in run.report["served"]] == [(None, "accepted_rows_only")]
 
 
 @pytest.mark.shared
-def test_the_shared_cases(cli, shared):
+def test_a_release_that_lost_its_hard_items_is_undecided(cli, shared):
     cases = shared.parent / "cases" / "gate"
-    cli(cases / "before.csv", "columns.count=count", output="base")
-    assert cli(cases / "after.csv", "columns.count=count", "gate.baseline=base").code == 3
-    assert cli(cases / "unlabelled.csv", "data.unlabelled=pending", "gate.baseline=base").code == 4
+    cli(cases / "before.csv", output="base")
+    run = cli(cases / "lost-ids.csv", "gate.baseline=base")
+    assert run.code == 4 and "lacks 300 of the baseline's" in comment_of(run)
+
+
+@pytest.mark.shared
+def test_a_better_model_passes_with_its_new_policy(cli, shared):
+    cli(shared / "vision" / "resnet34.csv", "model_revision=34", output="base")
+    run = cli(shared / "vision" / "resnet101.csv", "model_revision=101", "gate.baseline=base")
+    assert run.code == 0 and "Ship this run's `policy.json`" in comment_of(run)
+
+
+@pytest.mark.shared
+def test_capped_scores_fail(cli, shared):
+    path = shared / "vision" / "resnet101.csv"
+    cli(path, "grid=standard", output="base")
+    capped = pl.read_csv(path).with_columns(pl.col("confidence").clip(upper_bound=0.9499))
+    run = cli(saved("capped.csv", capped), "grid=standard", "gate.baseline=base")
+    assert run.code == 3 and "Certified coverage fell" in comment_of(run).partition("What failed")[2]
+
+
+@pytest.mark.shared
+def test_the_page_calls_overconfident_only_what_the_gate_does(cli, shared):
+    words = ("data.where={llm:gpt-4o}", "columns.confidence=stated_confidence", "group_by=[llm]")
+    run = cli(shared / "llm" / "llm-confidence-correct.csv", *words, "gate.forbid_flags=[overconfident]")
+    assert run.code == 0 and "overconfident" not in run.page.partition("## Reproduce")[0].partition("harn-eval ")[0]
+
+
+@pytest.mark.shared
+def test_a_baseline_that_judged_the_likelier_side_is_not_blamed_on_the_release(cli, shared):
+    """0.1.0 passed over a classifier's own prediction, as `columns.predicted=none` does."""
+    words = (shared / "drift" / "reference.csv", "columns.probability=y_pred_proba", "columns.outcome=clf_target")
+    cli(*words, "columns.predicted=none", output="base")
+    run = cli(*words, "gate.baseline=base")
+    assert run.code == 4 and "The two runs were read differently" in comment_of(run)
 
 
 @pytest.mark.parametrize(("groups", "code"), [("all", 4), ("shared", 0)])
@@ -138,12 +200,12 @@ def test_an_absent_group_is_listed_once(cli, groups, code):
 
 def test_other_group_columns_are_named(cli, baseline):
     run = cli(saved("new.csv", answers(backend="a")), "gate.baseline=base")
-    assert run.code == 4 and "grouped by nothing, and this run by backend" in lead_of(run)
+    assert run.code == 4 and "grouped by nothing, and this run by backend" in comment_of(run)
 
 
 def test_a_pass_says_that_the_certificate_is_gone(cli, served):
     run = cli("old.csv", "target_error=0.01", "gate.baseline=base")
-    assert run.code == 0 and "this run certifies nothing" in comment_of(run)
+    assert run.code == 0 and "50.0% → 0%" in comment_of(run) and "coverage fell by 50.0 points" in comment_of(run)
 
 
 def test_an_exploratory_certificate_says_so(cli):
@@ -185,7 +247,7 @@ def benchmark_file(name, documents, repeats, crashed):
 
 
 @pytest.mark.parametrize(
-    ("repeats", "before", "after", "code"), [(1, 0, 6, 3), (1, 0, 1, 4), (8, 0, 1, 4), (1, 3, 3, 0), (1, 0, 19, 3)]
+    ("repeats", "before", "after", "code"), [(1, 0, 7, 3), (1, 0, 1, 4), (8, 0, 1, 4), (1, 3, 3, 0), (1, 0, 19, 3)]
 )
 def test_a_rise_in_excluded_runs(cli, repeats, before, after, code):
     cli(benchmark_file("old", 20, repeats, before), output="base")

@@ -1,4 +1,4 @@
-"""The whole gate's false alarms, power and cost, by the simulation of benchmarks/gate.py."""
+"""How often the whole gate blocks a release, by the simulation of benchmarks/gate.py."""
 
 import runpy
 from pathlib import Path
@@ -7,38 +7,41 @@ import pytest
 from release_rows import answers
 from scipy.stats import binomtest
 
-from harn_eval.stats.permutation import Shuffler
-
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "gate.py"))
-Case = BENCHMARK["Case"]
+Case, simulate = BENCHMARK["Case"], BENCHMARK["simulate"]
 
 
 @pytest.fixture
 def model():
-    rows = answers(20_000)
-    return BENCHMARK["Model"](rows["confidence"].to_numpy(), rows["correct"].to_numpy())
+    return BENCHMARK["Model"](answers(20_000))
 
 
+def count_blocked(results, bare=False):
+    return sum(result[bare].outcome != "pass" for result in results)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "shape",
-    [{"groups": 2, "abstaining": 0.05}, {"clusters": 30}, {"clusters": 7, "paired": True}, {"graded": True}],
+    [{"groups": 3, "abstaining": 0.05}, {"clusters": 30}, {"clusters": 7, "same_clusters": True}, {"graded": True}],
     ids=str,
 )
-def test_an_unchanged_model_at_the_bars_rarely_fails(model, shape):
-    found = model.outcomes(Case(400, at_bars=True, **shape), draws=40)
-    assert binomtest(found[True]["fail"], 40, 0.05, "greater").pvalue > 0.05 and found[False]["fail"] >= 15
+def test_an_unchanged_model_at_the_bars_is_rarely_blocked(model, shape):
+    options = model.at_bars | ({"columns.credit": "grade"} if "graded" in shape else {})
+    results = simulate(Case(model.release(400, **shape), options=options), 40)
+    assert binomtest(count_blocked(results), 40, 0.05, "greater").pvalue > 0.05
+    assert count_blocked(results, bare=True) >= 15
 
 
-@pytest.mark.parametrize("change", [{"auroc_drop": 0.12}, {"error_rise": 0.04}, {"abstaining_rise": 0.03}], ids=str)
+@pytest.mark.parametrize("change", [{"auroc_drop": 0.12}, {"error_rise": 0.04}, {"abstaining": 0.03}], ids=str)
 def test_a_worse_model_fails(model, change):
-    assert model.outcomes(Case(**change), 10, (True,))[True]["fail"] >= 9
+    results = simulate(Case(model.release(), model.release(**change)), 10)
+    assert sum(gate.outcome == "fail" for gate, _, _ in results) >= 9
 
 
-def test_a_failing_gate_is_linear_in_its_groups(model, monkeypatch):
-    batches, shuffled, counted = [], Shuffler._shuffled, []
-    monkeypatch.setattr(Shuffler, "_shuffled", lambda self: batches.append(1) or shuffled(self))
-    for groups in (50, 200):
-        batches.clear()
-        assert model.outcomes(Case(1000, groups=groups, auroc_drop=0.2), 1, (True,))[True] == {"fail": 1}
-        counted.append(len(batches))
-    assert counted[1] <= 4.2 * counted[0] and model.seconds < 10
+@pytest.mark.slow
+def test_the_rise_that_a_pass_states_is_caught_about_four_times_in_five(model):
+    ((gate, _, _),) = simulate(Case(model.release(1000)), 1)
+    (rise,) = [finding.detectable for finding in gate.findings if finding.detectable]
+    results = simulate(Case(model.release(1000), model.release(1000, error_rise=rise)), 60)
+    assert 44 <= count_blocked(results) < 60

@@ -2,10 +2,14 @@ import numpy as np
 import polars as pl
 import pytest
 from release_rows import answers, blinded, cells
+from scipy.stats import binom
 
 from harn_eval import evaluate
+from harn_eval.gate.measures import GateCells
+from harn_eval.scan.passes import read_table
+from harn_eval.study.layers import study_from
 
-BARE = {"gate.noise_guard": False}
+BARE = {"gate_bars": "bare"}
 
 
 @pytest.fixture
@@ -25,18 +29,19 @@ def finding(gate, metric, **key):
 
 def test_an_unchanged_model_passes(gated):
     gate = gated(answers(500), answers(500))
-    assert (gate.outcome, gate.level, gate.identity_changes) == ("pass", 0.05 / len(gate.findings), [])
+    assert (gate.outcome, gate.level, gate.pooled, gate.identity_changes) == ("pass", 0.04, [], [])
     assert {f.outcome for f in gate.findings} == {"pass"}
-    assert {f.metric for f in gate.findings} >= {"error", "ece", "auroc", "ece_bar", "auroc_bar"}
+    assert {f.metric for f in gate.findings} >= {"coverage", "error", "ece", "auroc", "ece_bar", "auroc_bar"}
     assert gate.replication[0].baseline == gate.replication[0].current
     assert gate.replication[0].current.errors == (~answers(500)["correct"]).sum()
 
 
-@pytest.mark.parametrize(("wrong", "bare", "guarded"), [(110, "pass", "pass"), (111, "fail", "inconclusive")])
-def test_ece_margin_at_its_boundary(gated, wrong, bare, guarded):
+@pytest.mark.parametrize(("wrong", "bare", "reason"), [(110, "pass", "within_limit"), (111, "fail", "within_noise")])
+def test_ece_margin_at_its_boundary(gated, wrong, bare, reason):
     before, after = cells((0.9, 1000, 100)), cells((0.9, 1000, wrong))
     assert finding(gated(before, after, BARE), "ece").outcome == bare
-    assert gated(before, after).outcome == guarded
+    gate = gated(before, after)
+    assert (gate.outcome, finding(gate, "ece").reason) == ("pass", reason)
 
 
 @pytest.mark.parametrize(("moved", "outcome"), [(10, "pass"), (11, "fail")])
@@ -56,12 +61,66 @@ def test_a_confirmed_regression_fails(gated):
     assert [finding(gate, metric).outcome for metric in ("ece", "auroc")] == ["fail", "fail"]
 
 
-@pytest.mark.parametrize(("p_value", "outcome"), [(0.005, "fail"), (0.0051, "inconclusive")])
-def test_the_level_is_shared_among_all_checks(gated, monkeypatch, p_value, outcome):
-    monkeypatch.setattr("harn_eval.stats.permutation.Shuffler.p_value", lambda *_: p_value)
-    before, after = (pl.concat([cells((0.9, 100, wrong), backend=name) for name in "ab"]) for wrong in (10, 15))
+def in_groups(wrong, column, groups=20):
+    return pl.concat([cells((0.9, 300, wrong), **{column: f"g{n}"}) for n in range(groups)])
+
+
+def test_a_small_rise_in_every_group_fails_the_pooled_check(gated):
+    gate = gated(in_groups(60, "question_id"), in_groups(69, "question_id"))
+    assert (gate.outcome, gate.level, {f.outcome for f in gate.findings}) == ("fail", 0.02, {"pass"})
+    (error,) = [f for f in gate.pooled if f.metric == "error"]
+    assert (error.outcome, error.baseline, error.current) == ("fail", pytest.approx(0.2), pytest.approx(0.23))
+
+
+def test_groups_are_pooled_by_their_sizes_in_both_runs(gated):
+    before = pl.concat([cells((0.9, 100, 10), question_id="a"), cells((0.9, 300, 90), question_id="b")])
+    after = pl.concat([cells((0.9, 900, 90), question_id="a"), cells((0.9, 100, 30), question_id="b")])
+    (error,) = [f for f in gated(before, after).pooled if f.metric == "error"]
+    assert error.baseline == error.current == pytest.approx((90 * 0.1 + 75 * 0.3) / 165)
+
+
+def test_rival_models_are_pooled_only_if_ids_show_what_they_share(gated):
+    before, after = in_groups(60, "backend"), in_groups(69, "backend")
     gate = gated(before, after)
-    assert (gate.level, gate.outcome) == (0.005, outcome)
+    assert (gate.outcome, gate.pooled, gate.level) == ("pass", [], 0.04)
+    # The same 300 items for all, and new ones in the release: nine more hard items are one piece of evidence, not 20.
+    items = pl.int_range(pl.len()) % 300
+    gate = gated(before.with_columns(id=items), after.with_columns(id=items + 300))
+    assert (gate.outcome, gate.level) == ("pass", 0.02) and gate.pooled
+
+
+def test_one_bad_group_among_many_fails(gated):
+    after = pl.concat([in_groups(60, "question_id", 19), cells((0.9, 300, 110), question_id="g19")])
+    failed = [f for f in gated(in_groups(60, "question_id"), after).findings if f.outcome == "fail"]
+    assert {f.key["question_id"] for f in failed} == {"g19"}
+
+
+def test_coverage_is_the_mean_of_what_the_target_and_its_half_allow():
+    rows = pl.DataFrame({"confidence": np.linspace(0.99, 0.6, 40), "correct": ~np.isin(np.arange(1, 41), [21, 39, 40])})
+    (group,) = read_table(rows, study_from({})).groups
+    assert GateCells.of(group, None).measure(0.05)["coverage"] == pytest.approx((0.95 + 0.5) / 2)
+    rows = pl.concat([rows.with_columns(abstained=flag) for flag in (False, True)])
+    (group,) = read_table(rows, study_from({})).groups
+    assert GateCells.of(group, None).measure(0.05)["coverage"] == pytest.approx((0.95 + 0.5) / 4)
+
+
+def test_coverage_fails_only_if_both_the_rows_and_the_certificate_lose_it(gated):
+    before, grid = cells((0.99, 2000, 20), (0.96, 1000, 90), (0.5, 2000, 1000)), {"thresholds": [0.95]}
+    capped = before.with_columns(pl.col("confidence").clip(upper_bound=0.9499))
+    found = finding(gated(before, capped, both=grid), "coverage")
+    assert (found.outcome, found.baseline, found.current) == ("fail", 0.6, 0)
+    assert finding(gated(before, capped, both={"thresholds": [0.9]}), "coverage").reason == "within_limit"
+    shifted = before.with_columns(pl.col("confidence") - 0.05)
+    assert finding(gated(before, shifted, both=grid), "coverage").reason == "certificate_only"
+    assert finding(gated(before, capped, BARE, grid), "coverage").outcome == "pass"
+
+
+def test_a_pass_knows_the_rise_that_it_could_have_missed(gated):
+    rows = cells((0.75, 1000, 250))
+    assert finding(gated(rows, rows), "error").detectable == pytest.approx(0.067, abs=0.005)
+    paired = rows.with_row_index("id")
+    assert finding(gated(paired, paired), "error").detectable < 0.015
+    assert finding(gated(in_clusters(rows, 200), in_clusters(rows, 200)), "error").detectable == 1
 
 
 @pytest.mark.parametrize(("before", "after", "outcome"), [(199, 200, "pass"), (200, 201, "fail"), (201, 202, "pass")])
@@ -76,7 +135,7 @@ def test_the_bare_auroc_bar_fails_when_reached(gated, before, after, outcome):
     assert finding(gated(old, new, BARE), "auroc_bar").outcome == outcome
 
 
-@pytest.mark.parametrize(("after", "outcome"), [(201, "inconclusive"), (280, "fail")])
+@pytest.mark.parametrize(("after", "outcome"), [(201, "pass"), (280, "fail")])
 def test_a_bar_fails_only_when_crossed_beyond_noise(gated, after, outcome):
     assert finding(gated(cells((0.91, 1000, 200)), cells((0.91, 1000, after))), "ece_bar").outcome == outcome
 
@@ -87,31 +146,19 @@ def test_a_bar_needs_min_rows(gated, rows, outcome):
     assert (finding(gate, "ece_bar").outcome, finding(gate, "ece").outcome) == (outcome, "pass")
 
 
-@pytest.mark.parametrize(("before", "outcome"), [(1000, []), (1001, [("rows", "inconclusive", 1001, 500)])])
-def test_rows_that_fall_by_more_than_half_leave_it_undecided(gated, before, outcome):
-    old, new = cells((0.9, before, 100)), cells((0.9, 500, 50))
-    found = [f for f in gated(old, new).findings if f.outcome != "pass"]
-    assert [(f.metric, f.outcome, f.baseline_rows, f.current_rows) for f in found] == outcome
-    assert gated(old, new, BARE).outcome == "pass"
+def test_a_smaller_sample_passes_and_can_miss_more(gated):
+    whole, small = (gated(cells((0.9, 2000, 200)), cells((0.9, rows, rows // 10))) for rows in (2000, 200))
+    assert small.outcome == "pass" and finding(small, "error").detectable > 2 * finding(whole, "error").detectable
 
 
 def test_a_collapse_does_not_hide_a_confirmed_regression(gated):
     assert finding(gated(cells((0.9, 3000, 300)), cells((0.9, 500, 95))), "ece").outcome == "fail"
 
 
-@pytest.mark.parametrize(
-    ("before", "after", "lacking", "reason"),
-    [
-        (0, 1, "baseline", "the baseline run has no errors"),
-        (1, 0, "current", "the current run has no errors"),
-        (100, 0, "both", "the baseline run has no right answers; the current run has no errors"),
-    ],
-)
-def test_not_compared_names_the_side_and_the_reason(gated, before, after, lacking, reason):
-    gate = gated(cells((0.99, 100, before)), cells((0.99, 100, after)))
-    found = finding(gate, "auroc")
-    assert (found.outcome, found.lacking, found.reason) == ("not_compared", lacking, reason)
-    assert gate.level == 0.05 / 3
+@pytest.mark.parametrize(("before", "after", "lacking"), [(0, 1, "baseline"), (1, 0, "current"), (100, 0, "both")])
+def test_not_compared_names_the_side_and_the_reason(gated, before, after, lacking):
+    found = finding(gated(cells((0.99, 100, before)), cells((0.99, 100, after))), "auroc")
+    assert (found.outcome, found.lacking, found.reason) == ("not_compared", lacking, "one_outcome")
 
 
 def test_a_new_group_is_not_compared_and_a_lost_one_is_undecided(gated):
@@ -127,7 +174,7 @@ def test_nothing_compared_is_undecided_even_if_an_absolute_bar_passes(gated, tmp
     pending = answers().with_columns(pl.when(pl.int_range(pl.len()) > 5).then("correct"))
     folder = evaluate(pending, {"figures": False, "data.unlabelled": "pending"}).write(tmp_path / "pending")
     gate = evaluate(answers(), {"gate.baseline": folder, "gate.min_coverage": 0}).gate
-    assert (gate.outcome, finding(gate, "ece").reason) == ("inconclusive", "the baseline run has labels pending")
+    assert (gate.outcome, finding(gate, "ece").reason) == ("inconclusive", "no_labels")
     assert finding(gate, "min_coverage").outcome == "pass"
     assert gated(answers(), pending, {"data.unlabelled": "pending"}).outcome == "inconclusive"
 
@@ -135,18 +182,18 @@ def test_nothing_compared_is_undecided_even_if_an_absolute_bar_passes(gated, tmp
 def test_matching_ids_confirm_what_unpaired_rows_cannot(gated):
     before, after = (cells((0.9, 1000, wrong)).with_row_index("id") for wrong in (100, 115))
     assert gated(before, after).outcome == "fail"
-    assert gated(before, after.with_columns(pl.col("id") + 1000)).outcome == "inconclusive"
-    assert gated(before.drop("id"), after).outcome == "inconclusive"
+    assert gated(before, after.with_columns(pl.col("id") + 1000)).outcome == "pass"
+    assert gated(before.drop("id"), after).outcome == "pass"
 
 
 def test_one_bad_cluster_is_not_a_regression(gated):
     before = cells((0.9, 2000, 200)).with_columns(cluster=np.arange(2000) // 100)
     after = cells((0.9, 2000, 300)).with_columns(cluster=np.arange(2000) // 100 + 20)
-    assert gated(before, after).outcome == "inconclusive"
+    assert gated(before, after).outcome == "pass"
     assert gated(before, after, {"columns.cluster": "none"}).outcome == "fail"
     unrecorded = finding(gated(before.drop("cluster"), after), "ece")
     assert (unrecorded.outcome, unrecorded.p_value) == ("inconclusive", None)
-    assert "only one run records its clusters" in unrecorded.reason
+    assert unrecorded.reason == "unknown_clusters"
 
 
 @pytest.mark.parametrize(("least", "outcome"), [(0.29, "pass"), (0.2901, "fail")])
@@ -177,7 +224,8 @@ def test_pending_rows_do_not_refute_the_baseline_threshold(gated):
     pending = cells((0.99, 500, 100)).with_columns(pl.col("correct").replace(False, None))
     gate = gated(cells((0.99, 500, 2)), pending, {"data.unlabelled": "pending"})
     assert (gate.baseline_thresholds.groups[0].errors, gate.baseline_thresholds.groups[0].consistent) == (0, True)
-    assert (finding(gate, "threshold").outcome, finding(gate, "threshold").current) == ("inconclusive", None)
+    found = finding(gate, "threshold")
+    assert (gate.outcome, found.outcome, found.current) == ("inconclusive", "not_compared", None)
 
 
 def test_a_change_of_identity_is_listed(gated):
@@ -185,10 +233,16 @@ def test_a_change_of_identity_is_listed(gated):
     assert [(c.field, c.baseline, c.current) for c in gate.identity_changes] == [("model_revision", "r1", "r2")]
 
 
-@pytest.mark.parametrize(("wrong", "outcome"), [(60, "pass"), (61, "inconclusive"), (70, "fail")])
-def test_a_served_threshold_fails_once_refuted(gated, wrong, outcome):
-    gate = gated(cells((0.99, 1000, 20)), cells((0.99, 1000, wrong)))
-    assert finding(gate, "threshold").outcome == outcome
+@pytest.mark.parametrize(("wrong", "reason"), [(60, "within_limit"), (67, "within_noise"), (68, "past_limit")])
+def test_a_served_threshold_fails_once_refuted(gated, wrong, reason):
+    assert binom.sf(67, 1000, 0.05) < 0.01 < binom.sf(66, 1000, 0.05)
+    assert finding(gated(cells((0.99, 1000, 20)), cells((0.99, 1000, wrong))), "threshold").reason == reason
+
+
+@pytest.mark.parametrize(("revision", "outcome"), [("r1", "fail"), ("", "fail"), ("r2", "pass")])
+def test_the_threshold_of_another_model_cannot_fail_the_gate(gated, revision, outcome):
+    before, after = cells((0.9, 1000, 20), (0.6, 1000, 500)), cells((0.99, 1000, 10), (0.9, 1000, 200))
+    assert finding(gated(before, after, {"model_revision": revision}), "threshold").outcome == outcome
 
 
 def test_budgets_and_own_targets_are_judged_as_the_baseline_served_them(gated):
@@ -213,7 +267,7 @@ def test_a_threshold_is_judged_under_the_cluster_rule_of_its_policy(gated):
     found = finding(gated(before, too_large), "threshold")
     assert (found.outcome, found.current_rows, found.current) == ("pass", 3000, 0)
     few, many = (in_clusters(cells((0.99, 3000, wrong)), 10) for wrong in (200, 600))
-    assert [finding(gated(before, rows), "threshold").outcome for rows in (few, many)] == ["inconclusive", "fail"]
+    assert [finding(gated(before, rows), "threshold").outcome for rows in (few, many)] == ["pass", "fail"]
     unrecorded = finding(gated(before, few.drop("cluster")), "threshold")
     assert (unrecorded.outcome, unrecorded.p_value) == ("inconclusive", None)
 
@@ -231,20 +285,25 @@ def test_a_threshold_cannot_fail_on_another_score(gated):
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "outcome"),
+    ("before", "after", "reason"),
     [
-        (3000, 3100, "pass"),
-        (3000, 3101, "inconclusive"),
-        (1000, 1200, "fail"),
-        (40, 79, "pass"),
-        (40, 80, "fail"),
-        (10, 20, "inconclusive"),
-        (1, 3, "pass"),
-        (0, 9, "fail"),
+        (3000, 3100, "within_limit"),
+        (3000, 3101, "within_noise"),
+        (1000, 1200, "past_limit"),
+        (40, 79, "within_limit"),
+        (40, 80, "past_limit"),
+        (8, 16, "within_noise"),
+        (1, 3, "within_noise"),
+        (0, 9, "past_limit"),
     ],
 )
-def test_the_error_rate_has_a_margin_and_may_not_double(gated, before, after, outcome):
-    assert finding(gated(cells((0.9, 10_000, before)), cells((0.9, 10_000, after))), "error").outcome == outcome
+def test_the_error_rate_has_a_margin_and_may_not_double(gated, before, after, reason):
+    assert finding(gated(cells((0.9, 10_000, before)), cells((0.9, 10_000, after))), "error").reason == reason
+
+
+@pytest.mark.parametrize(("before", "after", "outcome"), [(9, 18, "pass"), (10, 20, "fail")])
+def test_a_bare_doubling_counts_from_ten_added_errors(gated, before, after, outcome):
+    assert finding(gated(cells((0.9, 10_000, before)), cells((0.9, 10_000, after)), BARE), "error").outcome == outcome
 
 
 @pytest.mark.parametrize("share", [0.05, 1])
@@ -257,15 +316,44 @@ def test_answers_that_turn_into_abstentions_or_blanks_fail(gated, column, share)
     assert (gate.outcome, finding(gate, "unanswered").current) == ("fail", share)
 
 
-def test_a_rerun_that_leaves_items_out_is_undecided(gated):
+@pytest.mark.parametrize(
+    ("lost", "added", "outcome"), [(100, 0, "pass"), (101, 0, "inconclusive"), (300, 300, "inconclusive")]
+)
+def test_a_rerun_may_lose_at_most_5_percent_of_the_ids(gated, lost, added, outcome):
     before = answers(first_id=0)
-    gate = gated(before, before.filter(pl.col("correct") | (pl.col("id") % 2 == 0)))
-    assert gate.outcome == "inconclusive" and "ids are absent" in finding(gate, "rows").reason
+    after = pl.concat([before.slice(lost), before.head(added).with_columns(pl.col("id") + 5000)])
+    gate = gated(before, after)
+    assert (gate.outcome, finding(gate, "rows").missing) == (outcome, lost)
 
 
-def test_a_gross_change_in_a_few_paired_documents_fails(gated):
+def test_a_new_sample_that_shares_a_few_ids_has_lost_none(gated):
+    before = answers(first_id=0)
+    gate = gated(before, before.with_columns(pl.col("id") + 1800))
+    assert gate.outcome == "pass" and "rows" not in {f.metric for f in gate.findings}
+
+
+def test_a_classifier_that_is_judged_by_other_answers_is_undecided(gated):
+    random = np.random.default_rng(0)
+    chance = random.random(2000)
+    rows = pl.DataFrame({"probability": chance, "outcome": random.random(2000) < chance, "predicted": chance > 0.9})
+    columns = {"columns.probability": "probability", "columns.outcome": "outcome"}
+    gate = gated(rows.drop("predicted"), rows, both=columns)
+    assert (gate.outcome, finding(gate, "error").reason) == ("inconclusive", "read_differently")
+    assert gated(rows.with_columns(predicted=chance > 0.5), rows, both=columns).outcome == "fail"
+
+
+def test_a_score_that_falls_into_one_bin_fails_on_few_errors(gated):
+    before = pl.concat([cells((0.95, 90, 0), (0.5, 10, 5 if n == 0 else 0), cluster=n) for n in range(8)])
+    gate = gated(before, before.with_columns(confidence=0.99))
+    assert [f.metric for f in gate.findings if f.outcome == "fail"] == ["one_bin"]
+    flawless = before.with_columns(correct=True)
+    assert gated(flawless, flawless.with_columns(confidence=0.99)).outcome == "pass"
+
+
+@pytest.mark.parametrize("documents", [5, 7])
+def test_a_gross_change_in_a_few_paired_documents_fails(gated, documents):
     before, after = (in_clusters(cells((0.9, 700, wrong)).reverse(), 1) for wrong in (70, 500))
-    before, after = (rows.with_columns(pl.col("cluster") % 7) for rows in (before, after))
+    before, after = (rows.with_columns(pl.col("cluster") % documents) for rows in (before, after))
     assert finding(gated(before, after), "error").outcome == "fail"
 
 
@@ -305,4 +393,4 @@ def test_graded_rows_rank_by_their_verdicts(gated):
 def test_the_labels_so_far_can_refute_a_threshold(gated):
     pending = cells((0.99, 500, 100)).with_columns(pl.when(pl.int_range(pl.len()) < 200).then("correct"))
     found = finding(gated(cells((0.99, 500, 2)), pending, {"data.unlabelled": "pending"}), "threshold")
-    assert found.outcome == "fail" and "even if all 300 unlabelled rows are right" in found.reason
+    assert found.outcome == "fail" and found.missing == 300

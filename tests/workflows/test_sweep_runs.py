@@ -6,6 +6,7 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
+import polars as pl
 import pytest
 from release_rows import answers, cells, saved
 
@@ -80,7 +81,8 @@ def test_a_crash_is_a_row_and_the_worst_code(cli, monkeypatch, step):
 
 @pytest.mark.parametrize(("margins", "code"), [("1,1", 0), ("1,0.01", 4), ("0.01,7", 2)])
 def test_the_worst_exit_code_wins(cli, margins, code):
-    cli(saved("old.csv", cells((0.9, 1000, 100))), output="base")
+    """Only the baseline has clusters, so a figure that is past its margin leaves the gate undecided."""
+    cli(saved("old.csv", cells((0.9, 1000, 100)).with_columns(cluster=pl.int_range(1000) // 2)), output="base")
     words = (saved("new.csv", cells((0.9, 1000, 112))), "gate.baseline=base", "gate.error_worse=1")
     words += ("-m", f"gate.ece_worse={margins}")
     assert cli(*words).code == code

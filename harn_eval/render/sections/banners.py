@@ -8,14 +8,8 @@ from harn_eval.render import text
 from harn_eval.render.markup import say, series
 from harn_eval.render.sections.base import Section
 
-_INSTRUCTIONS = {"fail": "Hold the release.", "inconclusive": "Hold the release until that is settled."}
-
 
 class Banners(Section):
-    @property
-    def gate_instruction(self) -> str:
-        return _INSTRUCTIONS.get(self.report.gate.outcome if self.report.gate else "", "")
-
     def lines(self) -> Iterator[Markup]:
         report = self.report
         if report.plan.status == "deviates":

@@ -97,9 +97,16 @@ REPLACED = [
     # A holdout with no accepted row was called consistent, and is now called untested.
     Replaced("0.1.0", None, ["holdout.groups.UNTESTED.consistent", "holdout.budgets.*.UNTESTED.consistent"]),
     Replaced(
-        "0.1.0",
-        "the gate's checks and outcome, since the gate now has more checks",
-        ["gate.outcome", "gate.level", "gate.findings", "gate.baseline_thresholds"],
+        "0.2.0",
+        "the gate's checks and outcome, since the gate now tests for noise in another way",
+        [
+            "gate.outcome",
+            "gate.level",
+            "gate.runs_level",
+            "gate.findings",
+            "gate.baseline_thresholds",
+            "gate.reading_changes",
+        ],
     ),
     Replaced(
         "0.2.0",
