@@ -64,8 +64,9 @@ def measure_documents(draws: int) -> None:
             at_10 = np.median(simulate_alarms(folder, draws, 20, 0.1, together))
             at_20 = np.median(simulate_alarms(folder, draws, 5, 0.2, together))
             print(f"| {kind} | {false} of {20 * draws:,} | {at_10:g} | {at_20:g} |", flush=True)
-        alarms = np.isfinite(simulate_alarms(folder, max(draws // 2, 1), 520, TARGET, 1))
-    print(f"\nThe last kind through apply and monitor, in ten years: {alarms.sum()} false alarms of {len(alarms)}")
+        if histories := draws // 2:
+            alarms = np.isfinite(simulate_alarms(folder, histories, 520, TARGET, 1)).sum()
+            print(f"\nThe last kind through apply and monitor, in ten years: {alarms} false alarms of {histories}")
 
 
 def main() -> None:
