@@ -40,22 +40,7 @@ def canonical_with_vocabulary(values: pl.Series) -> tuple[pl.Series, pl.Series]:
 def _needs_work(words: pl.Series) -> bool:
     if len(words) <= 100:  # Python has looked at so few before Polars has started.
         return any(re.search(_NEEDS_WORK, word) for word in words.to_list() if word is not None)
-    return _suspects(words).str.contains(_NEEDS_WORK).any()
-
-
-def _suspects(words: pl.Series) -> pl.Series:
-    """The words that may need work. Most are plain ASCII, which is far quicker to see in one long text."""
-    if len(words) < 10_000 or words.head(64).str.contains(r"[^ -~]|.{100}").any():
-        return words
-    text = words.str.join("!").item()
-    if not text.isascii() or any(control in text for control in "\t\n\v\f\r"):
-        return words
-    is_suspect = words.str.len_bytes() <= len("false")
-    if " " in text:
-        is_suspect |= words.str.starts_with(" ") | words.str.ends_with(" ")
-    if "." in text:
-        is_suspect |= words.str.ends_with(".0") | words.str.ends_with("00")
-    return words.filter(is_suspect)
+    return words.str.contains(_NEEDS_WORK).any()
 
 
 def canonical_list(values: list[str]) -> list[str]:

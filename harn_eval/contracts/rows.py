@@ -45,12 +45,6 @@ class Rows(Sequence[Row]):
     def __iter__(self) -> Iterator[Row]:
         return iter(self._built)
 
-    def __add__(self, other: Sequence[Row]) -> list[Row]:
-        return [*self, *other]
-
-    def __radd__(self, other: Sequence[Row]) -> list[Row]:
-        return [*other, *self]
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, list | Rows) and self._built == list(other)
 
@@ -59,19 +53,19 @@ class Rows(Sequence[Row]):
 
 
 @dataclass
-class _Gaps:
+class _Placeholders:
     """What stands in the JSON for the rows of large tables, and those rows in order."""
 
-    mark: str = field(default_factory=secrets.token_hex)
+    token: str = field(default_factory=secrets.token_hex)
     rows: list[Rows[Any]] = field(default_factory=list)
 
 
-def _serialized(rows: Any, as_list: Any, info: Any) -> Any:
+def _serialize(rows: Any, as_list: Any, info: Any) -> Any:
     if not isinstance(rows, Rows) or info.include or info.exclude or info.exclude_none:
         return as_list(list(rows))
-    if isinstance(info.context, _Gaps) and rows.table.groups * len(rows) >= _LARGE_TABLE:
+    if isinstance(info.context, _Placeholders) and rows.table.groups * len(rows) >= _LARGE_TABLE:
         info.context.rows.append(rows)
-        return [info.context.mark]
+        return [info.context.token]
     return rows.table.records(rows.group)
 
 
@@ -80,7 +74,7 @@ def _schema(source: Any, handler: Any) -> core_schema.CoreSchema:
     return core_schema.no_info_wrap_validator_function(
         lambda rows, validate: rows if isinstance(rows, Rows) else validate(rows),
         as_list,
-        serialization=core_schema.wrap_serializer_function_ser_schema(_serialized, schema=as_list, info_arg=True),
+        serialization=core_schema.wrap_serializer_function_ser_schema(_serialize, schema=as_list, info_arg=True),
     )
 
 
@@ -89,17 +83,18 @@ Listed = Annotated[Sequence[Row], GetPydanticSchema(_schema)]
 
 
 def json_parts(content: Any, indent: int | None = None) -> Iterator[bytes | memoryview]:
-    """What `to_json` gives, in pieces. Large tables are spelled a part at a time, so the whole is never in memory."""
-    gaps = _Gaps()
-    text, mark, start = to_json(content, indent=indent, context=None if indent else gaps), to_json(gaps.mark), 0
+    """What `to_json` gives, in pieces. Large tables are written a part at a time, so the whole is never in memory."""
+    placeholders = _Placeholders()
+    text = to_json(content, indent=indent, context=None if indent else placeholders)
+    token, start = to_json(placeholders.token), 0
     # For each kind of row, the table at hand and the JSON of its next groups.
     ready: dict[type[BaseModel], tuple[object, dict[int, memoryview]]] = {}
-    for rows in gaps.rows:
-        table, spelled = ready.get(rows.table.row, (None, {}))
-        if table is not rows.table or rows.group not in spelled:
-            _, spelled = ready[rows.table.row] = rows.table, rows.table.json_from(rows.group)
-        gap = text.index(mark, start)
+    for rows in placeholders.rows:
+        table, by_group = ready.get(rows.table.row, (None, {}))
+        if table is not rows.table or rows.group not in by_group:
+            _, by_group = ready[rows.table.row] = rows.table, rows.table.json_from(rows.group)
+        gap = text.index(token, start)
         yield text[start:gap]
-        yield spelled[rows.group]
-        start = gap + len(mark)
+        yield by_group[rows.group]
+        start = gap + len(token)
     yield text[start:]
