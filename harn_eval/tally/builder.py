@@ -52,13 +52,14 @@ def split_amounts(frame: pl.DataFrame, key: str, *, add_up: bool) -> tuple[pl.Da
         return frame, {}
     is_row = pl.col("status") < EXCLUSIONS[0] if "status" in frame else pl.lit(True)
     sources = {name: (name, is_row) for name in names}
-    sources |= {EXCLUDED_COST: ("cost", ~is_row)} if "cost" in frame and "status" in frame else {}
+    if "cost" in frame and "status" in frame:
+        sources[EXCLUDED_COST] = ("cost", ~is_row)
     rows = (pl.col("rows").cast(pl.Int64).sum() if "rows" in frame else pl.len()).cast(pl.Int64)
     amounts = {}
     for name, (column, among) in sources.items():
-        own = frame.lazy().filter(among, pl.col(column).is_not_null()).select(key, "^rows$", value=column)
+        part = frame.lazy().filter(among, pl.col(column).is_not_null()).select(key, "^rows$", value=column)
         amounts[name] = (
-            own.group_by(key, "value").agg(rows=rows).collect() if add_up else own.collect(engine="in-memory")
+            part.group_by(key, "value").agg(rows=rows).collect() if add_up else part.collect(engine="in-memory")
         )
     return frame.drop(names), amounts
 
@@ -72,7 +73,7 @@ class TallyBuilder:
     frames: list[pl.DataFrame] = field(default_factory=list)
     # Rows that have a unit or a position. They seldom repeat, so adding them up would only cost time.
     # Without `status` they are all answered, and without `rows` each is one row.
-    piles: list[pl.DataFrame] = field(default_factory=list)
+    unsorted_rows: list[pl.DataFrame] = field(default_factory=list)
     # Costs and latencies by name, each in the column `value`.
     amounts: list[tuple[str, pl.DataFrame]] = field(default_factory=list)
     # Single rows whose scores hardly repeat, as the score's bits followed by the error bit.
@@ -81,20 +82,20 @@ class TallyBuilder:
     # For each pack, how many of its last parts are still to be joined, and their rows.
     _short: dict[_Pack, tuple[int, int]] = field(default_factory=dict)
     # The cells that were left after the last compaction, and those added since.
-    _settled: int = 0
-    _fresh: int = 0
+    _compacted_cells: int = 0
+    _new_cells: int = 0
 
     def add_rows(self, frame: pl.DataFrame) -> None:
         """Add checked rows. Without `status` they are all answered, and without `rows` each is one."""
         # For a small table, adding up its rows first would take longer than sorting them all.
-        is_piled = (len(frame) < _SMALL_TABLE and self.is_empty) or bool({*UNITS, POSITION} & set(frame.columns))
+        skips_adding_up = (len(frame) < _SMALL_TABLE and self.is_empty) or bool({*UNITS, POSITION} & set(frame.columns))
         frame = self.keys.coded(hashed(frame))
         if "rows" in frame:
             frame = frame.with_columns(pl.col("wrong") * pl.col("rows"))
-        frame, amounts = split_amounts(frame, RAW_KEY, add_up=not is_piled or "rows" in frame)
-        self.amounts += [(name, own) for name, whole in amounts.items() for own in self._by_key(whole)]
-        if is_piled:
-            return self.piles.extend(self._by_key(frame))
+        frame, amounts = split_amounts(frame, RAW_KEY, add_up=not skips_adding_up or "rows" in frame)
+        self.amounts += [(name, part) for name, whole in amounts.items() for part in self._split_by_key(whole)]
+        if skips_adding_up:
+            return self.unsorted_rows.extend(self._split_by_key(frame))
         plain = set(frame.columns) <= {RAW_KEY, *CORE, SAYS_EVENT} - {"rows"}
         if plain and len(frame) >= _PACKED_FROM_ROWS and not repeats_heavily(frame["confidence"]):
             if "status" not in frame:
@@ -106,18 +107,18 @@ class TallyBuilder:
             frame = frame.lazy().group_by(pl.exclude("wrong")).agg(pl.col("wrong").sum(), rows=pl.len()).collect()
         self._add_coded(frame if "status" in frame else frame.with_columns(status=pl.lit(0, pl.UInt8)))
 
-    def _by_key(self, frame: pl.DataFrame) -> list[pl.DataFrame]:
-        """Large groups are sorted apart. Parting their rows now, while they are in the cache, spares a copy of all."""
+    def _split_by_key(self, frame: pl.DataFrame) -> list[pl.DataFrame]:
+        """Large groups are sorted apart. Splitting their rows now, while they are in the cache, saves a copy."""
         if len(frame) < _PARTED_FROM_ROWS * len(self.keys) or len(self.keys) == 1:
             return [frame] if len(frame) else []
         parts = places_by_number(frame[RAW_KEY].to_numpy(), len(self.keys))
         return [frame[pl.Series(places.astype(np.uint32))] for places in parts if len(places)]
 
     def _pack(self, frame: pl.DataFrame) -> None:
-        for (side,), own in frame.group_by(SAYS_EVENT) if SAYS_EVENT in frame else [((None,), frame)]:
-            bits = own["confidence"].to_numpy().view(np.uint64) << np.uint64(1)
-            bits |= own["wrong"].to_numpy()
-            for number, places in enumerate(places_by_number(own[RAW_KEY].to_numpy(), len(self.keys))):
+        for (side,), part in frame.group_by(SAYS_EVENT) if SAYS_EVENT in frame else [((None,), frame)]:
+            bits = part["confidence"].to_numpy().view(np.uint64) << np.uint64(1)
+            bits |= part["wrong"].to_numpy()
+            for number, places in enumerate(places_by_number(part[RAW_KEY].to_numpy(), len(self.keys))):
                 if len(places):
                     self._keep((number, side), bits.take(places))
 
@@ -139,21 +140,21 @@ class TallyBuilder:
 
     def _add_coded(self, cells: pl.DataFrame) -> None:
         self.frames.append(cells.cast({RAW_KEY: pl.UInt32, "rows": pl.Int64, "wrong": pl.Int64}))
-        self._fresh += 0 if "id" in cells or POSITION in cells else len(cells)
-        if self._fresh > max(500_000, 3 * self._settled):
+        self._new_cells += 0 if "id" in cells or POSITION in cells else len(cells)
+        if self._new_cells > max(500_000, 3 * self._compacted_cells):
             self.frames = [added_up(stacked(self.frames))]
-            self._settled, self._fresh = len(self.frames[0]), 0
+            self._compacted_cells, self._new_cells = len(self.frames[0]), 0
 
     def merge(self, other: "TallyBuilder") -> None:
         numbers = self.keys.merge(other.keys)
 
-        def renumbered(frame: pl.DataFrame) -> pl.DataFrame:
+        def renumber(frame: pl.DataFrame) -> pl.DataFrame:
             return frame.with_columns(pl.Series(RAW_KEY, numbers.take(frame[RAW_KEY].to_numpy())))
 
-        self.amounts += [(name, renumbered(frame)) for name, frame in other.amounts]
-        self.piles += map(renumbered, other.piles)
+        self.amounts += [(name, renumber(frame)) for name, frame in other.amounts]
+        self.unsorted_rows += map(renumber, other.unsorted_rows)
         for frame in other.frames:
-            self._add_coded(renumbered(frame))
+            self._add_coded(renumber(frame))
         for (number, side), parts in other.packed.items():
             for part in parts:
                 self._keep((int(numbers[number]), side), part)
@@ -164,7 +165,7 @@ class TallyBuilder:
 
     def cells(self) -> pl.DataFrame:
         """The keys of the cells that are not packed, with the groups spelled out."""
-        frames = [frame.drop(MEASURES, strict=False) for frame in (*self.frames, *self.piles)]
+        frames = [frame.drop(MEASURES, strict=False) for frame in (*self.frames, *self.unsorted_rows)]
         if not frames:
             return pl.DataFrame()
         cells = stacked([frame.cast({RAW_KEY: pl.UInt32}) for frame in frames])

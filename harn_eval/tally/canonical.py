@@ -41,28 +41,28 @@ def settle(builder: TallyBuilder) -> tuple[list[str], list[Group], dict[str, pl.
     clean = list(zip(*spelled, strict=True)) if group_by else [()]
     keys = {key: number for number, key in enumerate(sorted(set(clean)))}
     group_of = np.array([keys[key] for key in clean], np.min_scalar_type(len(keys)))
-    piles = builder.piles + ([stacked(builder.frames)] if builder.frames else [])
-    builder.piles, builder.frames = [], []
+    frames = builder.unsorted_rows + ([stacked(builder.frames)] if builder.frames else [])
+    builder.unsorted_rows, builder.frames = [], []
     packed: list[_Packed] = [defaultdict(list) for _ in range(len(keys))]
     while builder.packed:
         (number, side), parts = builder.packed.popitem()
         packed[group_of[number]][side] += parts
 
     single_rows = sum(len(part) for own in packed for parts in own.values() for part in parts)
-    count_type = _count_type(piles, single_rows)
-    blanks = _blanks(piles, count_type)
-    names = {name: values for name, values in _names(piles).items() if name in blanks}
+    count_type = _count_type(frames, single_rows)
+    blanks = _blanks(frames, count_type)
+    names = {name: values for name, values in _names(frames).items() if name in blanks}
     sided = {side is not None for own in packed for side in own}
     blanks |= {SAYS_EVENT: np.array([np.nan])} if True in sided else {}
     loose: Iterable[Columns] = ()
     if single_rows and len(blanks) > len(CORE) + (sided == {True}):
         # Only some files had a finer key, so the packed rows join the others as ordinary cells.
         loose = (_as_cells(number, side, own.pop(side)) for number, own in enumerate(packed) for side in list(own))
-    own = sorted_by_group(chain(_in_groups(group_of, piles, names, blanks), loose), blanks, len(keys))
+    own = sorted_by_group(chain(_assign_groups(group_of, frames, names, blanks), loose), blanks, len(keys))
 
     def unpack(number: int) -> Columns:
         if None in packed[number]:
-            return _with_packed(own[number], _unpacked(packed[number][None], count_type))
+            return _with_packed(own[number], _unpack(packed[number][None], count_type))
         return _with_sides(own[number], packed[number], count_type) if packed[number] else own[number]
 
     named = [dict(zip(group_by, values, strict=False)) for values in keys]
@@ -70,22 +70,22 @@ def settle(builder: TallyBuilder) -> tuple[list[str], list[Group], dict[str, pl.
     while builder.amounts:
         name, frame = builder.amounts.pop()
         by_name[name].append(frame)
-    amounts = {name: _in_groups(group_of, frames, {}, ("value", "rows")) for name, frames in by_name.items()}
+    amounts = {name: _assign_groups(group_of, parts, {}, ("value", "rows")) for name, parts in by_name.items()}
     return group_by, as_groups(named, in_parallel(unpack, range(len(keys)), single_rows), amounts), names
 
 
-def _in_groups(
-    group_of: Array, piles: list[pl.DataFrame], names: dict[str, pl.Series], wanted: Container[str]
+def _assign_groups(
+    group_of: Array, frames: list[pl.DataFrame], names: dict[str, pl.Series], wanted: Container[str]
 ) -> Iterator[Columns]:
-    """Each pile's wanted columns, with its `group`. The piles are let go one by one."""
-    while piles:
-        pile = piles.pop()
-        own = _arrays((column for column in pile if column.name in wanted), names)
-        yield own | {"group": group_of.take(pile[RAW_KEY].to_numpy())}
+    """Each frame's wanted columns, with its `group`. The frames are let go one by one."""
+    while frames:
+        frame = frames.pop()
+        own = _arrays((column for column in frame if column.name in wanted), names)
+        yield own | {"group": group_of.take(frame[RAW_KEY].to_numpy())}
 
 
-def _count_type(piles: list[pl.DataFrame], single_rows: int) -> np.dtype:
-    rows = single_rows + sum(own["rows"].cast(pl.Float64).sum() if "rows" in own else len(own) for own in piles)
+def _count_type(frames: list[pl.DataFrame], single_rows: int) -> np.dtype:
+    rows = single_rows + sum(own["rows"].cast(pl.Float64).sum() if "rows" in own else len(own) for own in frames)
     if rows > limits.ROWS:
         detail = f"The counts add up to over {limits.ROWS:,} rows, the limit. Check the `count` column."
         raise RefusalError("too_many_rows", detail)
@@ -129,9 +129,9 @@ def _blank(dtype: pl.DataType) -> float:
     return np.nan if dtype.is_float() else -1
 
 
-def _blanks(piles: list[pl.DataFrame], count_type: np.dtype) -> Columns:
+def _blanks(frames: list[pl.DataFrame], count_type: np.dtype) -> Columns:
     """The tally's columns, each with the value of a cell that has none. One that is blank throughout is left out."""
-    types = {column.name: column.dtype for pile in piles for column in pile if column.null_count() < len(column)}
+    types = {column.name: column.dtype for frame in frames for column in frame if column.null_count() < len(column)}
     core: Columns = {"confidence": np.array([np.nan]), "status": np.zeros(1, np.uint8)}
     core |= {"rows": np.ones(1, count_type), "wrong": np.zeros(1, count_type)}
     return core | {
@@ -141,7 +141,7 @@ def _blanks(piles: list[pl.DataFrame], count_type: np.dtype) -> Columns:
     }
 
 
-def _unpacked(parts: list[Array], count_type: np.dtype) -> Counts:
+def _unpack(parts: list[Array], count_type: np.dtype) -> Counts:
     bits = np.concatenate(parts)
     parts.clear()
     # Inverted, an ascending sort puts the highest score first.
@@ -158,7 +158,7 @@ def _unpacked(parts: list[Array], count_type: np.dtype) -> Counts:
 
 
 def _as_cells(number: int, side: Any, parts: list[Array]) -> Columns:
-    counts = _unpacked(parts, np.dtype(np.int64))
+    counts = _unpack(parts, np.dtype(np.int64))
     cells = {"confidence": counts.score, "rows": counts.rows, "wrong": counts.wrong}
     constants = {"group": number} | ({} if side is None else {SAYS_EVENT: side})
     return cells | {name: np.full(len(counts.score), value) for name, value in constants.items()}
@@ -182,7 +182,7 @@ def _with_sides(cells: dict[str, Array], packed: _Packed, count_type: np.dtype) 
     pieces = []
     for side in (0.0, 1.0):
         own = {name: cells[name][cells[SAYS_EVENT] == side] for name in CORE}
-        own = _with_packed(own, _unpacked(packed[side], count_type)) if side in packed else own
+        own = _with_packed(own, _unpack(packed[side], count_type)) if side in packed else own
         pieces.append(own | {SAYS_EVENT: np.full(len(own["rows"]), side)})
     pieces.append({name: values[np.isnan(cells[SAYS_EVENT])] for name, values in cells.items()})
     joined = {name: np.concatenate([piece[name] for piece in pieces]) for name in cells}

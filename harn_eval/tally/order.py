@@ -22,7 +22,7 @@ def _varies(values: Array) -> bool:
     return bool(bits[0] != bits[-1] or (bits != bits[0]).any())
 
 
-def _rising(name: str, values: Array) -> Array:
+def _encode_in_order(name: str, values: Array) -> Array:
     """Integers from 0 in the order of the key: confidence falls, all others rise, and NaN is last."""
     codes = _bits(values).astype(np.int64)
     if values.dtype.kind == "f":
@@ -35,19 +35,19 @@ def _rising(name: str, values: Array) -> Array:
     return codes.view(np.uint64)
 
 
-def _codes(name: str, values: Array, is_last: bool) -> Array:
-    """As `_rising`. Values that repeat are ranked, which leaves more bits for the keys after them."""
+def _encode_key(name: str, values: Array, is_last: bool) -> Array:
+    """As `_encode_in_order`. Values that repeat are ranked, which leaves more bits for the keys after them."""
     if is_last or sampled(_bits(values))[1] < 0.002:
-        return _rising(name, values)
+        return _encode_in_order(name, values)
     seen, places = factorised(_bits(values))
-    codes = _rising(name, seen.view(values.dtype))
+    codes = _encode_in_order(name, seen.view(values.dtype))
     order = codes.argsort(kind="stable")  # Quick, since they already rise or fall.
     ranks = np.empty(len(codes), np.intp)
-    ranks[order] = np.append(0, _changes([codes[order]]).cumsum())
+    ranks[order] = np.append(0, _find_changes([codes[order]]).cumsum())
     return ranks.take(places, out=places, mode="clip").view(np.uint64)
 
 
-def _changes(keys: Iterable[Array]) -> Array:
+def _find_changes(keys: Iterable[Array]) -> Array:
     """For each cell but the first, whether it differs from the one before it."""
     return np.asarray(reduce(np.logical_or, (bits[1:] != bits[:-1] for bits in map(_bits, keys))))
 
@@ -59,10 +59,10 @@ def sort_keys(keys: Columns) -> tuple[Array, Array]:
     as fit, then the cell's position. The few cells that it cannot tell apart are sorted again.
     """
     size = len(next(iter(keys.values())))
-    position_bits, unsettled = size.bit_length(), list(keys)
+    position_bits, remaining = size.bit_length(), list(keys)
     words, room = np.arange(size, dtype=np.uint64), 64 - position_bits
-    while unsettled:
-        codes = _codes(unsettled[0], keys[unsettled[0]], len(unsettled) == 1)
+    while remaining:
+        codes = _encode_key(remaining[0], keys[remaining[0]], len(remaining) == 1)
         bits = int(codes.max()).bit_length()
         kept = min(bits, room)
         room -= kept
@@ -71,22 +71,22 @@ def sort_keys(keys: Columns) -> tuple[Array, Array]:
         words |= codes
         if kept < bits:
             break
-        unsettled.pop(0)
+        remaining.pop(0)
     words.sort()
     order = np.bitwise_and(words, np.uint64(2**position_bits - 1), out=codes).view(np.int64)
     words >>= np.uint64(position_bits)
     for name in keys:
         keys[name] = keys[name].take(order)
-    changes, unsure = _changes([words]), [keys[name] for name in unsettled]
-    if unsure and len(mixed := np.flatnonzero(_changes(unsure) > changes)):
+    changes, unsure = _find_changes([words]), [keys[name] for name in remaining]
+    if unsure and len(mixed := np.flatnonzero(_find_changes(unsure) > changes)):
         tied = words.take(mixed)
         tied = tied[run_starts(tied)]
         starts, ends = words.searchsorted(tied), words.searchsorted(tied, "right")
         places = np.repeat(ends - np.cumsum(ends - starts), ends - starts) + np.arange((ends - starts).sum())
-        again = np.lexsort([*(_rising(name, keys[name][places]) for name in unsettled[::-1]), words[places]])
+        again = np.lexsort([*(_encode_in_order(name, keys[name][places]) for name in remaining[::-1]), words[places]])
         for values in (order, *unsure):
             values[places] = values[places[again]]
-        changes |= _changes(unsure)
+        changes |= _find_changes(unsure)
     return order, np.append(True, changes)
 
 

@@ -35,15 +35,15 @@ def sorted_by_group(parts: Iterable[Columns], blanks: Columns, groups: int) -> l
         waiting.append(part)
         if (cells := cells + len(part["group"])) >= _SHARED_FROM_CELLS:
             while waiting:
-                _deal(waiting.pop(), share_of, shares)
+                _distribute(waiting.pop(), share_of, shares)
     if cells < _SHARED_FROM_CELLS:
-        return by_group(_added_up(waiting, blanks), groups)
+        return by_group(_sort_and_add_up(waiting, blanks), groups)
 
-    def finished(share: int) -> list[Columns]:
+    def sort_share(share: int) -> list[Columns]:
         own = np.flatnonzero(share_of == share)
-        return by_group(_added_up(shares[share], blanks), len(own), int(own[0]))
+        return by_group(_sort_and_add_up(shares[share], blanks), len(own), int(own[0]))
 
-    return [group for share in in_parallel(finished, range(count), cells) for group in share]
+    return [group for share in in_parallel(sort_share, range(count), cells) for group in share]
 
 
 def places_by_number(numbers: Array, count: int) -> list[Array]:
@@ -53,7 +53,7 @@ def places_by_number(numbers: Array, count: int) -> list[Array]:
     return [order[start:end] for start, end in pairwise([0, *starts, len(order)])]
 
 
-def _deal(part: Columns, share_of: Array, shares: list[list[Columns]]) -> None:
+def _distribute(part: Columns, share_of: Array, shares: list[list[Columns]]) -> None:
     if len(group := part["group"]) and group.min() == group.max():
         return shares[share_of[group[0]]].append(part)
     for own, places in zip(shares, places_by_number(share_of.take(group), len(shares)), strict=True):
@@ -61,7 +61,7 @@ def _deal(part: Columns, share_of: Array, shares: list[list[Columns]]) -> None:
             own.append({name: values.take(places) for name, values in part.items()})
 
 
-def _added_up(parts: list[Columns], blanks: Columns) -> Columns:
+def _sort_and_add_up(parts: list[Columns], blanks: Columns) -> Columns:
     """The parts are emptied."""
     blanks, sizes, joined = {"group": np.zeros(1, np.uint32), **blanks}, [len(part["group"]) for part in parts], {}
     for name, blank in blanks.items():
