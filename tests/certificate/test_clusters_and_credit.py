@@ -130,10 +130,11 @@ def test_the_chain_is_the_fine_grid():
 
 
 @pytest.mark.parametrize(
-    ("count", "score", "threshold"), [(38, 0.99, 0.0), (37, 0.99, None), (32, 1.0, None), (51, 1.0, 0.0)]
+    ("count", "score", "threshold"),
+    [(43, 0.99, 0.0), (42, 0.99, None), (42, 1.0, None), (62, 0.5, 0.0), (61, 0.5, None)],
 )
 def test_the_chain_spends_its_shares_and_hands_them_on(count, score, threshold):
-    """Clean clusters pass at 0.9^n: 0.99 has 0.4 of delta, and 0.9999 has 0.1."""
+    """Clean clusters pass at 0.9^n: 0.99 has 37/160 of delta, and 0.5 has 5/160."""
     (group,) = certified(
         documents((count, 3, 3, 0), score=score), method="staircase", target_error=0.1, clusters={"max_rows": 3}
     ).groups

@@ -14,9 +14,15 @@ from harn_eval.refusal import RefusalError
 from harn_eval.stats import staircase
 from harn_eval.stats.counts import running
 
-# `grid=fine` from the top, and the share of the level that some of its thresholds bring.
+# `grid=fine`, from the top.
 CHAIN = [1.0, 0.99999, 0.9999, 0.999, 0.995, *(hundredths / 100 for hundredths in range(99, -1, -1))]
-_SHARES = {0.9999: 0.1, 0.999: 0.1, 0.99: 0.4, 0.95: 0.2, 0.9: 0.1, 0.8: 0.1}
+# The share of the level that each threshold of `grid=standard` brings. None has under half of an equal share.
+_SHARES = {
+    0.99: 37 / 160,
+    0.95: 21 / 160,
+    **dict.fromkeys([0.9999, 0.999, 0.9, 0.8], 13 / 160),
+    **dict.fromkeys([1.0, 0.99999, 0.995, 0.98, 0.85, 0.7, 0.6, 0.5, 0.3, 0.0], 5 / 160),
+}
 
 
 class Staircase(TargetByTarget):

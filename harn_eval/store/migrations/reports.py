@@ -36,6 +36,10 @@ class StoredRun:
         capped = [group["clusters"] for group in groups if ((group.get("clusters") or {}).get("max_rows") or 1) > 1]
         return any("run" in self.report["mapping"] or cap["max_run_rows"] or not cap["declared"] for cap in capped)
 
+    def used(self, multiplicity: str) -> bool:
+        groups = (self.report["selective_risk"] or {}).get("groups", [])
+        return any(group.get("multiplicity") == multiplicity for group in groups)
+
     @property
     def counted_ids_once_unasked(self) -> bool:
         counts = [(group.get("clusters") or {}).get("count") for group in self.report["served"]]
@@ -148,6 +152,22 @@ REPLACED = [
             "risk_coverage.comparisons.*.differences.*.interval",
             "risk_coverage.comparisons.*.differences.*.better",
         ],
+    ),
+    Replaced(
+        "0.2.0",
+        "the thresholds of the fallback chain, whose shares have changed",
+        [
+            *_AFTER_THRESHOLDS,
+            "labelling",
+            "sweep",
+            "fit.groups.*.raw.coverage",
+            "selective_risk.groups.*.candidates",
+            "selective_risk.groups.*.recommendation",
+            "selective_risk.groups.*.error_of_all_rows",
+            "selective_risk.groups.*.budgets",
+            "selective_risk.groups.*.advice",
+        ],
+        lambda run: run.used("fallback_chain"),
     ),
     # The entry is now the field `outdated_for`.
     Replaced("0.2.0", None, ["reading.first_release"]),
