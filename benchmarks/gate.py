@@ -24,11 +24,11 @@ from harn_eval.contracts.gate import Gate
 from harn_eval.gate.outcome import Baseline, Comparison, compare
 from harn_eval.policy.build import policy
 from harn_eval.report import RunInputs, analyse
-from harn_eval.scan.passes import read_table
 from harn_eval.stats.calibration import Bins
 from harn_eval.stats.counts import Counts
 from harn_eval.stats.ranking import auroc
 from harn_eval.study.layers import study_from
+from harn_eval.workflows.inputs import read_table
 
 Draw = Callable[[np.random.Generator], pl.DataFrame]
 

@@ -9,9 +9,9 @@ from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.methods.descent import Descent
 from harn_eval.certificate.methods.sequential import BATCH_ROWS, in_turns
 from harn_eval.certificate.stream import Stream, stream_of
-from harn_eval.scan.passes import read_table
 from harn_eval.stats.counts import Array
 from harn_eval.study.layers import study_from
+from harn_eval.workflows.inputs import read_table
 
 BUDGETS = (200, 400, 500, 1000)
 POOL = 50_000

@@ -21,13 +21,13 @@ from harn_eval.contracts.selective_risk import SelectiveRisk
 from harn_eval.paths import as_local
 from harn_eval.policy.build import policy
 from harn_eval.policy.load import Policy
-from harn_eval.policy.new_rows import batches_named, sources_of
 from harn_eval.refusal import RefusalError
 from harn_eval.render.figures import draw_figures
 from harn_eval.render.html import data_address
 from harn_eval.render.page import page
 from harn_eval.render.text import plural
 from harn_eval.report import RunInputs, analyse, refuse_invalid_test, require_confidence
+from harn_eval.scan.source import named_sources_of, sources_of
 from harn_eval.study.keys import Study
 from harn_eval.study.layers import study_from, validated
 from harn_eval.study.tags import with_keys
@@ -170,4 +170,4 @@ def monitor(run: str | PathLike[str], audits: Any = (), options: Mapping[str, An
     from harn_eval.workflows.monitor import monitor
 
     study = _serving_study("monitor", run, options)
-    return monitor(study, batches_named(audits), writes=bool(study.output))[0]
+    return monitor(study, named_sources_of(audits), writes=bool(study.output))[0]

@@ -19,6 +19,11 @@ COMMON_NAMES = {
     "cost": ("cost_usd",),
     "time": ("date", "timestamp"),
 }
+# These can also name a kind of question, or hold a text that comes back by chance.
+LOOSE_ITEM_NAMES = ("question", "item", "problem", "prompt")
+ITEM_NAMES = (*COMMON_NAMES["id"], "qid", "problem_id", "task_id", "instance_id", "query_id", *LOOSE_ITEM_NAMES)
+# What pandas and R call an index that has no name, as `fold` spells it.
+INDEX_NAMES = ("(column_1)", "unnamed:_0", "index", "_index_level_0_")
 RUN_NAMES = ("run", "run_id", "trial", "trial_id", "epoch", "seed", "repeat", "repetition", "replicate", "attempt")
 
 

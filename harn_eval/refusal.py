@@ -52,12 +52,16 @@ class RefusalError(Exception):
     Where the remedy is to say how the input is meant, `choices` holds each way, the likeliest first.
     """
 
-    def __init__(self, reason: str, detail: str, rows: int = 0, choices: Sequence[Choice] = ()) -> None:
+    def __init__(
+        self, reason: str, detail: str, rows: int = 0, choices: Sequence[Choice] = (), *, has_place: bool = False
+    ) -> None:
         super().__init__(reason, detail, rows)
         self.reason = reason
         self.detail = detail
         self.rows = rows
         self.choices = list(choices)
+        # Whether a check on all the rows has begun `detail` with a place, so that none need be added.
+        self.has_place = has_place
         # The folder that the refused study names, once that is known.
         self.output: str | None = None
 

@@ -34,7 +34,6 @@ from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.gate.outcome import Baseline, Comparison, gate, is_gated
 from harn_eval.paths import shared_folder
 from harn_eval.refusal import RefusalError
-from harn_eval.rows.reading import policy_reading
 from harn_eval.scan.empty_fields import reviewed_fields
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Tally
@@ -85,6 +84,10 @@ def require_confidence(tally: Tally, purpose: str) -> None:
         cause = f"{purpose} needs a probability, and the rows have only a ranking score"
         detail = f"{cause}. Add columns.confidence=COLUMN, or fit one with fit.signals."
         raise RefusalError("invalid_confidence", detail)
+
+
+def _input_files(tally: Tally) -> list[InputFile]:
+    return [InputFile(path=i.path, sha256=i.sha256, rows=i.rows, holds=i.holds) for i in tally.origin.inputs]
 
 
 def _title(inputs: RunInputs) -> str:
@@ -175,12 +178,10 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         corpus_digest=tally.digest,
         report_digest="",
         study=study.model_dump() | {"output": None, "execution": {"scheduler": None}},
-        inputs=[
-            InputFile(path=item.path, sha256=item.sha256, rows=item.rows, holds=item.holds)
-            for item in tally.origin.inputs
-        ],
+        inputs=_input_files(tally),
+        baseline_inputs=_input_files(inputs.baseline.tally) if inputs.baseline else [],
         mapping=dict(sorted(tally.origin.mapping.items())),
-        reading=policy_reading(tally.origin.reading, tally.origin.mapping),
+        reading=tally.origin.reading,
         outdated_for=tally.origin.outdated_for,
         sizing=_sizing(tally.origin, thresholds),
         unjudged_fields=reviewed_fields(tally.origin),

@@ -36,7 +36,7 @@ def test_other_blank_answers_are_reviewed(first):
         {"confidence": 0.9, "prediction": None} | first,
         *[{"confidence": 0.9, "prediction": "x", "correct": 1}] * 400,
     ]
-    new = [{"confidence": 0.9, "prediction": answer} for answer in (None, "None", "x")]
+    new = [{"confidence": 0.9, "prediction": answer, "abstained": False} for answer in (None, "None", "x")]
     assert report(rows).policy().accepts(new).tolist() == [False, False, True]
 
 
@@ -97,7 +97,7 @@ def test_the_monitor_ignores_no_file(cli):
 
 @pytest.mark.parametrize("key", ["run=earlier", "budget=act", "audit.rows=5", "monitor.traffic=all.csv"])
 def test_a_forgotten_mode_certifies_nothing(cli, answers, key):
-    assert "would be ignored, and new thresholds certified. Add mode=" in cli(answers, key).refusal["detail"]
+    assert "would be ignored, since it needs mode=" in cli(answers, key).refusal["detail"]
 
 
 @pytest.mark.parametrize("name", ["clear", "backend"])

@@ -42,7 +42,7 @@ def refuse_overlap(
         ):
             remedy = f"Split the rows by {role}. If it starts again in each set, use 'columns.{role}=[SET,ITEM]'."
             raise overlap(f"{subject} shares {common:,} of `{role}` with {others}. {remedy}", common)
-    if can_hide_copies(tally, evidence.study):
+    if can_hide_copies(tally, evidence.study.declares_independence):
         groups = by_key(tally.groups)
         for group in held.groups:
             if (own_group := groups.get(identity(group.key))) and any(

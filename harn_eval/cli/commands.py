@@ -17,7 +17,7 @@ from harn_eval.contracts.report import Lock
 from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError, as_override
 from harn_eval.render.text import printable
-from harn_eval.scan.passes import Progress
+from harn_eval.scan.scan import Progress
 from harn_eval.store.lock import read_lock
 from harn_eval.study.compose import CONFIG_NAME, loader, refusing_faults, register
 from harn_eval.study.tags import PATH_KEYS
@@ -110,8 +110,8 @@ def _verify(command: Command) -> int:
 
 
 def _apply(command: Command) -> int:
-    from harn_eval.policy.new_rows import sources_of
     from harn_eval.render.monitor import applied_lines
+    from harn_eval.scan.source import sources_of
     from harn_eval.workflows.apply import apply
 
     _say(applied_lines(apply(command.study, sources_of(command.study.data.paths))))
@@ -119,8 +119,8 @@ def _apply(command: Command) -> int:
 
 
 def _monitor(command: Command) -> int:
-    from harn_eval.policy.new_rows import sources_of
     from harn_eval.render.monitor import verdict
+    from harn_eval.scan.source import sources_of
     from harn_eval.workflows.monitor import PAGE, monitor
 
     result, folder = monitor(command.study, sources_of(command.study.data.paths))

@@ -8,24 +8,19 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from hydra.core.override_parser.types import Override
 from omegaconf import OmegaConf
 
 from harn_eval.cli.arguments import Arguments
 from harn_eval.refusal import RefusalError
 from harn_eval.study.compose import Composition, compose, refusing_faults
-from harn_eval.study.keys import Study
+from harn_eval.study.keys import Need, Study
+from harn_eval.study.needs import NEEDS, unused_keys_refusal
 from harn_eval.study.overrides import jobs, key_of, parse, single_values
 from harn_eval.study.project import PARAMS, Project
 
 _EXAMPLE = Path(str(files("harn_eval.examples") / "digits.yaml"))
 _KEPT_CONFIGS = 100
-# A study file may hold these for later. Typed, they show that the mode was forgotten.
-_SERVING_KEYS = {
-    "run": "mode=apply, mode=monitor or mode=verify",
-    "budget": "mode=apply or mode=monitor, or certify one with budgets.NAME=RATE",
-    "audit.rows": "mode=apply",
-    "monitor.traffic": "mode=monitor",
-}
 
 
 def _refusal(detail: str) -> RefusalError:
@@ -69,9 +64,8 @@ class Command:
         self.is_sweep = multirun or (mode == "evaluate" and is_multirun) or (mode == "declare" and bool(params))
         if self.is_sweep and mode not in ("evaluate", "declare"):
             raise _refusal(f"mode={mode} cannot be swept. Remove -m.")
-        keys = {override.key_or_group for override in parsed}
-        if mode == "evaluate" and (idle := [key for key in _SERVING_KEYS if key in keys]):
-            raise _refusal(f"{idle[0]} would be ignored, and new thresholds certified. Add {_SERVING_KEYS[idle[0]]}.")
+        if mode == "evaluate":
+            _refuse_serving_keys(parsed)
         if swept and not self.is_sweep:
             raise _refusal(f"{swept[0]} is given several values. Add -m to sweep them, or write a list: 'key=[a,b]'.")
         # Only -m, or a study that asks for it, makes a sweep of the commas in a text.
@@ -122,3 +116,11 @@ class Command:
         with suppress(RefusalError):
             return output if not self.is_sweep and isinstance(output := self._base.output(), str) else None
         return None
+
+
+def _refuse_serving_keys(typed: list[Override]) -> None:
+    """A study file may hold these for later. Typed, they show that the mode was forgotten."""
+    given = {override.key_or_group: override.value() for override in typed if override.key_or_group in NEEDS}
+    modes = dict.fromkeys((Need.STORED_RUN, Need.SERVING, Need.APPLY, Need.MONITOR), False)
+    if refusal := unused_keys_refusal(given, modes):
+        raise _refusal(refusal.detail)

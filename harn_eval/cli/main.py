@@ -31,22 +31,6 @@ def _help(arguments: Arguments) -> str:
     return Template(text).substitute(defaults(), presets=presets).rstrip()
 
 
-def _dispatch(arguments: Arguments) -> int:
-    flags = arguments.flags
-    if flags.help or flags.version:
-        answer(_help(arguments) if flags.help else f"harn-eval {VERSION}")
-    elif flags.schema:
-        from harn_eval.schema import json_schema
-
-        answer(json.dumps(json_schema(flags.schema), indent=1))
-    else:
-        start_hashing(arguments.data)
-        from harn_eval.cli.commands import execute
-
-        return execute(arguments)
-    return 0
-
-
 def _refuse(error: RefusalError, argv: Sequence[str]) -> int:
     """A person gets the sentence, and a program the JSON, with escapes only where the stream needs them."""
     from harn_eval.contracts.base import Refused
@@ -75,9 +59,22 @@ def _typed_output(argv: Sequence[str]) -> str | None:
 
 def main(argv: Sequence[str]) -> int:
     try:
-        return _dispatch(parse(argv))
+        arguments = parse(argv)
+        flags = arguments.flags
+        if flags.help or flags.version:
+            answer(_help(arguments) if flags.help else f"harn-eval {VERSION}")
+        elif flags.schema:
+            from harn_eval.schema import json_schema
+
+            answer(json.dumps(json_schema(flags.schema), indent=1))
+        else:
+            start_hashing(arguments.data)
+            from harn_eval.cli.commands import execute
+
+            return execute(arguments)
     except RefusalError as error:
         return _refuse(error, argv)
+    return 0
 
 
 def run() -> None:

@@ -64,10 +64,6 @@ class PolicyFile(Contract):
         False, description="Whether rows that lack a group's column belong to the group in which it is blank."
     )
 
-    @property
-    def is_first_release(self) -> bool:
-        return self.group_columns_optional
-
     @model_validator(mode="before")
     @classmethod
     def _upgrade(cls, stored: Any, info: ValidationInfo) -> Any:

@@ -1,12 +1,12 @@
 """Picks the reader for a file: a module with `read(path, request)` and `recognises(head)`."""
 
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from harn_eval.formats.batch import Batch, ReaderOptions, Request
+from harn_eval.formats.batch import Batch, Request
 from harn_eval.formats.columns import add_inner_columns
 from harn_eval.formats.stream import read_text, unpacked_chunks
 from harn_eval.refusal import RefusalError
@@ -44,40 +44,12 @@ UNSUPPORTED = {
     rb"\x80[\x02-\x05]|PK\x03\x04.{26}[^\x00]{,200}/data\.pkl": PICKLE,
     rb"\([dl]p0\n|[\]}]q\x00|c[\w.]+\n\w+\n(p0\n|q\x00)": PICKLE,
 }
-# The keys that only some formats use. `data.encoding` is not among them, since it also serves the labels.
-FORMAT_KEYS = {
-    "sheet": {"xlsx"},
-    "separator": {"csv", "tsv"},
-    "records": {"json", "jsonl"},
-    "metric": {"lm_eval", "inspect"},
-    **{key: {"inspect", "openai_batch"} for key in ("answer_field", "answer_part", "confidence_field")},
-    **{key: {"extraction"} for key in ("truth", "row_key", "row_tag")},
-}
 
 
 def read_file(path: Path, request: Request) -> Iterator[Batch]:
     name = format_of(path, request)
     batches = _import_reader(name).read(path, request)
     yield from add_inner_columns(batches, request) if name in ("csv", "tsv", "xlsx") else batches
-
-
-def refuse_unused_keys(paths: Sequence[Path], data: ReaderOptions) -> None:
-    """A key that no input's format uses would be ignored in silence. A table in memory has no paths."""
-    unused = [key for key in FORMAT_KEYS if getattr(data, key) is not None]
-    name = "a table in memory"
-    for path in paths:
-        if not unused:
-            return
-        try:
-            name = format_of(path, Request(data, frozenset()))
-        except RefusalError:  # Reading will say what is wrong with the file.
-            return
-        unused = [key for key in unused if name not in FORMAT_KEYS[key]]
-    if unused:
-        cause = (
-            f"data.{unused[0]} is for {' and '.join(sorted(FORMAT_KEYS[unused[0]]))} files, and the answers are {name}"
-        )
-        raise RefusalError("invalid_options", f"{cause}. Remove it, or add data.{unused[0]}=null.")
 
 
 def format_of(path: Path, request: Request) -> str:
@@ -104,7 +76,7 @@ def _detect_format(path: Path, request: Request) -> str:
     if not head.lstrip().startswith((b"{", b"[")):
         return "csv"
     # Records that a user points to are a table, whatever log they resemble.
-    name = _find_reader("json", head, only=FORMAT_KEYS["records"] if request.options.records else READERS)
+    name = _find_reader("json", head, only=("json", "jsonl") if request.options.records else READERS)
     # A first line that is longer than the head leaves only the file's name to go by.
     if name == "json" and len(head) == HEAD_BYTES and re.fullmatch(rb"\{[^\n]*", head) and ".jsonl" in path.suffixes:
         return "jsonl"

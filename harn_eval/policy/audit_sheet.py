@@ -9,15 +9,17 @@ import polars as pl
 from harn_eval.column_names import fold
 from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import CLUSTER, IS_ACCEPTED, Decided
-from harn_eval.policy.new_rows import as_plain
-from harn_eval.policy.reading import AUDIT_BUDGET, deciding_columns
 from harn_eval.refusal import RefusalError, listed
+from harn_eval.scan.source import as_plain
 from harn_eval.sheet_code import AUDIT_ID, INPUTS, LAST_LINE, LINE, MAX_ROWS, SHEET, make_codes
 from harn_eval.stats.counts import Array
 from harn_eval.stats.lots import scrambled
 
 _CELL = "cell:"
 _HIGHEST_HASH = np.iinfo(np.uint64).max
+
+# The column of a sheet that names the budget that it was drawn for.
+AUDIT_BUDGET = "audit_budget"
 
 
 class ClusterSampler:
@@ -132,7 +134,7 @@ class AuditDraw:
             raise RefusalError("unmapped_columns", f"{detail} {remedy}")
         answer = run.column("predicted", batch) if "predicted" in run.mapping else None
         naming = [*run.id_columns(batch), run.column("time", batch), run.setting("time_blocks")]
-        deciding = [answer, *deciding_columns(decided.checked)]
+        deciding = [answer, *decided.served.deciding_columns]
         self._read_back |= {fold(name) for name in (*naming, *deciding) if name}
         wanted = dict.fromkeys(fold(name) for name in (*naming, *shown, *deciding) if name)
         ours = (fold(run.label_column), AUDIT_ID, AUDIT_BUDGET)

@@ -2,30 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 import polars as pl
 
 from harn_eval.formats.batch import Batch, Request
+from harn_eval.policy.audit_sheet import AUDIT_BUDGET
 from harn_eval.policy.batch_order import Batches
 from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import IS_ACCEPTED, Decider, Reason
 from harn_eval.policy.decision_stream import DecisionStream
-from harn_eval.policy.new_rows import Source
-from harn_eval.policy.reading import AUDIT_BUDGET, LENIENT
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
-from harn_eval.rows.boundary import checked_rows
-from harn_eval.rows.checks import Checker
-from harn_eval.rows.finder import ROLES, ColumnFinder
-from harn_eval.rows.placeholders import PLACEHOLDERS
-from harn_eval.rows.roles import resolve
+from harn_eval.rows.cells import CellReader
+from harn_eval.rows.parse import parse_rows
 from harn_eval.scan.sheet import not_a_sample
+from harn_eval.scan.source import Source
 from harn_eval.sheet_code import AUDIT_ID, LAST_LINE, LINE, MAX_ROWS, POOL_CHECK, SHEET, read_names, restore_rows
 from harn_eval.store.migrations.sheets import upgrade_audit
-from harn_eval.study.keys import Study, Tag
-from harn_eval.study.layers import study_from
-from harn_eval.study.tags import keys_with
 from harn_eval.tally.cells import Status
 from harn_eval.text import canonical
 
@@ -44,7 +37,7 @@ _SCHEMA = pl.Schema(
 class Audits:
     def __init__(self, run: CertifiedRun, decider: Decider, batches: Batches) -> None:
         self._run, self._decider, self._sources = run, decider, batches.sources
-        self._labelled_study = cache(self._study_with)
+        self._audit_spec = cache(partial(run.audit_spec, decider.reader.spec))
         self._not_accepted, self._respelled = 0, set[str]()
         names = [*run.names(run.label_role), *run.naming_columns, AUDIT_ID, AUDIT_BUDGET, POOL_CHECK]
         stream = DecisionStream(decider, decider.reader.request(names), self._read_restored)
@@ -117,7 +110,7 @@ class Audits:
         batch = replace(whole, frame=whole.frame.filter(accepted), locate=lambda row: whole.locate(places[row]))
         columns = {"loss": self._losses(batch)}
         if ids := self._run.id_columns(batch):
-            columns["id"] = Checker(batch, self._decider.reader.study.data).joined(ids)
+            columns["id"] = CellReader(batch, self._decider.reader.spec).joined(ids)
         if AUDIT_ID in batch.frame:
             columns[AUDIT_ID] = read_names(batch.frame, AUDIT_ID)
         columns |= {name: batch.frame[name].cast(_SCHEMA[name]) for name in (SHEET, MAX_ROWS) if name in batch.frame}
@@ -151,32 +144,15 @@ class Audits:
                     raise RefusalError("invalid_options", detail, choices=[choice])
         return not others
 
-    def _study_with(self, label: str, answer: str | None) -> Study:
-        """Reads a label as the run did."""
-        run, reading = self._run, self._decider.reader.reading
-        options: dict[str, Any] = {f"columns.{role}": "none" for role in ROLES} | {"data.blank_values": PLACEHOLDERS}
-        options |= {key: reading[key] for key in (*keys_with(Tag.SCORE), "columns.predicted") if key in reading}
-        label_keys = (*keys_with(Tag.SPELLING), "credit_range")
-        options |= {key: value for key in label_keys if (value := run.setting(key)) is not None}
-        if not options.get("columns.probabilities") and options["columns.probability"] == "none":
-            options["columns.predicted"] = (
-                (answer or run.mapping["predicted"]) if run.label_role == "expected" else "none"
-            )
-        options["fit.signals"] = self._decider.reader.study.fit.signals
-        if run.label_role != "correct":
-            options |= {"columns.correct_values": None, "columns.wrong_values": None}
-        return study_from(options | LENIENT | {f"columns.{run.label_role}": label, "group_by": []})
-
     def _losses(self, batch: Batch) -> pl.Series:
         run, role = self._run, self._run.label_role
         if not (label := run.column(role, batch)):
             cause = f"there is no column of labels, {quoted(run.label_column)}, among {listed(batch.frame.columns, 30)}"
             remedy = f"Add it, or name it with columns.{role}=COLUMN. Rows with no labels go in monitor.traffic."
             raise RefusalError("missing_label", f"{batch.locate(0)}: {cause}. {remedy}")
-        study = self._labelled_study(label, run.column("predicted", batch))
-        check = Checker(batch, study.data)
+        cells = CellReader(batch, self._audit_spec(label, run.column("predicted", batch)))
         try:
-            rows = checked_rows(check, resolve(ColumnFinder(study, batch)), study)
+            rows = parse_rows(cells).frame
         except RefusalError as error:
             raise batch.placed(error) from None
         loss = rows["shortfall" if role == "credit" else "wrong"].cast(pl.Float64)
@@ -184,9 +160,9 @@ class Audits:
             blank = rows["status"] != int(Status.ANSWERED)
             if run.study.data.unlabelled == "refuse":
                 remedy = "Label every row: those that people leave for last are not a random few."
-                check.refuse(blank, "missing_label", label, "is blank, so there is no label", remedy, [_PENDING])
+                cells.note_fault(blank, "missing_label", label, "is blank, so there is no label", remedy, [_PENDING])
             loss = loss.set(blank, None)
-        check.raise_first()
+        cells.raise_first_fault()
         return loss
 
     def _refuse_missing_rows(self, lines: pl.DataFrame) -> None:

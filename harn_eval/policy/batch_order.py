@@ -10,9 +10,9 @@ import polars as pl
 from harn_eval import limits
 from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import Decided
-from harn_eval.policy.new_rows import Source, as_plain, files_of
 from harn_eval.refusal import RefusalError, listed
-from harn_eval.rows.dates import OrderClues, parse_times
+from harn_eval.rows.dates import order_clues, parse_times
+from harn_eval.scan.source import Source, as_plain, files_of
 from harn_eval.sheet_code import INPUTS
 
 # Rows that were sampled together share a `sample`: those of one audit sheet, or else those of one file.
@@ -106,11 +106,15 @@ class Batches:
 
     def _sort_by_time(self, batches: pl.DataFrame) -> pl.DataFrame | None:
         """None unless every batch has a different time."""
-        clues = OrderClues()
-        times = parse_times(batches["time"], self._run.setting("data.date_order") or clues)
+        order, clues = self._run.setting("data.date_order"), order_clues(batches["time"])
+        times = parse_times(batches["time"], order or ("mdy" if "mdy" in clues else "dmy"))
         if times.has_nulls() or times.is_duplicated().any():
             return None
-        clues.check()
+        if not order and clues.keys() == {"either"}:
+            cause = (
+                f"{listed(batches['time'].filter(clues['either']).to_list(), 1)} could have the day or the month first"
+            )
+            raise RefusalError("ambiguous_date", f"The batches' dates: {cause}. Set data.date_order to dmy or mdy.")
         return batches[times.arg_sort()]
 
 

@@ -9,10 +9,11 @@ from harn_eval.column_names import usual_names
 from harn_eval.contracts.policy import PolicyFile
 from harn_eval.formats.batch import Batch
 from harn_eval.policy.decide import Decider
+from harn_eval.policy.reading import RowReader
 from harn_eval.refusal import RefusalError
-from harn_eval.rows.finder import LABEL_ROLES
-from harn_eval.study.keys import Study, Tag
-from harn_eval.study.layers import study_from
+from harn_eval.rows.spec import LABEL_ROLES, Purpose, ReadSpec
+from harn_eval.study.keys import Need, Study, Tag
+from harn_eval.study.needs import refuse_unused_keys
 from harn_eval.study.tags import TAGS, flattened, keys_with, tagged
 
 # The choices that need not be the run's: how the new files are written, and how their audits are drawn and batched.
@@ -41,28 +42,41 @@ class CertifiedRun:
 
     @cached_property
     def _given(self) -> dict[str, Any]:
-        defaults, own = (flattened(study.model_dump(mode="json")) for study in (study_from(), self.study))
-        return {key: value for key, value in own.items() if value != defaults[key]}
+        values = flattened(self.study.model_dump(mode="json"))
+        return {key: value for key, value in values.items() if key in self.study.given}
 
     def setting(self, key: str) -> Any:
         return self._given.get(key, self.config.get(key))
 
     def decider(self, *, in_blocks: bool = False) -> Decider:
-        for key, value in self._given.items():
-            if Tag.CHOICE in TAGS[key] and key not in _FREE_KEYS and value != self.config.get(key):
+        # The study file that certified the run may be given again, with all the keys that it had then.
+        changed = {key: value for key, value in self._given.items() if not self._is_as_certified(key, value)}
+        for key in changed:
+            if Tag.CHOICE in TAGS[key] and key not in _FREE_KEYS:
                 detail = f"{key}: the run was certified with another value, and its policy keeps to that."
                 raise RefusalError("invalid_options", f"{detail} Remove the key, or certify again with it.")
-            # A study file that certified the run still names its own files.
-            if Tag.CERTIFYING in TAGS[key] and _last_names(value) != _last_names(self.config.get(key)):
-                detail = f"{key} would be ignored, since mode={self.study.mode} reads only the rows that it is given."
-                raise RefusalError(
-                    "invalid_options", f"{detail} Remove it. An audit's labels go in the audit's own file."
-                )
-        options = tagged(self._given, Tag.SAVING)
-        if in_blocks and self.study.time_blocks:
-            options |= {"time_blocks": self.study.time_blocks, "columns.time": self.setting("columns.time")}
-            options["data.date_order"] = self.setting("data.date_order")
-        return Decider(self.policy, self.study.budget, options)
+        refuse_unused_keys(changed, {Need.EVALUATE: False})
+        keys, time_blocks = tagged(self._given, Tag.SAVING), self.study.time_blocks if in_blocks else None
+        if time_blocks:
+            keys |= {key: self.setting(key) for key in ("columns.time", "data.date_order")}
+        return Decider(self.policy, self.study.budget, RowReader(self.policy, keys, time_blocks))
+
+    def _is_as_certified(self, key: str, value: Any) -> bool:
+        if Tag.PATH in TAGS[key]:
+            return _last_names(value) == _last_names(self.config.get(key))
+        return bool(value == self.config.get(key, value))
+
+    def audit_spec(self, served: ReadSpec, label: str, answer: str | None) -> ReadSpec:
+        """How to judge the rows that were `served` as the run judged its rows, given an audit's columns."""
+        values = flattened({"data": dict(served.data), "columns": dict(served.columns)})
+        keys = {key: values[key] for key in (*keys_with(Tag.SCORE), "columns.predicted")}
+        keys |= {key: self.setting(key) for key in keys_with(Tag.SPELLING) if self.setting(key) is not None}
+        if not (served.columns.probabilities or served.named("probability")):
+            compares = self.label_role == "expected"
+            keys["columns.predicted"] = (answer or self.mapping["predicted"]) if compares else "none"
+        keys[f"columns.{self.label_role}"] = label
+        others = {"group_by": [], "signals": served.signals, "credit_range": self.setting("credit_range") or [0, 1]}
+        return ReadSpec.of_new_rows(Purpose.AUDIT, keys, **others)
 
     @cached_property
     def label_role(self) -> str:
@@ -72,7 +86,7 @@ class CertifiedRun:
             return "expected" if "probabilities" in self.mapping else "outcome"
         by_verdict = "correct" in self.mapping or self.config.get("columns.correct") not in (None, "none")
         can_compare = "predicted" in self.mapping and self._given.get("columns.correct") in (None, "none")
-        return "expected" if can_compare and (not by_verdict or "columns.expected" in self._given) else "correct"
+        return "expected" if can_compare and (not by_verdict or self._given.get("columns.expected")) else "correct"
 
     def names(self, role: str) -> list[str]:
         """The names that a role's column can have, that of the study first."""

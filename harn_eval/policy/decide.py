@@ -1,6 +1,6 @@
 """Each row's decision. Serving, applying and monitoring all take it from here."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from harn_eval.certificate.fitting.score import scores_by_group
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
 from harn_eval.formats.batch import Batch
-from harn_eval.policy.new_rows import sources_of
-from harn_eval.policy.reading import Checked, RowReader
+from harn_eval.policy.reading import RowReader, ServedRows
 from harn_eval.refusal import RefusalError, listed
+from harn_eval.scan.changes import refusing_changes
+from harn_eval.scan.source import files_of, sources_of
 from harn_eval.tally.cells import UNITS, Status
 from harn_eval.tally.group_index import GroupIndex
 from harn_eval.text import hashes
@@ -42,7 +43,7 @@ IS_ACCEPTED = pl.col("reason") == int(Reason.ACCEPTED)
 @dataclass(frozen=True)
 class Decided:
     batch: Batch
-    checked: Checked
+    served: ServedRows
     # One for each row of the batch: `reason`, `score`, and `group`, a position in the policy's groups or null.
     # Where they apply also `block`, `rows` (a count), `cluster` and `run` (hashes), and `size`: what it adds to those.
     rows: pl.DataFrame
@@ -56,11 +57,11 @@ def _needs_clusters(group: PolicyGroup) -> bool:
 
 
 class Decider:
-    def __init__(self, policy: PolicyFile, budget: str | None = None, options: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, policy: PolicyFile, budget: str | None = None, reader: RowReader | None = None) -> None:
         if budget is not None and budget not in policy.budgets:
             detail = f"The policy has no budget {budget!r}, only [{listed(list(policy.budgets))}]."
             raise RefusalError("invalid_options", detail)
-        self.policy, self.reader, groups = policy, RowReader(policy, options), policy.groups
+        self.policy, self.reader, groups = policy, reader or RowReader(policy), policy.groups
         self.thresholds = [group.threshold if budget is None else group.budgets[budget] for group in groups]
         self._groups = GroupIndex(policy.group_by, [group.key for group in groups])
         self._thresholds = pl.Series(self.thresholds, dtype=pl.Float64)
@@ -74,30 +75,30 @@ class Decider:
     def has_clusters(self) -> bool:
         return not self.policy.sizing.keys().isdisjoint(UNITS)
 
-    def _score(self, checked: Checked, group: pl.Series) -> pl.Series:
-        """What the thresholds are on, for the rows of the batch that `checked` kept. Null where there is no answer."""
-        confidence = checked.rows["confidence"]
+    def _score(self, served: ServedRows, group: pl.Series) -> pl.Series:
+        """What the thresholds are on, for the rows of the batch that `served` kept. Null where there is no answer."""
+        confidence = served.rows["confidence"]
         if not self.policy.fit:
             return confidence
-        return scores_by_group(self.policy.fit.groups, group, checked.rows).set(confidence.is_null(), None)
+        return scores_by_group(self.policy.fit.groups, group, served.rows).set(confidence.is_null(), None)
 
     def decide(self, batch: Batch) -> Decided:
         """Final only after `with_sizes`, since a cluster's other rows may be in any batch."""
-        checked = self.reader.checked(batch)
-        if len(checked.rows):
-            rows = self._decisions(batch, checked)
+        served = self.reader.read(batch)
+        if len(served.rows):
+            rows = self._decisions(batch, served)
         else:
             rows = pl.DataFrame(schema={"group": pl.UInt32, "score": pl.Float64, "reason": pl.UInt8})
-        if (kept := checked.kept) is not None:
+        if (kept := served.kept) is not None:
             rows = rows.select(pl.all().gather((kept.cum_sum() - 1).set(~kept, None)))
             rows = rows.with_columns(pl.col("reason").fill_null(int(Reason.OUTSIDE_WHERE)))
         if self.has_clusters and "cluster" not in rows:
             rows = rows.with_columns(pl.lit(None, pl.Int64).alias(name) for name in ("cluster", "run", "size"))
-        return Decided(batch, checked, rows)
+        return Decided(batch, served, rows)
 
-    def _decisions(self, batch: Batch, checked: Checked) -> pl.DataFrame:
-        rows, group = checked.rows, self._groups.of(checked.rows)
-        score, threshold = self._score(checked, group), self._thresholds.gather(group)
+    def _decisions(self, batch: Batch, served: ServedRows) -> pl.DataFrame:
+        rows, group = served.rows, self._groups.of(served.rows)
+        score, threshold = self._score(served, group), self._thresholds.gather(group)
         status = pl.col("status") if "status" in rows else pl.lit(int(Status.ANSWERED))
         causes = {
             Reason.BELOW_THRESHOLD: pl.lit(score < threshold),
@@ -141,9 +142,11 @@ class Decider:
         )
 
     def accepts(self, rows: Any) -> NDArray[np.bool_]:
-        request = self.reader.request()
-        batches = (batch for source in sources_of(rows) for batch in source.batches(request) if len(batch.frame))
-        if not (frames := [self.decide(batch).rows for batch in batches]):
+        request, sources = self.reader.request(), sources_of(rows)
+        with refusing_changes(files_of(sources)):
+            batches = (batch for source in sources for batch in source.batches(request) if len(batch.frame))
+            frames = [self.decide(batch).rows for batch in batches]
+        if not frames:
             return np.zeros(0, bool)
         return self.with_sizes(pl.concat(frames, how="diagonal")).select(IS_ACCEPTED).to_series().to_numpy().copy()
 

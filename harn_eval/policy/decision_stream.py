@@ -1,4 +1,4 @@
-"""Decisions on inputs of any size, a batch at a time, with an account of what could not be matched or checked."""
+"""Decisions on inputs of any size, a batch at a time, with an account of what could not be matched or served."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -11,9 +11,9 @@ import polars as pl
 from harn_eval.certificate.fitting.score import UNSEEN
 from harn_eval.formats.batch import Batch, Request
 from harn_eval.policy.decide import Decided, Decider, Reason, cluster_sizes
-from harn_eval.policy.new_rows import Source, files_of
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.scan.changes import refusing_changes
+from harn_eval.scan.source import Source, files_of
 from harn_eval.sheet_code import SHEET
 from harn_eval.tally.cells import KEY, UNITS
 from harn_eval.threads import read_ahead
@@ -61,27 +61,27 @@ class DecisionStream:
             yield from map(self.decider.decide, batches)
 
     def _count(self, decided: Decided) -> None:
-        reason, checked = decided.rows["reason"], decided.checked
+        reason, served = decided.rows["reason"], decided.served
         counts = np.bincount(reason.to_numpy(), minlength=len(Reason))
         self.reasons += Counter(dict(zip(Reason, counts.tolist(), strict=True)))
-        if not len(checked.rows):
+        if not len(served.rows):
             return
         group_by = self.decider.policy.group_by
         if counts[Reason.UNKNOWN_GROUP] and len(self._unknown) < _MOST_NAMED:
-            unknown = (reason if checked.kept is None else reason.filter(checked.kept)) == int(Reason.UNKNOWN_GROUP)
-            keys = checked.rows.filter(unknown).select(KEY + name for name in group_by).unique(maintain_order=True)
+            unknown = (reason if served.kept is None else reason.filter(served.kept)) == int(Reason.UNKNOWN_GROUP)
+            keys = served.rows.filter(unknown).select(KEY + name for name in group_by).unique(maintain_order=True)
             self._unknown |= {" / ".join(cell or "(blank)" for cell in key): None for key in keys[:_MOST_NAMED].rows()}
         lacks = [
             f"have no column {name!r}, which the policy's groups are named by"
-            for name, column in checked.roles.keys.items()
+            for name, column in served.roles.groups.items()
             if column is None and name != "predicted"
         ]
         lacks += [
             f"do not name their {role} in {listed(names)}, so each is taken as a separate {role}"
             for role, names in self.decider.policy.sizing.items()
-            if role in UNITS and role not in checked.roles.units
+            if role in UNITS and role not in served.roles.units
         ]
-        self._lacking += Counter(dict.fromkeys(lacks, len(checked.rows)))
+        self._lacking += Counter(dict.fromkeys(lacks, len(served.rows)))
         if self.decider.policy.fit:
             unseen = ((decided.rows["score"] == UNSEEN) & decided.rows["group"].is_not_null()).sum()
             self._lacking += Counter({"have a signal's value that no fitting row had, and so score 0": int(unseen)})

@@ -1,7 +1,7 @@
 """One row's decision in microseconds, for a request handler.
 
-The boundary takes milliseconds, so it is asked once for each kind of row: each set of keys, group, abstention and so
-on. Later rows of that kind only have their score compared with its threshold. Any doubt goes back to the boundary.
+`parse_rows` takes milliseconds, so it is asked once for each kind of row: each set of keys, group, abstention and so
+on. Later rows of that kind only have their score compared with its threshold. Any doubt goes back to `parse_rows`.
 """
 
 import math
@@ -14,12 +14,11 @@ from harn_eval.formats.columns import Picker, child_path
 from harn_eval.formats.memory import read_rows
 from harn_eval.policy.decide import Decided, Decider, Reason
 from harn_eval.policy.one_score import OneScore
-from harn_eval.policy.reading import deciding_columns, score_columns
-from harn_eval.rows.placeholders import PLACEHOLDERS
+from harn_eval.rows.layouts import CLASSES, EVENT
 
 Row = Mapping[Any, Any]
 _MOST_REMEMBERED = 100_000
-# The boundary's score can differ from this module's by rounding, and leaves options alone that nearly add up to 1.
+# `parse_rows`'s score can differ from this module's by rounding, and leaves options alone that nearly add up to 1.
 _ROUNDING, _OPTIONS_ROUNDING = 1e-12, 2e-6
 _FILLED = object()
 
@@ -33,7 +32,7 @@ def _number(cell: Any) -> float:
 
 
 def _stem(cell: Any) -> str:
-    """The same for any two cells that the boundary takes for the same word."""
+    """The same for any two cells that `parse_rows` takes for the same word."""
     return normalize("NFC", str(cell)).strip().lower().partition(".")[0]
 
 
@@ -56,45 +55,45 @@ class _Shape:
     """Rows that have the same keys."""
 
     def __init__(self, decider: Decider, decided: Decided) -> None:
-        roles, data = decided.checked.roles, decider.reader.study.data
-        self._decider, self._kind, self._normalise = decider, roles.kind, data.normalise
+        roles, data = decided.served.roles, decider.reader.spec.data
+        self._decider, self._layout, self._normalise = decider, roles.layout, data.normalise
         self._scale = data.scale
         self._top = (100 if data.scale == "percent" else 1) if isinstance(data.scale, str) else data.scale
-        self._scores = score_columns(roles)
+        self._scores = roles.score_columns
         self._fitted = OneScore(decider.policy.fit, roles.signals, _number) if decider.policy.fit else None
         self._signals = [column for column in roles.signals.values() if column]
-        self._has_answer = roles.is_classifier and "predicted" in roles.single
-        is_as_saved = data.scale == "probability" and not roles.is_classifier
-        self._margin = 0 if is_as_saved else _OPTIONS_ROUNDING if roles.kind == "options" else _ROUNDING
-        grouping = {*roles.keys.values(), *decided.checked.conditions}
+        self._has_answer = roles.layout.is_classifier and "predicted" in roles.columns
+        is_as_saved = data.scale == "probability" and not roles.layout.is_classifier
+        self._margin = 0 if is_as_saved else _OPTIONS_ROUNDING if roles.layout is CLASSES else _ROUNDING
+        grouping = {*roles.groups.values(), *decided.served.conditions}
         # Of these, all that matters is whether they are filled in.
         free = [name for names in roles.units.values() for name in names]
-        free += [roles.single["predicted"]] if "predicted" in roles.single and not roles.is_classifier else []
+        free += [roles.columns["predicted"]] if "predicted" in roles.columns and not roles.layout.is_classifier else []
         self._free = [name for name in free if name not in grouping]
         apart = {*self._free, *self._scores, *self._signals}
-        apart -= {*grouping, roles.single.get("abstained"), roles.single.get("count")} - {*self._scores}
-        apart -= {roles.single.get("predicted")} if roles.is_classifier else set()
-        self._others = [name for name in deciding_columns(decided.checked) if name not in apart]
-        self._blanks = {"", "nan", *map(_stem, PLACEHOLDERS if data.blank_values is None else data.blank_values)}
+        apart -= {*grouping, roles.columns.get("abstained"), roles.columns.get("count")} - {*self._scores}
+        apart -= {roles.columns.get("predicted")} if roles.layout.is_classifier else set()
+        self._others = [name for name in decided.served.deciding_columns if name not in apart]
+        self._blanks = {"", "nan", *map(_stem, data.blank_values or [])}
         # Otherwise the score chooses the group too, or is one of two that are each checked.
         self._is_plain = (
             grouping.isdisjoint(self._scores)
-            and roles.keys.get("predicted", "") is not None
-            and not (roles.is_classifier and "confidence" in roles.single)
-            and not isinstance(roles.options, str)
+            and roles.groups.get("predicted", "") is not None
+            and not (roles.layout.is_classifier and "confidence" in roles.columns)
+            and not (roles.classes and isinstance(roles.classes, str))
             and None not in roles.signals.values()
         )
         self._routes: dict[Any, _Route] = {}
         self._decisions: dict[Any, bool] = {}
 
     def _scores_of(self, row: Row) -> list[float] | None:
-        """The score of each answer that the row could give, or None to leave it to the boundary."""
+        """The score of each answer that the row could give, or None to leave it to `parse_rows`."""
         numbers = [_number(row[name]) for name in self._scores]
         if self._scale == "logprob":
             scores = [math.exp(x) if -500 < x <= 0 else math.nan for x in numbers]
         elif self._scale == "logit":
             odds = [math.exp(x) if -500 < x < 500 else math.nan for x in numbers]
-            scores = [x / (sum(odds) if self._kind == "options" else 1 + x) for x in odds]
+            scores = [x / (sum(odds) if self._layout is CLASSES else 1 + x) for x in odds]
         else:
             scores = [x / self._top if 0 <= x <= self._top else math.nan for x in numbers]
         mass = sum(scores)
@@ -102,9 +101,9 @@ class _Shape:
             return None
         if not scores:  # Only a fitted score needs none.
             return [0.0] if self._fitted else None
-        if self._kind == "options":
+        if self._layout is CLASSES:
             return None if not mass else [x / mass for x in scores] if self._normalise else scores
-        return [mass, 1 - mass] if self._kind == "forecast" else scores
+        return [mass, 1 - mass] if self._layout is EVENT else scores
 
     def accepts(self, row: Row) -> bool:
         cells = [row[name] for name in self._others]
@@ -128,14 +127,14 @@ class _Shape:
             decided = _decided(self._decider, row)
             decision = self._decider.with_sizes(decided.rows).row(0, named=True)
             if self._fitted:
-                self._fitted.learn(row, decided.checked.rows)
+                self._fitted.learn(row, decided.served.rows)
             _remember(self._decisions, exact, accept := decision["reason"] == Reason.ACCEPTED)
             if scores and (route := self._route(decision, scores)):
                 _remember(self._routes, kind, route)
         return accept
 
     def _route(self, decision: dict[str, Any], scores: list[float]) -> _Route | None:
-        """None unless this module found the score that the boundary did."""
+        """None unless this module found the score that `parse_rows` did."""
         if decision["reason"] > Reason.BELOW_THRESHOLD:
             return _Route(math.inf, None)
         if self._fitted:
@@ -172,4 +171,4 @@ class OneRow:
         if len(set(map(fold, read))) < len(read) or any(map(picker.leads_on, read)):
             return None
         decided = _decided(self.decider, row)
-        return _Shape(self.decider, decided) if all(name in row for name in deciding_columns(decided.checked)) else None
+        return _Shape(self.decider, decided) if all(name in row for name in decided.served.deciding_columns) else None

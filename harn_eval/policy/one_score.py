@@ -1,4 +1,4 @@
-"""One row's fitted score, with no frame. How a word is read is learnt from the boundary, once for each spelling."""
+"""One row's fitted score, with no frame. How a word is read is learnt from `parse_rows`, once for each spelling."""
 
 import math
 from bisect import bisect_right
@@ -13,7 +13,7 @@ from harn_eval.rows.signals import LARGEST
 from harn_eval.tally.cells import WORD
 
 _MOST_WORDS = 100_000
-# In parts. This module's arithmetic differs from the boundary's by far less.
+# In parts. This module's arithmetic differs from that of a batch by far less.
 _NEAR_A_TIE = 1e-4
 
 
@@ -35,13 +35,13 @@ class OneScore:
         self._columns = {name: column for name, column in columns.items() if column}
         self._words: dict[tuple[type, str], int] = {}
 
-    def learn(self, row: Mapping[Any, Any], checked: pl.DataFrame) -> None:
+    def learn(self, row: Mapping[Any, Any], parsed: pl.DataFrame) -> None:
         for name, column in self._columns.items():
-            if len(checked) and len(self._words) < _MOST_WORDS and (word := checked[WORD + name][0]) is not None:
+            if len(parsed) and len(self._words) < _MOST_WORDS and (word := parsed[WORD + name][0]) is not None:
                 self._words[type(row[column]), str(row[column])] = int(word)
 
     def of(self, row: Mapping[Any, Any], group: int) -> float:
-        """NaN where only the boundary can tell."""
+        """NaN where only `parse_rows` can tell."""
         numbers, words, score = {}, {}, self._scores[group]
         for name, column in self._columns.items():
             cell = row[column]

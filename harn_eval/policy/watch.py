@@ -13,8 +13,8 @@ from harn_eval.policy.batch_order import Batches
 from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import CLUSTER, IS_ACCEPTED, Decider
 from harn_eval.policy.decision_stream import DecisionStream
-from harn_eval.policy.new_rows import Source
 from harn_eval.safe_csv import unescape_formulas
+from harn_eval.scan.source import Source
 from harn_eval.sheet_code import MAX_ROWS, SHEET
 from harn_eval.stats.betting import unit_terms
 from harn_eval.stats.counts import Array, tidy
@@ -154,7 +154,7 @@ def watch(run: CertifiedRun, audit_sources: Sequence[Source], traffic_sources: S
     audited = Audits(run, decider, audit_batches)
     stream = DecisionStream(decider, decider.reader.request(traffic_batches.time_columns), _read_decisions)
     served = pl.concat(_count_traffic(stream, traffic_batches))
-    decider.reader.dates.check()
+    decider.reader.check_dates()
     names, rows = _place_in_batches(audited.rows, audit_batches)
     audits = _History(names, _make_audit_units(run, rows))
     names, rows = _place_in_batches(served, traffic_batches)

@@ -1,1 +1,1 @@
-"""Which column means what, and the one boundary that every row passes."""
+"""From columns to meaning: which column is which, and each row checked and parsed."""

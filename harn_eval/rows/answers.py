@@ -1,13 +1,31 @@
-"""Each row's confidence and whether it is wrong, from any layout."""
+"""What every layout gives: each row's confidence, and whether its answer is wrong."""
 
-from harn_eval.rows.checks import Checker, Mask
-from harn_eval.rows.forecasts import forecast_answers
-from harn_eval.rows.judged import Answers, judged_answers
-from harn_eval.rows.options import option_answers
-from harn_eval.rows.roles import Roles
-from harn_eval.study.keys import Study
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from harn_eval.refusal import Choice
+from harn_eval.stats.counts import Array
+
+# Each column of scores as probabilities, by its name.
+Probabilities = dict[str, pl.Series]
+LETTER_CASE = [
+    Choice("letter case does not matter", {"data.label_case": "ignore"}),
+    Choice("it does", {"data.label_case": "exact"}),
+]
+NOT_THE_ANSWER = Choice("that column is not the model's answer", {"columns.predicted": "none"})
 
 
-def read_answers(check: Checker, roles: Roles, study: Study, among: Mask) -> Answers:
-    read = {"options": option_answers, "forecast": forecast_answers}.get(roles.kind, judged_answers)
-    return read(check, roles, study, among)
+@dataclass
+class Answers:
+    confidence: pl.Series
+    # Null where there is no label, or no answer.
+    wrong: pl.Series
+    # The parsed column of the model's answer, by its name, where a row that lacks one has not answered.
+    required: dict[str, pl.Series] = field(default_factory=dict)
+    expected: pl.Series | None = None
+    predicted: pl.Series | None = None
+    # A classifier's probabilities, with one column for each class.
+    class_probabilities: Array | None = None
+    # For a classifier of two classes: whether it answered the event.
+    says_event: pl.Series | None = None

@@ -1,14 +1,19 @@
 """Dates and times as people write them."""
 
-from dataclasses import dataclass, field
 from datetime import datetime
-from typing import ClassVar
 
 import polars as pl
 
 from harn_eval.formats.dates import NUMERIC, Order, read_time
-from harn_eval.refusal import RefusalError, quoted
 
+# The length of each period of `time_blocks`, and the format of its name.
+PERIODS = {
+    "day": ("1d", "%Y-%m-%d"),
+    "week": ("1w", "%G-W%V"),
+    "month": ("1mo", "%Y-%m"),
+    "quarter": ("1q", "%Y-Q%q"),
+    "year": ("1y", "%Y"),
+}
 TIME = pl.Datetime("us")
 SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 # Spreadsheet day numbers from 1927 to 2173. Smaller numbers are more likely years or counts.
@@ -23,48 +28,27 @@ CLOCKS = ("", " %H:%M", *(f"{gap}%H:%M:%S%.f{zone}" for zone in ("", "%#z") for 
 OFFSET = r"(:[0-9]{2}:[0-9.]+)(?:Z|[+-][0-9]{2}(?::?[0-9]{2})?)$"
 
 
-class MonthFirstError(RefusalError):
-    """Dates were read with the day first, until a later one showed that the month is."""
+def order_clues(values: pl.Series) -> dict[str, pl.Series]:
+    """Which dates must have the day first (`dmy`) or the month first (`mdy`), and which could have `either`.
 
-    remedy: ClassVar = {"data.date_order": "mdy"}
-
-
-@dataclass
-class OrderClues:
-    """What the dates so far say about 01/02/2024. All the dates of a corpus have one order."""
-
-    # The first date with the day first (`dmy`), with the month first (`mdy`), and taken for day-first (`guess`).
-    examples: dict[str, str] = field(default_factory=dict)
-    places: dict[str, str] = field(default_factory=dict)
-
-    def order(self, text: pl.Series, first: pl.Series, second: pl.Series) -> Order:
-        self._note("dmy", text.filter(first.is_between(13, 31) & (second <= 12)))
-        self._note("mdy", text.filter(second.is_between(13, 31) & (first <= 12)))
-        if "mdy" in self.examples:
-            return "mdy"
-        self._note("guess", text.filter((first <= 12) & (second <= 12) & (first != second)))
-        return "dmy"
-
-    def _note(self, clue: str, dates: pl.Series) -> None:
-        if len(dates):
-            self.examples.setdefault(clue, dates[0])
-
-    def merge(self, later: "OrderClues") -> None:
-        self.examples, self.places = later.examples | self.examples, later.places | self.places
-
-    def check(self) -> None:
-        """Refuse unless every date was read in the order that the others prove."""
-        shown = {clue: self.places.get(clue, "") + quoted(text) for clue, text in self.examples.items()}
-        remedy = "Set data.date_order to dmy or mdy"
-        if "dmy" in shown and "mdy" in shown:
-            detail = f"{shown['dmy']} has the day first, but {shown['mdy']} has the month first."
-            raise RefusalError("ambiguous_date", f"{detail} {remedy}, and rewrite the dates that are the other way.")
-        if "guess" in shown and "dmy" not in shown:
-            error = MonthFirstError if "mdy" in shown else RefusalError
-            raise error("ambiguous_date", f"{shown['guess']} could have the day or the month first. {remedy}.")
+    A kind that no date is of is left out.
+    """
+    if values.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return {}
+    text = values.cast(pl.String).str.strip_chars()
+    dates = text.filter(~text.str.contains(YEAR_FIRST[0])).unique()
+    first, second, year, _ = dates.str.extract_groups(NUMERIC).struct.unnest()
+    first, second, has_year = first.cast(pl.Int16), second.cast(pl.Int16), year.str.len_bytes() > 1
+    kinds = {
+        "dmy": first.is_between(13, 31) & (second <= 12),
+        "mdy": second.is_between(13, 31) & (first <= 12),
+        "either": (first <= 12) & (second <= 12) & (first != second),
+    }
+    found = {kind: dates.filter(where & has_year) for kind, where in kinds.items()}
+    return {kind: text.is_in(some.implode()) for kind, some in found.items() if len(some)}
 
 
-def parse_times(values: pl.Series, order: Order | OrderClues, *, local: bool = False) -> pl.Series:
+def parse_times(values: pl.Series, order: Order, *, local: bool = False) -> pl.Series:
     """Times in UTC with no time zone, null where a value is null or cannot be read.
 
     With `local`, the wall-clock time as it is written, whatever its offset.
@@ -115,11 +99,7 @@ def _from_numbers(values: pl.Series) -> pl.Series:
     return pl.select(pl.coalesce(reading.cast(TIME) for reading in readings)).to_series()
 
 
-def _from_other_forms(text: pl.Series, order: Order | OrderClues, local: bool) -> pl.Series:
-    if isinstance(order, OrderClues):
-        first, second, year, _ = text.str.extract_groups(NUMERIC).struct.unnest()
-        dated = year.str.len_bytes() > 1
-        order = order.order(text.filter(dated), *(part.filter(dated).cast(pl.Int16) for part in (first, second)))
+def _from_other_forms(text: pl.Series, order: Order, local: bool) -> pl.Series:
     times = _from_numbers(text.str.replace(",", ".", literal=True))
     dashed = text.str.replace(NUMERIC, "${1}-${2}-${3}${4}")
     for pattern, day in (YEAR_FIRST, *YEAR_LAST):

@@ -1,269 +1,255 @@
 """Which column plays which role."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
-from harn_eval.column_names import RUN_NAMES, fold, usual_names
-from harn_eval.formats.batch import OPTIONS, ReaderOptions
-from harn_eval.refusal import RefusalError, quoted
-from harn_eval.rows.finder import LABEL_ROLES, ROLES, UNIT_ROLES, ColumnFinder, declared
-from harn_eval.rows.label_copies import label_columns
-from harn_eval.rows.layout import (
-    CLASSIFIERS,
-    DERIVED_SELECTORS,
+from harn_eval.column_names import INDEX_NAMES, ITEM_NAMES, RUN_NAMES, fold, usual_names
+from harn_eval.formats.batch import OPTIONS
+from harn_eval.refusal import Choice, RefusalError, quoted
+from harn_eval.rows.columns import ColumnFinder
+from harn_eval.rows.dates import PERIODS
+from harn_eval.rows.layouts import (
+    CLASSES,
+    DERIVED_SCORES,
+    EVENT,
+    GRADE,
     MATRIX_NAMES,
     TARGET_NAMES,
-    VERDICT_ROLE,
-    Kind,
+    VERDICT,
+    FoundLayout,
     Layout,
     find_layout,
-    ranks_only,
-    refuse_unused_keys,
+    needs_no_probability,
 )
-from harn_eval.rows.proposals import lacking_refusal
-from harn_eval.rows.repeats import ITEM_NAMES
-from harn_eval.study.keys import BUILT_IN_LOSSES, Study, Tag
-from harn_eval.study.layers import defaults
-from harn_eval.study.tags import flattened, tagged
+from harn_eval.rows.spec import LABEL_ROLES, ROLES, UNIT_ROLES, Purpose, ReadSpec
+from harn_eval.study.keys import BUILT_IN_LOSSES, Need
+from harn_eval.study.needs import unused_keys_refusal
 from harn_eval.text import GROUP_ROLES
 
 FILE = "file"
 # Names a row in label_next.csv where the answers have no id.
 SOURCE_ROW = "source_row"
-# What pandas and R call an index that has no name of its own.
-INDEX_NAMES = tuple(map(fold, ("(column 1)", "Unnamed: 0", "index", "__index_level_0__")))
-OWN_BLOCKS = "If a column names each row's block already, use time_blocks=COLUMN."
-# The length of each period, and the format of its name.
-PERIODS = {
-    "day": ("1d", "%Y-%m-%d"),
-    "week": ("1w", "%G-W%V"),
-    "month": ("1mo", "%Y-%m"),
-    "quarter": ("1q", "%Y-Q%q"),
-    "year": ("1y", "%Y"),
-}
-_MEASURES = ("count", "cost", "latency_ms", "acted", "scored_at", "resolved_at")
+BLOCKS_ADVICE = "If a column names each row's block already, use time_blocks=COLUMN."
+# Read from any rows that have them, but for those that are served.
+_DESCRIPTIVE_ROLES = ("cost", "latency_ms", "acted", "scored_at", "resolved_at")
 
 
-def named_columns(study: Study) -> list[str]:
-    """The columns that the study names outside `columns`."""
-    selectors = [selector.column for selector in study.selectors or []]
-    others = [study.loss, *study.composition_by, study.time_blocks or "", *(study.data.where or {})]
-    return [*(study.group_by or []), *selectors, *study.fit.signals, *others]
-
-
-def reader_options(study: Study) -> ReaderOptions:
-    return ReaderOptions(**{field.name: getattr(study.data, field.name) for field in fields(ReaderOptions)})
-
-
-def wanted_columns(study: Study) -> frozenset[str]:
-    options = study.columns.probabilities or {}
-    names = [*named_columns(study), *([options] if isinstance(options, str) else options.values())]
-    names += [
-        SOURCE_ROW,
-        *study.show,
-        *(study.slices or []),
-        *TARGET_NAMES,
-        *ITEM_NAMES,
-        *RUN_NAMES,
-        *(INDEX_NAMES if study.data.labels else ()),
-    ]
-    names += [] if options or declared(study, "confidence") else MATRIX_NAMES
+def wanted_columns(spec: ReadSpec) -> frozenset[str]:
+    """The folded names of every column that could be used, so that a reader can skip the others."""
+    classes = spec.columns.probabilities or {}
+    names = [*spec.other_columns, *([classes] if isinstance(classes, str) else classes.values())]
+    names += [SOURCE_ROW, "count", *spec.show, *(spec.slices or []), *TARGET_NAMES, *ITEM_NAMES, *RUN_NAMES]
+    if spec.data.labels:
+        names += INDEX_NAMES
+    if not classes and not spec.named("confidence"):
+        names += MATRIX_NAMES
     for role in ROLES:
-        given = declared(study, role)
-        if given is not None or role != "time" or study.time_blocks in PERIODS:
-            names += (
-                usual_names(role) if given is None else [*given, *usual_names(role)] if role in GROUP_ROLES else given
-            )
+        named = spec.named(role)
+        names += named or []
+        if (named is None or role in GROUP_ROLES) and (role != "time" or spec.time_blocks in PERIODS):
+            names += usual_names(role)
     return frozenset(map(fold, names))
 
 
 @dataclass(frozen=True)
 class Roles:
-    """A study's reading of one set of columns. Values are names of columns in the batch."""
+    """What each column of a batch is used for. Every value is the name of a column."""
 
-    kind: Kind
-    graded: bool
+    layout: Layout
+    # The roles that have one column, and those that can have several.
+    columns: dict[str, str]
     units: dict[str, list[str]]
-    single: dict[str, str]
-    # The column of each label's probability, or the one column that holds a list of them.
-    options: dict[str, str] | str
-    # The outcome that a forecast is about, where it is not simply 1, true or yes.
+    # As in `FoundLayout`.
+    classes: dict[str, str] | str
     event: str | None
-    # None is a role that the rows lack. That gives the group `default`, or for `predicted` the likeliest label.
-    keys: dict[str, str | None]
+    is_graded: bool
+    # By the name in `group_by`. None is a role that the rows lack: the group is then `default`, or the likeliest class.
+    groups: dict[str, str | None]
     selectors: dict[str, str]
     # None is a signal that is worked out from a classifier's probabilities.
     signals: dict[str, str | None]
     parts: dict[str, str]
+    slices: dict[str, str]
     loss: str | None
     block: str | None
-    # The labels beside a `correct` column that nobody declared, which must not contradict it.
-    witnesses: dict[str, str]
-    # The names in group_by and data.where that are labels. `Survey.from_label` adds their copies.
-    from_label: list[str]
-    # What to raise if any row was answered, since only those need a label and a confidence.
-    lacking: RefusalError | None
-
-    @property
-    def is_classifier(self) -> bool:
-        return self.kind in CLASSIFIERS
+    # The label and the answer beside a `correct` column that no key named. They must not contradict it.
+    labels_to_cross_check: dict[str, str]
+    # The required roles that have no column. That matters only if some row was answered.
+    missing: list[str]
 
     @property
     def has_confidence(self) -> bool:
-        return self.is_classifier or "confidence" in self.single
+        return self.layout.is_classifier or "confidence" in self.columns
 
     @property
     def has_verdicts(self) -> bool:
-        """Whether the rows say right or wrong. Graded rows may not, and then any shortfall is `wrong`."""
-        return self.kind != "graded" and (not self.graded or self.verdict_role in self.single)
-
-    @property
-    def verdict_role(self) -> str:
-        return VERDICT_ROLE[self.kind]
+        """Whether the rows say right or wrong. Graded rows may not, and then any lost credit is `wrong`."""
+        return self.layout is not GRADE and (not self.is_graded or self.layout.label in self.columns)
 
     @property
     def label_role(self) -> str:
         """The label that the certificate rests on, and that the labelling sheet asks for."""
-        return "credit" if self.graded else self.verdict_role
+        return "credit" if self.is_graded else self.layout.label
+
+    @property
+    def label_columns(self) -> list[str]:
+        return [self.columns[role] for role in LABEL_ROLES if role in self.columns]
+
+    @property
+    def class_columns(self) -> list[str]:
+        return list(self.classes.values() if isinstance(self.classes, dict) else filter(None, [self.classes]))
+
+    @property
+    def score_columns(self) -> list[str]:
+        """The columns that a row's confidence is made from."""
+        scores = [self.columns[role] for role in ("probability", "confidence") if role in self.columns]
+        return self.class_columns + scores
 
     def describe(self) -> dict[str, str]:
-        mapping = self.single | {role: ", ".join(names) for role, names in self.units.items()}
-        options = self.options if isinstance(self.options, str) else ", ".join(self.options.values())
-        return mapping | ({"probabilities": options} if options else {})
-
-    def reading(self, study: Study, *, blanks_are_answers: bool = False) -> dict[str, Any]:
-        """The config keys with which a policy reads new rows as these were read, with no guess at their score."""
-        keys = tagged(study.model_dump(), Tag.SERVING)
-        # Other defaults are left out, so that a new key does not set a stored tally apart from new rows.
-        pinned, usual = ("data.scale", "data.normalise"), flattened(defaults())
-        reading = {
-            key: value
-            for key, value in keys.items()
-            if (key in pinned or value != usual[key]) and not key.startswith("columns.")
-        }
-        columns: dict[str, Any] = {role: self.single.get(role, "none") for role in ("confidence", "probability")}
-        columns |= {"probabilities": self.options} if self.options else {}
-        columns |= {"event": self.event} if self.kind == "forecast" and self.event else {}
-        # Left open, these two can only send a row to review. So new rows may have them or not, as before.
-        columns |= {role: keys[f"columns.{role}"] for role in ("abstained", "predicted") if keys[f"columns.{role}"]}
-        if blanks_are_answers and "predicted" not in (study.data.where or {}):
-            columns["predicted"] = "none"
-        if self.is_classifier:
-            columns["predicted"] = self.single.get("predicted", "none")
-            reading["data.label_case"] = study.data.label_case
-        if self.kind != "options":
-            del reading["data.normalise"]
-        columns |= {name: column for name, column in self.keys.items() if name in ROLES and column}
-        columns |= {name: self.single[name] for name in study.data.where or {} if name in self.single}
-        return reading | {"columns": columns}
+        """For people to read."""
+        mapping = self.columns | {role: ", ".join(names) for role, names in self.units.items()}
+        return mapping | ({"probabilities": ", ".join(self.class_columns)} if self.classes else {})
 
 
-def resolve(finder: ColumnFinder, default_group_by: Sequence[str] | None = None) -> Roles:
-    study, layout = finder.study, find_layout(finder)
-    group_by = default_group_by if study.group_by is None else study.group_by
-    by_period = study.time_blocks in PERIODS and fold(study.time_blocks or "") not in finder.by_fold
-    optional = ["abstained", *(GROUP_ROLES if group_by is None else ["backend"] if group_by else [])]
-    optional += (
-        [] if finder.serving else [*_MEASURES, *(role for role in study.data.where or {} if role in GROUP_ROLES)]
-    )
-    optional += ["time"] if by_period else []
-    single = {role: name for role, name in layout.columns.items() if name}
-    single |= {role: name for role in optional for name in finder.role(role)}
-    lacking = _lacking(finder, layout)
-    if not finder.serving:
-        for role in (role for role in ROLES if declared(study, role) and role not in UNIT_ROLES):
-            finder.role(role)  # A column that is named must be there, whether or not this study reads it.
-        if not lacking:
-            _check_labelling(finder, layout, single)
-            refuse_unused_keys(finder, layout, set(named_columns(study)))
-    if by_period and "time" not in single:
-        remedy = f"Name the column of dates, as in {finder.suggestion('columns.time', 'date')}. {OWN_BLOCKS}"
-        raise finder.refusal(f"time_blocks={study.time_blocks} needs a date for each row", remedy)
+def find_roles(finder: ColumnFinder) -> Roles:
+    spec, found = finder.spec, find_layout(finder)
+    layout, missing = found.layout, _missing_roles(spec, found)
+    group_by = finder.batch.group_by if spec.group_by is None else spec.group_by
+    by_period = spec.time_blocks in PERIODS and not finder.has(spec.time_blocks or "")
 
-    keys: dict[str, str | None] = {role: single[role] for role in GROUP_ROLES if role in single}
+    optional = ["abstained", "count", *(() if spec.is_serving else _DESCRIPTIVE_ROLES)]
+    optional += [role for role in GROUP_ROLES if group_by is None or role in spec.where_columns]
+    if group_by:
+        optional.append("backend")
+    if by_period:
+        optional.append("time")
+    columns = {role: name for role, name in found.columns.items() if name}
+    columns |= {role: name for role in optional if (name := finder.column_of(role))}
+    if by_period and "time" not in columns:
+        remedy = f"Name the column of dates, as in {finder.example('columns.time', 'date')}. {BLOCKS_ADVICE}"
+        raise finder.refusal(f"time_blocks={spec.time_blocks} needs a date for each row", remedy)
+
+    groups: dict[str, str | None] = {role: columns[role] for role in GROUP_ROLES if role in columns}
     if group_by is not None:
-        keys = {name: _key_column(finder, layout, single, name) for name in group_by}
-    labels = {*label_columns(finder), *(single[role] for role in LABEL_ROLES if role in single)}
-    if study.data.unlabelled == "pending" and not finder.serving and labels & set(keys.values()):
-        detail = "group_by: with labels pending, a group of one label would hold only the rows labelled so far."
-        raise RefusalError("invalid_options", f"{detail} Group by something else.")
-    conditions = {name: finder.column(name, "data.where") for name in study.data.where or {}}
-    derivable = layout.is_classifier or fold(OPTIONS) in finder.by_fold
-    selectors = {
-        selector.column: finder.column(selector.column, "selectors")
-        for selector in study.selectors or []
-        if selector.column != "confidence" and not (derivable and selector.column in DERIVED_SELECTORS)
-    }
-    units = [role for role in UNIT_ROLES if not finder.serving or declared(study, role)]
-    return Roles(
-        kind=layout.kind,
-        graded="credit" in layout.columns,
-        units={role: names for role in units if (names := finder.role(role))},
-        single=single,
-        options=layout.options,
-        event=layout.event,
-        keys=keys,
-        selectors=selectors,
-        signals={name: _signal_column(finder, layout, name, derivable) for name in study.fit.signals},
-        parts={name: finder.column(name, "composition_by") for name in study.composition_by},
-        loss=None if study.loss in BUILT_IN_LOSSES else finder.column(study.loss, "loss"),
-        block=finder.column(study.time_blocks, "time_blocks") if study.time_blocks and not by_period else None,
-        witnesses=_witnesses(finder) if layout.kind == "correct" and "correct" in single else {},
-        from_label=[name for name, column in (keys | conditions).items() if column in labels],
-        lacking=lacking,
+        groups = {name: columns.get(name) or _group_column(finder, layout, name) for name in group_by}
+    derived = DERIVED_SCORES if layout.is_classifier or finder.has(OPTIONS) else ()
+    selectors = [name for name in spec.selector_columns if name not in ("confidence", *derived)]
+    units = [role for role in UNIT_ROLES if spec.named(role) or not spec.is_serving]
+    roles = Roles(
+        layout=layout,
+        columns=columns,
+        units={role: names for role in units if (names := finder.columns_of(role))},
+        classes=found.classes,
+        event=found.event,
+        is_graded="credit" in found.columns,
+        groups=groups,
+        selectors={name: finder.lookup(name, "selectors") for name in selectors},
+        signals={name: None if name in derived else _signal_column(finder, found, name) for name in spec.signals},
+        parts={name: finder.lookup(name, "composition_by") for name in spec.composition_by},
+        slices=_slice_columns(finder, groups),
+        loss=None if spec.loss in BUILT_IN_LOSSES else finder.lookup(spec.loss, "loss"),
+        block=finder.lookup(spec.time_blocks, "time_blocks") if spec.time_blocks and not by_period else None,
+        labels_to_cross_check=_labels_to_cross_check(finder) if layout is VERDICT and "correct" in columns else {},
+        missing=missing,
     )
+    if spec.purpose in (Purpose.CERTIFY, Purpose.SET_ASIDE):
+        for role in filter(spec.named, ROLES):
+            finder.columns_of(role)  # A column that is named must be there, whether or not it is read.
+        if not missing:
+            _refuse_misused_labels(finder, roles)
+            _refuse_unused_keys(finder, found)
+    return roles
 
 
-def _key_column(finder: ColumnFinder, layout: Layout, single: dict[str, str], name: str) -> str | None:
-    if name in single:
-        return single[name]
-    if name not in finder.by_fold:
+def _missing_roles(spec: ReadSpec, found: FoundLayout) -> list[str]:
+    excused = list(LABEL_ROLES) if spec.labels_are_pending else []
+    if needs_no_probability(spec) or spec.signals:
+        excused.append("confidence")
+    return [role for role, name in found.columns.items() if not name and role not in excused]
+
+
+def missing_roles_refusal(
+    finder: ColumnFinder, roles: list[str], remedy: str = "", choices: Sequence[Choice] = ()
+) -> RefusalError:
+    remedy = remedy or f"Add {' '.join(f'columns.{role}=COLUMN' for role in roles)}."
+    refusal = finder.refusal(f"no column was found for {', '.join(f'`{role}`' for role in roles)}", remedy, choices)
+    refusal.reason = "invalid_confidence" if roles == ["confidence"] else "missing_label"
+    return refusal
+
+
+def _group_column(finder: ColumnFinder, layout: Layout, name: str) -> str | None:
+    spec = finder.spec
+    if not finder.has(name):
         if name == "predicted" and layout.is_classifier:
             return None
-        # A log's reader has its own default groups, and a policy of the first release may have one named `default`.
-        may_lack = (
-            finder.study.group_by is None or finder.serving or (name in ROLES and declared(finder.study, name) == [])
-        )
-        if name in GROUP_ROLES and may_lack and not finder.role(name):
-            return None
-    return finder.column(name, "group_by")
+        # A log's reader gives default groups, and a policy can have a group named `default`.
+        if name in GROUP_ROLES and not finder.column_of(name):
+            may_lack = spec.group_by is None or spec.is_serving or spec.named(name) == []
+            if may_lack:
+                return None
+    return finder.lookup(name, "group_by")
 
 
-def _signal_column(finder: ColumnFinder, layout: Layout, name: str, derivable: bool) -> str | None:
+def _signal_column(finder: ColumnFinder, found: FoundLayout, name: str) -> str | None:
     """No other role's name stands for its column here, since a policy would not know which that was."""
-    if fold(name) == "confidence" and (layout.columns.get("confidence") or layout.is_classifier):
-        return layout.columns.get("confidence")
-    return None if derivable and name in DERIVED_SELECTORS else finder.require(name, "fit.signals")
+    if fold(name) == "confidence" and (found.columns.get("confidence") or found.layout.is_classifier):
+        return found.columns.get("confidence")
+    return finder.require(name, "fit.signals")
 
 
-def _witnesses(finder: ColumnFinder) -> dict[str, str]:
-    columns = finder.study.columns
-    is_declared = columns.correct or columns.correct_values or columns.wrong_values or "correct" in finder.settled
-    if is_declared or finder.batch.scored:
+def _slice_columns(finder: ColumnFinder, groups: dict[str, str | None]) -> dict[str, str]:
+    if finder.spec.slices is not None:
+        return {name: finder.lookup(name, "slices") for name in finder.spec.slices}
+    return {name: name for name in finder.batch.slices if name not in map(fold, groups)}
+
+
+def _labels_to_cross_check(finder: ColumnFinder) -> dict[str, str]:
+    columns, batch = finder.spec.columns, finder.batch
+    if columns.correct or columns.correct_values or columns.wrong_values or "correct" in batch.roles or batch.scored:
         return {}
-    return {role: name for role in ("expected", "predicted") for name in finder.possible(role)[:1]}
+    return {role: name for role in ("expected", "predicted") if (name := finder.candidate(role))}
 
 
-def _check_labelling(finder: ColumnFinder, layout: Layout, single: dict[str, str]) -> None:
-    """Refuse a mapping that would score the answers against themselves, or leave the given labels unread."""
-    labels = {single[role]: role for role in LABEL_ROLES if role in single}
+def _refuse_misused_labels(finder: ColumnFinder, roles: Roles) -> None:
+    """Refuses to score the answers against themselves, to leave given labels unread, or to group by pending ones."""
+    labels = {roles.columns[role]: role for role in LABEL_ROLES if role in roles.columns}
     for answer in ("predicted", "confidence", "probability"):
-        if truth := labels.get(single.get(answer, "")):
-            cause = f"{quoted(single[truth])} is both the `{truth}` and the `{answer}` column"
+        if truth := labels.get(roles.columns.get(answer, "")):
+            cause = f"{quoted(roles.columns[truth])} is both the `{truth}` and the `{answer}` column"
             raise finder.refusal(cause, f"Name another with columns.{truth} or columns.{answer}.")
-    given, used = [role for role in LABEL_ROLES if role in finder.settled], VERDICT_ROLE[layout.kind]
-    if given and not any(name in labels for role in given for name in finder.settled[role]):
-        cause = f"data.labels gives `{given[0]}`, but these answers are scored by `{used}`"
-        remedy = "Add columns.correct=none" if used == "correct" else f"Name the labels with columns.{used}=COLUMN"
+    joined, used = {role: finder.batch.roles[role] for role in LABEL_ROLES if role in finder.batch.roles}, roles.layout
+    if joined and not any(name in labels for names in joined.values() for name in names):
+        cause = f"data.labels gives `{next(iter(joined))}`, but these answers are scored by `{used.label}`"
+        remedy = "Add columns.correct=none" if used is VERDICT else f"Name the labels with columns.{used.label}=COLUMN"
         raise finder.refusal(cause, f"{remedy}, or remove data.labels.")
+    any_label = {*labels, *(name for role in LABEL_ROLES for name in finder.candidates(role))}
+    if finder.spec.labels_are_pending and any_label & set(roles.groups.values()):
+        detail = "group_by: with labels pending, a group of one label would hold only the rows labelled so far."
+        raise RefusalError("invalid_options", f"{detail} Group by something else.")
 
 
-def _lacking(finder: ColumnFinder, layout: Layout) -> RefusalError | None:
-    study = finder.study
-    spared = [
-        *(LABEL_ROLES if study.data.unlabelled == "pending" else ()),
-        *(["confidence"] if ranks_only(study) or study.fit.signals else []),
-    ]
-    roles = [role for role, name in layout.columns.items() if not name and role not in spared]
-    return lacking_refusal(finder, roles, has_options=layout.kind == "options") if roles else None
+def _refuse_unused_keys(finder: ColumnFinder, found: FoundLayout) -> None:
+    spec, layout = finder.spec, found.layout
+    keys = {f"columns.{name}": value for name, value in spec.columns if value not in ("none", ["none"])}
+    for role in (*LABEL_ROLES, "probability"):
+        is_read = all(name in (*found.columns.values(), found.classes) for name in finder.candidates(role))
+        if is_read or role in spec.other_columns:
+            keys.pop(f"columns.{role}", None)
+    needs = {
+        Need.LAYOUT: False,
+        Need.VERDICTS: layout is VERDICT,
+        Need.TWO_CLASSES: layout is EVENT or (layout is CLASSES and len(found.classes) <= 2),
+        Need.BOTH_TIMES: bool(finder.column_of("scored_at") and finder.column_of("resolved_at")),
+        Need.GRADES: bool(spec.named("credit")),
+    }
+    if not (refusal := unused_keys_refusal(keys | {"credit_range": spec.credit_range}, needs)):
+        return
+    if layout is EVENT and keys.get("columns.correct"):
+        probability = found.columns["probability"]
+        overrides = {"columns.confidence": probability, "columns.probability": "none"}
+        refusal.choices.insert(
+            0, Choice(f"{quoted(probability)} is the probability that the answer is right", overrides)
+        )
+    elif layout is VERDICT and keys.get("columns.expected"):
+        refusal.choices.append(Choice("the labels are to be compared", {"columns.correct": "none"}))
+    raise refusal

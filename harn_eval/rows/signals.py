@@ -6,7 +6,7 @@ Each cell is a number or a word by itself, so neither the other rows nor the fil
 import polars as pl
 
 from harn_eval.rows import values
-from harn_eval.rows.checks import Checker, Mask
+from harn_eval.rows.cells import CellReader, Mask
 from harn_eval.tally.cells import NUMBER, WORD
 from harn_eval.text import canonical, hashes, repeats_heavily
 
@@ -14,8 +14,8 @@ from harn_eval.text import canonical, hashes, repeats_heavily
 LARGEST = 1e150
 
 
-def read_signal(check: Checker, name: str, column: str, among: Mask) -> dict[str, pl.Series]:
-    cells = check.column(column)
+def read_signal(reader: CellReader, name: str, column: str, among: Mask) -> dict[str, pl.Series]:
+    cells = reader.raw(column)
     if cells.dtype.is_numeric() or not repeats_heavily(cells := cells.cast(pl.String)):
         read = _numbers_and_words(cells)
     else:
@@ -23,7 +23,7 @@ def read_signal(check: Checker, name: str, column: str, among: Mask) -> dict[str
         known = _numbers_and_words(distinct).with_columns(cell=distinct)
         read = cells.to_frame("cell").join(known, on="cell", how="left", nulls_equal=True, maintain_order="left")
     if read["is_ambiguous"].any():
-        check.refuse_ambiguous(read["is_ambiguous"] & among, column)
+        reader.note_ambiguous_number(read["is_ambiguous"] & among, column)
     return {NUMBER + name: read["number"], WORD + name: read["word"]}
 
 
@@ -38,10 +38,10 @@ def _numbers_and_words(cells: pl.Series) -> pl.DataFrame:
     is_ambiguous = cells.str.contains(values.AMBIGUOUS_COMMA) if cells.dtype == pl.String else False
     words, odd = numbers.clear(len(numbers)), (numbers.is_null() | ~(numbers.abs() < LARGEST)).arg_true()
     if len(odd):
-        own = cells.gather(odd)
+        others = cells.gather(odd)
         # An infinity, such as the log of 0, has no place between knots. However it is spelled, it is one word.
         text = (numbers.gather(odd).sign() * float("inf")).fill_nan(None).cast(pl.String)
-        text = text.fill_null(canonical(own).str.to_lowercase()).set(values.is_blank(own), "").fill_null("")
+        text = text.fill_null(canonical(others).str.to_lowercase()).set(values.is_blank(others), "").fill_null("")
         words = words.scatter(odd, text.to_frame().select(hashes(pl.first()) // 2**11).to_series().cast(pl.Float64))
         numbers = numbers.scatter(odd, None)
     return pl.DataFrame({"number": numbers, "word": words}).with_columns(is_ambiguous=is_ambiguous)

@@ -23,6 +23,11 @@ FALSE_WORDS = (
 )
 # These judge an answer, where the others could also say that an event happened.
 VERDICT_WORDS = frozenset(("correct", "incorrect", "right", "wrong", "pass", "passed", "fail", "failed"))
+# How R, pandas, Excel, SQL and PyTorch write an absent label. Each is also somebody's real label.
+PLACEHOLDERS = [
+    *("NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NaT", "None", "NULL", "null", "\\N", "-100"),
+    *("#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!"),
+]
 _NO_VALUE = ["", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "\\n"]
 # 1,234 is about a thousand to some people and about one to others.
 AMBIGUOUS_COMMA = r"^\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*$"

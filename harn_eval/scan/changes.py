@@ -8,8 +8,8 @@ from pathlib import Path
 from harn_eval.hashing import version
 from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
+from harn_eval.rows.spec import ReadSpec
 from harn_eval.scan.files import SourceFile, find_files
-from harn_eval.study.keys import Study
 
 _Place = str | Path
 
@@ -20,8 +20,8 @@ def _unchanging(listing: Callable[[], Iterable[_Place]]) -> Iterator[None]:
 
     def check() -> None:
         after = {path: version(path) for path in listing()}
-        for path in (path for path in before | after if before.get(path) != after.get(path)):
-            detail = f"{path}: the file changed while it was read. Run again once it is finished, or on a copy."
+        if changed := [path for path in before | after if before.get(path) != after.get(path)]:
+            detail = f"{changed[0]}: the file changed while it was read. Run again once it is finished, or on a copy."
             raise RefusalError("changed_file", detail)
 
     try:
@@ -41,15 +41,15 @@ def _truth_files(folder: Path) -> Iterator[str]:
 
 
 @contextmanager
-def refusing_changes(files: Sequence[SourceFile], studies: Sequence[Study] = ()) -> Iterator[None]:
-    """Around the reading and hashing of these files, and of the studies' labels and truth."""
+def refusing_changes(files: Sequence[SourceFile], specs: Sequence[ReadSpec] = ()) -> Iterator[None]:
+    """Around the reading and hashing of these files, and of the labels and truth that the specifications name."""
 
     def listing() -> Iterator[_Place]:
         yield from (file.path for file in files)
-        for labels in {tuple(study.data.labels) for study in studies}:
+        for labels in {tuple(spec.data.labels) for spec in specs}:
             with suppress(RefusalError):  # Reading will say what is wrong with them.
                 yield from (file.path for file in find_files(labels))
-        for truth in {study.data.truth for study in studies if study.data.truth}:
+        for truth in {spec.data.truth for spec in specs if spec.data.truth}:
             yield from _truth_files(as_local(truth))
 
     with _unchanging(listing):

@@ -17,7 +17,7 @@ def _weights(rows: pl.DataFrame) -> pl.Expr:
     return pl.col("rows") if "rows" in rows else pl.repeat(1, pl.len(), dtype=pl.Int64)
 
 
-def shared_out(rows: pl.DataFrame, run: pl.Series) -> pl.DataFrame:
+def share_run_costs(rows: pl.DataFrame, run: pl.Series) -> pl.DataFrame:
     """Each row with its share of its run's cost."""
     return rows.with_columns(pl.col("cost") / _weights(rows).sum().over(pl.lit(run)))
 
@@ -33,8 +33,8 @@ class RepeatedCosts:
         costed = costed.filter(pl.col("status") < EXCLUSIONS[0]) if "status" in rows else costed
         for unit in [unit for unit in self.units if unit in rows]:
             names = [*key_columns(rows), *(role for role in _NAMED_BY[unit] if role in rows)]
-            own = costed.with_columns(rows=_weights(rows), most="cost").group_by(names)
-            self._keep(unit, own.agg(pl.min("cost"), pl.max("most"), pl.sum("rows")).collect())
+            by_unit = costed.with_columns(rows=_weights(rows), most="cost").group_by(names)
+            self._keep(unit, by_unit.agg(pl.min("cost"), pl.max("most"), pl.sum("rows")).collect())
 
     def _keep(self, unit: str, costs: pl.DataFrame) -> None:
         self.units[unit].append(costs)
@@ -42,7 +42,7 @@ class RepeatedCosts:
             del self.units[unit]
 
     def merge(self, other: "RepeatedCosts") -> None:
-        self.units = {unit: own + other.units[unit] for unit, own in self.units.items() if unit in other.units}
+        self.units = {unit: costs + other.units[unit] for unit, costs in self.units.items() if unit in other.units}
 
     def amounts(self) -> list[tuple[str, pl.DataFrame]]:
         """For a builder: what each row costs if its unit is paid for once."""

@@ -4,27 +4,17 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-import polars as pl
-
-from harn_eval.column_names import fold
-from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.readers import read_file
-from harn_eval.formats.small_files import read_together
 from harn_eval.formats.standard_input import STANDARD_INPUT, standard_input
 from harn_eval.hashing import sha256
 from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
 from harn_eval.replacement import settled
-from harn_eval.rows.roles import FILE
-from harn_eval.scan.folders import LEFTOVER, data_files, is_only_a_run, less_output, partitions
-
-SMALL_FILE_BYTES = 64 << 10
-FILES_AT_ONCE = 512
+from harn_eval.scan.folders import LEFTOVER, data_files, is_only_a_run, less_output
 
 
 @dataclass(frozen=True)
@@ -103,49 +93,3 @@ def _told_apart(paths: list[str], names: list[str]) -> list[str]:
         return names
     root = os.path.commonpath(paths)
     return [Path(path).relative_to(root).as_posix() for path in paths]
-
-
-def batches_of_each(sources: Sequence[SourceFile], request: Request) -> Iterator[tuple[SourceFile, Batch]]:
-    """As `named_batches` for one file after another, but quicker on many small tables."""
-    are_tables = request.options.format in (None, "csv", "tsv") and not request.options.truth
-    for start in range(0, len(sources), FILES_AT_ONCE):
-        some = sources[start : start + FILES_AT_ONCE]
-        small = [source.path for source in some if are_tables and source.size < SMALL_FILE_BYTES]
-        parsed = read_together(small, request) if len(small) > 1 else {}
-        for source in some:
-            request.advance(source.size * (source.path in parsed))
-            yield from ((source, batch) for batch in named_batches(source, request, parsed.get(source.path)))
-
-
-def named_batches(source: SourceFile, request: Request, parsed: Batch | None = None) -> Iterator[Batch]:
-    """The file's batches, with its name as the column `file` where that is wanted and the rows have none."""
-    for batch in batches_of(source, request, parsed):
-        yield _with_columns(batch, {FILE: source.name}, request) if FILE in request.wanted else batch
-
-
-def batches_of(source: SourceFile, request: Request, parsed: Batch | None = None) -> Iterator[Batch]:
-    """The file's batches, with the columns of its folders, and with its path in every place that they name."""
-    columns = partitions(source.path)
-    try:
-        for batch in [parsed] if parsed else read_file(source.path, replace(request, folder=source.folder)):
-            batch = replace(batch, locate=partial(_in_file, source.path, batch))
-            yield _with_columns(batch, columns, request) if columns else batch
-    except RefusalError as error:
-        joiner = ", " if re.match(r"(line|row|record|sheet) ", error.detail) else ": "
-        raise RefusalError(error.reason, f"{source.path}{joiner}{error.detail}", error.rows, error.choices) from None
-    except OSError as error:
-        detail = f"{source.path}: cannot be read ({error.strerror or error}). Check the file."
-        raise RefusalError("unreadable_file", detail) from None
-
-
-def _with_columns(batch: Batch, values: Mapping[str, str | None], request: Request) -> Batch:
-    """One value for all rows in each column that they lack."""
-    new = [name for name in values if fold(name) not in batch.by_fold]
-    kept = [name for name in new if request.whole or request.wants(name)]
-    columns = [pl.repeat(values[name], len(batch.frame), dtype=pl.String).alias(name) for name in kept]
-    unread = (*batch.unread_columns, *(name for name in new if name not in kept))
-    return replace(batch, frame=batch.frame.with_columns(columns), unread_columns=unread)
-
-
-def _in_file(path: Path, batch: Batch, row: int) -> str:
-    return f"{path}, {batch.locate(row)}"

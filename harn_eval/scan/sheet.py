@@ -7,11 +7,10 @@ import polars as pl
 from harn_eval.column_names import fold, usual_names
 from harn_eval.formats.batch import Batch
 from harn_eval.refusal import RefusalError
-from harn_eval.rows.checks import Checker
-from harn_eval.rows.finder import LABEL_ROLES, ColumnFinder, declared
+from harn_eval.rows.cells import CellReader
 from harn_eval.rows.roles import SOURCE_ROW, Roles
+from harn_eval.rows.spec import LABEL_ROLES, Purpose, ReadSpec
 from harn_eval.rows.values import is_scalar
-from harn_eval.study.keys import Study
 from harn_eval.tally.cells import CONTEXT, NUMBER, POSITION, SHOWN, UNITS, WORD, Status
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Origin
@@ -40,62 +39,63 @@ def not_a_sample(place: str, name: str) -> RefusalError:
     return RefusalError("not_a_sample", f"{place}: {cause}. {SHEET_MARKS[name][1]}")
 
 
-def refuse_sheet(name: str, study: Study, place: str) -> None:
+def refuse_sheet(name: str, spec: ReadSpec, place: str) -> None:
     """A sheet has only confident rows, on which every threshold would pass. They can still check or fit one."""
-    is_aside = study.data.paths in filter(None, (study.holdout.paths, study.fit.paths))
-    if not (is_aside or (name == AUDIT_ID and study.gate.baseline)):
+    if not (spec.purpose is Purpose.SET_ASIDE or (name == AUDIT_ID and spec.has_baseline)):
         raise not_a_sample(place, name)
 
 
-def sheet_origin(batch: Batch, study: Study) -> tuple[Origin, bool]:
+def sheet_origin(batch: Batch, spec: ReadSpec) -> tuple[Origin, bool]:
     """What marks among the answers say, and whether every row is from a labelling sheet."""
     if not batch.present(SHEET_MARKS):
         return Origin(), False
     is_audit, checks = marks(batch, AUDIT_ID).count() > 0, marks(batch, POOL_CHECK)
     if is_audit:
-        refuse_sheet(AUDIT_ID, study, batch.locate(0))
+        refuse_sheet(AUDIT_ID, spec, batch.locate(0))
     return Origin(is_audit=is_audit, pool_checks=checks.drop_nulls().unique().to_list()), not checks.has_nulls()
 
 
-def with_marks(tally: Tally, labels: Origin, study: Study, place: str) -> Tally:
+def with_marks(tally: Tally, labels: Origin, spec: ReadSpec, place: str) -> Tally:
     """With what the files of labels say. If audits label every answer, the answers are those of the audits."""
     is_audit = labels.is_audit and not any(group.unlabelled for group in tally.groups)
     if is_audit or tally.origin.is_audit:
-        refuse_sheet(AUDIT_ID, study, place)
+        refuse_sheet(AUDIT_ID, spec, place)
     return tally if labels == Origin() else replace(tally, origin=tally.origin + replace(labels, is_audit=is_audit))
 
 
-def rows_to_label(check: Checker, rows: pl.DataFrame, roles: Roles, study: Study, first_row: int) -> pl.DataFrame:
+def rows_to_label(cells: CellReader, rows: pl.DataFrame, roles: Roles, first_row: int) -> pl.DataFrame:
     """The unlabelled rows, with the columns that name them to a person and join their labels back."""
-    frame, role = check.batch.frame, roles.label_role
+    spec, frame, role = cells.spec, cells.batch.frame, roles.label_role
     # One label of an item serves every backend, but a verdict or a grade is about one answer.
-    shared = None if role in ("correct", "credit") else roles.single.get("backend")
+    shared = None if role in ("correct", "credit") else roles.columns.get("backend")
     # Another job of a sweep may have the same ids under another data.where.
-    chosen = (ColumnFinder(study, check.batch).column(name, "data.where") for name in study.data.where or {})
-    others = (shared, *map(roles.single.get, (*LABEL_ROLES, "confidence")))
-    keys = [name for name in (*roles.keys.values(), *chosen) if name and name not in others]
+    chosen = (cells.finder.lookup(name, "data.where") for name in spec.where_columns)
+    others = (shared, *map(roles.columns.get, (*LABEL_ROLES, "confidence")))
+    keys = [name for name in (*roles.groups.values(), *chosen) if name and name not in others]
     naming = {name: canonical(frame[name]) for name in (*roles.units.get("id", []), *keys)}
     if "id" not in roles.units:
-        naming = {SOURCE_ROW: check.positions(first_row) + 1} | naming
-    label = roles.single.get(role) or (declared(study, role) or [role])[0]
+        naming = {SOURCE_ROW: cells.positions(first_row) + 1} | naming
+    label = roles.columns.get(role) or (spec.named(role) or [role])[0]
     kept = (name for name in rows.columns if name in (*UNITS, POSITION) or name.startswith((NUMBER, WORD)))
     queue = rows.select(*key_columns(rows), "confidence", *kept)
     queue = queue.with_columns(
         *(values.alias(SHOWN + name) for name, values in naming.items()),
-        *_context(check, study, {*map(fold, naming), fold(label), "confidence"}),
+        *_context(cells, {*map(fold, naming), fold(label), "confidence"}),
         pl.lit(None, pl.String).alias(SHOWN + label),
     )
     return queue.filter(rows["status"] == int(Status.UNLABELLED))
 
 
-def _context(check: Checker, study: Study, present: set[str]) -> list[pl.Series]:
+def _context(cells: CellReader, present: set[str]) -> list[pl.Series]:
     """The columns of `show`. The sheet comes back as a file of labels, so none may have a name that is read there."""
-    finder = ColumnFinder(study, check.batch)
+    spec, finder = cells.spec, cells.finder
     taken = {SOURCE_ROW, POOL_CHECK}
     for role in (*LABEL_ROLES, "id"):
-        taken |= {*usual_names(role), *map(fold, declared(study, role) or [])}
-    names = {fold(name): name for name in study.show if fold(name) not in present}
+        taken |= {*usual_names(role), *map(fold, spec.named(role) or [])}
+    names = {fold(name): name for name in spec.show if fold(name) not in present}
     return [
-        check.column(finder.require(name, "show")).cast(pl.String).alias(CONTEXT + name + " (shown)" * (key in taken))
+        cells.raw(finder.require(name, "show"))
+        .cast(pl.String)
+        .alias(CONTEXT + (f"{name} (shown)" if key in taken else name))
         for key, name in names.items()
     ]

@@ -9,9 +9,9 @@ import polars as pl
 
 from harn_eval.column_names import fold
 from harn_eval.formats.columns import INDEX
-from harn_eval.policy.new_rows import as_plain
 from harn_eval.refusal import RefusalError
 from harn_eval.safe_csv import FORMULA
+from harn_eval.scan.source import as_plain
 
 _RUNNABLE = f"^{FORMULA}"
 _OURS = ("accept", "reason")

@@ -91,7 +91,7 @@ def _replace_columns(tally: Tally, columns: dict[str, Array]) -> Tally:
 
 def _hide_rare_slices(tally: Tally) -> Tally:
     """An extraction is sliced by its JSON keys, and a key that few documents have may be data, such as a name."""
-    for column in [name for name in tally.names if name.startswith(SLICE)]:
+    for column in tally.names.keys() & {SLICE + "field"}:
         names, codes = tally.names[column], _join_column(tally, column)
         is_common = _find_common_values(tally, codes, len(names))
         if is_common.all():

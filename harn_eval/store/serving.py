@@ -9,9 +9,9 @@ from harn_eval.contracts.base import read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
 from harn_eval.paths import as_local
 from harn_eval.policy.certified import CertifiedRun
-from harn_eval.policy.new_rows import Source, files_of
 from harn_eval.refusal import RefusalError
 from harn_eval.replacement import settled
+from harn_eval.scan.source import Source, files_of
 from harn_eval.store.folder import Draft, check_output, drafting
 from harn_eval.store.run import REPORT, open_run, refuse_edited
 from harn_eval.study.keys import Study

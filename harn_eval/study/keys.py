@@ -1,6 +1,6 @@
 """Every config key, with its type, tags and meaning. The defaults are in conf/."""
 
-from enum import Flag, auto
+from enum import Enum, Flag, auto
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
@@ -43,8 +43,6 @@ class Tag(Flag):
     PATH = auto()
     # It changes the tally.
     READING = auto()
-    # It changes the rows that a format's reader yields, so studies that differ in it cannot share a pass.
-    PARSING = auto()
     # It is a statistical choice, which a plan declares.
     CHOICE = auto()
     # A policy needs it to read new rows in the way that the certified ones were read.
@@ -55,26 +53,46 @@ class Tag(Flag):
     SAVING = auto()
     # It says how labels are written, which can differ between the certified rows and their audits.
     SPELLING = auto()
-    # It names labels, or rows beside the answers, which only a run that certifies reads.
-    CERTIFYING = auto()
 
 
 NONE, PATH, READING, CHOICE, SERVING = Tag.NONE, Tag.PATH, Tag.READING, Tag.CHOICE, Tag.SERVING
-SAVING, SPELLING, CERTIFYING = Tag.SAVING, Tag.SPELLING, Tag.CERTIFYING
-PARSING, SCORE = Tag.PARSING | READING, Tag.SCORE | SERVING
+SAVING, SPELLING, SCORE = Tag.SAVING, Tag.SPELLING, Tag.SCORE | SERVING
 
 
-def key(tags: Tag, meaning: str) -> Any:
+class Need(Enum):
+    """What a key needs if it is to have any effect. Each value completes "it needs ..."."""
+
+    WORKBOOK = "an xlsx file"
+    DELIMITED = "a CSV or TSV file"
+    JSON = "a JSON or JSON Lines file"
+    SCORED_LOG = "a log of lm-evaluation-harness or Inspect"
+    MODEL_LOG = "a log of Inspect or of chat completions"
+    EXTRACTION = "extraction results"
+    LAYOUT = "rows that are judged by that column, and these are judged by others"
+    VERDICTS = "a `correct` column that is read"
+    TWO_CLASSES = "columns.probability, or the probabilities of two classes"
+    BOTH_TIMES = "both columns.scored_at and columns.resolved_at"
+    GRADES = "columns.credit"
+    SIGNALS = "fit.signals, as in 'fit.signals=[confidence]'"
+    SPLIT = "fit.signals, and no fit.paths"
+    EVALUATE = "mode=evaluate, since the other modes read only the rows that they are given"
+    STORED_RUN = "mode=apply, mode=monitor or mode=verify"
+    SERVING = "mode=apply or mode=monitor"
+    APPLY = "mode=apply"
+    MONITOR = "mode=monitor"
+
+
+def key(tags: Tag, meaning: str, *needs: Need) -> Any:
     field = Field(description=meaning)
-    field.metadata.append(tags)
+    field.metadata += [tags, *needs]
     return field
 
 
 class Data(Settings):
-    paths: FilePaths = key(PATH | PARSING, "Files or globs of answers. Files named on the command line replace them.")
-    labels: FilePaths = key(PATH | READING | CERTIFYING, "Files of labels, joined to the answers by `id`.")
+    paths: FilePaths = key(PATH | READING, "Files or globs of answers. Files named on the command line replace them.")
+    labels: FilePaths = key(PATH | READING, "Files of labels, joined to the answers by `id`.", Need.EVALUATE)
     format: Annotated[Format, ANY_CASE] | None = key(
-        PARSING | SAVING, "The format of the answers, where their content cannot tell."
+        READING | SAVING, "The format of the answers, where their content cannot tell."
     )
     missing: Annotated[Literal["refuse", "count"], ANY_CASE] = key(
         READING | CHOICE, "`count` keeps rows whose answer or confidence is blank, as missing."
@@ -88,7 +106,7 @@ class Data(Settings):
         READING | CHOICE | SCORE, "Whether the probabilities of a row's options are scaled to add up to 1."
     )
     where: dict[str, Condition] | None = key(
-        PARSING | CHOICE | SERVING, "Keep only the rows that match, as in `{llm: [a, b], task: {not: mc2}}`."
+        READING | CHOICE | SERVING, "Keep only the rows that match, as in `{llm: [a, b], task: {not: mc2}}`."
     )
     blank_values: Labels | None = key(
         READING | CHOICE | SERVING | SPELLING,
@@ -109,58 +127,87 @@ class Data(Settings):
         "What to do where an answer and its label differ only in letter case, width or a final period.",
     )
     date_order: Annotated[Literal["dmy", "mdy"], ANY_CASE] | None = key(
-        PARSING | CHOICE | SAVING, "How to read 01/02/2024, where the other dates cannot tell."
+        READING | CHOICE | SAVING, "How to read 01/02/2024, where the other dates cannot tell."
     )
     encoding: str | None = key(
-        PARSING | SERVING | SAVING, "The encoding of text files, such as `cp1252`. Detected by default."
+        READING | SERVING | SAVING, "The encoding of text files, such as `cp1252`. Detected by default."
     )
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = key(
-        PARSING | SERVING | SAVING, "The separator of a table. Detected by default."
+        READING | SERVING | SAVING, "The separator of a table. Detected by default.", Need.DELIMITED
     )
     sheet: Label | None = key(
-        PARSING | CHOICE | SAVING, "The sheet of a workbook, where several could hold the answers."
+        READING | CHOICE | SAVING, "The sheet of a workbook, where several could hold the answers.", Need.WORKBOOK
     )
     records: str | None = key(
-        PARSING | CHOICE | SERVING, "JSON: the dotted path of the array of rows. In JSON Lines each line is a cluster."
+        READING | CHOICE | SERVING,
+        "JSON: the dotted path of the array of rows. In JSON Lines each line is a cluster.",
+        Need.JSON,
     )
     metric: str | None = key(
-        PARSING | CHOICE | SCORE, "lm-evaluation-harness: `acc`, `acc_norm` or `em`. Inspect: the scorer's name."
+        READING | CHOICE | SCORE,
+        "lm-evaluation-harness: `acc`, `acc_norm` or `em`. Inspect: the scorer's name.",
+        Need.SCORED_LOG,
     )
     answer_field: str | None = key(
-        PARSING | CHOICE | SCORE, "Model logs: the field of a JSON answer that holds the prediction."
+        READING | CHOICE | SCORE, "Model logs: the field of a JSON answer that holds the prediction.", Need.MODEL_LOG
     )
     answer_part: (
         Annotated[Literal["whole", "first_clause", "first_line", "last_line", "last_clause"], ANY_CASE] | None
-    ) = key(PARSING | CHOICE | SCORE, "Model logs: the part of prose that is the answer. Asked for where it matters.")
+    ) = key(
+        READING | CHOICE | SCORE,
+        "Model logs: the part of prose that is the answer. Asked for where it matters.",
+        Need.MODEL_LOG,
+    )
     confidence_field: str | None = key(
-        PARSING | CHOICE | SCORE, "Model logs: the confidence's field in a JSON answer or in Inspect's metadata."
+        READING | CHOICE | SCORE,
+        "Model logs: the confidence's field in a JSON answer or in Inspect's metadata.",
+        Need.MODEL_LOG,
     )
     truth: FilePath | None = key(
-        PATH | PARSING | CERTIFYING, "Extraction: the folder of truth files, one JSON file per document."
+        PATH | READING,
+        "Extraction: the folder of truth files, one JSON file per document.",
+        Need.EXTRACTION,
+        Need.EVALUATE,
     )
-    row_key: Names | None = key(PARSING | CHOICE, "Extraction: the fields that identify an item of a list.")
+    row_key: Names | None = key(
+        READING | CHOICE, "Extraction: the fields that identify an item of a list.", Need.EXTRACTION
+    )
     row_tag: str | None = key(
-        PARSING | CHOICE, "Extraction: a regular expression for the tag that identifies an item of a list."
+        READING | CHOICE,
+        "Extraction: a regular expression for the tag that identifies an item of a list.",
+        Need.EXTRACTION,
     )
 
 
 class Columns(Settings):
-    expected: str | None = key(READING | CHOICE, "The true label.")
+    expected: str | None = key(READING | CHOICE, "The true label.", Need.LAYOUT)
     predicted: str | None = key(READING | CHOICE | SERVING, "The model's answer.")
-    correct: str | None = key(READING | CHOICE, "Whether the answer was right, in place of the two labels.")
-    correct_values: Labels | None = key(READING | CHOICE | SPELLING, "Words in the `correct` column that mean right.")
-    wrong_values: Labels | None = key(READING | CHOICE | SPELLING, "Words in the `correct` column that mean wrong.")
+    correct: str | None = key(
+        READING | CHOICE, "Whether the answer was right, in place of the two labels.", Need.LAYOUT
+    )
+    correct_values: Labels | None = key(
+        READING | CHOICE | SPELLING, "Words in the `correct` column that mean right.", Need.VERDICTS
+    )
+    wrong_values: Labels | None = key(
+        READING | CHOICE | SPELLING, "Words in the `correct` column that mean wrong.", Need.VERDICTS
+    )
     confidence: str | None = key(READING | CHOICE | SCORE, "The probability that the answer is right.")
     probabilities: dict[Label, str] | str | None = key(
         READING | CHOICE | SCORE,
         "One column per label, such as `{A: p_A, B: p_B}`, or one column of lists for the labels 0, 1, 2...",
     )
-    probability: str | None = key(READING | CHOICE | SCORE, "A binary forecast: the probability of the event.")
-    outcome: str | None = key(READING | CHOICE, "Whether the forecast event happened.")
-    event: Label | None = key(
-        READING | CHOICE | SCORE, "The outcome's value that `columns.probability` is the probability of."
+    probability: str | None = key(
+        READING | CHOICE | SCORE, "A binary forecast: the probability of the event.", Need.LAYOUT
     )
-    credit: str | None = key(READING | CHOICE, "A graded outcome, such as F1 or a judge's grade. See `credit_range`.")
+    outcome: str | None = key(READING | CHOICE, "Whether the forecast event happened.", Need.LAYOUT)
+    event: Label | None = key(
+        READING | CHOICE | SCORE,
+        "The outcome's value that `columns.probability` is the probability of.",
+        Need.TWO_CLASSES,
+    )
+    credit: str | None = key(
+        READING | CHOICE, "A graded outcome, such as F1 or a judge's grade. See `credit_range`.", Need.LAYOUT
+    )
     abstained: str | None = key(READING | CHOICE | SERVING, "Whether the model declined to answer.")
     question_id: str | None = key(
         READING | CHOICE | SERVING, "The kind of question, such as a consequence tier. Not the item."
@@ -177,8 +224,8 @@ class Columns(Settings):
     latency_ms: str | None = key(READING | CHOICE, "The time to answer in milliseconds.")
     time: str | None = key(READING | CHOICE, "The row's date, for `time_blocks`.")
     acted: str | None = key(READING | CHOICE, "Whether a policy acted on the answer.")
-    scored_at: str | None = key(READING | CHOICE, "When the score was saved.")
-    resolved_at: str | None = key(READING | CHOICE, "When the outcome became known.")
+    scored_at: str | None = key(READING | CHOICE, "When the score was saved.", Need.BOTH_TIMES)
+    resolved_at: str | None = key(READING | CHOICE, "When the outcome became known.", Need.BOTH_TIMES)
 
 
 class Clusters(Settings):
@@ -208,7 +255,7 @@ class Review(Settings):
 
 
 class Gate(Settings):
-    baseline: FilePath | None = key(PATH | CERTIFYING, "An earlier run's folder to compare with.")
+    baseline: FilePath | None = key(PATH, "An earlier run's folder to compare with.", Need.EVALUATE)
     groups: Annotated[Literal["all", "shared"], ANY_CASE] = key(
         CHOICE, "`shared` compares only the groups that both runs have. Under `all`, a lost group leaves it undecided."
     )
@@ -228,25 +275,27 @@ class Fit(Settings):
         READING | CHOICE,
         "Columns of numbers or text, or `margin` and `entropy`, to fit a score from. That score is then certified.",
     )
-    share: Rate = key(CHOICE, "The share of the rows that fit the score. The others certify it.")
+    share: Rate = key(CHOICE, "The share of the rows that fit the score. The others certify it.", Need.SPLIT)
     paths: FilePaths = key(
-        PATH | CERTIFYING, "Other labelled rows to fit the score on, so that every answer certifies it."
+        PATH, "Other labelled rows to fit the score on, so that every answer certifies it.", Need.SIGNALS, Need.EVALUATE
     )
 
 
 class Holdout(Settings):
-    paths: FilePaths = key(PATH | CERTIFYING, "Disjoint rows that check the chosen thresholds.")
-    labels: FilePaths = key(PATH | CERTIFYING, "Files of labels for those rows, joined by `id`.")
+    paths: FilePaths = key(PATH, "Disjoint rows that check the chosen thresholds.", Need.EVALUATE)
+    labels: FilePaths = key(PATH, "Files of labels for those rows, joined by `id`.", Need.EVALUATE)
 
 
 class Audit(Settings):
     rows: Count = key(
-        NONE, "Accepted rows of each group in `audit.csv`. Clusters are drawn whole, until it is reached."
+        NONE, "Accepted rows of each group in `audit.csv`. Clusters are drawn whole, until it is reached.", Need.APPLY
     )
 
 
 class Monitor(Settings):
-    traffic: FilePaths = key(PATH, "Files of served rows, with no labels, whose accepted share `mode=monitor` watches.")
+    traffic: FilePaths = key(
+        PATH, "Files of served rows, with no labels, whose accepted share `mode=monitor` watches.", Need.MONITOR
+    )
 
 
 class Execution(Settings):
@@ -259,8 +308,12 @@ class Study(Settings):
     mode: Annotated[Literal["evaluate", "declare", "verify", "apply", "monitor"], ANY_CASE] = key(
         NONE, "Run the study, lock its plan, check a run, apply a run's policy to new rows, or monitor its audits."
     )
-    run: FilePath | None = key(PATH, "The run folder that `mode=verify`, `apply` or `monitor` works from.")
-    budget: Label | None = key(NONE, "The one of the run's `budgets` that `mode=apply` or `monitor` serves.")
+    run: FilePath | None = key(
+        PATH, "The run folder that `mode=verify`, `apply` or `monitor` works from.", Need.STORED_RUN
+    )
+    budget: Label | None = key(
+        NONE, "The one of the run's `budgets` that `mode=apply` or `monitor` serves.", Need.SERVING
+    )
     model_revision: TextOrBlank = key(CHOICE, "What pins the model: a checkpoint, commit or dated snapshot.")
     served_model_id: TextOrBlank = key(CHOICE, "The name that the model is served under.")
     data: Data
@@ -285,7 +338,7 @@ class Study(Settings):
     budgets: dict[str, Rate] | None = key(CHOICE, "More named targets, such as `{act: 0.01, verify: 0.05}`.")
     delta: Rate = key(CHOICE, "The chance that any certificate of the run is wrong.")
     credit_range: Annotated[list[Annotated[float, NUMBER]], Field(min_length=2, max_length=2)] = key(
-        READING | CHOICE, "The worst and the best that `columns.credit` can be. `[1, 0]` suits a loss."
+        READING | CHOICE, "The worst and the best that `columns.credit` can be. `[1, 0]` suits a loss.", Need.GRADES
     )
     level_order: Labels | None = key(READING | CHOICE, "The ordered labels of a score question, for the level error.")
     clusters: Clusters

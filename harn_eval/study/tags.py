@@ -105,7 +105,9 @@ def with_paths(options: dict[str, Any], change: Callable[[str], str]) -> dict[st
 
 
 def with_keys(study: Study, values: dict[str, Any]) -> Study:
-    """The study with other values for some dotted keys. They are not validated again."""
+    """The study as if it had been given these dotted keys too. They are not validated again."""
     changes = nested(values)
     sections = {name: getattr(study, name).model_copy(update=changes[name]) for name in changes if name in SECTIONS}
-    return study.model_copy(update=changes | sections)
+    changed = study.model_copy(update=changes | sections)
+    changed._given = study.given.union(values)
+    return changed

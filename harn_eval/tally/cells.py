@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
 from harn_eval.stats.counts import Array
 from harn_eval.stats.numbering import distinct, numbered
-from harn_eval.study.keys import BUILT_IN_LOSSES, Study
+from harn_eval.study.keys import BUILT_IN_LOSSES
+from harn_eval.study.types import Selector
 
 # In a frame or a file, a column is named as its field. Those that a study names itself have one of these prefixes.
 KEY, SELECTOR, PART, SLICE, SHOWN = "key:", "selector:", "part:", "slice:", "shown:"
@@ -153,7 +154,22 @@ def key_order(columns: Mapping[str, object] | list[str]) -> list[str]:
     return [*(name for name in leading if name in columns), *sorted(set(columns) - {*leading, *MEASURES})]
 
 
-def described_columns(study: Study) -> dict[str, tuple[str, str]]:
+class Descriptions(Protocol):
+    """The keys that ask for more columns in a tally. Both a study and the specification of a read have them."""
+
+    @property
+    def selectors(self) -> list[Selector] | None: ...
+    @property
+    def composition_by(self) -> list[str]: ...
+    @property
+    def slices(self) -> list[str] | None: ...
+    @property
+    def time_blocks(self) -> str | None: ...
+    @property
+    def loss(self) -> str: ...
+
+
+def described_columns(study: Descriptions) -> dict[str, tuple[str, str]]:
     """Each column that the study's descriptive keys need, with that key and the name that it gives."""
     selectors = [selector.column for selector in study.selectors or [] if selector.column != "confidence"]
     needed = {SELECTOR + name: ("selectors", name) for name in selectors}

@@ -6,15 +6,15 @@ import numpy as np
 
 from harn_eval.stats.counts import Array
 from harn_eval.stats.lots import scrambled
-from harn_eval.study.keys import Study
 from harn_eval.tally.cells import NUMBER, WORD
 from harn_eval.tally.model import Group, Tally
 
 
-def can_hide_copies(tally: Tally, study: Study) -> bool:
+def can_hide_copies(tally: Tally, declares_independence: bool) -> bool:
     """A copy of a row that has a unit adds no unit, and a count or `columns.cluster=none` vouches for equal rows."""
-    vouched = study.declares_independence or "count" in tally.origin.mapping
-    return (tally.has_confidence or bool(study.fit.signals)) and not vouched and not tally.unit_roles
+    vouched = declares_independence or "count" in tally.origin.mapping
+    has_scores = tally.has_confidence or any(name.startswith(NUMBER) for name in tally.columns)
+    return has_scores and not vouched and not tally.unit_roles
 
 
 def outcome_cells(*groups: Group) -> Iterator[Array]:

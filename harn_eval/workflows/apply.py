@@ -14,10 +14,10 @@ from harn_eval.policy.audit_sheet import AuditDraw
 from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import Reason
 from harn_eval.policy.decision_stream import DecisionStream
-from harn_eval.policy.new_rows import Source
 from harn_eval.refusal import RefusalError
 from harn_eval.render.text import plural
 from harn_eval.safe_csv import as_csv
+from harn_eval.scan.source import Source
 from harn_eval.store.decisions import DecisionsFile
 from harn_eval.store.serving import drafting_output, read_certified
 from harn_eval.study.keys import Study

@@ -6,20 +6,25 @@ Nothing that analyses or draws is imported here, so that a run can load those wh
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence, Sized
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harn_eval.certificate.fitting.idle_keys import refuse_idle_keys
 from harn_eval.paths import as_local
-from harn_eval.refusal import RefusalError
-from harn_eval.rows.reading import joint_reading
+from harn_eval.refusal import Overrides, RefusalError
+from harn_eval.rows.reading import combine_readings
+from harn_eval.rows.spec import ReadSpec
 from harn_eval.scan.files import find_files
-from harn_eval.scan.passes import Progress, or_refuse, read_studies, read_table, tally_key
+from harn_eval.scan.scan import Progress, Result, pass_key, scan
+from harn_eval.scan.source import Source, with_truth_folder
 from harn_eval.store.folder import check_output
-from harn_eval.study.keys import Study
-from harn_eval.study.tags import with_keys
+from harn_eval.study.keys import Need, Study
+from harn_eval.study.layers import study_from
+from harn_eval.study.needs import refuse_unused_keys
+from harn_eval.study.tags import flattened
 from harn_eval.tally.model import Tally
 from harn_eval.threads import importing
 
@@ -28,31 +33,18 @@ if TYPE_CHECKING:
     from harn_eval.gate.outcome import Baseline
     from harn_eval.report import RunInputs
 
-
-def _reading_others(study: Study, paths: list[str], labels: list[str]) -> Study | None:
-    """The study as it reads rows that were set aside: other files, every row labelled, and groups of any size."""
-    if not paths:
-        return None
-    files = {"data.paths": paths, "data.labels": labels, "data.unlabelled": "refuse"}
-    return with_keys(study, files | {"groups": study.groups or [], "show": []})
+# An iterator can be read only once, so this many of its records are kept for advice.
+_KEPT_RECORDS = 5000
 
 
-def _set_aside(study: Study) -> tuple[Study | None, Study | None]:
-    """How it reads its holdout, and its fit.paths."""
-    holdout = study.holdout
-    return _reading_others(study, holdout.paths, holdout.labels), _reading_others(study, study.fit.paths, [])
-
-
-def readings(study: Study) -> list[Study]:
-    return [study, *filter(None, _set_aside(study))]
-
-
-def paths_in_use(study: Study) -> Iterator[Path]:
-    """What a run reads, and so must not replace."""
-    yield from (as_local(path) for path in (study.gate.baseline, study.template) if path)
-    for pattern in (path for each in readings(study) for path in (*each.data.paths, *each.data.labels)):
-        with suppress(RefusalError):  # Reading will say what is wrong with it.
-            yield from (file.path for file in find_files([pattern]))
+def read_specs(study: Study) -> dict[str, ReadSpec]:
+    """How the study reads each of its inputs, by the key that names the files."""
+    specs = {"data.paths": ReadSpec.of_answers(study)}
+    if study.holdout.paths:
+        specs["holdout.paths"] = ReadSpec.of_rows_set_aside(study, study.holdout.paths, study.holdout.labels)
+    if study.fit.paths:
+        specs["fit.paths"] = ReadSpec.of_rows_set_aside(study, study.fit.paths, [])
+    return specs
 
 
 class InputReader:
@@ -61,48 +53,117 @@ class InputReader:
     def __init__(self, lock: Lock | None = None, progress: Progress | None = None) -> None:
         self._lock, self._progress = lock, progress
         self._baselines: dict[str, Baseline] = {}
-        self._tallies: dict[str, Tally | RefusalError] = {}
+        # By the key of their specification.
+        self._results: dict[str, Result] = {}
+        self._improved: set[str] = set()
 
-    def read(self, studies: Sequence[Study]) -> None:
-        self._tallies |= read_studies(
-            [each for each in studies if tally_key(each) not in self._tallies], self._progress
-        )
+    def read_files(self, studies: Sequence[Study]) -> None:
+        """Scans each set of files once, for all the specifications that can share it."""
+        passes: dict[tuple[str, str | None], dict[str, ReadSpec]] = {}
+        for study in studies:
+            for spec in read_specs(study).values():
+                if spec.data.paths and spec.key not in self._results:
+                    with self._keeping_refusal([spec.key]):
+                        whole = with_truth_folder(spec)
+                        passes.setdefault((pass_key(whole), study.execution.scheduler), {})[spec.key] = whole
+        for (_, scheduler), sharing in passes.items():
+            with self._keeping_refusal(list(sharing)):
+                specs = list(sharing.values())
+                self._results |= zip(sharing, scan(_files(specs[0]), specs, scheduler, self._progress), strict=True)
 
-    def tally(self, study: Study, rows: Any = None) -> Tally:
-        """Of the study's files, or else of `rows`, a table in memory."""
+    @contextmanager
+    def _keeping_refusal(self, keys: list[str]) -> Iterator[None]:
         try:
-            return self._tally(study, rows)
+            yield
         except RefusalError as refusal:
-            # Beside a fitted score the raw one is only described. So a column that is merely named `confidence`,
-            # and holds ratings, words or blanks, can be a signal like any other.
-            is_optional = study.fit.signals and study.columns.confidence is None and isinstance(rows, Sized | None)
-            if not is_optional or refusal.reason != "invalid_confidence":
-                raise
-        return self._tally(with_keys(study, {"columns.confidence": "none"}), rows)
+            self._results |= dict.fromkeys(keys, refusal)
+        except OSError as error:
+            detail = f"An input cannot be read ({error}). Check the file."
+            self._results |= dict.fromkeys(keys, RefusalError("unreadable_file", detail))
 
-    def _tally(self, study: Study, rows: Any) -> Tally:
-        if rows is not None and not study.data.paths:
+    def answers(self, study: Study, rows: Any = None) -> Tally:
+        """The tally of the study's files, or else of `rows`, a table in memory."""
+        if not study.data.paths:
+            if rows is None:
+                raise RefusalError("empty_corpus", "No data was given. Name a file of answers, or set data.paths.")
             return read_table(rows, study)
-        self.read([study])
-        return or_refuse(self._tallies[tally_key(study)])
+        spec = ReadSpec.of_answers(study)
+        self.read_files([study])
+        if isinstance(result := self._results[spec.key], RefusalError) and spec.key not in self._improved:
+            self._improved.add(spec.key)
+            with suppress(RefusalError, OSError):  # Files that cannot be found have nothing to offer.
+                self._results[spec.key] = _with_offers(result, _files(with_truth_folder(spec)), study)
+        return self._tally(spec)
+
+    def _tally(self, spec: ReadSpec) -> Tally:
+        if isinstance(result := self._results[spec.key], RefusalError):
+            raise result
+        return result
 
     def run_inputs(self, study: Study, rows: Any = None) -> RunInputs:
-        refuse_idle_keys(study)
+        _refuse_unused_fit_keys(study)
         folder = study.gate.baseline
         if folder and folder not in self._baselines:  # Before a read that may be long.
             from harn_eval.store.run import read_baseline
 
             self._baselines[folder] = read_baseline(as_local(folder))
-        tally = self.tally(study, rows)
-        holdout, fitting = (self.tally(reading) if reading else None for reading in _set_aside(study))
+        tally, specs = self.answers(study, rows), read_specs(study)
+        self.read_files([study])
+        holdout, fitting = (self._tally(specs[key]) if key in specs else None for key in ("holdout.paths", "fit.paths"))
         # One of the two can be a stored tally, or have other columns. A fitted score is worked out for both.
-        if holdout and not study.fit.signals and joint_reading(tally.origin.reading, holdout.origin.reading) is None:
+        if holdout and not study.fit.signals and combine_readings(tally.origin.reading, holdout.origin.reading) is None:
             ways = f"by {json.dumps(holdout.origin.reading)}, and the answers by {json.dumps(tally.origin.reading)}"
             remedy = "Give both the same columns; for a tally, set the keys that it was made with."
             raise RefusalError("invalid_options", f"holdout.paths: its rows are read {ways}. {remedy}")
         from harn_eval.report import RunInputs
+        from harn_eval.store.privacy import protect_private_data
 
-        return RunInputs(study, tally, holdout, self._baselines.get(folder or ""), self._lock, fitting=fitting)
+        baseline = self._baselines.get(folder or "")
+        return protect_private_data(RunInputs(study, tally, holdout, baseline, self._lock, fitting=fitting))
+
+
+def _files(spec: ReadSpec) -> Source:
+    return Source.of_paths(spec.data.paths, is_extraction=bool(spec.data.truth))
+
+
+def read_table(rows: Any, study: Study) -> Tally:
+    """The tally of a table in memory."""
+    spec = ReadSpec.of_answers(study)
+    source = sample = Source("rows", table=rows)
+    if isinstance(rows, Iterator) and (spec.time_blocks or spec.signals):  # Only these may need a second scan.
+        source = sample = replace(source, table=list(rows))
+    elif isinstance(rows, Iterator):
+        sample = replace(source, table=list(islice(rows, _KEPT_RECORDS)))
+        source = replace(source, table=chain(sample.table, rows))
+    (result,) = scan(source, [spec])
+    if isinstance(result, RefusalError):
+        raise _with_offers(result, sample, study)
+    return result
+
+
+def _with_offers(refusal: RefusalError, source: Source, study: Study) -> RefusalError:
+    from harn_eval.scan.offers import Offers
+
+    def spec_with(overrides: Overrides) -> ReadSpec:
+        given = {key: value for key, value in flattened(study.model_dump()).items() if key in study.given}
+        return ReadSpec.of_answers(study_from(given | overrides) if overrides else study)
+
+    return Offers(source, spec_with).improve(refusal)
+
+
+def _refuse_unused_fit_keys(study: Study) -> None:
+    fit = study.fit
+    is_met = {Need.SIGNALS: bool(fit.signals), Need.SPLIT: bool(fit.signals) and not fit.paths}
+    refuse_unused_keys({"fit.paths": fit.paths, "fit.share": fit.share}, is_met)
+
+
+def paths_in_use(study: Study) -> Iterator[Path]:
+    """What a run reads, and so must not replace."""
+    yield from (as_local(path) for path in (study.gate.baseline, study.template) if path)
+    for spec in read_specs(study).values():
+        for pattern in (*spec.data.paths, *spec.data.labels):
+            with suppress(RefusalError):  # Reading will say what is wrong with it.
+                yield from (file.path for file in find_files([pattern]))
 
 
 def refuse_overwriting(output: Path | None, studies: Sequence[Study]) -> None:
@@ -113,11 +174,12 @@ def refuse_overwriting(output: Path | None, studies: Sequence[Study]) -> None:
 def read_for_run(study: Study, lock: Lock | None = None, progress: Progress | None = None) -> RunInputs:
     """For a run that is to be written to the study's `output`."""
     refuse_overwriting(output_of(study), [study])
-    refuse_idle_keys(study)
+    _refuse_unused_fit_keys(study)
     reader = InputReader(lock, progress)
     if not study.gate.baseline:  # That is read first, and needs the analyses.
-        with importing("harn_eval.workflows.evaluate", "markdown_it", *["harn_eval.render.plots"] * study.figures):
-            reader.tally(study)
+        drawing = ["harn_eval.render.plots"] if study.figures else []
+        with importing("harn_eval.workflows.evaluate", "markdown_it", *drawing):
+            reader.read_files([study])
     return reader.run_inputs(study)
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from harn_eval.checks.date_order import MonthFirstError
 from harn_eval.contracts.monitor import Monitor
-from harn_eval.policy.new_rows import Source, sources_of
 from harn_eval.policy.watch import watch
 from harn_eval.refusal import RefusalError
 from harn_eval.render.monitor import CHART, draw_monitor, monitor_page
-from harn_eval.rows.dates import MonthFirstError
+from harn_eval.scan.source import Source, sources_of
 from harn_eval.store.serving import drafting_output, read_certified
 from harn_eval.study.keys import Study
 from harn_eval.study.tags import with_keys
@@ -24,7 +24,7 @@ def monitor(study: Study, audits: Sequence[Source], *, writes: bool = True) -> t
     try:
         result = watch(run, audits, traffic)
     except MonthFirstError as error:
-        return monitor(with_keys(study, error.remedy), audits, writes=writes)
+        return monitor(with_keys(study, error.choices[0].overrides), audits, writes=writes)
     if not writes:
         return result, None
     with drafting_output(study, [*audits, *traffic]) as draft:

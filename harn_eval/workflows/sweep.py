@@ -26,13 +26,13 @@ from harn_eval.refusal import RefusalError, quoted
 from harn_eval.render.figures import draw_sweep
 from harn_eval.render.page import summary_page
 from harn_eval.report import RunInputs
-from harn_eval.scan.passes import Progress, tally_key
+from harn_eval.scan.scan import Progress
 from harn_eval.store.folder import SUMMARY, check_output, drafting
 from harn_eval.store.run import describe_failure, write_refusal
 from harn_eval.study.keys import Study
 from harn_eval.workflows.evaluate import exit_code, write_run
 from harn_eval.workflows.exit_codes import CRASHED, DONE, REFUSED
-from harn_eval.workflows.inputs import InputReader, paths_in_use, readings
+from harn_eval.workflows.inputs import InputReader, paths_in_use, read_specs
 
 _CRASHES = (Exception, PanicException)
 _OWN_FILES = ("summary.md", SUMMARY, "run.json", "figures")
@@ -125,7 +125,7 @@ def _check_folders(jobs: Sequence[Planned]) -> None:
 def _inputs_key(study: Study) -> str:
     """Jobs with the same key have the same inputs, but for their study."""
     fit_split = [study.fit.share, study.seed] if study.fit.signals else None  # Pseudonyms depend on it.
-    return json.dumps([[tally_key(reading) for reading in readings(study)], study.gate.baseline, fit_split])
+    return json.dumps([[spec.key for spec in read_specs(study).values()], study.gate.baseline, fit_split])
 
 
 def _store(tasks: list[Task], scratch: Path) -> None:
@@ -178,7 +178,7 @@ def sweep(
         check_output(output, (path for study in studies for path in paths_in_use(study)), "sweep")
     reader, ended = InputReader(lock, progress), "The job ended without a result."
     with suppress(*_CRASHES):  # Each job then reads for itself, and the crash is the row of the one that causes it.
-        reader.read([reading for study in studies for reading in readings(study)])
+        reader.read_files(studies)
     with drafting(output) as draft:
         rows, tasks, families = {}, [], set()
         shared: dict[str, RunInputs] = {}

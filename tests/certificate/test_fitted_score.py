@@ -12,10 +12,10 @@ from sklearn.metrics import roc_auc_score
 import harn_eval
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.fitting.split import split
-from harn_eval.policy.new_rows import sources_of
-from harn_eval.scan.passes import read_table
+from harn_eval.scan.source import sources_of
 from harn_eval.stats.logistic import indicators, logistic
 from harn_eval.study.layers import study_from
+from harn_eval.workflows.inputs import read_table
 
 INDEX = pl.int_range(pl.len())
 ROWS = signal_rows(3000)

@@ -15,10 +15,10 @@ from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.methods.descent import Descent
 from harn_eval.certificate.stream import stream_of
 from harn_eval.refusal import RefusalError
-from harn_eval.scan.passes import read_table
 from harn_eval.stats.lots import scrambled
 from harn_eval.study.layers import study_from
 from harn_eval.tally.builder import hashed
+from harn_eval.workflows.inputs import read_table
 
 SHAPES = {
     "ids": {},

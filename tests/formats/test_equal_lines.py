@@ -7,10 +7,9 @@ import pytest
 from harn_eval.formats import stream
 from harn_eval.formats.csv import reader as delimited
 from harn_eval.refusal import RefusalError
-from harn_eval.scan import coalesce
-from harn_eval.scan.intake import Intake
-from harn_eval.scan.passes import read_studies
+from harn_eval.scan import batches, collector
 from harn_eval.study.layers import study_from
+from harn_eval.workflows.inputs import InputReader
 
 HEADER = "backend,expected,predicted,confidence,n,cost,date"
 # Lines that are put far down the file, a few times each, and the options to read it with.
@@ -43,21 +42,22 @@ CASES = {
 
 
 def outcome(path, options):
-    (tally,) = read_studies([study_from({"data.paths": [str(path)], **options})]).values()
-    if isinstance(tally, RefusalError):
-        return tally.reason, tally.detail, tally.rows
+    try:
+        tally = InputReader().answers(study_from({"data.paths": [str(path)], **options}))
+    except RefusalError as refusal:
+        return refusal.reason, refusal.detail, refusal.rows
     waiting = tally.unlabelled.rows() if tally.unlabelled is not None else None
     return tally.digest, tally.origin, tally.mistakes().rows(), waiting
 
 
 @pytest.fixture
 def taken(monkeypatch):
-    """Whether each batch of distinct lines was taken as it was."""
+    """Whether each batch was parsed as its distinct lines."""
     monkeypatch.setattr(stream, "BLOCK_BYTES", 40_000)
     monkeypatch.setattr(delimited, "HEAD_BYTES", 20_000)
-    monkeypatch.setattr(coalesce, "_ENOUGH_ROWS", 1)
-    found, add = [], Intake.add_distinct
-    monkeypatch.setattr(Intake, "add_distinct", lambda *arguments: found.append(add(*arguments)) or found[-1])
+    monkeypatch.setattr(batches, "_ENOUGH_ROWS", 1)
+    found, parse = [], collector.parse_rows
+    monkeypatch.setattr(collector, "parse_rows", lambda cells: found.append(cells.repeats is not None) or parse(cells))
     return found
 
 
@@ -82,8 +82,8 @@ def test_the_result_or_the_refusal_is_that_of_reading_every_line(tmp_path, monke
     path.write_text("\n".join([HEADER, *lines]) + "\n")
 
     found = outcome(path, options)
-    assert any(taken) != (case in ("filtered", "in turn", "sliced by the answer"))
+    assert any(taken) != (case in ("filtered", "in turn", "no label"))
     monkeypatch.setattr(delimited, "_FEW_DISTINCT", 0)
     taken.clear()
     assert found == outcome(path, options)
-    assert not taken
+    assert not any(taken)

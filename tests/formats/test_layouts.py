@@ -297,7 +297,7 @@ def test_a_policy_with_an_encoding_serves_utf8_too(tmp_path):
 def test_a_key_that_the_format_does_not_use_is_refused(cli, answers, rows, key):
     assert f"data.{key}=null" in cli(answers, f"data.{key}=x").refusal["detail"]
     assert cli(answers, f"data.{key}=x", f"data.{key}=null").code == 0
-    refused(rows, "invalid_options", f"data.{key}", "in memory", **{f"data__{key}": "x"})
+    refused(rows, "invalid_options", f"data.{key} would be ignored", **{f"data__{key}": "x"})
 
 
 @pytest.mark.parametrize("nested", [{}, {"out": {"p": 0.5}, "tags": ["x", "y"]}])

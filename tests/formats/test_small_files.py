@@ -5,7 +5,8 @@ from table_reading import request, saved
 
 from harn_eval.formats.small_files import read_together
 from harn_eval.refusal import RefusalError
-from harn_eval.scan.files import batches_of_each, find_files, named_batches
+from harn_eval.scan.batches import batches_of_each, named_batches
+from harn_eval.scan.files import find_files
 
 HEADER = "expected,predicted,confidence\n"
 ODD = ["", "a,b,1", "a,b,1\r\n", "é,,1\n", "\n,,\n", "a,b\n", "a,b,0,9\n", 'a,"b\n', 'a,"b,c",1\n', "a,b,1\rc,d,1\n"]

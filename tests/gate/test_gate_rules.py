@@ -6,8 +6,8 @@ from scipy.stats import binom
 
 from harn_eval import evaluate
 from harn_eval.gate.measures import GateCells
-from harn_eval.scan.passes import read_table
 from harn_eval.study.layers import study_from
+from harn_eval.workflows.inputs import read_table
 
 BARE = {"gate_bars": "bare"}
 

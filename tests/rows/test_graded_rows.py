@@ -3,20 +3,18 @@ import pytest
 
 from harn_eval.formats.batch import Batch
 from harn_eval.refusal import RefusalError
-from harn_eval.rows.boundary import checked_rows
-from harn_eval.rows.checks import Checker
-from harn_eval.rows.finder import ColumnFinder
-from harn_eval.rows.roles import resolve
+from harn_eval.rows.cells import CellReader
+from harn_eval.rows.parse import parse_rows
+from harn_eval.rows.spec import ReadSpec
 from harn_eval.study.layers import study_from
 
 
 def graded(table, **options):
     study = study_from(options | {"columns": {"credit": "grade"} | options.get("columns", {})})
     batch = Batch(pl.DataFrame(table).with_columns(confidence=0.5), str)
-    check, roles = Checker(batch, study.data), resolve(ColumnFinder(study, batch))
-    rows = checked_rows(check, roles, study)
-    check.raise_first()
-    return rows, roles
+    parsed = parse_rows(CellReader(batch, ReadSpec.of_answers(study)))
+    parsed.cells.raise_first_fault()
+    return parsed.frame, parsed.roles
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from offered import certifies, figures, offered
 
 from harn_eval.formats.batch import Batch
 from harn_eval.refusal import as_overrides
-from harn_eval.scan.feed import StudyFeed
-from harn_eval.scan.intake import Intake
+from harn_eval.rows.spec import ReadSpec
+from harn_eval.scan.collector import Collector
 from harn_eval.study.layers import study_from
 
 WORDS = "text,count,expected,predicted,confidence", "x,412,a,a,0.9", "y,388,b,b,0.8", "z,530,a,a,0.95"
@@ -216,9 +216,9 @@ def test_the_terminal_names_what_it_guessed(cli):
         ("probability,outcome", (["0.9,0"], ["0.9,-1"]), "-1 and 0"),
     ],
 )
-def test_a_doubt_that_no_worker_sees_alone(header, halves, phrase):
-    feeds = [StudyFeed(Intake(study_from({}))) for _ in halves]
-    for feed, lines in zip(feeds, halves, strict=True):
-        feed.add(Batch(pl.read_csv(write("a.csv", header, *lines), infer_schema=False), str))
-    feeds[0].intake.merge(pickle.loads(pickle.dumps(feeds[1].intake)))
-    assert phrase in str(feeds[0].finish([], "rows"))
+def test_a_mistake_that_no_worker_sees_alone(header, halves, phrase):
+    collectors = [Collector(ReadSpec.of_answers(study_from({}))) for _ in halves]
+    for collector, lines in zip(collectors, halves, strict=True):
+        collector.add(Batch(pl.read_csv(write("a.csv", header, *lines), infer_schema=False), str))
+    collectors[0].merge(pickle.loads(pickle.dumps(collectors[1])))
+    assert phrase in str(collectors[0].finish([], "rows"))

@@ -1,7 +1,7 @@
 import pytest
 from input_reading import digest, refused, spelled, statuses, write
 
-from harn_eval.scan import coalesce
+from harn_eval.scan import batches
 
 
 def dated(*dates):
@@ -40,7 +40,7 @@ def test_a_score_saved_after_its_outcome():
 @pytest.fixture
 def in_batches(monkeypatch):
     """One date to a file, and so to a batch."""
-    monkeypatch.setattr(coalesce, "_ENOUGH_ROWS", 1)
+    monkeypatch.setattr(batches, "_ENOUGH_ROWS", 1)
     return lambda *dates: [write(f"{n}.csv", "correct,confidence,date", f"1,0.9,{d}") for n, d in enumerate(dates)]
 
 

@@ -8,7 +8,6 @@ from input_reading import refused, report, write
 
 from harn_eval import load_policy
 from harn_eval.refusal import RefusalError
-from harn_eval.rows.reading import reading_of_first_release
 
 RELEASED = Path(__file__).parents[1] / "stored" / "v1"
 GRID = {"thresholds": [0.9], "columns__cluster": "none"}
@@ -42,17 +41,6 @@ def test_a_released_policy_keeps_its_unnormalised_options():
     (group, *_) = (group for group in policy.groups if group.threshold)
     rows = [group.key | {"p_A": p, "p_B": 0.0, "predicted": "B"} for p in (group.threshold, group.threshold / 2)]
     assert accepts(policy, rows) == [True, False]
-
-
-def test_what_the_first_release_ignored_stays_ignored():
-    reading = {"data.scale": "probability", "columns": {"probability": "p", "confidence": "c", "predicted": "own"}}
-    assert reading_of_first_release(reading)["columns"] == {
-        "probability": "p",
-        "confidence": "none",
-        "predicted": "none",
-    }
-    with pytest.raises(RefusalError, match="Certify again"):
-        reading_of_first_release(reading, ["predicted"])
 
 
 def test_a_released_tally_takes_new_rows_under_another_usual_name():

@@ -2,10 +2,10 @@ from datetime import date, datetime
 
 import polars as pl
 import pytest
+from input_reading import refused
 
 from harn_eval.formats.dates import read_date
-from harn_eval.refusal import RefusalError
-from harn_eval.rows.dates import OrderClues, parse_times
+from harn_eval.rows.dates import order_clues, parse_times
 
 DAY = datetime(2024, 1, 31)
 TIME = datetime(2024, 1, 31, 14, 30)
@@ -29,9 +29,8 @@ READINGS = {
 
 
 def parsed(values, order=None, **options):
-    clues = OrderClues()
-    times = parse_times(pl.Series(values), order or clues, **options)
-    clues.check()
+    values = pl.Series(values)
+    times = parse_times(values, order or ("mdy" if "mdy" in order_clues(values) else "dmy"), **options)
     assert times.dtype == pl.Datetime("us")
     return times.to_list()
 
@@ -61,8 +60,8 @@ def test_the_order_comes_from_the_option_or_the_other_dates():
 
 @pytest.mark.parametrize("values", [["01/02/2024", "2024-01-31"], ["31/01/2024", "01/31/2024"]])
 def test_an_unsettled_order_is_refused(values):
-    with pytest.raises(RefusalError, match=rf"{values[0]}.*data\.date_order"):
-        parsed(values)
+    rows = {"correct": [1, 0], "confidence": [0.9, 0.6], "date": values}
+    refused(rows, "ambiguous_date", values[0], "data.date_order", time_blocks="month")
 
 
 def test_local_times_ignore_their_offset():

@@ -9,7 +9,7 @@ import pytest
 from input_reading import refused, report, write
 
 from harn_eval import hashing
-from harn_eval.scan.intake import Intake
+from harn_eval.scan.collector import Collector
 from harn_eval.scan.labels.table import LabelTable
 
 
@@ -32,7 +32,7 @@ def swap(path):
 def meanwhile(monkeypatch):
     """Changes a file at the nth call of a step of the reading."""
 
-    def arrange(change, name, nth=1, owner=Intake, step="add"):
+    def arrange(change, name, nth=1, owner=Collector, step="add"):
         original, calls = getattr(owner, step), []
 
         def changing(*arguments, **options):

@@ -92,16 +92,16 @@ def test_one_shard_settles_the_order_of_another_shards_dates(remote):
 @pytest.mark.parametrize("name", ["growing.csv", "labels.csv"])
 def test_a_file_that_changes_under_a_worker(client, remote, tmp_path, monkeypatch, name):
     def append_while_reading(path):
-        from harn_eval.scan.intake import Intake
+        from harn_eval.scan.collector import Collector
 
-        add = Intake.add
+        add = Collector.add
 
-        def add_and_append(intake, check):
-            if "growing.csv" in check.batch.locate(0):
+        def add_and_append(collector, batch):
+            if "growing.csv" in batch.locate(0):
                 path.write_text(path.read_text() + "\n")
-            add(intake, check)
+            add(collector, batch)
 
-        Intake.add = add_and_append
+        Collector.add = add_and_append
 
     client.run(append_while_reading, tmp_path / name)
     monkeypatch.setattr("harn_eval.scan.changes.version", lambda _: None)  # Only the workers can see it.
@@ -114,17 +114,17 @@ def test_a_file_that_changes_under_a_worker(client, remote, tmp_path, monkeypatc
 
 def test_a_worker_killed_in_the_middle_of_its_share(client, remote, shards, tmp_path):
     def die_once(mark):
-        from harn_eval.scan.intake import Intake
+        from harn_eval.scan.collector import Collector
 
-        add = Intake.add
+        add = Collector.add
 
-        def add_then_die(intake, check):
-            add(intake, check)
-            if "part3.csv" in check.batch.locate(0) and not mark.exists():
+        def add_then_die(collector, batch):
+            add(collector, batch)
+            if "part3.csv" in batch.locate(0) and not mark.exists():
                 mark.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
 
-        Intake.add = add_then_die
+        Collector.add = add_then_die
 
     client.run(die_once, tmp_path / "died")
     assert report(shards, **remote).report_digest == report(shards).report_digest
@@ -132,7 +132,7 @@ def test_a_worker_killed_in_the_middle_of_its_share(client, remote, shards, tmp_
 
 
 def test_an_unreachable_scheduler(cli, shards, monkeypatch):
-    monkeypatch.setattr("harn_eval.scan.dask_workers._CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("harn_eval.scan.dask._CONNECT_SECONDS", 0.5)
     with socket.create_server((HOST, 0)) as server:
         address = f"tcp://{HOST}:{server.getsockname()[1]}"
     refusal = cli(shards, f"execution.scheduler={address}").refusal

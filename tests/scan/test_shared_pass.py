@@ -4,13 +4,15 @@ import json
 
 from input_reading import write
 
-from harn_eval.scan import files
-from harn_eval.scan.passes import read_studies
+from harn_eval.scan import batches
 from harn_eval.study.layers import study_from
+from harn_eval.workflows.inputs import InputReader
 
 
 def digests(*options):
-    return [tally.digest for tally in read_studies([study_from(own) for own in options]).values()]
+    reader, studies = InputReader(), list(map(study_from, options))
+    reader.read_files(studies)
+    return [reader.answers(study).digest for study in studies]
 
 
 def test_answers_and_labels_are_read_once(monkeypatch):
@@ -18,8 +20,10 @@ def test_answers_and_labels_are_read_once(monkeypatch):
     write("labels.jsonl", *(json.dumps({"id": n, "tier": n, "expected": "a"}) for n in (1, 2)))
     studies = [{"data.paths": "a.csv", "data.labels": "labels.jsonl", "group_by": by} for by in ([], ["tier"])]
     alone = [digests(study)[0] for study in studies]
-    opened, read_file = [], files.read_file
-    monkeypatch.setattr(files, "read_file", lambda path, request: opened.append(path.name) or read_file(path, request))
+    opened, read_file = [], batches.read_file
+    monkeypatch.setattr(
+        batches, "read_file", lambda path, request: opened.append(path.name) or read_file(path, request)
+    )
     assert digests(*studies) == alone
     assert opened == ["labels.jsonl", "a.csv"]
 

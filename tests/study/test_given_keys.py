@@ -16,7 +16,7 @@ def test_a_key_that_equals_its_default_is_given_and_changes_nothing_else():
     assert study.given == {"data.scale", "budgets", "thresholds"}
     plain = study_from({"budgets.act": 0.01})
     assert study == plain and study.model_dump() == plain.model_dump()
-    assert pickle.loads(pickle.dumps(with_keys(study, {"data.sheet": "a"}))).given == study.given
+    assert pickle.loads(pickle.dumps(with_keys(study, {"data.sheet": "a"}))).given == study.given | {"data.sheet"}
     assert study_from().given == frozenset()
 
 

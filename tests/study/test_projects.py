@@ -171,7 +171,7 @@ import json
 from harn_eval.cli.arguments import parse
 from harn_eval.cli.composed import Command
 from harn_eval.study.tags import choices
-from harn_eval.scan.passes import read_table
+from harn_eval.workflows.inputs import read_table
 study = Command(parse(["p/s.yaml", "extra.word=[1.10], é", "extra.weights.B=2%", "extra.floor=none"])).study
 reading = read_table({"correct": [1, 0], "confidence": [0.9, 0.5]}, study).origin.reading
 print(json.dumps([study.extra.model_dump(), list(choices(study.model_dump())), list(reading)]))"""

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from harn_eval import evaluate
-from harn_eval.scan.passes import or_refuse, read_studies, read_table
 from harn_eval.study.layers import study_from
 from harn_eval.tally.cells import Status
+from harn_eval.workflows.inputs import InputReader
 
 
 def dotted(options):
@@ -40,9 +40,8 @@ def refused(rows, reason, *phrases, **options):
 def tally(rows, **options):
     paths = [rows] if isinstance(rows, str) else rows
     if isinstance(paths, list) and isinstance(paths[0], str):
-        (result,) = read_studies([study_from(dotted(options) | {"data.paths": paths})]).values()
-        return or_refuse(result)
-    return read_table(rows, study_from(dotted(options)))
+        return InputReader().answers(study_from(dotted(options) | {"data.paths": paths}))
+    return InputReader().answers(study_from(dotted(options)), rows)
 
 
 def scores(rows, **options):

@@ -5,16 +5,16 @@ import pytest
 
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import Request
-from harn_eval.rows.roles import reader_options
-from harn_eval.scan.passes import or_refuse, read_studies
+from harn_eval.rows.spec import ReadSpec
 from harn_eval.study.layers import study_from
 from harn_eval.tally.cells import Status
+from harn_eval.workflows.inputs import InputReader
 
 
 @pytest.fixture
 def ask():
     def request(wanted=(), **data):
-        return Request(reader_options(study_from({"data": data})), frozenset(map(fold, wanted)))
+        return Request(ReadSpec.of_answers(study_from({"data": data})).reader_options, frozenset(map(fold, wanted)))
 
     return request
 
@@ -43,11 +43,11 @@ def tallied():
     """Per group's key, the rows by status and the errors, from format detection through to the tally."""
 
     def groups(paths, options=None):
-        (result,) = read_studies([study_from({"data.paths": paths} | (options or {}))]).values()
+        tally = InputReader().answers(study_from({"data.paths": paths} | (options or {})))
         return {
             tuple(group.key.values()): {status.name.lower(): n for status in Status if (n := group.by_status[status])}
             | {"wrong": group.answered.wrong.sum()}
-            for group in or_refuse(result).groups
+            for group in tally.groups
         }
 
     return groups

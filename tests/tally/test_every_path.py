@@ -9,7 +9,7 @@ import pytest
 from input_reading import tally
 
 from harn_eval.formats import columns, stream
-from harn_eval.scan import coalesce
+from harn_eval.scan import batches
 from harn_eval.stats.numbering import numbered
 from harn_eval.tally import builder, piles
 from harn_eval.tally.order import sort_keys
@@ -60,7 +60,7 @@ def test_every_path_gives_one_digest(tmp_path, monkeypatch, seed):
     # Limits so low that these few rows are cut into batches, packed, piled and sorted in shares.
     monkeypatch.setattr(stream, "BLOCK_BYTES", 9000)
     monkeypatch.setattr(columns, "BATCH_ROWS", 333)
-    monkeypatch.setattr(coalesce, "_ENOUGH_ROWS", 1)
+    monkeypatch.setattr(batches, "_ENOUGH_ROWS", 1)
     monkeypatch.setattr(builder, "_PACKED_FROM_ROWS", 200)
     monkeypatch.setattr(builder, "_PARTED_FROM_ROWS", 10 + seed % 2 * 1000)
     monkeypatch.setattr(piles, "_SHARED_FROM_CELLS", 50)

@@ -190,7 +190,7 @@ def test_the_draw_is_seeded_uniform_and_new_each_week(run, monkeypatch):
     times = np.bincount(np.concatenate(draws))
     assert (times[:40].sum(), times[40:].tolist()) == (300, [0] * 10 + [30] * 5)
     assert chisquare(times[:40]).pvalue > 0.01
-    monkeypatch.setattr("harn_eval.policy.new_rows.Source.digest", lambda *_: "0" * 64)
+    monkeypatch.setattr("harn_eval.scan.source.Source.digest", lambda *_: "0" * 64)
     at_once = drawn(0)
     monkeypatch.setattr("harn_eval.formats.columns.BATCH_ROWS", 7)
     assert drawn(0) == at_once

@@ -197,7 +197,7 @@ def test_each_accepted_row_has_the_same_chance_whatever_its_cluster(clustered_ru
     )
     rows = rows.with_columns(confidence=0.95, correct=True)
     options = {"audit.rows": 1200, "show": ["place"]}
-    monkeypatch.setattr("harn_eval.policy.new_rows.Source.digest", lambda *_: "0" * 64)
+    monkeypatch.setattr("harn_eval.scan.source.Source.digest", lambda *_: "0" * 64)
     sheet = audited(clustered_run, rows, options)
     assert (sheet["doc"].value_counts()["count"].max(), len(sheet)) == (2, pytest.approx(900, abs=40))
     assert (sheet["place"].n_unique(), chisquare(sheet["place"].value_counts()["count"]).pvalue > 0.01) == (15, True)

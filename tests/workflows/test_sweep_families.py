@@ -8,8 +8,8 @@ from harn_eval.certificate.family import family
 from harn_eval.certificate.selective_risk import joint_certificate, selective_risk
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.report import RunInputs
-from harn_eval.scan.passes import read_table
 from harn_eval.study.layers import study_from
+from harn_eval.workflows.inputs import read_table
 
 EVERY = np.arange(300)
 

@@ -12,7 +12,7 @@ from release_rows import answers, cells, saved
 
 from harn_eval import report
 from harn_eval.cli import composed
-from harn_eval.scan import files
+from harn_eval.scan import batches
 from harn_eval.store import run as stored_run
 
 ROWS = answers(3000, tier=np.arange(3000) % 2, other=np.arange(3000) / 3000)
@@ -92,8 +92,8 @@ def test_the_worst_exit_code_wins(cli, margins, code):
 def test_each_input_is_read_once(cli, monkeypatch):
     cli(saved("rows.csv", ROWS), output="base")
     saved("held.csv", answers(500, 7, tier=np.arange(500) % 2, other=np.random.default_rng(7).random(500)))
-    reads, baselines = Mock(wraps=files.read_file), Mock(wraps=stored_run.read_baseline)
-    monkeypatch.setattr(files, "read_file", reads)
+    reads, baselines = Mock(wraps=batches.read_file), Mock(wraps=stored_run.read_baseline)
+    monkeypatch.setattr(batches, "read_file", reads)
     monkeypatch.setattr(stored_run, "read_baseline", baselines)
     run = cli("rows.csv", "holdout.paths=held.csv", "-m", "group_by=[],[tier]", "columns.confidence=confidence,other")
     assert kinds(run.folder) == ["report"] * 4
@@ -143,8 +143,10 @@ def test_an_unknown_launcher_is_refused(cli):
 
 
 def test_a_crash_while_reading_is_the_row_of_its_job_alone(cli, monkeypatch):
-    real = files.read_file
-    monkeypatch.setattr(files, "read_file", lambda path, request: 1 / 0 if path.stem == "bad" else real(path, request))
+    real = batches.read_file
+    monkeypatch.setattr(
+        batches, "read_file", lambda path, request: 1 / 0 if path.stem == "bad" else real(path, request)
+    )
     run = cli("-m", f"data.paths={saved('bad.csv', ROWS)},{saved('good.csv', ROWS)}")
     assert (run.code, kinds(run.folder)) == (1, ["crashed", "report"])
 

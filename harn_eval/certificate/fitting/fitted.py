@@ -6,7 +6,6 @@ import numpy as np
 import polars as pl
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.certificate.fitting.idle_keys import moving_score
 from harn_eval.certificate.fitting.leaks import refuse_outcomes
 from harn_eval.certificate.fitting.model import Model, fit_group
 from harn_eval.certificate.fitting.score import scored, scores_by_group, signal_of
@@ -54,8 +53,10 @@ def fit(tally: Tally, study: Study, other_rows: Tally | None = None, holdout: Ta
         refuse_overlap(whole, holdout)
     if other_rows:
         _check_other_rows(whole, other_rows, holdout)
-    elif whole.pending:
-        raise moving_score("labels pending")
+    elif whole.pending or study.labels_in_turn:
+        when = f"method={study.method}" if study.labels_in_turn else "labels pending"
+        cause = f"with {when}, a score that is fitted on these rows would move with each round of labels"
+        raise RefusalError("invalid_options", f"fit.signals: {cause}. Fit it on other, labelled rows with fit.paths.")
     refuse_outcomes(other_rows or tally, study)
     sides = Split(other_rows, tally, []) if other_rows else split(whole)
     if not other_rows and not any(len(group.answered) for group in sides.certifying.groups):

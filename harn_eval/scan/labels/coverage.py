@@ -1,7 +1,10 @@
 """Once all the answers are read: whether each label has exactly one."""
 
+from dataclasses import dataclass, field
+
 import polars as pl
 
+from harn_eval.formats.where import meets
 from harn_eval.refusal import Choice, RefusalError
 from harn_eval.rows.roles import FILE, SOURCE_ROW
 from harn_eval.scan.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, rounded_ids, shown_ids
@@ -14,16 +17,44 @@ from harn_eval.text import group_names
 _ID_TEXT = "_id_text"
 
 
+@dataclass
+class LabelUse:
+    """The labels of the answers that data.where kept, and of those that it left out, by their row."""
+
+    kept: list[pl.Series] = field(default_factory=list)
+    left_out: list[pl.Series] = field(default_factory=list)
+
+    def add(self, label_rows: pl.Series, kept: pl.Series) -> None:
+        self.kept.append(label_rows.filter(kept))
+        self.left_out.append(label_rows.filter(~kept))
+
+    def merge(self, other: "LabelUse") -> None:
+        self.kept += other.kept
+        self.left_out += other.left_out
+
+    def owed_an_answer(self, labels: LabelTable) -> LabelTable:
+        """The labels, less those that data.where leaves out or whose answers it left out."""
+        where = labels.spec.data.where
+        if not where or not self.kept or labels.joined_by != "id":
+            return labels
+        ids = labels.frame["id"]
+        kept, left_out = (ids.gather(pl.concat(rows).drop_nulls()).implode() for rows in (self.kept, self.left_out))
+        owed = ids.is_in(kept) | ~ids.is_in(left_out)
+        for name in where.keys() & set(labels.keys):
+            owed &= meets(where[name], labels.frame[name])
+        return labels.only(owed)
+
+
 def _as_cells_have_them(labels: pl.DataFrame) -> pl.DataFrame:
     """With hashes for units, and the id's text kept for messages."""
     return hashed(labels.with_columns(pl.col("id").alias(_ID_TEXT)))
 
 
 def check_length(labels: LabelTable, answers: int) -> None:
-    if labels.way == "position" and len(labels.frame) != answers:
+    if labels.joined_by == "position" and len(labels.frame) != answers:
         detail = f"{labels.name} has {len(labels.frame):,} labels for {answers:,} answers, and neither has ids."
         raise RefusalError("unmatched_id", f"{detail} Give both an `id` column, or one label for each answer.")
-    if labels.way == SOURCE_ROW:
+    if labels.joined_by == SOURCE_ROW:
         ids = labels.frame["id"]
         known = ids.cast(pl.Int64, strict=False).is_between(1, answers) & ids.str.contains("^[1-9]")
         if len(beyond := ids.filter(~known.fill_null(False))):
@@ -32,9 +63,9 @@ def check_length(labels: LabelTable, answers: int) -> None:
             raise RefusalError("unmatched_id", f"{detail} {remedy}", len(beyond))
 
 
-def complete(labels: LabelTable, builder: TallyBuilder, origin: Origin) -> None:
+def add_unanswered(labels: LabelTable, builder: TallyBuilder, origin: Origin) -> None:
     """Refuse repeated answers and labels with no answer, or add the latter to the builder as missing."""
-    if labels.way != "id" or "id" not in (cells := builder.cells()):
+    if labels.joined_by != "id" or "id" not in (cells := builder.cells()):
         return
     keys = key_columns(cells)
     cells = cells.with_columns(group_names(cells[name], name.removeprefix(KEY)) for name in keys)
@@ -45,11 +76,11 @@ def complete(labels: LabelTable, builder: TallyBuilder, origin: Origin) -> None:
     elif not {"cluster", "run"} & set(cells.columns):
         remedy = "Keep one in each group, or if they are repeats of one question, name its id in columns.cluster."
         _refuse_repeats(labels, cells, ["id", *keys], remedy)
-    elif labels.study.data.unlabelled == "pending" and (units := [unit for unit in SHARED_UNITS if unit in cells]):
+    elif labels.spec.labels_are_pending and (units := [unit for unit in SHARED_UNITS if unit in cells]):
         remedy = f"A sheet names a row by its id alone, so name the item in full: 'columns.id=[{units[0]},ID]'."
         _refuse_repeats(labels, cells.unique(["id", *keys, *units]), ["id", *keys], remedy)
 
-    counted = labels.study.data.missing == "count"
+    counted = labels.spec.data.missing == "count"
     # Every backend was asked every item, but another group column belongs to the item itself.
     asked_all = [KEY + name for name in (origin.backend_key or "", FILE)]
     arms = [name for name in keys if counted and name not in on and (name in asked_all or _is_arm(cells, name, on))]
@@ -70,8 +101,8 @@ def complete(labels: LabelTable, builder: TallyBuilder, origin: Origin) -> None:
     others = [name for name in (*keys, *units) if name not in unanswered]
     known = cells.select(*on, *others).sort(pl.all()).unique(on, keep="first")
     unanswered = unanswered.join(known, on=on, how="left").with_columns(pl.col(units).fill_null(pl.col("id")))
-    for name in (name for name in keys if unanswered[name].has_nulls()):
-        remedy = f"Add the column {name.removeprefix(KEY)!r} to the labels, so that their group is known."
+    if unknown := [name for name in keys if unanswered[name].has_nulls()]:
+        remedy = f"Add the column {unknown[0].removeprefix(KEY)!r} to the labels, so that their group is known."
         raise RefusalError("unmatched_id", f"{place} {remedy}", len(unanswered))
     status = pl.lit(int(Status.MISSING), pl.UInt8)
     builder.add_cells(unanswered.select("id", *keys, *units, status=status, rows=1, wrong=0))

@@ -1,156 +1,130 @@
 """Gives each batch of answers its labels."""
 
-import dataclasses
-import shlex
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
 import polars as pl
 
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import ASKED_AT, Batch
-from harn_eval.formats.code_pages import refuse_garbled
-from harn_eval.formats.where import meets
-from harn_eval.refusal import Choice, RefusalError, listed, quoted
-from harn_eval.rows.boundary import PENDING
-from harn_eval.rows.checks import Checker
-from harn_eval.rows.finder import LABEL_ROLES, ColumnFinder, declared
+from harn_eval.refusal import Choice, RefusalError, as_overrides, listed, quoted
+from harn_eval.rows.cells import CellReader
+from harn_eval.rows.columns import ColumnFinder
+from harn_eval.rows.parse import PENDING
 from harn_eval.rows.roles import SOURCE_ROW
-from harn_eval.rows.survey import Clue, Survey
-from harn_eval.rows.where import checker_of
-from harn_eval.scan.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, field_columns, own_index
+from harn_eval.rows.spec import LABEL_ROLES
+from harn_eval.scan.labels.coverage import LabelUse
+from harn_eval.scan.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, field_columns, unordered_index
 from harn_eval.tally.cells import KEY
 from harn_eval.text import group_names
 
 _BY_POSITION = Choice("the two files are in the same order", {"columns.id": "none"})
 
 
-def _own_ids(labels: LabelTable, finder: ColumnFinder, batch: Batch, first_row: int) -> list[str]:
-    ids = field_columns(finder, "id")
-    if labels.way != SOURCE_ROW and bool(ids) != (labels.way == "id"):
-        lacking = labels.name if ids else batch.locate(0)
-        remedy = "Give both files the same id column, and name it with columns.id=COLUMN."
-        raise RefusalError("unmatched_id", f"{lacking}: the other file has ids, but this has none. {remedy}")
-    if labels.way == "position" and declared(labels.study, "id") is None:
-        unused = labels.header - {fold(name) for names in labels.names.values() for name in names}
-        for name in (name for name in finder.all if fold(name) in unused):
-            raise RefusalError(
-                "unmatched_id",
-                f"{labels.name}: the answers have the column {quoted(name)} too, which may name the item. "
-                f"Add {shlex.quote(f'columns.id={name}')} to join on it, or columns.id=none to join by position.",
-                choices=[Choice(f"{quoted(name)} names the item", {"columns.id": name}), _BY_POSITION],
-            )
-        if index := labels.index or own_index(batch, first_row):
-            detail = f"{index} is an index that does not count the rows in order, and the other file has none."
-            remedy = "Give both files the same `id` column, or add columns.id=none to join by position."
-            raise RefusalError("unmatched_id", f"{detail} {remedy}", choices=[_BY_POSITION])
-    return ids if labels.way == "id" else []
-
-
-def attach(labels: LabelTable, batch: Batch, first_row: int, survey: Survey) -> Checker:
-    """A checker of the rows that data.where keeps, with their labels. It has noted the answers that those misfit."""
-    finder, frame = ColumnFinder(labels.study, batch), batch.frame
-    ids, reader = _own_ids(labels, finder, batch, first_row), Checker(batch, labels.study.data)
-    own = {field: field_columns(finder, field) for field in labels.fields if field in labels.frame}
-    for role in own.keys() & set(LABEL_ROLES):
-        named, predicted = declared(labels.study, role), field_columns(finder, "predicted")
-        if own[role] == predicted or (named and list(map(fold, own[role])) != list(map(fold, named))):
-            own[role] = []
-    if (
-        own.get("backend") == []
-        and "backend" not in (labels.study.data.where or {})
-        and labels.study.group_by is None
-        and not labels.study.columns.backend
-    ):
-        (name,) = labels.names["backend"]
-        cause = f"its column {quoted(name)} could say who answered, or who labelled"
-        remedy = f"Add {shlex.quote(f'columns.backend={name}')} to group by it, or columns.backend=none."
-        choices = [
-            Choice("it says who answered", {"columns.backend": name}),
-            Choice("it says who labelled", {"columns.backend": "none"}),
-        ]
-        raise RefusalError("unmapped_columns", f"{labels.name}: {cause}. {remedy}", choices=choices)
-    keys = {KEY + key: group_names(reader.joined(own[key]), key) for key in labels.keys if own[key]}
+def join_labels(labels: LabelTable, batch: Batch, first_row: int, use: LabelUse) -> CellReader:
+    """The rows that data.where keeps, with their labels. An answer that its label does not fit is noted as a fault."""
+    answers, spec = CellReader(batch, labels.spec), labels.spec
+    ids, in_answers = _id_columns(labels, answers.finder, first_row), _fields_in_answers(labels, answers.finder)
+    keys = {KEY + key: group_names(answers.joined(in_answers[key]), key) for key in labels.keys if in_answers[key]}
     if ids:  # An id need differ from the others only within its group.
-        wanted = pl.DataFrame({"id": reader.joined(ids)} | keys)
+        found = _look_up(labels, pl.DataFrame({"id": answers.joined(ids)} | keys), first_row)
     else:
-        wanted = pl.select(id=pl.int_range(first_row + 1, first_row + 1 + len(frame)).cast(pl.String))
-    table = labels.distinct(wanted.columns)
-    found = table.slice(first_row, len(frame))
-    if not found.select(wanted.columns).equals(wanted):  # Two files in the same order need no join.
-        found = wanted.join(table, on=wanted.columns, how="left", maintain_order="left")
+        positions = pl.int_range(first_row + 1, first_row + 1 + len(answers)).cast(pl.String)
+        found = _look_up(labels, pl.select(id=positions), first_row)
 
-    if "expected" in found and not labels.study.data.encoding and (answer := finder.possible("predicted")[:1]):
-        refuse_garbled(reader.joined(answer), found["expected"], labels.name)
-
-    differing = {} if ids else {own[key.removeprefix(KEY)][0]: mine != found[key] for key, mine in keys.items()}
+    # For each column that both files have, the rows where they disagree.
+    differing = {} if ids else {in_answers[key.removeprefix(KEY)][0]: name != found[key] for key, name in keys.items()}
     # columns.id may give the id's name among the labels only.
-    settled = {"id": ids} if ids and set(map(fold, declared(labels.study, "id") or [])) <= labels.header else {}
-    for field, names in own.items():
+    roles = {"id": ids} if ids and set(map(fold, spec.named("id") or [])) <= labels.header else {}
+    columns = {ASKED_AT: found[ASKED_AT]} if ASKED_AT in found else {}
+    for field, names in in_answers.items():
         if not names:
             name = ", ".join(labels.names[field])
-            settled[field] = [field if fold(name) in finder.by_fold else name]
-            frame = frame.with_columns(found[field].alias(settled[field][0]))
+            roles[field] = [field if answers.finder.has(name) else name]
+            columns[roles[field][0]] = found[field]
         elif field in LABEL_ROLES:
-            mine, settled[field] = reader.joined(names), names
-            differing[names[0]] = mine != found[field]
-            frame = frame.with_columns(mine.fill_null(found[field]).alias(names[0]))
-    if ASKED_AT in found:
-        frame = frame.with_columns(found[ASKED_AT])
+            label, roles[field] = answers.joined(names), names
+            differing[names[0]], columns[names[0]] = label != found[field], label.fill_null(found[field])
 
     def locate(row: int) -> str:
         label = found[LABEL_ROW][row]
         return batch.locate(row) + ("" if label is None else f" (labelled in {labels.locate(label)})")
 
-    labelled = replace(batch, frame=frame, locate=locate, roles=batch.roles | settled)
-    absent, column, cause = found[LABEL_ROW].is_null(), (ids or frame.columns)[0], f"has no label in {labels.name}"
-    borrowed = [field for field in (*labels.keys, *SHARED_UNITS) if own.get(field) == []]
-    give_row = f"Give every answer a row there, or give the answers their own {listed(borrowed)}."
-    if set(borrowed) & set(labels.study.data.where or {}):  # Such an answer can be neither kept nor left out.
-        whole = Checker(labelled, labels.study.data)
-        whole.refuse(absent & (labels.way != "position"), "unmatched_id", column, cause, give_row)
-        whole.raise_first()
-    check = checker_of(labelled, labels.study, survey)
-    if check.kept is not None:
-        survey.clue(LabelUse).add(found[LABEL_ROW], check.kept)
-        absent, differing = (
-            absent.filter(check.kept),
-            {name: rows.filter(check.kept) for name, rows in differing.items()},
-        )
-    if borrowed:
-        check.refuse(absent & (labels.way != "position"), "unmatched_id", column, cause, give_row)
-    elif ids and labels.study.data.unlabelled == "refuse":
+    frame = batch.frame.with_columns(**columns)
+    joined = CellReader(replace(batch, frame=frame, locate=locate, roles=batch.roles | roles), spec)
+    absent, column = found[LABEL_ROW].is_null(), (ids or frame.columns)[0]
+    borrowed = [field for field in (*labels.keys, *SHARED_UNITS) if in_answers.get(field) == []]
+    if set(borrowed) & set(spec.where_columns):  # An answer with no label can then be neither kept nor left out.
+        _note_absent_labels(joined, labels, absent, column, borrowed)
+        joined.raise_first_fault()
+    cells = joined.filtered()
+    if (kept := cells.kept) is not None:
+        use.add(found[LABEL_ROW], kept)
+        absent, differing = absent.filter(kept), {name: rows.filter(kept) for name, rows in differing.items()}
+    _note_absent_labels(cells, labels, absent, column, borrowed)
+    for name, rows in differing.items():
+        cells.note_fault(rows, "label_mismatch", name, f"differs from that in {labels.name}", "Correct one of them.")
+    return cells
+
+
+def _id_columns(labels: LabelTable, finder: ColumnFinder, first_row: int) -> list[str]:
+    """The columns of the answers that they are joined on. None, if that is their position."""
+    ids, batch = field_columns(finder, "id"), finder.batch
+    if labels.joined_by != SOURCE_ROW and bool(ids) != (labels.joined_by == "id"):
+        lacking = labels.name if ids else batch.locate(0)
+        remedy = "Give both files the same id column, and name it with columns.id=COLUMN."
+        raise RefusalError("unmatched_id", f"{lacking}: the other file has ids, but this has none. {remedy}")
+    if labels.joined_by == "position" and labels.spec.named("id") is None:
+        unused = labels.header - {fold(name) for names in labels.names.values() for name in names}
+        if name := next((name for name in finder.names if fold(name) in unused), None):
+            cause = f"the answers have the column {quoted(name)} too, which may name the item"
+            remedy = f"Add {as_overrides({'columns.id': name})} to join on it, or columns.id=none to join by position."
+            choices = [Choice(f"{quoted(name)} names the item", {"columns.id": name}), _BY_POSITION]
+            raise RefusalError("unmatched_id", f"{labels.name}: {cause}. {remedy}", choices=choices)
+        if index := labels.index or unordered_index(batch, first_row):
+            detail = f"{index} is an index that does not count the rows in order, and the other file has none."
+            remedy = "Give both files the same `id` column, or add columns.id=none to join by position."
+            raise RefusalError("unmatched_id", f"{detail} {remedy}", choices=[_BY_POSITION])
+    return ids if labels.joined_by == "id" else []
+
+
+def _fields_in_answers(labels: LabelTable, finder: ColumnFinder) -> dict[str, list[str]]:
+    """For each field of the labels, the columns of the answers that hold it too, if any."""
+    spec = labels.spec
+    found = {field: field_columns(finder, field) for field in labels.fields if field in labels.frame}
+    for role in found.keys() & set(LABEL_ROLES):
+        named = list(map(fold, spec.named(role) or []))
+        if found[role] == field_columns(finder, "predicted") or (named and list(map(fold, found[role])) != named):
+            found[role] = []
+    is_by_default = spec.group_by is None and not spec.columns.backend and "backend" not in spec.where_columns
+    if found.get("backend") == [] and is_by_default:
+        (name,) = labels.names["backend"]
+        cause = f"its column {quoted(name)} could say who answered, or who labelled"
+        remedy = f"Add {as_overrides({'columns.backend': name})} to group by it, or columns.backend=none."
+        choices = [
+            Choice("it says who answered", {"columns.backend": name}),
+            Choice("it says who labelled", {"columns.backend": "none"}),
+        ]
+        raise RefusalError("unmapped_columns", f"{labels.name}: {cause}. {remedy}", choices=choices)
+    return found
+
+
+def _look_up(labels: LabelTable, keys: pl.DataFrame, first_row: int) -> pl.DataFrame:
+    """The row of labels for each row of keys, null where there is none."""
+    table = labels.distinct(keys.columns)
+    in_same_order = table.slice(first_row, len(keys))
+    if in_same_order.select(keys.columns).equals(keys):
+        return in_same_order
+    return keys.join(table, on=keys.columns, how="left", maintain_order="left")
+
+
+def _note_absent_labels(
+    cells: CellReader, labels: LabelTable, absent: pl.Series, column: str, borrowed: list[str]
+) -> None:
+    """`borrowed` are the groups and units that the answers get only from the labels."""
+    cause = f"has no label in {labels.name}"
+    if borrowed and labels.joined_by != "position":
+        remedy = f"Give every answer a row there, or give the answers their own {listed(borrowed)}."
+        cells.note_fault(absent, "unmatched_id", column, cause, remedy)
+    elif labels.joined_by == "id" and not cells.spec.labels_are_pending:
         remedy = "Add its label, or add data.unlabelled=pending to count it as an error until it has one."
-        check.refuse(absent, "unmatched_id", column, cause, remedy, [PENDING])
-    for name, differs in differing.items():
-        check.refuse(differs, "label_mismatch", name, f"differs from that in {labels.name}", "Correct one of them.")
-    return check
-
-
-@dataclass
-class LabelUse(Clue):
-    """The labels of the answers that data.where kept, and of those that it left out."""
-
-    kept: list[pl.Series] = dataclasses.field(default_factory=list)
-    left_out: list[pl.Series] = dataclasses.field(default_factory=list)
-
-    def add(self, label_rows: pl.Series, kept: pl.Series) -> None:
-        self.kept.append(label_rows.filter(kept))
-        self.left_out.append(label_rows.filter(~kept))
-
-    def merge(self, other: Self) -> None:
-        self.kept += other.kept
-        self.left_out += other.left_out
-
-
-def of_kept_rows(labels: LabelTable, survey: Survey) -> LabelTable:
-    """The labels that are owed an answer: not those that data.where leaves out, or whose answers it left out."""
-    use, where = survey.clue(LabelUse), labels.study.data.where
-    if not where or not use.kept or labels.way != "id":
-        return labels
-    ids = labels.frame["id"]
-    kept, left_out = (ids.gather(pl.concat(rows).drop_nulls()).implode() for rows in (use.kept, use.left_out))
-    owed = ids.is_in(kept) | ~ids.is_in(left_out)
-    for name in where.keys() & set(labels.keys):
-        owed &= meets(where[name], labels.frame[name])
-    return labels.only(owed)
+        cells.note_fault(absent, "unmatched_id", column, cause, remedy, [PENDING])

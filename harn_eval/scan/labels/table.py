@@ -6,20 +6,19 @@ from itertools import accumulate
 
 import polars as pl
 
-from harn_eval.column_names import fold
+from harn_eval.column_names import INDEX_NAMES, fold
 from harn_eval.formats.batch import ASKED_AT, Batch, Request
 from harn_eval.formats.where import meets
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.rows import values
-from harn_eval.rows.checks import Checker
-from harn_eval.rows.finder import LABEL_ROLES, ROLES, ColumnFinder
-from harn_eval.rows.roles import INDEX_NAMES, SOURCE_ROW, named_columns
+from harn_eval.rows.cells import CellReader
+from harn_eval.rows.columns import ColumnFinder
+from harn_eval.rows.roles import SOURCE_ROW
+from harn_eval.rows.spec import LABEL_ROLES, ROLES, ReadSpec
 from harn_eval.safe_csv import unescaped
-from harn_eval.scan.coalesce import joined
-from harn_eval.scan.files import SourceFile, batches_of
+from harn_eval.scan.batches import batches_of, joined
+from harn_eval.scan.files import SourceFile
 from harn_eval.scan.sheet import AUDIT_ID, marks
-from harn_eval.study.keys import Study
-from harn_eval.study.tags import with_keys
 from harn_eval.tally.cells import KEY
 from harn_eval.tally.origin import Input, Origin
 from harn_eval.tally.pool import POOL_CHECK, restored
@@ -41,13 +40,16 @@ def rounded_ids(ids: pl.Series) -> str | None:
 
 
 def field_columns(finder: ColumnFinder, field: str) -> list[str]:
-    """A field is a role, or a column that the study names."""
-    if field in ROLES:
-        return finder.role(field, lenient=True)
-    return [finder.by_fold[fold(field)]] if fold(field) in finder.by_fold else []
+    """The columns of a role, or the one that a key names. A named column may be in the other file of the join."""
+    if field not in ROLES:
+        return finder.batch.present([field])
+    named = finder.spec.named(field)
+    if named and field not in finder.batch.roles and len(finder.batch.present(named)) < len(named):
+        return finder.by_usual_name(field)
+    return finder.columns_of(field)
 
 
-def own_index(batch: Batch, first_row: int) -> str | None:
+def unordered_index(batch: Batch, first_row: int) -> str | None:
     """The place of an index that says more than the order of the rows does, as pandas and R write it."""
     for name in (name for name in batch.frame.columns if fold(name) in INDEX_NAMES and len(batch.frame)):
         start = values.numbers(batch.frame[name]) - pl.int_range(first_row, first_row + len(batch.frame), eager=True)
@@ -75,41 +77,40 @@ class LabelFile:
 class LabelTable:
     """The labels as one table of text, with a column for each field and the join's key in `id`."""
 
-    def __init__(self, study: Study, files: list[LabelFile]) -> None:
-        self.study = study
+    def __init__(self, spec: ReadSpec, files: list[LabelFile]) -> None:
+        self.spec = spec
         self.inputs = [file.source for file in files]
         self.name = ", ".join(item.path for item in self.inputs[:3])
-        self._group_by = list(GROUP_ROLES if study.group_by is None else study.group_by)
+        self._group_by = list(GROUP_ROLES if spec.group_by is None else spec.group_by)
         # Like a group, a column of data.where tells apart the labels of one id.
-        self._group_by += [name for name in study.data.where or {} if name not in (*self._group_by, *LABEL_ROLES)]
+        self._group_by += [name for name in spec.data.where or {} if name not in (*self._group_by, *LABEL_ROLES)]
         # What describes the item. Nothing about the answer, such as a confidence, comes from the labels.
-        others = [name for name in named_columns(study) if name and name not in ROLES]
-        times = ["resolved_at", "time"] if study.time_blocks else ["resolved_at"]
+        others = [name for name in spec.other_columns if name not in ROLES]
+        times = ["resolved_at", "time"] if spec.time_blocks else ["resolved_at"]
         self.fields = list(dict.fromkeys([*LABEL_ROLES, *self._group_by, *SHARED_UNITS, *times, *others]))
         # Each field's name in the files, and all of their columns.
         self.names: dict[str, list[str]] = {}
         self.header: set[str] = set()
-        self._ways: set[str] = set()
+        self._join_keys: set[str] = set()
         # What the sheets say of the rows that they were drawn from.
         self.origin = Origin(is_audit=all(not marks(b, AUDIT_ID).has_nulls() for file in files for b in file.batches))
 
         self.index: str | None = None
         for file in files:
             starts = accumulate((len(batch.frame) for batch in file.batches), initial=0)
-            self.index = self.index or next(filter(None, map(own_index, file.batches, starts)), None)
+            self.index = self.index or next(filter(None, map(unordered_index, file.batches, starts)), None)
 
         batches = [self._by_field(batch) for file in files for batch in file.batches]
-        if not self._ways:
+        if not self._join_keys:
             raise RefusalError("empty_corpus", f"{self.name}: there are no labels. Check data.labels.")
-        if len(self._ways) > 1:
-            detail = (
-                f"{self.name}: some of these files name their rows by {' and others by '.join(sorted(self._ways))}."
-            )
+        if len(self._join_keys) > 1:
+            ways = " and others by ".join(sorted(self._join_keys))
+            detail = f"{self.name}: some of these files name their rows by {ways}."
             raise RefusalError("unmatched_id", f"{detail} Give all of them the same id column.")
-        (self.way,) = self._ways
+        (self.joined_by,) = self._join_keys
         whole = joined(batches)
         self.locate, self.frame = whole.locate, whole.frame.with_row_index(LABEL_ROW)
-        if self.way == "position":
+        if self.joined_by == "position":
             self.frame = self.frame.with_columns(id=(pl.col(LABEL_ROW) + 1).cast(pl.String))
         self.keys = [name for name in self._group_by if name in self.frame]
         self.frame = self.frame.with_columns(group_names(self.frame[key], key).alias(KEY + key) for key in self.keys)
@@ -117,44 +118,45 @@ class LabelTable:
 
     def _by_field(self, batch: Batch) -> Batch:
         # `label` can be the prediction among the answers and the truth here.
-        study = with_keys(self.study, {"columns.predicted": None})
-        finder, check = ColumnFinder(study, batch), Checker(batch, study.data)
+        spec = self.spec.with_keys({"columns.predicted": None})
+        cells = CellReader(batch, spec)
+        finder = cells.finder
         found = {field: names for field in self.fields if (names := field_columns(finder, field))}
         if not found.keys() & set(LABEL_ROLES):
-            remedy = f"Name it, as in {finder.suggestion('columns.expected', 'label')}."
-            used = {name for names in found.values() for name in names} | set(finder.possible("id"))
-            others = [name for name in finder.all if name not in used and fold(name) not in INDEX_NAMES]
+            remedy = f"Name it, as in {finder.example('columns.expected', 'label')}."
+            used = {name for names in found.values() for name in names} | set(finder.candidates("id"))
+            others = [name for name in finder.names if name not in used and fold(name) not in INDEX_NAMES]
             choices = [Choice(f"{quoted(name)} is the true label", {"columns.expected": name}) for name in others]
             cause = f"{batch.locate(0)}: no column of labels was found"
             raise finder.refusal(cause, remedy, choices if len(choices) == 1 else ())
-        columns = {field: check.joined(names) for field, names in found.items()}
-        if blanks := study.data.blank_values:
+        columns = {field: cells.joined(names) for field, names in found.items()}
+        if blanks := spec.data.blank_values:
             columns |= {role: values.without(columns[role], blanks) for role in LABEL_ROLES if role in columns}
         columns |= {field: unescaped(columns[field], JOINER) for field in self._group_by if field in columns}
-        way, ids = "id", field_columns(finder, "id")
+        joined_by, ids = "id", field_columns(finder, "id")
         if not ids:
             ids = field_columns(finder, SOURCE_ROW)
-            way = SOURCE_ROW if ids else "position"
+            joined_by = SOURCE_ROW if ids else "position"
         if ids:
-            columns["id"] = unescaped(check.unit("id", ids, True), JOINER)
-        if way == SOURCE_ROW and "confidence" in finder.by_fold:
-            columns[ASKED_AT] = check.text(finder.by_fold["confidence"])
-        for name in finder.present([POOL_CHECK]):
-            checks = check.text(name)
-            named = [*self._group_by, *["id"] * (way == "id")]
+            columns["id"] = unescaped(cells.unit("id", ids, True), JOINER)
+        if joined_by == SOURCE_ROW and finder.has("confidence"):
+            columns[ASKED_AT] = cells.text(batch.by_fold["confidence"])
+        for name in batch.present([POOL_CHECK]):
+            checks = cells.text(name)
+            named = [*self._group_by, *["id"] * (joined_by == "id")]
             columns |= {field: restored(columns[field], checks) for field in named if field in columns}
             self._note_pool(marks(batch, name), columns)
-        check.raise_first()
+        cells.raise_first_fault()
         self.names = found | {"id": ids} | self.names
-        self.header |= set(map(fold, finder.all))
-        self._ways.add(way)
+        self.header |= set(map(fold, finder.names))
+        self._join_keys.add(joined_by)
         return replace(batch, frame=pl.DataFrame(columns))
 
     def _note_pool(self, checks: pl.Series, columns: dict[str, pl.Series]) -> None:
         """A row binds a study once it has a label, unless data.where leaves it to another."""
         labels = pl.DataFrame({role: columns[role] for role in LABEL_ROLES if role in columns})
         binds = labels.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-        for name, condition in (self.study.data.where or {}).items():
+        for name, condition in (self.spec.data.where or {}).items():
             binds &= meets(condition, columns[name]) if name in columns else True
         self.origin += Origin(pool_checks=checks.filter(binds).drop_nulls().unique().to_list())
 
@@ -167,7 +169,7 @@ class LabelTable:
         """The table with one row for each value of `on`."""
         if tuple(on) not in self._distinct_on:
             table, labels = self.frame, [role for role in LABEL_ROLES if role in self.frame]
-            if self.study.data.unlabelled == "pending":
+            if self.spec.data.unlabelled == "pending":
                 # Rounds of labelling overlap: a row can be blank in one file, or the same in two.
                 blank = pl.all_horizontal(pl.col(labels).is_null())
                 table = table.filter(~blank | blank.all().over(on)).unique([*on, *labels], keep="first")

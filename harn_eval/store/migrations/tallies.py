@@ -79,5 +79,5 @@ def _upgrade_reading(origin: Header, group_by: list[str]) -> Header:
         scores = {role: mapping[role] for role in ("confidence", "probability") if role in mapping}
         reading["columns"] = reading.get("columns", {}) | scores
         reading, outdated_for = upgrade_first_reading(reading, group_by)
-    reading["version"] = 2
+    reading.pop("version", None)
     return origin | {"reading": reading, "outdated_for": outdated_for}

@@ -1,0 +1,152 @@
+"""Finds an input that repeats another or itself, which would double the evidence without adding any."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+
+import polars as pl
+
+from harn_eval.checks.dependent_rows import INDEPENDENT
+from harn_eval.column_names import fold
+from harn_eval.formats.logs.lm_eval_files import STARTED, file_columns, leaving_out
+from harn_eval.formats.standard_input import openable
+from harn_eval.formats.stream import unpacked_chunks
+from harn_eval.formats.where import keeps
+from harn_eval.hashing import sha256
+from harn_eval.paths import portable, relative
+from harn_eval.refusal import Choice, RefusalError, listed
+from harn_eval.rows.spec import ReadSpec
+from harn_eval.stats.repeats import copies
+from harn_eval.tally.cells import NUMBER, SELECTOR, WORD
+from harn_eval.tally.model import Tally
+from harn_eval.tally.origin import Input
+from harn_eval.tally.repeats import can_hide_copies, outcome_cells
+
+# Files with fewer rows and fewer scores than these can be equal by chance.
+_MANY_ROWS = 50
+_MANY_SCORES = 10
+_FIRST_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class _Opening:
+    """A file's first rows as they were read, which is the same in every format."""
+
+    digest: bytes
+    scores: int
+
+
+@dataclass
+class FileCopies:
+    """What tells each input file from the others."""
+
+    # By absolute path.
+    openings: dict[str, _Opening] = field(default_factory=dict)
+    # The files of answers that stored tallies were made from, each with its tally.
+    tallied: list[tuple[Input, str]] = field(default_factory=list)
+
+    def add_rows(self, rows: pl.DataFrame, openings: dict[str, slice]) -> None:
+        if not openings:
+            return
+        rows = rows.head(max(span.start for span in openings.values()) + _FIRST_ROWS)
+        # `status` is there only if some row of the batch needs it.
+        hashes = rows.drop("status", strict=False).hash_rows().to_numpy()
+        scores = rows.select(
+            name for name in rows.columns if name == "confidence" or name.startswith((SELECTOR, NUMBER, WORD))
+        )
+        score_hashes = scores.hash_rows().to_numpy()
+        for path, span in openings.items():
+            digest = hashlib.sha256(hashes[span][:_FIRST_ROWS].tobytes()).digest()
+            self.openings[path] = _Opening(digest, len(set(score_hashes[span][:_FIRST_ROWS].tolist())))
+
+    def add_tally(self, tally: Tally, place: str) -> None:
+        self.tallied += [(item, place) for item in tally.origin.answer_files]
+
+    def merge(self, other: "FileCopies") -> None:
+        self.openings |= other.openings
+        self.tallied += other.tallied
+
+    def refuse(self, answers: list[Input]) -> None:
+        named = [(item, f"{item.path} (which {place} already counts)", None) for item, place in self.tallied]
+        # An absolute path is its own key, which spares making a Path for each of many files.
+        find = self.openings.get
+        given = [(item, item.path, find(item.path) or find(str(Path(item.path).absolute()))) for item in answers]
+        alike: Counter[Hashable] = Counter((item.rows, opening) for item, _, opening in given if opening)
+        seen: dict[Hashable, str] = {}
+        for item, name, opening in (*named, *given):
+            fingerprints = list(_fingerprints(item, opening if alike[item.rows, opening] > 1 else None))
+            if other := next((seen[each] for each in fingerprints if each in seen), None):
+                remedy = "Leave one out, or if they really are different answers, put them in one file."
+                raise RefusalError("duplicate_file", f"{name} is a copy of {other}. {remedy}", item.rows)
+            seen |= dict.fromkeys(fingerprints, name)
+        for (earlier, place), item in product(self.tallied, answers):
+            if _has_grown_into(earlier, item):
+                detail = f"{item.path} starts with the {earlier.rows:,} rows that {place} already counts."
+                raise RefusalError("duplicate_file", f"{detail} Leave the tally out.", earlier.rows)
+
+
+def _has_grown_into(earlier: Input, item: Input) -> bool:
+    is_suspect = Path(earlier.path).name == Path(item.path).name and 0 < earlier.size < item.size
+    return is_suspect and sha256(openable(item.path), earlier.size) == earlier.sha256
+
+
+def check_repeated_rows(tally: Tally, spec: ReadSpec) -> RefusalError | None:
+    """Finds copies in any order, file or format, unless the scores take few values."""
+    if not can_hide_copies(tally, spec.declares_independence):
+        return None
+    for group in tally.groups:
+        for (sizes,) in outcome_cells(group):
+            if not (times := copies(sizes)):
+                continue
+            where = f"group {listed(list(group.key.values()))}: " if group.key else ""
+            count = int((sizes == times).sum())
+            cause = (
+                f"{count:,} pairs of confidence and outcome each come exactly {times} times, so the rows look repeated"
+            )
+            remedy = "Remove the copies, or name the item with columns.id=COLUMN."
+            confirm = "If the rows really are independent, add columns.cluster=none."
+            return RefusalError("repeated_rows", f"{where}{cause}. {remedy} {confirm}", count * times, [INDEPENDENT])
+    return None
+
+
+def _fingerprints(item: Input, shared: _Opening | None) -> Iterator[Hashable]:
+    """What only a copy has in common with this file. `shared` is its opening, if another file has it too."""
+    yield item.sha256 if item.rows >= _MANY_ROWS else (item.sha256, portable(item.path))
+    if item.rows < _MANY_ROWS and Path(item.path).is_absolute() and not relative(item.path):
+        parts = Path(item.path).parts  # A tally may have stored it with some of its folders.
+        yield from ((item.sha256, str(Path(*parts[start:]))) for start in range(1, len(parts) - 1))
+    if shared and shared.scores >= _MANY_SCORES:
+        yield item.rows, shared
+    elif shared and item.rows >= _MANY_ROWS:
+        unpacked = hashlib.sha256()
+        for chunk in unpacked_chunks(Path(item.path)):
+            unpacked.update(chunk)
+        yield unpacked.hexdigest()
+
+
+def refuse_reruns(files: Mapping[Path, tuple[str, str | None]], spec: ReadSpec) -> None:
+    """lm-evaluation-harness saves a second run of a task beside the first. `files` gives names and backends."""
+    told_apart = {"started", "file"} & set(map(fold, [*(spec.group_by or []), *(spec.columns.run or [])]))
+    if told_apart or spec.data.format not in (None, "lm_eval"):
+        return
+    runs: defaultdict[tuple[Path, str], dict[str, Path]] = defaultdict(dict)
+    for path, (name, backend) in files.items():
+        if STARTED.match(path.name) and keeps(
+            spec.data.where, (columns := file_columns(path, backend)) | {"file": name}
+        ):
+            runs[path.parent, columns["question_id"]][columns["started"]] = path
+    if not (repeated := next((paths for paths in runs.values() if len(paths) > 1), None)):
+        return
+    first, second, *_ = repeated.values()
+    earlier = [files[paths[started]][0] for paths in runs.values() for started in sorted(paths)[:-1]]
+    default_groups = ["question_id", *(["backend"] if files[first][1] else [])]
+    group_by = default_groups if spec.group_by is None else spec.group_by
+    choices = [
+        Choice("only the latest run of each task counts", leaving_out(spec.data.where, "file", earlier)),
+        Choice("each run is to be judged apart", {"group_by": [*group_by, "started"]}),
+        Choice("they repeat one setup, or each hold a part of it", {"columns.run": "started"}),
+    ]
+    raise RefusalError("duplicate_file", f"{first} and {second.name} are two runs of one task.", choices=choices)

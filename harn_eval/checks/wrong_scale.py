@@ -1,0 +1,92 @@
+"""Scores that are not on the scale that the study says, such as percentages read as probabilities."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from harn_eval.checks.profile import COUNT, Profile, Profiles
+from harn_eval.refusal import Choice, RefusalError
+from harn_eval.rows.layouts import CLASSES
+from harn_eval.rows.parse import ParsedRows
+from harn_eval.rows.scores import ROUNDING, has_percent_sign, is_outside
+from harn_eval.rows.spec import ReadSpec
+
+_USUAL_TOPS = (5, 10, 100, 1000)
+
+
+@dataclass(frozen=True)
+class _Probabilities:
+    are_of_classes: bool
+
+
+@dataclass(frozen=True)
+class _SmallPercentages:
+    """Those up to 5 that were written with no sign."""
+
+
+def observe(rows: ParsedRows, profiles: Profiles) -> None:
+    cells, scale = rows.cells, rows.cells.spec.data.scale
+    for column, score in rows.scores.items():
+        if scale == "probability":
+            is_of_a_class = rows.roles.layout is CLASSES and column != rows.roles.columns.get("confidence")
+            profile = profiles[_Probabilities(is_of_a_class)]
+            profile.add(cells, {"score": score}, rows.attempted)
+            if profile.least < 0 or profile.greatest > 1:
+                profile.flag(cells, column, is_outside(score) & rows.attempted)
+        elif scale == "percent" and (is_small := (score <= 0.05) & rows.attempted).any():
+            is_small, saved = is_small & ~has_percent_sign(cells.raw(column)), (score * 100).round(9)
+            profiles[_SmallPercentages()].add(cells, {"score": saved}, is_small)
+            profiles[_SmallPercentages()].flag(cells, column, is_small & saved.is_between(0.5, 1, "none"))
+
+
+def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
+    small = profiles[_SmallPercentages()]
+    if small.flagged and _crowds_below_one(small):
+        cause = "looks like a probability and not a percentage, so the scales may be mixed"
+        remedy = "Put all scores on one scale, or write a percentage with its sign. If it is one, use data.scale=100."
+        detail = f"{small.first_flagged} {cause}. {remedy}"
+        return RefusalError("invalid_confidence", detail, small.flagged, has_place=True)
+    for scores, profile in profiles.of(_Probabilities).items():
+        if profile.flagged or (profile.least < 0 and profile.greatest <= 0):
+            return _not_probabilities(profile, scores.are_of_classes)
+    return None
+
+
+def _crowds_below_one(profile: Profile) -> bool:
+    """Scores on one scale pass 1 smoothly. Probabilities among percentages crowd below it."""
+    score, count = profile.values("score").cast(pl.Float64), profile.counts[COUNT]
+    return (
+        count.filter(score.is_between(0.5, 1, "none")).sum() > 2 * count.filter(score.is_between(1 + ROUNDING, 5)).sum()
+    )
+
+
+def _not_probabilities(profile: Profile, are_of_classes: bool) -> RefusalError:
+    remedy, scales = _likely_scales(profile)
+    if are_of_classes and "logit" not in scales:
+        remedy, scales = "Say what the scores are with data.scale.", scales | {"logit": "they are logits"}
+    cause = "no score is above 0."
+    if profile.flagged:
+        share = "1 row has" if profile.flagged == 1 else f"{profile.flagged:,} rows have"
+        cause = f"{profile.first_flagged} is not a probability between 0 and 1. {share} this fault."
+    choices = [Choice(meaning, {"data.scale": scale}) for scale, meaning in scales.items()]
+    return RefusalError(
+        "invalid_confidence", f"{cause} {remedy}", profile.flagged, choices, has_place=profile.flagged > 0
+    )
+
+
+def _likely_scales(profile: Profile) -> tuple[str, dict[str | int, str]]:
+    """The remedy, and each value of data.scale that would fit, with its meaning."""
+    greatest, is_crowded = profile.greatest, _crowds_below_one(profile)
+    if greatest <= 0:
+        return "For log-probabilities add data.scale=logprob.", {"logprob": "they are log-probabilities"}
+    if profile.least < -ROUNDING:
+        remedy = "Correct it; a number that stands for no score should be an empty cell."
+        return remedy, {} if is_crowded and greatest <= 1 else {"logit": "the scores are logits"}
+    if is_crowded or greatest <= 2 or greatest > _USUAL_TOPS[-1]:
+        mixed = "Others are, so the scales are mixed. " if is_crowded and greatest > 2 else ""
+        return f"{mixed}Correct it: data.scale names one scale for all rows.", {}
+    top = next(top for top in _USUAL_TOPS if greatest <= top)
+    if top == 100:
+        return "For percentages add data.scale=percent.", {"percent": "they are percentages"}
+    tops = [5, 10] if top == 5 else [top]
+    return f"Give the top of the scale, as in data.scale={top}.", {each: f"they are out of {each}" for each in tops}

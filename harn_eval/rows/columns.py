@@ -1,0 +1,114 @@
+"""Finds the column that a role or a config key refers to."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+from functools import cached_property
+
+import polars as pl
+
+from harn_eval.column_names import fold, usual_names
+from harn_eval.formats.batch import ASKED_AT, OPTIONS, OTHER_TEXTS, RECORD, STATUS, Batch
+from harn_eval.refusal import Choice, RefusalError, as_overrides, listed, quoted
+from harn_eval.rows import values
+from harn_eval.rows.spec import LABEL_ROLES, ROLES, UNIT_ROLES, ReadSpec
+from harn_eval.text import GROUP_ROLES
+
+_INTERNAL = (STATUS, OPTIONS, ASKED_AT, OTHER_TEXTS, RECORD)
+_NUMERIC_KEYS = ("selectors", "loss", "columns.confidence", "columns.probabilit", "columns.cost", "columns.latency_ms")
+_SAMPLE_ROWS = 1000
+
+
+class ColumnFinder:
+    """Looks up roles and names among the columns of one batch."""
+
+    def __init__(self, spec: ReadSpec, batch: Batch) -> None:
+        self.spec, self.batch = spec, batch
+        # Every column of the source, whether or not it was read.
+        self.names = [name for name in (*batch.frame.columns, *batch.unread_columns) if name not in _INTERNAL]
+
+    def has(self, name: str) -> bool:
+        return fold(name) in self.batch.by_fold
+
+    def columns_of(self, role: str) -> list[str]:
+        """The role's columns, if it has any. Refuses a named column that is absent, and names that compete."""
+        if role in self.batch.roles:
+            return self.batch.roles[role]
+        named = self.spec.named(role)
+        if named is None:
+            return self.by_usual_name(role)
+        if len(present := self.batch.present(named)) == len(named):
+            return present
+        if role in LABEL_ROLES and self.spec.labels_are_pending:  # Before the first round there are no labels.
+            return []
+        if self.spec.is_serving and role in GROUP_ROLES and (fold(named[0]) in usual_names(role) or self.has(role)):
+            return self.by_usual_name(role)
+        if self.spec.is_serving and role in (*UNIT_ROLES, "count") and role not in (self.spec.group_by or []):
+            return []  # The policy says whether it can do without them.
+        return [self.require(name, f"columns.{role}") for name in named]
+
+    def column_of(self, role: str) -> str | None:
+        return next(iter(self.columns_of(role)), None)
+
+    def by_usual_name(self, role: str) -> list[str]:
+        found = self._usually_named(role)
+        if len(found) > 1 and fold(found[0]) != role:
+            remedy = f"Choose one, as in {as_overrides({f'columns.{role}': found[0]})}."
+            choices = [Choice(f"it is {quoted(name)}", {f"columns.{role}": name}) for name in found]
+            raise self.refusal(f"{listed(found)} could each be the `{role}` column", remedy, choices)
+        return found[:1]
+
+    def candidates(self, role: str) -> list[str]:
+        """The columns that have the role or could have it. Unlike `columns_of`, this refuses nothing."""
+        named = self.spec.named(role)
+        return self.batch.roles.get(role) or (self._usually_named(role) if named is None else self.batch.present(named))
+
+    def candidate(self, role: str) -> str | None:
+        return next(iter(self.candidates(role)), None)
+
+    def _usually_named(self, role: str) -> list[str]:
+        """The columns with one of the role's usual names, less those that are named for a rival role."""
+        # A column can be both an id and a document, but an item's id is never also its group.
+        rivals = [rival for rival in self._named if rival not in UNIT_ROLES or role == "question_id"]
+        taken = [] if role in UNIT_ROLES else [name for rival in rivals for name in self._named[rival]]
+        return self.batch.present(name for name in usual_names(role) if name not in taken)
+
+    @cached_property
+    def _named(self) -> dict[str, list[str]]:
+        return {role: list(map(fold, names)) for role in ROLES if (names := self.spec.named(role))}
+
+    def lookup(self, name: str, key: str) -> str:
+        """The column that a key such as `group_by` names. The name of a role stands for that role's column."""
+        found = self.columns_of(name) if name in ROLES else []
+        return found[0] if len(found) == 1 else self.require(name, key)
+
+    def require(self, name: str, key: str) -> str:
+        if self.has(name):
+            return self.batch.by_fold[fold(name)]
+        role, close = key.removeprefix("columns."), self._closest(key, name)
+        is_whole_value = role in ROLES and self.spec.named(role) == [name]
+        choices = [Choice(f"you meant {quoted(close)}", {key: close})] if close and is_whole_value else []
+        remedy = f"Name one of them, as in {self.example(key, name)}."
+        raise self.refusal(f"{key} names {quoted(name)}, which is not a column", remedy, choices)
+
+    def example(self, key: str, like: str) -> str:
+        """An override to show in a message, with a column whose name is close to `like` if there is one."""
+        return as_overrides({key: self._closest(key, like) or "COLUMN"})
+
+    def _closest(self, key: str, like: str) -> str | None:
+        role = key.removeprefix("columns.")
+        taken = {name for other in ROLES if other != role for name in usual_names(other)}
+        free = [name for name in self.names if role not in ROLES or fold(name) not in taken]
+        if key.startswith(_NUMERIC_KEYS):
+            free = [name for name in free if not self._holds_words(name)]
+        close = [name for name in free if fold(like) in fold(name)] or get_close_matches(like, free, n=1, cutoff=0.7)
+        return close[0] if close else None
+
+    def _holds_words(self, name: str) -> bool:
+        column = self.batch.frame.get_column(name, default=pl.Series(dtype=pl.String)).head(_SAMPLE_ROWS).drop_nulls()
+        return column.dtype == pl.String and len(column) > 0 and values.numbers(column).is_null().all()
+
+    def refusal(self, cause: str, remedy: str, choices: Sequence[Choice] = ()) -> RefusalError:
+        if self.spec.is_serving:  # A policy takes no overrides, so it is the rows that have to change.
+            remedy, choices = "The policy needs it: give the rows exactly one column of that name.", ()
+        detail = f"{cause}. The columns are {listed(self.names, 30)}. {remedy}"
+        return RefusalError("unmapped_columns", detail, choices=choices)

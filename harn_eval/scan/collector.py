@@ -1,0 +1,313 @@
+"""Gathers one specification's tally from batches of rows. The collectors of Dask workers merge."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import polars as pl
+
+from harn_eval import limits
+from harn_eval.checks import all_checks
+from harn_eval.checks.copies import FileCopies
+from harn_eval.checks.label_leak import leaking_names
+from harn_eval.checks.profile import Profiles
+from harn_eval.formats.batch import Batch
+from harn_eval.paths import portable_together
+from harn_eval.refusal import RefusalError, quoted
+from harn_eval.rows.cells import CellReader, Fault
+from harn_eval.rows.parse import ParsedRows, parse_rows
+from harn_eval.rows.reading import Reading, combine_readings, reading_of
+from harn_eval.rows.roles import FILE
+from harn_eval.rows.spec import ReadSpec
+from harn_eval.scan.costs import RepeatedCosts, share_run_costs
+from harn_eval.scan.empty_fields import empty_fields
+from harn_eval.scan.labels.coverage import LabelUse, add_unanswered, check_length
+from harn_eval.scan.labels.join import join_labels
+from harn_eval.scan.labels.table import LabelTable
+from harn_eval.scan.listed_errors import ListedErrors
+from harn_eval.scan.sheet import refuse_sheet, rows_to_label, sheet_origin, with_marks
+from harn_eval.scan.stored_tallies import origin_as_input, refuse_other_keys
+from harn_eval.tally.builder import TallyBuilder, hashed, stacked
+from harn_eval.tally.canonical import settle
+from harn_eval.tally.cells import KEY, POSITION, SLICE, UNITS, Status
+from harn_eval.tally.model import Tally
+from harn_eval.tally.origin import Input, Origin
+from harn_eval.tally.parquet import add_to
+from harn_eval.tally.pool import POOL_CHECK
+from harn_eval.text import GROUP_ROLES
+
+
+class _Outcomes(NamedTuple):
+    """What the rows of an input say. All inputs must agree on the first two."""
+
+    has_confidence: bool
+    is_graded: bool
+    has_verdicts: bool
+
+
+@dataclass
+class Collector:
+    spec: ReadSpec
+    labels: LabelTable | None = None
+    # A refusal ends this collector's part in a scan, and no other's.
+    refusal: RefusalError | None = None
+    # The rows so far, with those that data.where left out, and where they begin.
+    rows: int = 0
+    first_place: str = ""
+
+    # What goes into the tally.
+    builder: TallyBuilder = field(default_factory=TallyBuilder)
+    origin: Origin = field(default_factory=Origin)
+    outcomes: set[_Outcomes] = field(default_factory=set)
+    # Each reading as JSON, with an input that was read so.
+    readings: dict[str, str] = field(default_factory=dict)
+    unlabelled: list[pl.DataFrame] = field(default_factory=list)
+    errors: ListedErrors = field(default_factory=ListedErrors)
+    costs: RepeatedCosts = field(default_factory=RepeatedCosts)
+
+    # What decides whether the rows are refused.
+    first_fault: Fault | None = None
+    fault_counts: Counter[tuple[str, str]] = field(default_factory=Counter)
+    profiles: Profiles = field(default_factory=Profiles)
+    copies: FileCopies = field(default_factory=FileCopies)
+    label_use: LabelUse = field(default_factory=LabelUse)
+    # Whether every row so far is from a labelling sheet. Beside the rest of their pool, such rows are welcome.
+    only_sheets: bool = True
+
+    def __post_init__(self) -> None:
+        self.errors.awaits_score = bool(self.spec.signals)
+
+    @contextmanager
+    def keeping_refusal(self) -> Iterator[None]:
+        try:
+            yield
+        except RefusalError as refusal:
+            self.refusal = self.refusal or refusal
+
+    def add(self, batch: Batch) -> None:
+        """The steps that every batch takes."""
+        if self.refusal or not batch.size:
+            return
+        self.first_place = self.first_place or batch.locate(0)
+        with self.keeping_refusal():
+            cells = self.select(batch)
+            if cells.unfiltered:
+                all_checks.observe_unfiltered(cells.unfiltered, self.profiles)
+                self.origin += Origin(left_out=batch.size - len(cells))
+            if len(cells):
+                self._note_sheets(cells.batch)
+                with _placed_in(cells.batch):
+                    rows = parse_rows(cells)
+                    all_checks.observe(rows, self.profiles)
+                self._count_faults(cells)
+                if not self.first_fault:
+                    self._note_origin(rows)
+                    self._add_to_tally(rows)
+            self.rows += batch.size
+
+    def select(self, batch: Batch) -> CellReader:
+        """The rows that data.where keeps, with their labels."""
+        # Equal rows can be read once for all, unless it matters where each of them stands.
+        if self.labels or self.spec.data.where or self.spec.labels_are_pending or batch.openings:
+            batch = batch.in_full()
+        if self.labels:
+            return join_labels(self.labels, batch, self.rows, self.label_use)
+        with _placed_in(batch):
+            return CellReader(batch, self.spec).filtered()
+
+    def _note_sheets(self, batch: Batch) -> None:
+        marked, is_sheet = sheet_origin(batch, self.spec)
+        self.origin += marked
+        self.only_sheets &= is_sheet
+
+    def _count_faults(self, cells: CellReader) -> None:
+        for _, fault in cells.faults:
+            self.fault_counts[fault.kind] += fault.rows
+        if cells.faults and not self.first_fault:
+            self.first_fault = cells.first_fault()
+
+    def _note_origin(self, rows: ParsedRows) -> None:
+        roles, batch = rows.roles, rows.cells.batch
+        backend = roles.columns.get("backend")
+        self.origin += empty_fields(batch) + Origin(
+            mapping=roles.describe(),
+            units=roles.units,
+            backend_key=next((key for key, column in roles.groups.items() if backend and column == backend), None),
+            credit_range=self.spec.credit_range if roles.is_graded else None,
+        )
+        if not roles.missing:
+            self.outcomes.add(_Outcomes(roles.has_confidence, roles.is_graded, roles.has_verdicts))
+            if (reading := json.dumps(reading_of(rows))) not in self.readings:
+                self.readings[reading] = batch.locate(0)
+
+    def _add_to_tally(self, rows: ParsedRows) -> None:
+        cells, spec = rows.cells, self.spec
+        self.copies.add_rows(rows.frame, cells.batch.openings)
+        frame = hashed(rows.frame)
+        self.errors.add(cells, frame, self.rows)
+        if cells.repeats is not None:
+            frame = frame.with_columns(rows=cells.repeats * frame.get_column("rows", default=1))
+        for clipped in cells.clipped:
+            self.origin += Origin(
+                clipped=int(frame["rows"].filter(clipped).sum() if "rows" in frame else clipped.sum())
+            )
+        if "cost" in frame and cells.batch.whole_runs:
+            frame = share_run_costs(frame, cells.batch.frame["run"])
+        elif "cost" in frame:
+            self.costs.add(frame)
+        if spec.is_sequential and (spec.declares_independence or not rows.roles.units.keys() & set(UNITS)):
+            frame = frame.with_columns(cells.positions(self.rows).alias(POSITION))
+        if "status" in frame and (frame["status"] == int(Status.UNLABELLED)).any():
+            self.unlabelled.append(rows_to_label(cells, frame, rows.roles, self.rows))
+        self.builder.add_rows(frame.filter(pl.col("rows") > 0) if "rows" in frame else frame)
+        self._refuse_too_many_groups()
+
+    def _refuse_too_many_groups(self) -> None:
+        if len(self.builder.keys) > limits.GROUPS:
+            detail = f"There are over {limits.GROUPS:,} groups, the limit. Group by fewer or coarser columns."
+            raise RefusalError("too_many_groups", detail)
+
+    def add_tally(self, tally: Tally, place: str) -> None:
+        with self.keeping_refusal():
+            group_by = tally.group_by if self.spec.group_by is None else self.spec.group_by
+            refuse_other_keys(tally, self.spec, group_by, place)
+            self.only_sheets = False
+            self.copies.add_tally(tally, place)
+            self.errors.add_cells(add_to(self.builder, tally, group_by), place)
+            self.outcomes.add(_Outcomes(tally.has_confidence, tally.is_graded, tally.has_verdicts))
+            if tally.origin.reading:
+                self.readings.setdefault(json.dumps(tally.origin.reading), place)
+            self.origin += origin_as_input(tally, group_by)
+
+    def merge(self, later: "Collector") -> None:
+        self.refusal = self.refusal or later.refusal
+        self.first_place = self.first_place or later.first_place
+        self.builder.merge(later.builder)
+        self.origin += later.origin
+        self.outcomes |= later.outcomes
+        self.readings |= later.readings
+        self.unlabelled += later.unlabelled
+        self.errors.merge(later.errors, self.rows)
+        self.costs.merge(later.costs)
+        self.first_fault = self.first_fault or later.first_fault
+        self.fault_counts += later.fault_counts
+        self.profiles.merge(later.profiles)
+        self.copies.merge(later.copies)
+        self.label_use.merge(later.label_use)
+        self.only_sheets &= later.only_sheets
+        self.rows += later.rows
+
+    def check_rows(self) -> None:
+        """Raises the refusal that the rows so far have earned, if any."""
+        if self.only_sheets and self.origin.pool_checks:
+            refuse_sheet(POOL_CHECK, self.spec, self.first_place)
+        if self.refusal:
+            raise self.refusal
+        fault = self.first_fault and replace(self.first_fault, rows=self.fault_counts[self.first_fault.kind])
+        all_checks.check_rows(self.profiles, self.spec, fault, self.first_place)
+
+    def finish(self, inputs: list[Input], place: str) -> Tally | RefusalError:
+        """The steps that follow the last batch. `inputs` are the files that were read, and `place` names them."""
+        try:
+            if self.labels and not self.refusal:
+                check_length(self.labels, self.rows)
+            self.check_rows()
+            if self.labels:
+                add_unanswered(self.label_use.owed_an_answer(self.labels), self.builder, self.origin)
+            tally = self._build_tally(inputs, place)
+            # Under a group for each file, or with units, a copy adds no evidence.
+            if FILE not in tally.group_by and not tally.unit_roles:
+                self.copies.refuse(inputs)
+            all_checks.check_tally(tally, self.spec, place)
+            return with_marks(tally, self.labels.origin if self.labels else Origin(), self.spec, place)
+        except RefusalError as refusal:
+            return refusal
+
+    def _build_tally(self, answers: list[Input], place: str) -> Tally:
+        self._refuse_unlike_outcomes(place)
+        self._refuse_too_many_groups()
+        reading = self._common_reading()
+        remedy = "No row meets all of data.where." if self.origin.left_out else "Give it saved answers, one to a row."
+        empty = RefusalError("empty_corpus", f"{place}: there are no rows. {remedy}")
+        if self.builder.is_empty:
+            raise empty
+        keys, default_keys = self.builder.keys, [KEY + role for role in GROUP_ROLES]
+        if (
+            self.spec.group_by is None
+            and "question_id" in self.origin.mapping
+            and set(default_keys) <= set(keys.columns)
+        ):
+            # Files can each lack one default key, and their order must not decide the order of the keys.
+            keys.columns = list(dict.fromkeys([*default_keys, *keys.columns]))
+        self.builder.add_amounts(self.costs.amounts())
+        group_by, groups, names = settle(self.builder)
+        for name in self.spec.slices or []:
+            if len(names.get(SLICE + name, ())) > limits.SLICE_VALUES:
+                cause = f"{quoted(name)} has over {limits.SLICE_VALUES:,} values, the limit"
+                remedy = "Slice by a coarser column, or name it in `show`."
+                raise RefusalError("invalid_options", f"slices: {cause}. {remedy}")
+        origin = self._whole_origin(answers, group_by) + Origin(reading=reading)
+        tally = Tally(
+            group_by,
+            groups,
+            names,
+            all(kind.has_confidence for kind in self.outcomes),
+            origin,
+            all(kind.has_verdicts for kind in self.outcomes),
+            stacked(self.unlabelled) if self.unlabelled else None,
+            self.errors.listing(answers, [item.path for item in origin.inputs]),
+        )
+        if tally.rows == 0:
+            raise empty
+        if tally.rows == 1:
+            raise RefusalError("single_row", f"{place}: one row measures nothing. Give it at least two.", 1)
+        return tally
+
+    def _refuse_unlike_outcomes(self, place: str) -> None:
+        if len({kind.is_graded for kind in self.outcomes}) > 1:
+            cause = "some inputs are graded and others are right or wrong"
+            raise RefusalError("invalid_options", f"{place}: {cause}. Give all of them a columns.credit.")
+        if len({kind.has_confidence for kind in self.outcomes}) > 1:
+            cause = "some files have a confidence and others have none"
+            raise RefusalError("invalid_confidence", f"{place}: {cause}. Give all of them one, or none.")
+
+    def _common_reading(self) -> Reading:
+        """The one way to read new rows that agrees with all the inputs."""
+        common: Reading = {}
+        for text, place in self.readings.items():
+            both = combine_readings(common or json.loads(text), json.loads(text))
+            if both is None:
+                ways = f"{next(iter(self.readings.values()))} by {json.dumps(common)}; {place} by {text}"
+                cause = f"One policy cannot serve confidences that are read in different ways: {ways}."
+                remedy = (
+                    "Give the files the same columns; for a tally, set the keys that it was made with, or use its rows."
+                )
+                raise RefusalError("invalid_options", f"{cause} {remedy}")
+            common = both
+        return common
+
+    def _whole_origin(self, answers: list[Input], group_by: list[str]) -> Origin:
+        labels = [replace(item, holds="labels") for item in self.labels.inputs] if self.labels else []
+        inputs = [
+            replace(item, path=path)
+            for items in (answers, labels)
+            for item, path in zip(items, portable_together([item.path for item in items]), strict=True)
+        ]
+        spec, leaks = self.spec, leaking_names(self.profiles)
+        return replace(self.origin, inputs=inputs) + Origin(
+            from_label=[name for name in leaks if name in (*group_by, *spec.where_columns)],
+            label_selectors=[name for name in leaks if name in spec.selector_columns],
+            label_slices=[name for name in leaks if name in (spec.slices or [])],
+        )
+
+
+@contextmanager
+def _placed_in(batch: Batch) -> Iterator[None]:
+    """Adds the batch's place to a refusal of its columns."""
+    try:
+        yield
+    except RefusalError as error:
+        raise error if error.reason == "invalid_options" else batch.placed(error) from None

@@ -1,0 +1,126 @@
+"""The most confident wrong rows, kept as the rows stream past. They are no part of the tally's file or digest."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from harn_eval import limits
+from harn_eval.formats.batch import RECORD
+from harn_eval.paths import portable
+from harn_eval.rows.cells import CellReader
+from harn_eval.tally.builder import stacked
+from harn_eval.tally.cells import KEY, NUMBER, POSITION, SHOWN, SLICE, WORD, Status
+from harn_eval.tally.origin import Input
+from harn_eval.tally.parquet import is_tally
+from harn_eval.tally.raw_keys import key_columns
+from harn_eval.text import group_names
+
+_SHOWN_CHARACTERS = 2000
+# They are ranked only once there are so many.
+_UNRANKED = 5 * limits.LISTED_ERRORS
+_SCHEMA = {POSITION: pl.Int64, "confidence": pl.Float64}
+
+
+@dataclass
+class ListedErrors:
+    # With each row's position among all the rows, which only at the end becomes a file and a row.
+    kept: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_SCHEMA))
+    has_tallies: bool = False
+    # Under a fit, all are kept with their signals: which are the most confident is known only once there is a score.
+    awaits_score: bool = False
+    # The least confidence that can still be among those listed.
+    floor: float | None = None
+
+    def add(self, cells: CellReader, rows: pl.DataFrame, first_row: int) -> None:
+        shown = {SHOWN + name: cells.raw(cells.finder.require(name, "show")) for name in cells.spec.show}
+        spread = None if cells.batch.spread is None else pl.Series(cells.batch.spread)
+        if not len(positions := self._best(rows, spread)):
+            return
+        places = positions if spread is None else spread[positions]
+        columns = {name: texts[places].cast(pl.String).str.head(_SHOWN_CHARACTERS) for name, texts in shown.items()}
+        if cells.kept is not None:
+            positions = cells.kept.arg_true()[positions]
+        columns[POSITION] = positions.cast(pl.Int64) + first_row
+        if RECORD in cells.batch.frame:
+            columns[RECORD] = cells.batch.frame[RECORD][places]
+        if "rows" in rows:
+            columns["count"] = rows["rows"][places]
+        self._keep(pl.DataFrame(_described(rows, places) | columns))
+
+    def add_cells(self, cells: pl.DataFrame, path: str) -> None:
+        """A tally knows how many rows were wrong, and not which."""
+        self.has_tallies, places = True, self._best(cells)
+        count = cells["rows" if "shortfall" in cells else "wrong"][places].cast(pl.Int64)
+        self._keep(pl.DataFrame(_described(cells, places)).with_columns(count=count, file=pl.lit(portable(path))))
+
+    def _best(self, rows: pl.DataFrame, spread: pl.Series | None = None) -> pl.Series:
+        """The places in the source of the rows that could be among those kept."""
+        confidence, is_graded = rows["confidence"], "shortfall" in rows
+        worth = rows["shortfall"] > 0 if is_graded else rows["wrong"].cast(pl.Boolean)
+        if self.floor is not None:
+            worth &= confidence >= self.floor if is_graded else confidence > self.floor
+        if "status" in rows:
+            worth &= rows["status"] == int(Status.ANSWERED)
+        if "rows" in rows:
+            worth &= rows["rows"] > 0
+        places = (worth[spread] if spread is not None and worth.any() else worth).arg_true()
+        if len(places) <= _UNRANKED or self.awaits_score:
+            return places
+        ranks = rows.select(_ranks(rows))[places if spread is None else spread[places]].with_columns(place=places)
+        return ranks.top_k(_UNRANKED, by=[*_ranks(rows), -pl.col("place").cast(pl.Int64)])["place"].sort()
+
+    def _keep(self, rows: pl.DataFrame) -> None:
+        self.kept = stacked([self.kept, rows])
+        if (len(self.kept) >= _UNRANKED or self.floor is not None) and not self.awaits_score:
+            self.kept = _highest(self.kept)
+            self.floor = self.kept["confidence"][-1]
+
+    def merge(self, later: "ListedErrors", first_row: int) -> None:
+        self.has_tallies |= later.has_tallies
+        self._keep(later.kept.with_columns(pl.col(POSITION) + first_row))
+
+    def listing(self, inputs: list[Input], names: list[str]) -> Callable[[], pl.DataFrame]:
+        """What makes the table of errors.csv, which most calls of the API never need. It gives each input its name."""
+        places = [n for n, item in enumerate(inputs) if not (self.has_tallies and is_tally(Path(item.path)))]
+        return partial(self._table, dict(enumerate(names[n] for n in places)), [inputs[n].rows for n in places])
+
+    def _table(self, paths: dict[int, str], rows: list[int]) -> pl.DataFrame:
+        """Rows count from 1 in each file, and a table in memory is in none."""
+        kept, starts = self.kept if self.awaits_score else _highest(self.kept), np.cumsum([0, *rows])
+        position = kept[POSITION]
+        number = np.searchsorted(starts, position.fill_null(starts[-1]).to_numpy(), "right") - 1
+        names = list(map(paths.get, number.tolist()))
+        file, row = pl.Series(names, dtype=pl.String), position - starts[number] + 1
+        columns = {
+            "file": file.fill_null(kept["file"]) if "file" in kept else file,
+            "row": kept[RECORD].fill_null(row).replace(0, None) if RECORD in kept else row,
+            "confidence": kept["confidence"],
+        }
+        columns |= {"credit_lost": kept["shortfall"]} if "shortfall" in kept else {}
+        columns |= {"count": kept["count"].fill_null(1)} if "count" in kept else {}
+        reserved = set(columns)
+        for prefix in (KEY, SLICE, SHOWN):
+            for cells in (cells for cells in kept if cells.name.startswith(prefix)):
+                name = cells.name.removeprefix(prefix)
+                text = group_names(cells, name) if prefix == KEY else cells
+                columns.setdefault(f"{name} (input)" if name in reserved else name, text)
+        if self.awaits_score:
+            columns |= {cells.name: cells for cells in kept if cells.name.startswith((KEY, NUMBER, WORD))}
+        return pl.DataFrame(columns)
+
+
+def _ranks(rows: pl.DataFrame) -> list[str]:
+    return [name for name in ("confidence", "shortfall") if name in rows]
+
+
+def _highest(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.sort(_ranks(rows), descending=True, maintain_order=True).head(limits.LISTED_ERRORS)
+
+
+def _described(rows: pl.DataFrame, places: pl.Series) -> dict[str, pl.Series]:
+    others = (name for name in rows.columns if name.startswith((SLICE, NUMBER, WORD)))
+    return {name: rows[name][places] for name in (*_ranks(rows), *key_columns(rows), *others)}

@@ -1,0 +1,199 @@
+"""One pass over a source, which gives a tally to each specification that shares it."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import cache, partial
+
+from harn_eval.checks.copies import refuse_reruns
+from harn_eval.checks.date_order import MonthFirstError
+from harn_eval.formats.batch import ReaderOptions, Request
+from harn_eval.formats.readers import format_of
+from harn_eval.refusal import RefusalError
+from harn_eval.rows.roles import wanted_columns
+from harn_eval.rows.spec import Purpose, ReadSpec
+from harn_eval.scan.batches import SMALL_FILE_BYTES
+from harn_eval.scan.changes import refusing_changes
+from harn_eval.scan.collector import Collector
+from harn_eval.scan.dask import map_over_files, spec_for_workers
+from harn_eval.scan.files import SourceFile, find_files
+from harn_eval.scan.labels.table import LabelFile, LabelTable
+from harn_eval.scan.sheet import SHEET_MARKS
+from harn_eval.scan.source import Source
+from harn_eval.scan.stored_tallies import refuse_keys_that_came_too_late
+from harn_eval.study.keys import Need
+from harn_eval.study.needs import NEEDS, refuse_unused_keys
+from harn_eval.tally.model import Tally
+from harn_eval.tally.origin import Input
+from harn_eval.tally.parquet import read_tally
+from harn_eval.threads import read_ahead
+
+# Called with the bytes read so far, and the bytes in all.
+Progress = Callable[[int, int], None]
+Result = Tally | RefusalError
+_FORMATS_THAT_MEET = {
+    Need.WORKBOOK: {"xlsx"},
+    Need.DELIMITED: {"csv", "tsv"},
+    Need.JSON: {"json", "jsonl"},
+    Need.SCORED_LOG: {"lm_eval", "inspect"},
+    Need.MODEL_LOG: {"inspect", "openai_batch"},
+    Need.EXTRACTION: {"extraction"},
+}
+
+
+def pass_key(spec: ReadSpec) -> str:
+    """Specifications with the same key get the same batches from every reader, and so can share a scan."""
+    # Only extraction compares values itself. Asking for a log's `filter` or `folder` changes which rows it gives.
+    options = spec.reader_options if spec.data.truth else replace(spec.reader_options, label_case="refuse")
+    return json.dumps([spec.data.paths, repr(options), sorted(wanted_columns(spec) & {"filter", "folder"})])
+
+
+def scan(
+    source: Source, specs: Sequence[ReadSpec], scheduler: str | None = None, progress: Progress | None = None
+) -> list[Result]:
+    """The tally of the source under each specification, or the refusal that it meets."""
+    with refusing_changes(source.files, specs):
+        collectors = start_collectors(source, specs)
+        request = replace(request_for(specs), advance=_byte_counter(source, progress))
+        if scheduler and source.files:
+            inputs = _collect_on_cluster(scheduler, source, collectors, request)
+        else:
+            inputs = collect(source, collectors, request)
+        for batch in source.absent_documents(request):
+            for collector in collectors:
+                collector.add(batch)
+        results = [collector.finish(inputs, source.name) for collector in collectors]
+    for index, (spec, result) in enumerate(zip(specs, results, strict=True)):
+        if source.can_be_read_again and (corrected := _corrected(spec, result)):
+            (results[index],) = scan(source, [corrected], scheduler)
+    return results
+
+
+def _corrected(spec: ReadSpec, result: Result) -> ReadSpec | None:
+    """The specification to read again with, where only all the rows could show it and there is nothing to ask."""
+    if isinstance(result, MonthFirstError):
+        return spec.with_keys(result.choices[0].overrides)
+    # Beside a fitted score the raw one is only described. So a column that is merely named `confidence`, and holds
+    # ratings, words or blanks, can be a signal like any other.
+    is_optional = spec.signals and spec.columns.confidence is None
+    if is_optional and isinstance(result, RefusalError) and result.reason == "invalid_confidence":
+        return spec.with_keys({"columns.confidence": "none"})
+    return None
+
+
+def request_for(specs: Sequence[ReadSpec]) -> Request:
+    wanted = frozenset(SHEET_MARKS).union(*map(wanted_columns, specs))
+    return Request(specs[0].reader_options, wanted, distinct_rows=True)
+
+
+def start_collectors(source: Source, specs: Sequence[ReadSpec]) -> list[Collector]:
+    """Refuses what can be refused before a long read, and opens the files of labels."""
+    collectors = [Collector(spec) for spec in specs]
+    if source.files and not source.row_files:  # A run's study.yaml names labels that its tally has already used.
+        return collectors
+    read_labels = cache(partial(LabelFile.read, answers=request_for(specs)))
+    for collector in collectors:
+        with collector.keeping_refusal():
+            spec = collector.spec
+            # Rows that are set aside share their keys with the answers, which may be in another format.
+            if spec.purpose is Purpose.CERTIFY:
+                _refuse_keys_of_other_formats(source, spec)
+            if files := find_files(spec.data.labels):
+                collector.labels = LabelTable(spec, list(map(read_labels, files)))
+            refuse_reruns({file.path: (file.name, file.folder) for file in source.files}, spec)
+    return collectors
+
+
+def _refuse_keys_of_other_formats(source: Source, spec: ReadSpec) -> None:
+    given = {f"data.{name}": value for name, value in spec.data if value and NEEDS[f"data.{name}"]}
+    unmet = {need for key in given for need in NEEDS[key] if need in _FORMATS_THAT_MEET}
+    for name in _formats(source, spec.reader_options) if unmet else []:
+        unmet = {need for need in unmet if name and name not in _FORMATS_THAT_MEET[need]}
+        if not unmet:
+            break
+    refuse_unused_keys(given, dict.fromkeys(unmet, False))
+
+
+def _formats(source: Source, options: ReaderOptions) -> Iterator[str | None]:
+    """None for a file whose format cannot be told. Reading will say what is wrong with it."""
+    for file in source.files:
+        try:
+            yield format_of(file.path, Request(options, frozenset()))
+        except RefusalError:
+            yield None
+
+
+def collect(source: Source, collectors: Sequence[Collector], request: Request) -> list[Input]:
+    """Gives the stored tallies and the batches of the source to the collectors. Returns the files that were read."""
+    rows = Counter[SourceFile]()
+    with _hashing(source.files) as hash_of:
+        for file in source.tallies:
+            tally = read_tally(file.path)
+            rows[file] = tally.rows
+            for collector in collectors:
+                collector.add_tally(tally, str(file.path))
+        batches = source.batches(request, rows)
+        # Left to the garbage collector, the reading thread could be joined while another starts, which deadlocks.
+        with closing(read_ahead(batches) if source.files else (batch for batch in batches)) as upcoming:
+            for batch in upcoming:
+                for collector in collectors:
+                    collector.add(batch)
+                if all(collector.refusal for collector in collectors):
+                    return []
+        if source.files and not source.row_files:
+            for collector in collectors:
+                with collector.keeping_refusal():
+                    refuse_keys_that_came_too_late(collector.spec, collector.origin)
+        return [Input(str(file.path), hash_of(file), rows[file], size=file.size) for file in source.files]
+
+
+@contextmanager
+def _hashing(files: Iterable[SourceFile]) -> Iterator[Callable[[SourceFile], str]]:
+    """Hashes the large files on another thread meanwhile. A small one takes less time to hash than to hand over."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        started = {file: pool.submit(file.sha256) for file in files if file.size >= SMALL_FILE_BYTES}
+        yield lambda file: started[file].result() if file in started else file.sha256()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _byte_counter(source: Source, progress: Progress | None) -> Callable[[int], None]:
+    done, size = 0, sum(file.size for file in source.files)
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        if progress:
+            progress(done, size)
+
+    return advance
+
+
+def _collect_on_cluster(
+    scheduler: str, source: Source, collectors: Sequence[Collector], request: Request
+) -> list[Input]:
+    specs = [spec_for_workers(collector.spec, collector.labels) for collector in collectors]
+    work, inputs = partial(_collect_on_worker, specs, source.is_extraction), []
+    for files, (theirs, read) in map_over_files(scheduler, work, source.files):
+        for collector, other in zip(collectors, theirs, strict=True):
+            collector.merge(other)
+        inputs += [replace(item, path=str(file.path)) for item, file in zip(read, files, strict=False)]
+        request.advance(sum(file.size for file in files))
+    return inputs
+
+
+def _collect_on_worker(
+    specs: list[ReadSpec], is_extraction: bool, files: list[SourceFile]
+) -> tuple[list[Collector], list[Input]]:
+    source = Source(files[0].name, files, is_extraction=is_extraction)
+    # A worker can see a change before the client does. The truth is left to the client, which lists it only once.
+    with refusing_changes(files, [spec.with_keys({"data.truth": None}) for spec in specs]):
+        collectors = start_collectors(source, specs)
+        inputs = collect(source, collectors, request_for(specs))
+    for collector in collectors:
+        collector.labels = None  # The client has them.
+    return collectors, inputs

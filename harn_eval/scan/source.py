@@ -1,0 +1,184 @@
+"""Where rows come from: files, or a table in memory. Certifying, serving and monitoring all read a `Source`."""
+
+import hashlib
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import polars as pl
+
+from harn_eval.formats import parquet
+from harn_eval.formats.batch import Batch, Request
+from harn_eval.formats.columns import text_series
+from harn_eval.formats.extraction.layout import by_products
+from harn_eval.formats.extraction.results import absent_documents, read_all
+from harn_eval.formats.memory import read_rows
+from harn_eval.paths import as_local
+from harn_eval.refusal import RefusalError
+from harn_eval.rows.spec import ReadSpec
+from harn_eval.rows.values import is_scalar
+from harn_eval.scan.batches import batches_of_each, coalesced
+from harn_eval.scan.files import SourceFile, find_files
+from harn_eval.scan.folders import is_partitioned_table, partitions
+from harn_eval.tally.parquet import is_tally
+
+_HEAD_BYTES = 1 << 16
+_RESULT_KEYS = re.compile(rb'"(inference_result|explainability_info|_confidence)"\s*:')
+
+
+@dataclass(frozen=True)
+class Source:
+    # For messages.
+    name: str
+    files: Sequence[SourceFile] = ()
+    table: Any = None
+    # Whether the files are a document extractor's results, one for each document.
+    is_extraction: bool = False
+
+    @classmethod
+    def of_paths(cls, patterns: Sequence[str], *, is_extraction: bool) -> Self:
+        files = _find_extraction_results(patterns) if is_extraction else find_files(patterns)
+        more = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
+        return cls(f"{files[0].path}{more}", files, is_extraction=is_extraction)
+
+    @cached_property
+    def tallies(self) -> list[SourceFile]:
+        """The files that are stored tallies, and not rows."""
+        return [file for file in self.files if is_tally(file.path)]
+
+    @cached_property
+    def row_files(self) -> list[SourceFile]:
+        tallies = set(self.tallies)
+        return [file for file in self.files if file not in tallies]
+
+    @property
+    def can_be_read_again(self) -> bool:
+        return not isinstance(self.table, Iterator)
+
+    @property
+    def is_parquet(self) -> bool:
+        with suppress(OSError, IndexError), self.files[0].path.open("rb") as file:  # Reading will say what is wrong.
+            return parquet.recognises(file.read(8))
+        return False
+
+    def batches(self, request: Request, rows_by_file: Counter[SourceFile] | None = None) -> Iterator[Batch]:
+        """The rows in order. Those of each file are counted in `rows_by_file`."""
+        counts = Counter() if rows_by_file is None else rows_by_file
+        if not self.files:
+            return read_rows(self.table, request)
+        if self.is_extraction and request.options.format in (None, "extraction"):
+            return coalesced(self._documents(request, counts))
+        return coalesced(self._tables(request, counts))
+
+    def _tables(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
+        for file, batch in batches_of_each(self.row_files, request):
+            openings = {} if counts[file] else {str(file.path.absolute()): slice(0, batch.size)}
+            counts[file] += batch.size
+            yield replace(batch, openings=openings)
+
+    def _documents(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
+        if not request.options.truth:
+            from harn_eval.formats.extraction import unjudged
+
+            yield from (unjudged.read(file.path, file.name, request) for file in self.files)
+        elif self.row_files:
+            by_path = {str(file.path.absolute()): file for file in self.row_files}
+            columns = {file.path: {"file": file.name, **partitions(file.path)} for file in self.row_files}
+            for batch in read_all(columns, request):
+                counts.update({by_path[path]: span.stop - span.start for path, span in batch.openings.items()})
+                yield batch
+
+    def absent_documents(self, request: Request) -> Iterator[Batch]:
+        """A row for each document that has a truth file and no result."""
+        if self.is_extraction and self.row_files:
+            yield from absent_documents([file.path for file in self.files], request)
+
+    def digest(self, request: Request) -> str:
+        """Of one file, or of a table."""
+        with suppress(OSError, IndexError):
+            return self.files[0].sha256()
+        digest = hashlib.sha256()
+        for batch in self.batches(request):
+            digest.update(pl.DataFrame(map(as_plain, batch.frame)).write_csv().encode())
+        return digest.hexdigest()
+
+
+def as_plain(column: pl.Series) -> pl.Series:
+    """With text for what a CSV cannot hold."""
+    return column if is_scalar(column) else text_series(column.to_list()).alias(column.name)
+
+
+def paths_in(rows: Any) -> list[str] | None:
+    """The paths and globs, if that is what the user passed as rows."""
+    paths = rows if isinstance(rows, list | tuple) else [rows]
+    return list(map(os.fspath, paths)) if all(isinstance(path, str | PathLike) for path in paths) else None
+
+
+def sources_of(rows: Any) -> list[Source]:
+    """A source for each file that a path, a glob or a list of them names, or one for a table."""
+    if (patterns := paths_in(rows)) is None:
+        return [Source("rows", table=list(rows) if isinstance(rows, Iterator) else rows)]  # It may be read twice.
+    if not patterns:
+        return []
+    whole = Source.of_paths(patterns, is_extraction=_names_extraction_results(patterns[0]))
+    return [replace(whole, name=file.name, files=[file]) for file in whole.files]
+
+
+def named_sources_of(rows: Any) -> list[Source]:
+    """As `sources_of`, or from a dict of tables. A dict of columns is one table."""
+
+    def is_table(value: Any) -> bool:
+        is_records = isinstance(value, list) and all(isinstance(row, Mapping) for row in value)
+        return is_records or isinstance(value, Mapping) or hasattr(value, "columns")
+
+    if isinstance(rows, Mapping) and all(map(is_table, rows.values())):
+        return [Source(str(name), table=table) for name, table in rows.items()]
+    return sources_of(rows)
+
+
+def files_of(sources: Iterable[Source]) -> list[SourceFile]:
+    return [file for source in sources for file in source.files]
+
+
+def _find_extraction_results(patterns: Sequence[str]) -> list[SourceFile]:
+    files = find_files(patterns, documents=True)
+    unwanted = by_products([file.path for file in files])
+    return [file for file in files if file.path not in unwanted] or files
+
+
+def _names_extraction_results(pattern: str) -> bool:
+    with suppress(RefusalError, OSError):
+        if is_partitioned_table(Path(pattern)):  # OSError unless it is a folder
+            return False
+    if pattern.lower().endswith((".json", "/")) or Path(pattern).is_dir():
+        with suppress(RefusalError, OSError), _find_extraction_results([pattern])[0].path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+            return head.lstrip().startswith(b"{") and bool(_RESULT_KEYS.search(head))
+    return False
+
+
+def with_truth_folder(spec: ReadSpec) -> ReadSpec:
+    """With `data.truth` set, where the answers are extraction results and `data.labels` names their truth files."""
+    data = spec.data
+    if data.truth or not data.paths:
+        return spec
+    if not (data.format == "extraction" if data.format else _names_extraction_results(data.paths[0])):
+        return spec
+    if data.labels:
+        named = {file.path.absolute() for file in find_files(data.labels, documents=True)}
+        given = as_local(data.labels[0]).absolute()
+        is_whole = len(data.labels) == 1 and given.is_dir()
+        folder = given if is_whole else Path(os.path.commonpath([path.parent for path in named]))
+        # Any other file there would count as a document that was never extracted.
+        if named == set(folder.rglob("*.json")):
+            return spec.with_keys({"data.truth": str(folder), "data.labels": []})
+    detail = f"{data.paths[0]}: these are extraction results, which are scored against one truth file each."
+    remedy = "Put the truth files in a folder of their own, and add data.truth=FOLDER. For a table, data.format=json."
+    raise RefusalError("missing_label", f"{detail} {remedy}")
