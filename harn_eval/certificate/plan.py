@@ -10,7 +10,7 @@ from harn_eval.contracts.report import SWEEP, Lock, Plan
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.layers import study_from
-from harn_eval.study.tags import choices, tagged
+from harn_eval.study.tags import choices, tagged, with_keys
 
 Choices = dict[str, Any]
 
@@ -36,6 +36,16 @@ def _differing(job: Choices, other: Choices) -> list[str]:
     return sorted(key for key, value in job.items() if other.get(key) != value)
 
 
+def _without_open_model(study: Study, lock: Lock) -> Study:
+    """A plan that leaves the model's name or revision blank holds for any, so that it outlasts a release."""
+    blank = [key for key in ("model_revision", "served_model_id") if lock.choices.get(key) == ""]
+    return with_keys(study, dict.fromkeys(blank, ""))
+
+
+def _has_every_job(studies: Sequence[Study], lock: Lock) -> bool:
+    return Counter(map(_text, _declared_jobs(lock))) <= Counter(map(_text, _jobs_of(studies)))
+
+
 def lock_of(studies: Sequence[Study]) -> Lock:
     first, *others = jobs = _jobs_of(studies)
     if not others:
@@ -48,13 +58,13 @@ def lock_of(studies: Sequence[Study]) -> Lock:
 
 def runs_whole_plan(studies: Sequence[Study], lock: Lock) -> bool:
     """Whether every declared job is among these, so that their joint thresholds pay for the whole plan."""
-    return Counter(map(_text, _declared_jobs(lock))) <= Counter(map(_text, _jobs_of(studies)))
+    return _has_every_job([_without_open_model(study, lock) for study in studies], lock)
 
 
 def changes(studies: Sequence[Study], lock: Lock) -> list[str]:
     """The keys in which a plan of these studies would differ from the declared one."""
     jobs, declared = _jobs_of(studies), _declared_jobs(lock)
-    if len(jobs) == len(declared) and runs_whole_plan(studies, lock):
+    if len(jobs) == len(declared) and _has_every_job(studies, lock):
         return []
     return _differing(declared[0], jobs[0]) if len(jobs) == len(declared) == 1 else [SWEEP]
 
@@ -62,7 +72,7 @@ def changes(studies: Sequence[Study], lock: Lock) -> list[str]:
 def plan(study: Study, lock: Lock | None, sweep: SweepPlace | None = None) -> Plan:
     if lock is None:
         return Plan(status="undeclared", digest=None, deviations=[])
-    current = choices(study.model_dump())
+    current = choices(_without_open_model(study, lock).model_dump())
     deviations = min((_differing(job, current) for job in _declared_jobs(lock)), key=len)
     if SWEEP in lock.choices and not (sweep and sweep.whole_plan):  # A job was picked, and nothing pays for that.
         deviations = sorted([*deviations, SWEEP])

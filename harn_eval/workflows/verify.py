@@ -76,6 +76,7 @@ def _recomputed(folder: Path, manifest: dict[str, Any], skipped: list[str]) -> I
         # The policy must agree with the stored report, whose figures are checked below unless they were replaced.
         expected |= deepcopy({"groups": stored["served"], "reading": stored["reading"]})
         expected |= {"report_digest": stored["report_digest"], "contract": served.get("contract")}
+        expected |= {"exploratory": stored["plan"]["status"] == "deviates"}
         held_out = inputs.holdout.groups if inputs.holdout else []
         holdout_has_clusters = any(GroupEvidence(group, inputs.study).cluster_by for group in held_out)
         skipped += drop_replaced(StoredRun(release, stored, holdout_has_clusters))

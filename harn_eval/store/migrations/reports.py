@@ -169,6 +169,12 @@ REPLACED = [
         ],
         lambda run: run.used("fallback_chain"),
     ),
+    Replaced(
+        "0.2.0",
+        "whether the run kept to its plan, since a plan that names no model now holds for any",
+        ["plan", "selective_risk.exploratory"],
+        lambda run: {"model_revision", "served_model_id"} & set(run.report["plan"]["deviations"]),
+    ),
     # The entry is now the field `outdated_for`.
     Replaced("0.2.0", None, ["reading.first_release"]),
 ]
