@@ -54,6 +54,7 @@ def group_names(values: pl.Series, column: str) -> pl.Series:
 
 def hashes(text: pl.Expr) -> pl.Expr:
     """63 bits of XXH3, which unlike Polars' own hash is the same in every version."""
-    from polars_hash import NonCryptographicHashingNameSpace
+    import polars_hash  # noqa: F401 (it registers `nchash`)
 
-    return (NonCryptographicHashingNameSpace(text).xxh3_64() // 2).cast(pl.Int64)
+    hashed: pl.Expr = text.nchash.xxh3_64()  # type: ignore[attr-defined]
+    return (hashed // 2).cast(pl.Int64)

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -10,12 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from backports import zstd
 
 from harn_eval import limits
 from harn_eval.formats.batch import Request
 from harn_eval.formats.standard_input import openable
 from harn_eval.refusal import Choice, RefusalError, quoted
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 BLOCK_BYTES = 8 << 20
 # Blocks are smaller where only the first rows are wanted.

@@ -4,10 +4,10 @@ import io
 import random
 
 import pytest
-from backports import zstd
 from table_reading import NAMES, ROWS, batches, places, refusal, saved, table
 
 from harn_eval.formats import stream
+from harn_eval.formats.stream import zstd
 
 HEADER = "expected,predicted,confidence\n"
 BODY = "cat,cat,0.9\ndog,café,0.25\n007,NA,1\n"

@@ -7,10 +7,10 @@ import zipfile
 
 import openpyxl
 import pytest
-from backports import zstd
 from table_reading import saved
 
 from harn_eval import limits
+from harn_eval.formats.stream import zstd
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps are those of Linux")
 

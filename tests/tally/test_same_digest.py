@@ -8,8 +8,9 @@ import numpy as np
 import openpyxl
 import polars as pl
 import pytest
-from backports import zstd
 from input_reading import digest, statuses
+
+from harn_eval.formats.stream import zstd
 
 ROWS = pl.DataFrame(
     {
