@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -58,6 +58,10 @@ class Offer(Contract):
     options: dict[str, Any] = about("The config keys to add for it.")
 
 
+class _RefusedAttributeError(RefusalError, AttributeError):
+    """An `AttributeError` too, so that `hasattr` works on a `Refused`."""
+
+
 class Refused(Contract):
     kind: Literal["refused"] = "refused"
     reason: str = about("A stable name for the kind of fault.")
@@ -67,13 +71,14 @@ class Refused(Contract):
         [], exclude=True, description="In Python: each way to read the input, likeliest first."
     )
 
-    if not TYPE_CHECKING:  # A type checker must still reject a report's attributes here.
+    def __bool__(self) -> Literal[False]:
+        return False
 
-        def __getattr__(self, name: str) -> Any:
-            """Code that took this for a report learns why it is not one."""
-            if name.startswith("_"):
-                return super().__getattr__(name)
-            raise AttributeError(f"There is no {name!r}, since the input was refused: {self.detail}")
+    def __getattr__(self, name: str) -> Any:
+        """Code that takes this for a report gets the refusal as an exception."""
+        if name.startswith("_"):
+            return super().__getattr__(name)  # type: ignore[misc]
+        raise _RefusedAttributeError(self.reason, self.detail, self.rows)
 
     @classmethod
     def of(cls, error: RefusalError, spell: Callable[[Overrides], str] = as_overrides) -> "Refused":

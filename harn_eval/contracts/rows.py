@@ -4,10 +4,13 @@ import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Any, Protocol, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeVar, get_args
 
 from pydantic import BaseModel, GetPydanticSchema
 from pydantic_core import core_schema, to_json
+
+if TYPE_CHECKING:
+    import polars as pl
 
 Row = TypeVar("Row", bound=BaseModel)
 # From this many rows on, Polars writes a table sooner than pydantic does.
@@ -26,7 +29,20 @@ class _Table(Protocol[Row]):
     def json_from(self, first: int) -> dict[int, memoryview]: ...
 
 
-class Rows(Sequence[Row]):
+class ResultTable(Sequence[Row]):
+    """A table in a report, as a sequence of its rows."""
+
+    def to_frame(self) -> "pl.DataFrame":
+        import polars as pl
+
+        return pl.DataFrame([row.model_dump(mode="json") for row in self], infer_schema_length=None)
+
+
+class _ParsedRows(list[Row], ResultTable[Row]):
+    """A table that was read from JSON."""
+
+
+class Rows(ResultTable[Row]):
     """One group's rows of a table, built when they are first read."""
 
     def __init__(self, table: _Table[Row], group: int) -> None:
@@ -72,14 +88,14 @@ def _serialize(rows: Any, as_list: Any, info: Any) -> Any:
 def _schema(source: Any, handler: Any) -> core_schema.CoreSchema:
     as_list = core_schema.list_schema(handler.generate_schema(get_args(source)[0]))
     return core_schema.no_info_wrap_validator_function(
-        lambda rows, validate: rows if isinstance(rows, Rows) else validate(rows),
+        lambda rows, validate: rows if isinstance(rows, Rows) else _ParsedRows(validate(rows)),
         as_list,
         serialization=core_schema.wrap_serializer_function_ser_schema(_serialize, schema=as_list, info_arg=True),
     )
 
 
 # The type of a field that takes `Rows` as well as a list. In JSON it is a list.
-Listed = Annotated[Sequence[Row], GetPydanticSchema(_schema)]
+Listed = Annotated[ResultTable[Row], GetPydanticSchema(_schema)]
 
 
 def json_parts(content: Any, indent: int | None = None) -> Iterator[bytes | memoryview]:

@@ -31,7 +31,7 @@ class NoThreshold(Contract):
     kind: Literal["no_threshold"] = "no_threshold"
     reason: Literal["no_accepted_rows", "risk_not_certified", "known_only_from_label"]
 
-    def __bool__(self) -> bool:
+    def __bool__(self) -> Literal[False]:
         return False
 
 
