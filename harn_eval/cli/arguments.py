@@ -55,7 +55,7 @@ def command_with(argv: Sequence[str], overrides: Overrides) -> str:
     return f"{shlex.join(['harn-eval', *kept])} {as_overrides(overrides)}"
 
 
-def _named_study(flags: argparse.Namespace) -> str:
+def _find_named_study(flags: argparse.Namespace) -> str:
     """Hydra's way to name a study."""
     name, folders = flags.config_name or "config", [flags.config_path] if flags.config_path else [".", "conf"]
     names = [name] if _is_study(name) else [f"{name}.yaml", f"{name}.yml"]
@@ -84,7 +84,10 @@ def parse(argv: Sequence[str]) -> Arguments:
         raise RefusalError("invalid_options", f"{odd[0]!a} is not UTF-8 text. Rename the file, or use a UTF-8 locale.")
     overrides = list(filter(_is_override, flags.words))
     files = [word for word in flags.words if word not in overrides]
-    studies = [*filter(_is_study, files), *([_named_study(flags)] if flags.config_name or flags.config_path else [])]
+    studies = [
+        *filter(_is_study, files),
+        *([_find_named_study(flags)] if flags.config_name or flags.config_path else []),
+    ]
     if len(studies) > 1:
         raise RefusalError("invalid_options", f"{quoted(studies[1])} is a second study. Run one at a time.")
     if absent := [folder for folder in flags.config_dir if not os.path.isdir(folder)]:  # noqa: PTH112

@@ -25,7 +25,7 @@ def _run(scratch: str, number: str) -> None:
     run_stored(Path(scratch), int(number))
 
 
-def _job(config: DictConfig) -> None:
+def _start_job(config: DictConfig) -> None:
     arguments = [config.scratch, str(config.number)]
     if config.apart:
         program = f"import sys; from {__name__} import _run; _run(*sys.argv[1:])"
@@ -34,23 +34,23 @@ def _job(config: DictConfig) -> None:
         _run(*arguments)
 
 
-def _hydra_main(argv: Sequence[str]) -> None:
+def _run_hydra(argv: Sequence[str]) -> None:
     # Hydra's entry point takes its arguments from sys.argv alone, and prints errors unless told to raise them.
-    own_argv, sys.argv = sys.argv, ["harn-eval", *argv]
+    argv_before, sys.argv = sys.argv, ["harn-eval", *argv]
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
-        hydra.main(None, _JOB_CONFIG, "1.3")(_job)()
+        hydra.main(None, _JOB_CONFIG, "1.3")(_start_job)()
     except HydraException as error:
         cause = str(error).split("\n")[0]
         raise RefusalError("invalid_options", f"{cause}. Check the hydra overrides.") from None
     finally:
-        sys.argv = own_argv
+        sys.argv = argv_before
 
 
 def launch(hydra_overrides: Sequence[str], scratch: Path, count: int) -> None:
     """Jobs leave their results on disk, since Hydra drops what they return.
 
-    Hydra also gives up on a sweep when a worker dies, so a worker runs its job in a process of its own. That
+    Hydra also gives up on a sweep when a worker dies, so a worker runs its job in a separate process. That
     would undo joblib's reuse of workers, so there it is the second attempt.
     """
     folder = escaped(str(scratch))
@@ -58,7 +58,7 @@ def launch(hydra_overrides: Sequence[str], scratch: Path, count: int) -> None:
         config = {"scratch": folder, "number": 0, "apart": apart, "hydra": {"sweep": {"dir": f"{folder}/hydra"}}}
         ConfigStore.instance().store(_JOB_CONFIG, config)
         try:
-            return _hydra_main(["-m", *_QUIET, *hydra_overrides, f"number=range({count})"])
+            return _run_hydra(["-m", *_QUIET, *hydra_overrides, f"number=range({count})"])
         except RefusalError:
             raise
         except Exception:  # The jobs that have no result in the end are rows of the summary.

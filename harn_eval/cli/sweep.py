@@ -16,7 +16,7 @@ from harn_eval.study.overrides import key_of
 from harn_eval.workflows.sweep import Planned
 
 
-def _planned(command: Command, number: int, varied: list[int]) -> Planned:
+def _plan_job(command: Command, number: int, varied: list[int]) -> Planned:
     job, folder = command.jobs[number], str(number)
     plain = [text.lstrip("+") if key_of(text) in GROUPS or is_config_key(key_of(text)) else text for text in job]
     shown = shlex.split(portable_command(shlex.join(plain)))
@@ -39,7 +39,7 @@ def _planned(command: Command, number: int, varied: list[int]) -> Planned:
 def planned(command: Command) -> tuple[list[Planned], Path | None]:
     """The jobs, and the sweep's folder. With output=runs/${delta}, that is the folder that holds them all."""
     varied = [index for index, values in enumerate(zip(*command.jobs, strict=True)) if len(set(values)) > 1]
-    jobs = [_planned(command, number, varied) for number in range(len(command.jobs))]
+    jobs = [_plan_job(command, number, varied) for number in range(len(command.jobs))]
     outputs = {n: job.study.output for n, job in enumerate(jobs) if isinstance(job.study, Study)}
     if not outputs:
         assert isinstance(jobs[0].study, RefusalError)

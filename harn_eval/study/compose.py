@@ -3,7 +3,7 @@
 import json
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -19,12 +19,12 @@ from hydra.types import RunMode
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.refusal import RefusalError, as_override, quoted
 from harn_eval.study.defaults_list import DefaultsList, Layer
 from harn_eval.study.file import escaped, map_texts
 from harn_eval.study.keys import Study
 from harn_eval.study.layers import Options, build_study, defaults, dotted, entries, is_config_key, map_of, unknown_key
-from harn_eval.study.overrides import key_of, last_of_each, parse_choice, restore_names, with_swept_paths
+from harn_eval.study.overrides import key_of, last_of_each, parse, parse_choice, restore_names, with_swept_paths
 from harn_eval.study.project import PARAMS, RUN_DIR, SWEEP_DIR, Project, check_values, join_path
 from harn_eval.study.references import check_expansion, find_references
 from harn_eval.study.tags import FIELDS, LIST_KEYS, MAP_KEYS, PATH_KEYS, SECTIONS, flattened, nested
@@ -234,3 +234,9 @@ def compose(project: Project, overrides: Sequence[str], *, skip_missing: bool = 
         unresolved: Any = OmegaConf.to_container(config)
     check_expansion(unresolved)
     return Composition(config, folders)
+
+
+def compose_study(file: Path, values: Mapping[str, Any]) -> Study:
+    """A study file, with values and presets over it as if they were typed on the command line."""
+    overrides = [str(parse(as_override(key, value), multirun=False).input_line) for key, value in values.items()]
+    return compose(Project(file), overrides).study(f"With {file}: ")

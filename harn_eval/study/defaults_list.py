@@ -55,7 +55,7 @@ class _CheckedFiles(ConfigRepository):
         self.files = {_STUDY: project.study} if project.study else {}  # By Hydra's name for each.
         self.contents: dict[str, Options] = {}
         self.launchers: list[str] = []
-        self._base_studies: set[str] = set()
+        self._base_studies: set[str] = set()  # Those that a defaults list names in another folder.
         self._copies: dict[str, ConfigResult] = {}
         self._loads = 0
 
@@ -113,8 +113,7 @@ class _CheckedFiles(ConfigRepository):
         """A preset of a bundled group, or a study in another folder, sets top-level keys unless it has none."""
         folder, is_nested, _ = name.partition("/")
         keys = self.contents[name].keys() - {"defaults"}
-        is_top_level = not keys or any(is_config_key(key) or re.match(r"hydra\b", str(key)) for key in keys)
-        is_top_level = is_top_level or bool(keys & set(GROUPS))
+        is_top_level = not keys or any(is_config_key(k) or str(k).split(".")[0] in ("hydra", *GROUPS) for k in keys)
         return _GLOBAL if is_nested and is_top_level and (folder in GROUPS or name in self._base_studies) else None
 
     def _check_entry(self, entry: Any, parent: str) -> Any:
@@ -206,7 +205,7 @@ class DefaultsList:
         self._files, self._skip_missing = _CheckedFiles(project), skip_missing
         # A bundled group is always there to choose from, so it needs no `+`.
         self._overrides = [
-            _as_choice(each) if each.get_key_element().lstrip("+") in GROUPS else each for each in overrides
+            _without_plus(each) if each.get_key_element().lstrip("+") in GROUPS else each for each in overrides
         ]
         self._named = {each.get_key_element().lstrip("+"): each.value() for each in overrides if not each.is_delete()}
         named = [group for group in GROUPS if group in self._named]
@@ -263,5 +262,5 @@ class DefaultsList:
         return Layer(self._files.files[name], entry.package or "", self._files.contents[name], rank == _PRESET)
 
 
-def _as_choice(override: Override) -> Override:
+def _without_plus(override: Override) -> Override:
     return replace(override, type=OverrideType.CHANGE)

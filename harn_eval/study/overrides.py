@@ -31,7 +31,7 @@ def key_of(override: str) -> str:
     return override.lstrip("+~").partition("=")[0]
 
 
-def _parsed(override: str) -> Override | None:
+def _try_parse(override: str) -> Override | None:
     try:
         return _parser().parse_override(override)
     except (HydraException, RecursionError):
@@ -40,7 +40,7 @@ def _parsed(override: str) -> Override | None:
 
 def _is_readable(value: str) -> bool:
     """Hydra's grammar chokes on accents, `~`, `=` and brackets in bare text."""
-    return _parsed(f"key={value}") is not None
+    return _try_parse(f"key={value}") is not None
 
 
 def _quote(text: str) -> str:
@@ -54,13 +54,15 @@ def _encode_name(name: str) -> str:
 
 def _encode_entry(found: re.Match[str]) -> str:
     name = found["name"]
-    if name and name[0] in "'\"" and (override := _parsed(f"key={name}")):
+    if name and name[0] in "'\"" and (override := _try_parse(f"key={name}")):
         return _encode_name(str(override.value()))
     return _encode_name(name) if name and not _is_readable(f"{{{name}:0}}") else found[0]
 
 
 def restore_names(value: Any) -> Any:
-    """Undo `_encode_name` in every map."""
+    """Undo `_encode_name` in every map, and in a quoted `???`."""
+    if value == _encode_name("???"):
+        return "???"
     if isinstance(value, list):
         return list(map(restore_names, value))
     if not isinstance(value, dict):
@@ -69,17 +71,21 @@ def restore_names(value: Any) -> Any:
     return {decode(name) if isinstance(name, str) else name: restore_names(item) for name, item in value.items()}
 
 
-def _item(found: re.Match[str]) -> str:
+def _quote_if_needed(found: re.Match[str]) -> str:
     return found[0] if _is_readable(found[0]) else _quote(found[0].strip())
 
 
-def _in_grammar(key: str, value: str, multirun: bool) -> str:
+def _translate_value(key: str, value: str, multirun: bool) -> str:
+    """The value as Hydra must be given it, to read what the user meant."""
+    value = re.sub(r'(?<![^\[,:])"\?\?\?"(?![^\]},])', _encode_name("???"), value)  # Or it means missing.
     is_quoted = re.match(r"""['"]""", value) or (multirun and re.search(r"""^choice\(|,['"]""", value))
     if is_quoted and _is_readable(value):
         return value
     if key not in TEXT_KEYS and re.fullmatch(r"\[.*\]|\{.*\}|(range|glob)\(.*\)", value, re.DOTALL):
         value = _MAP_NAME.sub(_encode_entry, value) if "{" in value else value
-        return value if _is_readable(value) else (_MAP_ITEM if "{" in value else _LIST_ITEM).sub(_item, value)
+        return (
+            value if _is_readable(value) else (_MAP_ITEM if "{" in value else _LIST_ITEM).sub(_quote_if_needed, value)
+        )
     if (map_of(key) or key) not in NAME_KEYS and _is_readable(value):
         return value
     # A comma is part of a text or a path, unless the command sweeps.
@@ -94,8 +100,8 @@ def parse(typed: str, multirun: bool) -> Override:
         key = name + re.sub(r"[^.]*[^\0-\x7f][^.]*", lambda part: _encode_name(part[0]), key.removeprefix(name))
     elif is_config_key(key) and key not in FIELDS and key not in SECTIONS:
         raise RefusalError("invalid_options", unknown_key(key))
-    text = f"~{key}" if prefix == "~" else f"{prefix}{key}={_in_grammar(key, value, multirun)}"
-    if override := _parsed(text):
+    text = f"~{key}" if prefix == "~" else f"{prefix}{key}={_translate_value(key, value, multirun)}"
+    if override := _try_parse(text):
         return override
     remedy = "Write key=value, 'key=[a,b]' or 'key={a:1}', or set it in a study file."
     raise RefusalError("invalid_options", f"{quoted(typed)} cannot be read. {remedy}")
@@ -107,13 +113,13 @@ def parse_choice(text: str, project: Project) -> Override | None:
     if key.startswith("hydra") or value.startswith("{") or not project.has_group(key.partition("@")[0]):
         return None
     if value == "null":
-        return _parsed(f"~{key}")
-    override = _parsed(text)
+        return _try_parse(f"~{key}")
+    override = _try_parse(text)
     if override is None or override.is_delete() or isinstance(override.value(), str):
         return override
     if isinstance(override.value(), list):
         return None if key in FIELDS else override
-    return _parsed(f"{text.partition('=')[0]}={_quote(value)}")  # A preset's name can look like a number.
+    return _try_parse(f"{text.partition('=')[0]}={_quote(value)}")  # A preset's name can look like a number.
 
 
 def last_of_each(overrides: Iterable[str]) -> list[str]:
@@ -129,7 +135,7 @@ def last_of_each(overrides: Iterable[str]) -> list[str]:
     return list(kept.values())
 
 
-def _values(override: Override, folders: Sequence[Path]) -> Iterable[str]:
+def _expand_sweep(override: Override, folders: Sequence[Path]) -> Iterable[str]:
     if isinstance(sweep := override.value(), Glob):
         return map(_quote, sweep.filter(preset_names(override.key_or_group, folders)))
     if not isinstance(sweep, RangeSweep) or sweep.start is None or sweep.stop is None:
@@ -142,7 +148,7 @@ def _values(override: Override, folders: Sequence[Path]) -> Iterable[str]:
 def jobs(typed: Iterable[str], folders: Sequence[Path] = ()) -> list[list[str]]:
     """The overrides of each job of a sweep."""
     overrides = {text.partition("=")[0]: parse(text, True) for text in last_of_each(typed)}
-    swept = {key: list(_values(each, folders)) for key, each in overrides.items() if each.is_sweep_override()}
+    swept = {key: list(_expand_sweep(each, folders)) for key, each in overrides.items() if each.is_sweep_override()}
     if not 1 <= math.prod(map(len, swept.values())) <= limits.JOBS:
         raise RefusalError("invalid_options", f"A sweep has from 1 to {limits.JOBS:,} jobs. Change the swept values.")
     overrides |= {key: parse(f"{key}={','.join(values)}", True) for key, values in swept.items()}
@@ -154,7 +160,7 @@ def single_values(job: Sequence[str], project: Project) -> dict[str, Any]:
     keys = list(map(key_of, job))
     alone = [key for key in keys if sum(f"{key}.".startswith(f"{k}.") or k.startswith(f"{key}.") for k in keys) == 1]
     plain = [key for key in alone if is_config_key(key) and not project.has_group(key)]
-    parsed = {key: _parsed(text) for key, text in zip(keys, job, strict=True) if key in plain}
+    parsed = {key: _try_parse(text) for key, text in zip(keys, job, strict=True) if key in plain}
     values = {key: override.value() for key, override in parsed.items() if override and not override.is_delete()}
     return {key: value for key, value in values.items() if isinstance(value, int | float | str)}
 

@@ -166,7 +166,7 @@ Selectors = Annotated[
 
 @with_config(ConfigDict(extra="allow", strict=True))
 class NamedGroup(TypedDict, extra_items=Label):  # type: ignore[call-arg]
-    """A group's name in each `group_by` column, and perhaps its own target."""
+    """A group's name in each `group_by` column, and perhaps a target for it alone."""
 
     target_error: NotRequired[Rate]
 

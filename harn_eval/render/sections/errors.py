@@ -1,6 +1,5 @@
 """Where the errors are."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -9,6 +8,7 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from harn_eval.contracts.slices import Slice, SlicedGroup
+from harn_eval.refusal import as_overrides
 from harn_eval.render import text
 from harn_eval.render.markup import code, say, series, table
 from harn_eval.render.sections.base import Section, rest
@@ -92,11 +92,10 @@ class Errors(Section):
         column = next((each.sliced.column for each in self.above if not each.sliced.from_label), None)
         if column is None:
             return say("A new row has no label, so no policy can treat these slices apart.")
-        keys = ",".join([*self.groups[0].key, column])
         return say(
             "Before you accept those answers, certify each {} apart: {}.",
             column,
-            code(shlex.quote(f"group_by=[{keys}]")),
+            code(as_overrides({"group_by": [*self.groups[0].key, column]})),
         )
 
     def concentrations(self) -> Iterator[Markup]:
