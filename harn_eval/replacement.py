@@ -25,7 +25,7 @@ _JOURNAL, _OLD = ".journal.json", ".old"
 
 
 @contextmanager
-def one_at_a_time(folder: Path) -> Iterator[None]:
+def lock_folder(folder: Path) -> Iterator[None]:
     """The lock is on the folder itself, so it leaves no file, and it ends with a process that is killed."""
     with ExitStack() as stack:
         if sys.platform != "win32":
@@ -66,7 +66,7 @@ def undo(folder: Path) -> None:
     """Take back a replacement that did not finish, if there is one. The caller holds the lock. It is safe to repeat."""
     work = folder / _WORK
     if _is_unfinished(folder):
-        old, new = _journal(folder)
+        old, new = _read_journal(folder)
         for name in reversed(new):
             # A file with another hash is an old one, or the user has since changed it.
             if (folder / name).is_file() and sha256(folder / name) == new[name]:
@@ -87,22 +87,22 @@ def settled(path: Path) -> Path:
     """
     with suppress(ValueError):  # No file has such a name, which the reader will say.
         real = Path(os.path.realpath(path))
-        for folder in _unfinished_around(path, real):
+        for folder in _find_unfinished(path, real):
             if sys.platform != "win32":  # With no lock, the replacement may still be going on.
-                with suppress(OSError), one_at_a_time(folder):
+                with suppress(OSError), lock_folder(folder):
                     undo(folder)
             if not _is_unfinished(folder):
                 continue
             if not real.is_relative_to(folder):
                 detail = f"{folder}: a run was stopped while it wrote here, and the folder cannot be mended."
                 raise RefusalError("damaged_run", f"{detail} Make it writable, or name its files with no wildcard.")
-            own, (old, new) = real.relative_to(folder), _journal(folder)
-            if any(Path(name).is_relative_to(own) or Path(name).match(own.as_posix()) for name in [*old, *new]):
-                return folder / _WORK / _OLD / own
+            inner, (old, new) = real.relative_to(folder), _read_journal(folder)
+            if any(Path(name).is_relative_to(inner) or Path(name).match(inner.as_posix()) for name in [*old, *new]):
+                return folder / _WORK / _OLD / inner
     return path
 
 
-def _unfinished_around(path: Path, real: Path) -> list[Path]:
+def _find_unfinished(path: Path, real: Path) -> list[Path]:
     """A file of a sweep's job is two levels below the folder that is replaced."""
     folders = [real, *real.parents[:2]]
     if not os.path.lexists(path):
@@ -121,7 +121,7 @@ def _is_unfinished(folder: Path) -> bool:
         return False
 
 
-def _journal(folder: Path) -> tuple[list[str], dict[str, str]]:
+def _read_journal(folder: Path) -> tuple[list[str], dict[str, str]]:
     with suppress(OSError, ValueError, LookupError, TypeError):
         journal = json.loads((folder / _WORK / _JOURNAL).read_bytes())
         old, new = list(journal["old"]), dict(journal["new"])

@@ -19,7 +19,7 @@ from pydantic import BaseModel
 
 from harn_eval.hashing import sha256
 from harn_eval.refusal import RefusalError, listed
-from harn_eval.replacement import is_inside, one_at_a_time, replace_files, settled, undo
+from harn_eval.replacement import is_inside, lock_folder, replace_files, settled, undo
 from harn_eval.version import VERSION
 
 FORMAT_VERSION = 1
@@ -122,7 +122,7 @@ def check_output(output: Path, in_use: Iterable[Path], kind: Kind = "run") -> No
         if not output.is_dir():
             found = "a file" if output.exists() else "a link that leads nowhere"
             raise RefusalError("output_in_use", f"output: {output} is {found}. Name a folder.")
-        with one_at_a_time(output):
+        with lock_folder(output):
             replaced = {os.path.realpath(output / name) for name in _list_replaceable(output, kind)}
     names = {Path(path).name for path in replaced}
     for path in in_use if replaced else ():
@@ -132,7 +132,7 @@ def check_output(output: Path, in_use: Iterable[Path], kind: Kind = "run") -> No
             raise RefusalError("output_in_use", f"{detail} Choose another output.")
 
 
-def _arrival(name: str) -> tuple[bool, bool]:
+def _rank_by_arrival(name: str) -> tuple[bool, bool]:
     """Sorts results after their other files, and a sweep's result after those of its jobs."""
     return Path(name).name in _RESULTS, name in _RESULTS
 
@@ -149,7 +149,7 @@ class Draft:
         self.notes: dict[str, Any] = {}
         # Why each job of a sweep that has no result failed.
         self.failures: list[str] = []
-        self._hashes: dict[Path, str] = {}
+        self._digests: dict[Path, str] = {}
 
     def write(self, name: str, content: str) -> None:
         (self.path / name).parent.mkdir(exist_ok=True)
@@ -168,11 +168,11 @@ class Draft:
                     file.write(pending)
                     digest.update(pending)
                     pending.clear()
-        self._hashes[self.path / name] = digest.hexdigest()
+        self._digests[self.path / name] = digest.hexdigest()
 
     def publish(self) -> None:
         paths = sorted(path for path in self.path.rglob("*") if path.is_file())
-        files = {path.relative_to(self.path).as_posix(): self._hashes.get(path) or sha256(path) for path in paths}
+        files = {path.relative_to(self.path).as_posix(): self._digests.get(path) or sha256(path) for path in paths}
         manifest = {"format": FORMAT_VERSION, "harn_eval": VERSION, **self.notes, "files": files}
         self.write(MANIFEST, json.dumps(manifest, indent=1) + "\n")
         first_choice = self.folder
@@ -185,7 +185,7 @@ class Draft:
                 if not self.folder.exists():  # Otherwise another run has just taken the name.
                     raise
             if self.is_named:
-                with one_at_a_time(self.folder):
+                with lock_folder(self.folder):
                     return self._replace({MANIFEST: sha256(self.path / MANIFEST)} | files, _get_kind(manifest))
             self.folder = first_choice.with_name(f"{first_choice.name}_{attempt}")
 
@@ -202,8 +202,8 @@ class Draft:
         if foreign:
             detail = f"output: {folder} holds {listed(foreign)}, which no run wrote and this one would replace."
             raise RefusalError("output_in_use", f"{detail} Choose another folder.")
-        arriving = {name: files[name] for name in sorted(files, key=_arrival)}
-        replace_files(folder, sorted(earlier, key=_arrival), self.path, arriving)
+        arriving = {name: files[name] for name in sorted(files, key=_rank_by_arrival)}
+        replace_files(folder, sorted(earlier, key=_rank_by_arrival), self.path, arriving)
 
 
 @contextmanager
