@@ -134,8 +134,9 @@ def list_cases(data: Path) -> dict[str, Case]:
 def simulate(case: Case, draws: int, seed: int = 1) -> list[tuple[Gate, Gate, float]]:
     """Return for each draw the gate, the gate under `gate_bars=bare`, and the CPU time of the first."""
     random, results = np.random.default_rng(seed), []
-    old_study = study_from(case.options)
-    studies = [study_from(case.options | case.current_options | {"gate_bars": bars}) for bars in ("standard", "bare")]
+    options = {"method": "bonferroni" if "grid" in case.options else "staircase"} | case.options
+    old_study = study_from(options)
+    studies = [study_from(options | case.current_options | {"gate_bars": bars}) for bars in ("standard", "bare")]
     served = None
     for draw in range(draws):
         old = read_table(case.baseline(random), old_study)
