@@ -100,7 +100,7 @@ def test_a_release_whose_runs_crash_does_not_pass(cli, shared):
     cli("v0.6.8/runs.json", grouping, output="base")
     run = cli("v0.6.9/runs.json", grouping, "gate.baseline=base")
     outcomes = {(f["key"]["assessment"], f["metric"]): f["outcome"] for f in run.report["gate"]["findings"]}
-    assert run.code == 4 and "v0.6.9" in lead_of(run)
+    assert run.code == 4 and "v0.6.8" in lead_of(run) and "v0.6.9" in lead_of(run)
     assert "from 0 of 14 to 4 of 14" in comment_of(run) and "4 runs did not complete" in comment_of(run)
     assert [check for check, outcome in outcomes.items() if outcome == "inconclusive"] == [
         ("integrated", "excluded_runs")
@@ -286,3 +286,10 @@ def test_the_gate_says_when_the_runs_keep_other_rows(cli):
     sentence = "The baseline has rows where version is v1 or v3, and this run rows where version is not v1."
     assert sentence in comment_of(other) and sentence in " ".join(other.stdout.split())
     assert "and this run all rows" in comment_of(cli("all.csv", "gate.baseline=base"))
+
+
+def test_pseudonyms_keep_the_rows_from_being_paired(cli):
+    private = "selectors=[{column:salary}]"
+    cli(saved("old.csv", ITEMS.with_columns(salary=pl.col("id") * 3)), private, output="base")
+    run = cli(saved("new.csv", ITEMS.with_columns(salary=pl.col("id") * 5)), private, "gate.baseline=base")
+    assert run.code == 0 and "could not be paired" in comment_of(run)
