@@ -18,8 +18,8 @@ from harn_eval.tally.cells import (
     SAYS_EVENT,
     UNITS,
 )
-from harn_eval.tally.piles import places_by_number
 from harn_eval.tally.raw_keys import RAW_KEY, RawKeys
+from harn_eval.tally.sorting import places_by_number
 from harn_eval.text import hashes, repeats_heavily
 
 # A raw key's number, and `says_event` where the rows have it.

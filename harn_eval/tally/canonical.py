@@ -25,8 +25,8 @@ from harn_eval.tally.cells import (
 )
 from harn_eval.tally.model import Amounts, Group, Key
 from harn_eval.tally.order import Columns
-from harn_eval.tally.piles import sorted_by_group
 from harn_eval.tally.raw_keys import RAW_KEY
+from harn_eval.tally.sorting import sorted_by_group
 from harn_eval.text import group_names
 from harn_eval.threads import in_parallel
 

@@ -19,7 +19,7 @@ from harn_eval.tally.canonical import as_arrays, as_groups, settle
 from harn_eval.tally.cells import KEY, Status
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Input, Origin
-from harn_eval.tally.piles import by_group
+from harn_eval.tally.sorting import by_group
 
 FORMAT_VERSION = 3
 _METADATA_KEY = "harn_eval.tally"

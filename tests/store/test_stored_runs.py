@@ -134,6 +134,12 @@ def test_a_policy_that_is_certified_from_a_first_tally_refuses_model_output(cli,
     assert harn_eval.load_policy(run.folder).outdated_for == "model_output"
 
 
+def test_a_policy_from_an_earlier_tally_requires_its_abstentions(cli, copy_of):
+    run = cli(copy_of("v2/abstentions") / "tally.parquet", "target_error=0.1")
+    with pytest.raises(harn_eval.RefusalError, match="abstained"):
+        harn_eval.load_policy(run.folder).accepts([{"confidence": 0.99}])
+
+
 def test_a_monitor_opens():
     assert Monitor.model_validate_json((STORED / "v2" / "monitor" / "monitor.json").read_bytes()).outcome == "quiet"
 

@@ -11,7 +11,7 @@ from input_reading import tally
 from harn_eval.formats import columns, stream
 from harn_eval.scan import batches
 from harn_eval.stats.numbering import numbered
-from harn_eval.tally import builder, piles
+from harn_eval.tally import builder, sorting
 from harn_eval.tally.order import sort_keys
 from harn_eval.tally.parquet import write_tally
 from harn_eval.text import canonical
@@ -63,7 +63,7 @@ def test_every_path_gives_one_digest(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(batches, "_ENOUGH_ROWS", 1)
     monkeypatch.setattr(builder, "_PACKED_FROM_ROWS", 200)
     monkeypatch.setattr(builder, "_PARTED_FROM_ROWS", 10 + seed % 2 * 1000)
-    monkeypatch.setattr(piles, "_SHARED_FROM_CELLS", 50)
+    monkeypatch.setattr(sorting, "_SHARED_FROM_CELLS", 50)
     assert {digest(source, **options) for source in (rows, *paths, parts)} == {expected}
 
 

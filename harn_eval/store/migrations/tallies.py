@@ -13,7 +13,7 @@ from harn_eval.tally.builder import hashed, split_amounts
 from harn_eval.tally.canonical import as_arrays
 from harn_eval.tally.cells import HASHED, Status
 from harn_eval.tally.model import group_digest, whole_digest
-from harn_eval.tally.piles import by_group
+from harn_eval.tally.sorting import by_group
 
 Header = dict[str, Any]
 
@@ -32,7 +32,24 @@ def upgrade_tally(frame: pl.DataFrame, header: Header, as_written: bool) -> tupl
         header = header | {"origin": header["origin"] | {"keeps_hashes": True}}
     if version <= 2 and header["origin"]["reading"]:
         header = header | {"origin": _upgrade_reading(header["origin"], header["group_by"])}
+        if not as_written:
+            header = header | {"origin": _add_required_roles(frame, header["origin"])}
     return frame, header, version == 1
+
+
+def _add_required_roles(frame: pl.DataFrame, origin: Header) -> Header:
+    """A policy that is certified from the tally now must require the columns that withheld some of its rows."""
+    statuses = {"abstained": Status.ABSTAINED, "predicted": Status.MISSING}
+    required = [
+        role
+        for role, status in statuses.items()
+        if role in origin["mapping"]
+        and origin["reading"].get("columns", {}).get(role) != "none"
+        and (frame["status"] == int(status)).any()
+    ]
+    if not required:
+        return origin
+    return origin | {"reading": origin["reading"] | {"required_roles": required}}
 
 
 def _check_format_1(frame: pl.DataFrame, header: Header) -> None:
