@@ -13,7 +13,10 @@ class Term(Contract):
     signal: str
     knots: list[float] = about("Rising. A number's weight is linear between them, and flat beyond the ends.")
     heights: list[float] = about("The weight at each knot.")
-    words: dict[int, float] = about("The weight of each text by its hash, XXH3 >> 12. A blank is the empty text.")
+    words: dict[int, float] = about(
+        "The weight of each text by its hash, XXH3 >> 12. A blank is the empty text. "
+        "A number that was fitted as a category is listed by its 64 bits >> 12."
+    )
     other: float | None = about("The weight of any other value. Where it is null, such a row scores 0.")
 
     @model_validator(mode="after")

@@ -57,6 +57,8 @@ class PolicyFile(Contract):
     unjudged_fields: list[int] = Field(
         [], description="Extraction: hashes of the fields whose empty values it reviews."
     )
+    usual_fields: list[str] = Field([], description="Extraction: the fields that it reviews where a result lacks them.")
+    floats_as_stored: bool = Field(False, description="Whether a widened 32-bit 0.9 is read as 0.89999998, not as 0.9.")
     groups: list[PolicyGroup]
     fit: Scoring | None = Field(None, description="The fitted score that the thresholds are on, if not the confidence.")
     outdated_for: OutdatedFor = None

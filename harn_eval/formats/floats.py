@@ -5,6 +5,8 @@ when NumPy prints it. A threshold of 0.9 must treat them alike, so a number that
 read as the shortest decimal that gives that float.
 """
 
+import math
+
 import numpy as np
 import polars as pl
 
@@ -38,6 +40,10 @@ def restore_decimals(numbers: pl.Series) -> pl.Series:
 def restore_decimal(number: float) -> float:
     """As `restore_decimals`, for one number and in a microsecond."""
     if not abs(number) < _LARGEST or number * _EXACT_PARTS % 1 == 0:
+        return number
+    # Most numbers are neither a 32-bit float nor near a 16-bit one, which their last bits show.
+    mantissa = math.frexp(number)[0]
+    if mantissa * 2**24 % 1 and round(mantissa * 2**24) & _LOW_BITS:
         return number
     single = np.float32(number)
     is_half = float(np.float16(single)) == float(single) and float(single) * _EXACT_PARTS % 1 != 0

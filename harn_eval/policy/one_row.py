@@ -11,6 +11,7 @@ from unicodedata import normalize
 
 from harn_eval.column_names import fold
 from harn_eval.formats.columns import Picker, child_path
+from harn_eval.formats.floats import restore_decimal
 from harn_eval.formats.memory import read_rows
 from harn_eval.policy.decide import Decided, Decider, Reason
 from harn_eval.policy.one_score import OneScore
@@ -29,6 +30,10 @@ def _number(cell: Any) -> float:
         return cell
     text = cell if type(cell) is str else str(cell) if type(cell).__name__ in ("float32", "int64") else ""
     return float(text) if text.isascii() and text.removeprefix("-").replace(".", "", 1).isdecimal() else math.nan
+
+
+def _score(cell: Any) -> float:
+    return restore_decimal(_number(cell))
 
 
 def _stem(cell: Any) -> str:
@@ -60,7 +65,8 @@ class _Shape:
         self._scale = data.scale
         self._top = (100 if data.scale == "percent" else 1) if isinstance(data.scale, str) else data.scale
         self._scores = roles.score_columns
-        self._fitted = OneScore(decider.policy.fit, roles.signals, _number) if decider.policy.fit else None
+        self._read_number = _number if decider.policy.floats_as_stored else _score
+        self._fitted = OneScore(decider.policy.fit, roles.signals, self._read_number) if decider.policy.fit else None
         self._signals = [column for column in roles.signals.values() if column]
         self._has_answer = roles.layout.is_classifier and "predicted" in roles.columns
         is_as_saved = data.scale == "probability" and not roles.layout.is_classifier
@@ -88,7 +94,7 @@ class _Shape:
 
     def _scores_of(self, row: Row) -> list[float] | None:
         """The score of each answer that the row could give, or None to leave it to `parse_rows`."""
-        numbers = [_number(row[name]) for name in self._scores]
+        numbers = [self._read_number(row[name]) for name in self._scores]
         if self._scale == "logprob":
             scores = [math.exp(x) if -500 < x <= 0 else math.nan for x in numbers]
         elif self._scale == "logit":

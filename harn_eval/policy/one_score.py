@@ -5,12 +5,13 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from harn_eval.certificate.fitting.score import PARTS, UNSEEN
 from harn_eval.contracts.fit import Scoring, Term
 from harn_eval.rows.signals import LARGEST
-from harn_eval.tally.cells import WORD
+from harn_eval.tally.cells import WORD, number_words
 
 _MOST_WORDS = 100_000
 # In parts. This module's arithmetic differs from that of a batch by far less.
@@ -19,6 +20,8 @@ _NEAR_A_TIE = 1e-4
 
 def _height(term: Term, number: float) -> float | None:
     knots, heights = term.knots, term.heights
+    if term.words and (word := int(number_words(np.array([number + 0.0]))[0])) in term.words:
+        return term.words[word]
     if not knots:
         return term.other
     after = bisect_right(knots, number)

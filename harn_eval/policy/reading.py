@@ -75,6 +75,7 @@ class RowReader:
             group_by=policy.group_by,
             signals=policy.fit.signals if policy.fit else [],
             time_blocks=time_blocks,
+            floats_as_stored=policy.floats_as_stored,
         )
         self._emptiness = [FIELD, IS_EMPTY] if policy.unjudged_fields else []
         # Where a blank names a group of its own, rows that lack the column could be of any.
@@ -88,7 +89,7 @@ class RowReader:
 
     def request(self, also: Iterable[str] = (), *, whole: bool = False) -> Request:
         wanted = wanted_columns(self.spec).union(map(fold, [*also, *self._emptiness]))
-        return Request(self.spec.reader_options, wanted, whole=whole)
+        return Request(self.spec.reader_options, wanted, whole=whole, usual_fields=tuple(self._policy.usual_fields))
 
     def read(self, batch: Batch) -> ServedRows:
         if self._policy.outdated_for and batch.from_output:

@@ -25,7 +25,8 @@ def parse_score(cells: CellReader, name: str, scale: str | float, among: Mask) -
         detail = f"data.scale={scale}: the confidence of {cells.batch.locate(0)} is worked out from the log"
         raise RefusalError("invalid_options", f"{detail}, and is a probability already. Remove data.scale.")
     raw = cells.raw(name)
-    score = values.numbers(raw, percent=scale in ("percent", 100))
+    parse = values.numbers if cells.spec.floats_as_stored else values.scores
+    score = parse(raw, percent=scale in ("percent", 100))
     if scale == "logprob":
         score = score.exp()
     elif scale == "logit":

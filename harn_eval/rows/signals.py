@@ -1,13 +1,14 @@
 """The signals that a score is fitted from.
 
 Each cell is a number or a word by itself, so neither the other rows nor the file's format can change how it is read.
+A number in a categorical column is fitted as a word, and is a number to a score that was fitted on numbers.
 """
 
 import polars as pl
 
 from harn_eval.rows import values
 from harn_eval.rows.cells import CellReader, Mask
-from harn_eval.tally.cells import NUMBER, WORD
+from harn_eval.tally.cells import NUMBER, WORD, number_words
 from harn_eval.text import canonical, hashes, repeats_heavily
 
 # No sum or difference of smaller numbers overflows.
@@ -16,25 +17,30 @@ LARGEST = 1e150
 
 def read_signal(reader: CellReader, name: str, column: str, among: Mask) -> dict[str, pl.Series]:
     cells = reader.raw(column)
+    parse = values.numbers if reader.spec.floats_as_stored else values.scores
+    is_categorical = isinstance(cells.dtype, pl.Categorical | pl.Enum)
     if cells.dtype.is_numeric() or not repeats_heavily(cells := cells.cast(pl.String)):
-        read = _numbers_and_words(cells)
+        read = _numbers_and_words(cells, parse(cells))
     else:
         distinct = cells.unique()
-        known = _numbers_and_words(distinct).with_columns(cell=distinct)
+        known = _numbers_and_words(distinct, parse(distinct)).with_columns(cell=distinct)
         read = cells.to_frame("cell").join(known, on="cell", how="left", nulls_equal=True, maintain_order="left")
     if read["is_ambiguous"].any():
         reader.note_ambiguous_number(read["is_ambiguous"] & among, column)
+    if is_categorical:
+        as_words = pl.Series(number_words(read["number"].to_numpy()))
+        read = read.with_columns(word=pl.col("word").fill_null(as_words))
     return {NUMBER + name: read["number"], WORD + name: read["word"]}
 
 
 def derived_signal(name: str, numbers: pl.Series) -> dict[str, pl.Series]:
-    read = _numbers_and_words(numbers)
+    read = _numbers_and_words(numbers, values.numbers(numbers))
     return {NUMBER + name: read["number"], WORD + name: read["word"]}
 
 
-def _numbers_and_words(cells: pl.Series) -> pl.DataFrame:
+def _numbers_and_words(cells: pl.Series, numbers: pl.Series) -> pl.DataFrame:
     """A word is 52 bits of its hash, which a float and JSON hold exactly. Its text is the user's, and is not kept."""
-    numbers = values.numbers(cells) + 0.0
+    numbers = numbers + 0.0
     is_ambiguous = cells.str.contains(values.AMBIGUOUS_COMMA) if cells.dtype == pl.String else False
     words, odd = numbers.clear(len(numbers)), (numbers.is_null() | ~(numbers.abs() < LARGEST)).arg_true()
     if len(odd):

@@ -52,6 +52,8 @@ class ReadSpec:
     show: list[str] = field(default_factory=list)
     # Whether the rows are labelled in a random order, round by round.
     is_sequential: bool = False
+    # For a policy that was certified without `values.scores`, and so must be served without it.
+    floats_as_stored: bool = False
 
     # The rest decide only whether the rows are refused, and with what advice.
     min_rows: int = 0

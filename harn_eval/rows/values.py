@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from harn_eval.formats.floats import restore_decimals
 from harn_eval.text import canonical, canonical_list
 
 TRUE_WORDS = ("true", "t", "yes", "y", "1", "correct", "right", "pass", "passed", "wahr", "vrai", "verdadero")
@@ -68,6 +69,17 @@ def numbers(values: pl.Series, *, percent: bool = False) -> pl.Series:
         odd = (plain.is_null() & text.is_not_null()).arg_true()
         return plain.scatter(odd, _spelled_numbers(text.gather(odd), percent))
     return _spelled_numbers(text, percent)
+
+
+def scores(values: pl.Series, *, percent: bool = False) -> pl.Series:
+    """As `numbers`, with the same value for a score whatever the width of the float that held it."""
+    if not percent:
+        return restore_decimals(numbers(values))
+    text = values.cast(pl.String)
+    plain = text.cast(pl.Float64, strict=False)
+    restored = restore_decimals(plain)
+    changed = (restored != plain).arg_true()
+    return numbers(text.clone().scatter(changed, restored.gather(changed).cast(pl.String)), percent=True)
 
 
 def _spelled_numbers(text: pl.Series, percent: bool) -> pl.Series:

@@ -130,7 +130,7 @@ class Data(Settings):
         READING | CHOICE | SAVING, "How to read 01/02/2024, where the other dates cannot tell."
     )
     encoding: str | None = key(
-        READING | SERVING | SAVING, "The encoding of text files, such as `cp1252`. Detected by default."
+        READING | SERVING | SAVING, "The encoding of text files that are not Unicode, such as `cp1252`."
     )
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = key(
         READING | SERVING | SAVING, "The separator of a table. Detected by default.", Need.DELIMITED

@@ -177,3 +177,8 @@ def described_columns(study: Descriptions) -> dict[str, tuple[str, str]]:
     needed |= {SLICE + name: ("slices", name) for name in study.slices or []}
     needed |= {"block": ("time_blocks", study.time_blocks)} if study.time_blocks else {}
     return needed | ({} if study.loss in BUILT_IN_LOSSES else {"loss": ("loss", study.loss)})
+
+
+def number_words(numbers: Array) -> Array:
+    """The word of each number that names a category: its first 52 bits."""
+    return (numbers.view(np.uint64) >> 12).astype(np.float64)

@@ -75,7 +75,8 @@ class _Design:
 
 def _design(name: str, cells: Cells, cluster: Array | None) -> _Design:
     numbers, words = signal_of(cells.columns, name, len(cells))
-    is_word, knots = np.isnan(numbers), []
+    is_word, knots = ~np.isnan(words), []
+    numbers = np.where(is_word, np.nan, numbers)
     if not is_word.all():
         knots = quantiles(numbers[~is_word], cells.rows[~is_word], (0, 0.25, 0.5, 0.75, 1))
     distinct, word = np.unique(words[is_word], return_inverse=True)

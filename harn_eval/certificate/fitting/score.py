@@ -9,7 +9,7 @@ import polars as pl
 from harn_eval.contracts.base import Identity, identity
 from harn_eval.contracts.fit import Score, Term
 from harn_eval.stats.counts import Array
-from harn_eval.tally.cells import NUMBER, SAYS_EVENT, WORD, Cells, Status
+from harn_eval.tally.cells import NUMBER, SAYS_EVENT, WORD, Cells, Status, number_words
 from harn_eval.tally.model import Group, Tally
 from harn_eval.tally.order import in_order
 
@@ -22,7 +22,7 @@ Columns = Mapping[str, Array]
 
 
 def signal_of(columns: Columns, name: str, size: int) -> tuple[Array, Array]:
-    """Each row's number and its word, of which one is NaN. A tally leaves out a column that is NaN throughout."""
+    """Each row's number and its word, NaN where it has none. A tally leaves out a column that is NaN throughout."""
     absent = np.broadcast_to(np.nan, size)
     return columns.get(NUMBER + name, absent), columns.get(WORD + name, absent)
 
@@ -33,6 +33,7 @@ def weights_of(term: Term, numbers: Array, words: Array) -> Array:
     if term.knots:
         np.copyto(weights, np.interp(numbers, term.knots, term.heights), where=~np.isnan(numbers))
     if term.words:
+        words = np.where(np.isnan(numbers), words, number_words(numbers))
         hashes, own = np.array(sorted(term.words.items())).T
         place = np.searchsorted(hashes, words).clip(max=len(hashes) - 1)
         np.copyto(weights, own[place], where=hashes[place] == words)

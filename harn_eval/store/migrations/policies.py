@@ -16,7 +16,7 @@ def upgrade_policy(policy: Json, report: Json | None = None) -> Json:
 
 def _upgrade_version_2(policy: Json) -> Json:
     reading = dict(policy["reading"])
-    upgraded = policy | {"contract": "harn_eval.policy.v3", "reading": reading}
+    upgraded = policy | {"contract": "harn_eval.policy.v3", "reading": reading, "floats_as_stored": True}
     if reading.pop("first_release", False):  # 0.2.0 wrote this entry when it certified a tally of 0.1.0.
         upgraded["outdated_for"] = "model_output"
     return upgraded
