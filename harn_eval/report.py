@@ -28,7 +28,7 @@ from harn_eval.contracts.accounting import Accounting
 from harn_eval.contracts.base import by_key
 from harn_eval.contracts.cost import Cost
 from harn_eval.contracts.policy import PolicyGroup
-from harn_eval.contracts.report import InputFile, Lock, Report, report_digest
+from harn_eval.contracts.report import InputFile, Lock, Report, UsualField, report_digest
 from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.gate.outcome import Baseline, Comparison, gate, is_gated
@@ -185,6 +185,10 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         outdated_for=tally.origin.outdated_for,
         sizing=_sizing(tally.origin, thresholds),
         unjudged_fields=reviewed_fields(tally.origin),
+        usual_fields=[
+            UsualField(name=name, results=results, lacking=tally.origin.results_lacking[name])
+            for name, results in tally.origin.results_owing.items()
+        ],
         clipped=tally.origin.clipped,
         left_out=tally.origin.left_out,
         label_selectors=tally.origin.label_selectors,

@@ -48,6 +48,12 @@ class InputFile(Contract):
     holds: Literal["answers", "labels"]
 
 
+class UsualField(Contract):
+    name: str
+    results: int = about("The results that have the field, or whose truth has it.")
+    lacking: int = about("Those of them that lack it.")
+
+
 class Report(Contract):
     kind: Literal["report"] = "report"
     contract: Literal["harn_eval.report.v1"] = "harn_eval.report.v1"
@@ -64,6 +70,7 @@ class Report(Contract):
     unjudged_fields: list[int] = Field(
         [], description="Extraction: hashes of the fields whose empty values it reviews."
     )
+    usual_fields: list[UsualField] = Field([], description="Extraction: the fields that most documents have.")
     clipped: int = about("Probabilities that were outside [0, 1] by at most 0.001.")
     left_out: int = Field(0, description="The rows that data.where left out.")
     label_selectors: list[str] = Field([], description="The selectors that give the label away: no new row has them.")
@@ -96,6 +103,7 @@ PROVENANCE = (
     "outdated_for",
     "sizing",
     "unjudged_fields",
+    "usual_fields",
     "clipped",
     "left_out",
     "label_selectors",

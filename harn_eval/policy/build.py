@@ -21,6 +21,7 @@ def policy(report: Report) -> PolicyFile:
         outdated_for=report.outdated_for,
         sizing=report.sizing,
         unjudged_fields=report.unjudged_fields,
+        usual_fields=[field.name for field in report.usual_fields],
         groups=report.served,
         fit=report.fit.scoring if report.fit else None,
     )

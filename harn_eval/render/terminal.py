@@ -10,7 +10,7 @@ from harn_eval.contracts.sweep import Summary
 from harn_eval.render import text
 from harn_eval.render.gate import gate_view
 from harn_eval.render.page import rendered
-from harn_eval.render.views import GroupView, group_views
+from harn_eval.render.views import GroupView, describe_missing_fields, group_views
 
 _MOST_LINES = 12
 _RANKING = {"ranks": "ranks its errors", "does_not_rank": "does not rank", "unclear": "ranking unclear"}
@@ -72,6 +72,8 @@ def _reading_lines(report: Report) -> list[str]:
         if not report.study["columns"].get(role) and column not in named
     ]
     lines = [f"Columns taken by name: {', '.join(guessed)}"] if guessed else []
+    if missing := describe_missing_fields(report):
+        lines.append(f"Not extracted, so not certified: {text.series(missing)}.")
     if report.left_out:
         lines.append(f"data.where left out {text.plural(report.left_out, 'row')}.")
     if report.label_selectors:

@@ -220,3 +220,10 @@ def group_views(report: Report) -> list[GroupView]:
 
 def best_first(report: Report) -> list[GroupView]:
     return sorted(group_views(report), key=lambda view: view.standing)
+
+
+def describe_missing_fields(report: Report) -> list[str]:
+    """The usual fields that at least a tenth of the results lack, the worst first."""
+    missing = [field for field in report.usual_fields if field.lacking >= field.results / 10]
+    missing.sort(key=lambda field: -field.lacking / field.results)
+    return [f"{field.name} (in {field.lacking:,} of {field.results:,} results)" for field in missing]

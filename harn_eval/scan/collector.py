@@ -23,7 +23,7 @@ from harn_eval.rows.reading import Reading, combine_readings, reading_of
 from harn_eval.rows.roles import FILE
 from harn_eval.rows.spec import ReadSpec
 from harn_eval.scan.costs import RepeatedCosts, share_run_costs
-from harn_eval.scan.empty_fields import empty_fields
+from harn_eval.scan.empty_fields import count_fields, empty_fields, find_usual_fields
 from harn_eval.scan.labels.coverage import LabelUse, add_unanswered, check_length
 from harn_eval.scan.labels.join import join_labels
 from harn_eval.scan.labels.table import LabelTable
@@ -65,6 +65,7 @@ class Collector:
     # Each reading as JSON, with an input that was read so.
     readings: dict[str, str] = field(default_factory=dict)
     unlabelled: list[pl.DataFrame] = field(default_factory=list)
+    field_counts: list[pl.DataFrame] = field(default_factory=list)
     errors: ListedErrors = field(default_factory=ListedErrors)
     costs: RepeatedCosts = field(default_factory=RepeatedCosts)
 
@@ -132,6 +133,7 @@ class Collector:
     def _note_origin(self, rows: ParsedRows) -> None:
         roles, batch = rows.roles, rows.cells.batch
         backend = roles.columns.get("backend")
+        self.field_counts += count_fields(batch)
         self.origin += empty_fields(batch) + Origin(
             mapping=roles.describe(),
             units=roles.units,
@@ -190,6 +192,7 @@ class Collector:
         self.outcomes |= later.outcomes
         self.readings |= later.readings
         self.unlabelled += later.unlabelled
+        self.field_counts += later.field_counts
         self.errors.merge(later.errors, self.rows)
         self.costs.merge(later.costs)
         self.first_fault = self.first_fault or later.first_fault
@@ -249,7 +252,7 @@ class Collector:
                 cause = f"{quoted(name)} has over {limits.SLICE_VALUES:,} values, the limit"
                 remedy = "Slice by a coarser column, or name it in `show`."
                 raise RefusalError("invalid_options", f"slices: {cause}. {remedy}")
-        origin = self._whole_origin(answers, group_by) + Origin(reading=reading)
+        origin = self._whole_origin(answers, group_by) + Origin(reading=reading) + find_usual_fields(self.field_counts)
         tally = Tally(
             group_by,
             groups,

@@ -1,10 +1,38 @@
-"""Empty values. Where the truth lacks their field the certificate does not count them, so a policy reviews them."""
+"""Extracted fields that are empty or absent. A certificate does not count them, so a policy reviews them."""
 
 import polars as pl
 
 from harn_eval.formats.batch import FIELD, IS_EMPTY, STATUS, Batch
 from harn_eval.tally.origin import Origin
 from harn_eval.text import hashes
+
+# A key that few documents have may be data, such as a person's name, and must not be stored.
+FEWEST_DOCUMENTS = 5
+
+
+def count_fields(batch: Batch) -> list[pl.DataFrame]:
+    """For each field of each document, the results that owed it and those that lack it."""
+    if not (batch.whole_runs and IS_EMPTY in batch.frame):
+        return []
+    lacks = pl.col(STATUS).eq_missing("not_extracted").all()
+    by_result = batch.frame.drop_nulls(FIELD).group_by(FIELD, "document", "run").agg(lacks=lacks)
+    # A document that lacks every field has no result, which the accounting reports.
+    by_result = by_result.filter(~pl.col("lacks").all().over("run"))
+    return [by_result.group_by(FIELD, "document").agg(owing=pl.len(), lacking=pl.col("lacks").sum())]
+
+
+def find_usual_fields(counts: list[pl.DataFrame]) -> Origin:
+    """The fields that at least half of the documents have, in their result or in their truth."""
+    if not counts:
+        return Origin()
+    fields = pl.concat(counts)
+    enough = max(FEWEST_DOCUMENTS, fields["document"].n_unique() / 2)
+    totals = fields.group_by(FIELD).agg(pl.col("document").n_unique(), pl.sum("owing", "lacking"))
+    usual = totals.filter(pl.col("document") >= enough).sort(FIELD)
+    return Origin(
+        results_owing=dict(usual.select(FIELD, "owing").rows()),
+        results_lacking=dict(usual.select(FIELD, "lacking").rows()),
+    )
 
 
 def empty_fields(batch: Batch) -> Origin:

@@ -9,12 +9,20 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from harn_eval.formats.logs.lm_eval_files import is_results_summary
 from harn_eval.formats.standard_input import STANDARD_INPUT, standard_input
 from harn_eval.hashing import sha256
 from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
 from harn_eval.replacement import settled
-from harn_eval.scan.folders import LEFTOVER, data_files, is_only_a_run, less_output
+from harn_eval.scan.folders import (
+    LEFTOVER,
+    data_files,
+    is_hidden_folder,
+    is_only_a_run,
+    less_output,
+    refuse_stale_parts,
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,8 @@ def _matches(pattern: str, documents: bool) -> list[Path]:
         return [path]
     found = [Path(name) for name in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
     found = [match for match in found if not LEFTOVER.fullmatch(match.name) or path.name.startswith(".")]
+    if not documents:  # A document can have any name.
+        found = [match for match in found if not _is_passed_over(match, path)]
     if not found:
         detail = f"{pattern}: no such file. Check the path. One in a study or a preset starts from that file's folder."
         raise RefusalError("unreadable_file", detail)
@@ -55,6 +65,12 @@ def _matches(pattern: str, documents: bool) -> list[Path]:
         return own
     folders = [match for match in found if match.is_dir() and not is_only_a_run(match)]
     return [file for match in folders or found for file in _matches(str(match), documents)]
+
+
+def _is_passed_over(match: Path, pattern: Path) -> bool:
+    """Whether a wildcard led to what a folder would leave out: a hidden folder, or lm-eval's summary of a run."""
+    folders = match.parts if match.name.startswith("_") and match.is_dir() else match.parts[:-1]
+    return any(is_hidden_folder(name) and name not in pattern.parts for name in folders) or is_results_summary(match)
 
 
 def find_files(patterns: Sequence[str], *, documents: bool = False) -> list[SourceFile]:
@@ -71,6 +87,7 @@ def find_files(patterns: Sequence[str], *, documents: bool = False) -> list[Sour
             found.setdefault(real, (path, folder, status))
     except (OSError, ValueError) as error:
         raise RefusalError("unreadable_file", f"Cannot open the input ({error}). Check its path.") from None
+    refuse_stale_parts(path for path, _, _ in found.values())
     for path, _, status in found.values():
         if not stat.S_ISREG(status.st_mode):
             raise RefusalError("unreadable_file", f"{path}: not a regular file. Save the rows to a file first.")

@@ -3,12 +3,14 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
+from harn_eval.formats.logs.lm_eval_files import is_results_summary
 from harn_eval.hashing import sha256
 from harn_eval.refusal import RefusalError
 
@@ -31,6 +33,46 @@ def data_files(folder: Path) -> list[Path]:
         cause = "is that of a run. Name the answers, or its tally.parquet" if is_run else "has no data. Check its path"
         raise RefusalError("unreadable_file", f"{folder}: this folder {cause}.")
     return files
+
+
+def is_hidden_folder(name: str) -> bool:
+    """Spark and pyarrow pass over these, unless they are partitions."""
+    return name.startswith(("_", ".")) and "=" not in name
+
+
+def refuse_stale_parts(paths: Iterable[Path]) -> None:
+    """Some tables keep files that are no longer part of them. That holds however the files were named."""
+    parts: defaultdict[Path, list[str]] = defaultdict(list)
+    for path in paths:
+        if path.name.startswith("part-") or path.name.endswith(".parquet"):
+            parts[path.absolute().parent].append(path.name)
+    for ancestor in {above for folder in parts for above in (folder, *folder.parents)}:
+        _refuse_versioned_table(ancestor)
+    for folder, names in parts.items():
+        committed = _list_committed_parts(folder)
+        stale = [name for name in names if name.startswith("part-") and committed is not None and name not in committed]
+        if stale:
+            cause = "the `_committed_*` files beside it do not list it, so it may be left from a failed or earlier job"
+            remedy = "Remove such parts with VACUUM, or export the table again."
+            raise RefusalError("unreadable_file", f"{folder / stale[0]}: {cause}. {remedy}")
+
+
+def _refuse_versioned_table(folder: Path) -> None:
+    is_iceberg = any(folder.glob("metadata/*.metadata.json"))
+    if is_iceberg or (folder / "_delta_log").exists() or (folder / ".hoodie").exists():
+        detail = f"{folder}: a Delta, Hudi or Iceberg table keeps its deleted rows too. Export it as plain Parquet."
+        raise RefusalError("unreadable_file", detail)
+
+
+def _list_committed_parts(folder: Path) -> set[str] | None:
+    """The parts that Databricks has added to a folder and not removed. None if it has no such record."""
+    added, removed = [], []
+    for path in folder.glob("_committed_*"):
+        with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+            commit = json.loads(path.read_bytes())
+            added.append(set(commit["added"]))
+            removed.append(set(commit["removed"]))
+    return set().union(*added).difference(*removed) if added else None
 
 
 def partitions(path: Path) -> dict[str, str | None]:
@@ -74,16 +116,16 @@ def _below(folder: Path, seen: set[str]) -> Iterator[Path]:
         return
     seen.add(real)
     entries = {entry.name: entry for entry in os.scandir(folder)}
-    is_iceberg = "metadata" in entries and any(folder.glob("metadata/*.metadata.json"))
-    if is_iceberg or entries.keys() & {"_delta_log", ".hoodie"}:
-        detail = f"{folder}: a Delta, Hudi or Iceberg table keeps its deleted rows too. Export it as plain Parquet."
-        raise RefusalError("unreadable_file", detail)
+    _refuse_versioned_table(folder)
     written = {name.partition("/")[0] for name in _written_by_run(folder)} if _MANIFEST in entries else set()
     for name, entry in sorted(entries.items()):
         if LEFTOVER.fullmatch(name) or name in written:
             continue
         if entry.is_dir():
-            yield from _below(folder / name, seen)
+            if not is_hidden_folder(name):
+                yield from _below(folder / name, seen)
+        elif is_results_summary(folder / name):
+            continue
         # Spark writes an empty file for a part that has no rows.
         elif not NOT_A_TABLE.fullmatch(name) and (not name.startswith("part-") or entry.stat().st_size):
             yield folder / name

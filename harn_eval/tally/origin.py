@@ -48,6 +48,9 @@ class Origin:
     # Extraction: hashes of the fields with an empty value that the truth lacks, and with one that it confirms.
     unjudged_fields: list[int] = field(default_factory=list)
     confirmed_fields: list[int] = field(default_factory=list)
+    # Extraction: for each field that most documents have, the results that owed it and those that lack it.
+    results_owing: dict[str, int] = field(default_factory=dict)
+    results_lacking: dict[str, int] = field(default_factory=dict)
 
     @property
     def answer_files(self) -> list[Input]:
@@ -75,4 +78,10 @@ class Origin:
             pool_checks=sorted({*self.pool_checks, *later.pool_checks}),
             unjudged_fields=sorted({*self.unjudged_fields, *later.unjudged_fields}),
             confirmed_fields=sorted({*self.confirmed_fields, *later.confirmed_fields}),
+            results_owing=_add_counts(self.results_owing, later.results_owing),
+            results_lacking=_add_counts(self.results_lacking, later.results_lacking),
         )
+
+
+def _add_counts(first: dict[str, int], second: dict[str, int]) -> dict[str, int]:
+    return {name: first.get(name, 0) + second.get(name, 0) for name in sorted(first | second)}

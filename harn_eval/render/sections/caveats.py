@@ -7,6 +7,7 @@ from markupsafe import Markup
 from harn_eval.render import text
 from harn_eval.render.markup import paragraphs, say, series
 from harn_eval.render.sections.base import Section
+from harn_eval.render.views import describe_missing_fields
 
 
 class Caveats(Section):
@@ -26,6 +27,11 @@ class Caveats(Section):
             yield say("These groups have no answers to judge: {}.", self.names(empty, 6))
         if not self.single and any(view.accounting.directional for view in self.groups):
             yield say("Directional: many of the group's runs gave no rows, and those left may be the easy ones.")
+        if missing := describe_missing_fields(report):
+            yield say(
+                "**Fields are missing:** {}. No figure here counts them, and the policy sends them to review.",
+                series(missing),
+            )
         if certified and report.unjudged_fields:
             yield say(
                 "The policy reviews empty values in {}, since the truth leaves them out. "
