@@ -11,6 +11,7 @@ from functools import cache, partial
 from harn_eval.checks.copies import refuse_reruns
 from harn_eval.checks.date_order import MonthFirstError
 from harn_eval.formats.batch import ReaderOptions, Request
+from harn_eval.formats.extraction.results import read_results
 from harn_eval.formats.readers import format_of
 from harn_eval.refusal import RefusalError
 from harn_eval.rows.roles import wanted_columns
@@ -62,9 +63,6 @@ def scan(
             inputs = _collect_on_cluster(scheduler, source, collectors, request)
         else:
             inputs = collect(source, collectors, request)
-        for batch in source.absent_documents(request):
-            for collector in collectors:
-                collector.add(batch)
         results = [collector.finish(inputs, source.name) for collector in collectors]
     for index, (spec, result) in enumerate(zip(specs, results, strict=True)):
         if source.can_be_read_again and (corrected := _corrected(spec, result)):
@@ -183,13 +181,17 @@ def _collect_on_cluster(
             collector.merge(other)
         inputs += [replace(item, path=str(file.path)) for item, file in zip(read, files, strict=False)]
         request.advance(sum(file.size for file in files))
+    if source.is_extraction and source.row_files:  # Only the client knows which documents have no result.
+        for batch in read_results({}, request, [file.path for file in source.files]):
+            for collector in collectors:
+                collector.add(batch)
     return inputs
 
 
 def _collect_on_worker(
     specs: list[ReadSpec], is_extraction: bool, files: list[SourceFile]
 ) -> tuple[list[Collector], list[Input]]:
-    source = Source(files[0].name, files, is_extraction=is_extraction)
+    source = Source(files[0].name, files, is_extraction=is_extraction, is_share=True)
     # A worker can see a change before the client does. The truth is left to the client, which lists it only once.
     with refusing_changes(files, [spec.with_keys({"data.truth": None}) for spec in specs]):
         collectors = start_collectors(source, specs)

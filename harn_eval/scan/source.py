@@ -18,7 +18,7 @@ from harn_eval.formats import parquet
 from harn_eval.formats.batch import Batch, Request
 from harn_eval.formats.columns import text_series
 from harn_eval.formats.extraction.layout import by_products
-from harn_eval.formats.extraction.results import absent_documents, read_all
+from harn_eval.formats.extraction.results import read_results
 from harn_eval.formats.memory import read_rows
 from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
@@ -41,6 +41,8 @@ class Source:
     table: Any = None
     # Whether the files are a document extractor's results, one for each document.
     is_extraction: bool = False
+    # Whether these are only the files that one worker of a cluster reads.
+    is_share: bool = False
 
     @classmethod
     def of_paths(cls, patterns: Sequence[str], *, is_extraction: bool) -> Self:
@@ -84,21 +86,12 @@ class Source:
             yield replace(batch, openings=openings)
 
     def _documents(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
-        if not request.options.truth:
-            from harn_eval.formats.extraction import unjudged
-
-            yield from (unjudged.read(file.path, file.name, request) for file in self.files)
-        elif self.row_files:
-            by_path = {str(file.path.absolute()): file for file in self.row_files}
-            columns = {file.path: {"file": file.name, **partitions(file.path)} for file in self.row_files}
-            for batch in read_all(columns, request):
-                counts.update({by_path[path]: span.stop - span.start for path, span in batch.openings.items()})
-                yield batch
-
-    def absent_documents(self, request: Request) -> Iterator[Batch]:
-        """A row for each document that has a truth file and no result."""
-        if self.is_extraction and self.row_files:
-            yield from absent_documents([file.path for file in self.files], request)
+        by_path = {str(file.path.absolute()): file for file in self.row_files}
+        columns = {file.path: {"file": file.name, **partitions(file.path)} for file in self.row_files}
+        every_result = [] if self.is_share else [file.path for file in self.files]
+        for batch in read_results(columns, request, every_result) if columns else []:
+            counts.update({by_path[path]: span.stop - span.start for path, span in batch.openings.items()})
+            yield batch
 
     def digest(self, request: Request) -> str:
         """Of one file, or of a table."""

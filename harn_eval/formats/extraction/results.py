@@ -1,17 +1,21 @@
-"""Extraction results, one JSON file per document, scored against a folder of truth files."""
+"""Reads extraction results, one JSON file per document: scored against a folder of truth files, or new ones."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import starmap
 from pathlib import Path
+from typing import Any
 
-from harn_eval.formats.batch import Batch, Request
+import polars as pl
+
+from harn_eval.formats.batch import FIELD, IS_EMPTY, STATUS, Batch, Request
+from harn_eval.formats.columns import text_series
 from harn_eval.formats.extraction.documents import Document, batch_documents
 from harn_eval.formats.extraction.join import Cell, Join, list_missed_cells
-from harn_eval.formats.extraction.layout import Match, Truths
-from harn_eval.formats.extraction.tree import Tree, build_tree, has_confidence
+from harn_eval.formats.extraction.layout import Match, Truths, find_source
+from harn_eval.formats.extraction.tree import Leaf, Tree, build_tree, has_confidence, join_path
 from harn_eval.formats.json.text import read_json
-from harn_eval.formats.logs.records import Row
+from harn_eval.formats.logs.records import Row, Rows
 from harn_eval.refusal import RefusalError, quoted
 
 RESULT, CONFIDENCES = "inference_result", "explainability_info"
@@ -19,16 +23,22 @@ RESULT, CONFIDENCES = "inference_result", "explainability_info"
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
     match = Truths(request.options).match(path)
-    return batch_documents(
-        [Document(match.source, *_score_result(path, match, Join(request.options), request))], request
-    )
+    document = Document(match.source, *_score_result(path, match, Join(request.options), request))
+    return batch_documents([document], request)
 
 
-def read_all(files: Mapping[Path, Row], request: Request) -> Iterator[Batch]:
-    """Many results at once, each with columns of its own. Each batch names its files in `openings`."""
+def read_results(files: Mapping[Path, Row], request: Request, every_result: Sequence[Path] = ()) -> Iterator[Batch]:
+    """The cells of these results. Each path comes with the columns that its name gives, `file` among them.
+
+    With `data.truth` the cells are scored, and each batch names its files in `openings`. The documents that have
+    no file in `every_result` follow. One who reads only a share of the results leaves that argument out.
+    """
+    if not request.options.truth:
+        yield from (_read_unscored(path, columns["file"], request) for path, columns in files.items())
+        return
     truths, join = Truths(request.options), Join(request.options)
 
-    def document(path: Path) -> Document:
+    def score(path: Path) -> Document:
         try:
             match = truths.match(path)
             cells, others = _score_result(path, match, join, request)
@@ -36,7 +46,9 @@ def read_all(files: Mapping[Path, Row], request: Request) -> Iterator[Batch]:
             raise error.at(str(path)) from None
         return Document(match.source, cells, files[path] | others, path)
 
-    return batch_documents(map(document, files), request)
+    yield from batch_documents(map(score, files), request)
+    if every_result:
+        yield from absent_documents(list(every_result), request)
 
 
 def _score_result(path: Path, match: Match, join: Join, request: Request) -> tuple[list[Cell] | str, Row]:
@@ -101,3 +113,49 @@ def _read_truth(path: Path, request: Request) -> Tree:
         return build_tree(truth.get(RESULT, truth), [])
     except RefusalError as error:
         raise RefusalError(error.reason, f"truth file {path}: {error.detail}") from None
+
+
+def _list_cells(tree: Tree | None, field: str = "", address: str = "") -> Iterator[tuple[str, str, Leaf]]:
+    if isinstance(tree, Leaf):
+        yield address, field, tree
+    elif isinstance(tree, dict):
+        for key, child in tree.items():
+            yield from _list_cells(child, join_path(field, key), join_path(address, key))
+    else:
+        for index, item in enumerate(tree or []):
+            yield from _list_cells(item, field, f"{address}[{index}]")
+
+
+def _read_unscored(path: Path, name: str, request: Request) -> Batch:
+    """A usual field that the result lacks gives a row with no confidence, and so does a document that has none."""
+    try:
+        result = read_json(path, request)
+        if not isinstance(result, dict):
+            raise RefusalError("invalid_record", "it is not a JSON object, as an extraction result is. Leave it out.")
+        cells = list(_list_cells(read_extraction(result)))
+    except RefusalError as error:
+        raise error.at(str(path)) from None
+    extracted = {field for _, field, _ in cells}
+    lacking = [field for field in request.usual_fields if field not in extracted] if cells else [""]
+    cells += [(field, field, Leaf(None, None)) for field in lacking]
+    source, fields = find_source(path), Rows(request)
+    place = "/".join(filter(None, (source.document, source.section)))
+    texts: dict[str, list[Any]] = {
+        "id": [f"{place}:{address}" for address, _, _ in cells],
+        "file": [name] * len(cells),
+        "folder": [source.folder] * len(cells),
+        "document": [source.document] * len(cells),
+        "run": [name] * len(cells),
+        FIELD: [field for _, field, _ in cells],
+        "value": [leaf.value for _, _, leaf in cells],
+    }
+    frame = pl.DataFrame({column: text_series(values) for column, values in texts.items()}).with_columns(
+        pl.Series("confidence", [leaf.confidence for _, _, leaf in cells], pl.Float64),
+        pl.Series(IS_EMPTY, [leaf.value is None for _, _, leaf in cells]),
+    )
+    # No certificate counts a cell that has no confidence, not even one whose fitted score needs none.
+    frame = frame.with_columns(pl.when(pl.col("confidence").is_null()).then(pl.lit("unscored")).alias(STATUS))
+    others = fields.wanted_fields(get_other_fields(result), frame.columns)
+    frame = frame.with_columns(pl.lit(value, pl.String).alias(key) for key, value in others.items())
+    unread = fields.unread(frame.columns)
+    return Batch(frame, lambda row: f"{path}, cell {quoted(cells[row][0], 200)}", unread, scored=True)
