@@ -1,6 +1,7 @@
 """A command line, composed: its study, or the jobs of its sweep."""
 
 import re
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -74,7 +75,11 @@ class Command:
         self.mode = mode
         ours = ("hydra.sweep", "hydra.run", "hydra.mode")
         applied: Any = OmegaConf.to_container(hydra.overrides.hydra)  # With those that the files come to.
-        self.for_launcher = [text for text in applied if not key_of(text).startswith(ours)]
+        launcher = hydra.runtime.choices["hydra/launcher"] if self.is_sweep else "basic"
+        if launcher != "basic" and sys.version_info >= (3, 14):
+            cause = f"hydra/launcher={launcher} cannot run on Python 3.14, where Hydra 1.3 fails to start it"
+            raise _refusal(f"{cause}. Use Python 3.13, or hydra/launcher=basic.")
+        self.for_launcher = [text for text in applied if launcher != "basic" and not key_of(text).startswith(ours)]
         self._composed: dict[tuple[str, ...], Composition] = {}
         self._latest = self._base.config
         if not self.is_sweep and OmegaConf.missing_keys(hydra.runtime.choices):

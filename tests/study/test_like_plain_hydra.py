@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import sys
 from pathlib import Path
 
 import hydra
@@ -111,6 +112,7 @@ def test_what_cannot_be_composed_is_refused_with_its_cause(configured, save, pro
         configured(save("s.yaml", study), *words.split())
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="Hydra 1.3 cannot start a launcher")
 def test_a_file_chooses_a_launcher_and_the_command_line_beats_it(save, configured):
     study = save("s.yaml", "defaults: [override hydra/launcher: joblib]\nhydra: {launcher: {n_jobs: 2}}")
     command = Command(parse([study, "-m", "seed=1,2", "hydra.launcher.n_jobs=1"]))

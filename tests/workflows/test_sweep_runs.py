@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import numpy as np
@@ -18,6 +19,7 @@ from harn_eval.store import run as stored_run
 ROWS = answers(3000, tier=np.arange(3000) % 2, other=np.arange(3000) / 3000)
 JOBLIB = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
 SUBMITIT = ["hydra/launcher=submitit_local"]
+needs_launchers = pytest.mark.skipif(sys.version_info >= (3, 14), reason="Hydra 1.3 cannot start one")
 # As sitecustomize.py, it ends the process of the job with seed 13 while that job writes.
 DIES = """
 import os, sys
@@ -44,6 +46,7 @@ def in_subprocess(folder, *words, **variables):
     return subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True, timeout=300)
 
 
+@needs_launchers
 @pytest.mark.parametrize("launcher", [[], JOBLIB, SUBMITIT], ids=["basic", "joblib", "submitit"])
 def test_each_launcher_gives_the_same_summary_with_a_bad_job_in_it(cli, tmp_path, launcher):
     words = ("columns.confidence=confidence,absent,other", "target_error=0.1")
@@ -58,6 +61,7 @@ def test_each_launcher_gives_the_same_summary_with_a_bad_job_in_it(cli, tmp_path
     assert cli("mode=verify", "run=out/2").code == 0
 
 
+@needs_launchers
 @pytest.mark.parametrize("launcher", [JOBLIB, SUBMITIT], ids=["joblib", "submitit"])
 def test_a_process_that_dies_is_a_row_and_the_others_finish(tmp_path, launcher):
     saved(tmp_path / "rows.csv", ROWS)
@@ -186,3 +190,10 @@ def test_all_jobs_see_one_time(cli):
     assert cli(saved("rows.csv", ROWS), "-m", "delta=0.1,0.2", "grid=standard,fine", output="at${now:%f}").code == 0
     (folder,) = Path().glob("at*")
     assert kinds(folder) == ["report"] * 4
+
+
+def test_python_3_14_refuses_a_launcher_by_name(cli, monkeypatch):
+    monkeypatch.setattr("harn_eval.cli.composed.sys", SimpleNamespace(version_info=(3, 14)))
+    rows = saved("rows.csv", ROWS)
+    assert "hydra/launcher=joblib cannot run on Python 3.14" in cli(rows, "-m", "seed=1,2", *JOBLIB).refusal["detail"]
+    assert cli(rows, "-m", "seed=1,2", "hydra/launcher=basic").code == 0
