@@ -1,87 +1,36 @@
 """The Python API. Bad input returns `Refused`; nothing here raises for it."""
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import wraps
 from os import PathLike
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-import polars as pl
-from pydantic import PrivateAttr
-
 from harn_eval.analyses.calibration import calibration
-from harn_eval.analyses.risk_coverage import full_curves
 from harn_eval.certificate.methods import method_of
 from harn_eval.certificate.selective_risk import selective_risk
 from harn_eval.contracts.base import Refused
 from harn_eval.contracts.calibration import Calibration
 from harn_eval.contracts.monitor import Applied, Monitor
-from harn_eval.contracts.report import Report
 from harn_eval.contracts.selective_risk import SelectiveRisk
+from harn_eval.evaluation import Evaluation, Run, run_folder
 from harn_eval.paths import as_local
-from harn_eval.policy.build import policy
-from harn_eval.policy.load import Policy
 from harn_eval.refusal import RefusalError
-from harn_eval.render.figures import draw_figures
-from harn_eval.render.html import data_address
-from harn_eval.render.page import page
-from harn_eval.render.text import plural
 from harn_eval.report import RunInputs, analyse, refuse_invalid_test, require_confidence
 from harn_eval.scan.source import named_sources_of, sources_of
+from harn_eval.store.lock import read_lock
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import study_from, validated
-from harn_eval.study.tags import with_keys
-from harn_eval.workflows.evaluate import write_run
-from harn_eval.workflows.inputs import InputReader, refuse_overwriting
+from harn_eval.study.layers import dotted, study_from, validated
+from harn_eval.study.tags import SECTIONS, with_keys
+from harn_eval.workflows.inputs import InputReader
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-# Run inside the folder that `write` made.
-_COMMAND = "harn-eval study.yaml tally.parquet"
-
-
-class Evaluation(Report):
-    """A report that can also be shown, saved and served."""
-
-    _inputs: RunInputs = PrivateAttr()
-    _to_label: pl.DataFrame | None = PrivateAttr()
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Report) and dict(self) == dict(other)
-
-    def __repr__(self) -> str:
-        return f"<Evaluation {self.title!r}, {plural(len(self.accounting.groups), 'group')}, {self.report_digest[:19]}>"
-
-    __str__ = __repr__
-
-    def to_markdown(self) -> str:
-        """The page, with links to the figures that `write` saves."""
-        return page(self, _COMMAND)
-
-    def _repr_markdown_(self) -> str:
-        return page(self, _COMMAND, {name: data_address(svg) for name, svg in draw_figures(self).items()})
-
-    def write(self, folder: str | PathLike[str] | None = None) -> Path:
-        """Save the run folder and return its path. Raises `RefusalError` where that would lose something."""
-        named = folder or self._inputs.study.output
-        output = as_local(named) if named else None
-        refuse_overwriting(output, [self._inputs.study])
-        return write_run(self._inputs, output, _COMMAND, analysed=(self, self._to_label))[1]
-
-    def curves(self) -> pl.DataFrame:
-        """The whole risk-coverage curves: one row for each group, selector and distinct value."""
-        if self.risk_coverage is None:
-            raise RefusalError("missing_label", "Curves need every label, and some are pending.")
-        return full_curves(self._inputs.evidence)
-
-    def label_next(self) -> pl.DataFrame:
-        """The rows of label_next.csv. Empty once more labels cannot help."""
-        return pl.DataFrame() if self._to_label is None else self._to_label
-
-    def policy(self) -> Policy:
-        require_confidence(self._inputs.evidence.tally, "A policy")
-        return Policy(**dict(policy(self)))
+# Config keys with their values, or the path of a study.
+Options = Mapping[str, Any] | str | PathLike[str] | None
 
 
 def _returning_refusals(function: Callable[Arguments, Result]) -> Callable[Arguments, Result | Refused]:
@@ -95,9 +44,18 @@ def _returning_refusals(function: Callable[Arguments, Result]) -> Callable[Argum
     return attempt
 
 
-def _study(rows: Any, options: Mapping[str, Any] | None) -> Study:
+def _compose_study(options: Options, keys: Mapping[str, Any]) -> Study:
+    """`keys` are dotted, and win over `options`."""
+    if not isinstance(options, str | PathLike):
+        return study_from(dotted(options or {}) | dict(keys) if isinstance(options, Mapping | None) else options)
+    from harn_eval.study.compose import compose_study
+
+    return compose_study(as_local(options), keys)
+
+
+def _study(rows: Any, options: Options, keys: Mapping[str, Any] | None = None) -> Study:
     """The study, with `data.paths` the files that `rows` names. A table in memory names none."""
-    study = study_from(options)
+    study = _compose_study(options, keys or {})
     if study.mode != "evaluate":
         raise RefusalError("invalid_options", f"mode={study.mode} is for the command line. Remove it.")
     if rows is None:
@@ -116,7 +74,7 @@ def _inputs(study: Study, rows: Any, purpose: str) -> RunInputs:
 
 
 @_returning_refusals
-def selective_risk_report(rows: Any, options: Mapping[str, Any]) -> SelectiveRisk:
+def selective_risk_report(rows: Any, options: Options) -> SelectiveRisk:
     """The certificate alone, by `bonferroni` unless a method is named. Declare its grid, or fit a score."""
     study = _study(rows, options)
     if "method" not in study.given:
@@ -130,44 +88,54 @@ def selective_risk_report(rows: Any, options: Mapping[str, Any]) -> SelectiveRis
 
 
 @_returning_refusals
-def calibration_report(rows: Any, options: Mapping[str, Any] | None = None) -> Calibration:
+def calibration_report(rows: Any, options: Options = None) -> Calibration:
     """Calibration and ranking alone."""
     return calibration(_inputs(_study(rows, options), rows, "Calibration").evidence)
 
 
 @_returning_refusals
-def evaluate(rows: Any, options: Mapping[str, Any] | None = None) -> Evaluation:
-    """The whole report. Nothing is written until you call `write`."""
-    study = _study(rows, options)
-    inputs = InputReader().run_inputs(study, rows)
-    report, to_label = analyse(inputs)
-    evaluation = Evaluation.model_construct(**dict(report))
-    evaluation._inputs, evaluation._to_label = inputs, to_label
+def evaluate(rows: Any, options: Options = None, **keys: Any) -> Evaluation:
+    """The whole report. Nothing is written until you call `write`.
+
+    `options` holds config keys, or is the path of a study. Keys that are given by keyword win.
+    """
+    presets = {group: name for group, name in keys.items() if group in SECTIONS and isinstance(name, str)}
+    keys = dotted({key: value for key, value in keys.items() if key not in presets}) | presets
+    baseline = ((dotted(options) if isinstance(options, Mapping) else {}) | keys).get("gate.baseline")
+    lock = read_lock(as_local(options)) if isinstance(options, str | PathLike) else None
+    with run_folder(baseline) if baseline else nullcontext() as folder:
+        study = _study(rows, options, keys | ({"gate.baseline": str(folder)} if isinstance(folder, Path) else {}))
+        inputs = InputReader(lock).run_inputs(study, rows)
+    if isinstance(baseline, Evaluation) and folder and not Path(folder).exists():  # It has a name, but no place.
+        inputs = replace(inputs, study=with_keys(inputs.study, {"gate.baseline": Path(folder).name}))
+    evaluation = Evaluation.of(inputs, *analyse(inputs))
     if study.template:
         evaluation.to_markdown()  # A faulty template is bad input too.
     return evaluation
 
 
-def _serving_study(mode: str, run: str | PathLike[str], options: Mapping[str, Any] | None) -> Study:
-    study = study_from(options)
+def _serving_study(mode: str, run: str | PathLike[str], options: Options) -> Study:
+    study = _compose_study(options, {})
     return validated(dict(study) | {"mode": mode, "run": run}, given=study.given | {"mode", "run"})
 
 
 @_returning_refusals
-def apply(run: str | PathLike[str], rows: Any, options: Mapping[str, Any] | None = None) -> Applied:
+def apply(run: Run, rows: Any, options: Options = None) -> Applied:
     """Write the decisions of a run's policy on new rows, and the sheet that audits them, to the folder `output`."""
     from harn_eval.workflows.apply import apply
 
-    return apply(_serving_study("apply", run, options), sources_of(rows))
+    with run_folder(run) as folder:
+        return apply(_serving_study("apply", folder, options), sources_of(rows))
 
 
 @_returning_refusals
-def monitor(run: str | PathLike[str], audits: Any = (), options: Mapping[str, Any] | None = None) -> Monitor:
+def monitor(run: Run, audits: Any = (), options: Options = None) -> Monitor:
     """Whether a run's certificate still holds. `audits` are files, a table, or a dict from batch names to tables.
 
     The page is written only if `output` names a folder.
     """
     from harn_eval.workflows.monitor import monitor
 
-    study = _serving_study("monitor", run, options)
-    return monitor(study, named_sources_of(audits), writes=bool(study.output))[0]
+    with run_folder(run) as folder:
+        study = _serving_study("monitor", folder, options)
+        return monitor(study, named_sources_of(audits), writes=bool(study.output))[0]

@@ -119,9 +119,10 @@ def test_a_written_folder_is_a_run(cli, save, rows, monkeypatch, labels_apart):
     )
 
 
-def test_a_notebook_gets_the_page_with_its_figures_and_a_short_repr(rows):
+def test_a_notebook_gets_the_first_screen_and_a_short_repr(rows):
     result = evaluate(rows)
-    assert result._repr_markdown_().count("data:image/svg+xml;base64,") == result.to_markdown().count("figures/") > 0
+    shown = result._repr_markdown_()
+    assert "alpha" in shown and "figures/" not in shown and len(shown) < len(result.to_markdown()) / 3
     assert re.fullmatch(r"<Evaluation 'Saved answers', 2 groups, sha256:\w{12}>", repr(result))
     assert str(result) == repr(result)
 

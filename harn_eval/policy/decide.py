@@ -141,14 +141,22 @@ class Decider:
             size=whole["size"], reason=pl.max_horizontal("reason", too_large * int(Reason.CLUSTER_TOO_LARGE))
         )
 
-    def accepts(self, rows: Any) -> NDArray[np.bool_]:
+    def _reasons(self, rows: Any) -> pl.DataFrame:
         request, sources = self.reader.request(), sources_of(rows)
         with refusing_changes(files_of(sources)):
             batches = (batch for source in sources for batch in source.batches(request) if len(batch.frame))
             frames = [self.decide(batch).rows for batch in batches]
         if not frames:
-            return np.zeros(0, bool)
-        return self.with_sizes(pl.concat(frames, how="diagonal")).select(IS_ACCEPTED).to_series().to_numpy().copy()
+            return pl.DataFrame(schema={"reason": pl.UInt8})
+        return self.with_sizes(pl.concat(frames, how="diagonal")).select("reason")
+
+    def accepts(self, rows: Any) -> NDArray[np.bool_]:
+        return self._reasons(rows).select(IS_ACCEPTED).to_series().to_numpy().copy()
+
+    def decide_all(self, rows: Any) -> pl.DataFrame:
+        names = {int(reason): reason.name.lower() for reason in Reason}
+        reason = pl.col("reason").replace_strict(names, return_dtype=pl.String)
+        return self._reasons(rows).select(accept=IS_ACCEPTED, reason=reason)
 
 
 def cluster_sizes(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from harn_eval.contracts.base import read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
@@ -12,6 +12,7 @@ from harn_eval.replacement import settled
 
 if TYPE_CHECKING:
     import numpy as np
+    import polars as pl
     from numpy.typing import NDArray
 
     from harn_eval.policy.one_row import OneRow
@@ -21,7 +22,7 @@ class Policy(PolicyFile):
     """The thresholds that a run certified, and how to apply them to new rows."""
 
     # In a slot, since a copy or a pickle must not take along what was worked out for this one.
-    __slots__ = ("_servers",)
+    __slots__ = ("_run", "_servers")
 
     def accepts(self, rows: Any, budget: str | None = None) -> "NDArray[np.bool_]":
         """For each row, in order, whether it can be accepted without review.
@@ -30,6 +31,10 @@ class Policy(PolicyFile):
         that cannot be read raises `RefusalError`, since it means that the rows are not the ones that were certified.
         """
         return self._server(budget).decider.accepts(rows)
+
+    def decide(self, rows: Any, budget: str | None = None) -> "pl.DataFrame":
+        """As `accepts`, in a frame with the columns `accept` and `reason` of decisions.csv."""
+        return self._server(budget).decider.decide_all(rows)
 
     def accepts_one(self, row: Mapping[str, Any], budget: str | None = None) -> bool:
         """As `accepts([row])[0]`, in microseconds once it has seen a row of the kind.
@@ -44,6 +49,15 @@ class Policy(PolicyFile):
             remedy = f"Pass each whole cluster to `accepts`, or {OWN_CAP}."
             raise RefusalError("needs_whole_clusters", f"{cause} {remedy}")
         return server.accepts(row)
+
+    @property
+    def run(self) -> object:
+        """The folder or the `Evaluation` that the policy came from, for `apply` and `monitor`. A copy has none."""
+        return getattr(self, "_run", None)
+
+    def with_run(self, run: object) -> Self:
+        object.__setattr__(self, "_run", run)
+        return self
 
     def _server(self, budget: str | None) -> "OneRow":
         try:
@@ -61,4 +75,5 @@ class Policy(PolicyFile):
 def load_policy(path: str | PathLike[str]) -> Policy:
     """From policy.json, or from the run folder that holds it."""
     path = settled(as_local(path))
-    return read_stored(Policy, path / POLICY if path.is_dir() else path, "Use the policy.json of a run.")
+    file = path / POLICY if path.is_dir() else path
+    return read_stored(Policy, file, "Use the policy.json of a run.").with_run(file.absolute().parent)

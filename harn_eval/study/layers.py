@@ -1,5 +1,6 @@
 """From options, as a user writes them, to a validated study. This needs no Hydra, even for a bundled preset."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
@@ -44,9 +45,11 @@ def defaults() -> Options:
 
 
 def _plain(value: Any) -> Any:
-    """Tuples, arrays and other mappings as the lists and dicts that YAML would give."""
+    """Tuples, arrays, paths and other mappings as the values that YAML would give."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     return [_plain(item) for item in value] if isinstance(value, list | tuple | range) else value
@@ -71,7 +74,7 @@ def entries(options: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str,
             example = f"{key}: {{{next(iter(defaults()[key]))}: ...}}"
             raise RefusalError("invalid_options", f"{key} is a section. Put its keys under it, as in `{example}`.")
         elif name := map_of(key):
-            yield name + f"{prefix}{typed}"[len(name) :], value  # The entry's name is the user's own.
+            yield name + f"{prefix}{typed}"[len(name) :], value  # The entry's name keeps its letter case.
         elif key in FIELDS or key in GROUPS:
             yield key, value
         else:
@@ -93,7 +96,7 @@ def dotted(options: Mapping[str, Any]) -> Options:
 
 
 def _turned_off(key: str) -> Any:
-    """What `none` means: off, for a key that is off by default. Among the columns it has a meaning of its own."""
+    """What `none` means: off, for a key that is off by default. Among the columns it means that there is none."""
     default = flattened(defaults())[key]
     if key.startswith("columns.") or default not in (None, []):
         return "none"
