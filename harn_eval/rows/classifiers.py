@@ -139,7 +139,8 @@ def _normalised(cells: CellReader, scores: Probabilities, among: Mask) -> Array:
     cells.note_fault(impossible, "invalid_confidence", next(iter(scores)), cause, remedy, choices)
     if scale == "logit":
         return shares
-    return np.where((np.abs(total - 1) <= _ADDS_UP)[:, None], saved, shares) if normalise else saved
+    adds_up = np.abs(total - 1) <= _ADDS_UP
+    return np.asarray(np.where(adds_up[:, None], saved, shares) if normalise else saved)
 
 
 def _note_unknown_class(

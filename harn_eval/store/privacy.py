@@ -204,4 +204,4 @@ class _Pseudonyms:
 
     def _draw(self, role: str, attempt: int, count: int) -> Array:
         stream = hashlib.shake_256(self._secret + f"{role} {attempt}".encode()).digest(8 * count)
-        return (np.frombuffer(stream, "<u8") >> 1).astype(np.int64)
+        return np.asarray(np.frombuffer(stream, "<u8") >> 1, np.int64)
