@@ -9,18 +9,8 @@ import numpy as np
 import polars as pl
 
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.columns import (
-    BATCH_ROWS,
-    INDEX,
-    LISTS,
-    Column,
-    Picker,
-    batch_frame,
-    batch_records,
-    child_path,
-    locate_from,
-    text_series,
-)
+from harn_eval.formats.columns import BATCH_ROWS, INDEX, Column, Picker, batch_frame, batch_records, locate_from
+from harn_eval.formats.nested import LISTS, child_path, text_series
 from harn_eval.refusal import RefusalError, quoted
 
 PLAIN_TYPES: dict[type, Any] = {str: pl.String, float: pl.Float64, int: pl.Int64, bool: pl.Boolean}

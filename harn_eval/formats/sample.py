@@ -9,15 +9,9 @@ from typing import Any
 import polars as pl
 
 from harn_eval.formats.batch import Request
-from harn_eval.formats.columns import (
-    DEEPEST_PATH,
-    child_path,
-    children_of,
-    parse_cell,
-    source_columns,
-    text_series,
-)
+from harn_eval.formats.columns import source_columns
 from harn_eval.formats.memory import read_rows
+from harn_eval.formats.nested import DEEPEST_PATH, child_path, children_of, parse_cell, text_series
 from harn_eval.formats.readers import read_file
 
 SAMPLE_ROWS = 2000

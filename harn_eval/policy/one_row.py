@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from unicodedata import normalize
 
 from harn_eval.column_names import fold
-from harn_eval.formats.columns import Picker, child_path
+from harn_eval.formats.columns import Picker
 from harn_eval.formats.floats import restore_decimal
 from harn_eval.formats.memory import read_rows
+from harn_eval.formats.nested import child_path
 from harn_eval.policy.decide import Decided, Decider, Reason
 from harn_eval.policy.one_score import OneScore
 from harn_eval.rows.layouts import CLASSES, EVENT

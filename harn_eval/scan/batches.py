@@ -12,8 +12,8 @@ import polars as pl
 
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import Batch, Request
+from harn_eval.formats.csv.reader import read_together
 from harn_eval.formats.readers import read_file
-from harn_eval.formats.small_files import read_together
 from harn_eval.refusal import RefusalError
 from harn_eval.rows.roles import FILE
 from harn_eval.scan.files import SourceFile

@@ -16,10 +16,10 @@ import polars as pl
 
 from harn_eval.formats import parquet
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.columns import text_series
 from harn_eval.formats.extraction.layout import by_products
 from harn_eval.formats.extraction.results import read_results
 from harn_eval.formats.memory import read_rows
+from harn_eval.formats.nested import text_series
 from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
 from harn_eval.rows.spec import ReadSpec

@@ -3,7 +3,7 @@ import random
 import pytest
 from table_reading import request, saved
 
-from harn_eval.formats.small_files import read_together
+from harn_eval.formats.csv.reader import read_together
 from harn_eval.refusal import RefusalError
 from harn_eval.scan.batches import batches_of_each, named_batches
 from harn_eval.scan.files import find_files

@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 
 from harn_eval.formats.batch import FIELD, IS_EMPTY, RECORD, STATUS, Batch, Request
-from harn_eval.formats.columns import as_text
 from harn_eval.formats.extraction.join import Cell
 from harn_eval.formats.extraction.layout import Source
 from harn_eval.formats.logs.records import Row, Rows
+from harn_eval.formats.nested import as_text
 from harn_eval.refusal import quoted
 
 _ENOUGH_CELLS = 25_000

@@ -9,13 +9,13 @@ from typing import Any
 import polars as pl
 
 from harn_eval.formats.batch import FIELD, IS_EMPTY, STATUS, Batch, Request
-from harn_eval.formats.columns import text_series
 from harn_eval.formats.extraction.documents import Document, batch_documents
 from harn_eval.formats.extraction.join import Cell, Join, list_missed_cells
 from harn_eval.formats.extraction.layout import Match, Truths, find_source
 from harn_eval.formats.extraction.tree import Leaf, Tree, build_tree, has_confidence, join_path
 from harn_eval.formats.json.text import read_json
 from harn_eval.formats.logs.records import Row, Rows
+from harn_eval.formats.nested import text_series
 from harn_eval.refusal import RefusalError, quoted
 
 RESULT, CONFIDENCES = "inference_result", "explainability_info"

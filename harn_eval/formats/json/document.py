@@ -14,7 +14,7 @@ from pydantic_core import from_json
 
 from harn_eval import limits
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.columns import batch_records, locate_from, text_series
+from harn_eval.formats.columns import batch_records, locate_from
 from harn_eval.formats.json.lines import PARSED_AT_ONCE, JsonRows
 from harn_eval.formats.json.shapes import (
     count_wanted_in_arrays,
@@ -26,6 +26,7 @@ from harn_eval.formats.json.shapes import (
     several_tables_error,
 )
 from harn_eval.formats.json.text import CONSTANTS, SEQUENCE, Record, check_depth, parse_json, read_up_to_limit
+from harn_eval.formats.nested import text_series
 from harn_eval.formats.stream import cut_at_line_ends, damaged_file_error, read_text, too_large_error
 from harn_eval.refusal import RefusalError
 

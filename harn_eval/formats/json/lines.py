@@ -15,18 +15,10 @@ from typing import Any
 import polars as pl
 
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.columns import (
-    Column,
-    Locate,
-    Picker,
-    batch_records,
-    child_path,
-    name_columns,
-    select_paths,
-    text_series,
-)
+from harn_eval.formats.columns import Column, Locate, Picker, batch_records, name_columns, select_paths
 from harn_eval.formats.json.shapes import expand_lines
 from harn_eval.formats.json.text import DECODER, as_record, parse_json, read_json_lines
+from harn_eval.formats.nested import child_path, text_series
 from harn_eval.formats.stream import cut_at_line_ends, read_text
 
 MOST_LAYOUTS = 16

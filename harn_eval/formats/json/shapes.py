@@ -7,7 +7,8 @@ from typing import Any
 
 from harn_eval.column_names import COMMON_NAMES, RUN_NAMES, fold
 from harn_eval.formats.batch import Request
-from harn_eval.formats.columns import INDEX, LABELS, Picker, child_path, children_of
+from harn_eval.formats.columns import INDEX, LABELS, Picker
+from harn_eval.formats.nested import child_path, children_of
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
 
 Record = dict[str, Any]

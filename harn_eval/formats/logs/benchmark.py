@@ -14,9 +14,9 @@ from pydantic import Field, StrictBool
 from harn_eval import limits
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import RECORD, STATUS, Batch, Request
-from harn_eval.formats.columns import as_text
 from harn_eval.formats.json.text import read_json
 from harn_eval.formats.logs.records import Layout, Row, Rows, validate
+from harn_eval.formats.nested import as_text
 from harn_eval.refusal import RefusalError, quoted
 
 Count = Annotated[int, Field(ge=0, le=limits.ROWS)]

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from harn_eval.formats.batch import CLIP, OPTIONS, Batch, Request
-from harn_eval.formats.columns import children_of
 from harn_eval.formats.json.text import read_json_lines
 from harn_eval.formats.logs.lm_eval_files import file_columns, leaving_out, read_delimiter
 from harn_eval.formats.logs.records import Layout, Row, Rows, validate
+from harn_eval.formats.nested import children_of
 from harn_eval.formats.where import keeps
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
 

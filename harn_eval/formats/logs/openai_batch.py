@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from harn_eval import limits
 from harn_eval.formats.batch import OTHER_TEXTS, Batch, ReaderOptions, Request
-from harn_eval.formats.columns import as_text
 from harn_eval.formats.json.text import SEQUENCE, parse_json, read_json_lines, read_up_to_limit
 from harn_eval.formats.logs.answer_text import WRITTEN, find_other_parts
 from harn_eval.formats.logs.model_answer import NO_LOGPROBS, Answer, read_answer
 from harn_eval.formats.logs.records import Layout, Row, Rows, parse_first_record, validate
+from harn_eval.formats.nested import as_text
 from harn_eval.formats.stream import read_text, too_large_error
 from harn_eval.refusal import RefusalError
 

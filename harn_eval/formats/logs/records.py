@@ -10,8 +10,9 @@ from pydantic_core import from_json
 
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import OPTIONS, OTHER_TEXTS, RECORD, Batch, Request
-from harn_eval.formats.columns import MOST_UNREAD, Picker, as_text, children_of, list_paths, parse_cell
+from harn_eval.formats.columns import MOST_UNREAD, Picker
 from harn_eval.formats.logs.answer_text import PARTS, WRITTEN
+from harn_eval.formats.nested import as_text, children_of, list_paths, parse_cell
 from harn_eval.refusal import RefusalError, quoted
 
 Row = dict[str, Any]

@@ -1,0 +1,112 @@
+"""Single values: their text, and the values and dotted names inside those that are nested."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from enum import Enum
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from harn_eval import limits
+from harn_eval.refusal import RefusalError
+
+# Values are listed down to this depth. A deeper one can still be named.
+DEEPEST_PATH = 12
+# A cell that holds an object or a list as text. Models often put a code fence around it.
+NESTED_TEXT = re.compile(r"\s*+(?:```\w*+\s*+)?+([\[{(].*[\]})])\s*+(?:```\s*+)?", re.DOTALL)
+# Python's parser needs hundreds of bytes of memory for each character.
+LONGEST_LITERAL = 100_000
+LISTS = (list, tuple, np.ndarray)
+# pandas' missing values, known by name so that pandas is never imported.
+MISSING_TYPES = {"NoneType", "NAType", "NaTType"}
+
+
+def list_paths(path: str, example: Any) -> Iterator[str]:
+    """The dotted names of the values inside an example. Of a list of objects, those of the first stand for all."""
+    example = parse_cell(example)
+    if isinstance(example, list) and example and isinstance(example[0], dict):
+        example = {0: example[0]}
+    if isinstance(example, dict) and example and path.count(".") < DEEPEST_PATH:
+        for key, value in example.items():
+            yield from list_paths(child_path(path, key), value)
+    else:
+        yield path
+
+
+def child_path(prefix: str, key: Any) -> str:
+    name = _make_encodable(str(key).strip())
+    return f"{prefix}.{name}" if prefix else name
+
+
+def text_series(values: list[Any]) -> pl.Series:
+    # Most values are plain text, for which a call would take longer than the rest of the reading.
+    texts = [value if type(value) is str and value and value.isascii() else as_text(value) for value in values]
+    return pl.Series(texts, dtype=pl.String)
+
+
+def as_text(value: Any) -> str | None:
+    """A value as Polars spells it when it reads JSON as text, so that both routes agree."""
+    if isinstance(value, np.float16):
+        return as_text(np.float32(value))
+    if isinstance(value, float | np.floating):
+        return None if value != value else np.format_float_positional(value, trim="-")
+    if isinstance(value, Enum):
+        return as_text(value.value)
+    if isinstance(value, str):
+        return _make_encodable(str(value)) or None
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if type(value).__name__ in MISSING_TYPES:
+        return None
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace") or None
+    if isinstance(value, dict | list | tuple):
+        return _make_encodable(_write_json(value))
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind == "f":
+        return as_text([float(as_text(number) or "nan") for number in value])  # A 32-bit 0.9 stays 0.9.
+    if hasattr(value, "tolist") and not isinstance(value, np.datetime64):  # arrays and tensors
+        return as_text(value.tolist())
+    return str(value) if value == value else None
+
+
+def _write_json(value: Any) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False, sort_keys=True, default=as_text)
+    except (RecursionError, TypeError, ValueError) as error:
+        detail = (
+            f"a cell holds a {type(value).__name__} that is not JSON of at most {limits.NESTING} levels "
+            f"({error}). Give one label or number in each cell."
+        )
+        raise RefusalError("invalid_rows", detail) from None
+
+
+def _make_encodable(text: str) -> str:
+    """Half a surrogate pair, as left by a cut through an emoji, has no UTF-8 form."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def parse_cell(cell: Any) -> Any:
+    """The object or list that a cell holds as text, in JSON or as Python prints it. Any other cell is unchanged."""
+    if not isinstance(cell, str) or not (nested := NESTED_TEXT.fullmatch(cell)):
+        return cell
+    with suppress(ValueError, RecursionError):
+        return json.loads(nested[1], strict=False)
+    if len(cell) <= LONGEST_LITERAL:
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # An unknown escape in the user's text is not our warning to give.
+            value = ast.literal_eval(nested[1])
+            if isinstance(value, dict | list | tuple):
+                return value
+    return cell
+
+
+def children_of(value: Any) -> Mapping[Any, Any]:
+    """The fields of an object or the items of a list, by key or position. A single value has none."""
+    if isinstance(value, LISTS):
+        return dict(enumerate(value))
+    return value if isinstance(value, Mapping) else {}
