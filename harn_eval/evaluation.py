@@ -131,10 +131,11 @@ def load_run(folder: str | PathLike[str]) -> Evaluation:
     inputs, stored = read_inputs(folder, manifest), json.loads((folder / REPORT).read_bytes())
     sheet = folder / LABEL_NEXT
     to_label = pl.read_csv(sheet.read_bytes(), infer_schema=False, encoding="utf8-lossy") if sheet.is_file() else None
+    served = load_policy(folder) if POLICY in manifest["files"] else None
+    if served:  # Loading it has brought its reading up to date.
+        stored["reading"] = served.reading
     evaluation = Evaluation.of(inputs, _parse_report(stored, inputs), to_label)
-    evaluation._release = manifest.get("harn_eval", "")
-    if POLICY in manifest["files"]:
-        evaluation._policy = load_policy(folder)
+    evaluation._policy, evaluation._release = served, manifest.get("harn_eval", "")
     return evaluation
 
 
