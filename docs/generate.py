@@ -32,8 +32,8 @@ groups: [{question_id: refund, backend: large}, {question_id: lookup, backend: l
 budgets: {act: 0.01}
 ```
 
-A study is data. It cannot use resolvers such as `${oc.env:...}`, `???` or Hydra's keys other than those of a
-sweep, and is at most 1 MiB with its aliases expanded. `harn-eval --cfg job` prints every key as a command sets it, and
+A study is data. It cannot use resolvers such as `${oc.env:...}` or [most of Hydra's keys](projects.md#files-are-data),
+and is at most 1 MiB with its aliases expanded. `harn-eval --cfg job` prints every key as a command sets it, and
 `harn-eval --schema study` prints a JSON Schema for your editor.
 """
 

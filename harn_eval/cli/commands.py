@@ -32,7 +32,7 @@ def _say(lines: Iterable[str]) -> None:
 
 
 @contextmanager
-def _progress() -> Iterator[Progress | None]:
+def _showing_progress() -> Iterator[Progress | None]:
     """One line that rewrites itself, on a terminal, once a read has taken a while."""
     started = time.monotonic()
 
@@ -47,15 +47,15 @@ def _progress() -> Iterator[Progress | None]:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def _lock(command: Command) -> Lock | None:
+def _read_plan(command: Command) -> Lock | None:
     return read_lock(command.study_file) if command.study_file else None
 
 
 def _evaluate(command: Command) -> int:
     if command.is_sweep:
         return _sweep(command)
-    with _progress() as progress:
-        inputs = read_for_run(command.study, _lock(command), progress)
+    with _showing_progress() as progress:
+        inputs = read_for_run(command.study, _read_plan(command), progress)
     from harn_eval.render import terminal
     from harn_eval.workflows.evaluate import exit_code, write_run
 
@@ -71,8 +71,8 @@ def _sweep(command: Command) -> int:
     from harn_eval.workflows.sweep import sweep, worst_exit_code
 
     launcher = partial(launch, command.for_launcher) if command.for_launcher else None
-    with _progress() as progress:
-        summary, folder = sweep(*planned(command), command.text, _lock(command), launcher, progress)
+    with _showing_progress() as progress:
+        summary, folder = sweep(*planned(command), command.text, _read_plan(command), launcher, progress)
     _say(terminal.sweep_lines(summary, folder))
     for job in summary.jobs:
         if job.kind != "report":
@@ -137,7 +137,7 @@ _MODES: dict[str, Callable[[Command], int]] = {
 }
 
 
-def _shown(command: Command) -> str:
+def _describe_config(command: Command) -> str:
     """What Hydra prints for --cfg and --info. In a sweep, that is of the first job."""
     from hydra._internal.hydra import Hydra
 
@@ -162,7 +162,7 @@ def execute(arguments: Arguments) -> int:
         return answer(text.safe_substitute(launchers=", ".join(loader().get_group_options("hydra/launcher"))))
     command = Command(arguments)
     if arguments.flags.cfg or arguments.flags.info:
-        return answer(_shown(command))
+        return answer(_describe_config(command))
     try:
         return _MODES[command.mode if command.is_sweep else command.study.mode](command)
     except RefusalError as error:

@@ -20,7 +20,7 @@ from harn_eval.version import VERSION
 _INTERRUPTED = 130
 
 
-def _help(arguments: Arguments) -> str:
+def _format_help(arguments: Arguments) -> str:
     from harn_eval.study.layers import GROUPS, defaults, preset_names
     from harn_eval.study.project import Project
 
@@ -40,7 +40,7 @@ def _refuse(error: RefusalError, argv: Sequence[str]) -> int:
     from harn_eval.workflows.exit_codes import REFUSED
 
     refused = Refused.of(error, partial(command_with, argv))
-    if output := error.output or _typed_output(argv):
+    if output := error.output or _find_typed_output(argv):
         with suppress(RefusalError, ValueError):
             write_refusal(as_local(output), refused)
     is_ascii = (sys.stderr.encoding or "").lower() != "utf-8"
@@ -51,7 +51,7 @@ def _refuse(error: RefusalError, argv: Sequence[str]) -> int:
     return REFUSED
 
 
-def _typed_output(argv: Sequence[str]) -> str | None:
+def _find_typed_output(argv: Sequence[str]) -> str | None:
     """The folder that a command names, for when its config could not be composed."""
     names = [word.partition("=")[2].strip("'\"") for word in argv if OUTPUT.match(word)]
     return names[-1] if names and names[-1] != "null" and "${" not in names[-1] else None
@@ -62,7 +62,7 @@ def main(argv: Sequence[str]) -> int:
         arguments = parse(argv)
         flags = arguments.flags
         if flags.help or flags.version:
-            answer(_help(arguments) if flags.help else f"harn-eval {VERSION}")
+            answer(_format_help(arguments) if flags.help else f"harn-eval {VERSION}")
         elif flags.schema:
             from harn_eval.schema import json_schema
 

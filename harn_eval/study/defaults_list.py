@@ -205,7 +205,8 @@ class DefaultsList:
         self._files, self._skip_missing = _CheckedFiles(project), skip_missing
         # A bundled group is always there to choose from, so it needs no `+`.
         self._overrides = [
-            _without_plus(each) if each.get_key_element().lstrip("+") in GROUPS else each for each in overrides
+            replace(each, type=OverrideType.CHANGE) if each.key_or_group in GROUPS and _adds_choice(each) else each
+            for each in overrides
         ]
         self._named = {each.get_key_element().lstrip("+"): each.value() for each in overrides if not each.is_delete()}
         named = [group for group in GROUPS if group in self._named]
@@ -237,7 +238,10 @@ class DefaultsList:
             raise no_preset(group, name, self._files.folders) from None
 
     def _place(self, index: int) -> tuple[int, float]:
-        """An entry's sort key: how the command line ranks it, and then Hydra's order."""
+        """An entry's sort key: its rank, and then its position in Hydra's order.
+
+        A file has the rank of whatever brought it in: the command line, a defaults list, or an `override`.
+        """
         entry, paths = self._entries[index], [each.config_path for each in self._entries]
         rank, position = _IN_PLACE, float(index)
         if entry.parent not in (None, _ROOT) and entry.parent in paths:
@@ -262,5 +266,5 @@ class DefaultsList:
         return Layer(self._files.files[name], entry.package or "", self._files.contents[name], rank == _PRESET)
 
 
-def _without_plus(override: Override) -> Override:
-    return replace(override, type=OverrideType.CHANGE)
+def _adds_choice(override: Override) -> bool:
+    return override.package is None and (override.is_add() or override.is_force_add())

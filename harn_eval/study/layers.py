@@ -22,12 +22,12 @@ CONF = Path(str(files("harn_eval.conf")))
 _MOST_FAULTS = 3
 
 
-def _packaged(name: str) -> Options:
+def _read_bundled(name: str) -> Options:
     options: Options = yaml.load((CONF / f"{name}.yaml").read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     return options
 
 
-_CONFIG = _packaged("config")
+_CONFIG = _read_bundled("config")
 DEFAULT_PRESETS = {g: name for entry in _CONFIG.pop("defaults") if isinstance(entry, dict) for g, name in entry.items()}
 # Hydra's config groups. Of the presets that are named together, a later one here wins.
 GROUPS = ("experiment", *DEFAULT_PRESETS)
@@ -44,15 +44,15 @@ def defaults() -> Options:
     return nested({key: value for preset in presets for key, value in preset.items()}, _CONFIG)
 
 
-def _plain(value: Any) -> Any:
+def _to_plain_values(value: Any) -> Any:
     """Tuples, arrays, paths and other mappings as the values that YAML would give."""
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _to_plain_values(item) for key, item in value.items()}
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "tolist"):
         return value.tolist()
-    return [_plain(item) for item in value] if isinstance(value, list | tuple | range) else value
+    return [_to_plain_values(item) for item in value] if isinstance(value, list | tuple | range) else value
 
 
 def is_config_key(key: object) -> bool:
@@ -84,7 +84,7 @@ def entries(options: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str,
 def dotted(options: Mapping[str, Any]) -> Options:
     """Each option under its dotted key, whether it was written nested or dotted, and in whatever letter case."""
     result: Options = {}
-    for key, value in entries(_plain(options)):
+    for key, value in entries(_to_plain_values(options)):
         holder = result
         if name := map_of(key):
             holder = result.setdefault(name, {})
@@ -95,7 +95,7 @@ def dotted(options: Mapping[str, Any]) -> Options:
     return result
 
 
-def _turned_off(key: str) -> Any:
+def _interpret_none(key: str) -> Any:
     """What `none` means: off, for a key that is off by default. Among the columns it means that there is none."""
     default = flattened(defaults())[key]
     if key.startswith("columns.") or default not in (None, []):
@@ -109,7 +109,7 @@ def _read_preset(group: str, name: Any) -> Options:
         return {}
     if str(name).lower() not in preset_names(group):
         raise no_preset(group, name, [CONF])
-    return flattened(_packaged(f"{group}/{name}".lower()))
+    return flattened(_read_bundled(f"{group}/{name}".lower()))
 
 
 def no_preset(group: str, name: Any, folders: Iterable[Path]) -> RefusalError:
@@ -158,7 +158,7 @@ def validated(options: Options, place: str = "", given: Iterable[str] = ()) -> S
 
 def build_study(values: Options, given: frozenset[str], place: str = "") -> Study:
     """The study with these values, by dotted key, and the defaults for the rest."""
-    values = {key: _turned_off(key) if value == "none" else value for key, value in values.items()}
+    values = {key: _interpret_none(key) if value == "none" else value for key, value in values.items()}
     options = nested(values, defaults())
     # The default grid suits a model's confidence. A fitted score with no grid gets its quantiles.
     if options["fit"]["signals"] and "thresholds" not in given:
