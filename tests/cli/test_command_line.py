@@ -82,7 +82,8 @@ def test_a_refusal_says_what_to_type_next(cli, answers, words, remedy):
     result = cli(*words)
     assert list(result.refusal) == ["kind", "reason", "detail", "rows"]
     assert remedy in result.refusal["detail"]
-    assert (result.report, result.stdout) == (result.refusal, "")
+    assert (result.report["reason"], result.stdout) == (result.refusal["reason"], "")
+    assert remedy not in result.report["detail"]  # A message can quote the data, so it is not stored.
 
 
 @pytest.mark.parametrize("fault", ["delta: 2", "group_by: absent"])
