@@ -11,7 +11,6 @@ from harn_eval.analyses.contrasts import contrasts
 from harn_eval.analyses.selectors import cell_losses
 from harn_eval.analyses.verdicts import Binned, flags, in_doubt, is_calibrated, ranking
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.certificate.sample import ClusteredRows
 from harn_eval.contracts.base import defined, share
 from harn_eval.contracts.calibration import (
     Bin,
@@ -223,13 +222,11 @@ def _thresholds(counts: Counts, groups: list[Group], grid: list[float]) -> Table
 def _marginal(subject: GroupEvidence) -> Marginal:
     sample, threshold, accepted, errors = subject.sample, None, 0, 0.0
     if not subject.group.unlabelled:
-        losses, size, cap = sample.counts, float(sample.rows), 1.0
-        if isinstance(sample, ClusteredRows):
-            losses = Counts.of(
-                sample.cells.confidence, sample.cells.rows, sample.errors * sample.weights[sample.cluster]
-            )
-            size, cap = float(dot(sample.sizes, sample.weights).round()), sample.cap
-        threshold = stats.marginal_threshold(losses, size, subject.target_error, cap)
+        design, losses, size = sample.design, sample.counts, float(sample.rows)
+        if clusters := design.clusters:
+            losses = Counts.of(design.cells.confidence, design.cells.rows, sample.errors * design.row_weights)
+            size = float(np.count_nonzero(design.sizes) if clusters.count == "once" else design.sizes.sum())
+        threshold = stats.marginal_threshold(losses, size, subject.target_error, design.cap)
     if threshold is not None:
         accepted, errors = sample.at(threshold)
     return Marginal(

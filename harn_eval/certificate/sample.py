@@ -1,13 +1,15 @@
 """A group's independent units, and the bound that tests one threshold on them.
 
+Every target has one form: sum(weight x loss) / sum(weight x base) <= target, with 0 <= loss <= base. For
+`target_error` the base is the accepted rows, and the loss is their errors. `Design` sums both within each unit.
 How several thresholds come to hold together is the business of `methods`.
 """
 
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -26,16 +28,101 @@ _LOOSE_CAP, _KEPT_ROWS = 3, 0.5
 
 
 @dataclass(frozen=True)
+class Design:
+    """How a group's rows were drawn: one by one or in clusters, and with equal or unequal chances."""
+
+    # The answered cells that a policy would serve, by descending confidence.
+    cells: Cells
+    # The largest weight that a unit can have. None where every unit has the same.
+    max_weight: float | None = None
+    # Where the units are clusters: how they count, each cell's cluster, and each cluster's rows.
+    clusters: Clusters | None = None
+    cluster: Array = field(default_factory=lambda: np.zeros(0, int))
+    sizes: Array = field(default_factory=lambda: np.zeros(0))
+    # Each test leaves out its most favourable clusters, one for each cap that was read off this sample.
+    # docs/clusters.md proves that this is enough.
+    left_out: int = 0
+
+    @property
+    def has_equal_rows(self) -> bool:
+        """Whether the units are rows of equal weight, so that binomial tests apply."""
+        return self.clusters is None and self.max_weight is None
+
+    @property
+    def cap(self) -> float:
+        """The largest base that a unit can have, seen or not."""
+        return float(self.clusters.max_rows or 1) if self.clusters else 1.0
+
+    @cached_property
+    def row_weights(self) -> Array:
+        """What one row of each cell counts for. It is at most 1."""
+        weights = np.ones(len(self.cells))
+        if self.max_weight and self.cells.weight is not None:
+            weights = self.cells.weight / self.max_weight
+        return weights * self._row_shares[self.cluster] if self.clusters else weights
+
+    @cached_property
+    def _row_shares(self) -> Array:
+        """What one row of each cluster counts for, before any sampling weight."""
+        counts_once = self.clusters and self.clusters.count == "once"
+        return 1 / self.sizes.clip(min=1) if counts_once else np.ones(len(self.sizes))
+
+    def sum_units(self, loss: Array, base: Array) -> gaffke.Units:
+        """Each unit's weighted loss and base, from the unweighted sums of each of `cells`."""
+        return next(self.sum_prefixes(loss, base, [len(self.cells)]))
+
+    def sum_prefixes(self, loss: Array, base: Array, ends: Iterable[int]) -> Iterator[gaffke.Units]:
+        """As `sum_units`, over only the first so many cells. `ends` rise."""
+        return self._sum_clusters(loss, base, ends) if self.clusters else self._sum_rows(loss, base, ends)
+
+    def _sum_rows(self, loss: Array, base: Array, ends: Iterable[int]) -> Iterator[gaffke.Units]:
+        weight = self.row_weights
+        if self.cells.shortfall is not None:  # The rows of a graded cell all have the same loss.
+            row_loss = weight * (loss / base.clip(min=1)).clip(max=1)
+            return (gaffke.Units(weight[:end], row_loss[:end], base[:end], self.cap) for end in ends)
+        # Each cell gives two entries: its rows with a loss of 1, and those with none.
+        row_base, row_loss = weight.repeat(2), np.outer(weight, [1, 0]).ravel()
+        rows = np.column_stack([loss, base - loss]).ravel()
+        return (gaffke.Units(row_base[: 2 * end], row_loss[: 2 * end], rows[: 2 * end], self.cap) for end in ends)
+
+    def _sum_clusters(self, loss: Array, base: Array, ends: Iterable[int]) -> Iterator[gaffke.Units]:
+        count, start = len(self.sizes), 0
+        sums, weight = np.zeros((2, count)), self._row_shares
+        if self.max_weight:  # The rows of a cluster share its weight.
+            weight = np.zeros(count)
+            weight[self.cluster] = self.row_weights
+        for end in ends:
+            for total, values in zip(sums, (base, loss), strict=True):
+                total += np.bincount(self.cluster[start:end], values[start:end], count)
+            unit_base, start = (sums[0] * weight).clip(max=self.cap), end
+            unit_loss = np.minimum(sums[1] * weight, unit_base)
+            yield gaffke.Units(unit_base, unit_loss, np.ones(count), self.cap, self.left_out)
+
+    def mean_base(self) -> float:
+        """That of a unit whose rows are all accepted."""
+        served = self.sizes * self._row_shares
+        size = float(np.mean(served * (served <= self.cap + 1e-9))) if self.clusters else 1.0
+        if self.max_weight and self.cells.weight is not None and len(self.cells):
+            size *= float(np.average(self.cells.weight, weights=self.cells.rows)) / self.max_weight
+        return size or self.cap
+
+
+@dataclass(frozen=True)
 class Sample(ABC):
+    """A design with the loss of `target_error`."""
+
     # All of the group's rows, answered or not.
     rows: int
-    # The rows that some threshold would accept, with their losses.
+    # The rows that some threshold would accept, with their losses. They are not weighted.
     counts: Counts
     clusters: Clusters | None
+    design: Design
+    # The summed loss of each of the design's cells.
+    errors: Array
 
     @property
     def units(self) -> int:
-        return self.rows
+        return len(self.design.sizes) if self.design.clusters else self.rows
 
     @property
     @abstractmethod
@@ -111,25 +198,19 @@ class BinaryRows(Sample):
         return float(binary_growth(*self.counts.accepted(thresholds), target, level))
 
 
-@dataclass(frozen=True)
 class BoundedUnits(Sample):
-    """Units that each give an accepted amount and a loss, between 0 and a cap."""
-
-    # The answered cells that some threshold would accept, by descending confidence, and the summed loss of each.
-    cells: Cells
-    errors: Array
+    """Clusters, graded rows or weighted rows: units whose base and loss lie between 0 and a cap."""
 
     @property
     def bound(self) -> Literal["gaffke"]:
         return "gaffke"
 
-    @abstractmethod
     def _prefixes(self, ends: Array) -> Iterator[gaffke.Units]:
-        """The units when the first so many cells are accepted. `ends` rise."""
+        return self.design.sum_prefixes(self.errors, self.design.cells.rows, ends)
 
     def _ends(self, thresholds: Array) -> tuple[Array, Array]:
-        cuts = Counts(self.cells.confidence, self.cells.rows, self.errors).cut(thresholds)
-        return np.unique(cuts, return_inverse=True)
+        cells = self.design.cells
+        return np.unique(Counts(cells.confidence, cells.rows, self.errors).cut(thresholds), return_inverse=True)
 
     def _each(self, thresholds: Array, measure: Callable[[gaffke.Units], float]) -> Array:
         ends, place = self._ends(thresholds)
@@ -151,92 +232,61 @@ class BoundedUnits(Sample):
             self._each(thresholds, lambda units: gaffke.units_needed(units, target, level)).min(initial=math.inf)
         )
 
-
-class GradedRows(BoundedUnits):
-    """Independent rows, each with a loss from 0 to 1."""
-
-    def _prefixes(self, ends: Array) -> Iterator[gaffke.Units]:
-        rows = self.cells.rows
-        accepted, loss = np.ones(len(rows)), (self.errors / rows).clip(max=1)
-        return (gaffke.Units(accepted[:end], loss[:end], rows[:end], 1.0) for end in ends)
-
     def _tested(self) -> list[Array]:
-        losses = Counts.of(self.cells.shortfall, self.cells.rows, self.cells.rows)
-        return [*super()._tested(), losses.score, losses.rows]
-
-
-@dataclass(frozen=True)
-class ClusteredRows(BoundedUnits):
-    """Independent clusters, whose rows may depend on each other in any way."""
-
-    clusters: Clusters
-    # Each cell's cluster, and each cluster's rows.
-    cluster: Array
-    sizes: Array
-    # Each test leaves out its most favourable clusters, one for each cap that was read off this sample.
-    # docs/clusters.md proves that this is enough.
-    left_out: int
-
-    @property
-    def units(self) -> int:
-        return len(self.sizes)
-
-    @cached_property
-    def weights(self) -> Array:
-        """What one row of each cluster counts for."""
-        return 1 / self.sizes.clip(min=1) if self.clusters.count == "once" else np.ones(self.units)
-
-    @property
-    def cap(self) -> float:
-        return float(self.clusters.max_rows or 1)
-
-    def _prefixes(self, ends: Array) -> Iterator[gaffke.Units]:
-        sums, start = np.zeros((2, self.units)), 0
-        for end in ends:
-            for total, values in zip(sums, (self.cells.rows, self.errors), strict=True):
-                total += np.bincount(self.cluster[start:end], values[start:end], self.units)
-            accepted, start = (sums[0] * self.weights).clip(max=self.cap), end
-            loss = np.minimum(sums[1] * self.weights, accepted)
-            yield gaffke.Units(accepted, loss, np.ones(self.units), self.cap, self.left_out)
-
-    def _tested(self) -> list[Array]:
-        losses = np.bincount(self.cluster, self.errors, self.units)
-        order = np.lexsort((losses.round(9), self.sizes))  # How the clusters are numbered changes no test.
-        return [*super()._tested(), self.sizes[order], losses[order]]
+        design, tested = self.design, super()._tested()
+        cells = design.cells
+        if design.clusters:
+            losses = np.bincount(design.cluster, self.errors, self.units)
+            order = np.lexsort((losses.round(9), design.sizes))  # How the clusters are numbered changes no test.
+            tested += [design.sizes[order], losses[order]]
+        elif cells.shortfall is not None:
+            grades = Counts.of(cells.shortfall, cells.rows, cells.rows)
+            tested += [grades.score, grades.rows]
+        if design.max_weight:
+            weighted = Counts.of(cells.confidence, cells.rows * design.row_weights, self.errors * design.row_weights)
+            tested += [weighted.rows, weighted.wrong]
+        return tested
 
     def fewest_units(self, target: float, level: float) -> int:
-        mean = float(np.mean(self.sizes * self.weights * (self.sizes * self.weights <= self.cap + 1e-9))) or self.cap
-        like_a_row = target * mean / (target * mean + (1 - target) * self.cap)
-        return clean_rows_needed(like_a_row, level) + self.left_out
+        mean, cap = self.design.mean_base(), self.design.cap
+        like_a_row = target if mean == cap else target * mean / (target * mean + (1 - target) * cap)
+        return clean_rows_needed(like_a_row, level) + self.design.left_out
 
     def smaller_cap(self) -> int | None:
-        sizes = np.sort(self.sizes[self.sizes <= self.cap])
-        if not (self.clusters.max_rows and sizes.sum()) or self.cap < _LOOSE_CAP * sizes.mean():
+        clusters, cap = self.design.clusters, self.design.cap
+        sizes = np.sort(self.design.sizes[self.design.sizes <= cap])
+        if not (clusters and clusters.max_rows and sizes.sum()) or cap < _LOOSE_CAP * sizes.mean():
             return None
         typical = max(
             np.quantile(sizes, 0.9, method="higher"), sizes[np.searchsorted(sizes.cumsum(), _KEPT_ROWS * sizes.sum())]
         )
-        return int(typical) if typical < self.cap else None
+        return int(typical) if typical < cap else None
 
 
 def sample_of(
-    cells: Cells, answered: Cells, errors: Array, clusters: Clusters | None, *, caps_from_sample: bool = False
+    cells: Cells,
+    answered: Cells,
+    errors: Array,
+    clusters: Clusters | None,
+    *,
+    caps_from_sample: bool = False,
+    max_weight: float | None = None,
 ) -> Sample:
     """`cells` are all of a group's rows. They start with the `answered` ones, whose summed losses are `errors`.
 
     `caps_from_sample` says that `clusters` were worked out from these very rows.
     """
-    rows = int(cells.rows.sum())
+    design = Design(answered, max_weight)
     if clusters:
         sizes = cluster_sizes(cells, clusters.role)
         cluster = cells.numbered(clusters.role)[0][: len(answered)]
         if not (fits := within_caps(cells, sizes, clusters)).all():
             served = fits[cluster]
             answered, errors, cluster = answered[served], errors[served], cluster[served]
-    counts = Counts.of(answered.confidence, answered.rows, errors)
-    if clusters and clusters.max_rows != 1:  # Clusters of one row are rows.
-        left_out = count_sampled_caps(clusters) if caps_from_sample else 0
-        return ClusteredRows(rows, counts, clusters, answered, errors, cluster, sizes, left_out)
-    if answered.shortfall is not None:
-        return GradedRows(rows, counts, clusters, answered, errors)
-    return BinaryRows(rows, counts, clusters)
+        if clusters.max_rows == 1:  # Clusters of one row are rows.
+            design = Design(answered, max_weight)
+        else:
+            left_out = count_sampled_caps(clusters) if caps_from_sample else 0
+            design = Design(answered, max_weight, clusters, cluster, sizes, left_out)
+    kind = BinaryRows if design.has_equal_rows and answered.shortfall is None else BoundedUnits
+    return kind(int(cells.rows.sum()), Counts.of(answered.confidence, answered.rows, errors), clusters, design, errors)

@@ -70,6 +70,8 @@ class Cells:
 
     # The keys that it has only if the study uses them. First, one row's loss where outcomes are graded: 1 - credit.
     shortfall: Array | None = None
+    # One row's sampling weight, as it was read.
+    weight: Array | None = None
     # The hashes of each role in `HASHED`.
     units: dict[str, Array] = field(default_factory=dict)
     # A row's place among all the rows, where they are labelled in turn and no unit tells them apart.
