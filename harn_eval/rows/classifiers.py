@@ -129,7 +129,8 @@ def _normalised(cells: CellReader, scores: Probabilities, among: Mask) -> Array:
     with np.errstate(invalid="ignore", divide="ignore"):
         shares: Array = saved
         if scale == "logit" or (scale == "logprob" and normalise):
-            logs = np.column_stack([values.numbers(cells.raw(name)).to_numpy() for name in scores])
+            parse = values.numbers if cells.spec.floats_as_stored else values.scores
+            logs = np.column_stack([parse(cells.raw(name)).to_numpy() for name in scores])
             shares = np.exp(logs - logs.max(axis=1, keepdims=True))
         # Sorted, so that the order of the columns cannot change the last digit.
         shares = (shares / np.sort(shares, axis=1).sum(axis=1, keepdims=True)).round(DECIMALS)
