@@ -11,7 +11,7 @@ from harn_eval.analyses.contrasts import contrasts
 from harn_eval.analyses.selectors import cell_losses
 from harn_eval.analyses.verdicts import Binned, flags, in_doubt, is_calibrated, ranking
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.contracts.base import defined, share
+from harn_eval.contracts.base import defined
 from harn_eval.contracts.calibration import (
     Bin,
     Calibration,
@@ -26,7 +26,7 @@ from harn_eval.contracts.tables import Table
 from harn_eval.rules import DECISIVE_UNITS
 from harn_eval.stats import calibration as stats
 from harn_eval.stats.bounds import wilson
-from harn_eval.stats.counts import Counts, dot, ratio, tidy, total
+from harn_eval.stats.counts import Array, Counts, dot, ratio, tidy, total
 from harn_eval.stats.curve import mean_loss
 from harn_eval.stats.numbering import numbered
 from harn_eval.stats.ranking import (
@@ -51,10 +51,27 @@ NO_VERDICTS = "The rows have a grade, and nothing that says right or wrong."
 _NO_ROWS = Counts.of([], [], [])
 
 
+class _Sums(NamedTuple):
+    """A batch of groups by confidence: with their losses, and with each row right or wrong."""
+
+    counts: Counts
+    verdicts: Counts
+
+    @classmethod
+    def of(cls, groups: list[Group], tally: Tally) -> "_Sums":
+        counts = Counts.stacked([_NO_ROWS if group.unlabelled else group.counts for group in groups])
+        if tally.has_verdicts and not tally.is_graded:
+            return cls(counts, counts)
+        is_judged = tally.has_verdicts
+        return cls(counts, Counts.stacked([g.verdicts if is_judged and not g.unlabelled else _NO_ROWS for g in groups]))
+
+
 class _Figures(NamedTuple):
     """Those of one group's figures that are computed for a batch of groups at once. NaN where undefined."""
 
-    errors: float
+    accuracy: float
+    # How many uniform rows the accuracy is worth.
+    effective_rows: float
     mean_confidence: float
     accuracy_low: float
     accuracy_high: float
@@ -67,22 +84,35 @@ class _Figures(NamedTuple):
     smaller_class: float
 
     @classmethod
-    def of_each(cls, counts: Counts, verdicts: Counts, bins: stats.Bins) -> list["_Figures"]:
+    def of_each(cls, sums: _Sums, bins: stats.Bins, squares: _Sums | None) -> list["_Figures"]:
+        """`squares` are the sums with squared weights, if the rows have weights."""
+        counts, verdicts = sums
         binned_verdicts = bins if verdicts is counts else stats.Bins.equal_width(verdicts)
-        scored, errors, wrong, area = total(counts.rows), total(counts.wrong), total(verdicts.wrong), auroc(verdicts)
+        scored, errors, area = total(counts.rows), total(counts.wrong), auroc(verdicts)
+        size, right, classes = scored, scored - errors, _sum_classes(verdicts)
+        if squares:
+            size = stats.effective_rows(scored, errors, total(squares.counts.rows), total(squares.counts.wrong))
+            right = size * ratio(right, scored).clip(0, 1)
+            classes = np.nan_to_num(ratio(classes**2, _sum_classes(squares.verdicts))).round(6)
         columns = (
-            errors,
+            ratio(scored - errors, scored),
+            size,
             ratio(total(bins.confidence), scored),
-            *wilson(scored - errors, scored),
+            *wilson(right, size),
             stats.Bins.equal_mass(counts).ece(),
             stats.brier(counts),
             area,
             auroc(binned_verdicts.as_scores()),
-            delong_variance(verdicts, area),
+            delong_variance(verdicts, area, squares.verdicts if squares else None),
             tie_share(verdicts),
-            np.minimum(wrong, total(verdicts.rows) - wrong),
+            classes.min(axis=0),
         )
         return list(map(cls, *(column.tolist() for column in columns)))
+
+
+def _sum_classes(verdicts: Counts) -> Array:
+    wrong = total(verdicts.wrong)
+    return np.array([wrong, total(verdicts.rows) - wrong])
 
 
 def calibration(evidence: Evidence) -> Calibration:
@@ -92,30 +122,36 @@ def calibration(evidence: Evidence) -> Calibration:
 
 def _calibrated(batch: list[GroupEvidence], tally: Tally) -> Iterator[CalibrationGroup]:
     study, groups, has_verdicts = batch[0].study, [subject.group for subject in batch], tally.has_verdicts
-    counts = verdicts = Counts.stacked([_NO_ROWS if group.unlabelled else group.counts for group in groups])
-    if tally.is_graded or not has_verdicts:
-        verdicts = Counts.stacked([g.verdicts if has_verdicts and not g.unlabelled else _NO_ROWS for g in groups])
-    bins = stats.Bins.equal_width(counts)
-    bin_table, threshold_table = _bins(bins), _thresholds(counts, groups, study.thresholds)
-    each = zip(batch, groups, _Figures.of_each(counts, verdicts, bins), Binned.of_each(bins), strict=True)
-    for place, (subject, group, figures, binned) in enumerate(each):
-        scored, right = int(binned.rows), tidy(binned.rows - figures.errors)
+    sample = sums = _Sums.of(groups, tally)
+    sample_bins = bins = stats.Bins.equal_width(sample.counts)
+    squares = None
+    if tally.has_unequal_weights:
+        sums, squares = (_Sums.of([group.weigh(power) for group in groups], tally) for power in (1, 2))
+        bins = stats.Bins.equal_width(sums.counts)
+    bin_table = _bins(sample_bins, bins, stats.Bins.equal_width(squares.counts) if squares else None)
+    threshold_table = _thresholds(sample.counts, sums.counts, groups, study.thresholds)
+    each = zip(batch, _Figures.of_each(sums, bins, squares), Binned.of_each(bins, sample_bins), strict=True)
+    for place, (subject, figures, binned) in enumerate(each):
+        group, population, scored = subject.group, subject.group.weighted, int(binned.rows)
+        errors = float(total(sample.counts.wrong[place]))
         area, binned_area = defined(figures.auroc), defined(figures.auroc_binned)
         intervals = _intervals(subject, figures) if scored else _NO_INTERVALS
         raised = [] if group.unlabelled else flags(binned, binned_area, study.bars)
         verdict = ranking(scored, area, intervals["auroc_interval"], intervals["descriptive"], raised, study.bars)
-        brier = cell_losses(group.answered, "brier").sum() / scored if tally.is_graded and scored else figures.brier
+        brier = figures.brier
+        if tally.is_graded and scored:
+            brier = cell_losses(population.answered, "brier").sum() / population.answered.rows.sum()
         yield CalibrationGroup(
             key=group.key,
             rows=group.rows,
             scored_rows=scored,
             abstained_rows=group.by_status[Status.ABSTAINED],
             missing_rows=group.missing,
-            correct_rows=right,
-            wrong_rows=tidy(figures.errors),
+            correct_rows=tidy(scored - errors),
+            wrong_rows=tidy(errors),
             left_out=LABELS_PENDING if group.unlabelled else None,
             ranking_left_out=None if has_verdicts else NO_VERDICTS,
-            accuracy=share(right, scored),
+            accuracy=defined(figures.accuracy),
             accuracy_interval=(figures.accuracy_low, figures.accuracy_high) if scored else None,
             mean_confidence=defined(figures.mean_confidence),
             expected_calibration_error=defined(binned.ece),
@@ -124,7 +160,7 @@ def _calibrated(batch: list[GroupEvidence], tally: Tally) -> Iterator[Calibratio
             brier=defined(brier),
             auroc=area,
             auroc_binned=binned_area,
-            event_auroc=_event_auroc(group.answered) if scored and has_verdicts else None,
+            event_auroc=_event_auroc(population.answered) if scored and has_verdicts else None,
             bin_coverage=binned.filled,
             bins=Rows(bin_table, place),
             thresholds=[] if group.unlabelled else Rows(threshold_table, place),
@@ -133,10 +169,10 @@ def _calibrated(batch: list[GroupEvidence], tally: Tally) -> Iterator[Calibratio
             ranking_in_doubt=in_doubt(verdict, intervals["auroc_interval"], raised, study.bars),
             ece_hides_ranking=verdict == "does_not_rank" and is_calibrated(binned, study.bars),
             recommendation=_marginal(subject),
-            power_floor=_power_floor(scored, figures.accuracy_low) if scored and right == scored else None,
+            power_floor=_power_floor(scored, figures.accuracy_low) if scored and not errors else None,
             cost_usd=_spread(group, "cost"),
             latency_ms=_spread(group, "latency_ms"),
-            mean_absolute_level_error=None if group.unlabelled else _level_error(group.eligible),
+            mean_absolute_level_error=None if group.unlabelled else _level_error(population.eligible),
             **intervals,
         )
 
@@ -161,18 +197,19 @@ def _intervals(subject: GroupEvidence, figures: _Figures) -> dict[str, Any]:
             interval = logit_interval(area, variance, smaller_class - 1)
         return _NO_INTERVALS | {"auroc_interval": interval}
 
-    cells, counts = subject.group.answered, subject.group.counts
+    cells, counts = subject.group.weighted.answered, subject.group.counts
     cluster = cells.numbered(subject.cluster_by)[0]
     blocks = blocks_of_units(cluster, subject.study.seed)
     fields = _NO_INTERVALS | {"clusters": blocks.units, "descriptive": blocks.units < DECISIVE_UNITS}
     if blocks.count < 2:
         return fields
     _, resamples = leave_one_out(cells.confidence, cells.rows, cells.errors, blocks)
+    size = figures.effective_rows
     fields["accuracy_cluster_interval"] = stats.clustered_wilson(
-        counts.size - counts.errors,
-        counts.size,
+        counts.size - counts.errors if size == counts.size else size * figures.accuracy,
+        size,
         jackknife_variance(mean_loss(resamples)),
-        blocks.units,
+        blocks.units * (size / counts.size),
         t_quantile(blocks.count - 1),
     )
     if area is None:
@@ -188,54 +225,64 @@ def _intervals(subject: GroupEvidence, figures: _Figures) -> dict[str, Any]:
     return fields
 
 
-def _bins(bins: stats.Bins) -> Table[Bin]:
+def _bins(sample: stats.Bins, weighted: stats.Bins, squares: stats.Bins | None) -> Table[Bin]:
+    accuracy, size, right = ratio(weighted.right, weighted.rows), sample.rows, sample.right
+    if squares:
+        size = stats.effective_rows(weighted.rows, weighted.right, squares.rows, squares.right)
+        right = size * accuracy
     return Table(
         Bin,
         lower=stats.EDGES[:-1],
         upper=stats.EDGES[1:],
-        rows=bins.rows,
-        correct=bins.right,
-        mean_confidence=ratio(bins.confidence, bins.rows),
-        accuracy=ratio(bins.right, bins.rows),
-        accuracy_interval=wilson(bins.right, bins.rows),
+        rows=sample.rows,
+        correct=sample.right,
+        mean_confidence=ratio(weighted.confidence, weighted.rows),
+        accuracy=accuracy,
+        accuracy_interval=wilson(right, size),
     )
 
 
-def _thresholds(counts: Counts, groups: list[Group], grid: list[float]) -> Table[ThresholdRow]:
+def _thresholds(sample: Counts, weighted: Counts, groups: list[Group], grid: list[float]) -> Table[ThresholdRow]:
     thresholds, rows = np.unique(grid) + 0.0, np.array([[group.rows] for group in groups])
-    accepted, errors = counts.accepted(np.append(-math.inf, thresholds))
-    right = accepted - errors
-    accepted, errors, false_reject = accepted[:, 1:], errors[:, 1:], right[:, :1] - right[:, 1:]
+
+    def sum_outcomes(counts: Counts) -> tuple[Array, Array, Array]:
+        accepted, errors = counts.sum_accepted(np.append(-math.inf, thresholds))
+        right = accepted - errors
+        return accepted[:, 1:], errors[:, 1:], right[:, :1] - right[:, 1:]
+
+    counted = sum_outcomes(sample)
+    accepted, errors, false_reject = counted if weighted is sample else sum_outcomes(weighted)
+    withheld = rows - counted[0]
     return Table(
         ThresholdRow,
         threshold=thresholds,
-        accepted=accepted,
-        withheld=rows - accepted,
-        coverage=ratio(accepted, rows),
-        false_accept=errors,
+        accepted=counted[0].astype(np.int64),
+        withheld=withheld.astype(np.int64),
+        coverage=ratio(accepted, rows).clip(max=1),
+        false_accept=counted[1],
         false_accept_rate=ratio(errors, accepted),
-        false_reject=false_reject,
-        false_reject_rate=ratio(false_reject, rows - accepted),
+        false_reject=counted[2],
+        false_reject_rate=ratio(false_reject, (rows - accepted) * (withheld > 0)),
     )
 
 
 def _marginal(subject: GroupEvidence) -> Marginal:
-    sample, threshold, accepted, errors = subject.sample, None, 0, 0.0
+    sample, threshold, accepted, errors, coverage = subject.sample, None, 0, 0.0, 0.0
     if not subject.group.unlabelled:
         design, losses, size = sample.design, sample.counts, float(sample.rows)
-        if clusters := design.clusters:
+        if not design.has_equal_rows:
             losses = Counts.of(design.cells.confidence, design.cells.rows, sample.errors * design.row_weights)
-            size = float(np.count_nonzero(design.sizes) if clusters.count == "once" else design.sizes.sum())
+            size = design.total_weight()
         threshold = stats.marginal_threshold(losses, size, subject.target_error, design.cap)
     if threshold is not None:
-        accepted, errors = sample.at(threshold)
+        (accepted, errors), coverage = sample.at(threshold), sample.estimate(threshold)[0]
     return Marginal(
         kind="no_threshold" if threshold is None else "threshold",
         threshold=threshold,
         strictly_above=math.nextafter(threshold, 0.0) if threshold else None,
         accepted=accepted,
         errors=tidy(errors),
-        coverage=share(accepted, sample.rows),
+        coverage=coverage if sample.rows else None,
     )
 
 

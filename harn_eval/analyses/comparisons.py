@@ -115,7 +115,9 @@ def _best(evidence: Evidence, peers: list[GroupEvidence]) -> GroupEvidence:
     return peers[int(np.argmin([float(aurc(own)) if own.size >= enough else np.inf for own in counts]))]
 
 
-def _measures(cells: Cells, selector: Selector, evidence: Evidence, blocks: Blocks, calibration: bool) -> Measures:
+def _measures(sample: Cells, selector: Selector, evidence: Evidence, blocks: Blocks, calibration: bool) -> Measures:
+    cells = sample.weigh()
+
     def resampled(score: Array, wrong: Array) -> WithoutBlocks:
         return WithoutBlocks(score, cells.rows, wrong, blocks)
 
@@ -129,7 +131,7 @@ def _measures(cells: Cells, selector: Selector, evidence: Evidence, blocks: Bloc
     measures = {"aurc": measure(aurc(by_loss.exact), by_loss.aurc())}
     if tally.has_verdicts:
         # An AUROC's variance is known only from the blocks that hold the rarer class, which can be very few.
-        classes = (cells.wrong, cells.rows - cells.wrong)
+        classes = (sample.wrong, sample.rows - sample.wrong)
         rarer = min(int(np.count_nonzero(np.bincount(blocks.of_cell, rows))) for rows in classes)
         measures["auroc"] = measure(auroc(by_errors.exact), by_errors.auroc(), rarer)
         if rarer < FEWEST_OF_A_CLASS:

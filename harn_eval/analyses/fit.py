@@ -70,14 +70,14 @@ def _quality(subject: GroupEvidence, coverage: float, has_verdicts: bool) -> Qua
     group = subject.group
     if group.unlabelled or not len(group.answered):
         return None
-    bins = Bins.equal_width(group.counts)
+    bins, labels = Bins.equal_width(group.weighted.counts), Bins.equal_width(group.counts).rows
     return Quality(
         coverage=coverage,
         ece=defined(bins.ece()),
-        auroc=defined(auroc(group.verdicts)) if has_verdicts else None,
+        auroc=defined(auroc(group.weighted.verdicts)) if has_verdicts else None,
         reliability=[
-            Point(rows=int(rows), mean_score=score / rows, accuracy=right / rows)
-            for rows, score, right in zip(bins.rows, bins.confidence, bins.right, strict=True)
+            Point(rows=int(count), mean_score=score / rows, accuracy=right / rows)
+            for count, rows, score, right in zip(labels, bins.rows, bins.confidence, bins.right, strict=True)
             if rows
         ],
     )

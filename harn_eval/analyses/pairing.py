@@ -7,6 +7,7 @@ import numpy as np
 from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
 from harn_eval.contracts.base import Identity, identity
 from harn_eval.refusal import RefusalError, listed
+from harn_eval.stats.counts import Array
 from harn_eval.stats.numbering import distinct, numbered
 
 
@@ -29,6 +30,7 @@ class Pairing:
             candidates = [backend] if backend else [name for name in tally.group_by if name != "question_id"]
             self.axes = [name for name in candidates if any(map(self._share_items, self._split([name])))]
         self._lacking: dict[Identity, int] = {}
+        self._lacking_weight: dict[Identity, float] = {}
         if self.item == "id" and self.axes:
             for peers in self._split(self.axes):
                 self._count_lacking(peers)
@@ -58,15 +60,26 @@ class Pairing:
         cells = [subject.group.eligible for subject in peers]
         index, count = numbered(np.concatenate([own.units["id"] for own in cells]))
         items = np.split(index, np.cumsum([len(own) for own in cells])[:-1])
-        asked = np.zeros(count)
-        for own, item in zip(cells, items, strict=True):
-            np.maximum(asked, np.bincount(item, own.rows, count), out=asked)
-        for subject, item in zip(peers, items, strict=True):
-            self._lacking[identity(subject.key)] = int(asked[np.bincount(item, minlength=count) == 0].sum())
+
+        def sum_lacking(amounts: list[Array]) -> list[float]:
+            asked = np.zeros(count)
+            for amount, item in zip(amounts, items, strict=True):
+                np.maximum(asked, np.bincount(item, amount, count), out=asked)
+            return [float(asked[np.bincount(item, minlength=count) == 0].sum()) for item in items]
+
+        names = [identity(subject.key) for subject in peers]
+        self._lacking |= zip(names, map(int, sum_lacking([each.rows for each in cells])), strict=True)
+        if weights := [each.rows * each.weight for each in cells if each.weight is not None]:
+            for name, lacking, weight, peer in zip(names, sum_lacking(weights), weights, cells, strict=True):
+                self._lacking_weight[name] = lacking * float(peer.rows.sum() / weight.sum())
 
     def lacking(self, subject: GroupEvidence) -> int:
         """The rows of items that others which are compared with the group have, and it has not."""
         return self._lacking.get(identity(subject.key), 0)
+
+    def eligible(self, subject: GroupEvidence) -> float:
+        """What coverage is a share of: the group's rows and those that it lacks, by their relative weights."""
+        return subject.group.rows + self._lacking_weight.get(identity(subject.key), self.lacking(subject))
 
     def lines(self) -> list[tuple[str, list[GroupEvidence]]]:
         """Each axis with each set of groups that differ on it alone."""

@@ -10,7 +10,7 @@ from harn_eval.contracts.accounting import Effort, Review, ReviewGroup
 from harn_eval.contracts.base import by_key, identity
 from harn_eval.contracts.calibration import Calibration
 from harn_eval.stats.bounds import clean_rows_needed
-from harn_eval.stats.counts import Counts, running
+from harn_eval.stats.counts import Counts, running, tidy
 from harn_eval.stats.curve import thinned
 from harn_eval.stats.review import errors_to_catch, items_to_review
 from harn_eval.study.keys import Study
@@ -24,14 +24,16 @@ def review(evidence: Evidence, calibration: Calibration) -> Review:
     calibrated = by_key(calibration.groups)
 
     def estimate(subject: GroupEvidence) -> ReviewGroup:
-        counts, cells, name = subject.group.verdicts, subject.group.answered, identity(subject.key)
-        drawn = name in evidence.drawn
-        needed = errors_to_catch(int(counts.errors), counts.size, study.review.target_accuracy)
+        group, name = subject.group, identity(subject.key)
+        counts, cells, drawn = group.verdicts, group.answered, name in evidence.drawn
+        if (weighted := cells.weigh()) is not cells:
+            counts = Counts.of(cells.confidence, weighted.rows, weighted.wrong)
+        needed = errors_to_catch(counts.errors, counts.size, study.review.target_accuracy)
         by_row = _effort("row", counts, needed, study, drawn)
         effort = _effort("document", _documents(cells), needed, study, drawn) if "document" in cells.units else by_row
         return ReviewGroup(
             key=subject.key,
-            errors=int(counts.errors),
+            errors=int(group.verdicts.errors),
             review_all=calibrated[name].ranking != "ranks",
             by_row=None if effort is by_row else by_row,
             **vars(effort),
@@ -45,7 +47,11 @@ def _documents(cells: Cells) -> Counts:
     document, count = runs_of(cells)
     lowest = np.ones(count)
     np.minimum.at(lowest, document, cells.confidence)
-    return Counts.of(lowest, np.ones(count), np.bincount(document, cells.wrong, count))
+    weighted, weights = cells.weigh(), np.ones(count)
+    if weighted is not cells:
+        weights = np.bincount(document, weighted.rows) / np.bincount(document, cells.rows)
+        weights /= weights.mean()
+    return Counts.of(lowest, weights, np.bincount(document, weighted.wrong, count))
 
 
 def _effort(unit: Literal["row", "document"], items: Counts, needed: Fraction, study: Study, drawn: bool) -> Effort:
@@ -56,13 +62,13 @@ def _effort(unit: Literal["row", "document"], items: Counts, needed: Fraction, s
     curve = []
     if drawn:
         reviewed, caught = running(items.rows[::-1]), running(items.wrong[::-1])
-        curve = [(int(reviewed[point]), int(caught[point])) for point in thinned(reviewed, _CURVE_POINTS)]
+        curve = [(tidy(reviewed[point]), tidy(caught[point])) for point in thinned(reviewed, _CURVE_POINTS)]
     return Effort(
         unit=unit,
         total=total,
         to_review=to_review,
-        at_random=-(-needed.numerator * total // (needed.denominator * int(items.errors))) if needed else 0,
-        to_catch_half=items_to_review(items, Fraction(int(items.errors), 2)),
+        at_random=min(total, -int(-needed.numerator * total // (needed.denominator * items.errors))) if needed else 0,
+        to_catch_half=items_to_review(items, Fraction(items.errors) / 2),
         audit=clean_rows_needed(allowed, study.delta) if 0 < allowed < 1 else 0 if allowed else total - to_review,
         curve=curve,
     )

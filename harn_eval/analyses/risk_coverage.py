@@ -29,9 +29,9 @@ def risk_coverage(evidence: Evidence) -> RiskCoverage:
     pairing, levels = Pairing(evidence), sorted({*study.coverage_levels, 1.0})
 
     def curves(batch: list[GroupEvidence]) -> Iterator[CurveGroup]:
-        eligible = [subject.group.rows + pairing.lacking(subject) for subject in batch]
+        lacking, eligible = list(map(pairing.lacking, batch)), list(map(pairing.eligible, batch))
         views = [[Ranked(subject.group, selector, loss_name) for subject in batch] for selector in selectors_of(study)]
-        by_selector = [list(_curves(own, views[0], eligible, levels, evidence)) for own in views]
+        by_selector = [list(_curves(each, views[0], lacking, eligible, levels, evidence)) for each in views]
         return (curve for of_group in zip(*by_selector, strict=True) for curve in of_group)
 
     compared, not_compared = comparisons(evidence, pairing)
@@ -40,7 +40,12 @@ def risk_coverage(evidence: Evidence) -> RiskCoverage:
 
 
 def _curves(
-    views: list[Ranked], references: list[Ranked], eligible: list[int], levels: list[float], evidence: Evidence
+    views: list[Ranked],
+    references: list[Ranked],
+    lacking: list[int],
+    eligible: list[float],
+    levels: list[float],
+    evidence: Evidence,
 ) -> Iterator[CurveGroup]:
     """One selector's curve in each group of a batch."""
     counts = Counts.stacked([view.counts for view in views])
@@ -48,10 +53,12 @@ def _curves(
         oracles = right_first(total(counts.rows), total(counts.wrong))
     else:
         oracles = Counts.stacked([view.oracle() for view in views])
-    figures = np.array([total(counts.rows), mean_loss(counts), aurc(counts), augrc(counts), aurc(oracles)]).T.tolist()
+    figures = np.array([mean_loss(counts), aurc(counts), augrc(counts), aurc(oracles)]).T.tolist()
     retained, loss = running(counts.rows), running(counts.wrong)
+    if evidence.tally.is_weighted:  # Rounding error must not keep the last row from reaching full coverage.
+        retained = np.where(np.abs(retained - retained.round()) < 1e-9 * retained, retained.round(), retained)
     table = _levels(views, counts, retained, loss, levels, eligible)
-    for place, (view, (ranked, risk, area, generalised, oracle_area)) in enumerate(zip(views, figures, strict=True)):
+    for place, (view, (risk, area, generalised, oracle_area)) in enumerate(zip(views, figures, strict=True)):
         group, rows, at_levels, curve = view.group, eligible[place], Rows(table, place), []
         if identity(group.key) in evidence.drawn:
             points = thinned(retained[place, : len(view.counts.score)], _CURVE_POINTS).tolist()
@@ -61,12 +68,12 @@ def _curves(
             key=group.key,
             selector=view.selector.column,
             direction=view.selector.direction,
-            eligible=rows,
-            missing=group.missing + rows - group.rows,
+            eligible=group.rows + lacking[place],
+            missing=group.missing + lacking[place],
             abstained=group.by_status[Status.ABSTAINED],
             answered=group.by_status[Status.ANSWERED],
             acted=None if acted is None else int(dot(np.nan_to_num(acted), group.eligible.rows)),
-            ranked=ranked,
+            ranked=int(view.labels.sum()),
             risk=defined(risk),
             aurc=defined(area),
             augrc=defined(generalised),
@@ -80,12 +87,15 @@ def _curves(
 
 
 def _levels(
-    views: list[Ranked], counts: Counts, retained: Array, loss: Array, levels: list[float], eligible: list[int]
+    views: list[Ranked], counts: Counts, retained: Array, loss: Array, levels: list[float], eligible: list[float]
 ) -> Table[Level]:
     by_size = {rows: [rows_at(level, rows) for level in levels] for rows in set(eligible)}
     matched = np.array([by_size[rows] for rows in eligible])
     position = positions(retained, matched).clip(max=retained.shape[-1] - 1)
     is_reached = (matched > 0) & (matched <= retained[:, -1:])
+    labels = retained
+    if any(view.labels is not view.counts.rows for view in views):
+        labels = running(Counts.stacked([Counts(view.counts.score, view.labels, view.labels) for view in views]).rows)
 
     def at(values: Array, back: int = 0) -> Array:
         return np.where(is_reached, np.take_along_axis(values, position - back, axis=-1), np.nan)
@@ -105,7 +115,7 @@ def _levels(
         level=np.array(levels, dtype=float),
         matched=matched,
         cutoff=cutoff if views[0].selector.direction == "higher" else 0.0 - cutoff,
-        retained=kept,
+        retained=at(labels),
         coverage=ratio(kept, np.array(eligible)[:, None]),
         risk=at(loss) / kept,
         risk_matched=ratio(before + expected, matched),
@@ -114,8 +124,8 @@ def _levels(
     )
 
 
-def _oracle_curve(sizes: Array, losses: Array, eligible: int) -> list[tuple[float, float]]:
-    rows = np.unique(np.linspace(1, sizes.sum(), _ORACLE_POINTS).round())
+def _oracle_curve(sizes: Array, losses: Array, eligible: float) -> list[tuple[float, float]]:
+    rows = np.unique(np.linspace(1, sizes.sum(), _ORACLE_POINTS).round().clip(max=sizes.sum()))
     loss = np.interp(rows, np.append(0, running(sizes)), np.append(0, running(losses)))
     return list(zip((rows / eligible).tolist(), (loss / rows).tolist(), strict=True))
 
@@ -125,11 +135,11 @@ def full_curves(evidence: Evidence) -> pl.DataFrame:
     pairing, frames = Pairing(evidence), []
     for subject in evidence.groups:
         for selector in selectors_of(evidence.study):
-            counts = Ranked(subject.group, selector, loss_of(evidence.tally, evidence.study)).counts
-            retained, eligible = running(counts.rows), subject.group.rows + pairing.lacking(subject)
+            view = Ranked(subject.group, selector, loss_of(evidence.tally, evidence.study))
+            counts, retained, eligible = view.counts, running(view.counts.rows), pairing.eligible(subject)
             curve = {
                 "cutoff": counts.score if selector.direction == "higher" else 0.0 - counts.score,
-                "retained": retained.astype(np.int64),
+                "retained": running(view.labels).astype(np.int64),
                 "coverage": retained / max(eligible, 1),
                 "risk": running(counts.wrong) / retained,
             }

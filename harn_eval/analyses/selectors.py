@@ -67,13 +67,15 @@ def scored_by(cells: Cells, *selectors: Selector) -> Cells:
 
 @dataclass(frozen=True)
 class Ranked:
+    """Its cells and counts are weighted."""
+
     group: Group
     selector: Selector
     loss: str
 
     @cached_property
     def cells(self) -> Cells:
-        return scored_by(self.group.answered, self.selector)
+        return scored_by(self.group.weighted.answered, self.selector)
 
     @cached_property
     def score(self) -> Array:
@@ -81,9 +83,18 @@ class Ranked:
 
     @cached_property
     def counts(self) -> Counts:
-        if self.score is self.group.answered.confidence and self.loss in ("zero_one", SHORTFALL):
-            return self.group.counts
+        group = self.group.weighted
+        if self.score is group.answered.confidence and self.loss in ("zero_one", SHORTFALL):
+            return group.counts
         return Counts.of(self.score, self.cells.rows, cell_losses(self.cells, self.loss))
+
+    @cached_property
+    def labels(self) -> Array:
+        """The rows of the sample at each score of `counts`."""
+        if self.group.weighted is self.group:
+            return self.counts.rows
+        rows = scored_by(self.group.answered, self.selector).rows
+        return Counts.of(self.score, rows, rows).rows
 
     def oracle(self, position: int | None = None) -> Counts:
         """The rows by their own loss, least first: all of them, or those tied at one position of the curve.

@@ -8,15 +8,15 @@ from scipy.special import betainc
 
 from harn_eval.certificate.clusters import cluster_sizes, within_caps
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.contracts.base import Interval, by_key, identity
+from harn_eval.certificate.sample import Design
+from harn_eval.contracts.base import Interval, by_key, defined, identity
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.slices import Slice, SlicedGroup, Slices
 from harn_eval.rules import MISS
 from harn_eval.stats import gaffke
 from harn_eval.stats.bounds import upper_tail, wilson
-from harn_eval.stats.calibration import clustered_wilson
-from harn_eval.stats.counts import Array, tidy
-from harn_eval.stats.numbering import numbered
+from harn_eval.stats.calibration import clustered_wilson, effective_rows
+from harn_eval.stats.counts import Array, ratio, tidy
 from harn_eval.stats.ranking import t_quantile
 from harn_eval.stats.resample import jackknife_variance
 from harn_eval.tally.cells import SLICE, Status
@@ -56,41 +56,46 @@ class _Served:
 
     def judged(self, places: Array, level: float) -> tuple[Interval | None, bool]:
         """The interval of these cells' error rate, and whether it is above the target."""
-        cells, target = self.subject.group.answered, self.subject.target_error
-        rows, errors = cells.rows[places], cells.errors[places]
-        size, lost, role = int(rows.sum()), float(errors.sum()), self.subject.cluster_by
-        if not size:
+        if not len(places):
             return None, False
-        if role and self.rule and self.rule.clusters:
-            cluster, count = numbered(cells.units[role][places])
-            weight = 1 / self._clusters[0][places] if self.rule.clusters.count == "once" else 1.0
-            cap = float(self.rule.clusters.max_rows or 1)
-            amount = np.bincount(cluster, rows * weight).clip(max=cap)
-            units = gaffke.Units(amount, np.minimum(np.bincount(cluster, errors * weight), amount), np.ones(count), cap)
-            interval = _clustered(np.bincount(cluster, rows), np.bincount(cluster, errors))
+        subject, target = self.subject, self.subject.target_error
+        sample, clusters = subject.group.answered[places], self.rule.clusters if self.rule else None
+        cells = sample.weigh()
+        labels, size, lost = int(sample.rows.sum()), float(cells.rows.sum()), float(cells.errors.sum())
+        effective = float(labels)
+        if cells is not sample:
+            squares = sample.weigh(2)
+            effective = float(effective_rows(*np.array([size, lost, squares.rows.sum(), squares.errors.sum()])))
+        effective_lost = min(lost, size) * (effective / size)
+        design = Design(sample, sample, subject.max_weight)
+        if subject.cluster_by and clusters:
+            cluster, count = sample.numbered(clusters.role)
+            sizes = np.zeros(count)
+            sizes[cluster] = self._clusters[0][places]
+            design = Design(sample, sample, subject.max_weight, clusters, cluster, sizes)
+            interval = None
+            if count > 1:
+                rows, errors = np.bincount(cluster, cells.rows), np.bincount(cluster, cells.errors)
+                variance = jackknife_variance((lost - errors) / (size - rows))
+                units = count * (effective / labels)
+                interval = clustered_wilson(effective_lost, effective, variance, units, t_quantile(count - 1))
         else:
-            low, high = wilson(min(lost, size), size)  # A loss between 0 and 1 varies no more than a 0 or a 1.
+            low, high = wilson(effective_lost, effective)  # A loss between 0 and 1 varies no more than a 0 or a 1.
             interval = float(low), float(high)
-            if cells.shortfall is None:
-                return interval, upper_tail(int(lost), size, target) <= level
-            units = gaffke.Units(np.ones(len(rows)), (errors / rows).clip(max=1), rows, 1.0)
-        return interval, lost > target * size and gaffke.excess_p_value(units, target) <= level
+        if design.has_equal_rows and sample.shortfall is None:
+            return interval, upper_tail(int(lost), labels, target) <= level
+        is_over = lost > target * size
+        return interval, is_over and gaffke.excess_p_value(
+            design.sum_units(sample.errors, sample.rows), target
+        ) <= level
 
 
-def _clustered(rows: Array, errors: Array) -> Interval | None:
-    if len(rows) < 2:
-        return None
-    size, lost = int(rows.sum()), min(float(errors.sum()), float(rows.sum()))
-    variance = jackknife_variance((lost - errors) / (size - rows))
-    return clustered_wilson(lost, size, variance, len(rows), t_quantile(len(rows) - 1))
-
-
-def _hottest(answers: Array, errors: Array) -> int | None:
-    if not errors.any():
-        return None
+def _hottest(answers: Array, errors: Array, units: float) -> int | None:
+    """The value with most of the errors, and far more than its share. The errors are worth `units` of evidence."""
     worst = int(errors.argmax())
     own, total, share = errors[worst], errors.sum(), answers[worst] / answers.sum()
     is_hot = own > total / 2 and own / total >= _HOT * share
+    own, total = own * (units / total), units
     return worst if is_hot and betainc(own, total - own + 1, share) < MISS / len(errors) else None
 
 
@@ -109,7 +114,13 @@ def _sliced(served: _Served, column: str, evidence: Evidence, level: float) -> S
     places = np.split(order, np.searchsorted(value[order], np.arange(1, len(codes))))
     verdicts = [served.judged(own, level) for own in places[: len(codes)]]
     names = [evidence.tally.names[SLICE + column][int(code)] if code >= 0 else "" for code in codes]
-    hottest = None if group.unlabelled else _hottest(answers, all_errors)
+    weighted, hottest = group.weighted.answered, None
+    if not group.unlabelled and all_errors.any():
+        units = (
+            all_errors.sum() if weighted is cells else weighted.errors.sum() ** 2 / group.weigh(2).answered.errors.sum()
+        )
+        hottest = _hottest(summed(weighted.rows), summed(weighted.errors), units)
+    weighted_errors = ratio(summed(weighted.errors * judged), summed(weighted.rows * judged))
     ranked = sorted(range(len(codes)), key=lambda i: (not verdicts[i][1], i != hottest, -errors[i], -all_errors[i]))
     values = [
         Slice(
@@ -118,6 +129,7 @@ def _sliced(served: _Served, column: str, evidence: Evidence, level: float) -> S
             accepted=int(accepted[i]),
             labelled=int(labelled[i]),
             errors=tidy(errors[i]),
+            weighted_error=defined(weighted_errors[i]) if served.subject.max_weight else None,
             interval=verdicts[i][0],
             above_target=bool(verdicts[i][1]),
             answers=int(answers[i]),

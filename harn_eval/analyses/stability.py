@@ -27,7 +27,7 @@ def composition(view: Ranked, levels: Sequence[Level], tally: Tally, study: Stud
 
 
 def _composition(view: Ranked, levels: Sequence[Level], name: str, column: str, tally: Tally) -> Composition:
-    whole = view.group.eligible
+    whole = view.group.weighted.eligible
     values, index = np.unique(whole.columns[column], return_inverse=True)
     rows = np.bincount(index, whole.rows)
     largest = np.sort(np.argsort(-rows, kind="stable")[:_MOST_PARTS])
@@ -42,12 +42,12 @@ def _composition(view: Ranked, levels: Sequence[Level], name: str, column: str, 
     retained = [
         [None] * len(names)
         if level.cutoff is None
-        else np.bincount(part, view.cells.rows * (view.score >= sign * level.cutoff), len(names)).tolist()
+        else np.bincount(part, view.cells.rows * (view.score >= sign * level.cutoff), len(names)).round().tolist()
         for level in levels
     ]
     totals = np.bincount(part_of, rows)
     parts = [
-        Part(value=value, rows=int(totals[i]), retained=[at[i] for at in retained]) for i, value in enumerate(names)
+        Part(value=value, rows=round(totals[i]), retained=[at[i] for at in retained]) for i, value in enumerate(names)
     ]
     return Composition(column=name, parts=parts)
 
@@ -56,9 +56,10 @@ def sensitivity(view: Ranked, reference: Ranked, tally: Tally) -> list[Sensitivi
     """Against random order, and against the study's first selector on the rows that both rank."""
     if view.cells.block is None:
         return []
-    found = [_against(view, None, view.cells, tally)]
+    cells = scored_by(view.group.answered, view.selector)
+    found = [_against(view, None, cells, tally)]
     if view is not reference:
-        found.append(_against(view, reference, scored_by(view.cells, reference.selector), tally))
+        found.append(_against(view, reference, scored_by(cells, reference.selector), tally))
     return [result for result in found if result]
 
 
@@ -70,12 +71,13 @@ def _against(view: Ranked, rival: Ranked | None, cells: Cells, tally: Tally) -> 
         raise RefusalError("invalid_options", f"{detail} Use columns.time with time_blocks=month or year.")
     if len(codes) < 2:
         return None
+    rows, cells = np.bincount(block, cells.rows), cells.weigh()
     blocks, losses = Blocks(block, len(codes), len(codes)), cell_losses(cells, view.loss)
     own = leave_one_out(scores(cells, view.selector), cells.rows, losses, blocks)
     other = leave_one_out(scores(cells, rival.selector), cells.rows, losses, blocks) if rival else own
     area = aurc if rival else mean_loss
     advantage, without = (area(theirs) - aurc(ours) for theirs, ours in zip(other, own, strict=True))
-    names, rows = tally.names["block"].gather(codes).to_list(), np.bincount(block, cells.rows)
+    names = tally.names["block"].gather(codes).to_list()
     # Between two selectors, whichever leads can owe its lead to one block.
     lead = abs(advantage) if rival else advantage
     surviving = without * np.sign(advantage)

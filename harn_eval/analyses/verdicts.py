@@ -29,9 +29,10 @@ class Binned(NamedTuple):
     overconfidence: float
 
     @classmethod
-    def of_each(cls, bins: Bins) -> list["Binned"]:
+    def of_each(cls, bins: Bins, sample: Bins) -> list["Binned"]:
+        """`bins` may be weighted, and `sample` is not."""
         filled = np.count_nonzero(bins.rows, axis=-1)
-        columns = (bins.rows.sum(axis=-1), filled, bins.ece(), bins.midpoint_ece(), bins.overconfidence())
+        columns = (sample.rows.sum(axis=-1), filled, bins.ece(), bins.midpoint_ece(), bins.overconfidence())
         return list(map(cls, *(column.tolist() for column in columns)))
 
 

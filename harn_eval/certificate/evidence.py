@@ -51,6 +51,8 @@ class GroupEvidence:
     # Its `thresholds` are this group's own grid.
     study: Study
     own_target: float | None = None
+    # The largest weight that the run's design allows.
+    design_max_weight: float | None = None
 
     @property
     def key(self) -> Key:
@@ -86,12 +88,22 @@ class GroupEvidence:
         capped = Clusters(role=role, count="rows", max_rows=largest, declared=bool(declared.max_rows))
         return with_run_cap(cells, capped)
 
+    @property
+    def max_weight(self) -> float | None:
+        """None for a uniform sample. Rows that only check a threshold go by their own largest weight."""
+        if self.design_max_weight or self.group.weighted is self.group:
+            return self.design_max_weight
+        weights = self.group.eligible.weight
+        return None if weights is None else float(weights.max())
+
     @cached_property
     def sample(self) -> Sample:
         """What a certificate may be built on. Unlabelled rows count as wrong."""
-        return sample_of(
-            self.group.eligible, self.group.answered, self.group.answered.errors, self.clusters, caps_from_sample=True
-        )
+        return self._sample_with(self.group.answered.errors)
+
+    def _sample_with(self, errors: Array) -> Sample:
+        cells, answered = self.group.eligible, self.group.answered
+        return sample_of(cells, answered, errors, self.clusters, caps_from_sample=True, max_weight=self.max_weight)
 
     @cached_property
     def _derived(self) -> dict[object, Any]:
@@ -109,11 +121,7 @@ class GroupEvidence:
         return np.where((cells.status == Status.UNLABELLED) & (cells.confidence >= down_to), 0, cells.errors)
 
     def hoped_sample(self, down_to: float = -math.inf) -> Sample:
-        if not self.group.unlabelled:
-            return self.sample
-        return sample_of(
-            self.group.eligible, self.group.answered, self.hoped_errors(down_to), self.clusters, caps_from_sample=True
-        )
+        return self._sample_with(self.hoped_errors(down_to)) if self.group.unlabelled else self.sample
 
     def served_by(self, certified: Clusters | None) -> Clusters | None:
         """How to count these rows when they check a policy that was certified on others."""
@@ -135,11 +143,21 @@ class Evidence:
         return self.study.model_copy(update={"thresholds": self.grids[identity(key)]}) if self.grids else self.study
 
     @cached_property
+    def max_weight(self) -> float | None:
+        """The largest weight that the design allows, or None if each group is a uniform sample.
+
+        It is the same for all groups, since a small group can miss the stratum that is drawn least often.
+        """
+        return self.tally.largest_weight if self.tally.has_unequal_weights else None
+
+    @cached_property
     def groups(self) -> list[GroupEvidence]:
         """In key order, with the declared ones that have no rows."""
         self._check_cluster_keys()
         if self.study.groups is None:
-            return [GroupEvidence(group, self._study_of(group.key)) for group in self.tally.groups]
+            return [
+                GroupEvidence(group, self._study_of(group.key), None, self.max_weight) for group in self.tally.groups
+            ]
         declared = self._declared()
         found = by_key(self.tally.groups)
         if strays := [group for name, group in found.items() if name not in declared]:
@@ -147,7 +165,7 @@ class Evidence:
             remedy = "Add them to `groups`, or leave their rows out with data.where."
             raise RefusalError("undeclared_group", f"groups: {cause}. {remedy}", sum(g.rows for g in strays))
         groups = [
-            GroupEvidence(found.get(name) or self.tally.empty_group(key), self._study_of(key), target)
+            GroupEvidence(found.get(name) or self.tally.empty_group(key), self._study_of(key), target, self.max_weight)
             for name, (key, target) in declared.items()
         ]
         return sorted(groups, key=lambda subject: list(subject.key.values()))

@@ -19,7 +19,7 @@ from harn_eval.certificate.clusters import cluster_sizes, count_sampled_caps, wi
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.stats import gaffke
 from harn_eval.stats.bounds import clean_rows_needed, rows_to_certify, upper_bound, upper_tail
-from harn_eval.stats.counts import Array, Counts
+from harn_eval.stats.counts import Array, Counts, dot
 from harn_eval.stats.numbering import numbered
 from harn_eval.tally.cells import Cells
 
@@ -33,6 +33,8 @@ class Design:
 
     # The answered cells that a policy would serve, by descending confidence.
     cells: Cells
+    # All of the group's cells, answered or not.
+    eligible: Cells
     # The largest weight that a unit can have. None where every unit has the same.
     max_weight: float | None = None
     # Where the units are clusters: how they count, each cell's cluster, and each cluster's rows.
@@ -56,16 +58,31 @@ class Design:
     @cached_property
     def row_weights(self) -> Array:
         """What one row of each cell counts for. It is at most 1."""
-        weights = np.ones(len(self.cells))
-        if self.max_weight and self.cells.weight is not None:
-            weights = self.cells.weight / self.max_weight
+        weights = self._scale_weights(self.cells)
         return weights * self._row_shares[self.cluster] if self.clusters else weights
+
+    def _scale_weights(self, cells: Cells) -> Array:
+        return cells.weight / self.max_weight if self.max_weight and cells.weight is not None else np.ones(len(cells))
 
     @cached_property
     def _row_shares(self) -> Array:
         """What one row of each cluster counts for, before any sampling weight."""
         counts_once = self.clusters and self.clusters.count == "once"
         return 1 / self.sizes.clip(min=1) if counts_once else np.ones(len(self.sizes))
+
+    @cached_property
+    def _cluster_weights(self) -> Array:
+        """As `row_weights`, for each cluster. The rows of a cluster share its sampling weight."""
+        weights = np.ones(len(self.sizes))
+        if self.max_weight and self.clusters:
+            weights[self.eligible.numbered(self.clusters.role)[0]] = self._scale_weights(self.eligible)
+        return weights * self._row_shares
+
+    def total_weight(self) -> float:
+        """What all of the group's rows count for, accepted or not."""
+        if self.clusters:
+            return float(dot(self.sizes, self._cluster_weights))
+        return float(dot(self.eligible.rows, self._scale_weights(self.eligible)))
 
     def sum_units(self, loss: Array, base: Array) -> gaffke.Units:
         """Each unit's weighted loss and base, from the unweighted sums of each of `cells`."""
@@ -87,10 +104,7 @@ class Design:
 
     def _sum_clusters(self, loss: Array, base: Array, ends: Iterable[int]) -> Iterator[gaffke.Units]:
         count, start = len(self.sizes), 0
-        sums, weight = np.zeros((2, count)), self._row_shares
-        if self.max_weight:  # The rows of a cluster share its weight.
-            weight = np.zeros(count)
-            weight[self.cluster] = self.row_weights
+        sums, weight = np.zeros((2, count)), self._cluster_weights
         for end in ends:
             for total, values in zip(sums, (base, loss), strict=True):
                 total += np.bincount(self.cluster[start:end], values[start:end], count)
@@ -100,10 +114,11 @@ class Design:
 
     def mean_base(self) -> float:
         """That of a unit whose rows are all accepted."""
-        served = self.sizes * self._row_shares
-        size = float(np.mean(served * (served <= self.cap + 1e-9))) if self.clusters else 1.0
-        if self.max_weight and self.cells.weight is not None and len(self.cells):
-            size *= float(np.average(self.cells.weight, weights=self.cells.rows)) / self.max_weight
+        if self.clusters:
+            is_served = self.sizes * self._row_shares <= self.cap + 1e-9
+            size = float(np.mean(self.sizes * self._cluster_weights * is_served))
+        else:
+            size = self.total_weight() / max(int(self.eligible.rows.sum()), 1)
         return size or self.cap
 
 
@@ -161,6 +176,22 @@ class Sample(ABC):
     def at(self, threshold: float) -> tuple[int, float]:
         """The accepted rows and their loss."""
         return self.counts.at(threshold)
+
+    @cached_property
+    def weighted_counts(self) -> Counts:
+        """As `counts`, with each row counted by its weight over the mean weight of the group's rows."""
+        cells, eligible = self.design.cells, self.design.eligible
+        if cells.weight is None or eligible.weight is None or eligible.relative_weights is None:
+            return self.counts
+        weights = cells.weight / eligible.weight.max() * eligible.relative_weights.max()
+        return Counts.of(cells.confidence, cells.rows * weights, self.errors * weights)
+
+    def estimate(self, threshold: float) -> tuple[float, float | None]:
+        """The share of the population that a threshold accepts and, if the rows are weighted, its error."""
+        if not self.design.max_weight:
+            return self.at(threshold)[0] / self.rows, None
+        (accepted,), (loss,) = self.weighted_counts.sum_accepted(np.array([threshold]))
+        return min(float(accepted) / self.rows, 1.0), float(loss / accepted) if accepted else None
 
 
 def binary_bounds(accepted: Array, errors: Array, level: float) -> Array:
@@ -276,7 +307,7 @@ def sample_of(
 
     `caps_from_sample` says that `clusters` were worked out from these very rows.
     """
-    design = Design(answered, max_weight)
+    design = Design(answered, cells, max_weight)
     if clusters:
         sizes = cluster_sizes(cells, clusters.role)
         cluster = cells.numbered(clusters.role)[0][: len(answered)]
@@ -284,9 +315,9 @@ def sample_of(
             served = fits[cluster]
             answered, errors, cluster = answered[served], errors[served], cluster[served]
         if clusters.max_rows == 1:  # Clusters of one row are rows.
-            design = Design(answered, max_weight)
+            design = Design(answered, cells, max_weight)
         else:
             left_out = count_sampled_caps(clusters) if caps_from_sample else 0
-            design = Design(answered, max_weight, clusters, cluster, sizes, left_out)
+            design = Design(answered, cells, max_weight, clusters, cluster, sizes, left_out)
     kind = BinaryRows if design.has_equal_rows and answered.shortfall is None else BoundedUnits
     return kind(int(cells.rows.sum()), Counts.of(answered.confidence, answered.rows, errors), clusters, design, errors)

@@ -55,7 +55,7 @@ class Effort(Contract):
     audit: int = about(
         "The rows to sample from the unreviewed rest. That confirms the target at delta, if it has no error."
     )
-    curve: list[tuple[int, int]] = about("Items reviewed and errors caught, thinned for drawing.")
+    curve: list[tuple[int | float, int | float]] = about("Items reviewed and errors caught, weighted and thinned.")
 
 
 class ReviewGroup(Effort, Keyed):

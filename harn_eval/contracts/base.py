@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Annotated, Any, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -16,6 +16,15 @@ Interval = tuple[float, float]
 
 def about(meaning: str) -> Any:
     return Field(description=meaning)
+
+
+def only_if_set(meaning: str) -> Any:
+    """A field that the JSON has only where it is not None."""
+    return Field(description=meaning, exclude_if=lambda value: value is None)
+
+
+# Counts are of labels, so with sampling weights their ratio is not the population's error.
+WeightedError = Annotated[float | None, only_if_set("With sampling weights: the weighted error among those rows.")]
 
 
 class Contract(BaseModel):

@@ -1,6 +1,6 @@
 """Where the errors are."""
 
-from harn_eval.contracts.base import Contract, Interval, Keyed, about
+from harn_eval.contracts.base import Contract, Interval, Keyed, WeightedError, about, share
 
 
 class Slice(Contract):
@@ -9,10 +9,16 @@ class Slice(Contract):
     accepted: int = about("By the policy that is served.")
     labelled: int = about("The accepted rows that have a label. `errors` are among those alone.")
     errors: int | float = about("Wrong answers among the accepted; under credit, their summed loss.")
-    interval: Interval | None = about("95% for errors / labelled, widened for clusters. Null where one holds them all.")
+    weighted_error: WeightedError = None
+    interval: Interval | None = about("95% for the error rate, widened for clusters. Null where one holds them all.")
     above_target: bool = about("Beyond noise: all slices of the report share one 5% chance of a false mark.")
     answers: int = about("The labelled answers, accepted or not.")
     all_errors: int | float = about("The errors among those.")
+
+    @property
+    def error(self) -> float | None:
+        """The error rate among the accepted rows that have a label."""
+        return share(self.errors, self.labelled) if self.weighted_error is None else self.weighted_error
 
 
 class SlicedGroup(Keyed):

@@ -18,12 +18,16 @@ _ROWS_AT_ONCE = 40_000
 
 
 class Table(Generic[Row]):
-    """A column for each field of `row`, with an axis of groups and one of rows. NaN is null; an interval is a pair."""
+    """A column for each field of `row` that is set, with an axis of groups and one of rows.
+
+    NaN is null, and an interval is a pair.
+    """
 
     def __init__(self, row: type[Row], **columns: Array | tuple[Array, Array]) -> None:
         self.row, self._pairs = row, {name for name, column in columns.items() if isinstance(column, tuple)}
-        own = [_paired(*columns[name]) if name in self._pairs else columns[name] for name in row.model_fields]
-        self._columns = dict(zip(row.model_fields, np.broadcast_arrays(*own), strict=True))
+        names = [name for name in row.model_fields if name in columns]
+        arrays = [_paired(*columns[name]) if name in self._pairs else columns[name] for name in names]
+        self._columns = dict(zip(names, np.broadcast_arrays(*arrays), strict=True))
         self.groups, self.length = next(iter(self._columns.values())).shape
 
     def _plain(self, name: str, values: Array) -> list[Any]:

@@ -38,8 +38,7 @@ class GateCells:
         is_answered = cells.status[cell] <= Status.UNLABELLED
         score = np.where(is_answered, cells.confidence[cell], _NO_ANSWER)
         loss = is_wrong if cells.shortfall is None else np.nan_to_num(cells.shortfall[cell])
-        # Every row counts the same.
-        weight = np.ones(len(cell))
+        weight = np.ones(len(cell)) if cells.relative_weights is None else cells.relative_weights[cell]
         values = [weight, weight * loss, weight * is_wrong, weight * score.clip(min=0)]
         rows = right_and_wrong[cell, is_wrong].astype(np.int64)
         return cls(rows, score, cells.units[role][cell] if role else None, values)
@@ -78,6 +77,7 @@ def measure_shuffles(
 def compute_figures(score: Array, sums: Array, target: float) -> dict[str, Array]:
     """`sums` has the axes value and score, and may have more. `rows` is no check, but the weight of the group."""
     all_rows, answered = sums[0].sum(axis=0), np.count_nonzero(score >= 0)
+    unanswered = sums[0, answered:].sum(axis=0)
     score, sums = score[:answered], sums[:, :answered]
     rows, loss, wrong, _ = np.moveaxis(sums, 1, -1)
     bin_ends = Counts(score, rows, loss).cut(EDGES[-2::-1])
@@ -88,7 +88,7 @@ def compute_figures(score: Array, sums: Array, target: float) -> dict[str, Array
         "rows": all_rows,
         "coverage": ratio(_accept_most(Counts(score, rows, loss), [target, target / 2]), all_rows),
         "error": ratio(total(bin_loss), answers),
-        "unanswered": ratio(all_rows - answers, all_rows),
+        "unanswered": ratio(unanswered, all_rows),
         "ece": bins.ece(),
         "auroc": auroc(Counts(score, rows, wrong)),
         "ece_bar": bins.midpoint_ece(),

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from harn_eval.rules import BINS
+from harn_eval.rules import BINS, ROUNDING
 from harn_eval.stats.bounds import Z_95, wilson
 from harn_eval.stats.counts import Array, Counts, decimal, positions, ratio, running, segment_sums, total
 
@@ -107,7 +107,7 @@ def marginal_threshold(counts: Counts, rows: float, target: float, cap: float = 
     >>> marginal_threshold(Counts.of([0.9, 0.5], [17, 2], [0, 2]), 19, 0.05)
     0.5000000000000001
     """
-    allowed = _allowed_loss(target, int(rows + cap), int(cap))
+    allowed = _allowed_loss(target, int(rows + cap + ROUNDING * rows), int(cap))
     if allowed < 0:
         return None
     first_too_many = running(counts.wrong).searchsorted(allowed, "right")
@@ -125,11 +125,28 @@ def quantiles(values: Array, weights: Array, shares: tuple[float, ...]) -> list[
     """
     order = np.argsort(values)
     seen = running(weights[order])
-    ranks = [-(-decimal(share) * int(seen[-1]) // 1) for share in shares]
+    ranks = [-(-decimal(share) * round(seen[-1]) // 1) for share in shares]
     return [float(value) for value in values[order[np.searchsorted(seen, ranks)]]]
 
 
-def clustered_wilson(right: float, rows: int, variance: float, clusters: int, z: float = Z_95) -> tuple[float, float]:
+def effective_rows(rows: Array, loss: Array, square_rows: Array, square_loss: Array) -> Array:
+    """How many uniform rows a weighted rate is worth, from its sums with the weights and with their squares.
+
+    This is the smaller of Kish's (1965) size and the size that the rate's estimated variance gives. The first is too
+    large where the errors are in heavy rows, and the second where heavy rows happen to show none.
+
+    >>> float(effective_rows(*np.array([600, 16, 1800, 28])))
+    200.0
+    """
+    rate = ratio(loss, rows)
+    variance = square_loss * (1 - rate) ** 2 + (square_rows - square_loss) * rate**2
+    by_variance = ratio(rate * (1 - rate) * rows**2, variance * (variance > ROUNDING * square_rows))
+    return np.nan_to_num(np.fmin(ratio(rows**2, square_rows), by_variance))
+
+
+def clustered_wilson(
+    right: float, rows: float, variance: float, clusters: float, z: float = Z_95
+) -> tuple[float, float]:
     """Wilson's interval at the effective sample size p(1 - p) / variance (Kish 1965).
 
     With no errors nothing shows how alike the rows of a cluster are, so each cluster counts once.

@@ -131,7 +131,7 @@ class Counts:
 
     @cached_property
     def size(self) -> int:
-        return int(self.rows.sum())
+        return int(self.rows.sum().round())
 
     @cached_property
     def errors(self) -> float:
@@ -145,15 +145,20 @@ class Counts:
         cuts = [[_cut(score, threshold) for threshold in thresholds] for score in np.atleast_2d(self.score)]
         return np.array(cuts, dtype=int).reshape(*self.score.shape[:-1], len(thresholds))
 
-    def accepted(self, thresholds: Array) -> tuple[Array, Array]:
+    def sum_accepted(self, thresholds: Array) -> tuple[Array, Array]:
         """The rows, and the errors among them, with a score at or above each threshold."""
         falling = (-thresholds).argsort()
         cuts, back = self.cut(thresholds[falling]), falling.argsort()
         rows, wrong = (running(segment_sums(values, cuts))[..., back] for values in (self.rows, self.wrong))
+        return rows, wrong
+
+    def accepted(self, thresholds: Array) -> tuple[Array, Array]:
+        """The same for rows that are not weighted, and so are whole numbers."""
+        rows, wrong = self.sum_accepted(thresholds)
         return rows.astype(np.int64), wrong
 
     def at(self, threshold: float) -> tuple[int, float]:
-        """The same for one threshold."""
+        """As `accepted`, for one threshold."""
         cut = _cut(self.score, threshold)
         return int(self.rows[:cut].sum()), float(self.wrong[:cut].sum())
 

@@ -11,22 +11,22 @@ from harn_eval.stats.counts import Array, Counts, decimal, dot, ratio, running, 
 def _harmonic(rows: Array) -> Array:
     """H(rows), less a constant. Resamples ask for the same few whole numbers many times."""
     most = int(rows.max(initial=0))
-    return np.asarray(
-        digamma(np.arange(most + 1) + 1.0).take(rows.astype(np.intp)) if most < len(rows) else digamma(rows + 1)
-    )
+    if most < len(rows) and np.array_equal(whole := rows.astype(np.intp), rows):
+        return np.asarray(digamma(np.arange(most + 1) + 1.0).take(whole))
+    return np.asarray(digamma(rows + 1))
 
 
 def aurc(counts: Counts) -> Array:
     """The mean risk of the n prefixes, averaged over the orders of tied rows. Geifman et al. (2019).
 
     A tie of m rows with mean loss u, after N rows with loss L, adds m u + (L - N u)(H(N + m) - H(N)),
-    where H is the harmonic number.
+    where H is the harmonic number. Weighted rows take the same formula, since the digamma function extends H.
 
     >>> round(float(aurc(Counts.of([5, 4, 3, 2, 1], [1] * 5, [0, 0, 1, 0, 1]))) * 300)
     59
     """
     retained, loss = running(counts.rows), running(counts.wrong)
-    tied = np.flatnonzero(counts.rows > 1)
+    tied = np.flatnonzero((counts.rows != 1) & (counts.rows > 0))
     size, end = counts.rows.take(tied), retained.take(tied)
     mean = counts.wrong.take(tied) / size
     within_ties = size * mean + (loss.take(tied) - end * mean) * (_harmonic(end) - _harmonic(end - size))
@@ -62,13 +62,13 @@ def right_first(rows: Any, wrong: Any) -> Counts:
     return Counts(np.array([0.0, -1.0]), np.concatenate([rows - wrong, wrong], axis=-1), wrong * np.array([0, 1]))
 
 
-def rows_at(level: float, eligible: int) -> int:
+def rows_at(level: float, eligible: float) -> int:
     """ceil(level x eligible), in decimal arithmetic.
 
     >>> rows_at(0.29, 100), rows_at(0.07, 100)
     (29, 7)
     """
-    return -(-decimal(level).numerator * eligible // decimal(level).denominator)
+    return -int(-decimal(level).numerator * eligible // decimal(level).denominator)
 
 
 def prefix_loss(counts: Counts, rows: Any) -> Array:
@@ -78,7 +78,7 @@ def prefix_loss(counts: Counts, rows: Any) -> Array:
     1.0
     """
     taken = (np.asarray(rows)[..., None] - (running(counts.rows) - counts.rows)).clip(0, counts.rows)
-    return dot(taken, counts.wrong / np.maximum(counts.rows, 1))
+    return dot(taken, counts.wrong / np.where(counts.rows > 0, counts.rows, 1))
 
 
 def thinned(retained: Array, most: int) -> Array:

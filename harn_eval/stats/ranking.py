@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import expit, stdtrit
 
-from harn_eval.rules import MISS
+from harn_eval.rules import MISS, ROUNDING
 from harn_eval.stats.counts import Array, Counts, dot, ratio, running, total
 
 # Fewer units than this say too little of their own spread.
@@ -34,18 +34,21 @@ def auroc(counts: Counts) -> Array:
     return ratio(dot(counts.wrong, _above(right)), total(right) * total(counts.wrong))
 
 
-def delong_variance(counts: Counts, area: Array) -> Array:
+def delong_variance(counts: Counts, area: Array, squares: Counts | None = None) -> Array:
     """The variance of each class's placements among the other, over its size. DeLong et al. (1988).
 
-    NaN without two rows of each class.
+    For weighted counts, `squares` are the same with squared weights. NaN without two rows of each class.
     """
     variance = np.zeros(np.shape(area))
-    right = counts.rows - counts.wrong
-    for own, other, mean in ((counts.wrong, right, area), (right, counts.wrong, 1 - area)):
-        size, other_size = total(own), total(other)
+    classes = (counts.wrong, counts.rows - counts.wrong)
+    squared = (squares.wrong, squares.rows - squares.wrong) if squares else classes
+    for this, other, square, mean in zip(classes, classes[::-1], squared, (area, 1 - area), strict=True):
+        size, other_size = total(this), total(other)
+        one_row = ratio(total(square), size) if squares else 1
         gap = _above(other)
         gap -= (mean * other_size)[..., None]
-        variance += ratio(dot(own, np.square(gap, out=gap)), other_size**2 * (size - 1) * size)
+        spare = (size - one_row) * (size > one_row * (1 + ROUNDING))
+        variance += ratio(dot(square, np.square(gap, out=gap)), other_size**2 * spare * size)
     return variance
 
 

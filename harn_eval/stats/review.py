@@ -1,15 +1,14 @@
 """How much a worst-first review must look at."""
 
-import math
 from fractions import Fraction
 from functools import lru_cache
 
-from harn_eval.stats.counts import Counts, decimal, running
+from harn_eval.stats.counts import Counts, decimal, running, tidy
 
 
 @lru_cache(4096)
-def errors_to_catch(errors: int, rows: int, accuracy: float) -> Fraction:
-    return max(Fraction(0), errors - (1 - decimal(accuracy)) * rows)
+def errors_to_catch(errors: float, rows: int, accuracy: float) -> Fraction:
+    return max(Fraction(0), Fraction(errors) - (1 - decimal(accuracy)) * rows)
 
 
 def items_to_review(items: Counts, needed: Fraction) -> int:
@@ -22,8 +21,9 @@ def items_to_review(items: Counts, needed: Fraction) -> int:
         return 0
     size, wrong = items.rows[::-1], items.wrong[::-1]
     caught = running(wrong)
-    last = int(caught.searchsorted(math.ceil(needed)))
-    in_tie = int(wrong[last])
-    # In whole numbers, which are exact and far quicker than fractions.
-    still_needed = needed.numerator - (int(caught[last]) - in_tie) * needed.denominator
-    return int(size[:last].sum()) - (-still_needed * int(size[last]) // (in_tie * needed.denominator))
+    last = int(caught.searchsorted(min(float(needed), caught[-1])))
+    before, in_tie = tidy(size[:last].sum()), tidy(wrong[last])
+    # Without weights these are whole numbers, which are exact and far quicker than fractions.
+    still_needed = needed.numerator - (tidy(caught[last]) - in_tie) * needed.denominator
+    divisor = in_tie * needed.denominator
+    return min(-int(-(before * divisor + still_needed * tidy(size[last])) // divisor), items.size)

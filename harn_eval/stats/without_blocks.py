@@ -51,10 +51,14 @@ class WithoutBlocks:
         # An entry for each block and each place among the merged scores that holds rows, in that order.
         key = blocks.of_cell * len(scores) + place.take(index)
         key, rows, self._wrong = _summed_by(key, blocks.count * len(scores), rows, wrong)
-        self._block, self._rows = key // len(scores), rows.astype(np.intp)
+        self._is_whole = np.array_equal(whole := rows.astype(np.intp), rows)  # Weighted rows are not.
+        self._block, self._rows = key // len(scores), whole if self._is_whole else rows
         self._place = key - self._block * len(scores)
 
-        self._block_rows, self._block_wrong = self._per_block(rows).astype(np.intp), self._per_block(self._wrong)
+        self._block_rows, self._block_wrong = (
+            self._per_block(rows).astype(self._rows.dtype),
+            self._per_block(self._wrong),
+        )
         self._other_rows, self._other_wrong = (own.sum() - own for own in (self._block_rows, self._block_wrong))
         # What lies at the higher scores of an entry's own block.
         self._rows_above = _before(self._rows)[:-1] - _before(self._block_rows).take(self._block)
@@ -94,7 +98,7 @@ class WithoutBlocks:
         The area is linear in that loss, so it needs a table only by the number of rows, which is small if blocks are.
         """
         merged, place, most = self._merged, self._place, int(self._block_rows.max())
-        if 2 * most > self._count:
+        if 2 * most > self._count or not self._is_whole:
             table = tabulated(merged.score, place, self._block, self._count, self._rows, self._wrong)
             return of_resamples(curve.aurc, without_each(table))
         retained, loss = _before(merged.rows.astype(np.intp)), _before(merged.wrong)

@@ -1,7 +1,7 @@
 """The tally's schema. A cell stands for all the rows that agree on every key, and holds their sums."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import Protocol, Self
@@ -120,6 +120,21 @@ class Cells:
     def errors(self) -> Array:
         """The summed loss that a certificate is about: wrong rows, or the credit that was not earned."""
         return self.wrong if self.shortfall is None else self.rows * np.nan_to_num(self.shortfall)
+
+    @cached_property
+    def relative_weights(self) -> Array | None:
+        """The weights, scaled so that the mean over these rows is 1. None where every row has the same."""
+        if self.weight is None or not len(self) or self.weight.min() == self.weight.max():
+            return None
+        weights = self.weight / self.weight.max()
+        return np.asarray(weights / np.average(weights, weights=self.rows))
+
+    def weigh(self, power: int = 1) -> "Cells":
+        """These cells with each row counted by its relative weight. Variances need the `power` 2."""
+        if self.relative_weights is None:
+            return self
+        weights = self.relative_weights**power
+        return replace(self, rows=self.rows * weights, wrong=self.wrong * weights, weight=None)
 
     @cached_property
     def _numbered(self) -> dict[str, tuple[Array, int]]:

@@ -75,6 +75,36 @@ class Group:
         cells = self.answered
         return self.counts if cells.shortfall is None else Counts.of(cells.confidence, cells.rows, cells.wrong)
 
+    @property
+    def weighted(self) -> "Group":
+        """The group as its population looks. Every rate takes its sums from here, and every sample size from `self`."""
+        return self._weighted or self
+
+    @cached_property
+    def _weighted(self) -> "Group | None":
+        return None if self.cells.weight is None else self.weigh()
+
+    def weigh(self, power: int = 1) -> "Group":
+        """As `Cells.weigh`. A group whose rows all have the same weight stays as it is."""
+        if self.cells.weight is None or self.eligible.relative_weights is None:
+            return self
+        return _WeightedGroup(self.key, self.eligible.weigh(power), sample=self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _WeightedGroup(Group):
+    """Its cells hold weighted sums, while its sizes remain those of the sample."""
+
+    sample: Group
+
+    @cached_property
+    def by_status(self) -> list[int]:
+        return self.sample.by_status
+
+    @cached_property
+    def eligible(self) -> Cells:
+        return self.cells
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -106,6 +136,20 @@ class Tally:
     @property
     def is_graded(self) -> bool:
         return self.groups[0].cells.shortfall is not None
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.groups[0].cells.weight is not None
+
+    @cached_property
+    def largest_weight(self) -> float:
+        weights = (group.eligible.weight for group in self.groups)
+        return max((float(each.max(initial=0)) for each in weights if each is not None), default=0.0)
+
+    @cached_property
+    def has_unequal_weights(self) -> bool:
+        """Whether weights differ within some group. If they differ only between groups, they change no figure."""
+        return self.is_weighted and any(group.eligible.relative_weights is not None for group in self.groups)
 
     @cached_property
     def rows(self) -> int:

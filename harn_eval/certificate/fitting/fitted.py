@@ -16,6 +16,7 @@ from harn_eval.contracts.fit import Score
 from harn_eval.limits import LISTED_ERRORS
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.study.keys import Study
+from harn_eval.study.tags import with_keys
 from harn_eval.tally.cells import KEY, NUMBER, SAVED_CONFIDENCE, WORD
 from harn_eval.tally.group_index import GroupIndex
 from harn_eval.tally.model import Tally
@@ -73,6 +74,8 @@ def fit(tally: Tally, study: Study, other_rows: Tally | None = None, holdout: Ta
     scores = {name: model.score for name, model in models.items()}
     certifying = rescored(sides.certifying, scores, tally.digest)
     grids = {} if study.thresholds else {name: model.grid for name, model in models.items()}
+    if whole.max_weight:  # The heaviest rows may all have gone to the fit.
+        study = with_keys(study, {"data.max_weight": whole.max_weight})
     return Fitted(sides, models, Evidence(certifying, study, scores, grids, sides.certifying))
 
 

@@ -99,14 +99,14 @@ def _design(name: str, cells: Cells, cluster: Array | None) -> _Design:
 
 def fit_group(subject: GroupEvidence) -> Model:
     key, cells = subject.key, subject.group.answered
-    rows = cells.rows.astype(np.float64)
-    right = rows - cells.errors
+    weighted = cells.weigh()
+    rows = weighted.rows.astype(np.float64)
+    right = rows - weighted.errors
     size, credit = rows.sum(), right.sum()
-    if size < FEWEST_ROWS or not 0 < credit < size:
+    is_small = cells.rows.sum() < FEWEST_ROWS
+    if is_small or not 0 < credit < size:
         score = Score(key=key, intercept=round(math.log((credit + 1) / (size - credit + 1)), _DECIMALS), terms=[])
-        return Model(
-            score, scores_of(score, {}, 1).tolist(), [], "too_few_rows" if size < FEWEST_ROWS else "one_outcome"
-        )
+        return Model(score, scores_of(score, {}, 1).tolist(), [], "too_few_rows" if is_small else "one_outcome")
 
     cluster = numbered(cells.units[subject.cluster_by])[0] if subject.cluster_by else None
     designs = [_design(name, cells, cluster) for name in sorted(set(subject.study.fit.signals))]
@@ -115,8 +115,8 @@ def fit_group(subject: GroupEvidence) -> Model:
     terms = [design.term(*own) for design, *own in zip(used, weights[::2], weights[1::2], strict=True)]
     score = Score(key=key, intercept=round(intercept, _DECIMALS) + 0.0, terms=terms)
 
-    grid = quantiles(scores_of(score, cells.columns, len(cells)), cells.rows, _GRID_SHARES)
-    spread = {term.signal: _variance(term, cells) for term in terms}
+    grid = quantiles(scores_of(score, cells.columns, len(cells)), weighted.rows, _GRID_SHARES)
+    spread = {term.signal: _variance(term, weighted) for term in terms}
     whole = sum(spread.values()) or 1.0
     uses = [SignalUse(name=d.name, left_out=d.left_out, share=round(spread.get(d.name, 0) / whole, 6)) for d in designs]
     return Model(score, sorted(set(grid)), sorted(uses, key=lambda use: -use.share))
