@@ -74,6 +74,7 @@ columns:
 
 method: bonferroni
 target_error: 0.05
+target_miss: null
 budgets: null
 credit_range: [0, 1]
 level_order: null

@@ -11,10 +11,12 @@ import polars as pl
 from harn_eval.analyses.accounting import accounting
 from harn_eval.analyses.calibration import calibration
 from harn_eval.analyses.cost import cost
+from harn_eval.analyses.events import describe_events
 from harn_eval.analyses.fit import fit_section
 from harn_eval.analyses.review import review
 from harn_eval.analyses.risk_coverage import risk_coverage
 from harn_eval.analyses.slices import slices
+from harn_eval.certificate.events import evidence_to_certify, find_classes, score_tally_by_event
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.fitting.fitted import Fitted, fit, rescored
 from harn_eval.certificate.holdout import holdout
@@ -66,9 +68,16 @@ class RunInputs:
         return self.fitted.evidence if self.fitted else Evidence(self.tally, self.study)
 
     @cached_property
+    def to_certify(self) -> Evidence:
+        """The same, but under `target_miss` scored by the probability of the event."""
+        return evidence_to_certify(self.evidence)
+
+    @cached_property
     def held_out(self) -> Tally | None:
         """The holdout, under the score that is certified."""
         rows = self.holdout
+        if rows and self.study.target_miss:
+            return score_tally_by_event(rows, find_classes(self.tally, self.study), "holdout.paths: target_miss")
         return rescored(rows, self.evidence.scores, rows.digest) if rows and self.fitted else rows
 
     @cached_property
@@ -142,6 +151,7 @@ def analyse(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
 def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
     """The report and the rows to label next, with no question asked. A stored run is verified with this."""
     study, tally, evidence = inputs.study, inputs.evidence.tally, inputs.evidence
+    to_certify = inputs.to_certify
     declared, accounts, to_label = plan(study, inputs.lock, inputs.sweep), accounting(evidence), None
     sections: dict[str, Any] = dict.fromkeys(
         ("selective_risk", "calibration", "review", "labelling", "holdout", "gate")
@@ -152,8 +162,9 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         require_confidence(inputs.held_out, "holdout.paths")
     if inputs.baseline:
         require_confidence(inputs.baseline.tally, "gate.baseline")
-    certificate = selective_risk(evidence, exploratory=declared.status == "deviates") if tally.has_confidence else None
-    sweep = joint_certificate(evidence, certificate, inputs.sweep) if inputs.sweep else None
+    is_exploratory = declared.status == "deviates"
+    certificate = selective_risk(to_certify, exploratory=is_exploratory) if tally.has_confidence else None
+    sweep = joint_certificate(to_certify, certificate, inputs.sweep) if inputs.sweep else None
     thresholds = []
     if certificate:
         calibrated = calibration(evidence)
@@ -166,11 +177,12 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         if inputs.fitted:
             sections["fit"] = fit_section(inputs.fitted, certificate)
         if inputs.held_out:
-            sections["holdout"] = holdout(evidence, thresholds, inputs.held_out)
+            sections["holdout"] = holdout(to_certify, thresholds, inputs.held_out)
         comparison = Comparison(inputs.baseline, evidence) if inputs.baseline else None
         audited = by_key(thresholds).keys() if tally.origin.is_audit else comparison.audited if comparison else ()
         thresholds = served(thresholds, sections["holdout"], accounts, audited)
-        sections["short_thresholds"] = short_thresholds(evidence, certificate, thresholds)
+        sections["short_thresholds"] = short_thresholds(to_certify, certificate, thresholds)
+        sections["events"] = describe_events(evidence, thresholds)
         if is_gated(study):
             sections["gate"] = gate(evidence, thresholds, calibrated, accounts, comparison)
     report = Report(
@@ -195,7 +207,7 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         plan=declared,
         accounting=accounts,
         risk_coverage=None if evidence.pending else _risk_coverage(inputs),
-        slices=slices(evidence, thresholds),
+        slices=None if study.target_miss else slices(evidence, thresholds),
         cost=_cost(inputs, accounts, thresholds),
         sweep=sweep,
         served=thresholds,

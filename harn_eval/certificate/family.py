@@ -2,6 +2,7 @@
 
 import json
 
+from harn_eval.certificate.events import evidence_to_certify
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.methods import method_of
 
@@ -11,8 +12,12 @@ def family(evidence: Evidence) -> str:
 
     The files and columns count too, since two sets of rows can have equal outcomes by chance.
     """
+    evidence = evidence_to_certify(evidence)
     origin, study = evidence.tally.origin, evidence.study
     read = [sorted(item.sha256 for item in origin.inputs), origin.mapping, study.data.where]
     tested = [[subject.key, subject.sample.digest] for subject in evidence.groups]
     scores = [score.model_dump() for score in evidence.scores.values()]
-    return json.dumps([read, tested, scores, study.method, method_of(study).sweep_identity(evidence)], sort_keys=True)
+    tests = [study.method, method_of(study).sweep_identity(evidence)]
+    if study.target_miss:  # A lower cut is certified for one target and one level alone.
+        tests += [study.target_miss, study.delta]
+    return json.dumps([read, tested, scores, *tests], sort_keys=True)

@@ -1,14 +1,23 @@
 """Checks thresholds on rows that played no part in choosing them."""
 
+from harn_eval.certificate.events import MissRate
 from harn_eval.certificate.evidence import Evidence, GroupEvidence, describe
 from harn_eval.certificate.overlap import refuse_overlap
-from harn_eval.certificate.sample import sample_of
+from harn_eval.certificate.sample import Sample, sample_of
 from harn_eval.contracts.base import by_key, identity
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.selective_risk import Holdout, HoldoutGroup
 from harn_eval.refusal import RefusalError, listed
+from harn_eval.stats import gaffke
 from harn_eval.stats.counts import tidy
+from harn_eval.tally.cells import Status
 from harn_eval.tally.model import Tally
+
+
+def _served_sample(evidence: GroupEvidence, rule: PolicyGroup) -> Sample:
+    """Only a label can refute a threshold, so here a pending row does not count against it."""
+    group = evidence.group
+    return sample_of(group.eligible, group.answered, evidence.hoped_errors(), evidence.served_by(rule.clusters))
 
 
 def check_thresholds(
@@ -23,13 +32,10 @@ def check_thresholds(
         )
         subject, accepted, errors, unlabelled, p_value = found.get(identity(rule.key)), 0, 0.0, 0, 1.0
         if subject and threshold is not None:
-            group, clusters = subject.group, subject.served_by(rule.clusters)
-            # Only a label can refute a threshold, so here a pending row does not count against it.
-            sample = sample_of(group.eligible, group.answered, subject.hoped_errors(), clusters)
+            sample = _served_sample(subject, rule)
             (accepted, errors), p_value = sample.at(threshold), sample.excess_p_value(threshold, own_target)
-            if group.unlabelled:
-                at_worst = sample_of(group.eligible, group.answered, group.answered.errors, clusters)
-                unlabelled = round(at_worst.at(threshold)[1] - errors)
+            cells = sample.design.cells
+            unlabelled = int(cells.rows[(cells.status == Status.UNLABELLED) & (cells.confidence >= threshold)].sum())
         return HoldoutGroup(
             key=rule.key,
             threshold=threshold,
@@ -40,6 +46,33 @@ def check_thresholds(
             unlabelled=unlabelled,
             p_value=p_value,
             consistent=p_value > level if accepted > unlabelled else None,
+        )
+
+    return list(map(check, rules))
+
+
+def check_lower_cuts(
+    rules: list[PolicyGroup], groups: list[GroupEvidence], target: float, level: float
+) -> list[HoldoutGroup]:
+    """Tests whether each rule clears more of the events than `target`. The groups are scored by event."""
+    found = by_key(groups)
+
+    def check(rule: PolicyGroup) -> HoldoutGroup:
+        evidence, cut, events, missed, p_value = found.get(identity(rule.key)), rule.clear_below, 0, 0, 1.0
+        if evidence and cut:
+            rate = MissRate(_served_sample(evidence, rule).design)
+            events, missed = int(rate.events.sum()), int(rate.missed(cut).sum())
+            p_value = gaffke.excess_p_value(rate.sum_units(cut), target) if missed else 1.0
+        return HoldoutGroup(
+            key=rule.key,
+            threshold=cut,
+            target_error=target,
+            rows=evidence.group.rows if evidence else 0,
+            accepted=events,
+            errors=missed,
+            unlabelled=0,
+            p_value=p_value,
+            consistent=p_value > level if events else None,
         )
 
     return list(map(check, rules))
@@ -59,10 +92,13 @@ def holdout(evidence: Evidence, proposed: list[PolicyGroup], rows: Tally) -> Hol
         raise RefusalError("invalid_options", detail)
     refuse_overlap(evidence, rows)
     groups, level = [GroupEvidence(group, study) for group in rows.groups], study.delta / len(proposed)
+    if study.target_miss:
+        level /= 2
     budgets = (study.budgets or {}).items()
     return Holdout(
         corpus_digest=rows.digest,
         target_error=study.target_error,
         groups=check_thresholds(proposed, groups, study.target_error, level),
         budgets={name: check_thresholds(proposed, groups, target, level, name) for name, target in budgets},
+        misses=check_lower_cuts(proposed, groups, study.target_miss, level) if study.target_miss else [],
     )

@@ -1,9 +1,11 @@
 """The certified threshold of each group."""
 
+from harn_eval.certificate.events import certify_clearing
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.methods import method_of
 from harn_eval.certificate.methods.base import Method
 from harn_eval.contracts.base import by_key, digest_of, identity
+from harn_eval.contracts.events import Clearing
 from harn_eval.contracts.selective_risk import (
     Budget,
     CertifiedGroup,
@@ -11,14 +13,27 @@ from harn_eval.contracts.selective_risk import (
     Recommendation,
     SelectiveRisk,
     Threshold,
+    threshold_of,
 )
 from harn_eval.contracts.sweep import InSweep, JointGroup, SweepPlace
 from harn_eval.text import DEFAULT_GROUP
 
 
+def count_tests(evidence: Evidence) -> int:
+    """Under `target_miss` the method has half of delta, and the lower cuts have the rest."""
+    return method_of(evidence.study).family_size(evidence) * (2 if evidence.study.target_miss else 1)
+
+
 def level_of(evidence: Evidence, families: int = 1) -> float:
     """Each test's share of delta."""
-    return evidence.study.delta / families / method_of(evidence.study).family_size(evidence)
+    return evidence.study.delta / families / count_tests(evidence)
+
+
+def _clear(evidence: Evidence, group: GroupEvidence, flag: Recommendation, families: int = 1) -> Clearing | None:
+    if not (target := evidence.study.target_miss):
+        return None
+    level, can_serve = evidence.study.delta / families / len(evidence.groups) / 2, not evidence.tally.origin.from_label
+    return certify_clearing(group.group, group.sample, target, level, threshold_of(flag), can_serve=can_serve)
 
 
 def _recommended(evidence: Evidence, subject: GroupEvidence, tests: Method) -> tuple[Recommendation, dict[str, Budget]]:
@@ -60,6 +75,7 @@ def selective_risk(evidence: Evidence, *, exploratory: bool = False) -> Selectiv
             error_of_all_rows=found.errors / found.accepted if is_measured and isinstance(found, Threshold) else None,
             budgets=budgets,
             advice=tests.advise(target) if advised else None,
+            clearing=_clear(evidence, subject, found),
         )
 
     section = SelectiveRisk(
@@ -73,7 +89,7 @@ def selective_risk(evidence: Evidence, *, exploratory: bool = False) -> Selectiv
         rows=tally.rows,
         target_error=study.target_error,
         delta=study.delta,
-        family_size=method.family_size(evidence),
+        family_size=count_tests(evidence),
         exploratory=exploratory,
         groups=evidence.in_batches(lambda batch: map(certify, batch, method.of_each(batch, level))),
     )
@@ -97,6 +113,8 @@ def joint_certificate(evidence: Evidence, own: SelectiveRisk | None, place: Swee
             recommendation=group.recommendation,
             joint_recommendation=joint,
             joint_budgets=budgets,
+            clearing=group.clearing,
+            joint_clearing=_clear(evidence, subject, joint, place.families),
         )
 
     groups = evidence.in_batches(lambda batch: map(certify, batch, method_of(evidence.study).of_each(batch, level)))

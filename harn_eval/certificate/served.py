@@ -17,7 +17,7 @@ from harn_eval.contracts.sweep import InSweep
 
 
 def _withdrawn(rule: PolicyGroup, reason: str) -> PolicyGroup:
-    nothing = {"threshold": None, "coverage": 0.0, "budgets": dict.fromkeys(rule.budgets)}
+    nothing = {"threshold": None, "clear_below": None, "coverage": 0.0, "budgets": dict.fromkeys(rule.budgets)}
     return rule.model_copy(update=nothing | {"action": "review_everything", "reason": reason})
 
 
@@ -25,16 +25,18 @@ def proposed(certificate: SelectiveRisk, sweep: InSweep | None) -> list[PolicyGr
     """Each group's certified thresholds. In a sweep the joint ones, since picking a policy is picking among jobs."""
     joint, rules = by_key(sweep.groups if sweep else []), []
     for group in certificate.groups:
-        found, budgets = group.recommendation, group.budgets
+        found, budgets, clearing = group.recommendation, group.budgets, group.clearing
         if shared := joint.get(identity(group.key)):
-            found, budgets = shared.joint_recommendation, shared.joint_budgets
+            found, budgets, clearing = shared.joint_recommendation, shared.joint_budgets, shared.joint_clearing
+        clear_below = clearing.below if clearing else None
         rule = PolicyGroup(
             key=group.key,
-            action="accept_at_threshold" if found else "review_everything",
+            action="accept_at_threshold" if found or clear_below else "review_everything",
             threshold=threshold_of(found),
-            coverage=coverage_of(found),
+            clear_below=clear_below,
+            coverage=coverage_of(found, clearing),
             budgets={name: threshold_of(budget.recommendation) for name, budget in budgets.items()},
-            reason=found.reason if isinstance(found, NoThreshold) else None,
+            reason=found.reason if isinstance(found, NoThreshold) and not clear_below else None,
             target_error=None if group.target_error == certificate.target_error else group.target_error,
             clusters=group.clusters,
         )
@@ -46,7 +48,7 @@ def served(
     rules: list[PolicyGroup], holdout: Holdout | None, accounting: Accounting, audited: Iterable[Identity]
 ) -> list[PolicyGroup]:
     """The proposed thresholds, less those that a holdout refutes, or that rest on unread runs or on an audit."""
-    checks: dict[str | None, list[HoldoutGroup]] = {None: holdout.groups} if holdout else {}
+    checks: dict[str | None, list[HoldoutGroup]] = {None: holdout.groups + holdout.misses} if holdout else {}
     checks |= holdout.budgets.items() if holdout else []
     refuted = {(budget, identity(group.key)) for budget, groups in checks.items() for group in groups if group.refuted}
     reasons = dict.fromkeys(audited, "accepted_rows_only")

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationInfo, model_validator
 
 from harn_eval.contracts.base import Contract, Keyed, about
+from harn_eval.contracts.events import Classes
 from harn_eval.contracts.fit import Scoring
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.store.migrations.policies import upgrade_policy
@@ -19,8 +20,14 @@ OutdatedFor = Annotated[
 
 class PolicyGroup(Keyed):
     action: Literal["accept_at_threshold", "review_everything"]
-    threshold: Share | None = about("Accept an answer whose confidence, as a probability, is at least this.")
-    coverage: float = about("The share of the certifying rows that the threshold accepts.")
+    threshold: Share | None = about(
+        "Accept an answer whose confidence, as a probability, is at least this. "
+        "Under `target_miss`, flag a row whose probability of the event is at least this."
+    )
+    clear_below: Share | None = Field(
+        None, description="Under `target_miss`, clear an unflagged row that is under this."
+    )
+    coverage: float = about("The share of the certifying rows that need no review.")
     budgets: dict[str, Share | None] = about("The threshold of each named budget.")
     reason: str | None = about("Why everything is reviewed.")
     target_error: float | None = Field(None, description="The group's own, where it differs from the policy's.")
@@ -28,7 +35,7 @@ class PolicyGroup(Keyed):
 
     @property
     def accepts_any(self) -> bool:
-        return any(threshold is not None for threshold in (self.threshold, *self.budgets.values()))
+        return any(threshold is not None for threshold in (self.threshold, self.clear_below, *self.budgets.values()))
 
     @property
     def withdrawn(self) -> bool:
@@ -46,6 +53,8 @@ class PolicyFile(Contract):
     served_model_id: str
     method: str
     target_error: float
+    target_miss: float | None = None
+    classes: Classes | None = Field(None, description="For two classes: the labels that decisions are given in.")
     budgets: dict[str, float]
     delta: float
     exploratory: bool

@@ -8,6 +8,7 @@ from harn_eval.contracts.accounting import Accounting, Review
 from harn_eval.contracts.base import Contract, about, digest_of
 from harn_eval.contracts.calibration import Calibration
 from harn_eval.contracts.cost import Cost
+from harn_eval.contracts.events import Events
 from harn_eval.contracts.fit import Fit
 from harn_eval.contracts.gate import Gate
 from harn_eval.contracts.policy import OutdatedFor, PolicyGroup, ShortThreshold
@@ -81,6 +82,7 @@ class Report(Contract):
     accounting: Accounting
     risk_coverage: RiskCoverage | None = about("Null while labels are pending.")
     review: Review | None
+    events: Events | None = Field(None, description="Only for a classifier of two classes.")
     slices: Slices | None = None
     cost: Cost | None = None
     labelling: Labelling | None

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from harn_eval.contracts.base import Contract, Keyed, about
+from harn_eval.contracts.events import Clearing
 from harn_eval.contracts.rows import Listed
 
 
@@ -42,8 +43,9 @@ def threshold_of(recommendation: Recommendation) -> float | None:
     return recommendation.threshold if isinstance(recommendation, Threshold) else None
 
 
-def coverage_of(recommendation: Recommendation) -> float:
-    return recommendation.coverage if isinstance(recommendation, Threshold) else 0.0
+def coverage_of(recommendation: Recommendation, clearing: Clearing | None = None) -> float:
+    accepted = recommendation.coverage if isinstance(recommendation, Threshold) else 0.0
+    return min(accepted + clearing.coverage, 1.0) if clearing else accepted
 
 
 class Clusters(Contract):
@@ -93,6 +95,9 @@ class CertifiedGroup(Keyed):
     )
     budgets: dict[str, Budget]
     advice: Advice | None = about("What to do, where nothing is certified.")
+    clearing: Clearing | None = Field(
+        None, description="Under `target_miss`, the lower cut. All else is then about the rows that are flagged."
+    )
 
 
 class SelectiveRisk(Contract):
@@ -107,7 +112,7 @@ class SelectiveRisk(Contract):
     rows: int
     target_error: float
     delta: float
-    family_size: int = about("The tests that share delta: groups x thresholds, or groups x targets.")
+    family_size: int = about("The tests that share delta: groups x thresholds or targets, doubled by `target_miss`.")
     exploratory: bool = about("The study deviates from its declared plan.")
     groups: list[CertifiedGroup]
 
@@ -169,3 +174,6 @@ class Holdout(Contract):
     target_error: float
     groups: list[HoldoutGroup]
     budgets: dict[str, list[HoldoutGroup]] = about("The same check of each named budget.")
+    misses: list[HoldoutGroup] = Field(
+        [], description="The same check of each lower cut: `accepted` counts the events, and `errors` those cleared."
+    )

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from harn_eval.contracts.base import Contract, Keyed, about
+from harn_eval.contracts.events import Clearing
 from harn_eval.contracts.policy import ShortThreshold
 from harn_eval.contracts.selective_risk import Budget, Recommendation
 
@@ -14,6 +15,8 @@ class JointGroup(Keyed):
     recommendation: Recommendation = about("Valid if this job alone had been run.")
     joint_recommendation: Recommendation = about("At delta / families: valid whichever job is picked.")
     joint_budgets: dict[str, Budget]
+    clearing: Clearing | None = None
+    joint_clearing: Clearing | None = None
 
 
 class _SweepSize(Contract):

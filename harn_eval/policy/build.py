@@ -11,6 +11,8 @@ def policy(report: Report) -> PolicyFile:
         served_model_id=study["served_model_id"],
         method=study["method"],
         target_error=study["target_error"],
+        target_miss=study.get("target_miss"),
+        classes=report.events.classes if report.events else None,
         budgets=study["budgets"] or {},
         delta=study["delta"],
         exploratory=report.plan.status == "deviates",

@@ -335,6 +335,11 @@ class Study(Settings):
         "A fitted score that is given none gets its quantiles.",
     )
     target_error: Rate = key(CHOICE, "The most that the error rate among accepted answers may be.")
+    target_miss: Rate | None = key(
+        CHOICE,
+        "For two classes: the largest share of the events that may be cleared without review, or 1 - recall. "
+        "`target_error` is then about the rows that are flagged as events.",
+    )
     budgets: dict[str, Rate] | None = key(CHOICE, "More named targets, such as `{act: 0.01, verify: 0.05}`.")
     delta: Rate = key(CHOICE, "The chance that any certificate of the run is wrong.")
     credit_range: Annotated[list[Annotated[float, NUMBER]], Field(min_length=2, max_length=2)] = key(

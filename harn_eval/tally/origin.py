@@ -31,6 +31,8 @@ class Origin:
     backend_key: str | None = None
     # The config keys that decided which number of a row is its confidence.
     reading: dict[str, Any] = field(default_factory=dict)
+    # The words for the outcomes of an event, where there are only two. A policy gives its decisions in them.
+    outcomes: list[str] = field(default_factory=list)
     # The new rows that this release cannot score as these rows were scored. A policy refuses them.
     outdated_for: Literal["model_output", "all_rows"] | None = None
     # The columns that choose or group the rows, and that a new row cannot have because they give its label away.
@@ -68,6 +70,7 @@ class Origin:
             clipped=self.clipped + later.clipped,
             backend_key=self.backend_key or later.backend_key,
             reading=self.reading or later.reading,
+            outcomes=sorted({*self.outcomes, *later.outcomes}),
             outdated_for=self.outdated_for or later.outdated_for,
             from_label=sorted({*self.from_label, *later.from_label}),
             label_selectors=sorted({*self.label_selectors, *later.label_selectors}),

@@ -1,0 +1,165 @@
+"""Two cuts on the probability of an event: rows below the lower are cleared, and rows from the upper are flagged.
+
+The upper cut is the ordinary certificate, on a tally whose score is that probability and whose error is "no event".
+The lower cut is the same bound with another loss and base: cleared events over all events.
+"""
+
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from harn_eval.certificate.evidence import Evidence
+from harn_eval.certificate.sample import Design, Sample
+from harn_eval.contracts.events import Classes, Clearing
+from harn_eval.refusal import Choice, RefusalError, listed, quoted
+from harn_eval.rows.two_classes import event_probability, find_true_word, name_labels
+from harn_eval.stats import gaffke
+from harn_eval.stats.bounds import clean_rows_needed
+from harn_eval.stats.counts import Array, dot
+from harn_eval.stats.decimals import shortened
+from harn_eval.study.keys import Study
+from harn_eval.tally.cells import SAYS_EVENT, Cells, Status
+from harn_eval.tally.model import Group, Tally
+from harn_eval.tally.order import in_order
+from harn_eval.text import canonical_list
+
+
+def has_two_classes(tally: Tally) -> bool:
+    sides = (group.answered.says_event for group in tally.groups)
+    return all(side is not None and not np.isnan(side).any() for side in sides)
+
+
+def count_events(cells: Cells, is_swapped: bool) -> Array:
+    """The events in each answered cell of two classes."""
+    return np.where(cells.says_event == int(not is_swapped), cells.rows - cells.wrong, cells.wrong)
+
+
+def find_classes(tally: Tally, study: Study) -> Classes | None:
+    """None unless the rows are those of a classifier of two classes."""
+    if not has_two_classes(tally):
+        return None
+    labels = name_labels(tally.origin.reading, tally.origin.outcomes)
+    if "probabilities" not in tally.origin.reading.get("columns", {}):
+        return Classes(labels=labels, event=labels[1])
+    if study.columns.event:
+        *words, named = canonical_list([*labels, study.columns.event])
+        if named not in words:
+            raise RefusalError("invalid_options", f"columns.event: it must be one of {listed(list(labels))}.")
+        return Classes(labels=labels, event=labels[words.index(named)])
+    if event := find_true_word(labels):
+        return Classes(labels=labels, event=event)
+    # Figures that only describe are about the rarer class. A guarantee must not rest on that guess.
+    rows = [sum(count_events(group.answered, swap).sum() for group in tally.groups) for swap in (True, False)]
+    rarer, commoner = labels if rows[0] < rows[1] else labels[::-1]
+    if study.target_miss:
+        choices = [Choice(f"the event is {quoted(label)}", {"columns.event": label}) for label in (rarer, commoner)]
+        detail = f"target_miss: the classes are {listed(list(labels))}. Name the event, with columns.event."
+        raise RefusalError("invalid_options", detail, choices=choices)
+    return Classes(labels=labels, event=rarer)
+
+
+def require_event_probability(tally: Tally, key: str) -> None:
+    """Refuses rows from which the user's probability of the event cannot be recovered."""
+    reading = tally.origin.reading
+    if not has_two_classes(tally):
+        cause = "the probability of an event. Add columns.probability=COLUMN, or columns.probabilities for two classes"
+    elif reading.get("columns", {}).get("confidence", "none") != "none":
+        cause = "the probability of the event as the only score. Remove columns.confidence"
+    elif reading.get("data.normalise") is False:
+        cause = "two probabilities that add up to 1. Remove data.normalise, or name one with columns.probability"
+    elif tally.is_graded:
+        cause = "rows that are events or not, and these are graded. Remove columns.credit"
+    elif any(group.unlabelled for group in tally.groups):
+        cause = "no labels pending, since any row could be an event. Label a whole random sample"
+    else:
+        return
+    raise RefusalError("invalid_options", f"{key} needs {cause}.")
+
+
+def score_by_event(group: Group, is_swapped: bool) -> Group:
+    """The group as if every answer were "event": its score is the event's probability, and a non-event is wrong."""
+    cells = group.cells
+    columns = dict(cells.columns)
+    says_event, is_answered = columns.pop(SAYS_EVENT) == int(not is_swapped), cells.status == Status.ANSWERED
+    columns["confidence"] = event_probability(cells.confidence, says_event)
+    columns["wrong"] = np.where(is_answered & ~says_event, cells.rows - cells.wrong, cells.wrong)
+    return replace(group, cells=Cells.of(in_order(columns)))
+
+
+def score_tally_by_event(tally: Tally, classes: Classes | None, key: str) -> Tally:
+    """It goes by the digest of the rows as they were read. `key` is what a refusal names."""
+    require_event_probability(tally, key)
+    assert classes
+    groups = [score_by_event(group, classes.is_swapped) for group in tally.groups]
+    return replace(tally, groups=groups).known_by(tally.digest)
+
+
+def evidence_to_certify(evidence: Evidence) -> Evidence:
+    """The rows under the score that the thresholds are on."""
+    study, tally = evidence.study, evidence.tally
+    if not study.target_miss:
+        return evidence
+    conflicts = {"fit.signals": study.fit.signals, "method=sequential": study.method == "sequential"}
+    conflicts |= {"data.unlabelled=pending": study.data.unlabelled == "pending", "slices": study.slices}
+    for key, is_set in conflicts.items():
+        if is_set:
+            raise RefusalError("invalid_options", f"target_miss cannot be used with {key}. Remove one of them.")
+    return Evidence(score_tally_by_event(tally, find_classes(tally, study), "target_miss"), study)
+
+
+@dataclass(frozen=True)
+class MissRate:
+    """The share of the events that a cut clears, in a sample that is scored by event.
+
+    Events in rows that are always reviewed are left out of the base, which can only overstate that share.
+    """
+
+    design: Design
+
+    @cached_property
+    def events(self) -> Array:
+        return np.asarray(self.design.cells.rows - self.design.cells.wrong)
+
+    def missed(self, cut: float) -> Array:
+        return np.asarray(self.events * (self.design.cells.confidence < cut))
+
+    def sum_units(self, cut: float) -> gaffke.Units:
+        if not self.design.has_equal_rows:
+            return self.design.sum_units(self.missed(cut), self.events)
+        missed = self.missed(cut).sum()  # Two counts say it all, and the test is then the binomial one.
+        return gaffke.Units(np.ones(2), np.array([1.0, 0.0]), np.array([missed, self.events.sum() - missed]), 1.0)
+
+    def find_highest_cut(self, target: float, level: float) -> float | None:
+        """The base does not depend on the cut, so the p-value rises with it, and the search needs no correction."""
+        cuts = np.unique(self.design.cells.confidence[self.events > 0])
+        passed = bisect_left(cuts, True, key=lambda cut: gaffke.p_value(self.sum_units(cut), target) > level)
+        return float(cuts[passed - 1]) if passed else None
+
+
+def certify_clearing(
+    group: Group, sample: Sample, target: float, level: float, flag_from: float | None, *, can_serve: bool
+) -> Clearing:
+    """Any cut under a certified one misses less. So it is lowered to `flag_from`, and then to a short number."""
+    rate, cells = MissRate(sample.design), sample.design.cells
+    highest = rate.find_highest_cut(target, level) if can_serve else None
+    cut = min(highest or 0.0, 1.0 if flag_from is None else flag_from)
+    cleared = cells[cells.confidence < cut]
+    reason = "too_few_events" if can_serve else "known_only_from_label"
+    if highest is not None:
+        reason = "no_rows_below"
+    return Clearing(
+        below=shortened(cut, cleared.confidence[0]) if len(cleared) else None,
+        cleared=int(cleared.rows.sum()),
+        coverage=weigh(cleared, cleared.rows) / weigh(group.eligible, group.eligible.rows) if len(cleared) else 0.0,
+        events=int(rate.events.sum()),
+        missed=int(rate.missed(cut).sum()),
+        reason=None if len(cleared) else reason,
+        events_needed=clean_rows_needed(target, level),
+    )
+
+
+def weigh(cells: Cells, counts: Array) -> float:
+    """The weighted total of a count of rows in each cell."""
+    return float(counts.sum() if cells.weight is None else dot(counts, cells.weight))
