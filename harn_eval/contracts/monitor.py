@@ -40,6 +40,24 @@ class Traffic(Contract):
     batches: list[TrafficBatch]
 
 
+class Misses(Contract):
+    """The miss rate in fully labelled batches. In its `batches`, `audited` counts events and `errors` those cleared."""
+
+    clear_below: float
+    target_miss: float
+    bar: float
+    alarm_at: str | None
+    batches: list[AuditBatch]
+
+    @property
+    def events(self) -> int:
+        return sum(batch.audited for batch in self.batches)
+
+    @property
+    def missed(self) -> float:
+        return sum(batch.errors for batch in self.batches)
+
+
 class MonitoredGroup(Keyed):
     threshold: float | None
     target_error: float
@@ -47,6 +65,7 @@ class MonitoredGroup(Keyed):
     alarm_at: str | None = about("The name of the first batch that reached the bar.")
     batches: list[AuditBatch]
     traffic: Traffic
+    misses: Misses | None = None
 
     @property
     def audited(self) -> int:

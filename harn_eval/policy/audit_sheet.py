@@ -8,7 +8,7 @@ import polars as pl
 
 from harn_eval.column_names import fold
 from harn_eval.policy.certified import CertifiedRun
-from harn_eval.policy.decide import CLUSTER, IS_ACCEPTED, Decided
+from harn_eval.policy.decide import CLUSTER, IS_AUDITED, Decided
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.scan.source import as_plain
 from harn_eval.sheet_code import AUDIT_ID, INPUTS, LAST_LINE, LINE, MAX_ROWS, SHEET, make_codes
@@ -96,7 +96,7 @@ class AuditDraw:
 
     def add(self, decided: Decided, digest: str, first_row: int) -> None:
         """`digest` is that of the batch's source, and `first_row` its place there, from 0."""
-        rows = decided.rows.with_row_index("row").filter(IS_ACCEPTED)
+        rows = decided.rows.with_row_index("row").filter(IS_AUDITED)
         unit = pl.col("row").cast(pl.Int64) + self._rows_seen
         self._rows_seen += len(decided.rows)
         rows = rows.with_columns(unit=pl.coalesce("cluster", unit) if self._clusters else unit)

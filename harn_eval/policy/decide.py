@@ -14,9 +14,11 @@ from harn_eval.contracts.policy import PolicyFile, PolicyGroup
 from harn_eval.formats.batch import Batch
 from harn_eval.policy.reading import RowReader, ServedRows
 from harn_eval.refusal import RefusalError, listed
+from harn_eval.rows.scores import to_series
+from harn_eval.rows.two_classes import event_probability
 from harn_eval.scan.changes import refusing_changes
 from harn_eval.scan.source import files_of, sources_of
-from harn_eval.tally.cells import UNITS, Status
+from harn_eval.tally.cells import SAYS_EVENT, UNITS, Status
 from harn_eval.tally.group_index import GroupIndex
 from harn_eval.text import hashes
 
@@ -28,16 +30,25 @@ class Reason(IntEnum):
     """Why a row is accepted or reviewed. Of several that hold, the last is given."""
 
     ACCEPTED = 0
-    BELOW_THRESHOLD = 1
-    CLUSTER_TOO_LARGE = 2
-    NO_ANSWER = 3
-    ABSTAINED = 4
-    NOT_CERTIFIED = 5
-    UNKNOWN_GROUP = 6
-    OUTSIDE_WHERE = 7
+    BETWEEN_CUTS = 1
+    BELOW_THRESHOLD = 2
+    CLUSTER_TOO_LARGE = 3
+    NO_ANSWER = 4
+    ABSTAINED = 5
+    NOT_CERTIFIED = 6
+    UNKNOWN_GROUP = 7
+    OUTSIDE_WHERE = 8
 
 
 IS_ACCEPTED = pl.col("reason") == int(Reason.ACCEPTED)
+IS_CLEARED = IS_ACCEPTED & pl.col("is_under_cut")
+# The rows that `target_error` is about: all the accepted ones, or under `target_miss` those that are flagged.
+IS_AUDITED = IS_ACCEPTED & ~pl.col("is_under_cut")
+_REASON_NAMES = pl.Series([reason.name.lower() for reason in Reason])
+_NO_ROWS = pl.DataFrame(
+    schema={"group": pl.UInt32, "score": pl.Float64, "reason": pl.UInt8}
+    | {"is_under_cut": pl.Boolean, "is_event": pl.Boolean}
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,7 @@ class Decided:
     batch: Batch
     served: ServedRows
     # One for each row of the batch: `reason`, `score`, and `group`, a position in the policy's groups or null.
+    # `is_under_cut` is about the lower cut, and `is_event` says which of two classes an accepted row is taken for.
     # Where they apply also `block`, `rows` (a count), `cluster` and `run` (hashes), and `size`: what it adds to those.
     rows: pl.DataFrame
 
@@ -65,19 +77,32 @@ class Decider:
         self.thresholds = [group.threshold if budget is None else group.budgets[budget] for group in groups]
         self._groups = GroupIndex(policy.group_by, [group.key for group in groups])
         self._thresholds = pl.Series(self.thresholds, dtype=pl.Float64)
+        self._lower_cuts = pl.Series([group.clear_below for group in groups], dtype=pl.Float64)
+        self._has_cut = self._thresholds.is_not_null() | self._lower_cuts.is_not_null()
         self._roles = pl.Series([group.clusters and group.clusters.role for group in groups], dtype=pl.String)
         self._caps = pl.Series([group.clusters and group.clusters.max_rows for group in groups], dtype=pl.Int64)
         self._run_caps = pl.Series([g.clusters and g.clusters.max_run_rows for g in groups], dtype=pl.Int64)
-        self._needs_clusters = pl.Series(list(map(_needs_clusters, groups))) & self._thresholds.is_not_null()
+        self._needs_clusters = pl.Series(list(map(_needs_clusters, groups))) & self._has_cut
         self.needs_whole_clusters = self._needs_clusters.any()
 
     @property
     def has_clusters(self) -> bool:
         return not self.policy.sizing.keys().isdisjoint(UNITS)
 
-    def _score(self, served: ServedRows, group: pl.Series) -> pl.Series:
+    def _says_event(self, batch: Batch, rows: pl.DataFrame) -> pl.Series:
+        """Whether the model answered the event. Null unless the policy and the rows are of two classes."""
+        if self.policy.classes and SAYS_EVENT in rows:
+            return rows[SAYS_EVENT] == int(not self.policy.classes.is_swapped)
+        if self.policy.target_miss:
+            detail = f"{batch.locate(0)}: the policy is for two classes, and these rows have more. Save two for each."
+            raise RefusalError("invalid_confidence", detail)
+        return pl.repeat(None, len(rows), dtype=pl.Boolean, eager=True)
+
+    def _score(self, served: ServedRows, group: pl.Series, says_event: pl.Series) -> pl.Series:
         """What the thresholds are on, for the rows of the batch that `served` kept. Null where there is no answer."""
         confidence = served.rows["confidence"]
+        if self.policy.target_miss:
+            return to_series(event_probability(confidence.to_numpy(), says_event.fill_null(True).to_numpy()))
         if not self.policy.fit:
             return confidence
         return scores_by_group(self.policy.fit.groups, group, served.rows).set(confidence.is_null(), None)
@@ -85,10 +110,7 @@ class Decider:
     def decide(self, batch: Batch) -> Decided:
         """Final only after `with_sizes`, since a cluster's other rows may be in any batch."""
         served = self.reader.read(batch)
-        if len(served.rows):
-            rows = self._decisions(batch, served)
-        else:
-            rows = pl.DataFrame(schema={"group": pl.UInt32, "score": pl.Float64, "reason": pl.UInt8})
+        rows = self._decisions(batch, served) if len(served.rows) else _NO_ROWS
         if (kept := served.kept) is not None:
             rows = rows.select(pl.all().gather((kept.cum_sum() - 1).set(~kept, None)))
             rows = rows.with_columns(pl.col("reason").fill_null(int(Reason.OUTSIDE_WHERE)))
@@ -98,13 +120,18 @@ class Decider:
 
     def _decisions(self, batch: Batch, served: ServedRows) -> pl.DataFrame:
         rows, group = served.rows, self._groups.of(served.rows)
-        score, threshold = self._score(served, group), self._thresholds.gather(group)
+        is_event, threshold = self._says_event(batch, rows), self._thresholds.gather(group)
+        score = self._score(served, group, is_event)
+        is_under_cut, causes = pl.lit(False), {Reason.BELOW_THRESHOLD: pl.lit(score < threshold)}
+        if self.policy.target_miss:  # Where a budget's threshold is under the lower cut, flagging wins.
+            is_event = (score >= threshold).fill_null(False)
+            is_under_cut = pl.lit((score < self._lower_cuts.gather(group)).fill_null(False) & ~is_event)
+            causes = {Reason.BETWEEN_CUTS: ~(is_under_cut | is_event)}
         status = pl.col("status") if "status" in rows else pl.lit(int(Status.ANSWERED))
-        causes = {
-            Reason.BELOW_THRESHOLD: pl.lit(score < threshold),
+        causes |= {
             Reason.NO_ANSWER: pl.lit(score.is_null()),
             Reason.ABSTAINED: status == int(Status.ABSTAINED),
-            Reason.NOT_CERTIFIED: pl.lit(threshold.is_null()),
+            Reason.NOT_CERTIFIED: pl.lit(~self._has_cut.gather(group)),
             Reason.UNKNOWN_GROUP: pl.lit(group.is_null()),
         }
         reason = pl.lit(int(Reason.ACCEPTED), pl.UInt8)
@@ -115,6 +142,7 @@ class Decider:
             size = (status <= int(Status.ABSTAINED)).cast(pl.Int64) * columns.get("rows", 1)
             run = hashes(pl.col("run")) if "run" in rows else pl.lit(None, pl.Int64)
             columns |= {"cluster": self._cluster(batch, rows, group), "run": run, "size": size}
+        columns |= {"is_under_cut": is_under_cut, "is_event": pl.lit(is_event)}
         return rows.select(group=group, score=score, reason=reason, **columns)
 
     def _cluster(self, batch: Batch, rows: pl.DataFrame, group: pl.Series) -> pl.Expr:
@@ -141,22 +169,26 @@ class Decider:
             size=whole["size"], reason=pl.max_horizontal("reason", too_large * int(Reason.CLUSTER_TOO_LARGE))
         )
 
-    def _reasons(self, rows: Any) -> pl.DataFrame:
+    def _decide_table(self, rows: Any) -> pl.DataFrame:
         request, sources = self.reader.request(), sources_of(rows)
         with refusing_changes(files_of(sources)):
             batches = (batch for source in sources for batch in source.batches(request) if len(batch.frame))
             frames = [self.decide(batch).rows for batch in batches]
-        if not frames:
-            return pl.DataFrame(schema={"reason": pl.UInt8})
-        return self.with_sizes(pl.concat(frames, how="diagonal")).select("reason")
+        return self.with_sizes(pl.concat(frames, how="diagonal")) if frames else _NO_ROWS
 
     def accepts(self, rows: Any) -> NDArray[np.bool_]:
-        return self._reasons(rows).select(IS_ACCEPTED).to_series().to_numpy().copy()
+        return self._decide_table(rows).select(IS_ACCEPTED).to_series().to_numpy().copy()
 
     def decide_all(self, rows: Any) -> pl.DataFrame:
-        names = {int(reason): reason.name.lower() for reason in Reason}
-        reason = pl.col("reason").replace_strict(names, return_dtype=pl.String)
-        return self._reasons(rows).select(accept=IS_ACCEPTED, reason=reason)
+        return self.describe(self._decide_table(rows))
+
+    def describe(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The columns that a user gets for some decided rows."""
+        columns = {"accept": IS_ACCEPTED, "reason": pl.lit(_REASON_NAMES.gather(rows["reason"]))}
+        if classes := self.policy.classes:
+            as_event = pl.when(IS_ACCEPTED & pl.col("is_event")).then(pl.lit(classes.event))
+            columns["decision"] = as_event.when(IS_ACCEPTED & ~pl.col("is_event")).then(pl.lit(classes.other))
+        return rows.select(**columns)
 
 
 def cluster_sizes(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:

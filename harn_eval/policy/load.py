@@ -25,7 +25,7 @@ class Policy(PolicyFile):
     __slots__ = ("_run", "_servers")
 
     def accepts(self, rows: Any, budget: str | None = None) -> "NDArray[np.bool_]":
-        """For each row, in order, whether it can be accepted without review.
+        """For each row, in order, whether it needs no review. Under `target_miss`, `decide` says what to do with it.
 
         An unknown group, an abstention, a missing answer and a cluster over the cap are never accepted. A confidence
         that cannot be read raises `RefusalError`, since it means that the rows are not the ones that were certified.
@@ -33,7 +33,10 @@ class Policy(PolicyFile):
         return self._server(budget).decider.accepts(rows)
 
     def decide(self, rows: Any, budget: str | None = None) -> "pl.DataFrame":
-        """As `accepts`, in a frame with the columns `accept` and `reason` of decisions.csv."""
+        """As `accepts`, in a frame with the columns `accept` and `reason` of decisions.csv.
+
+        With two classes it also has `decision`: the label to act on, as text, or null for review.
+        """
         return self._server(budget).decider.decide_all(rows)
 
     def accepts_one(self, row: Mapping[str, Any], budget: str | None = None) -> bool:

@@ -49,12 +49,13 @@ def _remember(memory: dict[Any, Any], key: Any, value: Any) -> None:
 
 
 class _Route(NamedTuple):
-    # Infinite where the row is reviewed whatever its score.
+    # Infinite where no score is high enough.
     threshold: float
-    # Which of the options the model answered, where it says so itself.
+    # Which of the options the model answered, where it says so itself. Under `target_miss`, the event.
     answer: int | None
     # Its position in the policy's groups.
     group: int = 0
+    clear_below: float = -math.inf
 
 
 class _Shape:
@@ -121,11 +122,11 @@ class _Shape:
         try:
             if scores and (route := self._routes.get(kind)):
                 if self._fitted:
-                    lead = self._fitted.of(row, route.group) - route.threshold
+                    score = self._fitted.of(row, route.group)
                 else:
-                    lead = (max(scores) if route.answer is None else scores[route.answer]) - route.threshold
-                if abs(lead) >= self._margin:
-                    return bool(lead >= 0)
+                    score = max(scores) if route.answer is None else scores[route.answer]
+                if abs(score - route.threshold) >= self._margin and abs(score - route.clear_below) >= self._margin:
+                    return bool(score >= route.threshold or score < route.clear_below)
             exact = (kind, *[(row[name], type(row[name])) for name in (*self._scores, *self._signals)])
             accept = self._decisions.get(exact)
         except TypeError:  # A cell holds a list.
@@ -146,10 +147,13 @@ class _Shape:
             return _Route(math.inf, None)
         if self._fitted:
             return _Route(self._decider.thresholds[decision["group"]] or 0.0, None, decision["group"])
-        candidates = enumerate(scores) if self._has_answer else [(None, max(scores))]
+        policy, group = self._decider.policy, decision["group"]
+        candidates = enumerate(scores) if self._has_answer or policy.target_miss else [(None, max(scores))]
         found = [answer for answer, score in candidates if abs(score - decision["score"]) <= self._margin]
-        threshold = self._decider.thresholds[decision["group"]]
-        return _Route(threshold, found[0]) if len(found) == 1 and threshold is not None else None
+        if len(found) != 1:
+            return None
+        threshold, clear_below = self._decider.thresholds[group], policy.groups[group].clear_below
+        return _Route(math.inf if threshold is None else threshold, found[0], group, clear_below or -math.inf)
 
 
 def _decided(decider: Decider, row: Row) -> Decided:

@@ -14,7 +14,6 @@ from harn_eval.safe_csv import FORMULA
 from harn_eval.scan.source import as_plain
 
 _RUNNABLE = f"^{FORMULA}"
-_OURS = ("accept", "reason")
 
 
 def _may_run(column: pl.Series) -> bool:
@@ -31,6 +30,7 @@ class DecisionsFile(ExitStack):
         self.path = folder / ("decisions.parquet" if is_parquet else "decisions.csv")
         self._is_parquet, self._separator = is_parquet, separator
         self._spellings: dict[str, str] = {}
+        self._added: list[str] = []
         self._parts: list[tuple[Path, pl.Schema]] = []
         self._append: Callable[[pl.DataFrame], object]
         self.escaped = 0
@@ -38,16 +38,19 @@ class DecisionsFile(ExitStack):
     @property
     def names(self) -> dict[str, str]:
         """The name of each of our columns. The user's keep theirs."""
-        names = dict(zip(_OURS, _OURS, strict=True))
-        for ours in _OURS:
+        names = {name: name for name in self._added}
+        for ours in self._added:
             while names[ours] in self._spellings:
                 names[ours] = f"policy_{names[ours]}"
         return names
 
-    def write(self, own: pl.DataFrame, accept: pl.Series, reason: pl.Series) -> None:
-        columns = [column if self._is_parquet else self._safe(as_plain(column)) for column in own]
+    def write(self, rows: pl.DataFrame, decisions: pl.DataFrame) -> None:
+        self._added = decisions.columns
+        if "decision" in decisions and not self._is_parquet:  # It holds the user's words.
+            decisions = decisions.with_columns(self._safe(decisions["decision"]))
+        columns = [column if self._is_parquet else self._safe(as_plain(column)) for column in rows]
         columns = [column.alias(self._spellings.setdefault(fold(column.name), column.name)) for column in columns]
-        frame = pl.DataFrame([*columns, *map(pl.Series.alias, (accept, reason), self.names.values())])
+        frame = pl.DataFrame([*columns, *map(pl.Series.alias, decisions, self.names.values())])
         if not self._parts or frame.schema != self._parts[-1][1]:
             self.close()
             self._parts.append((self.path.with_suffix(f".{len(self._parts)}"), frame.schema))
@@ -77,7 +80,7 @@ class DecisionsFile(ExitStack):
         return append
 
     def _scan(self, path: Path, schema: pl.Schema) -> pl.LazyFrame:
-        names = [*schema.names()[:-2], *self.names.values()]
+        names = [*schema.names()[: -len(self._added)], *self.names.values()]
         if self._is_parquet:
             rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
         else:

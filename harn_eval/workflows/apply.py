@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-import polars as pl
-
 from harn_eval.contracts.base import identity
 from harn_eval.contracts.monitor import Applied
 from harn_eval.formats.columns import source_columns
@@ -24,7 +22,6 @@ from harn_eval.study.keys import Study
 from harn_eval.threads import read_ahead
 
 AUDIT = "audit.csv"
-_REASONS = pl.Series([reason.name.lower() for reason in Reason])
 
 
 def _warn_about_run(report: dict[str, Any], is_exploratory: bool) -> list[str]:
@@ -63,19 +60,20 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
         digests = {source.name: source.digest(request) for source in sources}
         draw, accepted_per_cluster = None, _count_accepted_per_cluster(run, report)
         for source, decided in batches:
-            reason = decided.rows["reason"]
-            decisions.write(source_columns(decided.batch, request), reason == 0, _REASONS.gather(reason))
+            decisions.write(source_columns(decided.batch, request), decider.describe(decided.rows))
             has_counts |= "rows" in decided.rows and (decided.rows["rows"] != 1).any()
             if study.audit.rows:
                 draw = draw or AuditDraw(run, list(digests.values()), stream.cluster_sizes, accepted_per_cluster)
                 draw.add(decided, digests[source.name], done[source.name])
-            done[source.name] += len(reason)
+            done[source.name] += len(decided.rows)
         decisions.finish()
         sheet = draw.make_sheet() if draw and not has_counts else None
         if sheet is not None:
             draft.write(AUDIT, as_csv(sheet, separator))
         draft.notes |= {"report_digest": run.policy.report_digest, "budget": study.budget, "seed": study.seed}
     notes = [*_warn_about_run(report, run.policy.exploratory), *stream.notes]
+    if run.policy.target_miss:
+        notes.append("Only flagged rows are audited. To watch the miss rate, give mode=monitor a fully labelled batch.")
     if has_counts:
         notes.append("No audit sheet is drawn, since a row stands for several answers.")
     notes += [
