@@ -28,6 +28,7 @@ data:
   where: null
   blank_values: null
   unlabelled: refuse
+  max_weight: null
   cost_per: null
   label_batch: null
   label_case: refuse
@@ -65,6 +66,7 @@ columns:
   document: null
   run: null
   count: null
+  weight: null
   cost: null
   latency_ms: null
   time: null

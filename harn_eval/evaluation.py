@@ -12,7 +12,7 @@ import polars as pl
 from pydantic import PrivateAttr, ValidationError
 
 from harn_eval.analyses.risk_coverage import full_curves
-from harn_eval.contracts.base import by_key, identity
+from harn_eval.contracts.base import by_key, identity, share
 from harn_eval.contracts.policy import POLICY, PolicyGroup
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.selective_risk import CertifiedGroup, Threshold
@@ -117,8 +117,8 @@ def _describe_threshold(served: PolicyGroup, certified: CertifiedGroup) -> dict[
     found = certified.recommendation
     # A sweep can serve another threshold than its job found, and the job's bound says nothing of that one.
     if isinstance(found, Threshold) and found.threshold == served.threshold:
-        labelled = found.accepted if certified.labelled is None else certified.labelled
-        row |= {"error": found.errors / labelled if labelled else None, "error_upper_bound": found.error_upper_bound}
+        error = found.error if certified.labelled is None else share(found.errors, certified.labelled)
+        row |= {"error": error, "error_upper_bound": found.error_upper_bound}
     return row
 
 

@@ -26,6 +26,7 @@ from harn_eval.certificate.rounds import is_in_rounds, mark_of, refuse_second_te
 from harn_eval.certificate.selective_risk import joint_certificate, selective_risk
 from harn_eval.certificate.served import proposed, served
 from harn_eval.certificate.short_thresholds import short_thresholds
+from harn_eval.certificate.weights import refuse_unusable_weights
 from harn_eval.contracts.accounting import Accounting
 from harn_eval.contracts.base import by_key
 from harn_eval.contracts.cost import Cost
@@ -137,6 +138,7 @@ def _risk_coverage(inputs: RunInputs) -> RiskCoverage:
 
 def refuse_invalid_test(inputs: RunInputs) -> None:
     """Refuse rows on which a new certificate would not mean what it says."""
+    refuse_unusable_weights(inputs.tally, inputs.study, inputs.holdout, inputs.fitting)
     if inputs.evidence.tally.has_confidence:
         inputs.evidence.refuse_uneven_repeats()
     refuse_second_test(inputs.tally.origin.pool_checks, inputs.mark)

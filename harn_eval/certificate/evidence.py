@@ -148,7 +148,12 @@ class Evidence:
 
         It is the same for all groups, since a small group can miss the stratum that is drawn least often.
         """
-        return self.tally.largest_weight if self.tally.has_unequal_weights else None
+        tally, declared = self.tally, self.study.data.max_weight
+        if tally.has_unequal_weights:
+            return declared or tally.largest_weight
+        if declared and tally.is_weighted and any(np.any(group.eligible.weight != declared) for group in tally.groups):
+            return declared
+        return None
 
     @cached_property
     def groups(self) -> list[GroupEvidence]:

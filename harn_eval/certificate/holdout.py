@@ -4,20 +4,20 @@ from harn_eval.certificate.events import MissRate
 from harn_eval.certificate.evidence import Evidence, GroupEvidence, describe
 from harn_eval.certificate.overlap import refuse_overlap
 from harn_eval.certificate.sample import Sample, sample_of
-from harn_eval.contracts.base import by_key, identity
+from harn_eval.contracts.base import by_key, identity, share
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.selective_risk import Holdout, HoldoutGroup
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.stats import gaffke
-from harn_eval.stats.counts import tidy
+from harn_eval.stats.counts import dot, tidy
 from harn_eval.tally.cells import Status
 from harn_eval.tally.model import Tally
 
 
 def _served_sample(evidence: GroupEvidence, rule: PolicyGroup) -> Sample:
     """Only a label can refute a threshold, so here a pending row does not count against it."""
-    group = evidence.group
-    return sample_of(group.eligible, group.answered, evidence.hoped_errors(), evidence.served_by(rule.clusters))
+    group, clusters = evidence.group, evidence.served_by(rule.clusters)
+    return sample_of(group.eligible, group.answered, evidence.hoped_errors(), clusters, max_weight=evidence.max_weight)
 
 
 def check_thresholds(
@@ -31,9 +31,11 @@ def check_thresholds(
             (rule.budgets[budget], target) if budget else (rule.threshold, rule.target_error or target)
         )
         subject, accepted, errors, unlabelled, p_value = found.get(identity(rule.key)), 0, 0.0, 0, 1.0
+        weighted_error = None
         if subject and threshold is not None:
             sample = _served_sample(subject, rule)
             (accepted, errors), p_value = sample.at(threshold), sample.excess_p_value(threshold, own_target)
+            weighted_error = sample.estimate(threshold)[1] if accepted else None
             cells = sample.design.cells
             unlabelled = int(cells.rows[(cells.status == Status.UNLABELLED) & (cells.confidence >= threshold)].sum())
         return HoldoutGroup(
@@ -43,6 +45,7 @@ def check_thresholds(
             rows=subject.group.rows if subject else 0,
             accepted=accepted,
             errors=tidy(errors),
+            weighted_error=weighted_error,
             unlabelled=unlabelled,
             p_value=p_value,
             consistent=p_value > level if accepted > unlabelled else None,
@@ -59,10 +62,14 @@ def check_lower_cuts(
 
     def check(rule: PolicyGroup) -> HoldoutGroup:
         evidence, cut, events, missed, p_value = found.get(identity(rule.key)), rule.clear_below, 0, 0, 1.0
+        weighted_error = None
         if evidence and cut:
             rate = MissRate(_served_sample(evidence, rule).design)
             events, missed = int(rate.events.sum()), int(rate.missed(cut).sum())
-            p_value = gaffke.excess_p_value(rate.sum_units(cut), target) if missed else 1.0
+            units = rate.sum_units(cut)
+            p_value = gaffke.excess_p_value(units, target) if missed else 1.0
+            if evidence.max_weight:
+                weighted_error = share(float(dot(units.loss, units.count)), float(dot(units.accepted, units.count)))
         return HoldoutGroup(
             key=rule.key,
             threshold=cut,
@@ -70,6 +77,7 @@ def check_lower_cuts(
             rows=evidence.group.rows if evidence else 0,
             accepted=events,
             errors=missed,
+            weighted_error=weighted_error,
             unlabelled=0,
             p_value=p_value,
             consistent=p_value > level if events else None,

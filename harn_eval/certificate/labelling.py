@@ -31,7 +31,7 @@ def labelling(evidence: Evidence, mark: str, families: int = 1) -> tuple[Labelli
                 break
         groups.append(joint if progress.done else progress)
         batches += [] if batch is None else [batch]
-    is_costly = any((group.labels_at_most or 0) > _MANY_LABELS for group in groups)
+    is_costly = not evidence.tally.is_weighted and any((group.labels_at_most or 0) > _MANY_LABELS for group in groups)
     section = Labelling(
         done=all(group.done for group in groups), cheaper_method=FEWEST_LABELS if is_costly else None, groups=groups
     )

@@ -1,10 +1,10 @@
 """The certificate."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from harn_eval.contracts.base import Contract, Keyed, about
+from harn_eval.contracts.base import Contract, Keyed, WeightedError, about, only_if_set, share
 from harn_eval.contracts.events import Clearing
 from harn_eval.contracts.rows import Listed
 
@@ -14,9 +14,14 @@ class Candidate(Contract):
     rows: int = about("All of the group's rows, abstentions included.")
     accepted: int = about("The rows that a policy with this threshold would accept.")
     errors: int | float = about("Wrong answers among the accepted; under credit, their summed loss.")
-    coverage: float | None = about("accepted / rows.")
+    weighted_error: WeightedError = None
+    coverage: float | None = about("The share of the rows that is accepted, by weight if they have weights.")
     error_upper_bound: float = about("Holds for all candidates together with probability 1 - delta.")
     certified: bool
+
+    @property
+    def error(self) -> float | None:
+        return share(self.errors, self.accepted) if self.weighted_error is None else self.weighted_error
 
 
 class Threshold(Contract):
@@ -24,8 +29,13 @@ class Threshold(Contract):
     threshold: float = about("Accept an answer whose confidence is at least this.")
     accepted: int
     errors: int | float
+    weighted_error: WeightedError = None
     error_upper_bound: float
     coverage: float
+
+    @property
+    def error(self) -> float | None:
+        return share(self.errors, self.accepted) if self.weighted_error is None else self.weighted_error
 
 
 class NoThreshold(Contract):
@@ -82,6 +92,9 @@ class CertifiedGroup(Keyed):
     cluster_by: str | None = about("The role whose rows are dependent: cluster, document or id.")
     clusters: Clusters | None
     independent_rows: int = about("The independent units: the rows, or their clusters.")
+    max_weight: Annotated[
+        float | None, only_if_set("With sampling weights: the largest that the bound allows for.")
+    ] = None
     target_error: float = about("The study's, unless the group declares its own.")
     bound: Literal["clopper_pearson", "gaffke"] = about("What tests one threshold.")
     multiplicity: str = about("What makes the thresholds hold together: the method, or what stands in for it here.")
@@ -91,7 +104,7 @@ class CertifiedGroup(Keyed):
         "Where the method needs no label on every accepted row: how many have one. `errors` are among those alone."
     )
     error_of_all_rows: float | None = about(
-        "With clusters: errors / accepted at the threshold. Under `once` that is not what is certified."
+        "With clusters: the error among the rows accepted at the threshold. Under `once` that is not what is certified."
     )
     budgets: dict[str, Budget]
     advice: Advice | None = about("What to do, where nothing is certified.")
@@ -158,11 +171,16 @@ class HoldoutGroup(Keyed):
     rows: int = about("All of the group's rows in the holdout.")
     accepted: int
     errors: int | float
+    weighted_error: WeightedError = None
     unlabelled: int = about("The accepted rows that have no label. They count for nothing against the threshold.")
     p_value: float = about("The chance of this many errors if the risk were the target.")
     consistent: bool | None = about(
         "False where a test at delta / groups shows the risk above the target. Null where no row could test it."
     )
+
+    @property
+    def error(self) -> float | None:
+        return share(self.errors, self.accepted) if self.weighted_error is None else self.weighted_error
 
     @property
     def refuted(self) -> bool:

@@ -25,6 +25,10 @@ def refuse_other_keys(tally: Tally, spec: ReadSpec, group_by: list[str], place: 
     needed |= {role: f"columns.{role}" for role in UNITS if spec.named(role)}
     if spec.named("credit"):
         needed["shortfall"] = "columns.credit"
+    if spec.named("weight"):
+        needed["weight"] = "columns.weight"
+    elif spec.columns.weight == "none" and tally.is_weighted:
+        raise refusal("this tally was made with weights, and this study has columns.weight=none")
     if absent := [key for column, key in needed.items() if column not in tally.columns]:
         raise refusal(f"this tally was made without the {absent[0]} of this study")
     # With a file of labels, columns.id may be the name that the id has there.
@@ -32,6 +36,8 @@ def refuse_other_keys(tally: Tally, spec: ReadSpec, group_by: list[str], place: 
         names, used = spec.named(role), tally.origin.mapping.get(role, "")
         if names and fold(", ".join(names)) != fold(used):
             raise refusal(f"this tally's {role} is {quoted(used)}, not the columns.{role} of this study")
+    if (names := spec.named("weight")) and fold(names[0]) != fold(used := tally.origin.mapping.get("weight", "")):
+        raise refusal(f"this tally's weight is {quoted(used)}, not the columns.weight of this study")
     if spec.data.where not in (None, {}, tally.origin.reading.get("data.where")):
         raise refusal("this tally was made without the data.where of this study")
     if (grades := tally.origin.credit_range) not in (None, spec.credit_range):  # Audits are graded by it.

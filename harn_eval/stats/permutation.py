@@ -188,7 +188,7 @@ def adjust_p_value(observed: float, largest: Array) -> float:
     return float(np.mean(largest >= observed - _TIE))
 
 
-def find_detectable_rise(standard_error: float, units: int, level: float, margin: float = 0.0) -> float:
+def find_detectable_rise(standard_error: float, units: float, level: float, margin: float = 0.0) -> float:
     """Return the least rise in a rate that passes `margin` and a one-sided test at `level`, four times in five.
 
     A rise d adds about d / units to the variance, so this solves d = k sqrt(standard_error^2 + d / units).

@@ -115,6 +115,9 @@ class Data(Settings):
     unlabelled: Annotated[Literal["refuse", "pending"], ANY_CASE] = key(
         READING, "`pending` takes unlabelled rows as wrong for now, and lists the next to label in `label_next.csv`."
     )
+    max_weight: Annotated[float, Field(gt=0, allow_inf_nan=False), NUMBER] | None = key(
+        CHOICE, "The largest weight that the sampling design allows. By default the largest in the sample."
+    )
     cost_per: Annotated[Literal["row", "document", "run", "cluster"], ANY_CASE] | None = key(
         NONE, "What `columns.cost` is the cost of, where it is repeated on all the rows of a document, run or cluster."
     )
@@ -220,6 +223,9 @@ class Columns(Settings):
     document: Names | None = key(READING | CHOICE, "The document that a row is part of.")
     run: Names | None = key(READING | CHOICE, "The run that produced a row.")
     count: str | None = key(READING | CHOICE, "How many rows this row stands for.")
+    weight: str | None = key(
+        READING | CHOICE, "The row's sampling weight: any multiple of 1 / its chance of being sampled. `none`: uniform."
+    )
     cost: str | None = key(READING | CHOICE, "The cost of the answer, or of its run: see `data.cost_per`.")
     latency_ms: str | None = key(READING | CHOICE, "The time to answer in milliseconds.")
     time: str | None = key(READING | CHOICE, "The row's date, for `time_blocks`.")
