@@ -60,22 +60,20 @@ def find_classes(tally: Tally, study: Study) -> Classes | None:
     return Classes(labels=labels, event=rarer)
 
 
-def require_event_probability(tally: Tally, key: str) -> None:
-    """Refuses rows from which the user's probability of the event cannot be recovered."""
+def find_unmet_need(tally: Tally) -> str | None:
+    """What the rows lack, if the user's probability of the event and every outcome cannot be recovered from them."""
     reading = tally.origin.reading
     if not has_two_classes(tally):
-        cause = "the probability of an event. Add columns.probability=COLUMN, or columns.probabilities for two classes"
-    elif reading.get("columns", {}).get("confidence", "none") != "none":
-        cause = "the probability of the event as the only score. Remove columns.confidence"
-    elif reading.get("data.normalise") is False:
-        cause = "two probabilities that add up to 1. Remove data.normalise, or name one with columns.probability"
-    elif tally.is_graded:
-        cause = "rows that are events or not, and these are graded. Remove columns.credit"
-    elif any(group.unlabelled for group in tally.groups):
-        cause = "no labels pending, since any row could be an event. Label a whole random sample"
-    else:
-        return
-    raise RefusalError("invalid_options", f"{key} needs {cause}.")
+        return "the probability of an event. Add columns.probability=COLUMN, or columns.probabilities for two classes"
+    if reading.get("columns", {}).get("confidence", "none") != "none":
+        return "the probability of the event as the only score. Remove columns.confidence"
+    if reading.get("data.normalise") is False:
+        return "two probabilities that add up to 1. Remove data.normalise, or name one with columns.probability"
+    if tally.is_graded:
+        return "rows that are events or not, and these are graded. Remove columns.credit"
+    if any(group.unlabelled for group in tally.groups):
+        return "no labels pending, since any row could be an event. Label a whole random sample"
+    return None
 
 
 def score_by_event(group: Group, is_swapped: bool) -> Group:
@@ -90,7 +88,8 @@ def score_by_event(group: Group, is_swapped: bool) -> Group:
 
 def score_tally_by_event(tally: Tally, classes: Classes | None, key: str) -> Tally:
     """It goes by the digest of the rows as they were read. `key` is what a refusal names."""
-    require_event_probability(tally, key)
+    if need := find_unmet_need(tally):
+        raise RefusalError("invalid_options", f"{key} needs {need}.")
     assert classes
     groups = [score_by_event(group, classes.is_swapped) for group in tally.groups]
     return replace(tally, groups=groups).known_by(tally.digest)

@@ -1,5 +1,6 @@
 """Reads audits back: each accepted row's loss, from sheets that are whole and unchanged."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -10,7 +11,7 @@ from harn_eval.formats.batch import Batch, Request
 from harn_eval.policy.audit_sheet import AUDIT_BUDGET
 from harn_eval.policy.batch_order import Batches
 from harn_eval.policy.certified import CertifiedRun
-from harn_eval.policy.decide import IS_ACCEPTED, Decider, Reason
+from harn_eval.policy.decide import IS_ACCEPTED, IS_AUDITED, Decider, Reason
 from harn_eval.policy.decision_stream import DecisionStream
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.rows.cells import CellReader
@@ -19,17 +20,24 @@ from harn_eval.scan.sheet import not_a_sample
 from harn_eval.scan.source import Source
 from harn_eval.sheet_code import AUDIT_ID, LAST_LINE, LINE, MAX_ROWS, POOL_CHECK, SHEET, read_names, restore_rows
 from harn_eval.store.migrations.sheets import upgrade_audit
-from harn_eval.tally.cells import Status
+from harn_eval.tally.cells import SAYS_EVENT, Status
 from harn_eval.text import canonical
 
 # Two honest audits do not agree row for row on this many distinct scores.
 _TELLING_SCORES = 10
+# A file with no reviewed row was filtered, if chance would give that less often than this.
+_BY_CHANCE = 0.001
+_NO_FULL_BATCH = (
+    "The miss rate is not judged{}. It needs a random batch in which every row has a label, "
+    "whether it was cleared, reviewed or flagged."
+)
 _PENDING = Choice("its labels are still to come", {"data.unlabelled": "pending"})
 # `loss` is one row's, and is null until it has a label. `Decided` and `Batches` describe the others.
 _SCHEMA = pl.Schema(
     dict.fromkeys(("file", "rows", "cluster", "size", MAX_ROWS), pl.Int64())
     | dict.fromkeys(("score", "loss"), pl.Float64())
     | dict.fromkeys(("sample", "block", "id", AUDIT_ID, SHEET), pl.String())
+    | dict.fromkeys(("is_audited", "is_under_cut", "has_review"), pl.Boolean())
     | {"group": pl.UInt32()}
 )
 
@@ -60,10 +68,33 @@ class Audits:
         self.rows = self._count_each_code_once(rows)
         if len(self._sources) > 1:
             self._check_copies()
+        self.events = self._find_events(self.rows) if run.policy.target_miss else self.rows.clear()
+        self.rows = self.rows.filter("is_audited")
         if waiting := self.rows.filter(pl.col("loss").is_null())["rows"].sum():
             self.notes.append(
                 f"{waiting:,} of the accepted rows have no label yet. An alarm may be late until they do."
             )
+
+    def _find_events(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The events of the fully labelled batches, with a loss of 1 where they were cleared.
+
+        A file that was filtered by its decisions would misstate the miss rate, and so would the labels that came first.
+        """
+        coverages = pl.Series([group.coverage for group in self._run.policy.groups]).gather(rows["group"])
+        rows, is_cleared = rows.with_columns(log_chance=coverages.log()), pl.col("is_under_cut")
+        may_be_whole = pl.col("has_review").any() | (pl.sum("log_chance") > math.log(_BY_CHANCE))
+        is_unfiltered = (is_cleared.any() & ~is_cleared.all() & may_be_whole).over("file")
+        full = rows.filter(is_unfiltered, pl.col("loss").is_not_null().all().over("file", "block"))
+        has_cut = any(group.clear_below for group in self._run.policy.groups)
+        not_sheets = rows.filter(pl.col(AUDIT_ID).is_null())
+        left_out = not_sheets.select("file", "block").join(full, ["file", "block"], "anti", nulls_equal=True)
+        if has_cut and full.is_empty():
+            self.notes.append(_NO_FULL_BATCH.format(""))
+        elif has_cut and len(left_out):
+            names = left_out.unique(maintain_order=True).rows()
+            names_listed = listed([block or self._sources[file].name for file, block in names])
+            self.notes.append(_NO_FULL_BATCH.format(f" on {names_listed}"))
+        return full.filter(pl.col("loss") == 0).with_columns(loss=pl.col("is_under_cut").cast(pl.Float64))
 
     def _read_restored(self, source: Source, request: Request) -> Iterator[Batch]:
         """The source's batches, with the cells of a sheet as `apply` wrote them."""
@@ -99,22 +130,27 @@ class Audits:
         return restored.with_columns(original.zip_with(agrees, labels).alias(label)) if agrees.any() else restored
 
     def _read_accepted(self, whole: Batch, rows: pl.DataFrame) -> pl.DataFrame:
-        accepted = rows.select(IS_ACCEPTED).to_series()
+        """The accepted rows with their losses. Under `target_miss`, all that the cuts decide, unless it is a sheet."""
+        is_wanted = IS_AUDITED
+        if self._run.policy.target_miss and AUDIT_ID not in whole.frame:
+            is_wanted = pl.col("reason") <= int(Reason.BETWEEN_CUTS)
+        wanted = rows.select(is_wanted).to_series()
         if read_names(whole.frame, POOL_CHECK).count():
             raise not_a_sample(whole.locate(0), POOL_CHECK)
         if AUDIT_ID in whole.frame and self._is_of_this_budget(whole):
             self._check_not_accepted(whole, rows["reason"])
-        places = accepted.arg_true()
+        places = wanted.arg_true()
         if not len(places):
             return _SCHEMA.to_frame()
-        batch = replace(whole, frame=whole.frame.filter(accepted), locate=lambda row: whole.locate(places[row]))
-        columns = {"loss": self._losses(batch)}
+        batch = replace(whole, frame=whole.frame.filter(wanted), locate=lambda row: whole.locate(places[row]))
+        rows = rows.with_columns(is_audited=IS_AUDITED, has_review=~IS_ACCEPTED.all()).filter(wanted)
+        columns = {"loss": self._losses(batch, rows["is_audited"])}
         if ids := self._run.id_columns(batch):
             columns["id"] = CellReader(batch, self._decider.reader.spec).joined(ids)
         if AUDIT_ID in batch.frame:
             columns[AUDIT_ID] = read_names(batch.frame, AUDIT_ID)
         columns |= {name: batch.frame[name].cast(_SCHEMA[name]) for name in (SHEET, MAX_ROWS) if name in batch.frame}
-        return rows.filter(accepted).drop("reason").with_columns(**columns)
+        return rows.drop("reason", "is_event").with_columns(**columns)
 
     def _check_not_accepted(self, sheet: Batch, reasons: pl.Series) -> None:
         """A sheet's rows were accepted when they were drawn. Where a code has no copy, the cells may have changed."""
@@ -144,7 +180,7 @@ class Audits:
                     raise RefusalError("invalid_options", detail, choices=[choice])
         return not others
 
-    def _losses(self, batch: Batch) -> pl.Series:
+    def _losses(self, batch: Batch, needs_label: pl.Series) -> pl.Series:
         run, role = self._run, self._run.label_role
         if not (label := run.column(role, batch)):
             cause = f"there is no column of labels, {quoted(run.label_column)}, among {listed(batch.frame.columns, 30)}"
@@ -156,11 +192,16 @@ class Audits:
         except RefusalError as error:
             raise batch.placed(error) from None
         loss = rows["shortfall" if role == "credit" else "wrong"].cast(pl.Float64)
+        if run.policy.target_miss and run.policy.classes:  # A flag is wrong on no event, whatever the model answered.
+            says_event = rows[SAYS_EVENT] == int(not run.policy.classes.is_swapped)
+            loss = (rows["wrong"] == says_event).cast(pl.Float64)
         if "status" in rows:
             blank = rows["status"] != int(Status.ANSWERED)
             if run.study.data.unlabelled == "refuse":
                 remedy = "Label every row: those that people leave for last are not a random few."
-                cells.note_fault(blank, "missing_label", label, "is blank, so there is no label", remedy, [_PENDING])
+                cells.note_fault(
+                    blank & needs_label, "missing_label", label, "is blank, so there is no label", remedy, [_PENDING]
+                )
             loss = loss.set(blank, None)
         cells.raise_first_fault()
         return loss

@@ -41,7 +41,6 @@ class Reason(IntEnum):
 
 
 IS_ACCEPTED = pl.col("reason") == int(Reason.ACCEPTED)
-IS_CLEARED = IS_ACCEPTED & pl.col("is_under_cut")
 # The rows that `target_error` is about: all the accepted ones, or under `target_miss` those that are flagged.
 IS_AUDITED = IS_ACCEPTED & ~pl.col("is_under_cut")
 _REASON_NAMES = pl.Series([reason.name.lower() for reason in Reason])

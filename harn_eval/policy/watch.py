@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from harn_eval.contracts.monitor import AuditBatch, Monitor, MonitoredGroup, Traffic, TrafficBatch
+from harn_eval.contracts.monitor import AuditBatch, Misses, Monitor, MonitoredGroup, Traffic, TrafficBatch
 from harn_eval.formats.batch import Batch, Request
 from harn_eval.policy.audits import Audits
 from harn_eval.policy.batch_order import Batches
@@ -119,12 +119,8 @@ def _watch_share(traffic: _History, group: int, level: float) -> Traffic:
     return Traffic(alarm_at=traffic.name_alarm(watch), bar=watch.bar, low=watch.low, high=watch.high, batches=batches)
 
 
-def _watch_group(
-    decider: Decider, budget: str | None, index: int, audits: _History, traffic: _History
-) -> MonitoredGroup:
-    policy, units = decider.policy, audits.get_units(index)
-    rule, level = policy.groups[index], policy.delta / len(policy.groups)
-    target = policy.budgets[budget] if budget else rule.target_error or policy.target_error
+def _watch_rate(audits: _History, group: int, target: float, level: float) -> tuple[Watch, list[AuditBatch]]:
+    units = audits.get_units(group)
     terms = [(unit_terms(each["amount"], each["loss"], target), each["count"]) for each in units]
     watch = watch_errors(terms, target, level, [each["max_rows"] for each in units])
     batches = [
@@ -137,6 +133,26 @@ def _watch_group(
         )
         for name, each, evidence in zip(audits.names, units, watch.evidence, strict=True)
     ]
+    return watch, batches
+
+
+def _watch_group(
+    decider: Decider, budget: str | None, index: int, audits: _History, events: _History, traffic: _History
+) -> MonitoredGroup:
+    policy, misses = decider.policy, None
+    rule, level = policy.groups[index], policy.delta / len(policy.groups)
+    target = policy.budgets[budget] if budget else rule.target_error or policy.target_error
+    audit_level = level / 2 if policy.target_miss else level
+    if policy.target_miss and rule.clear_below:
+        watch, batches = _watch_rate(events, index, policy.target_miss, audit_level)
+        misses = Misses(
+            clear_below=rule.clear_below,
+            target_miss=policy.target_miss,
+            bar=watch.bar,
+            alarm_at=events.name_alarm(watch),
+            batches=batches,
+        )
+    watch, batches = _watch_rate(audits, index, target, audit_level)
     return MonitoredGroup(
         key=rule.key,
         threshold=decider.thresholds[index],
@@ -145,6 +161,7 @@ def _watch_group(
         alarm_at=audits.name_alarm(watch),
         batches=batches,
         traffic=_watch_share(traffic, index, level),
+        misses=misses,
     )
 
 
@@ -157,15 +174,18 @@ def watch(run: CertifiedRun, audit_sources: Sequence[Source], traffic_sources: S
     decider.reader.check_dates()
     names, rows = _place_in_batches(audited.rows, audit_batches)
     audits = _History(names, _make_audit_units(run, rows))
+    names, rows = _place_in_batches(audited.events, audit_batches)
+    events = _History(names, _make_audit_units(run, rows))
     names, rows = _place_in_batches(served, traffic_batches)
     traffic = _History(names, _make_traffic_units(rows))
-    groups = [_watch_group(decider, run.study.budget, index, audits, traffic) for index in range(len(policy.groups))]
-    is_alarm = any(group.alarm_at is not None or group.traffic.alarm_at is not None for group in groups)
+    budget = run.study.budget
+    groups = [_watch_group(decider, budget, index, audits, events, traffic) for index in range(len(policy.groups))]
+    watches = [each for group in groups for each in (group, group.traffic, group.misses) if each]
     return Monitor(
-        outcome="alarm" if is_alarm else "quiet",
+        outcome="alarm" if any(each.alarm_at is not None for each in watches) else "quiet",
         model_revision=policy.model_revision,
         report_digest=policy.report_digest,
-        budget=run.study.budget,
+        budget=budget,
         delta=policy.delta,
         graded=run.label_role == "credit",
         notes=[*audited.notes, *(f"Traffic: {note}" for note in stream.notes)],
