@@ -32,6 +32,7 @@ data:
   cost_per: null
   label_batch: null
   label_case: refuse
+  label_map: null
   date_order: null
   encoding: null
   separator: null

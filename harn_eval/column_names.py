@@ -19,12 +19,38 @@ COMMON_NAMES = {
     "cost": ("cost_usd",),
     "time": ("date", "timestamp"),
 }
-# These can also name a kind of question, or hold a text that comes back by chance.
-LOOSE_ITEM_NAMES = ("question", "item", "problem", "prompt")
-ITEM_NAMES = (*COMMON_NAMES["id"], "qid", "problem_id", "task_id", "instance_id", "query_id", *LOOSE_ITEM_NAMES)
 # What pandas and R call an index that has no name, as `fold` spells it.
 INDEX_NAMES = ("(column_1)", "unnamed:_0", "index", "_index_level_0_")
 RUN_NAMES = ("run", "run_id", "trial", "trial_id", "epoch", "seed", "repeat", "repetition", "replicate", "attempt")
+_ID_WORDS = {"id", "qid", "uid", "uuid", "hash"}
+_ITEM_WORDS = {
+    "text",
+    "question",
+    "item",
+    "problem",
+    "prompt",
+    "sentence",
+    "query",
+    "input",
+    "context",
+    "passage",
+    "image",
+}
+_NOT_ITEMS = {
+    "model",
+    "run",
+    "trial",
+    "class",
+    "label",
+    "category",
+    "experiment",
+    "config",
+    "version",
+    "system",
+    "fold",
+}
+_NOT_ITEMS |= {"pred", "predicted", "prediction", "answer", "output", "response", "gold", "true", "target", "annotator"}
+_WEIGHT_WORDS = {"weight", "weights", "wt", "wgt", "ipw"}
 
 
 @lru_cache(4096)
@@ -35,3 +61,25 @@ def fold(name: str) -> str:
 
 def usual_names(role: str) -> tuple[str, ...]:
     return role, *COMMON_NAMES.get(role, ())
+
+
+@lru_cache(4096)
+def name_words(name: str) -> tuple[str, ...]:
+    """The words of a name in lower case, split at capitals, digits and punctuation."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
+    return tuple(re.findall(r"[^\W\d_]+|\d+", spaced.casefold()))
+
+
+def is_like_an_id(name: str) -> bool:
+    """Whether it may name an item, as `image_id` does. That of a model, a run or a class names none."""
+    words = name_words(name)
+    return bool(words) and words[-1] in _ID_WORDS and _NOT_ITEMS.isdisjoint(words) and fold(name) != "question_id"
+
+
+def is_like_an_item(name: str) -> bool:
+    """Whether it may hold the item itself, as `text` does."""
+    return not _ITEM_WORDS.isdisjoint(name_words(name)[-1:]) and _NOT_ITEMS.isdisjoint(name_words(name))
+
+
+def is_like_a_weight(name: str) -> bool:
+    return not _WEIGHT_WORDS.isdisjoint(name_words(name))

@@ -12,7 +12,9 @@ TIME_BLOCKS = 1_000
 JOBS = 10_000
 SLICE_VALUES = 1_000
 
-# Not a refusal: a figure shows this many groups, since more would be unreadable.
+# Not a refusal: up to so many rows, copies are looked for in their unused columns too.
+WHOLE_ROWS = 500_000
+# Nor this: a figure shows this many groups, since more would be unreadable.
 PANELS = 12
 # With more groups than this, only that many keep their curves.
 CURVES = 60

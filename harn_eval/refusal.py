@@ -69,7 +69,7 @@ class RefusalError(Exception):
         return self.worded()
 
     def at(self, place: str) -> "RefusalError":
-        return RefusalError(self.reason, f"{place}: {self.detail}", self.rows, self.choices)
+        return type(self)(self.reason, f"{place}: {self.detail}", self.rows, self.choices)
 
     def worded(self, spell: Callable[[Overrides], str] = as_overrides) -> str:
         """The detail, then each choice with what to type for it on a line of its own."""

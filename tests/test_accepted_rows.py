@@ -201,7 +201,6 @@ def test_empty_values_are_served_only_where_the_truth_has_judged_them(options):
     result = report("results/*.json", data__truth="truth", target_error=0.3, **options)
     assert "reviews empty values in 1 field" in result.to_markdown()
     run = result.write("run")
-    assert b"fax" not in (run / "policy.json").read_bytes()
     write("new/0.json", extracted(0, total=1, note="", fax=" "))
     applied = harn_eval.apply(run, "new/0.json")
     decisions = pl.read_csv(applied.decisions)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import numpy as np
+import polars as pl
 
 from harn_eval.certificate.evidence import Evidence, cluster_role, describe
 from harn_eval.contracts.base import by_key, identity
@@ -43,6 +44,8 @@ def refuse_overlap(
             remedy = f"Split the rows by {role}. If it starts again in each set, use 'columns.{role}=[SET,ITEM]'."
             raise overlap(f"{subject} shares {common:,} of `{role}` with {others}. {remedy}", common)
     if can_hide_copies(tally, evidence.study.declares_independence):
+        if _share_whole_rows(tally.whole_rows, held.whole_rows):
+            raise overlap(f"far more of its rows equal one of {others} than chance allows. {_SET_ASIDE}", held.rows)
         groups = by_key(tally.groups)
         for group in held.groups:
             if (own_group := groups.get(identity(group.key))) and any(
@@ -60,6 +63,15 @@ def _units(tally: Tally, role: str) -> dict[str, Array]:
         answered = group.eligible.status != Status.MISSING
         found[group.key.get("question_id", "") if role == "id" else ""].append(group.eligible.units[role][answered])
     return {question: np.unique(np.concatenate(units)) for question, units in found.items()}
+
+
+def _share_whole_rows(first: pl.DataFrame | None, second: pl.DataFrame | None) -> bool:
+    if first is None or second is None:
+        return False
+    # Each sample has every hash up to its highest.
+    highest = min(sample["_hash"].to_numpy().max() for sample in (first, second))
+    both = first.join(second, on="_hash", how="full", coalesce=True).filter(pl.col("_hash") <= highest)
+    return _share_rows(both.select("_count", "_count_right").fill_null(0).to_numpy().T)
 
 
 def _share_rows(sizes: Array) -> bool:

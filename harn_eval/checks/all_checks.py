@@ -14,9 +14,10 @@ from harn_eval.checks import (
     group_names,
     label_leak,
     label_named_correct,
+    mismatched_classes,
+    neighbouring_errors,
     placeholders,
     unknown_event,
-    unlike_labels,
     unmatched_filter,
     unused_columns,
     wrong_scale,
@@ -30,7 +31,15 @@ from harn_eval.tally.model import Tally
 
 # These would explain a cell that cannot be read, and so they make the better refusal.
 _BEFORE_FAULTS = (unmatched_filter, placeholders, label_named_correct, wrong_scale, unknown_event)
-_AFTER_FAULTS = (unused_columns, event_probability, dependent_rows, label_leak, unlike_labels)
+_AFTER_FAULTS = (
+    event_probability,
+    mismatched_classes,
+    label_leak,
+    unused_columns,
+    dependent_rows,
+    copies,
+    neighbouring_errors,
+)
 _ON_THE_TALLY: tuple[Callable[[Tally, ReadSpec], RefusalError | None], ...] = (
     group_names.check_item_as_group,
     group_names.check_spelling,

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import polars as pl
 
-from harn_eval.checks.dependent_rows import INDEPENDENT
+from harn_eval import limits
+from harn_eval.checks.dependent_rows import INDEPENDENT, has_no_clusters
+from harn_eval.checks.profile import COUNT, Profiles
 from harn_eval.column_names import fold
 from harn_eval.formats.logs.lm_eval_files import STARTED, file_columns, leaving_out
 from harn_eval.formats.standard_input import openable
@@ -18,7 +20,10 @@ from harn_eval.formats.where import keeps
 from harn_eval.hashing import sha256
 from harn_eval.paths import portable, relative
 from harn_eval.refusal import Choice, RefusalError, listed
+from harn_eval.rows.parse import ParsedRows
 from harn_eval.rows.spec import ReadSpec
+from harn_eval.rows.values import is_scalar
+from harn_eval.stats.counts import Array
 from harn_eval.stats.repeats import copies
 from harn_eval.tally.cells import NUMBER, SELECTOR, WORD
 from harn_eval.tally.model import Tally
@@ -93,22 +98,48 @@ def _has_grown_into(earlier: Input, item: Input) -> bool:
     return is_suspect and sha256(openable(item.path), earlier.size) == earlier.sha256
 
 
+@dataclass(frozen=True)
+class _WholeRows:
+    """A hash of all of each row's columns, so that the unused ones show copies of coarse scores."""
+
+
+def observe(rows: ParsedRows, profiles: Profiles) -> None:
+    profile, frame = profiles[_WholeRows()], rows.cells.batch.frame
+    if rows.unused_columns and not rows.roles.units and has_no_clusters(rows) and profile.rows <= limits.WHOLE_ROWS:
+        columns = sorted((column for column in frame if is_scalar(column)), key=lambda column: fold(column.name))
+        profile.add(rows.cells, {"row": pl.DataFrame(columns).cast(pl.String).hash_rows()})
+
+
+def whole_rows(profiles: Profiles) -> pl.DataFrame | None:
+    """A sample of the hashes of whole rows, with their counts. None if they were not taken for all the rows."""
+    profile = profiles[_WholeRows()]
+    return profile.counts if 0 < profile.rows <= limits.WHOLE_ROWS else None
+
+
+def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
+    counts = whole_rows(profiles)
+    return None if counts is None else _check_sizes(counts[COUNT].to_numpy(), "whole rows")
+
+
+def _check_sizes(sizes: Array, what: str, where: str = "") -> RefusalError | None:
+    if not (times := copies(sizes)):
+        return None
+    count = int((sizes == times).sum())
+    cause = f"{where}{count:,} {what} each come exactly {times} times, so the rows look repeated"
+    remedy = "Remove the copies, or name the item with columns.id=COLUMN."
+    confirm = "If the rows really are independent, add columns.cluster=none."
+    return RefusalError("repeated_rows", f"{cause}. {remedy} {confirm}", count * times, [INDEPENDENT])
+
+
 def check_repeated_rows(tally: Tally, spec: ReadSpec) -> RefusalError | None:
     """Finds copies in any order, file or format, unless the scores take few values."""
     if not can_hide_copies(tally, spec.declares_independence):
         return None
     for group in tally.groups:
+        where = f"group {listed(list(group.key.values()))}: " if group.key else ""
         for (sizes,) in outcome_cells(group):
-            if not (times := copies(sizes)):
-                continue
-            where = f"group {listed(list(group.key.values()))}: " if group.key else ""
-            count = int((sizes == times).sum())
-            cause = (
-                f"{count:,} pairs of confidence and outcome each come exactly {times} times, so the rows look repeated"
-            )
-            remedy = "Remove the copies, or name the item with columns.id=COLUMN."
-            confirm = "If the rows really are independent, add columns.cluster=none."
-            return RefusalError("repeated_rows", f"{where}{cause}. {remedy} {confirm}", count * times, [INDEPENDENT])
+            if refusal := _check_sizes(sizes, "pairs of confidence and outcome", where):
+                return refusal
     return None
 
 

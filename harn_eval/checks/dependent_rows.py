@@ -1,15 +1,14 @@
 """Rows that are about the same item, and would each be counted as independent evidence."""
 
-import re
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from harn_eval.checks.profile import COUNT, Profile, Profiles
-from harn_eval.column_names import ITEM_NAMES, LOOSE_ITEM_NAMES, RUN_NAMES, fold
+from harn_eval.column_names import RUN_NAMES, fold, is_like_an_id, is_like_an_item
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
-from harn_eval.rows import values
 from harn_eval.rows.parse import ParsedRows
 from harn_eval.rows.spec import ReadSpec
 from harn_eval.stats.numbering import distinct
@@ -18,107 +17,89 @@ from harn_eval.tally.model import Group, Tally
 from harn_eval.text import canonical
 
 INDEPENDENT = Choice("each row is about an item of its own", {"columns.cluster": "none"})
-_LIKE_AN_ITEM = re.compile(r"id$|idx|index|item|question|prompt|problem|sample|example|task|text|input|^q$|^doc|file")
-_MOST_ITEMS_OFFERED = 3
-# A column with fewer values names a kind of question, and not the item.
+# Rows are asked about where this share of a group's repeat an item, in a group with enough of them.
+_REPEATED_SHARE, _FEWEST_ROWS = 0.2, 10
+# A column of text with fewer values names a kind of question, and not the item.
 _MANY_ITEMS = 20
-# The estimates of two equal counts are well within this of each other.
-_ESTIMATE_ERROR = 1.1
 # An id that more than this share of the clusters have is a place in each, such as a field's name or a line's number.
 _EVERYWHERE = 0.1
 
 
 @dataclass(frozen=True)
-class _Runs:
-    """Each row's group and run, where the rows have no id."""
+class _ByGroup:
+    """Each row's group, and its value in a column."""
 
     column: str
-    # The columns that could name the item.
-    items: tuple[str, ...]
+    holds: Literal["item", "run", "id"]
 
 
-@dataclass(frozen=True)
-class _Items:
-    """Each row's group and item."""
-
-    column: str
-
-
-@dataclass(frozen=True)
-class _Ids:
-    """Each row's group and id, among the rows that have that item column filled in."""
-
-    column: str
+def has_no_clusters(rows: ParsedRows) -> bool:
+    """Whether nothing says which rows belong together, or that none do. A log's reader knows that itself."""
+    is_declared = rows.cells.spec.named("cluster") is not None or rows.roles.units.keys() & {"cluster", "document"}
+    return not (is_declared or rows.cells.batch.scored or "count" in rows.roles.columns)
 
 
 def observe(rows: ParsedRows, profiles: Profiles) -> None:
-    cells, roles, frame = rows.cells, rows.roles, rows.cells.batch.frame
-    is_declared = cells.spec.named("id") is not None or cells.spec.named("cluster") is not None
-    if is_declared or roles.units.keys() & {"cluster", "document"} or cells.batch.scored:
+    if not has_no_clusters(rows):
         return
-    used = {*roles.columns.values(), *roles.groups.values(), *roles.units.get("id", [])}
-    unused = [
-        name for name in cells.finder.names if name not in used and (name not in frame or values.is_scalar(frame[name]))
-    ]
-    items = [name for name in cells.batch.present(ITEM_NAMES) if name in unused]
-    runs = [] if "id" in roles.units else [*cells.finder.candidates("run"), *cells.batch.present(RUN_NAMES)]
-    runs = [name for name in dict.fromkeys(runs) if name in unused]
-    if not items and not runs:
-        return
-    groups = {KEY + name: canonical(rows.frame[KEY + name]) for name in roles.groups}
-    for name in runs:
-        candidates = _item_candidates(frame, name, [other for other in unused if other not in runs])
-        topic = next((seen for seen in profiles.of(_Runs) if seen.column == name), _Runs(name, candidates))
-        profiles[topic].add(cells, {"run": cells.text(name), **groups})
-    for name in items:
-        item = cells.text(name)
-        profiles[_Items(name)].add(cells, {"item": item, **groups}, item.is_not_null())
-        if "id" in roles.units:
-            profiles[_Ids(name)].add(cells, {"id": rows.frame["id"], **groups}, item.is_not_null())
-
-
-def _item_candidates(frame: pl.DataFrame, run: str, unused: list[str]) -> tuple[str, ...]:
-    """A column that never repeats, though the run changes, only numbers the rows."""
-    names = [name for name in unused if _LIKE_AN_ITEM.search(fold(name))]
-    if frame[run].n_unique() > 1:
-        names = [name for name in names if name not in frame or frame[name].n_unique() < len(frame)]
-    names.sort(key=lambda name: (fold(name) not in ITEM_NAMES, fold(name) in LOOSE_ITEM_NAMES))
-    return tuple(names[:_MOST_ITEMS_OFFERED])
+    cells, units = rows.cells, rows.roles.units
+    items = [name for name in rows.unused_columns if is_like_an_id(name) or is_like_an_item(name)]
+    topics = [_ByGroup(name, "item") for name in items]
+    if "id" not in units and cells.spec.named("id") is None:
+        runs = [name for name in rows.unused_columns if fold(name) in RUN_NAMES]
+        topics += [
+            _ByGroup(name, "run") for name in runs + units.get("run", []) if name not in rows.roles.groups.values()
+        ]
+    groups = {KEY + name: rows.frame[KEY + name] for name in rows.roles.groups}
+    for topic in topics:
+        name = topic.column
+        value = cells.text(name) if topic.holds == "run" else cells.raw(name).cast(pl.String)
+        profiles[topic].add(cells, {"value": value, **groups}, value.is_not_null())
+        if "id" in units:
+            profiles[_ByGroup(name, "id")].add(cells, {"value": rows.frame["id"], **groups}, value.is_not_null())
 
 
 def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
-    runs_by_column: dict[str, Profile] = {}
-    for runs, profile in profiles.of(_Runs).items():  # Workers can have seen different candidates.
-        runs_by_column.setdefault(runs.column, Profile()).merge(profile)
-        seen = runs_by_column[runs.column].counts
-        if len(seen) > (
-            seen.n_unique(keys) if (keys := [name for name in seen.columns if name.startswith(KEY)]) else 1
-        ):
-            cause = f"a group has several values of {quoted(runs.column)}, and its rows have no id"
-            return _refusal(cause, runs.items, spec)
-    for items, profile in profiles.of(_Items).items():
-        if _has_repeats(items.column, profile, profiles[_Ids(items.column)]):
-            cause = f"rows of one group share their {quoted(items.column)}, and would each count"
-            return _refusal(cause, (items.column,), spec)
+    found = {topic: profile for topic, profile in profiles.of(_ByGroup).items() if profile.rows}
+    repeated = [
+        topic.column
+        for topic, profile in found.items()
+        if topic.holds == "item" and _has_repeats(topic.column, profile, found.get(_ByGroup(topic.column, "id")))
+    ]
+    if repeated:
+        # The column with the fewest values makes the largest clusters, which is the safest.
+        repeated.sort(key=lambda name: (found[_ByGroup(name, "item")].distinct, name))
+        choices = [
+            Choice(f"rows with the same {quoted(name)} belong together", {"columns.cluster": name})
+            for name in repeated[:2]
+        ]
+        cause = f"rows of one group share their {quoted(repeated[0])}, and would each count as independent evidence"
+        return RefusalError("missing_id", f"{cause}. Say whether they are.", choices=[*choices, INDEPENDENT])
+    for topic, profile in found.items():
+        if topic.holds == "run" and (_by_group(profile)["values"] > 1).any():
+            cause = f"a group has several values of {quoted(topic.column)}, and its rows have no id"
+            remedy = "Repeats of an item are not independent evidence: name the item's column with columns.id."
+            return RefusalError("missing_id", f"{cause}. {remedy}", choices=[INDEPENDENT])
     return None
 
 
-def _has_repeats(column: str, items: Profile, ids: Profile) -> bool:
-    """Whether more would be counted as evidence, in rows or in ids, than there are items."""
-    counted = ids.distinct if ids.rows else items.rows
-    if fold(column) in LOOSE_ITEM_NAMES:
-        return counted >= 2 * items.distinct and items.values("item").n_unique() >= _MANY_ITEMS
-    if not ids.rows and items.rows and (items.counts[COUNT] > 1).any():
+def _by_group(profile: Profile) -> pl.DataFrame:
+    """The `rows` and the distinct `values` of each group, among those that the profile has kept."""
+    keys = [canonical(column) for column in profile.counts if column.name.startswith(KEY)]
+    groups = profile.counts.with_columns(keys).group_by([key.name for key in keys] or pl.lit(0))
+    return groups.agg(rows=pl.col(COUNT).sum(), values=pl.col("value").n_unique())
+
+
+def _has_repeats(column: str, items: Profile, ids: Profile | None) -> bool:
+    """Whether clearly more would be counted as evidence, in rows or in ids, than there are items."""
+    if items.values("value").n_unique() < (2 if is_like_an_id(column) else _MANY_ITEMS):
+        return False
+    counted = ids.distinct if ids else items.rows
+    if items.distinct <= (1 - _REPEATED_SHARE) * counted:
         return True
-    return counted > items.distinct * (1 if items.is_complete and ids.is_complete else _ESTIMATE_ERROR)
-
-
-def _refusal(cause: str, items: tuple[str, ...], spec: ReadSpec) -> RefusalError:
-    # A file of labels is joined on the id, which must then stay as it is.
-    key = "columns.cluster" if spec.data.labels else "columns.id"
-    choices = [Choice(f"rows with the same {quoted(name)} are about one item", {key: name}) for name in items]
-    remedy = "Repeats of an item are not independent evidence: name the item's column with columns.id."
-    return RefusalError("missing_id", f"{cause}. {remedy}", choices=[*choices, INDEPENDENT])
+    groups = _by_group(items).filter(pl.col("rows") >= _FEWEST_ROWS)
+    are_ids_unique = not ids or bool((ids.counts[COUNT] == 1).all())
+    return are_ids_unique and (groups["values"] <= (1 - _REPEATED_SHARE) * groups["rows"]).any()
 
 
 def check_blank_units(tally: Tally, spec: ReadSpec) -> RefusalError | None:

@@ -1,9 +1,9 @@
-"""A column that no key names, but that could change what the rows are evidence of."""
+"""A column that no key names, but that could say how much each row counts: a count, or a sampling weight."""
 
 from dataclasses import dataclass
 
 from harn_eval.checks.profile import Profiles
-from harn_eval.column_names import fold, usual_names
+from harn_eval.column_names import fold, is_like_a_weight, usual_names
 from harn_eval.refusal import Choice, RefusalError, quoted
 from harn_eval.rows import values
 from harn_eval.rows.parse import ParsedRows
@@ -21,15 +21,21 @@ class _Counts:
     is_from_a_query: bool
 
 
+@dataclass(frozen=True)
+class _Weights:
+    column: str
+    is_read_as_count: bool
+
+
 def observe(rows: ParsedRows, profiles: Profiles) -> None:
-    cells, finder = rows.cells, rows.cells.finder
-    if cells.spec.columns.count is None and "count" not in rows.roles.columns and finder.has("count"):
-        column = finder.require("count", "columns.count")
-        if column not in rows.roles.columns.values():
-            is_from_a_query = all(fold(name) in _NAMES_IN_A_QUERY for name in finder.names)
-            profiles[_Counts(column, is_from_a_query)].flag(
-                cells, column, values.numbers(cells.raw(column)).ne_missing(1)
-            )
+    cells, spec, count = rows.cells, rows.cells.spec, rows.roles.columns.get("count")
+    for name in rows.unused_columns:
+        if fold(name) == "count" and spec.columns.count is None and not count:
+            is_from_a_query = all(fold(other) in _NAMES_IN_A_QUERY for other in cells.finder.names)
+            profiles[_Counts(name, is_from_a_query)].flag(cells, name, values.numbers(cells.raw(name)).ne_missing(1))
+    if spec.columns.weight is None:
+        for name in filter(is_like_a_weight, filter(None, [*rows.unused_columns, count])):
+            profiles[_Weights(name, name == count)].add(cells, {"weight": values.numbers(cells.raw(name))})
 
 
 def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
@@ -42,4 +48,19 @@ def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
             cause = f"{quoted(counts.column)} could say how many rows each row stands for"
             choices = choices[::-1] if counts.is_from_a_query else choices
             return RefusalError("unmapped_columns", f"{cause}. Say whether, with columns.count.", choices=choices)
+    for weights, profile in profiles.of(_Weights).items():
+        if 0 <= profile.least < profile.greatest or (weights.is_read_as_count and profile.greatest > 1):
+            return _ask_about_weights(weights)
     return None
+
+
+def _ask_about_weights(weights: _Weights) -> RefusalError:
+    name, overrides = quoted(weights.column), {"columns.weight": weights.column}
+    if weights.is_read_as_count:
+        cause = f"columns.count takes {name} for so many labelled rows, but a sampling weight adds no evidence"
+        overrides["columns.count"], otherwise = "none", "each row stands for that many labelled answers"
+    else:
+        cause = f"{name} could be a sampling weight, without which the error would not be that of the population"
+        otherwise = "every row had the same chance of being sampled"
+    choices = [Choice(f"{name} is a sampling weight", overrides), Choice(otherwise, {"columns.weight": "none"})]
+    return RefusalError("unmapped_columns", f"{cause}. Say which it is.", choices=choices)

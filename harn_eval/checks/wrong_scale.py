@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from harn_eval.checks.profile import COUNT, Profile, Profiles
-from harn_eval.refusal import Choice, RefusalError
+from harn_eval.refusal import Choice, RefusalError, quoted
+from harn_eval.rows import values
 from harn_eval.rows.layouts import CLASSES
 from harn_eval.rows.parse import ParsedRows
 from harn_eval.rows.scores import ROUNDING, has_percent_sign, is_outside
@@ -16,7 +17,15 @@ _USUAL_TOPS = (5, 10, 100, 1000)
 
 @dataclass(frozen=True)
 class _Probabilities:
-    are_of_classes: bool
+    # None for the columns of all the classes together.
+    column: str | None
+
+
+@dataclass(frozen=True)
+class _LogProbabilities:
+    """Those so low that their probability is 0 as a float are flagged."""
+
+    column: str
 
 
 @dataclass(frozen=True)
@@ -29,10 +38,15 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
     for column, score in rows.scores.items():
         if scale == "probability":
             is_of_a_class = rows.roles.layout is CLASSES and column != rows.roles.columns.get("confidence")
-            profile = profiles[_Probabilities(is_of_a_class)]
+            profile = profiles[_Probabilities(None if is_of_a_class else column)]
             profile.add(cells, {"score": score}, rows.attempted)
             if profile.least < 0 or profile.greatest > 1:
                 profile.flag(cells, column, is_outside(score) & rows.attempted)
+        elif scale == "logprob" and column == rows.roles.columns.get("confidence"):
+            profile = profiles[_LogProbabilities(column)]
+            profile.rows += cells.batch.size
+            if (score == 0).any():
+                profile.flag(cells, column, (score == 0) & values.numbers(cells.raw(column)).is_finite())
         elif scale == "percent" and (is_small := (score <= 0.05) & rows.attempted).any():
             is_small, saved = is_small & ~has_percent_sign(cells.raw(column)), (score * 100).round(9)
             profiles[_SmallPercentages()].add(cells, {"score": saved}, is_small)
@@ -48,7 +62,13 @@ def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
         return RefusalError("invalid_confidence", detail, small.flagged, has_place=True)
     for scores, profile in profiles.of(_Probabilities).items():
         if profile.flagged or (profile.least < 0 and profile.greatest <= 0):
-            return _not_probabilities(profile, scores.are_of_classes)
+            return _not_probabilities(profile, scores.column)
+    for logs, profile in profiles.of(_LogProbabilities).items():
+        if profile.flagged > profile.rows / 2:
+            detail = (
+                f"{profile.first_flagged} is a probability of 0 as a float, as most are, so they would all be tied."
+            )
+            return RefusalError("invalid_confidence", detail, profile.flagged, [_fitted(logs.column)], has_place=True)
     return None
 
 
@@ -60,15 +80,25 @@ def _crowds_below_one(profile: Profile) -> bool:
     )
 
 
-def _not_probabilities(profile: Profile, are_of_classes: bool) -> RefusalError:
+def _fitted(column: str) -> Choice:
+    meaning = f"a score is to be fitted from {quoted(column)}"
+    return Choice(meaning, {"fit.signals": [column], "columns.confidence": "none"})
+
+
+def _not_probabilities(profile: Profile, column: str | None) -> RefusalError:
     remedy, scales = _likely_scales(profile)
-    if are_of_classes and "logit" not in scales:
+    if column is None and "logit" not in scales:
         remedy, scales = "Say what the scores are with data.scale.", scales | {"logit": "they are logits"}
     cause = "no score is above 0."
     if profile.flagged:
         share = "1 row has" if profile.flagged == 1 else f"{profile.flagged:,} rows have"
         cause = f"{profile.first_flagged} is not a probability between 0 and 1. {share} this fault."
     choices = [Choice(meaning, {"data.scale": scale}) for scale, meaning in scales.items()]
+    saved = profile.values("score").cast(pl.Float64)
+    if len(negative := saved.filter(saved < -ROUNDING)) == 1 and profile.greatest > 0 and negative[0] % 1 == 0:
+        choices.insert(0, Choice(f"{negative[0]:g} stands for no score", {"data.blank_values": [f"{negative[0]:g}"]}))
+    elif column and not choices and profile.flagged > profile.rows / 2 and not _crowds_below_one(profile):
+        choices.append(_fitted(column))
     return RefusalError(
         "invalid_confidence", f"{cause} {remedy}", profile.flagged, choices, has_place=profile.flagged > 0
     )

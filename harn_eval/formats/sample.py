@@ -15,6 +15,8 @@ from harn_eval.formats.nested import DEEPEST_PATH, child_path, children_of, pars
 from harn_eval.formats.readers import read_file
 
 SAMPLE_ROWS = 2000
+# They are spread over so many times as many, since a file that is sorted by label begins with one class.
+_SPREAD = 10
 # Of a list or an object inside a cell, only so many items become columns.
 MOST_ITEMS, MOST_FIELDS = 10, 100
 # So that keys which are data, such as names, cannot make a column for each row.
@@ -22,24 +24,20 @@ MOST_INNER_COLUMNS = 300
 
 
 def sample_columns(source: Path | Any, request: Request, rows: int = SAMPLE_ROWS) -> pl.DataFrame:
-    """The first rows of a file or of a table in memory, as text.
+    """Some early rows of a file or of a table in memory, as text.
 
     A column of objects or lists is followed by a column for each value inside it, under the dotted name that reads
     that value. `request.wanted` only helps to find the header, and should hold the usual names.
     """
     usual_names = frozenset(name for name in request.wanted if "." not in name)
-    request = replace(request.without_progress(), wanted=usual_names, whole=True, distinct_rows=False, most_rows=rows)
+    request = replace(request.without_progress(), wanted=usual_names, whole=True, distinct_rows=False)
+    request = replace(request, most_rows=_SPREAD * rows)
     batches = read_file(source, request) if isinstance(source, Path) else read_rows(source, request)
-    frames, height = [], 0
     # Long rows give fewer, so that the time does not depend on the file.
-    for batch in islice(batches, 4):
-        frame = source_columns(replace(batch, frame=batch.frame.head(rows - height)), request)
-        frames.append(frame)
-        height += len(frame)
-        if height >= rows:
-            break
+    frames = [source_columns(batch, request) for batch in islice(batches, 2)]
+    first_rows = pl.concat(frames, how="diagonal_relaxed").head(_SPREAD * rows) if frames else pl.DataFrame()
     columns: dict[str, pl.Series] = {}
-    for column in pl.concat(frames, how="diagonal_relaxed") if frames else []:
+    for column in first_rows.gather_every(-(-len(first_rows) // rows) or 1):
         cells = column.to_list()
         columns[column.name] = text_series(cells)
         for name, values in islice(_list_inner_columns(column.name, cells), MOST_INNER_COLUMNS):

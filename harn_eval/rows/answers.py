@@ -10,7 +10,7 @@ from harn_eval.stats.counts import Array
 # Each column of scores as probabilities, by its name.
 Probabilities = dict[str, pl.Series]
 LETTER_CASE = [
-    Choice("letter case does not matter", {"data.label_case": "ignore"}),
+    Choice("such a difference does not matter", {"data.label_case": "ignore"}),
     Choice("it does", {"data.label_case": "exact"}),
 ]
 NOT_THE_ANSWER = Choice("that column is not the model's answer", {"columns.predicted": "none"})

@@ -106,6 +106,10 @@ class CellReader:
         where = where.fill_null(False)
         return (where if self.batch.spread is None else where[self.batch.spread]).arg_true()
 
+    def count(self, where: pl.Series) -> int:
+        """How many rows of the source these are."""
+        return int(where.sum() if self.repeats is None else self.repeats.filter(where).sum())
+
     def describe(self, column: str, source_row: int) -> str:
         """The place and the value of a cell, to begin a message."""
         value = self.batch.frame[column][self._frame_row(source_row)]

@@ -101,14 +101,15 @@ def judge_classes(
     if roles.event and (len(classes) > 2 or canonical_list([roles.event])[0] not in classes):
         detail = f"columns.event: it must be one of two options, not of {listed([*classes])}."
         raise RefusalError("invalid_options", detail)
-    probabilities = _normalised(cells, {name: scores[name] for name in columns.values()}, among)
-
     known, (expected, _), (predicted, _) = classes, *(read_labels(cells, roles, r) for r in ("expected", "predicted"))
+    if expected.str.starts_with("[").any():
+        expected = _from_one_hot(cells, roles, expected, columns, among)
     if cells.spec.data.label_case == "ignore":
         known, predicted, expected = (text.str.to_lowercase() for text in (classes, predicted, expected))
     for role, text in (("expected", expected), ("predicted", predicted)):
         if role in roles.columns and (unknown := ~text.is_in(known.implode()) & among).any():
             _note_unknown_class(cells, roles, role, text, unknown, classes)
+    probabilities = _normalised(cells, {name: scores[name] for name in columns.values()}, among)
     chosen, required = np.nan_to_num(probabilities).argmax(axis=1), {}
     if column := roles.columns.get("predicted"):
         required[column], position = predicted, {label: index for index, label in enumerate(known)}
@@ -120,6 +121,21 @@ def judge_classes(
     return answers
 
 
+def _from_one_hot(cells: CellReader, roles: Roles, lists: pl.Series, columns: dict[str, str], among: Mask) -> pl.Series:
+    """The true class, from a list with a 1 for it and a 0 for each of the others."""
+    flags = lists.str.extract_all(r"[^\s,\[\]]+").list.eval(pl.element().is_in(["1", "1.0", "true", "True"]))
+    if (flags.list.len() != len(columns)).any():
+        return lists
+    if len(others := cells.source_rows((flags.list.sum() != 1) & among)):
+        name, choices = roles.columns["expected"], []
+        for index, score in enumerate(list(columns.values())[:3]):
+            keys = {"columns.probability": score, "columns.outcome": f"{name}.{index}", "columns.probabilities": "none"}
+            choices.append(Choice(f"label {index} is the one to judge", keys))
+        cause = f"{cells.describe(name, others[0])} has no true class or several, so the task is multi-label"
+        raise RefusalError("label_mismatch", f"{cause}. Judge one label at a time.", len(others), choices)
+    return pl.Series(canonical_list(list(columns))).gather(flags.list.arg_max())
+
+
 def _normalised(cells: CellReader, scores: Probabilities, among: Mask) -> Array:
     """One row of probabilities for each answer."""
     scale, normalise = cells.spec.data.scale, cells.spec.data.normalise
@@ -129,8 +145,8 @@ def _normalised(cells: CellReader, scores: Probabilities, among: Mask) -> Array:
     with np.errstate(invalid="ignore", divide="ignore"):
         shares: Array = saved
         if scale == "logit" or (scale == "logprob" and normalise):
-            parse = values.numbers if cells.spec.floats_as_stored else values.scores
-            logs = np.column_stack([parse(cells.raw(name)).to_numpy() for name in scores])
+            any_width = not cells.spec.floats_as_stored
+            logs = np.column_stack([values.numbers(cells.raw(name), any_width=any_width).to_numpy() for name in scores])
             shares = np.exp(logs - logs.max(axis=1, keepdims=True))
         # Sorted, so that the order of the columns cannot change the last digit.
         shares = (shares / np.sort(shares, axis=1).sum(axis=1, keepdims=True)).round(DECIMALS)
@@ -139,7 +155,7 @@ def _normalised(cells: CellReader, scores: Probabilities, among: Mask) -> Array:
     choices = [LOGITS] if too_much.any() else []
     cells.note_fault(impossible, "invalid_confidence", next(iter(scores)), cause, remedy, choices)
     if scale == "logit":
-        return shares
+        return np.asarray(shares)
     adds_up = np.abs(total - 1) <= _ADDS_UP
     return np.asarray(np.where(adds_up[:, None], saved, shares) if normalise else saved)
 

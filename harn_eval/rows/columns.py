@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import accumulate
 
 import polars as pl
 
@@ -10,12 +11,17 @@ from harn_eval.column_names import fold, usual_names
 from harn_eval.formats.batch import ASKED_AT, OPTIONS, OTHER_TEXTS, RECORD, STATUS, Batch
 from harn_eval.refusal import Choice, RefusalError, as_overrides, listed, quoted
 from harn_eval.rows import values
-from harn_eval.rows.spec import LABEL_ROLES, ROLES, UNIT_ROLES, ReadSpec
+from harn_eval.rows.spec import ANSWER_ROLES, LABEL_ROLES, ROLES, UNIT_ROLES, ReadSpec
 from harn_eval.text import GROUP_ROLES
 
 _INTERNAL = (STATUS, OPTIONS, ASKED_AT, OTHER_TEXTS, RECORD)
 _NUMERIC_KEYS = ("selectors", "loss", "columns.confidence", "columns.probabilit", "columns.cost", "columns.latency_ms")
+_LISTED_CHARACTERS = 300
 _SAMPLE_ROWS = 1000
+
+
+class UnclearColumnsError(RefusalError):
+    """The names of the columns do not say which hold the answer, its score and its label."""
 
 
 class ColumnFinder:
@@ -54,7 +60,9 @@ class ColumnFinder:
         if len(found) > 1 and fold(found[0]) != role:
             remedy = f"Choose one, as in {as_overrides({f'columns.{role}': found[0]})}."
             choices = [Choice(f"it is {quoted(name)}", {f"columns.{role}": name}) for name in found]
-            raise self.refusal(f"{listed(found)} could each be the `{role}` column", remedy, choices)
+            refusal = self.refusal(f"{listed(found)} could each be the `{role}` column", remedy, choices)
+            kind = UnclearColumnsError if role in ANSWER_ROLES else RefusalError
+            raise kind(refusal.reason, refusal.detail, choices=refusal.choices)
         return found[:1]
 
     def candidates(self, role: str) -> list[str]:
@@ -110,5 +118,6 @@ class ColumnFinder:
     def refusal(self, cause: str, remedy: str, choices: Sequence[Choice] = ()) -> RefusalError:
         if self.spec.is_serving:  # A policy takes no overrides, so it is the rows that have to change.
             remedy, choices = "The policy needs it: give the rows exactly one column of that name.", ()
-        detail = f"{cause}. The columns are {listed(self.names, 30)}. {remedy}"
+        shown = sum(length <= _LISTED_CHARACTERS for length in accumulate(len(name) + 4 for name in self.names))
+        detail = f"{cause}. The columns are {listed(self.names, max(shown, 1))}. {remedy}"
         return RefusalError("unmapped_columns", detail, choices=choices)

@@ -1,11 +1,13 @@
 """Checks and parses rows. Every row passes through `parse_rows`, whether it is certified, served or audited."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
 from harn_eval import limits
 from harn_eval.formats.batch import ASKED_AT, OPTIONS, STATUS
+from harn_eval.formats.nested import text_series
 from harn_eval.refusal import Choice, RefusalError, listed
 from harn_eval.rows import values
 from harn_eval.rows.answers import Answers, Probabilities
@@ -41,6 +43,15 @@ class ParsedRows:
     # Each column of scores on the scale of probabilities, before it was clipped.
     scores: dict[str, pl.Series]
 
+    @cached_property
+    def unused_columns(self) -> list[str]:
+        """The columns of single values that were read, and that bear on nothing."""
+        roles, frame = self.roles, self.cells.batch.frame
+        used = {*roles.columns.values(), *roles.groups.values(), *self.scores, *roles.class_columns}
+        used |= {*roles.labels_to_cross_check.values(), *(name for names in roles.units.values() for name in names)}
+        names = (name for name in self.cells.finder.names if name not in used and name in frame)
+        return [name for name in names if values.is_scalar(frame[name])]
+
 
 class _Statuses:
     """The status of each row. A row keeps the first that it is given."""
@@ -62,6 +73,7 @@ class _Statuses:
 
 def parse_rows(cells: CellReader) -> ParsedRows:
     roles = find_roles(cells.finder)
+    _respell_labels(cells, roles)
     _clear_blank_values(cells, roles)
     statuses = _given_statuses(cells, roles)
     attempted = statuses.below(Status.UNLABELLED)
@@ -92,18 +104,29 @@ def parse_rows(cells: CellReader) -> ParsedRows:
     return ParsedRows(cells, roles, pl.DataFrame(columns | numbers), answers, attempted, scores)
 
 
+def _respell_labels(cells: CellReader, roles: Roles) -> None:
+    """Writes lists of labels as text, as a JSON file has them, and the answers in the words of data.label_map."""
+    for name in (roles.columns[role] for role in ("expected", "predicted") if role in roles.columns):
+        if isinstance((lists := cells.batch.frame[name]).dtype, pl.List | pl.Array):
+            cells.set_columns({name: text_series(lists.to_list())})
+    if (mapping := cells.spec.data.label_map) and (answer := roles.columns.get("predicted")):
+        cells.set_columns({answer: cells.text(answer).replace(canonical_list([*mapping]), [*mapping.values()])})
+
+
 def _clear_blank_values(cells: CellReader, roles: Roles) -> None:
     """Empties the cells that hold one of data.blank_values."""
     if not (words := cells.spec.data.blank_values):
         return
-    # A score that happens to equal one of them is still a score.
-    not_numbers = pl.Series(words).filter(values.numbers(pl.Series(words)).is_null()).to_list()
+    # A score that happens to equal one of them is still a score, unless its scale has no such number.
+    numbers = values.numbers(pl.Series(words))
+    is_impossible = (numbers < 0) & (cells.spec.data.scale not in ("logit", "logprob"))
+    not_scores = pl.Series(words).filter(numbers.is_null() | is_impossible).to_list()
     cleared = {}
     for role, name in roles.columns.items():
         if role in (*LABEL_ROLES, "predicted"):
             cleared[name] = values.without(cells.raw(name), words)
-        elif role in ("confidence", "probability") and not_numbers:
-            cleared[name] = values.without(cells.raw(name), not_numbers)
+        elif role in ("confidence", "probability") and not_scores:
+            cleared[name] = values.without(cells.raw(name), not_scores)
     cells.set_columns(cleared)
 
 

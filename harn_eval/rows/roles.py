@@ -1,12 +1,11 @@
 """Which column plays which role."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harn_eval.column_names import INDEX_NAMES, ITEM_NAMES, RUN_NAMES, fold, usual_names
+from harn_eval.column_names import INDEX_NAMES, RUN_NAMES, fold, usual_names
 from harn_eval.formats.batch import OPTIONS
 from harn_eval.refusal import Choice, RefusalError, quoted
-from harn_eval.rows.columns import ColumnFinder
+from harn_eval.rows.columns import ColumnFinder, UnclearColumnsError
 from harn_eval.rows.dates import PERIODS
 from harn_eval.rows.layouts import (
     CLASSES,
@@ -38,7 +37,7 @@ def wanted_columns(spec: ReadSpec) -> frozenset[str]:
     """The folded names of every column that could be used, so that a reader can skip the others."""
     classes = spec.columns.probabilities or {}
     names = [*spec.other_columns, *([classes] if isinstance(classes, str) else classes.values())]
-    names += [SOURCE_ROW, "count", *spec.show, *(spec.slices or []), *TARGET_NAMES, *ITEM_NAMES, *RUN_NAMES]
+    names += [SOURCE_ROW, "count", *spec.show, *(spec.slices or []), *TARGET_NAMES, *RUN_NAMES]
     if spec.data.labels:
         names += INDEX_NAMES
     if not classes and not spec.named("confidence"):
@@ -168,13 +167,12 @@ def _missing_roles(spec: ReadSpec, found: FoundLayout) -> list[str]:
     return [role for role, name in found.columns.items() if not name and role not in excused]
 
 
-def missing_roles_refusal(
-    finder: ColumnFinder, roles: list[str], remedy: str = "", choices: Sequence[Choice] = ()
-) -> RefusalError:
-    remedy = remedy or f"Add {' '.join(f'columns.{role}=COLUMN' for role in roles)}."
-    refusal = finder.refusal(f"no column was found for {', '.join(f'`{role}`' for role in roles)}", remedy, choices)
-    refusal.reason = "invalid_confidence" if roles == ["confidence"] else "missing_label"
-    return refusal
+def missing_roles_refusal(finder: ColumnFinder, roles: list[str]) -> RefusalError:
+    remedy = f"Name your own, as in {' '.join(f'columns.{role}=COLUMN' for role in roles)}."
+    if set(roles) & set(LABEL_ROLES):
+        remedy += " Labels can also come from data.labels=FILE, or later, with data.unlabelled=pending."
+    detail = finder.refusal(f"no column was found for {', '.join(f'`{role}`' for role in roles)}", remedy).detail
+    return UnclearColumnsError("invalid_confidence" if roles == ["confidence"] else "missing_label", detail)
 
 
 def _group_column(finder: ColumnFinder, layout: Layout, name: str) -> str | None:
@@ -240,9 +238,14 @@ def _refuse_unused_keys(finder: ColumnFinder, found: FoundLayout) -> None:
         Need.VERDICTS: layout is VERDICT,
         Need.TWO_CLASSES: layout is EVENT or (layout is CLASSES and len(found.classes) <= 2),
         Need.BOTH_TIMES: bool(finder.column_of("scored_at") and finder.column_of("resolved_at")),
+        Need.ANSWERS: bool(found.columns.get("predicted")),
         Need.GRADES: bool(spec.named("credit")),
     }
-    if not (refusal := unused_keys_refusal(keys | {"credit_range": spec.credit_range}, needs)):
+    if not (
+        refusal := unused_keys_refusal(
+            keys | {"credit_range": spec.credit_range, "data.label_map": spec.data.label_map}, needs
+        )
+    ):
         return
     if layout is EVENT and keys.get("columns.correct"):
         probability = found.columns["probability"]

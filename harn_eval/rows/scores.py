@@ -25,8 +25,7 @@ def parse_score(cells: CellReader, name: str, scale: str | float, among: Mask) -
         detail = f"data.scale={scale}: the confidence of {cells.batch.locate(0)} is worked out from the log"
         raise RefusalError("invalid_options", f"{detail}, and is a probability already. Remove data.scale.")
     raw = cells.raw(name)
-    parse = values.numbers if cells.spec.floats_as_stored else values.scores
-    score = parse(raw, percent=scale in ("percent", 100))
+    score = values.numbers(raw, percent=scale in ("percent", 100), any_width=not cells.spec.floats_as_stored)
     if scale == "logprob":
         score = score.exp()
     elif scale == "logit":

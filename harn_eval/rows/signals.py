@@ -4,6 +4,8 @@ Each cell is a number or a word by itself, so neither the other rows nor the fil
 A number in a categorical column is fitted as a word, and is a number to a score that was fitted on numbers.
 """
 
+from functools import partial
+
 import polars as pl
 
 from harn_eval.rows import values
@@ -17,7 +19,7 @@ LARGEST = 1e150
 
 def read_signal(reader: CellReader, name: str, column: str, among: Mask) -> dict[str, pl.Series]:
     cells = reader.raw(column)
-    parse = values.numbers if reader.spec.floats_as_stored else values.scores
+    parse = partial(values.numbers, any_width=not reader.spec.floats_as_stored)
     is_categorical = isinstance(cells.dtype, pl.Categorical | pl.Enum)
     if cells.dtype.is_numeric() or not repeats_heavily(cells := cells.cast(pl.String)):
         read = _numbers_and_words(cells, parse(cells))

@@ -20,6 +20,7 @@ from harn_eval.study.types import Selector
 # A role is what a column means, such as `confidence`. Each is a key under `columns`.
 ROLES = [name for name in Columns.model_fields if not name.endswith(("_values", "probabilities", "event"))]
 LABEL_ROLES = ("expected", "correct", "outcome", "credit")
+ANSWER_ROLES = (*LABEL_ROLES, "predicted", "confidence", "probability")
 UNIT_ROLES = ("id", "cluster", "document", "run")
 # A column with one of these names too often means something else, so it is read only when a key names it.
 _ONLY_WHEN_NAMED = ("credit", "count")
@@ -52,7 +53,7 @@ class ReadSpec:
     show: list[str] = field(default_factory=list)
     # Whether the rows are labelled in a random order, round by round.
     is_sequential: bool = False
-    # For a policy that was certified without `values.scores`, and so must be served without it.
+    # For a policy that was certified on floats as they were stored, and so must be served on those.
     floats_as_stored: bool = False
 
     # The rest decide only whether the rows are refused, and with what advice.

@@ -56,30 +56,28 @@ def is_blank(values: pl.Series) -> pl.Series:
     return words.is_in(_NO_VALUE).fill_null(True)
 
 
-def numbers(values: pl.Series, *, percent: bool = False) -> pl.Series:
-    """Floats, with `95%` as 0.95. With `percent`, a bare 95 is 0.95 too."""
-    if (values.dtype == pl.Float64 or values.dtype.is_integer()) and not percent:
-        return values.cast(pl.Float64)
-    # Other types go through their text, so that a 32-bit 0.9 is the 0.9 that a threshold means.
-    text = values.cast(pl.String)
-    if not percent:
-        plain = text.cast(pl.Float64, strict=False)
-        if plain.null_count() == text.null_count():
-            return plain
-        odd = (plain.is_null() & text.is_not_null()).arg_true()
-        return plain.scatter(odd, _spelled_numbers(text.gather(odd), percent))
-    return _spelled_numbers(text, percent)
+def numbers(values: pl.Series, *, percent: bool = False, any_width: bool = False) -> pl.Series:
+    """Floats, with `95%` as 0.95. With `percent`, a bare 95 is 0.95 too.
 
-
-def scores(values: pl.Series, *, percent: bool = False) -> pl.Series:
-    """As `numbers`, with the same value for a score whatever the width of the float that held it."""
-    if not percent:
-        return restore_decimals(numbers(values))
-    text = values.cast(pl.String)
-    plain = text.cast(pl.Float64, strict=False)
-    restored = restore_decimals(plain)
-    changed = (restored != plain).arg_true()
-    return numbers(text.clone().scatter(changed, restored.gather(changed).cast(pl.String)), percent=True)
+    With `any_width`, a score has the same value whatever the width of the float that held it.
+    """
+    if percent:
+        text = values.cast(pl.String)
+        if any_width:
+            plain = text.cast(pl.Float64, strict=False)
+            changed = ((restored := restore_decimals(plain)) != plain).arg_true()
+            text = text.clone().scatter(changed, restored.gather(changed).cast(pl.String))
+        return _spelled_numbers(text, percent)
+    if values.dtype == pl.Float64 or values.dtype.is_integer():
+        parsed = values.cast(pl.Float64)
+    else:
+        # Other types go through their text, so that a 32-bit 0.9 is the 0.9 that a threshold means.
+        text = values.cast(pl.String)
+        parsed = text.cast(pl.Float64, strict=False)
+        if parsed.null_count() > text.null_count():
+            odd = (parsed.is_null() & text.is_not_null()).arg_true()
+            parsed = parsed.scatter(odd, _spelled_numbers(text.gather(odd), percent))
+    return restore_decimals(parsed) if any_width else parsed
 
 
 def _spelled_numbers(text: pl.Series, percent: bool) -> pl.Series:

@@ -1,10 +1,13 @@
 """Judges answers that come with a confidence: by a true label, by a verdict or by a grade."""
 
+import json
+
 import numpy as np
 import polars as pl
 
 from harn_eval.formats.batch import OTHER_TEXTS
 from harn_eval.formats.logs.answer_text import PARTS, WRITTEN, part_choices
+from harn_eval.formats.nested import parse_cell, text_series
 from harn_eval.refusal import Choice, RefusalError, as_overrides, listed, quoted
 from harn_eval.rows.answers import LETTER_CASE, Answers
 from harn_eval.rows.cells import CellReader, Mask
@@ -35,6 +38,8 @@ def judge_answers(cells: CellReader, roles: Roles, among: Mask) -> Answers:
         if column and compares:
             if OTHER_TEXTS in cells.batch.frame:
                 predicted = answer_words = _as_the_label_is_written(cells, expected, predicted, among)
+            if label_words.str.starts_with("[").any():
+                expected = label_words = _choose_among_labels(expected, predicted)
             words = pl.concat([label_words, answer_words])
             answers.wrong = _compare(cells, expected, predicted, words, column, among)
         answers.expected, answers.predicted = expected, predicted
@@ -47,8 +52,30 @@ def judge_answers(cells: CellReader, roles: Roles, among: Mask) -> Answers:
     return answers
 
 
+def _parse_lists(text: pl.Series) -> dict[str, list[str]]:
+    """The items of each distinct cell that holds a list."""
+    parsed = {cell: parse_cell(cell) for cell in text.filter(text.str.starts_with("[")).unique()}
+    lists = {cell: items for cell, items in parsed.items() if isinstance(items, list)}
+    written = iter(canonical(text_series([item for items in lists.values() for item in items])).fill_null(""))
+    return {cell: [next(written) for _ in items] for cell, items in lists.items()}
+
+
+def _choose_among_labels(expected: pl.Series, predicted: pl.Series) -> pl.Series:
+    """A single answer is right if it is any of a list of labels. Each list becomes its item that is most like it."""
+    if not (lists := _parse_lists(expected)):
+        return expected
+    rows = (expected.is_in([*lists]) & ~predicted.str.starts_with("[")).fill_null(False).arg_true()
+    items = pl.Series([lists[cell] for cell in expected[rows]], dtype=pl.List(pl.String))
+    pairs = pl.DataFrame({"row": rows, "label": items, "answer": predicted[rows]}).explode("label").drop_nulls()
+    is_alike = _however_typed(pairs["label"]) == _however_typed(pairs["answer"])
+    best = pairs.filter(is_alike).sort(pl.col("label") == pl.col("answer")).unique("row", keep="last")
+    return expected.clone().scatter(best["row"], best["label"]) if len(best) else expected
+
+
 def _however_typed(text: pl.Series) -> pl.Series:
-    """Without the differences that come from typing: letter case, full-width letters and a final period."""
+    """Without the differences of letter case, full-width letters, a final period and the order of a list."""
+    if lists := _parse_lists(text):
+        text = text.replace({cell: json.dumps(sorted(items), ensure_ascii=False) for cell, items in lists.items()})
     if text.str.contains("[\uff01-\uff5e]").any():
         text = text.str.replace_many({chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)})
     return text.str.to_lowercase().str.strip_suffix(".")
@@ -70,7 +97,7 @@ def _compare(
     wrong = differ.clone().scatter(rows.filter(same_letters), False)
     if label_case == "refuse":
         remedy = "Add data.label_case=ignore if they are the same label, or data.label_case=exact if not."
-        cause = "differs from its label only in letter case, width or a final period"
+        cause = "differs from its label only in letter case, width, a final period or the order of a list"
         cells.note_fault(differ & ~wrong & among, "label_mismatch", column, cause, remedy, LETTER_CASE)
     return wrong
 

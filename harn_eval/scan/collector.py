@@ -11,7 +11,7 @@ import polars as pl
 
 from harn_eval import limits
 from harn_eval.checks import all_checks
-from harn_eval.checks.copies import FileCopies
+from harn_eval.checks.copies import FileCopies, whole_rows
 from harn_eval.checks.label_leak import leaking_names
 from harn_eval.checks.profile import Profiles
 from harn_eval.formats.batch import Batch
@@ -262,6 +262,7 @@ class Collector:
             all(kind.has_verdicts for kind in self.outcomes),
             stacked(self.unlabelled) if self.unlabelled else None,
             self.errors.listing(answers, [item.path for item in origin.inputs]),
+            whole_rows(self.profiles),
         )
         if tally.rows == 0:
             raise empty

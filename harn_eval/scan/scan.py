@@ -2,9 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
 
@@ -126,37 +126,31 @@ def _formats(source: Source, options: ReaderOptions) -> Iterator[str | None]:
 
 def collect(source: Source, collectors: Sequence[Collector], request: Request) -> list[Input]:
     """Gives the stored tallies and the batches of the source to the collectors. Returns the files that were read."""
-    rows = Counter[SourceFile]()
-    with _hashing(source.files) as hash_of:
+    rows, hashes = Counter[SourceFile](), dict[SourceFile, Future[str]]()
+    with ThreadPoolExecutor(1) as hasher:
         for file in source.tallies:
             tally = read_tally(file.path)
             rows[file] = tally.rows
             for collector in collectors:
                 collector.add_tally(tally, str(file.path))
-        batches = source.batches(request, rows)
+        large_files = [file for file in source.files if file.size >= SMALL_FILE_BYTES]
+        batches = source.batches_to_check(request, rows)
         # Left to the garbage collector, the reading thread could be joined while another starts, which deadlocks.
-        with closing(read_ahead(batches) if source.files else (batch for batch in batches)) as upcoming:
+        with closing(read_ahead(batches) if source.files else batches) as upcoming:
             for batch in upcoming:
                 for collector in collectors:
                     collector.add(batch)
                 if all(collector.refusal for collector in collectors):
+                    hasher.shutdown(wait=False, cancel_futures=True)
                     return []
+                # Large files are hashed meanwhile, once there is hope for them. A small one is not worth a thread.
+                hashes = hashes or {file: hasher.submit(file.sha256) for file in large_files}
         if source.files and not source.row_files:
             for collector in collectors:
                 with collector.keeping_refusal():
                     refuse_keys_that_came_too_late(collector.spec, collector.origin)
-        return [Input(str(file.path), hash_of(file), rows[file], size=file.size) for file in source.files]
-
-
-@contextmanager
-def _hashing(files: Iterable[SourceFile]) -> Iterator[Callable[[SourceFile], str]]:
-    """Hashes the large files on another thread meanwhile. A small one takes less time to hash than to hand over."""
-    pool = ThreadPoolExecutor(1)
-    try:
-        started = {file: pool.submit(file.sha256) for file in files if file.size >= SMALL_FILE_BYTES}
-        yield lambda file: started[file].result() if file in started else file.sha256()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        digests = {file: hashes[file].result() if file in hashes else file.sha256() for file in source.files}
+    return [Input(str(file.path), digest, rows[file], size=file.size) for file, digest in digests.items()]
 
 
 def _byte_counter(source: Source, progress: Progress | None) -> Callable[[int], None]:

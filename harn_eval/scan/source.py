@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +14,8 @@ from typing import Any, Self
 
 import polars as pl
 
+from harn_eval import limits
+from harn_eval.column_names import fold, is_like_a_weight, is_like_an_id, is_like_an_item
 from harn_eval.formats import parquet
 from harn_eval.formats.batch import Batch, Request
 from harn_eval.formats.extraction.layout import by_products
@@ -29,6 +31,8 @@ from harn_eval.scan.files import SourceFile, find_files
 from harn_eval.scan.folders import is_partitioned_table, partitions
 from harn_eval.tally.parquet import is_tally
 
+# Of a smaller input every plain column is read, since the unused ones can show that rows are copies.
+_SMALL_BYTES = 64 << 20
 _HEAD_BYTES = 1 << 16
 _RESULT_KEYS = re.compile(rb'"(inference_result|explainability_info|_confidence)"\s*:')
 
@@ -78,6 +82,31 @@ class Source:
         if self.is_extraction and request.options.format in (None, "extraction"):
             return coalesced(self._documents(request, counts))
         return coalesced(self._tables(request, counts))
+
+    def batches_to_check(
+        self, request: Request, rows_by_file: Counter[SourceFile] | None = None
+    ) -> Generator[Batch, None, None]:
+        """As `batches`, and with the unused columns that the checks look at. Only a first batch shows their names."""
+        batches = self.batches(request, rows_by_file)
+        if (first := next(batches, None)) is None:
+            return
+        is_small = first.size < limits.WHOLE_ROWS and sum(file.size for file in self.files) <= _SMALL_BYTES
+        spellings = Counter(map(fold, (*first.frame.columns, *first.unread_columns)))
+        names = {
+            fold(name)
+            for name in first.unread_columns
+            if spellings[fold(name)] == 1
+            and (
+                (is_small and "." not in name) or is_like_an_id(name) or is_like_an_item(name) or is_like_a_weight(name)
+            )
+        }
+        if names and self.can_be_read_again and not (first.scored or first.computed):  # A log's reader has its units.
+            if rows_by_file:
+                rows_by_file.clear()
+            yield from self.batches(replace(request, wanted=request.wanted | names), rows_by_file)
+        else:
+            yield first
+            yield from batches
 
     def _tables(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
         for file, batch in batches_of_each(self.row_files, request):

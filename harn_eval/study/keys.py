@@ -70,6 +70,7 @@ class Need(Enum):
     EXTRACTION = "extraction results"
     LAYOUT = "rows that are judged by that column, and these are judged by others"
     VERDICTS = "a `correct` column that is read"
+    ANSWERS = "a column of answers that is read"
     TWO_CLASSES = "columns.probability, or the probabilities of two classes"
     BOTH_TIMES = "both columns.scored_at and columns.resolved_at"
     GRADES = "columns.credit"
@@ -127,7 +128,12 @@ class Data(Settings):
     )
     label_case: Annotated[Literal["refuse", "ignore", "exact"], ANY_CASE] = key(
         READING | CHOICE | SPELLING,
-        "What to do where an answer and its label differ only in letter case, width or a final period.",
+        "What to do where an answer and its label differ only in letter case, width, a final period or a list's order.",
+    )
+    label_map: dict[Label, Label] | None = key(
+        READING | CHOICE | SERVING | SPELLING,
+        "The answers in the labels' words, as in `{POSITIVE: 1, NEGATIVE: 0}`. `{}` says that they are so already.",
+        Need.ANSWERS,
     )
     date_order: Annotated[Literal["dmy", "mdy"], ANY_CASE] | None = key(
         READING | CHOICE | SAVING, "How to read 01/02/2024, where the other dates cannot tell."

@@ -121,6 +121,8 @@ class Tally:
     unlabelled: pl.DataFrame | None = None
     # Gives the most confident wrong rows, as errors.csv has them. Like those above, they are not stored with the tally.
     mistakes: Callable[[], pl.DataFrame] | None = None
+    # A bottom-k sample of the hashes of whole rows, with their counts, to tell whether other rows repeat these.
+    whole_rows: pl.DataFrame | None = None
     # The digest that the tally's file states, once that has been checked.
     stored_digest: str | None = field(default=None, init=False)
 

@@ -134,7 +134,7 @@ def read_table(rows: Any, study: Study) -> Tally:
         source = sample = replace(source, table=list(rows))
     elif isinstance(rows, Iterator):
         sample = replace(source, table=list(islice(rows, _KEPT_RECORDS)))
-        source = replace(source, table=chain(sample.table, rows))
+        source = sample if len(sample.table) < _KEPT_RECORDS else replace(source, table=chain(sample.table, rows))
     (result,) = scan(source, [spec])
     if isinstance(result, RefusalError):
         raise _with_offers(result, sample, study)

@@ -37,7 +37,7 @@ def test_an_unmapped_role_lists_the_columns_and_an_override_that_works(cli):
     write("a.csv", "correct,stated_confidence", "1,0.9", "0,0.6")
     detail = cli("a.csv").refusal["detail"]
     assert "'correct', 'stated_confidence'" in detail
-    assert cli("a.csv", re.search(r"Add (\S+)\.", detail)[1]).code == 0
+    assert cli("a.csv", shlex.split(detail.splitlines()[-1])[-1]).code == 0
 
 
 def test_a_column_with_another_role_is_not_suggested():

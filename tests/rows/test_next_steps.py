@@ -38,10 +38,8 @@ def test_the_id_offered_for_tiny_groups_is_unique():
 
 def test_forecast_columns_are_offered_as_a_forecast():
     path = write("a.csv", "period,prob1,prob1_outcome", "1,0.9,1", "2,0.4,1")
-    assert (
-        "=period"
-        not in refused(path, "missing_label", "columns.probability=prob1 columns.outcome=prob1_outcome").detail
-    )
+    first = refused(path, "missing_label").choices[0]
+    assert first.options == {"columns.probability": "prob1", "columns.outcome": "prob1_outcome"}
 
 
 @pytest.mark.parametrize(("extra", "reason"), [({}, "unmapped_columns"), ({"date": ["x", "y"]}, "invalid_time")])
@@ -79,7 +77,7 @@ def test_a_pending_pool_is_still_asked_what_its_score_is():
 
 
 def test_a_lone_answer_may_be_the_models():
-    (choice,) = evaluate({"answer": ["a", "b", "c"], "score": [0.4, 0.7, 0.9]}).choices
+    choice, _ = evaluate({"answer": ["a", "b", "c"], "score": [0.4, 0.7, 0.9]}).choices
     assert choice.options == {"columns.confidence": "score", "method": "sequential"}
 
 

@@ -32,7 +32,7 @@ def test_a_warehouse_query_is_offered_its_counts_first(cli):
 
 def test_a_probability_and_an_outcome_beside_labels(cli):
     write("a.csv", "expected,predicted,probability,outcome", *["a,a,0.99,correct"] * 3, *["a,b,0.01,wrong"] * 2)
-    assert [figures(run, "accuracy") for run in offered(cli, "a.csv")] == [0.6, 0.6, 1]
+    assert [figures(run, "accuracy") for run in offered(cli, "a.csv")] == [0.6, 1]
 
 
 def test_an_outcome_that_reads_as_a_verdict(cli):
@@ -77,7 +77,9 @@ def test_in_python_the_choices_are_options():
 
 
 def test_a_reading_that_cannot_work_yet_says_what_else_is_wrong():
-    result = refused({"correct": [1, "maybe"], "sure": [0.9, 0.4]}, "invalid_confidence", "=sure", "'maybe'")
+    result = refused(
+        {"correct": [1, 0], "sure": [0.9, 0.4], "cost": [1, "free"]}, "invalid_confidence", "=sure", "'free'"
+    )
     assert result.choices == []
 
 
@@ -163,7 +165,7 @@ def test_a_table_with_no_labels_lists_its_columns():
 
 
 def test_a_grade_is_offered_with_its_range(cli):
-    (run,) = offered(cli, write("a.csv", "confidence,chrf", "0.9,80.5", "0.7,39.5"))
+    run, _ = offered(cli, write("a.csv", "confidence,chrf", "0.9,80.5", "0.7,39.5"))
     assert figures(run) == (0.6, 0.8)
 
 
@@ -210,7 +212,7 @@ def test_the_terminal_names_what_it_guessed(cli):
     ("header", "halves", "phrase"),
     [
         ("run,correct,confidence", (["1,1,0.9"], ["2,1,0.9"]), "several values"),
-        ("qid,correct,confidence", (["1,1,0.9"], ["1,1,0.9"]), "share their"),
+        ("qid,correct,confidence", (["1,1,0.9", "2,1,0.8"], ["1,1,0.9", "2,1,0.8"]), "share their"),
         ("expected,predicted,confidence", (["0,0,0.1"] * 5, ["1,1,0.9"] * 5), "is high where"),
         ("expected,predicted,confidence", (["NA,a,0.9"], ["a,NULL,0.9"]), "'NA', 'NULL'"),
         ("probability,outcome", (["0.9,0"], ["0.9,-1"]), "-1 and 0"),

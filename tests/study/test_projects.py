@@ -154,16 +154,20 @@ def test_a_new_key_needs_only_its_model_and_its_default(tmp_path):
     section = """
 class Extra(Settings):
     word: str | None = key(CHOICE, "A text.")
-    weights: dict[str, Rate] | None = key(CHOICE | SERVING, "A map.")
+    weights: dict[str, Rate] | None = key(CHOICE, "A map.")
     files: FilePaths = key(PATH | READING, "Paths.")
     floor: Share | None = key(CHOICE, "A number.")
 
 class Study(Settings):
     extra: Extra"""
     keys = package / "study/keys.py"
-    keys.write_text(keys.read_text().replace("class Study(Settings):", section))
-    with (package / "conf/config.yaml").open("a") as file:
-        file.write("extra: {word: null, weights: null, files: [], floor: null}\n")
+    served = 'class Data(Settings):\n    extra: str | None = key(READING | SERVING, "For a policy too.")'
+    keys.write_text(
+        keys.read_text().replace("class Study(Settings):", section).replace("class Data(Settings):", served)
+    )
+    config = package / "conf/config.yaml"
+    with_default = config.read_text().replace("\ndata:\n", "\ndata:\n  extra: null\n")
+    config.write_text(with_default + "extra: {word: null, weights: null, files: [], floor: null}\n")
     (tmp_path / "p").mkdir()
     (tmp_path / "p/s.yaml").write_text("extra: {files: a.csv, floor: 0.5, weights: {a: 0.1}}")
     code = """
@@ -172,10 +176,11 @@ from harn_eval.cli.arguments import parse
 from harn_eval.cli.composed import Command
 from harn_eval.study.tags import choices
 from harn_eval.workflows.inputs import read_table
-study = Command(parse(["p/s.yaml", "extra.word=[1.10], é", "extra.weights.B=2%", "extra.floor=none"])).study
+typed = ["extra.word=[1.10], é", "extra.weights.B=2%", "extra.floor=none", "data.extra=x"]
+study = Command(parse(["p/s.yaml", *typed])).study
 reading = read_table({"correct": [1, 0], "confidence": [0.9, 0.5]}, study).origin.reading
 print(json.dumps([study.extra.model_dump(), list(choices(study.model_dump())), list(reading)]))"""
     extra, declared, serving = json.loads(python(code, tmp_path))
     assert extra == {"word": "[1.10], é", "weights": {"a": 0.1, "B": 0.02}, "files": ["p/a.csv"], "floor": None}
     assert [key for key in declared if key.startswith("extra.")] == ["extra.floor", "extra.weights", "extra.word"]
-    assert [key for key in serving if key.startswith("extra.")] == ["extra.weights"]
+    assert "data.extra" in serving

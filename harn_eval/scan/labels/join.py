@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from harn_eval.column_names import fold
+from harn_eval.column_names import fold, is_like_an_id
 from harn_eval.formats.batch import ASKED_AT, Batch
 from harn_eval.refusal import Choice, RefusalError, as_overrides, listed, quoted
 from harn_eval.rows.cells import CellReader
@@ -72,7 +72,10 @@ def _id_columns(labels: LabelTable, finder: ColumnFinder, first_row: int) -> lis
     if labels.joined_by != SOURCE_ROW and bool(ids) != (labels.joined_by == "id"):
         lacking = labels.name if ids else batch.locate(0)
         remedy = "Give both files the same id column, and name it with columns.id=COLUMN."
-        raise RefusalError("unmatched_id", f"{lacking}: the other file has ids, but this has none. {remedy}")
+        names = [] if ids else [name for name in finder.names if is_like_an_id(name) or fold(name) == "key"]
+        choices = [Choice(f"{quoted(name)} is the id", {"columns.id": name}) for name in names]
+        detail = f"{lacking}: the other file has ids, but this has none. {remedy}"
+        raise RefusalError("unmatched_id", detail, choices=choices)
     if labels.joined_by == "position" and labels.spec.named("id") is None:
         unused = labels.header - {fold(name) for names in labels.names.values() for name in names}
         if name := next((name for name in finder.names if fold(name) in unused), None):

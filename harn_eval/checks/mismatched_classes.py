@@ -1,0 +1,112 @@
+"""Answers that name the classes in another way than the labels do: a mistake in the file, not a model that errs.
+
+The answers may be A and B beside the labels 0 and 1, or a matrix may have its classes in another order.
+"""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from harn_eval.checks.profile import COUNT, Profile, Profiles
+from harn_eval.refusal import Choice, RefusalError, listed, quoted
+from harn_eval.rows.layouts import CLASSES, LABELS
+from harn_eval.rows.parse import ParsedRows
+from harn_eval.rows.spec import ReadSpec
+from harn_eval.rows.values import FALSE_WORDS, TRUE_WORDS
+
+_MOST_CLASSES = 100
+# Other names must make this much more of the rows right than are right now, with so many rows for each class.
+_CLEAR_GAIN, _ROWS_PER_CLASS = 0.25, 5
+# A digit or a letter is as likely to be the name of a class.
+_VERDICTS = {word for word in (*TRUE_WORDS, *FALSE_WORDS) if len(word) > 1}
+
+
+@dataclass(frozen=True)
+class _Errors:
+    """The label and the answer of each wrong row. Right rows are counted as flagged."""
+
+    label: str
+    # The column of lists whose places are the classes, and their number, if that is where the answers come from.
+    matrix: str | None
+    classes: int
+
+
+def observe(rows: ParsedRows, profiles: Profiles) -> None:
+    cells, roles, answers = rows.cells, rows.roles, rows.answers
+    is_by_position = roles.layout is CLASSES and isinstance(roles.classes, str) and "predicted" not in roles.columns
+    if not (roles.layout is LABELS or is_by_position) or "expected" not in roles.columns:
+        return
+    if answers.expected is None or answers.predicted is None or cells.spec.data.label_map is not None:
+        return
+    matrix = roles.class_columns[0] if is_by_position else None
+    profile = profiles[_Errors(roles.columns["expected"], matrix, len(rows.scores))]
+    if profile.is_complete:
+        profile.add(cells, {"label": answers.expected, "answer": answers.predicted}, answers.wrong & rows.attempted)
+        profile.flagged += cells.count(~answers.wrong & rows.attempted)
+
+
+def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
+    found = profiles.of(_Errors).items()
+    return next(filter(None, (_check_one(errors, profile, spec) for errors, profile in found if profile.rows)), None)
+
+
+def _check_one(errors: _Errors, profile: Profile, spec: ReadSpec) -> RefusalError | None:
+    if not profile.flagged and (
+        refusal := check_for_verdicts(profile.values("answer"), profile.values("label"), errors.label)
+    ):
+        return refusal
+    rows = profile.rows + profile.flagged
+    if rows < spec.min_rows or profile.rows < profile.flagged + _CLEAR_GAIN * rows:
+        return None
+    answers, labels = (sorted(profile.values(side).unique()) for side in ("answer", "label"))
+    if not 2 <= min(len(answers), len(labels)) <= _MOST_CLASSES or not profile.is_complete:
+        return None
+    mapping = best_mapping(profile.counts)
+    gained = profile.counts.filter(pl.col("answer").replace(mapping) == pl.col("label"))[COUNT].sum()
+    if not profile.flagged and not set(answers) & set(labels):
+        cause = f"no answer is one of the labels: the answers are {listed(answers)}, the labels {listed(labels)}"
+    elif gained >= max(profile.flagged + _CLEAR_GAIN * rows, _ROWS_PER_CLASS * len(mapping)):
+        now, renamed = profile.flagged / rows, gained / rows
+        cause = f"{now:.0%} of the answers are right, but at least {renamed:.0%} would be if they were renamed"
+    else:
+        return None
+    return RefusalError("label_mismatch", f"{cause}. Say how they match.", profile.rows, _choices(errors, mapping))
+
+
+def _choices(errors: _Errors, mapping: dict[str, str]) -> list[Choice]:
+    if not errors.matrix:
+        renaming = Choice(
+            f"the answers {listed([*mapping], 4)} mean {listed([*mapping.values()], 4)}", {"data.label_map": mapping}
+        )
+        return [renaming, Choice("they are to be compared as they are", {"data.label_map": {}})]
+    places = [str(place) for place in range(errors.classes)]
+    choices = []
+    for classes in ([mapping.get(place, place) for place in places], places):
+        columns = {label: f"{errors.matrix}.{place}" for place, label in enumerate(classes)}
+        if len(columns) == len(places):
+            meaning = f"{quoted(errors.matrix)} has the classes in the order {listed(classes, 4)}"
+            choices.append(Choice(meaning, {"columns.probabilities": columns}))
+    return choices
+
+
+def best_mapping(pairs: pl.DataFrame) -> dict[str, str]:
+    """A label for each answer, commonest pair first. `pairs` has a `label`, an `answer` and perhaps their count."""
+    count = pl.col(COUNT).sum() if COUNT in pairs else pl.len()
+    counted = pairs.group_by("answer", "label").agg(rows=count).sort(-pl.col("rows").cast(pl.Int64), "answer", "label")
+    mapping: dict[str, str] = {}
+    for answer, label, _ in counted.iter_rows():
+        if answer not in mapping and label not in mapping.values():
+            mapping[answer] = label
+    return dict(sorted(mapping.items()))
+
+
+def check_for_verdicts(answers: pl.Series | None, labels: pl.Series | None, column: str) -> RefusalError | None:
+    """Yes and no, typed where the true label belongs, would make every answer wrong."""
+    if answers is None or labels is None:
+        return None
+    answered, typed = (set(words.cast(pl.String).drop_nulls().str.to_lowercase()) for words in (answers, labels))
+    if not typed or not typed <= _VERDICTS or answered & _VERDICTS:
+        return None
+    cause = f"{quoted(column)} should hold the true label, but has only {listed(sorted(typed))}, unlike any answer"
+    choice = Choice(f"{quoted(column)} says whether the answer is right", {"columns.correct": column})
+    return RefusalError("label_mismatch", f"{cause}. Write the labels in the words of the answers.", choices=[choice])

@@ -1,0 +1,82 @@
+"""Neighbouring rows that are wrong together, as the forecasts of one game are, with nothing named that they share.
+
+This is about the order of the rows, so unlike the other checks it looks at the first batch alone.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from harn_eval.checks.dependent_rows import INDEPENDENT, has_no_clusters
+from harn_eval.checks.profile import Profiles
+from harn_eval.refusal import Choice, RefusalError, listed
+from harn_eval.rows.parse import ParsedRows
+from harn_eval.rows.spec import ReadSpec
+from harn_eval.stats.counts import Array
+from harn_eval.tally.cells import KEY
+
+_MOST_CORRELATION = 0.5
+# With fewer stretches of errors than this in each group, the file is simply sorted by outcome.
+_FEWEST_STRETCHES = 20
+_SCORE_BINS = 20
+
+
+@dataclass(frozen=True)
+class _FirstBatch:
+    """Its rows are counted, so that no later batch is looked at."""
+
+
+@dataclass(frozen=True)
+class _Correlated:
+    correlation: float
+    # The columns that stay the same over long stretches of rows.
+    columns: tuple[str, ...]
+
+
+def observe(rows: ParsedRows, profiles: Profiles) -> None:
+    first, frame = profiles[_FirstBatch()], rows.frame
+    if first.rows or not has_no_clusters(rows) or ("id" in rows.roles.units and frame["id"].is_duplicated().any()):
+        return
+    first.rows = len(frame)
+    frame = frame.filter(pl.col("status") == 0) if "status" in frame else frame
+    wrong = frame["wrong"].fill_null(False).to_numpy().astype(float)
+    stretches = np.count_nonzero(np.diff(wrong) > 0)
+    if stretches < _FEWEST_STRETCHES or stretches > wrong.sum() * _MOST_CORRELATION:  # Errors mostly stand alone.
+        return
+    keys = [name for name in frame.columns if name.startswith(KEY)]
+    score = frame["confidence"].fill_null(0).to_numpy()
+    steps = np.diff(score)
+    is_sorted_by_score = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)) < stretches / 2
+    is_sorted_by_outcome = stretches < 2 * (frame.n_unique(keys) if keys else 1)
+    if not (is_sorted_by_score or is_sorted_by_outcome) and (found := _correlation(wrong, score)) > _MOST_CORRELATION:
+        profiles[_Correlated(round(found, 2), _steady_columns(rows))].rows = len(frame)
+
+
+def _correlation(wrong: Array, score: Array) -> float:
+    """Between each row's error and the next one's, once the error that is usual for the score is taken off."""
+    bins = (score * _SCORE_BINS).astype(int).clip(0, _SCORE_BINS)
+    residual = wrong - (np.bincount(bins, wrong) / np.bincount(bins).clip(min=1))[bins]
+    return float(residual[1:] @ residual[:-1] / max(residual @ residual, 1e-12))
+
+
+def _steady_columns(rows: ParsedRows) -> tuple[str, ...]:
+    """Those that change least often, though often enough to name many clusters. One of two values may be a label."""
+    frame = rows.cells.batch.frame
+    changes = {name: frame[name].rle_id()[-1] for name in rows.unused_columns if frame[name].n_unique() > 2}
+    fewest = min((count for count in changes.values() if _FEWEST_STRETCHES <= count < len(frame) / 2), default=0)
+    return tuple(name for name, count in changes.items() if fewest and count <= 1.25 * fewest)
+
+
+def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
+    for found in profiles.of(_Correlated):
+        columns, choices = list(found.columns), [INDEPENDENT]
+        if columns:
+            choices.insert(
+                0, Choice(f"rows with the same {listed(columns)} belong together", {"columns.cluster": columns})
+            )
+        cause = (
+            f"neighbouring rows are wrong together (a correlation of {found.correlation}), so they are not independent"
+        )
+        return RefusalError("missing_id", f"{cause}. Name what they share, with columns.cluster.", choices=choices)
+    return None

@@ -1,0 +1,121 @@
+"""A column that the study does not use can make a certificate false, so the run asks about it first."""
+
+import numpy as np
+import polars as pl
+import pytest
+from input_reading import refused, report
+from offered import certifies, offered
+
+RANDOM = np.random.default_rng(1)
+WRITERS = {
+    "a.csv": pl.DataFrame.write_csv,
+    "a.jsonl": pl.DataFrame.write_ndjson,
+    "a.parquet": pl.DataFrame.write_parquet,
+}
+
+
+def saved(frame, name):
+    if name == "memory":
+        return frame
+    WRITERS[name](frame, name)
+    return name
+
+
+def right_answers(rows):
+    return pl.DataFrame({"confidence": RANDOM.uniform(0.9, 1, rows), "correct": [True] * rows})
+
+
+@pytest.mark.parametrize(
+    ("column", "items"), [("image_id", 10), ("docHash", 10), ("text", 40), ("question", 40), ("user prompt", 40)]
+)
+def test_rows_that_share_an_item_are_asked_about(cli, column, items):
+    right_answers(320).with_columns((pl.int_range(320) % items).alias(column)).write_csv("a.csv")
+    together, apart = offered(cli, "a.csv", reason="missing_id")
+    assert together.report["study"]["columns"]["cluster"] == [column]
+    assert (certifies(together), certifies(apart)) == (False, True)
+
+
+@pytest.mark.parametrize("name", [*WRITERS, "memory"])
+def test_items_are_found_in_every_format_and_any_order(name):
+    rows = right_answers(60_000).with_columns(image_id=RANDOM.permutation(60_000) // 3, id=pl.int_range(60_000))
+    assert refused(saved(rows, name), "missing_id").choices[0].options == {"columns.cluster": "image_id"}
+
+
+def test_one_popular_item_or_one_small_group_is_enough():
+    popular = np.where(np.arange(40_000) % 3, np.arange(40_000), -1)
+    refused(right_answers(40_000).with_columns(query_id=popular), "missing_id", "query_id")
+    rows = right_answers(1000).with_columns(backend=pl.int_range(1000) < 100, page_id=pl.int_range(1000).clip(90))
+    refused(rows, "missing_id", "page_id")
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pl.int_range(320).alias("image_id"),
+        pl.int_range(320).clip(30).alias("image_id"),
+        (pl.int_range(320) % 4).alias("model_id"),
+        (pl.int_range(320) % 4).alias("prompt"),
+        pl.lit(7).alias("batch_id"),
+        pl.lit(2.5).alias("sample_weight"),
+    ],
+    ids=["unique", "few repeats", "a model", "a kind of prompt", "constant", "equal weights"],
+)
+def test_no_needless_question(column):
+    assert report(right_answers(320).with_columns(column)).served[0].threshold is not None
+
+
+@pytest.fixture
+def once():
+    size = 150
+    coarse = {"confidence": RANDOM.choice([0.9, 0.99], size), "correct": np.arange(size) % 70 > 0}
+    return pl.DataFrame(coarse | {"seconds": RANDOM.random(size).round(3), "tokens": RANDOM.integers(999, size=size)})
+
+
+@pytest.mark.parametrize("name", [*WRITERS, "memory"])
+def test_copies_of_coarse_scores_show_in_the_unused_columns(once, name):
+    assert report(saved(once, name)).selective_risk.rows == 150
+    assert refused(saved(pl.concat([once] * 3), name), "repeated_rows", "exactly 3 times").rows == 450
+
+
+def test_a_holdout_that_is_part_of_the_rows(once):
+    once.head(100).write_csv("part.csv")
+    refused(saved(once, "a.csv"), "holdout_overlap", holdout__paths="part.csv", target_error=0.1)
+    once.head(100).with_columns(pl.col("seconds") + 1).write_csv("other.csv")
+    assert report("a.csv", holdout__paths="other.csv", target_error=0.1).holdout
+
+
+def games(count=120, forecasts=30):
+    """Within a game the forecast wanders, and is mostly on one side."""
+    start = RANDOM.uniform(0.1, 0.9, count)
+    won = RANDOM.random(count) < start
+    probability = (np.repeat(start, forecasts) + RANDOM.normal(0, 0.02, count * forecasts)).clip(0, 1)
+    game = np.repeat(np.arange(count), forecasts)
+    columns = {"home": game % 11, "away": game, "minute": np.tile(np.arange(forecasts), count)}
+    return pl.DataFrame(columns | {"probability": probability, "outcome": won[game]})
+
+
+def test_neighbours_that_are_wrong_together_are_asked_about(cli):
+    together, _ = offered(cli, saved(games(), "a.csv"), reason="missing_id")
+    assert together.report["study"]["columns"]["cluster"] == ["home", "away"]
+    assert together.report["selective_risk"]["groups"][0]["independent_rows"] == 120
+
+
+@pytest.mark.parametrize("order", [["correct"], ["confidence", "correct"], ["backend", "correct"]])
+def test_a_file_that_is_merely_sorted_is_not(order):
+    confidence = RANDOM.integers(50, 100, 6000) / 100
+    rows = pl.DataFrame({"confidence": confidence, "correct": RANDOM.random(6000) < confidence})
+    assert report(rows.with_columns(backend=pl.int_range(6000) % 30).sort(order, maintain_order=True)).kind == "report"
+
+
+@pytest.mark.skip("columns.weight is not read yet")
+def test_a_column_of_weights_is_asked_about(cli):
+    rows = {"correct": [True] * 490 + [False] * 10, "confidence": 0.95, "sample_weight": [0.8] * 490 + [10.5] * 10}
+    weighted, uniform = offered(cli, saved(pl.DataFrame(rows), "a.csv"), reason="unmapped_columns")
+    assert (certifies(weighted), certifies(uniform)) == (False, True)
+
+
+@pytest.mark.skip("columns.weight is not read yet")
+def test_weights_that_are_given_as_counts(cli):
+    rows = right_answers(42).with_columns(weight=50)
+    weighted, counted = offered(cli, saved(rows, "a.csv"), "columns.count=weight", reason="unmapped_columns")
+    assert (certifies(weighted), certifies(counted)) == (False, True)
