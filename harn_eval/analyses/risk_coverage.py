@@ -125,7 +125,7 @@ def _levels(
 
 
 def _oracle_curve(sizes: Array, losses: Array, eligible: float) -> list[tuple[float, float]]:
-    rows = np.unique(np.linspace(1, sizes.sum(), _ORACLE_POINTS).round().clip(max=sizes.sum()))
+    rows = np.unique(np.linspace(1, sizes.sum(), _ORACLE_POINTS).round().clip(min=1).clip(max=sizes.sum()))
     loss = np.interp(rows, np.append(0, running(sizes)), np.append(0, running(losses)))
     return list(zip((rows / eligible).tolist(), (loss / rows).tolist(), strict=True))
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from harn_eval.contracts.base import Contract, Keyed, about
+from harn_eval.contracts.base import Contract, Keyed, WeightedError, about
 from harn_eval.contracts.selective_risk import Holdout
 
 Outcome = Literal["pass", "fail", "inconclusive", "not_compared"]
@@ -71,10 +71,15 @@ class Finding(Keyed):
 class Figures(Contract):
     rows: int
     errors: int | float
+    weighted_error: WeightedError = None
     ece: float | None
     auroc: float | None
     bins: int
     excluded_runs: int
+
+    @property
+    def error(self) -> float:
+        return self.errors / self.rows if self.weighted_error is None else self.weighted_error
 
 
 class Replication(Keyed):

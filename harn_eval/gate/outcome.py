@@ -31,6 +31,7 @@ from harn_eval.gate.regression import SharedGroup, find_regressions
 from harn_eval.gate.thresholds import MODEL_KEYS, ServedPolicy
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.calibration import Bins
+from harn_eval.stats.curve import mean_loss
 from harn_eval.stats.ranking import auroc
 from harn_eval.study.keys import Study
 from harn_eval.tally.cells import EXCLUSIONS
@@ -153,12 +154,14 @@ def _summarise(run: GroupEvidence, pair: Pair) -> Figures | None:
     group = run.group
     if group.unlabelled or not group.counts.size:
         return None
-    bins = Bins.equal_width(group.counts)
+    weighted = group.weighted
+    bins = Bins.equal_width(weighted.counts)
     return Figures(
         rows=group.counts.size,
         errors=group.counts.errors,
+        weighted_error=None if weighted is group else defined(mean_loss(weighted.counts)),
         ece=defined(bins.ece()),
-        auroc=defined(auroc(group.verdicts)) if pair.has_verdicts else None,
+        auroc=defined(auroc(weighted.verdicts)) if pair.has_verdicts else None,
         bins=np.count_nonzero(bins.rows),
         excluded_runs=sum(group.by_status[status] for status in EXCLUSIONS),
     )
@@ -198,6 +201,11 @@ def _refuse_other_outcomes(baseline: Baseline, evidence: Evidence) -> None:
         graded, plain = ("the baseline", "this run") if baseline.tally.is_graded else ("this run", "the baseline")
         cause = f"{graded} is graded by columns.credit and {plain} is not, so their errors cannot be compared"
         raise RefusalError("invalid_options", f"gate.baseline: {cause}. Run both with columns.credit, or neither.")
+    if baseline.tally.has_unequal_weights != evidence.tally.has_unequal_weights:
+        weighted = "the baseline" if baseline.tally.has_unequal_weights else "this run"
+        cause = f"only {weighted} is weighted by columns.weight, and the test for noise needs samples of one design"
+        remedy = "Sample both in the same way, or start a new baseline."
+        raise RefusalError("invalid_options", f"gate.baseline: {cause}. {remedy}")
     if old and study.columns.credit and old != study.credit_range:
         was, now = (f"[{worst:g},{best:g}]" for worst, best in (old, study.credit_range))
         cause = f"the baseline has credit_range={was} and this run {now}, so their losses cannot be compared"

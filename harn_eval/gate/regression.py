@@ -44,7 +44,7 @@ class Change:
     rows: tuple[int, int] | tuple[None, None]
     certified_coverage: Array
     # The current run's independent units.
-    units: int
+    units: float
 
     @property
     def is_slight_doubling(self) -> bool:
@@ -160,11 +160,16 @@ def _count_rows(group: Group, metric: Metric) -> int:
     return group.rows if metric in ("coverage", "unanswered") else group.counts.size
 
 
-def _count_units(pairs: list[Pair]) -> int:
-    """Count the current run's independent answers."""
+def _count_units(pairs: list[Pair]) -> float:
+    """Count the current run's independent answers. Unequal weights make them worth fewer (Kish 1965)."""
+    groups = [pair.new.group for pair in pairs]
+    units = sum(group.counts.size for group in groups)
     if role := pairs[0].role:
-        return len(distinct(np.concatenate([pair.new.group.answered.units[role] for pair in pairs])))
-    return sum(pair.new.group.counts.size for pair in pairs)
+        units = len(distinct(np.concatenate([group.answered.units[role] for group in groups])))
+    if all(group.weighted is group for group in groups):
+        return units
+    squared_weights = sum(float(group.weigh(2).eligible.rows.sum()) for group in groups)
+    return units * sum(group.rows for group in groups) / squared_weights
 
 
 def _drop_harmless_one_bin(findings: list[Finding]) -> list[Finding]:

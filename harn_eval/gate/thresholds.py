@@ -11,7 +11,7 @@ from harn_eval.certificate.fitting.fitted import lacking_signals
 from harn_eval.certificate.fitting.score import scored
 from harn_eval.certificate.holdout import check_thresholds
 from harn_eval.column_names import fold, usual_names
-from harn_eval.contracts.base import Identity, by_key, identity, share
+from harn_eval.contracts.base import Identity, by_key, identity
 from harn_eval.contracts.gate import PREDICTED, Finding, IdentityChange, Outcome, Reason
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
 from harn_eval.contracts.selective_risk import Holdout, HoldoutGroup
@@ -129,8 +129,8 @@ class ServedPolicy:
             "threshold",
             outcome,
             reason,
-            baseline=None if old.unlabelled else share(old.errors, old.accepted),
-            current=None if new.unlabelled else share(new.errors, new.accepted),
+            baseline=None if old.unlabelled else old.error,
+            current=None if new.unlabelled else new.error,
             limit=new.target_error,
             baseline_rows=old.accepted,
             current_rows=new.accepted,
@@ -145,7 +145,7 @@ class ServedPolicy:
         gate, clusters = pair.study.gate, self.scored(pair).served_by(self.rules[identity(pair.key)].clusters)
         # Where each cluster counts once, the target is not about the error over all rows.
         by_rows = not (clusters and clusters.count == "once" and pair.new.cluster_by)
-        is_over = new.refuted or (by_rows and above(new.errors / new.accepted - new.target_error, gate.error_worse))
+        is_over = new.refuted or (by_rows and above((new.error or 0) - new.target_error, gate.error_worse))
         if not is_over:
             return ("not_compared", "no_labels") if new.unlabelled else ("pass", "within_limit")
         if self.is_for_other_model:

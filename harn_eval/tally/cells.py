@@ -126,7 +126,9 @@ class Cells:
         """The weights, scaled so that the mean over these rows is 1. None where every row has the same."""
         if self.weight is None or not len(self) or self.weight.min() == self.weight.max():
             return None
-        weights = self.weight / self.weight.max()
+        # Rounded to twelve digits, so that the scale of the weights cannot tip a figure that lies on a boundary.
+        fraction, exponent = np.frexp(self.weight / self.weight.max())
+        weights = np.ldexp(np.round(fraction * 2**40), exponent - 40)
         return np.asarray(weights / np.average(weights, weights=self.rows))
 
     def weigh(self, power: int = 1) -> "Cells":
