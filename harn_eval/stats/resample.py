@@ -45,7 +45,9 @@ def blocks_of_rows(rows: Array, seed: int) -> tuple[Array, Array, Blocks]:
     singles = np.repeat(small, rows[small])
     shares = [random.multinomial(cell, np.full(count, 1 / count)) for cell in rows[large]]
     cells = np.concatenate([singles, np.repeat(large, count)])
-    blocks = np.concatenate([random.permutation(len(singles)) % count, np.tile(np.arange(count), len(large))])
+    # Equal shares of only some of the rows would hide how much their number varies, and so understate the variance.
+    dealt = random.randint(count, size=len(singles)) if len(large) else random.permutation(len(singles)) % count
+    blocks = np.concatenate([dealt, np.tile(np.arange(count), len(large))])
     return cells, np.concatenate([np.ones(len(singles), np.int64), *shares]), Blocks(blocks, count, size)
 
 

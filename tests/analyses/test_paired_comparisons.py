@@ -5,6 +5,7 @@ from scipy.stats import t
 
 import harn_eval
 from harn_eval.analyses import comparisons
+from harn_eval.stats.resample import blocks_of_rows, jackknife_variance
 
 
 def side_by_side(**backends):
@@ -183,3 +184,12 @@ def test_backends_that_abstain_apart_compare_as_on_their_common_items_alone(clus
         # A third backend keeps the number of intervals, and so their width.
         alone = evaluated(side_by_side(**both, z=both[pair.first.key["backend"]])).risk_coverage.comparisons[0]
         assert (pair.items, pair.differences) == (common.sum(), alone.differences)
+
+
+def test_blocks_vary_as_independent_rows_do_when_errors_are_few_and_right_answers_many():
+    rows = np.array([50_000, 500])
+    cell, pieces, blocks = blocks_of_rows(rows, 0)
+    sizes, errors = (np.bincount(blocks.of_cell, values) for values in (pieces, pieces * (cell == 1)))
+    variance = jackknife_variance((errors.sum() - errors) / (sizes.sum() - sizes))
+    rate = rows[1] / rows.sum()
+    assert variance == pytest.approx(rate * (1 - rate) / rows.sum(), rel=0.25)
