@@ -75,7 +75,8 @@ columns:
   scored_at: null
   resolved_at: null
 
-method: bonferroni
+# null is bonferroni for a study that gives a grid or has five or more targets, and otherwise staircase.
+method: null
 target_error: 0.05
 target_miss: null
 budgets: null

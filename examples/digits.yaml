@@ -1,6 +1,7 @@
 # The bundled example: the same answers of one digit classifier, under two confidence scores.
 title: Handwritten digits, scored in two ways
 model: example
+grid: standard
 data:
   paths: [digits.csv]
 group_by: [scorer]

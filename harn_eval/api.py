@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from harn_eval.analyses.calibration import calibration
 from harn_eval.certificate.methods import method_of
+from harn_eval.certificate.plan import with_locked_method
 from harn_eval.certificate.selective_risk import selective_risk
 from harn_eval.contracts.base import Refused
 from harn_eval.contracts.calibration import Calibration
@@ -105,7 +106,7 @@ def evaluate(rows: Any, options: Options = None, **keys: Any) -> Evaluation:
     lock = read_lock(as_local(options)) if isinstance(options, str | PathLike) else None
     with run_folder(baseline) if baseline else nullcontext() as folder:
         study = _study(rows, options, keys | ({"gate.baseline": str(folder)} if isinstance(folder, Path) else {}))
-        inputs = InputReader(lock).run_inputs(study, rows)
+        inputs = InputReader(lock).run_inputs(with_locked_method(study, lock), rows)
     if isinstance(baseline, Evaluation) and folder and not Path(folder).exists():  # It has a name, but no place.
         inputs = replace(inputs, study=with_keys(inputs.study, {"gate.baseline": Path(folder).name}))
     evaluation = Evaluation.of(inputs, *analyse(inputs))

@@ -25,7 +25,6 @@ from harn_eval.certificate.plan import plan
 from harn_eval.certificate.rounds import is_in_rounds, mark_of, refuse_second_test
 from harn_eval.certificate.selective_risk import joint_certificate, selective_risk
 from harn_eval.certificate.served import proposed, served
-from harn_eval.certificate.short_thresholds import short_thresholds
 from harn_eval.certificate.weights import refuse_unusable_weights
 from harn_eval.contracts.accounting import Accounting
 from harn_eval.contracts.base import by_key
@@ -183,7 +182,6 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         comparison = Comparison(inputs.baseline, evidence) if inputs.baseline else None
         audited = by_key(thresholds).keys() if tally.origin.is_audit else comparison.audited if comparison else ()
         thresholds = served(thresholds, sections["holdout"], accounts, audited)
-        sections["short_thresholds"] = short_thresholds(to_certify, certificate, thresholds)
         sections["events"] = describe_events(evidence, thresholds)
         if is_gated(study):
             sections["gate"] = gate(evidence, thresholds, calibrated, accounts, comparison)

@@ -74,8 +74,9 @@ def test_an_audit_certifies_nothing_by_way_of_a_gate_a_tally_or_a_join():
         (IN_TURN, {"group_by": ["tier"]}, "the groups"),
         (IN_TURN, {"columns__cluster": "site"}, "clusters"),
         (IN_TURN, TOP | {"method": "staircase"}, "the method"),
-        (TOP, {"grid": "fine"}, "the grid"),
-        (TOP | {"method": "staircase"}, {"target_error": 0.1}, "a target"),
+        (TOP | {"method": "bonferroni"}, {"grid": "fine"}, "the grid"),
+        (TOP, {"grid": "fine"}, "the method"),
+        (TOP, {"target_error": 0.1}, "a target"),
     ],
 )
 def test_a_change_after_the_first_labels_is_refused(first, change, named):
@@ -94,7 +95,8 @@ def test_a_change_after_the_first_labels_is_refused(first, change, named):
         (IN_TURN, {"data__label_batch": 7, "grid": "fine", "slices": ["tier"], "model_revision": "r1"}),
         (IN_TURN, {"columns__confidence": "other", "model_revision": "another model"}),
         (IN_TURN | {"columns__cluster": "site"}, {"clusters__count": "rows"}),
-        (TOP, {"target_error": 0.1, "delta": 0.1, "seed": 2}),
+        (TOP | {"method": "bonferroni"}, {"target_error": 0.1, "delta": 0.1, "seed": 2}),
+        (TOP, {"seed": 2}),
     ],
 )
 def test_a_change_that_costs_nothing_is_free(first, change):

@@ -9,7 +9,7 @@ from harn_eval.contracts.base import digest_of
 from harn_eval.contracts.report import SWEEP, Lock, Plan
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.study.keys import Study, Tag
-from harn_eval.study.layers import study_from
+from harn_eval.study.layers import study_from, validated
 from harn_eval.study.tags import choices, tagged, with_keys
 
 Choices = dict[str, Any]
@@ -44,6 +44,13 @@ def _without_open_model(study: Study, lock: Lock) -> Study:
 
 def _has_every_job(studies: Sequence[Study], lock: Lock) -> bool:
     return Counter(map(_text, _declared_jobs(lock))) <= Counter(map(_text, _jobs_of(studies)))
+
+
+def with_locked_method(study: Study, lock: Lock | None) -> Study:
+    """A study that names no method keeps the one that it locked, whatever the default is now."""
+    if lock is None or "method" in study.given or "method" not in lock.choices:
+        return study
+    return validated(dict(study) | {"method": lock.choices["method"]}, given=study.given)
 
 
 def lock_of(studies: Sequence[Study]) -> Lock:

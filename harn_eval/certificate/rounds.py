@@ -11,15 +11,16 @@ from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.methods import method_of
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.counts import dot
+from harn_eval.study.keys import Study
 from harn_eval.tally.model import Tally
 from harn_eval.tally.pool import POOL_CHECK, pool_sum
 
 # A mark is `pool-`, so many hexadecimal digits of a hash of each of these, and then the scores' mean and spread.
-_POOL, _MODEL, _SCORES = "the pool", "the model", "the scores"
+_POOL, _MODEL, _METHOD, _SCORES = "the pool", "the model", "the method", "the scores"
 _DIGITS = {
     _POOL: 8,
     _MODEL: 4,
-    "the method": 4,
+    _METHOD: 4,
     "the groups or their clusters": 4,
     "the seed, delta, a target, the grid or a sweep's jobs": 4,
 }
@@ -52,10 +53,25 @@ def is_in_rounds(tally: Tally) -> bool:
     return bool(tally.origin.pool_checks) or any(group.unlabelled for group in tally.groups)
 
 
+def _hash_distinct(texts: Iterable[str]) -> str:
+    return hashlib.sha256(json.dumps(sorted(set(texts))).encode()).hexdigest()
+
+
+def with_method_of_sheets(study: Study, tally: Tally) -> Study:
+    """A study that names no method goes on under `bonferroni` if its labelled sheets were drawn under that."""
+    if "method" in study.given:
+        return study
+    bonferroni = _hash_distinct([json.dumps("bonferroni")])[: _DIGITS[_METHOD]]
+    for mark in tally.origin.pool_checks:
+        if dict(zip(_DIGITS, mark.split("-")[1:], strict=False)).get(_METHOD) == bonferroni:
+            return study.model_copy(update={"method": "bonferroni"})
+    return study
+
+
 def mark_of(jobs: Sequence[Evidence]) -> str:
     """Of one study, or of all the jobs of a sweep, which share their sheets."""
     texts = ([json.dumps(part, sort_keys=True) for part in _fixed(job)] for job in jobs)
-    digests = (hashlib.sha256(json.dumps(sorted(set(part))).encode()).hexdigest() for part in zip(*texts, strict=True))
+    digests = map(_hash_distinct, zip(*texts, strict=True))
     hashes = (digest[:size] for digest, size in zip(digests, _DIGITS.values(), strict=True))
     moments = np.unique(np.round([_moments(job) for job in jobs], 9), axis=0).mean(axis=0)
     return "-".join(["pool", *hashes, *(f"{round(moment * _STEPS):x}" for moment in moments)])

@@ -13,7 +13,9 @@ from hydra.core.override_parser.types import Override
 from omegaconf import OmegaConf
 
 from harn_eval.cli.arguments import Arguments
+from harn_eval.contracts.report import Lock
 from harn_eval.refusal import RefusalError
+from harn_eval.store.lock import read_lock
 from harn_eval.study.compose import Composition, compose, refusing_faults
 from harn_eval.study.keys import Need, Study
 from harn_eval.study.needs import NEEDS, unused_keys_refusal
@@ -109,7 +111,16 @@ class Command:
         return composition
 
     def study_of(self, composition: Composition) -> Study:
-        return composition.study(f"With {self.study_file}: " if self.study_file else "", is_sweep=self.is_sweep)
+        study = composition.study(f"With {self.study_file}: " if self.study_file else "", is_sweep=self.is_sweep)
+        if self.study_file and study.mode in ("evaluate", "declare"):
+            from harn_eval.certificate.plan import with_locked_method
+
+            return with_locked_method(study, self.lock)
+        return study
+
+    @cached_property
+    def lock(self) -> Lock | None:
+        return read_lock(self.study_file) if self.study_file else None
 
     @cached_property
     def study(self) -> Study:

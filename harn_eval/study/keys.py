@@ -339,7 +339,9 @@ class Study(Settings):
         "An entry may have its own `target_error`.",
     )
     method: Annotated[Literal["bonferroni", "staircase", "sequential"], ANY_CASE] = key(
-        CHOICE, "How thresholds are certified. `sequential` labels as it goes, and implies `data.unlabelled=pending`."
+        CHOICE,
+        "How thresholds are certified. By default `bonferroni` if the study gives a grid or has five or more targets, "
+        "and otherwise `staircase`. `sequential` labels as it goes, and implies `data.unlabelled=pending`.",
     )
     thresholds: Grid = key(
         CHOICE,

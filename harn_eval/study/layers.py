@@ -20,6 +20,7 @@ from harn_eval.study.tags import FIELDS, FORMS, MAP_KEYS, SECTIONS, flattened, n
 Options = dict[str, Any]
 CONF = Path(str(files("harn_eval.conf")))
 _MOST_FAULTS = 3
+_MANY_TARGETS = 5
 
 
 def _read_bundled(name: str) -> Options:
@@ -163,7 +164,14 @@ def build_study(values: Options, given: frozenset[str], place: str = "") -> Stud
     # The default grid suits a model's confidence. A fitted score with no grid gets its quantiles.
     if options["fit"]["signals"] and "thresholds" not in given:
         options["thresholds"] = []
-    return validated(options, place, given)
+    if options["method"] is not None:
+        return validated(options, place, given)
+    study = validated(options | {"method": "staircase"}, place, given - {"method"})
+    # The staircase pays for each target, while one bound at each grid point serves them all.
+    targets = {study.target_error, *(study.budgets or {}).values()}
+    if "thresholds" in given or len(targets) >= _MANY_TARGETS:
+        return study.model_copy(update={"method": "bonferroni"})
+    return study
 
 
 def study_from(options: Mapping[str, Any] | None = None, place: str = "") -> Study:

@@ -115,9 +115,12 @@ class InputReader:
             ways = f"by {json.dumps(holdout.origin.reading)}, and the answers by {json.dumps(tally.origin.reading)}"
             remedy = "Give both the same columns; for a tally, set the keys that it was made with."
             raise RefusalError("invalid_options", f"holdout.paths: its rows are read {ways}. {remedy}")
+        from harn_eval.certificate.rounds import with_method_of_sheets
         from harn_eval.report import RunInputs
         from harn_eval.store.privacy import protect_private_data
 
+        if not self._lock:
+            study = with_method_of_sheets(study, tally)
         baseline = self._baselines.get(folder or "")
         return protect_private_data(RunInputs(study, tally, holdout, baseline, self._lock, fitting=fitting))
 

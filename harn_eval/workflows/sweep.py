@@ -192,7 +192,7 @@ def sweep(
                     raise job.study
                 inputs = reader.run_inputs(job.study)
                 # Pseudonyms are made in a copy of the tally, and jobs that read the same rows need only one.
-                inputs = replace(shared.setdefault(_inputs_key(job.study), inputs), study=job.study)
+                inputs = replace(shared.setdefault(_inputs_key(job.study), inputs), study=inputs.study)
                 families.add(family(replace(inputs).evidence))
                 tasks.append(Task(row, inputs, job.command, folder, (draft.folder / name).absolute()))
             except RefusalError as error:

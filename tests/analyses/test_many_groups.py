@@ -38,8 +38,11 @@ BY_QUESTION = {"group_by": ["question_id"]}
 OPTIONS = [
     {"grid": "fine", "budgets": {"loose": 0.3}},
     {"loss": "brier", "selectors": ["confidence", {"column": "age", "direction": "lower"}]},
+    {"columns.credit": "grade", "method": "bonferroni"},
+    {"columns.cluster": "family", "method": "bonferroni"},
     {"columns.credit": "grade"},
     {"columns.cluster": "family"},
+    {"method": "bonferroni"},
 ]
 
 

@@ -145,11 +145,11 @@ def test_loosening_the_target_never_raises_the_threshold(seed, targets):
     assert chosen == sorted(chosen, reverse=True)
 
 
-def test_the_staircase_certifies_its_lowest_passing_score():
+def test_the_staircase_accepts_all_where_its_lowest_score_passes():
     report = certified(tallied((0.9, 100, 4), (0.6, 100, 8)), method="staircase", target_error=0.1)
     chosen = report.groups[0].recommendation
     assert report.contract == "harn_eval.staircase.v1"
-    assert (chosen.threshold, chosen.accepted, chosen.errors, chosen.error_upper_bound) == (0.6, 200, 12, 0.1)
+    assert (chosen.threshold, chosen.accepted, chosen.errors, chosen.error_upper_bound) == (0, 200, 12, 0.1)
     failed = only(tallied((0.9, 100, 5), (0.6, 100, 7)), method="staircase", target_error=0.1)
     assert failed.recommendation.kind == "no_threshold"
 

@@ -27,7 +27,10 @@ def within(rate, draws, promised=0.05):
 def test_no_group_is_wrongly_certified_more_often_than_delta(method, shape, heavy_ties):
     draws = 600
     mass = np.where(np.arange(40) % 13 == 0, 100.0 if heavy_ties else 1.0, 1.0)
-    true_risk = dict(zip(SCORES, np.cumsum(mass * RISKS[shape]) / np.cumsum(mass), strict=True))
+
+    def true_risk(threshold):
+        return np.average(RISKS[shape], weights=mass * (threshold <= SCORES))
+
     random = np.random.RandomState(1)
     rows = random.multinomial(600, mass / mass.sum(), draws)
     wrong = random.binomial(rows, RISKS[shape])
@@ -40,7 +43,7 @@ def test_no_group_is_wrongly_certified_more_often_than_delta(method, shape, heav
     }
     counts = np.hstack([rows - wrong, wrong]).reshape(-1, 480)
     groups = [group for count in counts for group in selective_risk_report(cells | {"count": count}, options).groups]
-    misled = [any(point.certified and true_risk[point.threshold] > 0.1 for point in g.candidates) for g in groups]
+    misled = [any(point.certified and true_risk(point.threshold) > 0.1 for point in g.candidates) for g in groups]
     assert within(np.mean(misled), draws)
 
 

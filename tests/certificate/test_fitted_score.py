@@ -85,7 +85,7 @@ def test_the_section_sets_the_two_scores_side_by_side():
 def test_the_grid_is_from_the_fitting_rows_unless_the_study_has_one():
     train = signal_rows(1600, 1)
     paths = {"fit.paths": written("fit.csv", train)}
-    result = fitted(ROWS, **paths)
+    result = fitted(ROWS, method="bonferroni", **paths)
     grid = np.quantile(scores(result, train), np.arange(16) / 16, method="inverted_cdf").tolist()
     assert [candidate.threshold for candidate in result.selective_risk.groups[0].candidates] == grid
     assert result.selective_risk.family_size == 16
@@ -94,7 +94,8 @@ def test_the_grid_is_from_the_fitting_rows_unless_the_study_has_one():
 
 
 def test_the_family_is_every_threshold_of_every_group():
-    result = fitted(ROWS.with_columns(model=INDEX % 2, topic=pl.when(INDEX % 2 == 0).then("topic")), ["topic"])
+    rows = ROWS.with_columns(model=INDEX % 2, topic=pl.when(INDEX % 2 == 0).then("topic"))
+    result = fitted(rows, ["topic"], method="bonferroni")
     assert [len(group.thresholds) for group in result.fit.groups] == [3, 1]
     assert result.selective_risk.family_size == 4
 

@@ -15,13 +15,13 @@ def test_refuted_only_past_the_exact_test_at_delta_over_groups(cli, groups, extr
     wrong = int(binom.isf(0.05 / len(groups), 400, 0.05)) + extra
     rows = saved("rows.csv", *(cells(*GOOD, backend=name) for name in groups))
     held = saved("held.csv", cells((0.5, 400, wrong), (0.49, 50, 50), backend="a"))
-    run = cli(rows, f"holdout.paths={held}")
+    run = cli(rows, "grid=standard", f"holdout.paths={held}")
     found, served = run.report["holdout"]["groups"][0], json.loads((run.folder / "policy.json").read_bytes())
     assert (found["threshold"], found["accepted"], found["errors"]) == (0.5, 400, wrong)
     assert found["p_value"] == pytest.approx(binom.sf(wrong - 1, 400, 0.05))
     assert found["consistent"] == (not extra)
     assert served["groups"][0]["threshold"] == (None if extra else 0.5)
-    assert run.report["selective_risk"] == cli(rows).report["selective_risk"]
+    assert run.report["selective_risk"] == cli(rows, "grid=standard").report["selective_risk"]
 
 
 def test_a_p_value_at_delta_refutes(cli):

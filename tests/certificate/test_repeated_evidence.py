@@ -75,7 +75,7 @@ def test_a_holdout_that_accepts_nothing_is_untested(cli):
         saved("rows.csv", cells((0.99, 500, 0), (0.4, 99, 60))),
         f"holdout.paths={saved('held.csv', cells((0.4, 50, 9)))}",
     )
-    assert run.report["holdout"]["groups"][0]["consistent"] is None and run.report["served"][0]["threshold"] == 0.5
+    assert run.report["holdout"]["groups"][0]["consistent"] is None and run.report["served"][0]["threshold"] == 0.99
     assert "Holdout: untested" in run.stdout and "| untested |" in run.page
 
 

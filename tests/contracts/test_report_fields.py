@@ -59,7 +59,7 @@ def validator(cli, name):
 
 def test_a_full_report(cli, save, rows, answers):
     holdout = save("later.csv", [row | {"id": row["id"] + 1000} for row in rows[1:]])
-    run = cli(answers, f"holdout.paths={holdout}", f"gate.baseline={cli(answers).folder}")
+    run = cli(answers, "grid=standard", f"holdout.paths={holdout}", f"gate.baseline={cli(answers).folder}")
     report, schema = strict(run.folder / "report.json"), validator(cli, "report")
     assert absent(report, REPORT) == []
     assert (report["kind"], report["contract"], report["title"]) == ("report", "harn_eval.report.v1", "answers")

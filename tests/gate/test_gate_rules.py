@@ -217,7 +217,7 @@ def test_forbidden_flags(flag, outcome):
 def test_the_baseline_threshold_is_checked_on_the_new_rows(gated, wrong, holds):
     gate = gated(cells((0.99, 500, 2), (0.4, 100, 60)), cells((0.99, 500, wrong), (0.4, 100, 60)))
     (group,) = gate.baseline_thresholds.groups
-    assert (group.threshold, group.accepted, group.errors, group.consistent) == (0.5, 500, wrong, holds)
+    assert (group.threshold, group.accepted, group.errors, group.consistent) == (0.99, 500, wrong, holds)
 
 
 def test_pending_rows_do_not_refute_the_baseline_threshold(gated):

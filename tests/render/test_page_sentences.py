@@ -73,7 +73,7 @@ def test_fifty_five_groups_fit_one_table(tmp_path):
         for tier in range(5)
         for row in counted(*(RANKING if tier else FLAT), backend=f"m{model:02}", question_id=f"t{tier}")
     ]
-    page = page_of(rows)
+    page = page_of(rows, grid="standard")
     visible = page.partition("<details>")[0]
     assert "**44 of 55 groups" in visible and len(visible.splitlines()) < 30
     assert "| m10 | review all | **≥&nbsp;0.6** (covers&nbsp;88.7%) |" in visible

@@ -48,7 +48,7 @@ def rows_of(names, size=400):
 @pytest.fixture(scope="module")
 def hostile_run(tmp_path_factory):
     options = {"title": HOSTILE[1], "model_revision": HOSTILE[2], "budgets": {HOSTILE[3]: 0.2}, "target_error": 0.1}
-    options |= {"composition_by": [HOSTILE[0]], "time_blocks": HOSTILE[0]}
+    options |= {"composition_by": [HOSTILE[0]], "time_blocks": HOSTILE[0], "grid": "standard"}
     folder = tmp_path_factory.mktemp("hostile")
     baseline = harn_eval.evaluate(rows_of(HOSTILE[:2]), {"figures": False}).write(folder / "baseline")
     return harn_eval.evaluate(rows_of(HOSTILE), options | {"gate.baseline": baseline}).write(folder / "run")

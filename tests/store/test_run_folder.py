@@ -33,7 +33,7 @@ def is_whole(folder):
 
 
 def test_a_run_replaces_the_earlier_one_and_nothing_else(cli, save, answers):
-    first = contents(cli(answers, output="out", figures=True).folder)
+    first = contents(cli(answers, "grid=standard", output="out", figures=True).folder)
     assert first.keys() >= {"report.md", "report.json", "tally.parquet", "study.yaml", "figures/bounds.svg"}
     save("out/notes.md", "mine"), save("out/figures/own.svg", "mine")
     second = cli(answers, "delta=0.1", output="out")

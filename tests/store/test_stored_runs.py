@@ -65,7 +65,11 @@ def test_its_tally_and_lock_give_its_results(cli, copy_of, name):
     )
     assert (described(new), new["plan"]["digest"]) == (described(old), old["plan"]["digest"])
     assert new["plan"] == old["plan"] or old["sweep"]  # One job of a declared sweep, run alone, deviates.
-    if name != "v1/clustered" and not old["sweep"]:
+    if name == "v1/staircase":  # Every answer passes, which was served as the lowest score and is now served as 0.
+        assert [(group["threshold"], group["coverage"]) for group in new["served"]] == [
+            (0, old["served"][0]["coverage"])
+        ]
+    elif name != "v1/clustered" and not old["sweep"]:
         assert [group["threshold"] for group in new["served"]] == [group["threshold"] for group in old["served"]]
 
 

@@ -25,7 +25,7 @@ KEYS = {
     "target_error": (0.05, 0.02),
     "budgets": (None, {"act": 0.01, "verify": 0.05}),
     "delta": (0.05, 0.01),
-    "method": ("bonferroni", "staircase"),
+    "method": ("staircase", "bonferroni"),
     "level_order": (None, ["low", "high"]),
     "bars.ece": (0.15, 0.1),
     "bars.auroc": (0.55, 0.6),
@@ -66,7 +66,8 @@ def values(options=None):
 def test_key_has_its_default_and_takes_a_value(key):
     default, other = KEYS[key]
     assert values()[key] == default
-    assert values({key: other}) == values() | {key: other}
+    implied = {"method": "bonferroni"} if key == "thresholds" else {}
+    assert values({key: other}) == values() | {key: other} | implied
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from harn_eval.study.tags import with_keys
 def test_a_key_that_equals_its_default_is_given_and_changes_nothing_else():
     study = study_from({"data": {"scale": "probability"}, "budgets.act": 0.01, "grid": "standard"})
     assert study.given == {"data.scale", "budgets", "thresholds"}
-    plain = study_from({"budgets.act": 0.01})
+    plain = study_from({"budgets.act": 0.01, "method": "bonferroni"})  # Giving a grid, any grid, chooses the method.
     assert study == plain and study.model_dump() == plain.model_dump()
     assert pickle.loads(pickle.dumps(with_keys(study, {"data.sheet": "a"}))).given == study.given | {"data.sheet"}
     assert study_from().given == frozenset()

@@ -39,7 +39,8 @@ def project(save):
 def test_conf_composes_under_plain_hydra(group, name):
     with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
         options = OmegaConf.to_container(hydra.compose("config", [f"{group}={name}"]))
-        assert Study.model_validate(options) == study_from({group: name})  # Also inside a Hydra application.
+        study = study_from({group: name})  # Also inside a Hydra application.
+    assert Study.model_validate(options | {"method": study.method}) == study
     assert name != DEFAULT_PRESETS[group] or options == defaults()
 
 

@@ -175,12 +175,13 @@ def test_a_plain_baseline_meets_the_raw_confidence(cli):
         ("seed=1,2", 2),
         ("fit.paths=a.csv,b.csv", 2),
         ("grid=standard,coarse", 2),
-        ("target_error=0.1,0.2", 1),
+        ("target_error=0.1,0.2", 2),
+        ("target_error=0.1,0.2 method=bonferroni", 1),
     ],
 )
 def test_a_sweep_pays_for_each_score(cli, swept, families):
     written("a.csv", OTHERS), written("b.csv", NEW)
-    run = cli("-m", written("rows.csv", ROWS), *([] if "signals" in swept else FIT[:1]), swept)
+    run = cli("-m", written("rows.csv", ROWS), *([] if "signals" in swept else FIT[:1]), *swept.split())
     assert run.code == 0, run.stdout + run.stderr
     assert json.loads((run.folder / "summary.json").read_bytes())["families"] == families
 

@@ -17,9 +17,10 @@ EVERY = np.arange(300)
 @pytest.mark.parametrize(
     ("words", "families"),
     [
-        ("target_error=0.05,0.1", 1),
-        ("delta=0.01,0.1", 1),
-        ("budgets.act=0.01,0.1", 1),
+        ("method=bonferroni target_error=0.05,0.1", 1),
+        ("method=bonferroni delta=0.01,0.1", 1),
+        ("method=bonferroni budgets.act=0.01,0.1", 1),
+        ("target_error=0.05,0.1", 2),
         ("title=a,b bars.ece=0.1,0.2", 1),
         ("loss=zero_one,brier", 1),
         ("seed=1,2", 1),

@@ -73,7 +73,8 @@ def test_a_run_verifies_after_its_inputs_are_deleted_and_it_is_moved(cli, kind):
 
 @pytest.fixture
 def folder(cli):
-    return cli(saved("rows.csv", ROWS), "target_error=0.1", "budgets={loose:0.2}", "gate.min_coverage=0.1").folder
+    words = ("method=bonferroni", "target_error=0.1", "budgets={loose:0.2}", "gate.min_coverage=0.1")
+    return cli(saved("rows.csv", ROWS), *words).folder
 
 
 def edit(path, change):

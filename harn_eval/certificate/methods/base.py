@@ -10,21 +10,19 @@ import polars as pl
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.methods.from_the_top import from_the_top
+from harn_eval.certificate.methods.grid import Grid
 from harn_eval.certificate.sample import Sample
 from harn_eval.contracts.selective_risk import (
     Advice,
     Candidate,
-    CertifiedGroup,
     LabellingGroup,
     NoThreshold,
     Recommendation,
     Threshold,
 )
-from harn_eval.stats.counts import running, tidy
-from harn_eval.stats.curve import thinned
+from harn_eval.stats.counts import tidy
 from harn_eval.study.keys import Study
 
-_ADVICE_POINTS = 100
 _ROUND_TARGETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.75)
 
 
@@ -61,11 +59,6 @@ class Method(ABC):
     @abstractmethod
     def sweep_identity(cls, evidence: Evidence) -> object:
         """Equal for two jobs on the same rows only if picking between them costs nothing."""
-
-    @classmethod
-    def covers_gaps(cls, group: CertifiedGroup) -> bool:
-        """Whether the certificate holds for every number between two scores, and not only for the one tested."""
-        return False
 
     @property
     def multiplicity(self) -> str:
@@ -140,11 +133,13 @@ class TargetByTarget(Method):
         )
 
     def advise(self, target: float) -> Advice:
-        counts = self.sample.counts
-        thresholds = counts.score[thinned(running(counts.rows), _ADVICE_POINTS)]
-        # No target far below the plain bound can pass, which saves trying it.
-        floor = self.sample.upper_bounds(thresholds, self.level).min(initial=1.0)
-        looser = (value for value in _ROUND_TARGETS if value > target and value >= floor * 0.9)
+        grid, index = self._get_advice_grid()
+        # No target far below the bound of a single test can pass, which saves trying it.
+        looser = (value for value in _ROUND_TARGETS if value > target and value >= grid.least_bounds[index] * 0.9)
         # A threshold part of the way down has about a third of the level to spend.
-        growth = self.sample.growth_needed(thresholds, target, self.level / 3)
+        growth = grid.estimate_growth(index, target, self.level / 3)
         return self._advice(target, next(filter(self.recommend, looser), None), growth)
+
+    def _get_advice_grid(self) -> tuple[Grid, int]:
+        """Return a grid of quantiles that includes this sample, and the sample's index in it."""
+        return Grid.at_quantiles([self.sample], self.level), 0

@@ -1,18 +1,26 @@
-"""One boundary on the running error count, which covers every distinct score.
+"""One boundary on the running error count, which covers every distinct score. See docs/staircase.md.
 
-Its proof is for independent rows that are right or wrong. On clusters and grades a fallback chain stands in.
+Its proof is for independent rows that are right or wrong. On other samples a fallback chain runs in its place.
 """
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Self
 
 import numpy as np
 
 from harn_eval import limits
-from harn_eval.certificate.evidence import Evidence
+from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.methods.base import TargetByTarget
-from harn_eval.certificate.sample import BoundedUnits
-from harn_eval.contracts.selective_risk import CertifiedGroup
-from harn_eval.refusal import RefusalError
+from harn_eval.certificate.methods.grid import Grid
+from harn_eval.certificate.sample import BoundedUnits, Sample
 from harn_eval.stats import staircase
-from harn_eval.stats.counts import running
+from harn_eval.stats.bounds import GUARD, lower_tail
+from harn_eval.stats.counts import Array, running
+from harn_eval.stats.decimals import shortened
+from harn_eval.stats.staircase_design import most_errors
 
 # `grid=fine`, from the top.
 CHAIN = [1.0, 0.99999, 0.9999, 0.999, 0.995, *(hundredths / 100 for hundredths in range(99, -1, -1))]
@@ -23,50 +31,114 @@ _SHARES = {
     **dict.fromkeys([0.9999, 0.999, 0.9, 0.8], 13 / 160),
     **dict.fromkeys([1.0, 0.99999, 0.995, 0.98, 0.85, 0.7, 0.6, 0.5, 0.3, 0.0], 5 / 160),
 }
+# Where more tests than this share delta, groups of about the same size share one design.
+_MOST_EXACT_DESIGNS = 12
 
 
+@dataclass(frozen=True)
 class Staircase(TargetByTarget):
+    # The groups of a batch share one grid, which is made when the first of them needs advice.
+    get_grid: Callable[[], Grid]
+    index: int
+
     contract = "harn_eval.staircase.v1"
+
+    @classmethod
+    def of(cls, subject: GroupEvidence, level: float) -> Self:
+        return cls.of_each([subject], level)[0]
+
+    @classmethod
+    def of_each(cls, subjects: list[GroupEvidence], level: float) -> list[Self]:
+        samples = [subject.sample for subject in subjects]
+        get_grid = cache(partial(Grid.at_quantiles, samples, level))
+        return [cls(subjects[0].study, sample, level, get_grid, index) for index, sample in enumerate(samples)]
+
+    def on(self, sample: Sample) -> Self:
+        return type(self)(self.study, sample, self.level, partial(Grid.at_quantiles, [sample], self.level), 0)
+
+    def _get_advice_grid(self) -> tuple[Grid, int]:
+        return self.get_grid(), self.index
 
     @classmethod
     def sweep_identity(cls, evidence: Evidence) -> object:
         chains = [subject.study.thresholds for subject in evidence.groups] if evidence.scores else []
         return [super().sweep_identity(evidence), chains]
 
-    @classmethod
-    def covers_gaps(cls, group: CertifiedGroup) -> bool:
-        return group.multiplicity == "staircase"
+    @property
+    def _needs_chain(self) -> bool:
+        return isinstance(self.sample, BoundedUnits) or self.sample.rows > limits.STAIRCASE_ROWS
 
     @property
     def multiplicity(self) -> str:
-        return "fallback_chain" if isinstance(self.sample, BoundedUnits) else "staircase"
+        return "fallback_chain" if self._needs_chain else "staircase"
 
     def lowest_certified(self, target: float) -> float | None:
-        sample = self.sample
-        return self._by_chain(sample, target) if isinstance(sample, BoundedUnits) else self._by_staircase(target)
+        return self._run_chain(target) if self._needs_chain else self._run_staircase(target)
 
-    def _by_staircase(self, target: float) -> float | None:
+    def _run_staircase(self, target: float) -> float | None:
         counts, rows = self.sample.counts, self.sample.rows
-        if rows > limits.STAIRCASE_ROWS:
-            cause = f"a group has {rows:,} rows, and the staircase's limit is {limits.STAIRCASE_ROWS:,}"
-            raise RefusalError(
-                "too_many_rows", f"method: {cause}. At that size method=bonferroni grid=fine is as tight."
-            )
-        passed = np.flatnonzero(
-            staircase.certified(running(counts.rows), running(counts.wrong), rows, target, self.level)
-        )
-        return float(counts.score[passed[-1]]) if len(passed) else None
+        if round(self.study.delta / self.level) > _MOST_EXACT_DESIGNS:
+            rows = min(_round_up(rows), limits.STAIRCASE_ROWS)
+        if most_errors(rows, target, self.level) < counts.wrong[0]:
+            return None
+        passed = staircase.certified(running(counts.rows), running(counts.wrong), rows, target, self.level)
+        if not passed.any():
+            return None
+        # The proof covers every cut that accepts the same rows of the sample.
+        if passed[-1]:
+            return 0.0
+        lowest = len(passed) - 1 - int(passed[::-1].argmax())
+        return shortened(counts.score[lowest], counts.score[lowest + 1])
 
-    def _by_chain(self, sample: BoundedUnits, target: float) -> float | None:
-        """Each threshold has its own share, and the level of the one before if that passed. Wiens (2003)."""
-        lowest, level, chain, shares = None, 0.0, CHAIN, _SHARES
-        if self.study.fit.signals and (chain := sorted(set(self.study.thresholds), reverse=True)):
+    def _run_chain(self, target: float) -> float | None:
+        """Test each threshold at its share of the level, plus the level of the one before if that passed.
+
+        This is the fallback procedure of Wiens (2003).
+        """
+        chain, shares = CHAIN, _SHARES
+        if self.study.fit.signals and self.study.thresholds:
+            chain = sorted(set(self.study.thresholds), reverse=True)
             shares = dict.fromkeys(chain, 1 / len(chain))
-        p_values = sample.p_values(np.array(chain), target)
-        for threshold, p_value in zip(chain, p_values, strict=True):
+        # P-values are costly, and a threshold with no share is reached only if the last one that has a share can pass.
+        p_values = self._compute_p_values(list(shares), target)
+        reachable, can_pass = [], False
+        for threshold in chain:
+            if threshold in shares:
+                can_pass = p_values[threshold] <= self.level
+            elif can_pass:
+                reachable.append(threshold)
+        p_values |= self._compute_p_values(reachable, target)
+
+        lowest, level = None, 0.0
+        for threshold in chain:
             level += self.level * shares.get(threshold, 0)
-            if level > 0 and p_value <= level:
+            if level > 0 and p_values.get(threshold, 1.0) <= level:
                 lowest = threshold
             else:
                 level = 0.0
         return lowest
+
+    def _compute_p_values(self, thresholds: list[float], target: float) -> dict[float, float]:
+        if not thresholds:
+            return {}
+        p_values: Array
+        if isinstance(self.sample, BoundedUnits):
+            p_values = self.sample.p_values(np.array(thresholds), target)
+        else:
+            accepted, errors = self.sample.counts.accepted(np.array(thresholds))
+            p_values = np.where(errors < accepted, lower_tail(errors, accepted, target) / GUARD, 1.0)
+        return dict(zip(thresholds, p_values.tolist(), strict=True))
+
+
+def _round_up(rows: int) -> int:
+    """Round up to three binary digits, or to a power of two where designs are costly and hardly differ.
+
+    A design for more rows is valid too, since the extra rows can be taken for abstentions.
+
+    >>> [_round_up(rows) for rows in (7, 200, 256, 1000, 70_000)]
+    [7, 224, 256, 1024, 131072]
+    """
+    if rows > 2**16:
+        return 1 << (rows - 1).bit_length()
+    step = 1 << max(rows.bit_length() - 3, 0)
+    return math.ceil(rows / step) * step

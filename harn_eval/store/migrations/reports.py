@@ -36,9 +36,15 @@ class StoredRun:
         capped = [group["clusters"] for group in groups if ((group.get("clusters") or {}).get("max_rows") or 1) > 1]
         return any("run" in self.report["mapping"] or cap["max_run_rows"] or not cap["declared"] for cap in capped)
 
+    @property
+    def tests(self) -> int:
+        """How many share delta, with those of its sweep."""
+        return int(self.report["selective_risk"]["family_size"] * (self.report["sweep"] or {}).get("families", 1))
+
     def used(self, multiplicity: str) -> bool:
         groups = (self.report["selective_risk"] or {}).get("groups", [])
-        return any(group.get("multiplicity") == multiplicity for group in groups)
+        method = self.report["study"]["method"]  # 0.1.0 recorded only this.
+        return any(group.get("multiplicity", method) == multiplicity for group in groups)
 
     @property
     def counted_ids_once_unasked(self) -> bool:
@@ -169,6 +175,43 @@ REPLACED = [
         ],
         lambda run: run.used("fallback_chain"),
     ),
+    Replaced(
+        "0.2.0",
+        "the digits of the staircase's thresholds, which are now short numbers that accept the same rows",
+        [
+            "served.*.threshold",
+            "served.*.budgets",
+            "holdout",
+            "slices",
+            "sweep",
+            "selective_risk.groups.*.candidates.*.threshold",
+            "selective_risk.groups.*.recommendation.threshold",
+            "selective_risk.groups.*.budgets.*.recommendation.threshold",
+        ],
+        lambda run: run.used("staircase"),
+    ),
+    Replaced(
+        "0.2.0",
+        "the staircase's thresholds, whose designs are now shared where there are many tests",
+        [
+            *_AFTER_THRESHOLDS,
+            "labelling",
+            "sweep",
+            "fit.groups.*.fitted.coverage",
+            "fit.groups.*.raw.coverage",
+            "selective_risk.groups.*.candidates",
+            "selective_risk.groups.*.recommendation",
+            "selective_risk.groups.*.budgets",
+        ],
+        lambda run: run.used("staircase") and run.tests > 12,
+    ),
+    Replaced(
+        "0.2.0",
+        "the advice on labels and targets, which now looks at other thresholds",
+        ["selective_risk.groups.*.advice"],
+        lambda run: run.report["study"]["method"] != "bonferroni",
+    ),
+    Replaced("0.2.0", None, ["short_thresholds"]),
     Replaced(
         "0.2.0",
         "whether the run kept to its plan, since a plan that names no model now holds for any",

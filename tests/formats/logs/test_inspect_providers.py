@@ -102,6 +102,7 @@ def test_partial_credit_is_a_column(logged, rows_of):
 
 @pytest.mark.parametrize(("words", "errors"), [([], 40), (["columns.credit=score.value"], 4)])
 def test_partial_credit_is_certified_only_when_named(logged, cli, words, errors):
-    report = cli(logged("openai", *[("B", [("B", 0.9)])] * 40, value=0.9), "target_error=0.5", *words).report
+    log = logged("openai", *[("B", [("B", 0.9)])] * 40, value=0.9)
+    report = cli(log, "target_error=0.5", "grid=standard", *words).report
     (group,) = report["selective_risk"]["groups"]
     assert max(point["errors"] for point in group["candidates"]) == pytest.approx(errors)
