@@ -85,7 +85,7 @@ def selective_risk_report(rows: Any, options: Options) -> SelectiveRisk:
         raise RefusalError("invalid_options", "thresholds: declare the grid, as in {'thresholds': [0.9, 0.95]}.")
     inputs = _inputs(study, rows, "A certificate")
     refuse_invalid_test(inputs)
-    return selective_risk(inputs.evidence)
+    return selective_risk(inputs.to_certify)
 
 
 @_returning_refusals

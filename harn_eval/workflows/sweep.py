@@ -90,7 +90,7 @@ def _crashed(row: Job, error: BaseException) -> Job:
 def _finished(row: Job, report: Report) -> Job:
     groups = report.sweep.groups if report.sweep else []
     targets = {group.target_error for group in report.selective_risk.groups} if report.selective_risk else set()
-    own = [coverage_of(group.recommendation) for group in groups]
+    own = [coverage_of(group.recommendation, group.clearing) for group in groups]
 
     def overall(shares: list[float]) -> float | None:
         return fmean(shares, [group.rows for group in groups]) if groups else None
