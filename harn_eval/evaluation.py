@@ -34,6 +34,7 @@ from harn_eval.workflows.inputs import refuse_overwriting
 _COMMAND = "harn-eval study.yaml tally.parquet"
 _WHAT_NEXT = "`summary()` gives the figures as a table, and `write()` saves the whole page and the policy."
 _FIGURES = ("threshold", "coverage", "error", "error_upper_bound", "accuracy", "ece", "auroc")
+_MISS_FIGURES = ("clear_below", "miss_rate")
 
 
 class Evaluation(Report):
@@ -69,7 +70,12 @@ class Evaluation(Report):
         return "\n\n".join([first_screen.strip(), *([gate_comment(self)] if self.gate else []), _WHAT_NEXT])
 
     def summary(self) -> pl.DataFrame:
-        """One row for each group, with the threshold that the policy serves. What is not certified is null."""
+        """One row for each group, with the threshold that the policy serves. What is not certified is null.
+
+        Under `target_miss`, `threshold` and `error` are those of the flags, and `clear_below` and `miss_rate` follow.
+        """
+        columns = _FIGURES + _MISS_FIGURES if self.study.get("target_miss") else _FIGURES
+        events = by_key(self.events.groups if self.events else [])
         served = by_key(self.served)
         certified = by_key(self.selective_risk.groups if self.selective_risk else [])
         calibrated = by_key(self.calibration.groups if self.calibration else [])
@@ -78,9 +84,11 @@ class Evaluation(Report):
             row = _describe_threshold(served[key], certified[key]) if key in served and key in certified else {}
             if group := calibrated.get(key):
                 row |= {"accuracy": group.accuracy, "ece": group.expected_calibration_error, "auroc": group.auroc}
-            rows.append([row.get(name) for name in _FIGURES])
-        figures = pl.DataFrame(rows, dict.fromkeys(_FIGURES, pl.Float64), orient="row")
-        names = {f"{name} (group)" if name in _FIGURES else name: [key[name] for key in keys] for name in keys[0]}
+            if key in events and (rule := served[key]).clear_below:
+                row |= {"clear_below": rule.clear_below, "miss_rate": events[key].miss_rate, "coverage": rule.coverage}
+            rows.append([row.get(name) for name in columns])
+        figures = pl.DataFrame(rows, dict.fromkeys(columns, pl.Float64), orient="row")
+        names = {f"{name} (group)" if name in columns else name: [key[name] for key in keys] for name in keys[0]}
         return pl.DataFrame(names | figures.to_dict())
 
     def write(self, folder: str | PathLike[str] | None = None) -> Path:

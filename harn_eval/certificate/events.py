@@ -41,23 +41,22 @@ def find_classes(tally: Tally, study: Study) -> Classes | None:
     if not has_two_classes(tally):
         return None
     labels = name_labels(tally.origin.reading, tally.origin.outcomes)
-    if "probabilities" not in tally.origin.reading.get("columns", {}):
-        return Classes(labels=labels, event=labels[1])
+    # One column of probabilities is that of the event. With two, either class can be.
+    candidates = list(labels if "probabilities" in tally.origin.reading.get("columns", {}) else labels[1:])
     if study.columns.event:
-        *words, named = canonical_list([*labels, study.columns.event])
-        if named not in words:
-            raise RefusalError("invalid_options", f"columns.event: it must be one of {listed(list(labels))}.")
-        return Classes(labels=labels, event=labels[words.index(named)])
-    if event := find_true_word(labels):
+        *words, named = canonical_list([*candidates, study.columns.event])
+        event = dict(zip(words, candidates, strict=True)).get(named)
+    else:
+        event = candidates[0] if len(candidates) == 1 else find_true_word(labels)
+    if event:
         return Classes(labels=labels, event=event)
     # Figures that only describe are about the rarer class. A guarantee must not rest on that guess.
-    rows = [sum(count_events(group.answered, swap).sum() for group in tally.groups) for swap in (True, False)]
-    rarer, commoner = labels if rows[0] < rows[1] else labels[::-1]
+    candidates.sort(key=lambda label: sum(count_events(g.answered, label == labels[0]).sum() for g in tally.groups))
     if study.target_miss:
-        choices = [Choice(f"the event is {quoted(label)}", {"columns.event": label}) for label in (rarer, commoner)]
-        detail = f"target_miss: the classes are {listed(list(labels))}. Name the event, with columns.event."
+        choices = [Choice(f"the event is {quoted(label)}", {"columns.event": label}) for label in candidates]
+        detail = f"target_miss: name the event with columns.event. In these rows it can be {listed(candidates)}."
         raise RefusalError("invalid_options", detail, choices=choices)
-    return Classes(labels=labels, event=rarer)
+    return Classes(labels=labels, event=candidates[0])
 
 
 def find_unmet_need(tally: Tally) -> str | None:
@@ -144,17 +143,22 @@ def certify_clearing(
     rate, cells = MissRate(sample.design), sample.design.cells
     highest = rate.find_highest_cut(target, level) if can_serve else None
     cut = min(highest or 0.0, 1.0 if flag_from is None else flag_from)
-    cleared = cells[cells.confidence < cut]
-    reason = "too_few_events" if can_serve else "known_only_from_label"
-    if highest is not None:
+    cleared = cells.rows * (cells.confidence < cut)
+    below, coverage, reason = None, 0.0, None
+    if cleared.any():
+        below = shortened(cut, cells.confidence[np.flatnonzero(cleared)[0]])
+        coverage = weigh(cells, cleared) / weigh(group.eligible, group.eligible.rows)
+    elif highest is not None:
         reason = "no_rows_below"
+    else:
+        reason = "too_few_events" if can_serve else "known_only_from_label"
     return Clearing(
-        below=shortened(cut, cleared.confidence[0]) if len(cleared) else None,
-        cleared=int(cleared.rows.sum()),
-        coverage=weigh(cleared, cleared.rows) / weigh(group.eligible, group.eligible.rows) if len(cleared) else 0.0,
+        below=below,
+        cleared=int(cleared.sum()),
+        coverage=coverage,
         events=int(rate.events.sum()),
         missed=int(rate.missed(cut).sum()),
-        reason=None if len(cleared) else reason,
+        reason=reason,
         events_needed=clean_rows_needed(target, level),
     )
 
