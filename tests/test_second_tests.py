@@ -8,7 +8,8 @@ import pytest
 from input_reading import refused, report
 
 import harn_eval
-from harn_eval.tally.pool import restored
+from harn_eval.sheet_code import read_names, restore_rows
+from harn_eval.store.migrations.sheets import upgrade_labels
 
 SCORES = np.random.RandomState(0).random_sample(2000).round(4)
 # Right above 0.5 and wrong below, so a threshold of 0 accepts rows of which half are wrong.
@@ -157,7 +158,7 @@ def test_labels_do_not_move_the_mark(options):
     first.with_columns(expected=pl.lit("x")).write_csv("sheet.csv")
     second = report(pool, **options, data__labels="sheet.csv")
     assert second.selective_risk.rows > len(pool)
-    assert set(second.label_next()["pool_check"]) == set(first["pool_check"])
+    assert set(read_names(second.label_next(), "pool_check")) == set(read_names(first, "pool_check"))
 
 
 @pytest.mark.parametrize("name", ["Pool Check", "POOL_CHECK", "pool-check"])
@@ -208,4 +209,5 @@ def test_models_are_told_apart_by_their_folders():
 def test_a_long_id_comes_back_from_the_number_that_a_workbook_made_of_it(digits):
     name = "4043394159092251234"[:digits]
     number = float(name[:15].ljust(digits, "0"))
-    assert restored(pl.Series([f"{number:.0f}"]), pl.Series([f"pool-0/{name}"])).to_list() == [name]
+    old_sheet = pl.DataFrame({"id": [f"{number:.0f}"], "pool_check": [f"pool-01234567/{name}"]})
+    assert restore_rows(upgrade_labels(old_sheet, "pool_check"), "pool_check", str)["id"].to_list() == [name]

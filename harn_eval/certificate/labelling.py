@@ -6,9 +6,9 @@ from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.methods import FEWEST_LABELS, method_of
 from harn_eval.certificate.selective_risk import level_of
 from harn_eval.contracts.selective_risk import Labelling
+from harn_eval.sheet_code import POOL_CHECK, make_codes
 from harn_eval.tally.cells import CONTEXT, KEY, SAVED_CONFIDENCE, SHOWN
 from harn_eval.tally.model import Tally
-from harn_eval.tally.pool import check_column
 from harn_eval.text import group_names
 
 _MANY_LABELS = 1000
@@ -42,13 +42,14 @@ def labelling(evidence: Evidence, mark: str, families: int = 1) -> tuple[Labelli
 
 def _sheet(rows: pl.DataFrame, mark: str) -> pl.DataFrame:
     *naming, label = (name for name in rows.columns if name.startswith(SHOWN))
-    context = pl.col(name for name in rows.columns if name.startswith(CONTEXT))
+    context = [name for name in rows.columns if name.startswith(CONTEXT)]
     rows = rows.unique(naming, keep="first", maintain_order=True)
     # A sheet that comes back is checked against the confidence in the answers.
     saved = pl.col(SAVED_CONFIDENCE if SAVED_CONFIDENCE in rows else "confidence").alias("confidence")
-    context = context.str.replace_all(_CONTROLS, " ").str.strip_chars()
-    rows = rows.select(*naming, saved, check_column(mark, naming), context, label)
-    return rows.rename(lambda name: name.split(":", 1)[-1])
+    texts = pl.col(context).str.replace_all(_CONTROLS, " ").str.strip_chars()
+    sheet = rows.select(*naming, saved, texts, label).rename(lambda name: name.split(":", 1)[-1])
+    codes = make_codes([mark] * len(sheet), sheet[:, :-1], [name.removeprefix(CONTEXT) for name in context])
+    return sheet.insert_column(len(naming) + 1, codes.alias(POOL_CHECK))
 
 
 def _queues(tally: Tally) -> dict[tuple[object, ...], pl.DataFrame]:

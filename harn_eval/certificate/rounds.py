@@ -10,10 +10,11 @@ import numpy as np
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.methods import method_of
 from harn_eval.refusal import RefusalError
+from harn_eval.sheet_code import POOL_CHECK
 from harn_eval.stats.counts import dot
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Tally
-from harn_eval.tally.pool import POOL_CHECK, pool_sum
+from harn_eval.tally.pool import pool_sum
 
 # A mark is `pool-`, so many hexadecimal digits of a hash of each of these, and then the scores' mean and spread.
 _POOL, _MODEL, _METHOD, _SCORES = "the pool", "the model", "the method", "the scores"

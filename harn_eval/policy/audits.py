@@ -7,6 +7,7 @@ from functools import cache, partial
 
 import polars as pl
 
+from harn_eval.checks.mismatched_classes import check_for_verdicts
 from harn_eval.formats.batch import Batch, Request
 from harn_eval.policy.audit_sheet import AUDIT_BUDGET
 from harn_eval.policy.batch_order import Batches
@@ -15,11 +16,11 @@ from harn_eval.policy.decide import IS_ACCEPTED, IS_AUDITED, Decider, Reason
 from harn_eval.policy.decision_stream import DecisionStream
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.rows.cells import CellReader
+from harn_eval.rows.layouts import LABELS
 from harn_eval.rows.parse import parse_rows
-from harn_eval.scan.sheet import not_a_sample
+from harn_eval.scan.sheet import not_a_sample, read_restored
 from harn_eval.scan.source import Source
-from harn_eval.sheet_code import AUDIT_ID, LAST_LINE, LINE, MAX_ROWS, POOL_CHECK, SHEET, read_names, restore_rows
-from harn_eval.store.migrations.sheets import upgrade_audit
+from harn_eval.sheet_code import AUDIT_ID, LAST_LINE, LINE, MAX_ROWS, POOL_CHECK, SHEET, read_names
 from harn_eval.tally.cells import SAYS_EVENT, Status
 from harn_eval.text import canonical
 
@@ -98,16 +99,11 @@ class Audits:
 
     def _read_restored(self, source: Source, request: Request) -> Iterator[Batch]:
         """The source's batches, with the cells of a sheet as `apply` wrote them."""
-        for index, batch in enumerate(source.batches(request)):
-            if not (codes := batch.present([AUDIT_ID])):
-                yield batch
-            elif index == 0 and batch.unread_columns and not request.whole:  # Every column of a sheet is checked.
-                yield from self._read_restored(source, replace(request, whole=True))
-                return
-            else:
-                frame = restore_rows(upgrade_audit(batch.frame, codes[0]), codes[0], batch.locate)
+        for saved, batch in read_restored(source.batches, request):
+            if batch.present([AUDIT_ID]):
                 ours = {found: name for name in (AUDIT_ID, AUDIT_BUDGET) for found in batch.present([name])}
-                yield replace(batch, frame=self._respell_labels(batch, frame).rename(ours))
+                batch = replace(batch, frame=self._respell_labels(saved, batch.frame).rename(ours))
+            yield batch
 
     def _respell_labels(self, saved: Batch, restored: pl.DataFrame) -> pl.DataFrame:
         """A spreadsheet that turns the answer 007 into 7 does the same to a label of 007, of which we have no copy."""
@@ -188,9 +184,15 @@ class Audits:
             raise RefusalError("missing_label", f"{batch.locate(0)}: {cause}. {remedy}")
         cells = CellReader(batch, self._audit_spec(label, run.column("predicted", batch)))
         try:
-            rows = parse_rows(cells).frame
+            parsed = parse_rows(cells)
         except RefusalError as error:
             raise batch.placed(error) from None
+        rows, answers = parsed.frame, parsed.answers
+        if AUDIT_ID in batch.frame and parsed.roles.layout is LABELS and not run.study.columns.expected:
+            refusal = check_for_verdicts(answers.predicted, answers.expected, label)
+            if refusal:
+                refusal.choices.append(Choice("they are the true labels", {"columns.expected": label}))
+                raise batch.placed(refusal)
         loss = rows["shortfall" if role == "credit" else "wrong"].cast(pl.Float64)
         if run.policy.target_miss and run.policy.classes:  # A flag is wrong on no event, whatever the model answered.
             says_event = rows[SAYS_EVENT] == int(not run.policy.classes.is_swapped)

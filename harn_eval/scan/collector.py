@@ -28,15 +28,15 @@ from harn_eval.scan.labels.coverage import LabelUse, add_unanswered, check_lengt
 from harn_eval.scan.labels.join import join_labels
 from harn_eval.scan.labels.table import LabelTable
 from harn_eval.scan.listed_errors import ListedErrors
-from harn_eval.scan.sheet import refuse_sheet, rows_to_label, sheet_origin, with_marks
+from harn_eval.scan.sheet import add_label_origin, read_sheet_origin, refuse_sheet, rows_to_label
 from harn_eval.scan.stored_tallies import origin_as_input, refuse_other_keys
+from harn_eval.sheet_code import POOL_CHECK
 from harn_eval.tally.builder import TallyBuilder, hashed, stacked
 from harn_eval.tally.canonical import settle
 from harn_eval.tally.cells import KEY, POSITION, SLICE, UNITS, Status
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Input, Origin
 from harn_eval.tally.parquet import add_to
-from harn_eval.tally.pool import POOL_CHECK
 from harn_eval.text import GROUP_ROLES
 
 
@@ -120,7 +120,7 @@ class Collector:
             return CellReader(batch, self.spec).filtered()
 
     def _note_sheets(self, batch: Batch) -> None:
-        marked, is_sheet = sheet_origin(batch, self.spec)
+        marked, is_sheet = read_sheet_origin(batch, self.spec)
         self.origin += marked
         self.only_sheets &= is_sheet
 
@@ -225,7 +225,7 @@ class Collector:
             if FILE not in tally.group_by and not tally.unit_roles:
                 self.copies.refuse(inputs)
             all_checks.check_tally(tally, self.spec, place)
-            return with_marks(tally, self.labels.origin if self.labels else Origin(), self.spec, place)
+            return add_label_origin(tally, self.labels.origin if self.labels else Origin(), self.spec, place)
         except RefusalError as refusal:
             return refusal
 

@@ -22,7 +22,7 @@ from harn_eval.scan.collector import Collector
 from harn_eval.scan.dask import map_over_files, spec_for_workers
 from harn_eval.scan.files import SourceFile, find_files
 from harn_eval.scan.labels.table import LabelFile, LabelTable
-from harn_eval.scan.sheet import SHEET_MARKS
+from harn_eval.scan.sheet import CODE_COLUMNS
 from harn_eval.scan.source import Source
 from harn_eval.scan.stored_tallies import refuse_keys_that_came_too_late
 from harn_eval.study.keys import Need
@@ -83,7 +83,7 @@ def _corrected(spec: ReadSpec, result: Result) -> ReadSpec | None:
 
 
 def request_for(specs: Sequence[ReadSpec]) -> Request:
-    wanted = frozenset(SHEET_MARKS).union(*map(wanted_columns, specs))
+    wanted = frozenset(CODE_COLUMNS).union(*map(wanted_columns, specs))
     return Request(specs[0].reader_options, wanted, distinct_rows=True)
 
 

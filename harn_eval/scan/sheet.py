@@ -1,42 +1,48 @@
 """The rows that a labelling sheet can ask for, and the check of a sheet that comes back."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import polars as pl
 
 from harn_eval.column_names import fold, usual_names
-from harn_eval.formats.batch import Batch
+from harn_eval.formats.batch import Batch, Request
 from harn_eval.refusal import RefusalError
 from harn_eval.rows.cells import CellReader
 from harn_eval.rows.roles import SOURCE_ROW, Roles
 from harn_eval.rows.spec import LABEL_ROLES, Purpose, ReadSpec
-from harn_eval.rows.values import is_scalar
+from harn_eval.sheet_code import AUDIT_ID, POOL_CHECK, read_names, restore_rows
+from harn_eval.store.migrations.sheets import upgrade_audit, upgrade_labels
 from harn_eval.tally.cells import CONTEXT, NUMBER, POSITION, SHOWN, UNITS, WORD, Status
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Origin
-from harn_eval.tally.pool import POOL_CHECK
 from harn_eval.tally.raw_keys import key_columns
 from harn_eval.text import canonical
 
-AUDIT_ID = "audit_id"
-# The column that marks each kind of sheet, how its cells start, and where that sheet belongs.
-SHEET_MARKS = {
-    AUDIT_ID: (r"^r[0-9]+-[0-9a-f]{12}\b", "Give it to mode=monitor, with run=FOLDER."),
-    POOL_CHECK: (r"^pool-[0-9a-f]{8}[-0-9a-f]*", "Name the pool as the answers, and this file in data.labels."),
+# For each kind of sheet, by its column of codes: where it belongs.
+_REMEDIES = {
+    AUDIT_ID: "Give it to mode=monitor, with run=FOLDER.",
+    POOL_CHECK: "Name the pool as the answers, and this file in data.labels.",
 }
+CODE_COLUMNS = tuple(_REMEDIES)
 
 
-def marks(batch: Batch, name: str) -> pl.Series:
-    """Each row's mark of that kind, or null."""
-    for column in batch.present([name]):
-        if is_scalar(batch.frame[column]):
-            return batch.frame[column].cast(pl.String).str.strip_chars().str.extract(SHEET_MARKS[fold(name)][0], 0)
-    return pl.Series(dtype=pl.String).clear(len(batch.frame))
+def read_restored(read: Callable[[Request], Iterable[Batch]], request: Request) -> Iterator[tuple[Batch, Batch]]:
+    """Each batch of a file that may be a sheet: as it was saved, and with its cells as we wrote them."""
+    for index, saved in enumerate(read(request)):
+        columns, frame = saved.present(CODE_COLUMNS), saved.frame
+        if columns and index == 0 and saved.unread_columns and not request.whole:  # All of a sheet is checked.
+            yield from read_restored(read, replace(request, whole=True))
+            return
+        for column in columns:
+            upgrade = upgrade_audit if fold(column) == AUDIT_ID else upgrade_labels
+            frame = restore_rows(upgrade(frame, column), column, saved.locate)
+        yield saved, replace(saved, frame=frame)
 
 
 def not_a_sample(place: str, name: str) -> RefusalError:
     cause = f"by the column {name}, these rows were chosen by their score, so they are no sample"
-    return RefusalError("not_a_sample", f"{place}: {cause}. {SHEET_MARKS[name][1]}")
+    return RefusalError("not_a_sample", f"{place}: {cause}. {_REMEDIES[name]}")
 
 
 def refuse_sheet(name: str, spec: ReadSpec, place: str) -> None:
@@ -45,18 +51,19 @@ def refuse_sheet(name: str, spec: ReadSpec, place: str) -> None:
         raise not_a_sample(place, name)
 
 
-def sheet_origin(batch: Batch, spec: ReadSpec) -> tuple[Origin, bool]:
-    """What marks among the answers say, and whether every row is from a labelling sheet."""
-    if not batch.present(SHEET_MARKS):
+def read_sheet_origin(batch: Batch, spec: ReadSpec) -> tuple[Origin, bool]:
+    """What the codes among the answers say, and whether every row is from a labelling sheet."""
+    if not batch.present(CODE_COLUMNS):
         return Origin(), False
-    is_audit, checks = marks(batch, AUDIT_ID).count() > 0, marks(batch, POOL_CHECK)
+    is_audit = read_names(batch.frame, AUDIT_ID).count() > 0
+    checks = read_names(batch.frame, POOL_CHECK)
     if is_audit:
         refuse_sheet(AUDIT_ID, spec, batch.locate(0))
     return Origin(is_audit=is_audit, pool_checks=checks.drop_nulls().unique().to_list()), not checks.has_nulls()
 
 
-def with_marks(tally: Tally, labels: Origin, spec: ReadSpec, place: str) -> Tally:
-    """With what the files of labels say. If audits label every answer, the answers are those of the audits."""
+def add_label_origin(tally: Tally, labels: Origin, spec: ReadSpec, place: str) -> Tally:
+    """Adds what the labels' codes say. If audits label every answer, the answers are those of the audits."""
     is_audit = labels.is_audit and not any(group.unlabelled for group in tally.groups)
     if is_audit or tally.origin.is_audit:
         refuse_sheet(AUDIT_ID, spec, place)

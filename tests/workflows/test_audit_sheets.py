@@ -78,6 +78,14 @@ def test_a_label_that_a_spreadsheet_rewrote_with_its_answer(suffix):
     assert (refused.reason, "as text" in refused.detail) == ("changed_sheet", True)
 
 
+def test_yes_and_no_typed_into_expected_are_asked_about():
+    run = certify(CLEAN.select("confidence", predicted=pl.lit("x"), expected=pl.lit("x")))
+    rows = pl.DataFrame({"confidence": 0.95, "predicted": "x", "expected": ["yes"] * 18 + ["no"] * 2})
+    sheet = audited(run, rows, label="expected")
+    readings = [harn_eval.monitor(run, sheet, choice.options) for choice in harn_eval.monitor(run, sheet).choices]
+    assert list(map(errors, readings)) == [[2], [20]]
+
+
 def test_every_drawn_row_counts_when_ids_start_again(run):
     result = harn_eval.monitor(run, {f"w{n}": audited(run, week(n, wrong)) for n, wrong in enumerate([0, 15, 15])})
     assert (result.groups[0].audited, errors(result), result.outcome, result.notes) == (150, [0, 15, 15], "alarm", [])

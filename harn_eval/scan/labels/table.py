@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
 
 import polars as pl
@@ -18,10 +19,10 @@ from harn_eval.rows.spec import LABEL_ROLES, ROLES, ReadSpec
 from harn_eval.safe_csv import unescaped
 from harn_eval.scan.batches import batches_of, joined
 from harn_eval.scan.files import SourceFile
-from harn_eval.scan.sheet import AUDIT_ID, marks
+from harn_eval.scan.sheet import CODE_COLUMNS, read_restored
+from harn_eval.sheet_code import AUDIT_ID, POOL_CHECK, read_names
 from harn_eval.tally.cells import KEY
 from harn_eval.tally.origin import Input, Origin
-from harn_eval.tally.pool import POOL_CHECK, restored
 from harn_eval.text import GROUP_ROLES, JOINER, group_names
 
 LABEL_ROW = "_label_row"
@@ -70,7 +71,7 @@ class LabelFile:
             answers.wanted | {"confidence", POOL_CHECK},
             labels=True,
         )
-        batches = list(batches_of(file, request))
+        batches = [restored for _, restored in read_restored(partial(batches_of, file), request)]
         return cls(Input(str(file.path), file.sha256(), sum(len(batch.frame) for batch in batches)), batches)
 
 
@@ -93,7 +94,8 @@ class LabelTable:
         self.header: set[str] = set()
         self._join_keys: set[str] = set()
         # What the sheets say of the rows that they were drawn from.
-        self.origin = Origin(is_audit=all(not marks(b, AUDIT_ID).has_nulls() for file in files for b in file.batches))
+        audit_names = (read_names(batch.frame, AUDIT_ID) for file in files for batch in file.batches)
+        self.origin = Origin(is_audit=not any(names.has_nulls() for names in audit_names))
 
         self.index: str | None = None
         for file in files:
@@ -132,20 +134,18 @@ class LabelTable:
         columns = {field: cells.joined(names) for field, names in found.items()}
         if blanks := spec.data.blank_values:
             columns |= {role: values.without(columns[role], blanks) for role in LABEL_ROLES if role in columns}
-        columns |= {field: unescaped(columns[field], JOINER) for field in self._group_by if field in columns}
         joined_by, ids = "id", field_columns(finder, "id")
         if not ids:
             ids = field_columns(finder, SOURCE_ROW)
             joined_by = SOURCE_ROW if ids else "position"
         if ids:
-            columns["id"] = unescaped(cells.unit("id", ids, True), JOINER)
+            columns["id"] = cells.unit("id", ids, True)
         if joined_by == SOURCE_ROW and finder.has("confidence"):
             columns[ASKED_AT] = cells.text(batch.by_fold["confidence"])
-        for name in batch.present([POOL_CHECK]):
-            checks = cells.text(name)
-            named = [*self._group_by, *["id"] * (joined_by == "id")]
-            columns |= {field: restored(columns[field], checks) for field in named if field in columns}
-            self._note_pool(marks(batch, name), columns)
+        if not batch.present(CODE_COLUMNS):  # A sheet that has lost its codes still has our apostrophes.
+            columns |= {name: unescaped(columns[name], JOINER) for name in (*self._group_by, "id") if name in columns}
+        if batch.present([POOL_CHECK]):
+            self._note_pool(read_names(batch.frame, POOL_CHECK), columns)
         cells.raise_first_fault()
         self.names = found | {"id": ids} | self.names
         self.header |= set(map(fold, finder.names))
