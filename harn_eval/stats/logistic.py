@@ -8,6 +8,8 @@ from harn_eval.stats.counts import Array
 
 # Past this many columns most are indicators, and a sparse design is faster.
 _WIDEST_DENSE = 48
+# Newton's method stops at a step this short, which leaves the same rounded coefficients on every machine.
+_LAST_STEP, _MOST_STEPS = 1e-8, 100
 
 
 def ramps(values: Array, knots: Array) -> Array:
@@ -33,7 +35,7 @@ def logistic(blocks: list[Any], rows: Array, right: Array) -> tuple[float, list[
 
     `right` is each cell's right answers, or its summed credit. Some but not all of the rows must be right.
     """
-    from scipy import optimize, sparse, special
+    from scipy import sparse, special
 
     blocks = [np.ones((len(rows), 1)), *blocks]
     ends = np.cumsum([block.shape[1] for block in blocks])
@@ -41,27 +43,38 @@ def logistic(blocks: list[Any], rows: Array, right: Array) -> tuple[float, list[
         columns = np.concatenate([(block.toarray() if sparse.issparse(block) else block).T for block in blocks])
     else:
         columns = sparse.hstack([sparse.csr_array(block) for block in blocks]).T.tocsr()
-    penalty, size = np.sign(np.arange(ends[-1])), float(rows.sum())
+    penalty = (np.arange(ends[-1]) > 0).astype(float)
 
     def loss(weights: Array) -> float:
         odds = weights @ columns
         softplus = np.log1p(np.exp(-np.abs(odds))) + odds.clip(min=0)
-        return float(rows @ softplus - right @ odds + penalty @ weights**2 / 2) / size
+        return float(rows @ softplus - right @ odds + penalty @ weights**2 / 2)
 
-    def slope(weights: Array) -> Array:
-        return np.asarray((columns @ (rows * special.expit(weights @ columns) - right) + penalty * weights) / size)
-
-    def curvature(weights: Array) -> Array:
+    weights = (1 - penalty) * special.logit(right.sum() / rows.sum())
+    current = loss(weights)
+    for _ in range(_MOST_STEPS):
         chance = special.expit(weights @ columns)
-        scaled = columns * np.sqrt(rows * chance * (1 - chance))
-        return np.asarray((scaled @ scaled.T + np.diag(penalty)) / size)
-
-    start = (1 - penalty) * special.logit(right.sum() / size)
-    near = optimize.minimize(
-        loss, start, jac=slope, hess=curvature, method="trust-exact", options={"gtol": 1e-7, "initial_trust_radius": 10}
-    )
-    # The loss is too flat to place its minimum within rounding. The root of its slope is the same on every machine.
-    exact = optimize.root(slope, near.x, jac=curvature, tol=1e-11)
-    weights = exact.x if np.abs(exact.fun).max() <= np.abs(near.jac).max() else near.x
+        gradient = columns @ (rows * chance - right) + penalty * weights
+        step = _newton_step(columns, rows * chance * (1 - chance), penalty, gradient)
+        # Near the minimum the loss is too flat to tell two steps apart, so it may rise by its rounding.
+        while (lower := loss(weights - step)) > current * (1 + 1e-12):
+            step /= 2
+        weights, current = weights - step, lower
+        if np.abs(step).max() < _LAST_STEP:
+            break
     intercept, *coefficients = np.split(weights, ends[:-1])
     return float(intercept[0]), coefficients
+
+
+def _newton_step(columns: Any, variance: Array, penalty: Array, gradient: Array) -> Array:
+    """For a sparse design the Hessian is never formed, since its size is the square of the number of columns."""
+    if isinstance(columns, np.ndarray):
+        return np.linalg.solve((columns * variance) @ columns.T + np.diag(penalty), gradient)
+    from scipy.sparse import diags_array, linalg
+
+    def times_hessian(vector: Array) -> Any:
+        return columns @ (variance * (vector @ columns)) + penalty * vector
+
+    hessian = linalg.LinearOperator((len(penalty), len(penalty)), times_hessian, dtype=float)
+    preconditioner = diags_array(1 / (columns.power(2) @ variance + penalty))
+    return np.asarray(linalg.cg(hessian, gradient, rtol=1e-5, M=preconditioner)[0])
