@@ -59,6 +59,19 @@ def clustered(rows: int, size: int = 100) -> pl.DataFrame:
     return frame.with_columns(cluster=named("conversation-", number * 8 + group))
 
 
+def abstaining(rows: int) -> pl.DataFrame:
+    """Distinct scores, of which 2% are abstentions with no answer."""
+    abstained = pl.Series(np.random.default_rng(1).random(rows) < 0.02)
+    answered = pl.when(~abstained).then(pl.col("predicted", "confidence"))
+    return answers(rows, distinct=True).with_columns(answered.name.keep(), abstained=abstained)
+
+
+def spanning(rows: int, size: int = 100) -> pl.DataFrame:
+    """Each cluster has rows in every group."""
+    number = np.random.default_rng(1).integers(max(rows // size, 1), size=rows)
+    return answers(rows).with_columns(cluster=named("conversation-", number))
+
+
 def paired(rows: int) -> pl.DataFrame:
     """Two backends answer the same items, which come in clusters of 50."""
     random, item = np.random.default_rng(1), np.arange(rows) // 2

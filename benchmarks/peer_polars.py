@@ -23,7 +23,10 @@ def robust_error(rows: pl.DataFrame, values: pl.Expr) -> float:
 
 
 right = (pl.col("expected") == pl.col("predicted")).alias("right")
-frame = pl.scan_csv(sys.argv[1]).select(pl.exclude("expected", "predicted"), right).collect()
+rows = pl.scan_csv(sys.argv[1])
+if "abstained" in rows.collect_schema():
+    rows = rows.filter(~pl.col("abstained")).drop("abstained")
+frame = rows.select(pl.exclude("expected", "predicted"), right).collect()
 groups = frame.partition_by("question_id", "backend", as_dict=True, include_key=False)
 del frame
 results = {}

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from data import clustered, paired, small_files, table, table_of, with_ids
+from data import abstaining, clustered, paired, small_files, spanning, table, table_of, with_ids
 from timing import HARN_EVAL, Timed, timed
 
 PEERS = {name: Path(__file__).with_name(f"peer_{name}.py") for name in ("polars", "pandas")}
@@ -18,12 +18,15 @@ PLAIN = ["rounded", "distinct", "million"]
 SHAPES = {
     "rounded": ("{:,} rows, two decimals", 10_000_000, table),
     "distinct": ("{:,} rows, distinct scores", 10_000_000, lambda rows: table(rows, distinct=True)),
+    "abstaining": ("{:,} rows, distinct scores, 2% abstaining", 10_000_000, lambda rows: table_of(abstaining, rows)),
     "ids": ("{:,} rows with a unique text id", 10_000_000, lambda rows: table_of(with_ids, rows)),
     "clusters": ("{:,} rows in clusters of 100", 10_000_000, lambda rows: table_of(clustered, rows)),
+    "spanning": ("{:,} rows in clusters that each span the groups", 10_000_000, lambda rows: table_of(spanning, rows)),
     "paired": ("{:,} rows, paired, with cluster, cost and latency", 10_000_000, lambda rows: table_of(paired, rows)),
     "groups": ("{:,} groups of 100 rows", 10_000, lambda groups: table(groups * 100, groups=groups)),
     "files": ("{:,} files of 100 rows", 5_000, small_files),
     "million": ("{:,} rows", 1_000_000, table),
+    "million-distinct": ("{:,} rows, distinct scores", 1_000_000, lambda rows: table(rows, distinct=True)),
 }
 
 
@@ -95,7 +98,9 @@ def main() -> None:
     for shape in options.shapes or possible:
         title, size, make = SHAPES[shape]
         size = round(size * options.scale)
-        sides = measure(make(size), options.repeats, shape != "distinct", options.peer)
+        sides = measure(
+            make(size), options.repeats, shape not in ("distinct", "abstaining", "million-distinct"), options.peer
+        )
         seconds = [statistics.median(run.seconds for run in runs) for runs in sides]
         memory = [statistics.median(run.megabytes for run in runs) for runs in sides]
         cells = [f"{time:.2f} s, {peak:,.0f} MB" for time, peak in zip(seconds, memory, strict=True)]
