@@ -6,9 +6,9 @@ import numpy as np
 from label_methods import DELTA, MAPIE_SETTINGS, NOTHING, Rows, staircase
 
 from harn_eval.certificate.evidence import Evidence
-from harn_eval.certificate.methods.descent import Descent
-from harn_eval.certificate.methods.sequential import BATCH_ROWS, in_turns
-from harn_eval.certificate.stream import Stream, stream_of
+from harn_eval.certificate.methods.fixed_sequence import FixedSequence
+from harn_eval.certificate.methods.sequential import BATCH_ROWS, interleave
+from harn_eval.certificate.stream import Stream, make_stream
 from harn_eval.stats.counts import Array
 from harn_eval.study.layers import study_from
 from harn_eval.workflows.inputs import read_table
@@ -24,7 +24,7 @@ def drawn(population: Rows, rng: np.random.Generator) -> tuple[Rows, Stream]:
     picks = rng.integers(len(population.scores), size=POOL)
     pool = Rows(population.scores[picks], population.wrong[picks])
     tally = read_table({"id": np.arange(POOL), "confidence": pool.scores, "correct": ~pool.wrong}, _STUDY)
-    stream = stream_of(Evidence(tally, _STUDY).groups[0])
+    stream = make_stream(Evidence(tally, _STUDY).groups[0])
     return pool, replace(stream, cells=stream.cells[:_REACHED])
 
 
@@ -32,17 +32,17 @@ def as_you_go(stream: Stream, target: float) -> list[float]:
     """The threshold at each budget, in the product's own batches and with its advice to stop."""
     cells, pending, found = stream.cells, np.ones(len(stream.cells), bool), []
 
-    def look() -> Descent:
+    def look() -> FixedSequence:
         seen = replace(cells, pending=pending.copy(), loss=cells.loss * ~pending)
-        return Descent(replace(stream, cells=seen), target, DELTA)
+        return FixedSequence(replace(stream, cells=seen), target, DELTA)
 
-    descent = look()
+    sequence = look()
     for budget in BUDGETS:
-        while (left := budget - np.count_nonzero(~pending)) and descent.step.outlook in ("likely", "doubtful"):
-            wanted = in_turns([descent.wanted()], min(BATCH_ROWS, left))
-            pending[np.isin(cells.identity, [unit for unit, _ in wanted])] = False
-            descent = look()
-        found.append(NOTHING if descent.certified is None else descent.certified)
+        while (left := budget - np.count_nonzero(~pending)) and sequence.forecast.outlook in ("likely", "doubtful"):
+            wanted = interleave([sequence.list_cells_to_label()], min(BATCH_ROWS, left))
+            pending[np.isin(cells.unit, [unit for unit, _ in wanted])] = False
+            sequence = look()
+        found.append(NOTHING if sequence.certified is None else sequence.certified)
     return found
 
 

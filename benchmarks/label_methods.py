@@ -20,7 +20,7 @@ from mapie.risk_control.methods import compute_hoeffding_bentkus_p_value  # type
 from harn_eval.stats.bounds import upper_bound
 from harn_eval.stats.counts import Array
 from harn_eval.stats.numbering import run_starts
-from harn_eval.stats.staircase import certified
+from harn_eval.stats.staircase import certify
 
 DELTA = 0.05
 NOTHING = math.inf
@@ -90,7 +90,7 @@ Method = Callable[[Rows, float], Test]
 
 
 def staircase(pool: Rows, target: float) -> Test:
-    return Test(pool, pool.distinct, lambda n, e: certified(n, e, len(pool.scores), target, DELTA))
+    return Test(pool, pool.distinct, lambda n, e: certify(n, e, len(pool.scores), target, DELTA))
 
 
 def bonferroni(pool: Rows, target: float) -> Test:

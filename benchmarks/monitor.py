@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harn_eval.stats.betting import unit_terms
+from harn_eval.stats.betting import compute_terms
 from harn_eval.stats.detector import watch_errors
 
 TARGET, LEVEL, AUDITS, QUIET_ERROR = 0.05, 0.05, 50, 0.035
@@ -21,7 +21,7 @@ HORIZONS = {0.1: 70, 0.2: 20, 0.075: 160}
 
 def ours(wrong: np.ndarray) -> float:
     """The week of the alarm, from 1. `wrong` has a row for each week."""
-    terms = unit_terms(1, [1, 0], TARGET)
+    terms = compute_terms(1, [1, 0], TARGET)
     week = watch_errors([(terms, np.array([n, AUDITS - n])) for n in wrong.sum(axis=1)], TARGET, LEVEL).alarm_at
     return np.inf if week is None else week + 1
 
@@ -48,7 +48,7 @@ def raises_false_alarm(seed: int, together: float) -> bool:
     most, spoilt = np.ceil(rate * 30), TARGET * together
     audited = (random.random(shape) + rate * random.binomial(random.integers(5, 31, shape), 0.8)).astype(int)
     errors = random.binomial(audited, np.where(random.random(shape) < spoilt, 1, (TARGET - spoilt) / (1 - spoilt)))
-    batches = [(terms, np.ones(50)) for terms in unit_terms(audited / most, errors / most, TARGET)]
+    batches = [(terms, np.ones(50)) for terms in compute_terms(audited / most, errors / most, TARGET)]
     return watch_errors(batches, TARGET, LEVEL, list(np.full(shape, most))).alarm_at is not None
 
 

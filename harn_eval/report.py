@@ -20,9 +20,9 @@ from harn_eval.certificate.events import evidence_to_certify, find_classes, scor
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.fitting.fitted import Fitted, fit, rescored
 from harn_eval.certificate.holdout import holdout
-from harn_eval.certificate.labelling import labelling
-from harn_eval.certificate.plan import plan
-from harn_eval.certificate.rounds import is_in_rounds, mark_of, refuse_second_test
+from harn_eval.certificate.labelling import plan_labelling
+from harn_eval.certificate.plan import check_plan
+from harn_eval.certificate.rounds import is_in_rounds, make_fingerprint, refuse_second_test
 from harn_eval.certificate.selective_risk import joint_certificate, selective_risk
 from harn_eval.certificate.served import proposed, served
 from harn_eval.certificate.weights import refuse_unusable_weights
@@ -81,11 +81,11 @@ class RunInputs:
         return rescored(rows, self.evidence.scores, rows.digest) if rows and self.fitted else rows
 
     @cached_property
-    def mark(self) -> str:
+    def fingerprint(self) -> str:
         """What the sheets of this round of labelling carry. Empty where there are no rounds."""
         if not is_in_rounds(self.tally):
             return ""
-        return (self.sweep and self.sweep.mark) or mark_of([self.evidence])
+        return (self.sweep and self.sweep.mark) or make_fingerprint([self.evidence])
 
 
 def require_confidence(tally: Tally, purpose: str) -> None:
@@ -140,7 +140,7 @@ def refuse_invalid_test(inputs: RunInputs) -> None:
     refuse_unusable_weights(inputs.tally, inputs.study, inputs.holdout, inputs.fitting)
     if inputs.evidence.tally.has_confidence:
         inputs.evidence.refuse_uneven_repeats()
-    refuse_second_test(inputs.tally.origin.pool_checks, inputs.mark)
+    refuse_second_test(inputs.tally.origin.pool_checks, inputs.fingerprint)
 
 
 def analyse(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
@@ -153,7 +153,7 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
     """The report and the rows to label next, with no question asked. A stored run is verified with this."""
     study, tally, evidence = inputs.study, inputs.evidence.tally, inputs.evidence
     to_certify = inputs.to_certify
-    declared, accounts, to_label = plan(study, inputs.lock, inputs.sweep), accounting(evidence), None
+    declared, accounts, to_label = check_plan(study, inputs.lock, inputs.sweep), accounting(evidence), None
     sections: dict[str, Any] = dict.fromkeys(
         ("selective_risk", "calibration", "review", "labelling", "holdout", "gate")
     )
@@ -171,7 +171,8 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         calibrated = calibration(evidence)
         sections |= {"selective_risk": certificate, "calibration": calibrated}
         if study.data.unlabelled == "pending" or evidence.pending:
-            sections["labelling"], to_label = labelling(evidence, inputs.mark, sweep.families if sweep else 1)
+            families = sweep.families if sweep else 1
+            sections["labelling"], to_label = plan_labelling(evidence, inputs.fingerprint, families)
         if tally.has_verdicts and not evidence.pending:
             sections["review"] = review(evidence, calibrated)
         thresholds = proposed(certificate, sweep)

@@ -17,7 +17,7 @@ def family(evidence: Evidence) -> str:
     read = [sorted(item.sha256 for item in origin.inputs), origin.mapping, study.data.where]
     tested = [[subject.key, subject.sample.digest] for subject in evidence.groups]
     scores = [score.model_dump() for score in evidence.scores.values()]
-    tests = [study.method, method_of(study).sweep_identity(evidence)]
+    tests = [study.method, method_of(study).describe_tests(evidence)]
     if study.target_miss:  # A lower cut is certified for one target and one level alone.
         tests += [study.target_miss, study.delta]
     return json.dumps([read, tested, scores, *tests], sort_keys=True)

@@ -3,7 +3,7 @@
 import polars as pl
 
 from harn_eval.certificate.evidence import Evidence
-from harn_eval.certificate.methods import FEWEST_LABELS, method_of
+from harn_eval.certificate.methods import method_of
 from harn_eval.certificate.selective_risk import level_of
 from harn_eval.contracts.selective_risk import Labelling
 from harn_eval.sheet_code import POOL_CHECK, make_codes
@@ -16,43 +16,44 @@ _MANY_LABELS = 1000
 _CONTROLS = r"[\p{Cc}\p{Zl}\p{Zp}\u202a-\u202e\u2066-\u2069]+"
 
 
-def labelling(evidence: Evidence, mark: str, families: int = 1) -> tuple[Labelling, pl.DataFrame | None]:
-    """There is a sheet if the tally still knows its rows. In a sweep it serves the joint thresholds first."""
-    method, queues = method_of(evidence.study), _queues(evidence.tally)
-    levels = dict.fromkeys([level_of(evidence, families), level_of(evidence)])
+def plan_labelling(evidence: Evidence, fingerprint: str, families: int = 1) -> tuple[Labelling, pl.DataFrame | None]:
+    """Return each group's progress, and the next sheet if the tally still has its unlabelled rows."""
+    method, queues = method_of(evidence.study), _split_queue(evidence.tally)
+    level, joint_level = level_of(evidence), level_of(evidence, families)
     groups, batches = [], []
-    for subject in evidence.groups:
-        queue = queues.get(tuple(subject.key.values()))
-        for level in levels:
-            progress, batch = method.of(subject, level).labelling(subject, queue)
-            if level == min(levels):
-                joint = progress
-            if not progress.done:
-                break
-        groups.append(joint if progress.done else progress)
-        batches += [] if batch is None else [batch]
+    for group in evidence.groups:
+        queue = queues.get(tuple(group.key.values()))
+        progress, batch = method.of(group, joint_level).plan_labels(group, queue)
+        # In a sweep the joint thresholds come first. Once they are done, labels may still help those of the job alone.
+        if progress.done and families > 1:
+            alone, batch = method.of(group, level).plan_labels(group, queue)
+            if not alone.done:
+                progress = alone
+        groups.append(progress)
+        if batch is not None:
+            batches.append(batch)
     is_costly = not evidence.tally.is_weighted and any((group.labels_at_most or 0) > _MANY_LABELS for group in groups)
     section = Labelling(
-        done=all(group.done for group in groups), cheaper_method=FEWEST_LABELS if is_costly else None, groups=groups
+        done=all(group.done for group in groups), cheaper_method="sequential" if is_costly else None, groups=groups
     )
     if evidence.tally.unlabelled is None:
         return section, None
-    return section, _sheet(pl.concat([evidence.tally.unlabelled.clear(), *batches]), mark)
+    return section, _make_sheet(pl.concat([evidence.tally.unlabelled.clear(), *batches]), fingerprint)
 
 
-def _sheet(rows: pl.DataFrame, mark: str) -> pl.DataFrame:
-    *naming, label = (name for name in rows.columns if name.startswith(SHOWN))
+def _make_sheet(rows: pl.DataFrame, fingerprint: str) -> pl.DataFrame:
+    *identifying, label = (name for name in rows.columns if name.startswith(SHOWN))
     context = [name for name in rows.columns if name.startswith(CONTEXT)]
-    rows = rows.unique(naming, keep="first", maintain_order=True)
+    rows = rows.unique(identifying, keep="first", maintain_order=True)
     # A sheet that comes back is checked against the confidence in the answers.
     saved = pl.col(SAVED_CONFIDENCE if SAVED_CONFIDENCE in rows else "confidence").alias("confidence")
     texts = pl.col(context).str.replace_all(_CONTROLS, " ").str.strip_chars()
-    sheet = rows.select(*naming, saved, texts, label).rename(lambda name: name.split(":", 1)[-1])
-    codes = make_codes([mark] * len(sheet), sheet[:, :-1], [name.removeprefix(CONTEXT) for name in context])
-    return sheet.insert_column(len(naming) + 1, codes.alias(POOL_CHECK))
+    sheet = rows.select(*identifying, saved, texts, label).rename(lambda name: name.split(":", 1)[-1])
+    codes = make_codes([fingerprint] * len(sheet), sheet[:, :-1], [name.removeprefix(CONTEXT) for name in context])
+    return sheet.insert_column(len(identifying) + 1, codes.alias(POOL_CHECK))
 
 
-def _queues(tally: Tally) -> dict[tuple[object, ...], pl.DataFrame]:
+def _split_queue(tally: Tally) -> dict[tuple[object, ...], pl.DataFrame]:
     if tally.unlabelled is None:
         return {}
     if not tally.group_by:

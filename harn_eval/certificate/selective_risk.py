@@ -21,7 +21,7 @@ from harn_eval.text import DEFAULT_GROUP
 
 def count_tests(evidence: Evidence) -> int:
     """Under `target_miss` the method has half of delta, and the lower cuts have the rest."""
-    return method_of(evidence.study).family_size(evidence) * (2 if evidence.study.target_miss else 1)
+    return method_of(evidence.study).count_tests(evidence) * (2 if evidence.study.target_miss else 1)
 
 
 def level_of(evidence: Evidence, families: int = 1) -> float:
@@ -57,6 +57,7 @@ def selective_risk(evidence: Evidence, *, exploratory: bool = False) -> Selectiv
         found, budgets = _recommended(evidence, subject, tests)
         # While rows are pending, advice drawn from the error rate would mislead.
         advised = can_serve and not found and not group.unlabelled
+        is_partial = bool(group.unlabelled)
         is_measured = subject.cluster_by and not group.unlabelled
         return CertifiedGroup(
             key=group.key,
@@ -70,9 +71,9 @@ def selective_risk(evidence: Evidence, *, exploratory: bool = False) -> Selectiv
             target_error=target,
             bound=sample.bound,
             multiplicity=tests.multiplicity,
-            candidates=tests.candidates(target) if can_serve else [],
+            candidates=tests.list_candidates(target) if can_serve else [],
             recommendation=found,
-            labelled=tests.labelled_at(found.threshold) if group.unlabelled and isinstance(found, Threshold) else None,
+            labelled=tests.count_labelled(found.threshold) if is_partial and isinstance(found, Threshold) else None,
             error_of_all_rows=found.error if is_measured and isinstance(found, Threshold) else None,
             budgets=budgets,
             advice=tests.advise(target) if advised else None,

@@ -16,7 +16,7 @@ from harn_eval.policy.decision_stream import DecisionStream
 from harn_eval.safe_csv import unescape_formulas
 from harn_eval.scan.source import Source
 from harn_eval.sheet_code import MAX_ROWS, SHEET
-from harn_eval.stats.betting import unit_terms
+from harn_eval.stats.betting import compute_terms
 from harn_eval.stats.counts import Array, tidy
 from harn_eval.stats.detector import Watch, watch_errors, watch_traffic
 
@@ -121,7 +121,7 @@ def _watch_share(traffic: _History, group: int, level: float) -> Traffic:
 
 def _watch_rate(audits: _History, group: int, target: float, level: float) -> tuple[Watch, list[AuditBatch]]:
     units = audits.get_units(group)
-    terms = [(unit_terms(each["amount"], each["loss"], target), each["count"]) for each in units]
+    terms = [(compute_terms(each["amount"], each["loss"], target), each["count"]) for each in units]
     watch = watch_errors(terms, target, level, [each["max_rows"] for each in units])
     batches = [
         AuditBatch(

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harn_eval.stats.betting import unit_terms
+from harn_eval.stats.betting import compute_terms
 from harn_eval.stats.counts import Array
 from harn_eval.stats.gaffke import Units, upper_bound
 
@@ -56,9 +56,9 @@ class TrafficWatch(Watch):
 def watch_errors(
     batches: Sequence[Batch], target: float, level: float, max_rows: Sequence[Array] | None = None
 ) -> Watch:
-    """Each batch holds the `unit_terms` of its audited units, and their counts. `max_rows` holds their M, if not 1.
+    """Each batch holds the `compute_terms` of its audited units, and their counts. `max_rows` holds their M, if not 1.
 
-    >>> round(watch_errors([(unit_terms(1, [1, 0], 0.05), np.array([15, 85]))], 0.05, 0.05).evidence[0], 6)
+    >>> round(watch_errors([(compute_terms(1, [1, 0], 0.05), np.array([15, 85]))], 0.05, 0.05).evidence[0], 6)
     7.999901
     """
     return Watch(_evidence(batches, target, _ERROR_ODDS, max_rows), 1 / level)
@@ -84,7 +84,7 @@ def _rise(batches: Sequence[Batch], level: float) -> tuple[list[float], float]:
         limit = upper_bound(Units(np.ones(len(shares)), shares, counts, 1.0), level) + _TRAFFIC_SLACK
     if limit >= 1:
         return [0.0] * len(batches), 1.0
-    later = [(unit_terms(1, shares, limit), counts) for shares, counts in batches[1:]]
+    later = [(compute_terms(1, shares, limit), counts) for shares, counts in batches[1:]]
     return [0.0, *_evidence(later, limit, _TRAFFIC_ODDS)], limit
 
 

@@ -6,14 +6,14 @@ from scipy.special import ndtr, rel_entr
 
 from harn_eval.stats.bounds import lower_tail
 from harn_eval.stats.counts import Array
-from harn_eval.stats.staircase_design import Design, design, most_errors
+from harn_eval.stats.staircase_design import Design, find_most_errors, make_design
 
 # Up to this many binomial tails cost less to evaluate than to bound.
-FEW_TAILS = 16
+_FEW_TAILS = 16
 
 
-def certified(accepted: ArrayLike, errors: ArrayLike, rows: int, target: float, level: float) -> NDArray[np.bool_]:
-    """Which thresholds are certified, from the rows N and errors E that each accepts, highest first.
+def certify(accepted: ArrayLike, errors: ArrayLike, rows: int, target: float, level: float) -> NDArray[np.bool_]:
+    """Return which thresholds are certified, from the rows N and errors E that each accepts, highest first.
 
     With C = N - E, and f the N of the last threshold that failed (at first 0), a threshold passes if
     (i) some step has c_l <= C and E <= k_l, or
@@ -22,26 +22,26 @@ def certified(accepted: ArrayLike, errors: ArrayLike, rows: int, target: float, 
     `rows` counts abstentions too. For IID rows, the chance that any certified threshold has a risk above
     `target` is at most `level`. The method is this project's own: see docs/staircase.md.
 
-    >>> certified([61, 80], [2, 2], 200, 0.1, 0.05).tolist()
+    >>> certify([61, 80], [2, 2], 200, 0.1, 0.05).tolist()
     [False, True]
     """
     size, wrong = np.asarray(accepted, dtype=float), np.asarray(errors, dtype=float)
     if len(size) and size[-1] > rows:
         raise ValueError(f"{size[-1]:.0f} rows are accepted, of only {rows}")
     passed = np.zeros(len(size), dtype=bool)
-    hopeful = slice(wrong.searchsorted(most_errors(rows, target, level), side="right"))
-    passed[hopeful] = scan(size[hopeful], wrong[hopeful], design(rows, target, level), target)
+    candidates = slice(wrong.searchsorted(find_most_errors(rows, target, level), side="right"))
+    passed[candidates] = scan(size[candidates], wrong[candidates], make_design(rows, target, level), target)
     return passed
 
 
 def scan(accepted: Array, errors: Array, steps: Design, target: float) -> NDArray[np.bool_]:
-    """Rules (i) and (ii) of `certified` on given steps, one stretch r_(l-1) <= N < r_l at a time.
+    """Apply rules (i) and (ii) of `certify` to given steps, one stretch r_(l-1) <= N < r_l at a time.
 
     Every failure in a stretch forfeits the same steps, those before l. A threshold of the stretch that
     reaches a later step has E <= k_(l-1) and passes by (i). So only a stretch's first failure matters:
     all before it pass, and after it (ii) adds nothing.
 
-    >>> scan(np.array([100.0, 200.0]), np.array([4.0, 12.0]), design(200, 0.1, 0.05), 0.1).tolist()
+    >>> scan(np.array([100.0, 200.0]), np.array([4.0, 12.0]), make_design(200, 0.1, 0.05), 0.1).tolist()
     [True, True]
     """
     reached = steps.right.astype(float).searchsorted(accepted - errors, side="right")
@@ -52,17 +52,17 @@ def scan(accepted: Array, errors: Array, steps: Design, target: float) -> NDArra
     may_fail = np.ones(len(accepted) + 1, dtype=bool)
     may_fail[1:-1] = errors[1:] > errors[:-1]
     may_fail[edges] = True
-    suspects = np.flatnonzero(may_fail[:-1] & ~passed)
-    suspect_edges = suspects.searchsorted(edges)
+    to_test = np.flatnonzero(may_fail[:-1] & ~passed)
+    test_edges = to_test.searchsorted(edges)
 
     mass_before = np.append(0.0, steps.mass.cumsum())
     forfeited = 0
     for stretch in range(len(edges) - 1):
-        at = suspects[suspect_edges[stretch] : suspect_edges[stretch + 1]]
+        at = to_test[test_edges[stretch] : test_edges[stretch + 1]]
         if not len(at):
             continue
         allowance = mass_before[reached[at]] - mass_before[forfeited]
-        failure = _first_tail_above(allowance, errors[at], accepted[at], target)
+        failure = _find_first_failure(allowance, errors[at], accepted[at], target)
         if failure < len(at):
             passed[edges[stretch] : at[failure]] = True
             forfeited = stretch
@@ -71,29 +71,29 @@ def scan(accepted: Array, errors: Array, steps: Design, target: float) -> NDArra
     return passed
 
 
-def _first_tail_above(allowance: Array, errors: Array, rows: Array, rate: float) -> int:
-    """The first index where P(Binomial(rows, rate) <= errors) exceeds a rising allowance, or the length."""
+def _find_first_failure(allowance: Array, errors: Array, rows: Array, rate: float) -> int:
+    """Find the first index where P(Binomial(rows, rate) <= errors) exceeds a rising allowance, or else the length."""
     if allowance[0] <= 0:  # an empty sum certifies nothing, even if the tail underflows to 0
         return 0
     end = len(rows)
-    unsettled = np.arange(end)
-    if end > FEW_TAILS:
-        end = _first(_tail_floor(errors, rows, rate) > allowance)
-        unsettled = np.flatnonzero(_tail_floor(errors[:end] + 1, rows[:end], rate) > allowance[:end])
-    tails = lower_tail(errors[unsettled], rows[unsettled], rate)
-    failure = _first(tails > allowance[unsettled])
-    return int(unsettled[failure]) if failure < len(unsettled) else end
+    undecided = np.arange(end)
+    if end > _FEW_TAILS:
+        end = _find_first(_bound_tail_below(errors, rows, rate) > allowance)
+        undecided = np.flatnonzero(_bound_tail_below(errors[:end] + 1, rows[:end], rate) > allowance[:end])
+    tails = lower_tail(errors[undecided], rows[undecided], rate)
+    failure = _find_first(tails > allowance[undecided])
+    return int(undecided[failure]) if failure < len(undecided) else end
 
 
-def _tail_floor(errors: Array, rows: Array, rate: float) -> Array:
-    """B(e) = Phi(sign(e - n p) sqrt(2 n KL(e / n, p))), where B(e) <= P(Binomial(n, p) <= e) <= B(e + 1).
+def _bound_tail_below(errors: Array, rows: Array, rate: float) -> Array:
+    """Return B(e) = Phi(sign(e - n p) sqrt(2 n KL(e / n, p))).
 
-    Zubkov and Serov (2013), for e < n.
+    For e < n, B(e) <= P(Binomial(n, p) <= e) <= B(e + 1). Zubkov and Serov (2013).
     """
     expected = rows * rate
     divergence = rel_entr(errors, expected) + rel_entr(rows - errors, rows - expected)
     return np.asarray(ndtr(np.copysign(np.sqrt(2 * np.abs(divergence)), errors - expected)))
 
 
-def _first(flags: NDArray[np.bool_]) -> int:
+def _find_first(flags: NDArray[np.bool_]) -> int:
     return int(flags.argmax()) if flags.any() else len(flags)

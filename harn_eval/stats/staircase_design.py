@@ -53,9 +53,9 @@ class _Walk:
     fewest: int
     chance: Array
 
-    def mass(self, errors: int, rows: int) -> float:
-        """The chance that (errors, rows) is the first step met."""
-        fewest_added, added = _binomial(rows - self.rows, self.rate, self.negligible)
+    def compute_mass(self, errors: int, rows: int) -> float:
+        """Return the chance that (errors, rows) is the first step met."""
+        fewest_added, added = _tabulate_binomial(rows - self.rows, self.rate, self.negligible)
         room = errors - self.fewest - fewest_added
         if room < 0:
             return 0.0
@@ -63,9 +63,9 @@ class _Walk:
         at_most = added.cumsum().take(np.arange(room, room - len(chance), -1), mode="clip")
         return float(dot(chance, at_most))
 
-    def past(self, errors: int, rows: int) -> "_Walk":
-        """The paths that also miss the step (errors, rows)."""
-        fewest_added, added = _binomial(rows - self.rows, self.rate, self.negligible)
+    def advance(self, errors: int, rows: int) -> "_Walk":
+        """Return the walk on the paths that also miss the step (errors, rows)."""
+        fewest_added, added = _tabulate_binomial(rows - self.rows, self.rate, self.negligible)
         chance, fewest = np.convolve(self.chance, added), self.fewest + fewest_added
         start = max(0, errors + 1 - fewest)
         stop = len(chance) - int(chance[::-1].cumsum().searchsorted(self.negligible))
@@ -73,13 +73,13 @@ class _Walk:
 
 
 @lru_cache(maxsize=1024)
-def design(rows: int, target: float, level: float) -> Design:
-    """Steps (k, m) whose masses add up to at most level x sqrt(m / rows), each with the least such m.
+def make_design(rows: int, target: float, level: float) -> Design:
+    """Choose steps (k, m) whose masses add up to at most level x sqrt(m / rows), each with the least such m.
 
     k counts up from 0, by 1 + floor(k / 50). When the next k fits nowhere, the last step takes the largest
     k that does. The method is this project's own: see docs/staircase.md.
 
-    >>> steps = design(200, 0.1, 0.05)
+    >>> steps = make_design(200, 0.1, 0.05)
     >>> steps.rows.tolist(), round(float(steps.mass.sum()), 10)
     ([37, 61, 80, 97, 112, 127, 141, 155, 169, 182, 195], 0.0492183275)
     """
@@ -91,46 +91,46 @@ def design(rows: int, target: float, level: float) -> Design:
 
     def fits(k: int, m: int) -> bool:
         more_right = m - k > ms[-1] - ks[-1]
-        return more_right and spent + walk.mass(k, m) <= level * GUARD * math.sqrt(m / rows)
+        return more_right and spent + walk.compute_mass(k, m) <= level * GUARD * math.sqrt(m / rows)
 
-    def least_rows(k: int) -> int:
-        return _least(lambda m: fits(k, m), ms[-1] + 1, rows, _guess_rows(k, ks, ms, target))
+    def find_least_rows(k: int) -> int:
+        return _find_least(lambda m: fits(k, m), ms[-1] + 1, rows, _guess_rows(k, ks, ms, target))
 
-    can_certify = level >= LEAST_LEVEL and most_errors(rows, target, level) >= 0
+    can_certify = level >= LEAST_LEVEL and find_most_errors(rows, target, level) >= 0
     while can_certify and ms[-1] < rows:
         k = ks[-1] + 1 + max(ks[-1], 0) // 50
-        m = least_rows(k)
+        m = find_least_rows(k)
         is_last = m > rows
         if is_last:
-            k = _least(lambda fewer: not fits(fewer, rows), ks[-1] + 1, k, k) - 1
+            k = _find_least(lambda fewer: not fits(fewer, rows), ks[-1] + 1, k, k) - 1
             if k == ks[-1]:
                 break
-            m = least_rows(k)
-        masses.append(walk.mass(k, m))
+            m = find_least_rows(k)
+        masses.append(walk.compute_mass(k, m))
         # A step cuts three ends. The masses leave those paths out, and the budget pays as if all were met.
         spent += masses[-1] + 3 * walk.negligible
         ks.append(k)
         ms.append(m)
         if is_last:
             break
-        walk = walk.past(k, m)
+        walk = walk.advance(k, m)
     return Design(np.array(ks[1:], dtype=np.int64), np.array(ms[1:], dtype=np.int64), np.array(masses))
 
 
 @lru_cache(maxsize=1024)
-def most_errors(rows: int, target: float, level: float) -> int:
-    """The largest e with P(Binomial(rows, target) <= e) <= level, or -1 if there is none.
+def find_most_errors(rows: int, target: float, level: float) -> int:
+    """Find the largest e with P(Binomial(rows, target) <= e) <= level, or -1 if there is none.
 
     No threshold with more errors can be certified: see docs/staircase.md.
 
-    >>> most_errors(200, 0.1, 0.05), most_errors(58, 0.05, 0.05)
+    >>> find_most_errors(200, 0.1, 0.05), find_most_errors(58, 0.05, 0.05)
     (12, -1)
     """
-    return _least(lambda e: lower_tail(e, rows, target) > level * GUARD, 0, rows - 1, int(rows * target)) - 1
+    return _find_least(lambda e: lower_tail(e, rows, target) > level * GUARD, 0, rows - 1, int(rows * target)) - 1
 
 
-def _binomial(rows: int, rate: float, negligible: float) -> tuple[int, Array]:
-    """The lowest count kept, and the Binomial(rows, rate) probabilities from there on."""
+def _tabulate_binomial(rows: int, rate: float, negligible: float) -> tuple[int, Array]:
+    """Return the lowest count kept, and the Binomial(rows, rate) probabilities from there on."""
     # By Bernstein's inequality, each tail beyond `reach` holds less than `negligible`.
     depth, mean = -math.log(negligible), rows * rate
     reach = depth / 3 + math.sqrt(depth**2 / 9 + 2 * depth * mean * (1 - rate))
@@ -144,15 +144,15 @@ def _binomial(rows: int, rate: float, negligible: float) -> tuple[int, Array]:
 
 
 def _guess_rows(k: int, ks: list[int], ms: list[int], rate: float) -> int:
-    """Steps lie a slowly changing number of standard deviations under the mean. Affects speed only."""
+    """Guess the m of step k, to start the search there. Its distance from the mean, in deviations, changes slowly."""
     if len(ks) < 3:
         return ms[-1] + round(2 / rate)
     before, last = ((ms[i] * rate - ks[i]) / math.sqrt(ks[i] + 1) for i in (-2, -1))
     return round((k + (2 * last - before) * math.sqrt(k + 1)) / rate)
 
 
-def _least(holds: Callable[[int], object], low: int, high: int, guess: int) -> int:
-    """The least of low..high from which `holds` is true, or high + 1. Strides double away from the guess."""
+def _find_least(holds: Callable[[int], object], low: int, high: int, guess: int) -> int:
+    """Find the least of low..high from which `holds` is true, or else high + 1, by exponential search from a guess."""
     false_at, true_at, stride = low - 1, high + 1, 1
     probe = min(max(guess, low), high)
     while true_at - false_at > 1:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from harn_eval.certificate.plan import changes, lock_of
+from harn_eval.certificate.plan import list_changes, lock_of
 from harn_eval.refusal import RefusalError
 from harn_eval.store.lock import lock_path, read_lock, write_lock
 from harn_eval.study.keys import Study
@@ -14,7 +14,7 @@ def declare(studies: Sequence[Study], study_file: Path) -> Path:
     path, earlier = lock_path(study_file), read_lock(study_file)
     if not earlier:
         write_lock(lock_of(studies), study_file)
-    elif changed := changes(studies, earlier):
+    elif changed := list_changes(studies, earlier):
         detail = f"{path} declares another plan: {', '.join(changed)} would change."
         raise RefusalError("already_declared", f"{detail} To declare afresh, delete it first.")
     return path

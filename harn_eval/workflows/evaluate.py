@@ -19,12 +19,12 @@ def exit_code(report: Report) -> int:
 
 
 def _note_round(draft: Draft, inputs: RunInputs) -> None:
-    """Labels that are typed into the answers bring no mark, but the round that they follow may be in `output`."""
-    if inputs.study.labels_in_turn and inputs.mark:
+    """Labels that are typed into the answers have no fingerprint, but the round that they follow may be in `output`."""
+    if inputs.study.labels_in_turn and inputs.fingerprint:
         has_labels = any(group.by_status[Status.ANSWERED] for group in inputs.tally.groups)
         if has_labels and draft.is_named and not inputs.tally.origin.pool_checks:
-            refuse_other_round(str((read_manifest(draft.folder) or {}).get("round", "")), inputs.mark)
-        draft.notes["round"] = inputs.mark
+            refuse_other_round(str((read_manifest(draft.folder) or {}).get("round", "")), inputs.fingerprint)
+        draft.notes["round"] = inputs.fingerprint
 
 
 def write_run(

@@ -15,7 +15,7 @@ from polars.exceptions import PanicException
 
 from harn_eval.certificate.family import family
 from harn_eval.certificate.plan import runs_whole_plan
-from harn_eval.certificate.rounds import is_in_rounds, mark_of
+from harn_eval.certificate.rounds import is_in_rounds, make_fingerprint
 from harn_eval.contracts.base import Refused
 from harn_eval.contracts.report import SWEEP, Lock, Report
 from harn_eval.contracts.risk_coverage import RiskCoverage
@@ -203,7 +203,7 @@ def sweep(
         # A declared job that could not run is paid for too, or withholding its file would be a way to pick.
         count = len(families) + (len(studies) - len(tasks)) * whole_plan
         has_rounds = any(is_in_rounds(task.inputs.tally) for task in tasks)
-        mark = mark_of([task.inputs.evidence for task in tasks]) if has_rounds else None
+        mark = make_fingerprint([task.inputs.evidence for task in tasks]) if has_rounds else None
         place = SweepPlace(jobs=len(jobs), families=count, whole_plan=whole_plan, mark=mark)
         curves: dict[str, RiskCoverage] = {}
         tasks = [replace(task, inputs=replace(task.inputs, sweep=place, known_curves=curves)) for task in tasks]

@@ -9,7 +9,7 @@ from release_rows import answers, saved
 from scipy.stats import multinomial
 
 import harn_eval
-from harn_eval.stats.staircase_design import design
+from harn_eval.stats.staircase_design import make_design
 from harn_eval.study.layers import study_from
 
 
@@ -91,7 +91,7 @@ def test_a_group_that_is_too_large_for_the_staircase_gets_the_chain():
 
 def test_many_groups_share_few_designs():
     sizes = np.arange(300, 400)
-    design.cache_clear()
+    make_design.cache_clear()
     rows = {"question_id": sizes, "confidence": np.full(100, 0.9), "correct": np.full(100, True), "n": sizes}
     report = harn_eval.evaluate(rows, {"columns.count": "n"})
-    assert design.cache_info().misses == 3 and all(rule.coverage == 1 for rule in report.served)
+    assert make_design.cache_info().misses == 3 and all(rule.coverage == 1 for rule in report.served)

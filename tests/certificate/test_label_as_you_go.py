@@ -12,8 +12,8 @@ from made_answers import drawn, evaluated, quick
 
 import harn_eval
 from harn_eval.certificate.evidence import Evidence
-from harn_eval.certificate.methods.descent import Descent
-from harn_eval.certificate.stream import stream_of
+from harn_eval.certificate.methods.fixed_sequence import FixedSequence
+from harn_eval.certificate.stream import make_stream
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.lots import scrambled
 from harn_eval.study.layers import study_from
@@ -64,7 +64,7 @@ def coverages(report):
 
 def stream(rows, **options):
     study = study_from({"method": "sequential"} | options)
-    return stream_of(Evidence(read_table(rows, study), study).groups[0])
+    return make_stream(Evidence(read_table(rows, study), study).groups[0])
 
 
 def flat(size, correct=True):
@@ -108,7 +108,7 @@ def test_labelling_only_the_right_answers_certifies_nothing():
 
 def test_labels_of_set_aside_rows_change_nothing():
     rows = flat(1000)
-    aside = np.isin(hashed(rows.cast(pl.String))["id"], stream(rows).aside.identity)
+    aside = np.isin(hashed(rows.cast(pl.String))["id"], stream(rows).aside.unit)
     assert aside.sum() == 200 and not aside[in_order(rows)].any()
     assert coverages(evaluated(rows.with_columns(correct=~aside), method="sequential")) == 1
     assert coverages(partly(rows, aside)) == 0
@@ -138,12 +138,12 @@ def test_labels_out_of_turn_never_certify_more_than_all_labels(shape, seed, shar
 def test_wrong_certificates_stay_within_delta_with_a_look_after_every_label(shape):
     """A test takes the first crossing, so a labelled stream is a look after every label. Risk is just over 0.1."""
     made, random = stream(pool(size=2000), **SHAPES[shape]), np.random.RandomState(1)
-    unit, wrong = np.unique(made.cells.identity, return_inverse=True)[1], 0
+    unit, wrong = np.unique(made.cells.unit, return_inverse=True)[1], 0
     for _ in range(400):
         errs = random.random_sample(unit.max() + 1)[unit]  # The rows of a cluster err together.
         loss = (errs < 0.202) * 0.5 if shape == "graded" else errs < 0.101
         cells = replace(made.cells, loss=made.cells.amount * loss)
-        wrong += Descent(replace(made, cells=cells), 0.1, 0.2).certified is not None
+        wrong += FixedSequence(replace(made, cells=cells), 0.1, 0.2).certified is not None
     assert 0 < wrong <= 0.2 * 400
 
 

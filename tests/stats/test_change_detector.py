@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from harn_eval.stats.betting import unit_terms
+from harn_eval.stats.betting import compute_terms
 from harn_eval.stats.detector import watch_errors, watch_traffic
 
 
 def audits(batches, target=0.05):
-    terms = unit_terms(1, [1, 0], target)
+    terms = compute_terms(1, [1, 0], target)
     return watch_errors([(terms, np.array([wrong, rows - wrong])) for rows, wrong in batches], target, 0.05)
 
 
@@ -46,7 +46,7 @@ def test_huge_and_empty_batches():
 )
 def test_a_false_alarm_is_ever_raised_at_most_at_the_level(accepted, loss, shares):
     target = np.dot(shares, loss) / np.dot(shares, accepted)
-    terms = unit_terms(accepted, loss, target) / max(accepted)
+    terms = compute_terms(accepted, loss, target) / max(accepted)
     histories = np.random.default_rng(0).multinomial(20, shares, (300, 200))
     watches = [watch_errors([(terms, counts) for counts in history], target, 0.2) for history in histories]
     assert 0.02 < np.mean([watch.alarm_at is not None for watch in watches]) <= 0.2

@@ -22,8 +22,8 @@ from staircase_reference import (
 )
 
 from harn_eval.limits import STAIRCASE_ROWS
-from harn_eval.stats.staircase import certified, scan
-from harn_eval.stats.staircase_design import Design, design, most_errors
+from harn_eval.stats.staircase import certify, scan
+from harn_eval.stats.staircase_design import Design, find_most_errors, make_design
 
 
 def passes(rules):
@@ -51,14 +51,14 @@ def errors_at(wrong, accepted):
 
 
 def test_design_of_200_rows():
-    steps = design(200, 0.1, 0.05)
+    steps = make_design(200, 0.1, 0.05)
     assert corners_of(steps) == list(enumerate([37, 61, 80, 97, 112, 127, 141, 155, 169, 182, 195]))
     assert steps.mass[:2] == pytest.approx([0.02027556, 0.00664894], abs=5e-9)
     assert steps.mass.sum() == pytest.approx(0.0492183275, abs=5e-11)
 
 
 def test_design_of_1000_rows():
-    steps = design(1000, 0.05, 0.05)
+    steps = make_design(1000, 0.05, 0.05)
     rows = [83, 136, 176, 211, 243, 274, 304, 333, 360, 388, 415, 441, 468, 494, 519, 545, 570]
     rows += [595, 620, 645, 669, 694, 718, 743, 766, 791, 814, 838, 862, 886, 909, 933, 956, 980]
     assert corners_of(steps) == list(enumerate(rows))
@@ -67,17 +67,17 @@ def test_design_of_1000_rows():
 
 
 def test_design_with_jumps_and_a_shorter_last_step():
-    steps = design(1000, 0.2, 0.05)
+    steps = make_design(1000, 0.2, 0.05)
     assert corners_of(steps)[49:52] == [(49, 341), (50, 347), (52, 358)]
     assert corners_of(steps)[-3:] == [(163, 963), (167, 985), (169, 996)]
     assert steps.mass.sum() == pytest.approx(0.0498200927, abs=5e-11)
 
 
 def test_59_clean_rows_are_the_fewest():
-    assert corners_of(design(58, 0.05, 0.05)) == []
-    assert corners_of(design(59, 0.05, 0.05)) == [(0, 59)]
-    assert certified([58], [0], 58, 0.05, 0.05).tolist() == [False]
-    assert certified([59], [0], 59, 0.05, 0.05).tolist() == [True]
+    assert corners_of(make_design(58, 0.05, 0.05)) == []
+    assert corners_of(make_design(59, 0.05, 0.05)) == [(0, 59)]
+    assert certify([58], [0], 58, 0.05, 0.05).tolist() == [False]
+    assert certify([59], [0], 59, 0.05, 0.05).tolist() == [True]
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.int64, np.uint32])
@@ -96,7 +96,7 @@ def test_59_clean_rows_are_the_fewest():
 )
 def test_known_scans(accepted, errors, rules, dtype):
     assert plain_scan(exact_design(200, 0.1, 0.05), exact(0.1), accepted, errors) == rules
-    found = certified(np.array(accepted, dtype), np.array(errors, dtype), 200, 0.1, 0.05)
+    found = certify(np.array(accepted, dtype), np.array(errors, dtype), 200, 0.1, 0.05)
     assert found.dtype == bool
     assert found.tolist() == passes(rules)
 
@@ -106,7 +106,7 @@ def test_known_scans(accepted, errors, rules, dtype):
     [(200, 0.1, 12), (1000, 0.05, 38), (59, 0.05, 0), (58, 0.05, -1), (0, 0.05, -1)],
 )
 def test_most_errors(rows, target, most):
-    assert most_errors(rows, target, 0.05) == most
+    assert find_most_errors(rows, target, 0.05) == most
 
 
 @pytest.mark.parametrize(("rows", "target", "rate"), [(200, 0.1, 0.115), (1000, 0.05, 0.152)])
@@ -115,7 +115,7 @@ def test_picking_the_best_single_threshold_afterwards_breaks_the_bound(rows, tar
     for size in range(1, rows + 1):
         alive = np.convolve(alive, [1 - target, target])
         errors = 0
-        while certified([size], [errors], rows, target, 0.05)[0]:
+        while certify([size], [errors], rows, target, 0.05)[0]:
             alive[errors] = 0
             errors += 1
     assert 1 - alive.sum() == pytest.approx(rate, abs=5e-4)
@@ -138,7 +138,7 @@ SETTINGS = [
 def test_design_matches_the_reference():
     small = itertools.product(range(0, 40, 3), [0.05, 0.3, 0.5, 0.8], [0.01, 0.2, 0.7])
     for setting in [*SETTINGS, (1000, 0.2, 0.05), *small]:
-        fast, steps = design(*setting), exact_design(*setting)
+        fast, steps = make_design(*setting), exact_design(*setting)
         assert corners_of(fast) == [(step.k, step.m) for step in steps], setting
         assert fast.right.tolist() == [step.c for step in steps]
         assert fast.earliest.tolist() == [step.r for step in steps]
@@ -158,7 +158,7 @@ def test_scan_matches_the_reference(rows, target, level):
         rules = plain_scan(steps, exact(target), accepted, errors)
         # Above a target of one half some masses are negligible, and trimming them may cost a pass.
         surely = rules if target <= 0.5 else plain_scan(steps, exact(target), accepted, errors, padded_tail)
-        found = certified(accepted, errors, rows, target, level)
+        found = certify(accepted, errors, rows, target, level)
         assert (passes(surely) <= found).all()
         assert (found <= passes(rules)).all()
         seen.update(rules)
@@ -167,13 +167,13 @@ def test_scan_matches_the_reference(rows, target, level):
 
 @pytest.mark.parametrize(("rows", "target", "level"), SETTINGS)
 def test_most_errors_matches_the_reference(rows, target, level):
-    most, rate = most_errors(rows, target, level), exact(target)
+    most, rate = find_most_errors(rows, target, level), exact(target)
     assert exact_tail(most, rows, rate) <= exact(level) * GUARD < exact_tail(most + 1, rows, rate)
 
 
 @pytest.mark.parametrize(("rows", "target", "level"), [(200_000, 0.05, 0.05), (60_000, 0.6, 1e-9)])
 def test_large_designs_match_an_untrimmed_walk(rows, target, level):
-    steps = design(rows, target, level)
+    steps = make_design(rows, target, level)
     alive, done, masses = np.ones(1), 0, []
     for k, m in corners_of(steps):
         # Counts above the last step's k can meet no step, so leaving them out is exact.
@@ -188,7 +188,7 @@ def test_large_designs_match_an_untrimmed_walk(rows, target, level):
 @pytest.mark.parametrize("extra_errors", [0, 1, 3])
 def test_scan_of_a_path_that_hovers_at_the_boundary(extra_errors):
     rows, target = 20_000, 0.4
-    fast = design(rows, target, 0.05)
+    fast = make_design(rows, target, 0.05)
     steps = list(map(Step, fast.errors, fast.rows, fast.mass, fast.right, fast.earliest))
     allowed = np.append(0, fast.mass.cumsum())
     # Each row is wrong if rule (ii) still passes with it, so the bounds on the tail settle little.
@@ -203,7 +203,7 @@ def test_scan_of_a_path_that_hovers_at_the_boundary(extra_errors):
     accepted, errors = np.arange(1, rows + 1), labels.cumsum()
     tails = binom.cdf(errors, accepted, target)
     rules = plain_scan(steps, target, accepted, errors, tail=lambda _e, size, _rate: tails[size - 1])
-    assert certified(accepted, errors, rows, target, 0.05).tolist() == passes(rules)
+    assert certify(accepted, errors, rows, target, 0.05).tolist() == passes(rules)
     assert rules.count("ii") > 10_000
     assert ("no" in rules[1000:]) == bool(extra_errors)
 
@@ -226,18 +226,18 @@ def test_an_empty_sum_certifies_nothing_when_the_tail_underflows():
 )
 def test_impossible_designs_are_refused(rows, target, level):
     with pytest.raises(ValueError, match="no staircase"):
-        design(rows, target, level)
+        make_design(rows, target, level)
 
 
 def test_more_accepted_rows_than_rows_are_refused():
     with pytest.raises(ValueError, match="201 rows are accepted"):
-        certified([201], [0], 200, 0.1, 0.05)
+        certify([201], [0], 200, 0.1, 0.05)
 
 
 @pytest.mark.parametrize("target", [5e-324, 1e-300, 1e-9, 1 - 1e-16])
 @pytest.mark.parametrize("level", [5e-324, 1e-300, 0.05, 1 - 1e-16])
 def test_extreme_rates_stay_within_the_level(target, level):
-    steps = design(300, target, level)
+    steps = make_design(300, target, level)
     assert steps.mass.sum() <= level
     assert (binom.logcdf(steps.errors, steps.rows, target) <= math.log(level)).all()
 
@@ -283,7 +283,7 @@ JUMPING_STAIRCASES = [[(1, 4), (2, 7), (3, 9)], [(1, 2), (3, 7), (4, 10)], [(2, 
 @pytest.mark.parametrize(("rows", "target", "level"), SMALL_DESIGNS)
 def test_no_set_of_bad_ranks_breaks_the_bound(rows, target, level):
     steps = exact_design(rows, target, level)
-    assert corners_of(design(rows, target, level)) == [(step.k, step.m) for step in steps]
+    assert corners_of(make_design(rows, target, level)) == [(step.k, step.m) for step in steps]
     violation, _ = worst_violation(steps, rows, exact(target))
     assert violation == sum(step.w for step in steps) < exact(level)
 
@@ -307,7 +307,7 @@ def test_counting_steps_that_end_after_the_failure_breaks_the_bound(corners):
 @pytest.mark.parametrize(
     ("corners", "broken_rule"),
     [
-        (corners_of(design(*SMALL_DESIGNS[0])), lambda step, failed: step.r >= failed),
+        (corners_of(make_design(*SMALL_DESIGNS[0])), lambda step, failed: step.r >= failed),
         *[(corners, lambda step, failed: step.m > failed) for corners in JUMPING_STAIRCASES],
     ],
 )
@@ -356,7 +356,7 @@ def test_simulated_violations_stay_within_delta(shape, scores, answered, rows, t
         ranks = np.sort(rng.integers(scores, size=rng.binomial(rows, answered)))
         wrong = rng.random(len(ranks)) < risks[ranks]
         accepted = np.append(np.flatnonzero(np.diff(ranks)) + 1, len(ranks))
-        passed = certified(accepted, errors_at(wrong, accepted), rows, target, delta)
+        passed = certify(accepted, errors_at(wrong, accepted), rows, target, delta)
         violations += is_bad[ranks[accepted - 1][passed]].any()
     # The bound is nearly tight on flat risk, so the count needs room for its own sampling error.
     assert 0 < violations <= binom.ppf(0.999, draws, delta)
@@ -370,10 +370,10 @@ def test_turning_an_error_into_a_right_answer_uncertifies_nothing(rows, target, 
     rng, gains = np.random.default_rng(rows), 0
     for _ in range(60):
         wrong, accepted = random_counts(rng, rows, target)
-        before = certified(accepted, errors_at(wrong, accepted), rows, target, level)
+        before = certify(accepted, errors_at(wrong, accepted), rows, target, level)
         for row in rng.permutation(np.flatnonzero(wrong))[:8]:
             wrong[row] = False
-            after = certified(accepted, errors_at(wrong, accepted), rows, target, level)
+            after = certify(accepted, errors_at(wrong, accepted), rows, target, level)
             assert (before <= after).all()
             gains, before = gains + (after > before).any(), after
     assert gains
@@ -383,20 +383,20 @@ def test_every_small_sample_is_monotone():
     rows, target, level = SMALL_DESIGNS[0]
     for accepted in [np.arange(1, rows + 1), np.array([3, 6, 10]), np.array([5, 9])]:
         samples = itertools.product([0, 1], repeat=rows)
-        passed = {wrong: certified(accepted, errors_at(wrong, accepted), rows, target, level) for wrong in samples}
+        passed = {wrong: certify(accepted, errors_at(wrong, accepted), rows, target, level) for wrong in samples}
         for wrong, row in itertools.product(passed, range(rows)):
             assert (passed[wrong] <= passed[*wrong[:row], 0, *wrong[row + 1 :]]).all()
 
 
 @pytest.mark.parametrize(("rows", "target", "level"), SETTINGS)
 def test_labels_past_the_most_errors_change_nothing(rows, target, level):
-    rng, most, stopped_early = np.random.default_rng(rows), most_errors(rows, target, level), 0
-    steps = design(rows, target, level)
+    rng, most, stopped_early = np.random.default_rng(rows), find_most_errors(rows, target, level), 0
+    steps = make_design(rows, target, level)
     for _ in range(100):
         wrong, accepted = random_counts(rng, rows, min(1.5 * target, 1))
         unlabelled = errors_at(wrong, np.arange(rows)) > most
-        so_far = certified(accepted, errors_at(wrong | unlabelled, accepted), rows, target, level)
-        # `scan` looks at every threshold, where `certified` skips those with too many errors.
+        so_far = certify(accepted, errors_at(wrong | unlabelled, accepted), rows, target, level)
+        # `scan` looks at every threshold, where `certify` skips those with too many errors.
         assert so_far.tolist() == scan(accepted, errors_at(wrong, accepted), steps, target).tolist()
         stopped_early += unlabelled.any()
     assert stopped_early

@@ -1,4 +1,4 @@
-"""What every method does, and what those that test one target at a time share."""
+"""The interface of a method, and what the methods that test one target at a time share."""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import polars as pl
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.certificate.methods.from_the_top import from_the_top
+from harn_eval.certificate.methods.from_the_top import plan_from_the_top
 from harn_eval.certificate.methods.grid import Grid
 from harn_eval.certificate.sample import Sample
 from harn_eval.contracts.selective_risk import (
@@ -28,7 +28,7 @@ _ROUND_TARGETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15,
 
 @dataclass(frozen=True)
 class Method(ABC):
-    """One group's sample, tested at one level."""
+    """The tests of one group's thresholds, on its sample, at its share of delta."""
 
     study: Study
     sample: Sample
@@ -38,27 +38,26 @@ class Method(ABC):
     uses_grid: ClassVar[bool] = False
 
     @classmethod
-    def of(cls, subject: GroupEvidence, level: float) -> Self:
-        return cls(subject.study, subject.sample, level)
+    def of(cls, group: GroupEvidence, level: float) -> Self:
+        return cls.of_each([group], level)[0]
 
     @classmethod
-    def of_each(cls, subjects: list[GroupEvidence], level: float) -> list[Self]:
-        """A method may share its work among the groups of one batch."""
-        return [cls.of(subject, level) for subject in subjects]
+    @abstractmethod
+    def of_each(cls, groups: list[GroupEvidence], level: float) -> list[Self]:
+        """Make the tests of a batch of groups, which may share their work."""
 
-    def on(self, sample: Sample) -> Self:
-        """The same tests of another sample."""
+    def with_sample(self, sample: Sample) -> Self:
         return replace(self, sample=sample)
 
     @classmethod
     @abstractmethod
-    def family_size(cls, evidence: Evidence) -> int:
-        """How many tests share delta."""
+    def count_tests(cls, evidence: Evidence) -> int:
+        """Count the tests that share delta."""
 
     @classmethod
     @abstractmethod
-    def sweep_identity(cls, evidence: Evidence) -> object:
-        """Equal for two jobs on the same rows only if picking between them costs nothing."""
+    def describe_tests(cls, evidence: Evidence) -> object:
+        """Describe the tests. Two jobs on the same rows get equal descriptions only if picking between them is free."""
 
     @property
     def multiplicity(self) -> str:
@@ -68,29 +67,29 @@ class Method(ABC):
     def recommend(self, target: float) -> Recommendation: ...
 
     @abstractmethod
-    def candidates(self, target: float) -> Sequence[Candidate]: ...
+    def list_candidates(self, target: float) -> Sequence[Candidate]: ...
 
     @abstractmethod
     def advise(self, target: float) -> Advice: ...
 
-    def labelled_at(self, threshold: float) -> int | None:
-        """How many accepted rows have a label, if the others are left out of the errors."""
+    def count_labelled(self, threshold: float) -> int | None:
+        """Count the accepted rows that have a label. None where unlabelled rows count as errors."""
         return None
 
-    def labelling(
-        self, subject: GroupEvidence, queue: pl.DataFrame | None
+    def plan_labels(
+        self, group: GroupEvidence, queue: pl.DataFrame | None
     ) -> tuple[LabellingGroup, pl.DataFrame | None]:
-        """The group's progress, and those of its unlabelled rows to ask for next."""
-        return from_the_top(subject, lambda sample: self.on(sample).recommend, queue)
+        """Return the group's progress, and the rows of `queue` to label next."""
+        return plan_from_the_top(group, lambda sample: self.with_sample(sample).recommend, queue)
 
-    def _certified(self, threshold: float, bound: float) -> Threshold:
+    def _describe_threshold(self, threshold: float, bound: float) -> Threshold:
         accepted, errors = self.sample.at(threshold)
         coverage = accepted / self.sample.rows
         return Threshold(
             threshold=threshold, accepted=accepted, errors=tidy(errors), error_upper_bound=bound, coverage=coverage
         )
 
-    def _advice(self, target: float, smallest: float | None, growth: float) -> Advice:
+    def _make_advice(self, target: float, smallest: float | None, growth: float) -> Advice:
         sample = self.sample
         needed = growth * sample.units
         return Advice(
@@ -102,35 +101,38 @@ class Method(ABC):
 
 
 @dataclass(frozen=True)
-class TargetByTarget(Method):
-    """A method that is designed for its target, and so pays for each and bounds no threshold but the one it chose."""
+class PerTargetMethod(Method):
+    """A method whose tests depend on the target. Each target takes a share of delta, and gets only one threshold."""
 
-    _found: dict[float, float | None] = field(default_factory=dict, init=False)
-
-    @classmethod
-    def family_size(cls, evidence: Evidence) -> int:
-        return sum(len(subject.targets) for subject in evidence.groups)
+    _thresholds: dict[float, float | None] = field(default_factory=dict, init=False)
 
     @classmethod
-    def sweep_identity(cls, evidence: Evidence) -> object:
-        return [[sorted(subject.targets) for subject in evidence.groups], evidence.study.delta]
+    def count_tests(cls, evidence: Evidence) -> int:
+        return sum(len(group.targets) for group in evidence.groups)
+
+    @classmethod
+    def describe_tests(cls, evidence: Evidence) -> object:
+        return [[sorted(group.targets) for group in evidence.groups], evidence.study.delta]
 
     @abstractmethod
-    def lowest_certified(self, target: float) -> float | None: ...
+    def find_threshold(self, target: float) -> float | None:
+        """Find the lowest threshold that is certified for the target."""
 
     def recommend(self, target: float) -> Recommendation:
         if not len(self.sample.counts.score):
             return NoThreshold(reason="no_accepted_rows")
-        if target not in self._found:
-            self._found[target] = self.lowest_certified(target)
-        threshold = self._found[target]
-        return NoThreshold(reason="risk_not_certified") if threshold is None else self._certified(threshold, target)
+        if target not in self._thresholds:
+            self._thresholds[target] = self.find_threshold(target)
+        threshold = self._thresholds[target]
+        if threshold is None:
+            return NoThreshold(reason="risk_not_certified")
+        return self._describe_threshold(threshold, target)
 
-    def candidates(self, target: float) -> list[Candidate]:
+    def list_candidates(self, target: float) -> list[Candidate]:
         chosen = self.recommend(target)
-        return (
-            [Candidate(rows=self.sample.rows, certified=True, **chosen.model_dump(exclude={"kind"}))] if chosen else []
-        )
+        if not chosen:
+            return []
+        return [Candidate(rows=self.sample.rows, certified=True, **chosen.model_dump(exclude={"kind"}))]
 
     def advise(self, target: float) -> Advice:
         grid, index = self._get_advice_grid()
@@ -138,7 +140,7 @@ class TargetByTarget(Method):
         looser = (value for value in _ROUND_TARGETS if value > target and value >= grid.least_bounds[index] * 0.9)
         # A threshold part of the way down has about a third of the level to spend.
         growth = grid.estimate_growth(index, target, self.level / 3)
-        return self._advice(target, next(filter(self.recommend, looser), None), growth)
+        return self._make_advice(target, next(filter(self.recommend, looser), None), growth)
 
     def _get_advice_grid(self) -> tuple[Grid, int]:
         """Return a grid of quantiles that includes this sample, and the sample's index in it."""

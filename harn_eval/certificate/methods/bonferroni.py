@@ -1,6 +1,6 @@
 """A bound at each grid point, each with an equal share of delta. Learn then Test: Angelopoulos et al. (2021)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from harn_eval import limits
@@ -16,29 +16,25 @@ from harn_eval.refusal import RefusalError
 @dataclass(frozen=True)
 class Bonferroni(Method):
     grid: Grid
-    # The sample's place in the grid.
-    place: int
+    # The sample's row in the grid's arrays.
+    index: int
 
     contract = "harn.selective_risk.v1"
     uses_grid = True
 
     @classmethod
-    def of(cls, subject: GroupEvidence, level: float) -> Self:
-        return cls.of_each([subject], level)[0]
+    def of_each(cls, groups: list[GroupEvidence], level: float) -> list[Self]:
+        study = groups[0].study
+        grid = Grid.at_thresholds([group.sample for group in groups], level, study.thresholds)
+        return [cls(study, sample, level, grid, index) for index, sample in enumerate(grid.samples)]
 
-    @classmethod
-    def of_each(cls, subjects: list[GroupEvidence], level: float) -> list[Self]:
-        study = subjects[0].study
-        grid = Grid.at_thresholds([subject.sample for subject in subjects], level, study.thresholds)
-        return [cls(study, sample, level, grid, place) for place, sample in enumerate(grid.samples)]
-
-    def on(self, sample: Sample) -> Self:
+    def with_sample(self, sample: Sample) -> Self:
         grid = Grid.at_thresholds([sample], self.level, self.study.thresholds)
-        return type(self)(self.study, sample, self.level, grid, 0)
+        return replace(self, sample=sample, grid=grid, index=0)
 
     @classmethod
-    def family_size(cls, evidence: Evidence) -> int:
-        grids = [len(subject.study.thresholds) for subject in evidence.groups]
+    def count_tests(cls, evidence: Evidence) -> int:
+        grids = [len(group.study.thresholds) for group in evidence.groups]
         points, groups = max(grids), len(grids)
         if points == 0:
             raise RefusalError(
@@ -50,22 +46,22 @@ class Bonferroni(Method):
         return sum(grids)
 
     @classmethod
-    def sweep_identity(cls, evidence: Evidence) -> object:
-        """The bounds do not depend on the target, and are nested in delta."""
+    def describe_tests(cls, evidence: Evidence) -> object:
+        """Only the grid counts, since the bounds do not depend on the target and are nested in delta."""
         return list(evidence.grids.values()) or sorted(evidence.study.thresholds)
 
     def recommend(self, target: float) -> Recommendation:
-        if not self.grid.least_bounds[self.place] <= target:
-            return NoThreshold(reason="risk_not_certified" if self.grid.accepted[self.place, 0] else "no_accepted_rows")
+        if not self.grid.least_bounds[self.index] <= target:
+            return NoThreshold(reason="risk_not_certified" if self.grid.accepted[self.index, 0] else "no_accepted_rows")
         # The grid rises, so the first certified point accepts the most, and is the lowest on a tie.
-        bounds = self.grid.bounds[self.place]
+        bounds = self.grid.bounds[self.index]
         best = int((bounds <= target).argmax())
-        return self._certified(self.grid.thresholds[self.place, best], bounds[best])
+        return self._describe_threshold(self.grid.thresholds[self.index, best], bounds[best])
 
-    def candidates(self, target: float) -> Rows[Candidate]:
-        return Rows(self.grid.tabulate(target), self.place)
+    def list_candidates(self, target: float) -> Rows[Candidate]:
+        return Rows(self.grid.tabulate(target), self.index)
 
     def advise(self, target: float) -> Advice:
-        smallest = self.grid.least_bounds[self.place]
-        growth = self.grid.estimate_growth(self.place, target, self.level)
-        return self._advice(target, smallest if smallest < 1 else None, growth)
+        smallest = self.grid.least_bounds[self.index]
+        growth = self.grid.estimate_growth(self.index, target, self.level)
+        return self._make_advice(target, smallest if smallest < 1 else None, growth)

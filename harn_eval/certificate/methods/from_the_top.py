@@ -16,55 +16,60 @@ from harn_eval.tally.cells import SHOWN, Status
 _BATCH_SHARE = 0.02
 _SMALLEST_BATCH = 20
 
+# From a sample to its recommendation for each target.
 Certify = Callable[[Sample], Callable[[float], Recommendation]]
 
 
-def from_the_top(
-    subject: GroupEvidence, certify: Certify, queue: pl.DataFrame | None
+def plan_from_the_top(
+    group: GroupEvidence, certify: Certify, queue: pl.DataFrame | None
 ) -> tuple[LabellingGroup, pl.DataFrame | None]:
-    """The final certificate lies between the one that counts every pending row wrong and the one that counts
+    """Return the group's progress, and the rows of `queue` to label next.
+
+    The final certificate lies between the one that counts every pending row wrong and the one that counts
     every pending row right. Once those agree, no label can change it.
     """
-    group, hoped = subject.group, subject.hoped_sample()
-    so_far, at_best = certify(subject.sample), certify(hoped)
-    reachable = {target: threshold_of(at_best(target)) for target in subject.targets}
+    tallied, best_case = group.group, group.hoped_sample()
+    so_far, at_best = certify(group.sample), certify(best_case)
+    reachable = {target: threshold_of(at_best(target)) for target in group.targets}
     open_thresholds = [
-        best for aim, best in reachable.items() if best is not None and best != threshold_of(so_far(aim))
+        best for target, best in reachable.items() if best is not None and best != threshold_of(so_far(target))
     ]
     lowest = min(open_thresholds, default=math.inf)
     progress = LabellingGroup(
         key=group.key,
-        labelled=group.by_status[Status.ANSWERED],
-        pending=group.unlabelled,
-        coverage=coverage_of(so_far(subject.target_error)),
-        best_coverage=coverage_of(at_best(subject.target_error)),
-        labels_to_first=_labels_to_first(subject, certify) if open_thresholds else None,
-        labels_at_most=round(subject.sample.at(lowest)[1] - hoped.at(lowest)[1]),
+        labelled=tallied.by_status[Status.ANSWERED],
+        pending=tallied.unlabelled,
+        coverage=coverage_of(so_far(group.target_error)),
+        best_coverage=coverage_of(at_best(group.target_error)),
+        labels_to_first=_count_labels_to_first(group, certify) if open_thresholds else None,
+        labels_at_most=round(group.sample.at(lowest)[1] - best_case.at(lowest)[1]),
         outlook="possible" if open_thresholds else "settled",
         done=not open_thresholds,
     )
     if queue is None or progress.done:
         return progress, None
-    size = subject.study.data.label_batch or max(_SMALLEST_BATCH, math.ceil(_BATCH_SHARE * group.rows))
-    useful = _within_cap(queue, subject).filter(pl.col("confidence") >= lowest)
+    size = group.study.data.label_batch or max(_SMALLEST_BATCH, math.ceil(_BATCH_SHARE * tallied.rows))
+    useful = _drop_large_clusters(queue, group).filter(pl.col("confidence") >= lowest)
     shown = [name for name in useful.columns if name.startswith(SHOWN)]
-    return progress, useful.sort("confidence", *shown, descending=[True] + [False] * len(shown)).head(size)
+    return progress, useful.sort(-pl.col("confidence"), *shown).head(size)
 
 
-def _labels_to_first(subject: GroupEvidence, certify: Certify) -> int | None:
-    """How far down labelling must go before anything is certified, if every new label says right."""
-    floors = np.append(math.inf, subject.sample.counts.score)
-    place = bisect_left(
-        floors, True, key=lambda floor: bool(certify(subject.hoped_sample(floor))(subject.target_error))
-    )
+def _count_labels_to_first(group: GroupEvidence, certify: Certify) -> int | None:
+    """Count the labels from the top that it takes to certify anything, if every new label says right."""
+    floors = np.append(math.inf, group.sample.counts.score)
+
+    def passes(floor: float) -> bool:
+        return bool(certify(group.hoped_sample(floor))(group.target_error))
+
+    place = bisect_left(floors, True, key=passes)
     if not 0 < place < len(floors):
         return None
-    return round(subject.sample.counts.errors - subject.hoped_sample(floors[place]).counts.errors)
+    return round(group.sample.counts.errors - group.hoped_sample(floors[place]).counts.errors)
 
 
-def _within_cap(queue: pl.DataFrame, subject: GroupEvidence) -> pl.DataFrame:
-    """A cluster that is too large to be served is not worth a label."""
-    cells, clusters = subject.group.eligible, subject.clusters
+def _drop_large_clusters(queue: pl.DataFrame, group: GroupEvidence) -> pl.DataFrame:
+    """Drop the rows of clusters that are too large to be served, since they are not worth a label."""
+    cells, clusters = group.group.eligible, group.clusters
     if not (clusters and clusters.max_rows):
         return queue
     too_large = ~within_caps(cells, cluster_sizes(cells, clusters.role), clusters)[cells.numbered(clusters.role)[0]]

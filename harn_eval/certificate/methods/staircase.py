@@ -5,7 +5,7 @@ Its proof is for independent rows that are right or wrong. On other samples a fa
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Self
 
@@ -13,14 +13,14 @@ import numpy as np
 
 from harn_eval import limits
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.certificate.methods.base import TargetByTarget
+from harn_eval.certificate.methods.base import PerTargetMethod
 from harn_eval.certificate.methods.grid import Grid
 from harn_eval.certificate.sample import BoundedUnits, Sample
 from harn_eval.stats import staircase
 from harn_eval.stats.bounds import GUARD, lower_tail
 from harn_eval.stats.counts import Array, running
 from harn_eval.stats.decimals import shortened
-from harn_eval.stats.staircase_design import most_errors
+from harn_eval.stats.staircase_design import find_most_errors
 
 # `grid=fine`, from the top.
 CHAIN = [1.0, 0.99999, 0.9999, 0.999, 0.995, *(hundredths / 100 for hundredths in range(99, -1, -1))]
@@ -36,7 +36,7 @@ _MOST_EXACT_DESIGNS = 12
 
 
 @dataclass(frozen=True)
-class Staircase(TargetByTarget):
+class Staircase(PerTargetMethod):
     # The groups of a batch share one grid, which is made when the first of them needs advice.
     get_grid: Callable[[], Grid]
     index: int
@@ -44,25 +44,21 @@ class Staircase(TargetByTarget):
     contract = "harn_eval.staircase.v1"
 
     @classmethod
-    def of(cls, subject: GroupEvidence, level: float) -> Self:
-        return cls.of_each([subject], level)[0]
-
-    @classmethod
-    def of_each(cls, subjects: list[GroupEvidence], level: float) -> list[Self]:
-        samples = [subject.sample for subject in subjects]
+    def of_each(cls, groups: list[GroupEvidence], level: float) -> list[Self]:
+        samples = [group.sample for group in groups]
         get_grid = cache(partial(Grid.at_quantiles, samples, level))
-        return [cls(subjects[0].study, sample, level, get_grid, index) for index, sample in enumerate(samples)]
+        return [cls(groups[0].study, sample, level, get_grid, index) for index, sample in enumerate(samples)]
 
-    def on(self, sample: Sample) -> Self:
-        return type(self)(self.study, sample, self.level, partial(Grid.at_quantiles, [sample], self.level), 0)
+    def with_sample(self, sample: Sample) -> Self:
+        return replace(self, sample=sample, get_grid=partial(Grid.at_quantiles, [sample], self.level), index=0)
 
     def _get_advice_grid(self) -> tuple[Grid, int]:
         return self.get_grid(), self.index
 
     @classmethod
-    def sweep_identity(cls, evidence: Evidence) -> object:
-        chains = [subject.study.thresholds for subject in evidence.groups] if evidence.scores else []
-        return [super().sweep_identity(evidence), chains]
+    def describe_tests(cls, evidence: Evidence) -> object:
+        chains = [group.study.thresholds for group in evidence.groups] if evidence.scores else []
+        return [super().describe_tests(evidence), chains]
 
     @property
     def _needs_chain(self) -> bool:
@@ -72,16 +68,16 @@ class Staircase(TargetByTarget):
     def multiplicity(self) -> str:
         return "fallback_chain" if self._needs_chain else "staircase"
 
-    def lowest_certified(self, target: float) -> float | None:
+    def find_threshold(self, target: float) -> float | None:
         return self._run_chain(target) if self._needs_chain else self._run_staircase(target)
 
     def _run_staircase(self, target: float) -> float | None:
         counts, rows = self.sample.counts, self.sample.rows
         if round(self.study.delta / self.level) > _MOST_EXACT_DESIGNS:
             rows = min(_round_up(rows), limits.STAIRCASE_ROWS)
-        if most_errors(rows, target, self.level) < counts.wrong[0]:
+        if find_most_errors(rows, target, self.level) < counts.wrong[0]:
             return None
-        passed = staircase.certified(running(counts.rows), running(counts.wrong), rows, target, self.level)
+        passed = staircase.certify(running(counts.rows), running(counts.wrong), rows, target, self.level)
         if not passed.any():
             return None
         # The proof covers every cut that accepts the same rows of the sample.
