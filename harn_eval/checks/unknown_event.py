@@ -35,9 +35,20 @@ def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
     return next(filter(None, (_check_one(columns, profile, spec) for columns, profile in found)), None)
 
 
-def _check_one(columns: _Outcomes, profile: Profile, spec: ReadSpec) -> RefusalError | None:
+def _list_words(columns: _Outcomes, profile: Profile) -> list[str]:
     seen = canonical(profile.values("outcome")).drop_nulls().unique().sort()
-    words = (seen if columns.event else seen.filter(~values.is_blank(seen))).to_list()
+    return (seen if columns.event else seen.filter(~values.is_blank(seen))).to_list()
+
+
+def list_two_outcomes(profiles: Profiles) -> list[str]:
+    """The words for the event and for its absence. Where there are more, they stay out of the run folder."""
+    words = sorted(word for found in profiles.of(_Outcomes).items() for word in _list_words(*found))
+    spellings = {word.lower(): word for word in words}
+    return sorted(spellings.values()) if len(spellings) <= 2 else []
+
+
+def _check_one(columns: _Outcomes, profile: Profile, spec: ReadSpec) -> RefusalError | None:
+    words = _list_words(columns, profile)
     lowered, name = {word.lower() for word in words}, quoted(columns.outcome)
     if columns.event:
         # While labels are pending, the first may all be of the other class.

@@ -14,6 +14,7 @@ from harn_eval.checks import all_checks
 from harn_eval.checks.copies import FileCopies, whole_rows
 from harn_eval.checks.label_leak import leaking_names
 from harn_eval.checks.profile import Profiles
+from harn_eval.checks.unknown_event import list_two_outcomes
 from harn_eval.formats.batch import Batch
 from harn_eval.paths import portable_together
 from harn_eval.refusal import RefusalError, quoted
@@ -302,6 +303,7 @@ class Collector:
         ]
         spec, leaks = self.spec, leaking_names(self.profiles)
         return replace(self.origin, inputs=inputs) + Origin(
+            outcomes=list_two_outcomes(self.profiles),
             from_label=[name for name in leaks if name in (*group_by, *spec.where_columns)],
             label_selectors=[name for name in leaks if name in spec.selector_columns],
             label_slices=[name for name in leaks if name in (spec.slices or [])],
