@@ -91,6 +91,12 @@ class Model:
         return pl.DataFrame(columns)
 
 
+def oversample_unsure(draw: Draw, random: np.random.Generator, chance: float = 0.2) -> pl.DataFrame:
+    """Keep every answer with a confidence under 0.9, and each of the others with this chance."""
+    rows = draw(random).with_columns(weight=pl.when(pl.col("confidence") < 0.9).then(1.0).otherwise(1 / chance))
+    return rows.filter(pl.col("weight") * random.random(len(rows)) < 1)
+
+
 def draw_questions(answers: pl.DataFrame, with_ids: bool, random: np.random.Generator) -> pl.DataFrame:
     """Draw 1,000 questions with replacement, each with every model's answer to it."""
     questions = answers["question"].unique().sort().to_numpy()
@@ -108,6 +114,7 @@ def list_cases(data: Path) -> dict[str, Case]:
         correct="correct",
     )
     release, at_bars = small.release, small.at_bars
+    weighted, by_weight = partial(oversample_unsure, release()), {"columns.weight": "weight"}
     return {
         "Unchanged, 1,000 rows": Case(release(1000)),
         "Unchanged": Case(release()),
@@ -128,6 +135,9 @@ def list_cases(data: Path) -> dict[str, Case]:
         "AUROC down 0.09": Case(release(), release(auroc_drop=0.09)),
         "3% of answers become abstentions": Case(release(), release(abstaining=0.03)),
         "ResNet-101, scores capped at 0.9499": Case(large.release(), large.release(cap=0.9499), {"grid": "standard"}),
+        "Unchanged, weighted": Case(weighted, options=by_weight),
+        "Unchanged, weighted 5:1 → 25:1": Case(weighted, partial(weighted, chance=0.04), by_weight),
+        "Error up 3 points, weighted": Case(weighted, partial(oversample_unsure, release(error_rise=0.03)), by_weight),
     }
 
 

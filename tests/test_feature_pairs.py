@@ -25,6 +25,7 @@ FEATURES = {
     "once": {"columns.cluster": "site", "clusters.count": "once"},
     "cap": {"columns.cluster": "site", "clusters.max_rows": 2},
     "credit": {"columns.credit": "marks", "credit_range": [0, 10]},
+    "weights": {"columns.weight": "odds"},
     "own targets": {"group_by": ["tier"], "groups": [{"tier": "a", "target_error": 0.15}, {"tier": "b"}]},
     "budgets": {"budgets": {"loose": 0.3}},
     "staircase": {"method": "staircase"},
@@ -42,6 +43,7 @@ FEATURES = {
 # What the refusal must name.
 REFUSED = {
     ("once", "cap"): ("clusters.max_rows", "clusters.count=once"),
+    ("weights", "sequential"): ("method=sequential", "columns.weight"),
     ("sequential", "fit"): ("fit.signals", "method=sequential"),
     ("pending", "fit"): ("fit.signals", "labels pending"),
 }
@@ -58,6 +60,8 @@ def answers(features, first=0, size=1500):
     rows = pl.DataFrame(
         {"id": number, "site": number * 3 // 7, "tier": np.where(number // 7 % 2, "a", "b"), "lang": lang}
     )
+    if "weights" in features:
+        rows = rows.with_columns(odds=1 + pl.col("site") % 3 / 4)
     if "classifier" in features:
         scores, labels = {"chance": np.where(says, score, 1 - score).round(3)}, {"event": says == right}
     else:
@@ -117,7 +121,7 @@ def test_a_pair_works_or_is_refused_by_name(features):
     assert all(found)
 
     serving = {"budget": budget, "audit.rows": 10, "output": "applied"}
-    applied = harn_eval.apply(folder, rows.drop("correct", "event", "marks", strict=False), serving)
+    applied = harn_eval.apply(folder, rows.drop("correct", "event", "marks", "odds", strict=False), serving)
     accept = pl.read_csv(applied.decisions)["accept"]
     certifying = rows["id"].is_in(certifying_ids(report, rows).implode())
     assert (accept & certifying).sum() == sum(each.accepted for each in found)

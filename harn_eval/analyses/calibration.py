@@ -304,9 +304,9 @@ def _no_spread() -> Spread:
 def _spread(group: Group, name: str) -> Spread:
     if name not in group.amounts:
         return _no_spread()
-    values, rows = group.amounts[name]
-    p50, p90, most = stats.quantiles(values, rows, (0.5, 0.9, 1))
-    return Spread(rows=int(rows.sum()), p50=p50, p90=p90, max=most)
+    amounts = group.amounts[name]
+    p50, p90 = stats.quantiles(amounts.values, amounts.weigh(), (0.5, 0.9))
+    return Spread(rows=int(amounts.rows.sum()), p50=p50, p90=p90, max=amounts.values[-1])
 
 
 def _level_error(cells: Cells) -> float | None:

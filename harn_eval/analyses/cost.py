@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from harn_eval.certificate.evidence import Evidence, describe
 from harn_eval.contracts.accounting import Accounting, AccountingGroup
 from harn_eval.contracts.base import by_key, identity
@@ -16,6 +18,17 @@ _ANSWERS = 1000
 
 def _total(amounts: Amounts | None) -> float:
     return math.fsum(amounts.values * amounts.rows) if amounts else 0.0
+
+
+def _weigh_total(group: Group, name: str, *, is_over_all_rows: bool) -> float:
+    """The total, with weights that have a mean of 1 over the rows that have a cost, or over all."""
+    amounts, cells = group.amounts.get(name), group.eligible
+    if amounts is None or amounts.weight is None or cells.weight is None or cells.relative_weights is None:
+        return _total(amounts)
+    rows = amounts.weigh()
+    if is_over_all_rows:
+        rows = amounts.rows * amounts.weight / np.average(cells.weight, weights=cells.rows)
+    return math.fsum(amounts.values * rows)
 
 
 def _costed_rows(group: Group, name: str = "cost") -> int:
@@ -57,7 +70,12 @@ def _group_cost(
     runs = account.runs and account.runs + sum(dict(account.excluded).values())
     # Where there are runs, a blank is usually a row whose run has its cost on another row.
     answers = group.rows if account.runs else costed
-    per_answer = total / answers if total is not None and answers else None
+    per_answer = None
+    if total is not None and answers:
+        (unit,) = totals
+        per_answer = (
+            _weigh_total(group, COST_PER.get(unit, "cost"), is_over_all_rows=bool(account.runs)) + lost
+        ) / answers
 
     def with_review(reviewed: float) -> float | None:
         return None if review is None or not group.rows else _ANSWERS * ((per_answer or 0) + reviewed * review)

@@ -22,8 +22,6 @@ def refuse_unusable_weights(tally: Tally, study: Study, holdout: Tally | None, f
         remedy = "Read both with columns.weight, and give every row of a uniform sample the weight 1."
         raise RefusalError("invalid_weight", f"holdout.paths: {cause}. {remedy}")
     if not tally.is_weighted:
-        if study.columns.weight not in (None, "none"):
-            raise RefusalError("invalid_options", "columns.weight is not supported yet. Remove it.")
         if study.data.max_weight:
             detail = "data.max_weight would be ignored, since it needs columns.weight. Remove it, or add what it needs."
             raise RefusalError("invalid_options", detail)

@@ -10,7 +10,7 @@ class CostGroup(Keyed):
     )
     excluded_runs: float = about("What the runs that gave no rows cost.")
     rows_without: int = about("The rows that have no cost.")
-    per_answer: float | None
+    per_answer: float | None = about("With sampling weights, the population's. The other amounts are what was spent.")
     per_run: float | None = about("Over all runs, the excluded ones too. Each run of a document is one.")
     per_document: float | None = about("For all of a document's runs together.")
     with_policy: float | None = about("For 1,000 answers: `per_answer` if it is known, and review of what is withheld.")

@@ -8,7 +8,7 @@ import polars as pl
 from harn_eval import limits
 from harn_eval.formats.batch import ASKED_AT, OPTIONS, STATUS
 from harn_eval.formats.nested import text_series
-from harn_eval.refusal import Choice, RefusalError, listed
+from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.rows import values
 from harn_eval.rows.answers import Answers, Probabilities
 from harn_eval.rows.cells import CellReader, Mask
@@ -186,7 +186,7 @@ def _mark_missing_labels(cells: CellReader, roles: Roles, answers: Answers, stat
         unlabelled = answers.wrong.is_null() & statuses.below(Status.UNLABELLED)
         for name in roles.label_columns:
             blank = unlabelled & values.is_blank(cells.raw(name))
-            choices = [_SEQUENTIAL, PENDING] if blank.all() else [PENDING]
+            choices = [_SEQUENTIAL, PENDING] if blank.all() and "weight" not in roles.columns else [PENDING]
             cells.note_fault(blank, "missing_label", name, "is blank, so there is no label", remedy, choices)
     statuses.set(answers.wrong.is_null(), Status.UNLABELLED)
 
@@ -291,7 +291,28 @@ def _other_columns(cells: CellReader, roles: Roles, is_row: Mask, answered: Mask
         cells.note_fault(is_late, "scored_after_outcome", found["scored_at"], cause, remedy)
     if "count" in found:
         columns["rows"] = _count(cells, found["count"])
+    if "weight" in found:
+        columns["weight"] = _weight(cells, found, is_row)
     return columns
+
+
+def _weight(cells: CellReader, columns: dict[str, str], is_row: Mask) -> pl.Series:
+    column = columns["weight"]
+    if column == columns.get("count"):
+        cause = f"columns.weight and columns.count both name {quoted(column)}"
+        choices = [
+            Choice("each row is one label, drawn with this weight", {"columns.count": "none"}),
+            Choice("each row stands for that many labels", {"columns.weight": "none"}),
+        ]
+        raise RefusalError("invalid_options", f"{cause}. Remove one of them.", choices=choices)
+    weight = cells.number(column, is_row)
+    blank = values.is_blank(cells.raw(column)) & is_row
+    remedy = "Give it 1 / its chance of being sampled. If it was not sampled, leave it out, as with data.where."
+    cells.note_fault(blank, "invalid_weight", column, "is blank, so the row has no weight", remedy)
+    cells.note_fault((weight <= 0) & is_row, "invalid_weight", column, "is not above 0, as a weight must be", remedy)
+    is_extreme = (weight > 0) & ~weight.is_between(1e-30, 1e30) & is_row  # Sums of their squares must stay finite.
+    cells.note_fault(is_extreme, "invalid_weight", column, "is not from 1e-30 to 1e30", "Rescale the weights.")
+    return weight
 
 
 def _time_block(cells: CellReader, roles: Roles, period: str, answered: Mask) -> pl.Series:

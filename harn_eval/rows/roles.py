@@ -116,7 +116,7 @@ def find_roles(finder: ColumnFinder) -> Roles:
     group_by = finder.batch.group_by if spec.group_by is None else spec.group_by
     by_period = spec.time_blocks in PERIODS and not finder.has(spec.time_blocks or "")
 
-    optional = ["abstained", "count", *(() if spec.is_serving else _DESCRIPTIVE_ROLES)]
+    optional = ["abstained", "count", "weight", *(() if spec.is_serving else _DESCRIPTIVE_ROLES)]
     optional += [role for role in GROUP_ROLES if group_by is None or role in spec.where_columns]
     if group_by:
         optional.append("backend")

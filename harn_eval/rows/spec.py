@@ -23,7 +23,7 @@ LABEL_ROLES = ("expected", "correct", "outcome", "credit")
 ANSWER_ROLES = (*LABEL_ROLES, "predicted", "confidence", "probability")
 UNIT_ROLES = ("id", "cluster", "document", "run")
 # A column with one of these names too often means something else, so it is read only when a key names it.
-_ONLY_WHEN_NAMED = ("credit", "count")
+_ONLY_WHEN_NAMED = ("credit", "count", "weight")
 _SERVED_ROLES = ("predicted", "confidence", "probability", "abstained", "question_id", "backend", "time")
 
 

@@ -11,15 +11,17 @@ from harn_eval.text import group_names
 
 # The roles that tell one such unit from another. Each run of a document is paid for.
 _NAMED_BY = {"document": ("document", "run"), "run": ("run",), "cluster": ("cluster", "run")}
+# The column of sampling weights, if there is one.
+_WEIGHT = pl.col("^weight$")
 
 
-def _weights(rows: pl.DataFrame) -> pl.Expr:
+def _row_counts(rows: pl.DataFrame) -> pl.Expr:
     return pl.col("rows") if "rows" in rows else pl.repeat(1, pl.len(), dtype=pl.Int64)
 
 
 def share_run_costs(rows: pl.DataFrame, run: pl.Series) -> pl.DataFrame:
     """Each row with its share of its run's cost."""
-    return rows.with_columns(pl.col("cost") / _weights(rows).sum().over(pl.lit(run)))
+    return rows.with_columns(pl.col("cost") / _row_counts(rows).sum().over(pl.lit(run)))
 
 
 @dataclass
@@ -33,8 +35,8 @@ class RepeatedCosts:
         costed = costed.filter(pl.col("status") < EXCLUSIONS[0]) if "status" in rows else costed
         for unit in [unit for unit in self.units if unit in rows]:
             names = [*key_columns(rows), *(role for role in _NAMED_BY[unit] if role in rows)]
-            by_unit = costed.with_columns(rows=_weights(rows), most="cost").group_by(names)
-            self._keep(unit, by_unit.agg(pl.min("cost"), pl.max("most"), pl.sum("rows")).collect())
+            by_unit = costed.with_columns(rows=_row_counts(rows), most="cost").group_by(names)
+            self._keep(unit, by_unit.agg(pl.min("cost"), pl.max("most"), pl.sum("rows"), _WEIGHT.max()).collect())
 
     def _keep(self, unit: str, costs: pl.DataFrame) -> None:
         self.units[unit].append(costs)
@@ -55,8 +57,8 @@ class RepeatedCosts:
             # A unit is one however its group's name is spelled. The builder wants one of the spellings back.
             clean = [group_names(costs[name], name.removeprefix(KEY)).alias(name + " ") for name in keys]
             whole = costs.group_by(*clean, *(role for role in _NAMED_BY[unit] if role in costs))
-            costs = whole.agg(pl.col(keys).first(), pl.min("cost"), pl.max("most"), pl.sum("rows"))
+            costs = whole.agg(pl.col(keys).first(), pl.min("cost"), pl.max("most"), pl.sum("rows"), _WEIGHT.max())
             if (costs["cost"] == costs["most"]).all():
                 share = pl.col("cost") / pl.col("rows")
-                found.append((COST_PER[unit], costs.select(*keys, value=share, rows="rows")))
+                found.append((COST_PER[unit], costs.select(*keys, _WEIGHT, value=share, rows="rows")))
         return found

@@ -126,7 +126,7 @@ def quantiles(values: Array, weights: Array, shares: tuple[float, ...]) -> list[
     order = np.argsort(values)
     seen = running(weights[order])
     ranks = [-(-decimal(share) * round(seen[-1]) // 1) for share in shares]
-    return [float(value) for value in values[order[np.searchsorted(seen, ranks)]]]
+    return [float(value) for value in values[order[np.searchsorted(seen, ranks).clip(max=len(seen) - 1)]]]
 
 
 def effective_rows(rows: Array, loss: Array, square_rows: Array, square_loss: Array) -> Array:

@@ -56,6 +56,17 @@ def ratio(top: Array, bottom: Array) -> Array:
     return np.asarray(top / np.where(bottom == 0, np.nan, bottom))
 
 
+def scale_to_mean_of_one(weights: Array, rows: Array) -> Array:
+    """They are first rounded to twelve digits, so that their scale cannot tip a figure that lies on a boundary.
+
+    >>> scale_to_mean_of_one(np.array([40.0, 10.0]), np.array([1, 2])).tolist()
+    [2.0, 0.5]
+    """
+    fraction, exponent = np.frexp(weights / weights.max())
+    weights = np.ldexp(np.round(fraction * 2**40), exponent - 40)
+    return np.asarray(weights / np.average(weights, weights=rows))
+
+
 def positions(rising: Array, wanted: Array, side: Literal["left", "right"] = "left") -> Array:
     """`searchsorted` along the last axis. `wanted` is the same for each row of `rising`, or has a row for each."""
     if rising.ndim == 1:

@@ -57,9 +57,9 @@ def split_amounts(frame: pl.DataFrame, key: str, *, add_up: bool) -> tuple[pl.Da
     rows = (pl.col("rows").cast(pl.Int64).sum() if "rows" in frame else pl.len()).cast(pl.Int64)
     amounts = {}
     for name, (column, among) in sources.items():
-        part = frame.lazy().filter(among, pl.col(column).is_not_null()).select(key, "^rows$", value=column)
+        part = frame.lazy().filter(among, pl.col(column).is_not_null()).select(key, "^(rows|weight)$", value=column)
         amounts[name] = (
-            part.group_by(key, "value").agg(rows=rows).collect() if add_up else part.collect(engine="in-memory")
+            part.group_by(pl.exclude("rows")).agg(rows=rows).collect() if add_up else part.collect(engine="in-memory")
         )
     return frame.drop(names), amounts
 

@@ -70,7 +70,9 @@ def settle(builder: TallyBuilder) -> tuple[list[str], list[Group], dict[str, pl.
     while builder.amounts:
         name, frame = builder.amounts.pop()
         by_name[name].append(frame)
-    amounts = {name: _assign_groups(group_of, parts, {}, ("value", "rows")) for name, parts in by_name.items()}
+    amounts = {
+        name: _assign_groups(group_of, parts, {}, ("value", "rows", "weight")) for name, parts in by_name.items()
+    }
     return group_by, as_groups(named, in_parallel(unpack, range(len(keys)), single_rows), amounts), names
 
 
@@ -96,10 +98,12 @@ def as_groups(keys: list[Key], columns: list[Columns], amounts: Mapping[str, Ite
     """`amounts` has the `group`, `value` and `rows` of each cost or latency, in any order."""
     groups = [Group(key, Cells.of(own)) for key, own in zip(keys, columns, strict=True)]
     blanks = {"value": np.zeros(1), "rows": np.ones(1, np.int64)}
+    if "weight" in columns[0]:
+        blanks["weight"] = np.array([np.nan])
     for name in (name for name in (*AMOUNTS, EXCLUDED_COST, *COST_PER.values()) if name in amounts):
         for group, own in zip(groups, sorted_by_group(amounts[name], blanks, len(keys)), strict=True):
             if len(own["rows"]):
-                group.amounts[name] = Amounts(own["value"], own["rows"])
+                group.amounts[name] = Amounts(own["value"], own["rows"], own.get("weight"))
     return groups
 
 

@@ -8,7 +8,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from harn_eval.stats.counts import Array
+from harn_eval.stats.counts import Array, scale_to_mean_of_one
 from harn_eval.stats.numbering import distinct, numbered
 from harn_eval.study.keys import BUILT_IN_LOSSES
 from harn_eval.study.types import Selector
@@ -126,10 +126,7 @@ class Cells:
         """The weights, scaled so that the mean over these rows is 1. None where every row has the same."""
         if self.weight is None or not len(self) or self.weight.min() == self.weight.max():
             return None
-        # Rounded to twelve digits, so that the scale of the weights cannot tip a figure that lies on a boundary.
-        fraction, exponent = np.frexp(self.weight / self.weight.max())
-        weights = np.ldexp(np.round(fraction * 2**40), exponent - 40)
-        return np.asarray(weights / np.average(weights, weights=self.rows))
+        return scale_to_mean_of_one(self.weight, self.rows)
 
     def weigh(self, power: int = 1) -> "Cells":
         """These cells with each row counted by its relative weight. Variances need the `power` 2."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from harn_eval.stats.counts import Array, Counts
+from harn_eval.stats.counts import Array, Counts, scale_to_mean_of_one
 from harn_eval.tally.cells import EXCLUSIONS, UNITS, Cells, Status
 from harn_eval.tally.origin import Origin
 from harn_eval.threads import in_parallel
@@ -19,10 +19,20 @@ Key = dict[str, str]
 
 
 class Amounts(NamedTuple):
-    """The distinct values of a cost or a latency, rising, and how many rows have each."""
+    """The values of a cost or a latency, rising, and how many rows have each. Only weights can make a value repeat."""
 
     values: Array
     rows: Array
+    weight: Array | None = None
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        arrays = {"value": self.values, "rows": self.rows}
+        return arrays if self.weight is None else arrays | {"weight": self.weight}
+
+    def weigh(self) -> Array:
+        """The rows, each counted by its weight over the mean weight."""
+        return self.rows if self.weight is None else self.rows * scale_to_mean_of_one(self.weight, self.rows)
 
 
 @dataclass(frozen=True)
@@ -180,7 +190,9 @@ class Tally:
 
 
 def _digest(group: Group) -> bytes:
-    amounts = [array for name, pair in group.amounts.items() for array in (np.frombuffer(name.encode(), "u1"), *pair)]
+    amounts = []
+    for name, each in group.amounts.items():
+        amounts += [np.frombuffer(name.encode(), "u1"), *each.arrays.values()]
     return group_digest(group.key, [*group.cells.columns.values(), *amounts])
 
 

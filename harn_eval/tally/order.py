@@ -96,7 +96,8 @@ def in_order(columns: Columns) -> Columns:
         return columns
     varying = [name for name, values in columns.items() if _varies(values)]
     names = [name for name in dict.fromkeys(["group", *key_order(columns)]) if name in varying]
-    if varying == ["value"]:  # Costs or latencies of one group, which need no order to carry other columns along.
+    # Costs or latencies of one group need no order to carry other columns along.
+    if varying == ["value"] and "weight" not in columns:
         columns["value"].sort()
         starts = run_starts(columns["value"])
         rows = np.diff(starts, append=size) * columns["rows"][0]

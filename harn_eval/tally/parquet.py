@@ -48,10 +48,10 @@ def _amounts_frames(tally: Tally) -> list[pl.DataFrame]:
     if not found:
         return []
     numbers, names, amounts = zip(*found, strict=True)
-    values, rows = (np.concatenate(column) for column in zip(*amounts, strict=True))
+    columns = {name: np.concatenate([each.arrays[name] for each in amounts]) for name in amounts[0].arrays}
     owners = pl.DataFrame([pl.Series("group", numbers, pl.UInt32), pl.Series("amount", names)])
     owner = np.repeat(np.arange(len(found)), [len(own.rows) for own in amounts])
-    return [owners[owner].with_columns(value=values, rows=rows)]
+    return [owners[owner].with_columns(**columns)]
 
 
 def _by_amount(amounts: pl.DataFrame) -> dict[str, pl.DataFrame]:
@@ -140,7 +140,7 @@ def _from_frame(frame: pl.DataFrame, header: dict[str, Any]) -> Tally:
     keys = [dict(zip(header["group_by"], values, strict=True)) for values in header["keys"]]
     amounts = {}
     if "amount" in frame:
-        own = _by_amount(frame.select("group", "amount", "value", "rows").drop_nulls("amount"))
+        own = _by_amount(frame.select("group", "amount", "value", "rows", "^weight$").drop_nulls("amount"))
         amounts = {name: [as_arrays(values)[0]] for name, values in own.items()}
         frame = frame.filter(pl.col("amount").is_null()).drop("amount", "value").cast({"rows": frame["wrong"].dtype})
     arrays, names = as_arrays(frame)

@@ -107,14 +107,12 @@ def test_a_file_that_is_merely_sorted_is_not(order):
     assert report(rows.with_columns(backend=pl.int_range(6000) % 30).sort(order, maintain_order=True)).kind == "report"
 
 
-@pytest.mark.skip("columns.weight is not read yet")
 def test_a_column_of_weights_is_asked_about(cli):
     rows = {"correct": [True] * 490 + [False] * 10, "confidence": 0.95, "sample_weight": [0.8] * 490 + [10.5] * 10}
     weighted, uniform = offered(cli, saved(pl.DataFrame(rows), "a.csv"), reason="unmapped_columns")
     assert (certifies(weighted), certifies(uniform)) == (False, True)
 
 
-@pytest.mark.skip("columns.weight is not read yet")
 def test_weights_that_are_given_as_counts(cli):
     rows = right_answers(42).with_columns(weight=50)
     weighted, counted = offered(cli, saved(rows, "a.csv"), "columns.count=weight", reason="unmapped_columns")

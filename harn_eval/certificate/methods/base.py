@@ -84,9 +84,14 @@ class Method(ABC):
 
     def _describe_threshold(self, threshold: float, bound: float) -> Threshold:
         accepted, errors = self.sample.at(threshold)
-        coverage = accepted / self.sample.rows
+        coverage, weighted_error = self.sample.estimate(threshold)
         return Threshold(
-            threshold=threshold, accepted=accepted, errors=tidy(errors), error_upper_bound=bound, coverage=coverage
+            threshold=threshold,
+            accepted=accepted,
+            errors=tidy(errors),
+            weighted_error=weighted_error,
+            error_upper_bound=bound,
+            coverage=coverage,
         )
 
     def _make_advice(self, target: float, smallest: float | None, growth: float) -> Advice:

@@ -69,11 +69,19 @@ class Grid:
                 rows=rows,
                 accepted=self.accepted,
                 errors=self.errors,
-                coverage=ratio(self.accepted, rows),
                 error_upper_bound=self.bounds,
                 certified=self.bounds <= target,
+                **self._estimate_rates(rows),
             )
         return self._tables[target]
+
+    def _estimate_rates(self, rows: Array) -> dict[str, Array]:
+        """The population's coverage and, for weighted samples, its error."""
+        if not any(sample.design.max_weight for sample in self.samples):
+            return {"coverage": ratio(self.accepted, rows)}
+        pairs = zip(self.samples, self.thresholds, strict=True)
+        accepted, loss = np.stack([sample.weighted_counts.sum_accepted(each) for sample, each in pairs], axis=1)
+        return {"coverage": ratio(accepted, rows).clip(max=1), "weighted_error": ratio(loss, accepted)}
 
     @cached_property
     def _advice_points(self) -> Array:

@@ -88,7 +88,7 @@ class LabelTable:
         # What describes the item. Nothing about the answer, such as a confidence, comes from the labels.
         others = [name for name in spec.other_columns if name not in ROLES]
         times = ["resolved_at", "time"] if spec.time_blocks else ["resolved_at"]
-        self.fields = list(dict.fromkeys([*LABEL_ROLES, *self._group_by, *SHARED_UNITS, *times, *others]))
+        self.fields = list(dict.fromkeys([*LABEL_ROLES, *self._group_by, *SHARED_UNITS, "weight", *times, *others]))
         # Each field's name in the files, and all of their columns.
         self.names: dict[str, list[str]] = {}
         self.header: set[str] = set()
