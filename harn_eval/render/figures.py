@@ -1,7 +1,7 @@
 """Which figures a report has, and of which groups."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.sweep import Summary
@@ -12,25 +12,24 @@ from harn_eval.render.views import TABLE_ROWS, GroupView, best_first
 
 class ShownGroups(NamedTuple):
     views: list[GroupView]
-    # Which groups these are, where others are left out.
-    rule: str = ""
+    # Where others are left out, how these were chosen and how many they are.
+    rule: Literal["best_groups", "largest_groups", "best_lines"] | None = None
+    most: int = PANELS
 
 
 def _best(views: list[GroupView], most: int = PANELS) -> ShownGroups:
-    rule = f"It shows the {most} groups that certify the most, and then that rank best."
-    return ShownGroups(views[:most], rule if len(views) > most else "")
+    return ShownGroups(views[:most], "best_groups" if len(views) > most else None, most)
 
 
 def _lines(report: Report, views: list[GroupView], answering: int) -> ShownGroups:
     """For a panel for each task, with a line for each model."""
     if answering > CURVES:
-        return ShownGroups(views, f"It shows the {PANELS} groups that have the most answers.")
+        return ShownGroups(views, "largest_groups")
     tasks = Tasks.of(report, views)
     models = tasks.models(views)
     if not tasks.columns or len(models) <= PANELS:
         return ShownGroups(views) if tasks.columns else _best(views)
-    rule = f"It shows the {PANELS} lines that certify the most over all panels."
-    return ShownGroups([view for view in views if tasks.model(view) in models[:PANELS]], rule)
+    return ShownGroups([view for view in views if tasks.model(view) in models[:PANELS]], "best_lines")
 
 
 def figure_groups(report: Report, views: list[GroupView]) -> dict[str, ShownGroups]:
@@ -62,10 +61,10 @@ def draw_figures(report: Report) -> dict[str, str]:
     """Each figure's SVG."""
     if not report.study["figures"]:
         return {}
-    from harn_eval.render import canvas, fit_chart, plots
+    from harn_eval.render import canvas, plots
 
     return {
-        name: canvas.svg(partial(getattr(fit_chart if name == "fit" else plots, name), shown.views, report))
+        name: canvas.svg(partial(getattr(plots, name), shown.views, report))
         for name, shown in figure_groups(report, best_first(report)).items()
     }
 

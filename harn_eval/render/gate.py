@@ -13,7 +13,7 @@ from harn_eval.contracts.gate import PREDICTED, WHERE, Finding, Gate, IdentityCh
 from harn_eval.contracts.report import InputFile, Report
 from harn_eval.paths import portable, shared_folder
 from harn_eval.render import text
-from harn_eval.render.markup import say, series
+from harn_eval.render.markup import escape, series
 
 _TABLE_METRICS = ("coverage", "error", "auroc", "ece")
 # Their sentences have no figures, so one line serves every group with the same reason.
@@ -35,7 +35,7 @@ class Line(NamedTuple):
 
     @property
     def label(self) -> Markup:
-        return series(say("**{}**", name) for name in dict.fromkeys(self.groups))
+        return series(Markup(f"**{escape(name)}**") for name in dict.fromkeys(self.groups))
 
 
 class Row(NamedTuple):

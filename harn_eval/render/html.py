@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache, lru_cache
 from html import escape
 from importlib.resources import files
@@ -45,6 +45,13 @@ def _heading(_: Any, tokens: Sequence["Token"], index: int, *__: Any) -> str:
     return f'<{tokens[index].tag} id="{anchor}">'
 
 
+def _link(_: Any, tokens: Sequence["Token"], index: int, __: Any, env: Mapping[str, Any]) -> str:
+    address = str(tokens[index].attrs["href"])
+    if address.endswith(("report.md", "summary.md")) and address not in env["without_html"]:
+        address = address.removesuffix(".md") + ".html"
+    return f'<a href="{escape(address)}">'
+
+
 def _cell_tag(tag: str, style: object, content: str) -> str:
     kind = ' class="long"' if _LONG_WORD.search(content) else ""
     return f'<{tag} style="{style}"{kind}>' if style else f"<{tag}{kind}>"
@@ -68,7 +75,7 @@ def _plain_table(state: "StateBlock", line: int, _: int, silent: bool) -> bool:
     head, rule, *body = ([cell.strip(" ") for cell in row.split("|")[1:-1]] for row in found[0].split("\n")[:-1])
     if any(len(cells) != len(rule) for cells in (head, *body)):
         return False
-    styles = ["text-align:right" * cell.endswith(":") for cell in rule]
+    styles = ["text-align:right" if cell.endswith(":") else "" for cell in rule]
 
     def rows(tag: str, lines: list[list[str]]) -> str:
         return "".join(f"<tr>\n{''.join(map(_whole_cell, repeat(tag), styles, cells))}</tr>\n" for cells in lines)
@@ -86,19 +93,23 @@ def _parser() -> "MarkdownIt":
     parser = MarkdownIt("commonmark").enable("table")
     parser.block.ruler.before("table", "plain_table", _plain_table)
     parser.add_render_rule("plain_table", lambda _, tokens, index, *__: tokens[index].content)
-    rules = {"html_block": _raw, "html_inline": _raw, "image": _image, "heading_open": _heading}
+    rules = {"html_block": _raw, "html_inline": _raw, "image": _image, "heading_open": _heading, "link_open": _link}
     for kind, rule in (rules | {"th_open": _cell, "td_open": _cell}).items():
         parser.add_render_rule(kind, rule)
     return parser
 
 
-def html_page(markdown: str, title: str, figures: Mapping[str, str]) -> str:
-    """`figures` has the SVG of each address that the Markdown may show."""
+def html_page(markdown: str, title: str, figures: Mapping[str, str], without_html: Collection[str] = ()) -> str:
+    """`figures` has the SVG of each address that the Markdown may show.
+
+    A link to another of our pages leads to its HTML, unless its address is in `without_html`.
+    """
+    body = _parser().render(markdown, {"figures": figures, "without_html": without_html})
     return (
         '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f"<title>{escape(printable(title))}</title>\n"
         f"<style>\n{files('harn_eval.templates').joinpath('page.css').read_text('utf-8')}</style>\n"
-        f"</head>\n<body>\n{_parser().render(markdown, {'figures': figures})}</body>\n</html>\n"
+        f"</head>\n<body>\n{body}</body>\n</html>\n"
     )

@@ -1,58 +1,85 @@
-"""Markdown that is put together in code. What is not `Markup` is text, and is escaped."""
+"""Markdown for the templates. What is not `Markup` is text, and is escaped."""
 
+import html
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
 
 from markupsafe import Markup
 
 from harn_eval.render import text
 
-# None is a cell with nothing to say.
-Cell = str | None
+_SPECIAL = re.compile(r"[\\`*\[\]|~$#@&<>]|(?<![^\W_])_|_(?![^\W_])|:(?=[^\s\d])|(?<=www)\.")
+# MkDocs would show a backslash before these.
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"} | {char: f"&#{ord(char)};" for char in "~$@:"}
+_CELL = re.compile(r"\|((?:[^|\\]+|\\.)*)", re.DOTALL)
+_NUMBER = re.compile(rf"[+−]?[\d,.]+(?:[% ]|$)|{text.UNDEFINED}$")
 
 
-def escaped(value: object) -> Markup:
-    return value if isinstance(value, Markup) else text.markdown(str(value))
+@lru_cache(8192)  # A page repeats its cells, and the jobs of a sweep repeat most of a page.
+def _escape_text(words: str) -> Markup:
+    return Markup(_SPECIAL.sub(lambda found: _ENTITIES.get(found[0], "\\" + found[0]), text.printable(words)))
 
 
-def say(sentence: str, *values: object) -> Markup:
-    """Our own Markdown, with a value in each `{}`."""
-    return Markup(sentence.format(*map(escaped, values)))
+def escape(value: object) -> Markup:
+    return value if isinstance(value, Markup) else _escape_text(str(value))
 
 
-def joined(parts: Iterable[str | None], between: str = " ") -> Markup:
-    return Markup(between.join(escaped(part) for part in parts if part))
+def strip_markdown(line: str) -> str:
+    """The plain text of a line that a template wrote, for the terminal."""
+    return html.unescape(re.sub(r"\\(.)|\*\*|`", r"\1", line))
+
+
+def unwrap(lines: str) -> str:
+    """In a template, an indented line continues the line before it."""
+    return re.sub(r"\n +", " ", lines)
 
 
 def series(parts: Iterable[str], most: int = 6) -> Markup:
-    return Markup(text.series(map(escaped, parts), most))
+    return Markup(text.series(map(escape, parts), most))
 
 
 def code(words: str) -> Markup:
     """For a sentence: a table would still split it at a bar."""
     fence = "`" * (1 + max(map(len, re.findall("`+", words)), default=0))
-    space = " " * ("`" in words)
+    space = " " if "`" in words else ""
     return Markup(f"{fence}{space}{text.printable(words)}{space}{fence}")
+
+
+def fenced(command: str) -> Markup:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
+    return Markup(f"{fence}sh\n{text.printable(command)}\n{fence}")
 
 
 def paragraphs(prose: str) -> list[Markup]:
     """A user's text, none of which may start a list or a rule."""
-    found = (escaped(" ".join(block.split())) for block in re.split(r"\n\s*\n", prose) if block.strip())
-    return [Markup(re.sub(r"^(\d*)([-+=.)])", r"\1\\\2", block)) for block in found]
+    found = (escape(" ".join(block.split())) for block in re.split(r"\n\s*\n", prose) if block.strip())
+    return [Markup(re.sub(r"^(\d*)([-+.)])", r"\1\\\2", block)) for block in found]
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], words: Collection[int] = (0,)) -> Markup:
-    """Columns hold numbers, apart from those in `words`. One that has nothing to say is left out."""
-    body = list(rows)
-    kept = [index for index in range(len(headings)) if any(row[index] is not None for row in body)]
-    left = {index % len(headings) for index in words}
-
-    def line(cells: Sequence[Cell]) -> str:
-        return "| " + " | ".join(escaped(text.UNDEFINED if cells[i] is None else cells[i]) for i in kept) + " |"
-
-    rule = "|" + "".join("---|" if index in left else "--:|" for index in kept)
-    return Markup("\n".join([line(headings), rule, *map(line, body)]) if kept else "")
+def _call_for_each(items: Iterable[Any], caller: Callable[..., str]) -> list[str]:
+    return [unwrap(caller(*item) if type(item) is tuple else caller(item)).strip() for item in items]
 
 
-def at_least(threshold: float) -> Markup:
-    return say("≥&nbsp;{}", text.threshold(threshold)) if threshold else say("Accept all")
+def listed(items: Iterable[Any], most: int = 6, *, caller: Callable[..., str]) -> Markup:
+    """`{% call(item) listed(items) %}`: the body for each item, joined as in "a, b and c"."""
+    return Markup(text.series(_call_for_each(items, caller), most))
+
+
+def table(items: Iterable[Any], *, caller: Callable[..., str]) -> Markup:
+    """`{% call(item) table(items) %}`: a row for each item. The body has `| heading | value` for each column.
+
+    A column with no value in any row is left out, and a column of numbers is aligned to the right.
+    """
+    rows = [[cell.strip() for cell in _CELL.findall(row)] for row in _call_for_each(items, caller)]
+    columns = []
+    for index in range(1, len(rows[0]) if rows else 0, 2):
+        values = [row[index] or text.UNDEFINED for row in rows]
+        if set(values) != {text.UNDEFINED}:
+            alignment = "--:" if all(map(_NUMBER.match, values)) else "---"
+            columns.append([rows[0][index - 1], alignment, *values])
+    lines = [f"| {' | '.join(cells)} |\n" for cells in zip(*columns, strict=True)]
+    if lines:
+        lines[1] = lines[1].replace(" ", "")
+    return Markup("".join(lines))

@@ -22,50 +22,48 @@ from pydantic import BaseModel
 
 from harn_eval import limits, rules
 from harn_eval.contracts.report import Report
-from harn_eval.contracts.sweep import Summary
 from harn_eval.paths import as_local
-from harn_eval.refusal import RefusalError
-from harn_eval.render import text
+from harn_eval.refusal import RefusalError, as_overrides
+from harn_eval.render import markup, text
 from harn_eval.render.figures import figure_file, figure_groups
+from harn_eval.render.findings import Findings
 from harn_eval.render.gate import gate_view
-from harn_eval.render.markup import escaped
-from harn_eval.render.sections.answer import Answer
-from harn_eval.render.sections.banners import Banners
-from harn_eval.render.sections.calibration import Calibration, Review
-from harn_eval.render.sections.caveats import Caveats
-from harn_eval.render.sections.certificate import Certificate, Holdout
-from harn_eval.render.sections.comparisons import Comparisons
-from harn_eval.render.sections.cost import Costs
-from harn_eval.render.sections.details import Details, Runs
-from harn_eval.render.sections.errors import Errors
-from harn_eval.render.sections.fit import Fitted
-from harn_eval.render.sections.licence import Licence
-from harn_eval.render.sections.risk import Risk, Stability
-from harn_eval.render.sections.sweep import Sweep
 from harn_eval.render.tables import GROUPS_FILE
-from harn_eval.render.views import TABLE_ROWS, GroupView, best_first
+from harn_eval.render.views import TABLE_ROWS
 from harn_eval.version import VERSION
 
 _FILTERS = (
+    as_overrides,
+    markup.code,
+    markup.fenced,
+    markup.paragraphs,
+    markup.series,
     text.about,
     text.amount,
     text.bound,
-    text.commonest,
+    text.complement,
     text.confidence,
     text.exact_percent,
-    text.fenced,
     text.group_name,
-    text.in_html,
     text.interval,
+    text.money,
     text.number,
+    text.of,
     text.percent,
+    text.percents,
     text.plural,
-    text.series,
     text.small,
     text.threshold,
 )
+_GLOBALS = {
+    "table": markup.table,
+    "listed": markup.listed,
+    "most_rows": TABLE_ROWS,
+    "most_panels": limits.PANELS,
+    "rules": {name: value for name, value in vars(rules).items() if name.isupper()},
+}
 _TEMPLATE_SUFFIXES = {".j2", ".jinja", ".jinja2"}
-_OWN = "your template"
+_CUSTOM = "your template"
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -77,15 +75,15 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return super().is_safe_attribute(obj, attr, value)
 
 
-def _escaped(value: Any) -> Any:
-    return value if isinstance(value, int | float) else escaped(value)
+def _escape(value: Any) -> Any:
+    return value if isinstance(value, int | float) else markup.escape(value)
 
 
 def _environment(kind: type[Environment], *loaders: BaseLoader) -> Environment:
     environment = kind(
         loader=ChoiceLoader([*loaders, PackageLoader("harn_eval.templates", ".")]),
         autoescape=True,
-        finalize=_escaped,
+        finalize=_escape,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -93,7 +91,7 @@ def _environment(kind: type[Environment], *loaders: BaseLoader) -> Environment:
         auto_reload=False,
     )
     environment.filters |= {function.__name__: function for function in _FILTERS} | {"n": text.count}
-    environment.globals["rules"] = {name: value for name, value in vars(rules).items() if name.isupper()}
+    environment.globals |= _GLOBALS
     return environment
 
 
@@ -113,72 +111,54 @@ def _packaged() -> Environment:
 
 
 def _tidy(page: str) -> str:
-    """One blank line between blocks, however many the templates' conditions left."""
-    return "\n\n".join(block.strip("\n") for block in page.split("\n\n") if block.strip()) + "\n"
+    """Whole lines, and one blank line between blocks, however many the templates' conditions left."""
+    return "\n\n".join(markup.unwrap(block).strip() for block in page.split("\n\n") if block.strip()) + "\n"
 
 
-def rendered(template: str, context: Mapping[str, Any]) -> str:
+def render(template: str, context: Mapping[str, Any]) -> str:
     return _tidy(_packaged().get_template(template).render(context))
 
 
-class Page:
-    """Every section of one report."""
-
-    def __init__(self, report: Report, groups: list[GroupView]) -> None:
-        self.banners, self.answer = Banners(report, groups), Answer(report, groups)
-        self.errors, self.costs = Errors(report, groups), Costs(report, groups)
-        self.certificate, self.holdout = Certificate(report, groups), Holdout(report, groups)
-        self.calibration, self.review = Calibration(report, groups), Review(report, groups)
-        self.risk, self.stability = Risk(report, groups), Stability(report, groups)
-        self.comparisons, self.licence = Comparisons(report, groups), Licence(report, groups)
-        self.caveats, self.fitted = Caveats(report, groups), Fitted(report, groups)
-        self.runs, self.details = Runs(report, groups), Details(report, groups)
-
-    @property
-    def findings(self) -> list[Markup]:
-        """What the sections have for the first screen, the most pressing first."""
-        sections = (self.errors, self.costs, self.answer, self.comparisons, self.stability)
-        return [line for section in sections for line in section.findings()]
+def render_lines(template: str, context: Mapping[str, Any]) -> list[str]:
+    """Plain text for the terminal, in which a bullet becomes an indented line."""
+    lines = filter(None, render(template, context).split("\n"))
+    return [markup.strip_markdown(f"  {line[2:]}" if line.startswith("- ") else line) for line in lines]
 
 
-def _context(report: Report, command: str, figures: Mapping[str, str] | None) -> dict[str, Any]:
-    groups = best_first(report)
-    sections, drawn = Page(report, groups), figure_groups(report, groups)
-    links = {name: figure_file(name) for name in drawn} if figures is None else figures
+def build_context(report: Report) -> dict[str, Any]:
+    findings = Findings(report)
     return {
         "report": report,
         "study": report.study,
-        "page": sections,
-        "groups": groups,
+        "page": findings,
+        "groups": findings.groups,
+        "shown": findings.groups[:TABLE_ROWS],
+        "single": findings.single,
+        "axes": " / ".join(findings.groups[0].key) or "Group",
+        "graded": bool(report.selective_risk and report.selective_risk.graded),
         "gate": gate_view(report),
-        "shown": groups[:TABLE_ROWS],
-        "single": sections.answer.single,
-        "axes": sections.answer.axes,
-        "most_rows": TABLE_ROWS,
-        "most_panels": limits.PANELS,
         "groups_file": GROUPS_FILE,
-        "figures": {name: Markup(link) for name, link in links.items()},
-        "figure_rules": {name: shown.rule for name, shown in drawn.items()},
-        "command": command,
     }
 
 
 def page(report: Report, command: str, figures: Mapping[str, str] | None = None) -> str:
     """The report's page. `figures` gives each figure's address, if not that in a run folder."""
-    context, own = _context(report, command, figures), report.study["template"]
-    if not own:
-        return rendered("report.md.j2", context)
+    context, custom = build_context(report), report.study["template"]
+    drawn = figure_groups(report, context["groups"])
+    links = {name: figure_file(name) for name in drawn} if figures is None else figures
+    context |= {"figures": {name: Markup(link) for name, link in links.items()}, "drawn": drawn, "command": command}
+    if not custom:
+        return render("report.md.j2", context)
     try:
-        return (
-            _environment(_Sandbox, DictLoader({_OWN: _own_template(as_local(own))})).get_template(_OWN).render(context)
-        )
+        loader = DictLoader({_CUSTOM: _read_template(as_local(custom))})
+        return _environment(_Sandbox, loader).get_template(_CUSTOM).render(context)
     except Exception as error:  # A template can raise anything that an expression can.
         line = f", line {error.lineno}" if isinstance(error, TemplateSyntaxError) else ""
-        detail = f"template: {own}{line}: {type(error).__name__}: {error}. Correct it, or remove the key."
+        detail = f"template: {custom}{line}: {type(error).__name__}: {error}. Correct it, or remove the key."
         raise RefusalError("invalid_template", detail) from None
 
 
-def _own_template(path: Path) -> str:
+def _read_template(path: Path) -> str:
     # Files of /proc, such as the environment, have size 0.
     if not 0 < path.stat().st_size <= limits.STUDY_BYTES:
         raise ValueError("a template is a file of at most 1 MiB that is not empty")
@@ -190,9 +170,4 @@ def _own_template(path: Path) -> str:
 
 def gate_comment(report: Report) -> str:
     """The gate's section alone, for a pull request."""
-    return rendered("sections/gate.md.j2", _context(report, "", {}) | {"is_comment": True})
-
-
-def summary_page(summary: Summary, command: str, has_figure: bool) -> str:
-    context = {"summary": summary, "command": command, "has_figure": has_figure, "sweep": Sweep(summary)}
-    return rendered("summary.md.j2", context)
+    return render("sections/gate.md.j2", build_context(report) | {"is_comment": True})

@@ -8,8 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from harn_eval.contracts.base import by_key, identity
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.risk_coverage import CurveGroup
+from harn_eval.contracts.selective_risk import coverage_of
 from harn_eval.contracts.sweep import Summary
 from harn_eval.limits import PANELS
 from harn_eval.render import text
@@ -28,6 +30,7 @@ from harn_eval.render.canvas import (
     panels,
     whole,
 )
+from harn_eval.render.sweep import name_job
 from harn_eval.render.tasks import Tasks
 from harn_eval.render.views import TABLE_ROWS, GroupView
 
@@ -51,6 +54,23 @@ def reliability(views: list[GroupView], report: Report, figure: Figure) -> None:
         panel.scatter(stated, right, areas, color=BLUE, alpha=0.6, linewidths=1, clip_on=False, zorder=2.5)
         as_probabilities(panel, 1.08)
     panel.plot([], [], "o", color=BLUE, alpha=0.6, gid="bin (area: share of rows)")
+    legend(figure)
+
+
+def fit(views: list[GroupView], report: Report, figure: Figure) -> None:
+    groups = by_key(report.fit.groups if report.fit else [])
+    for view, panel in zip(views, panels(figure, [v.name for v in views], "Mean score", "Accuracy"), strict=True):
+        group = groups[identity(view.key)]
+        panel.plot([0, 1], [0, 1], color=GREY, linewidth=1, linestyle=":", gid="calibrated")
+        for index, (name, quality) in enumerate((("fitted score", group.fitted), ("raw confidence", group.raw))):
+            if not quality:
+                continue
+            points, style = quality.reliability, line_style(index)
+            across, up = [point.mean_score for point in points], [point.accuracy for point in points]
+            areas = [6 + 300 * point.rows / group.certifying_rows for point in points]
+            panel.plot(across, up, gid=name, **style)
+            panel.scatter(across, up, areas, color=style["color"], alpha=0.6, linewidths=0, clip_on=False)
+        as_probabilities(panel, 1.08)
     legend(figure)
 
 
@@ -85,8 +105,8 @@ def _by_task(
     tasks = Tasks.of(report, views)
     by_task, models = tasks.split(views), tasks.models(views)
     keys = [*models, *filter(None, [reference])]
-    for own, panel in zip(by_task.values(), panels(figure, list(by_task), across, up, keys), strict=True):
-        for view in sorted(own, key=lambda view: models.index(tasks.model(view))):
+    for task_views, panel in zip(by_task.values(), panels(figure, list(by_task), across, up, keys), strict=True):
+        for view in sorted(task_views, key=lambda view: models.index(tasks.model(view))):
             yield panel, view, line_style(models.index(tasks.model(view))) | {"gid": tasks.model(view)}
         if reference:
             panel.plot([0, 1], [0, 1], gid=reference, **_REFERENCE)
@@ -133,8 +153,8 @@ def _risk_curves(panel: Axes, lines: list[tuple[CurveGroup, dict[str, Any]]], ze
             across, up, ends = _through_ties(curve.curve)
             panel.plot(across, up, markevery=ends, marker="o" if len(curve.curve) < 30 else "", markersize=3, **style)
     # The risk of the first few rows swings widely, and would flatten the rest.
-    settled = [risk for curve in curves for coverage, risk in curve.curve if coverage >= 0.03 * curve.curve[-1][0]]
-    panel.set(xlim=(0, 1.02), ylim=(min(0, *settled) * 1.15, max(0, *settled) * 1.15 or 1))
+    steady = [risk for curve in curves for coverage, risk in curve.curve if coverage >= 0.03 * curve.curve[-1][0]]
+    panel.set(xlim=(0, 1.02), ylim=(min(0, *steady) * 1.15, max(0, *steady) * 1.15 or 1))
     as_percent(panel.xaxis, 4)
     if zero_one:
         panel.set_ylim(top=min(panel.get_ylim()[1], 1.03))
@@ -144,6 +164,7 @@ def _risk_curves(panel: Axes, lines: list[tuple[CurveGroup, dict[str, Any]]], ze
             panel.set(yscale="log", ylim=(min(risks) / 10, 1))
             panel.yaxis.set_major_formatter(lambda value, _: f"{value * 100:g}%")
             panel.minorticks_off()
+            panel.text(0.97, 0.03, "logarithmic scale", transform=panel.transAxes, ha="right", style="italic")
 
 
 def risk_coverage(views: list[GroupView], report: Report, figure: Figure) -> None:
@@ -160,8 +181,8 @@ def risk_coverage(views: list[GroupView], report: Report, figure: Figure) -> Non
             lines[panel] = [(curve, line_style(i) | {"gid": curve.selector}) for i, curve in enumerate(view.curves)]
             oracle = next(curve.oracle_curve for curve in view.curves if curve.curve)
             panel.plot(*zip(*oracle, strict=True), gid=_PERFECT, **_REFERENCE)
-    for panel, own in lines.items():
-        _risk_curves(panel, own, zero_one)
+    for panel, curves in lines.items():
+        _risk_curves(panel, curves, zero_one)
     legend(figure)
 
 
@@ -183,8 +204,8 @@ def overview(views: list[GroupView], report: Report, figure: Figure) -> None:
     tasks = Tasks.of(report, views)
     by_task, models = tasks.split(views), tasks.models(views)
     if 1 < len(by_task) <= _MOST_COLUMNS and views[0].chosen:
-        for own, panel in zip(by_task.values(), _rows_of(figure, models, list(by_task)), strict=True):
-            panel.barh([models.index(tasks.model(v)) for v in own], [v.coverage for v in own], 0.6, color=BLUE)
+        for task_views, panel in zip(by_task.values(), _rows_of(figure, models, list(by_task)), strict=True):
+            panel.barh([models.index(tasks.model(v)) for v in task_views], [v.coverage for v in task_views], 0.6, color=BLUE)
             panel.set_xticks([0, 0.5, 1], ["0", "50%", ""])
         figure.supxlabel("Share of answers accepted without review", fontsize=9.5)
         return
@@ -203,31 +224,16 @@ def overview(views: list[GroupView], report: Report, figure: Figure) -> None:
 
 
 def sweep(summary: Summary, figure: Figure) -> None:
-    jobs = [job for job in summary.jobs if job.joint_coverage is not None][:TABLE_ROWS]
-    (panel,) = _rows_of(
-        figure, [" ".join(f"{k}={v}" for k, v in job.swept.items()) or job.folder for job in jobs], [""]
-    )
-    rows = range(len(jobs))
-    panel.plot(
-        [job.joint_coverage or 0 for job in jobs],
-        rows,
-        "o",
-        color=BLUE,
-        clip_on=False,
-        gid="valid whichever job you pick",
-    )
+    """A dot for each group of each job, since groups can be rivals whose rows do not add up."""
+    jobs = [job for job in summary.jobs if job.groups][:TABLE_ROWS]
+    (panel,) = _rows_of(figure, [name_job(job) for job in jobs], [""])
+    rows, groups = zip(*((row, group) for row, job in enumerate(jobs) for group in job.groups[:TABLE_ROWS]), strict=True)
+    joint = [coverage_of(group.joint_recommendation) for group in groups]
+    panel.plot(joint, rows, "o", color=BLUE, clip_on=False, gid="valid whichever job you pick")
     if summary.families > 1:
-        alone = [job.coverage or 0 for job in jobs]
-        panel.plot(
-            alone,
-            rows,
-            "D",
-            color=RED,
-            fillstyle="none",
-            markersize=8,
-            clip_on=False,
-            gid="valid for that job alone",
-        )
-    panel.set(xlim=(0, 1), xlabel="Certified coverage")
+        alone = [coverage_of(group.recommendation) for group in groups]
+        style: dict[str, Any] = {"color": RED, "fillstyle": "none", "markersize": 8, "clip_on": False}
+        panel.plot(alone, rows, "D", gid="valid for that job alone", **style)
+    panel.set(xlim=(0, 1), xlabel="Certified coverage of each group")
     as_percent(panel.xaxis)
     legend(figure)

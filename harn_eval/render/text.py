@@ -3,16 +3,10 @@
 import math
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable
 from decimal import ROUND_CEILING, Decimal
-from functools import lru_cache
-
-from markupsafe import Markup
 
 UNDEFINED = "—"
-_MARKDOWN = re.compile(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=[^\s\d])|(?<=www)\.")
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _JOINERS = "\u200c\u200d"  # Some scripts and emoji need them.
 
 
@@ -26,29 +20,8 @@ def printable(text: str) -> str:
     )
 
 
-@lru_cache(8192)  # A page repeats its cells, and the jobs of a sweep repeat most of a page.
-def markdown(text: str) -> Markup:
-    return Markup(_MARKDOWN.sub(r"\\\g<0>", printable(text)).translate(_ENTITIES))
-
-
-def in_html(text: str) -> Markup:
-    """For the inside of an HTML tag, where Markdown's backslashes mean nothing."""
-    return Markup(re.sub(r"[^\w ./,=-]", lambda found: f"&#{ord(found[0])};", printable(text)))
-
-
-def fenced(text: str) -> Markup:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return Markup(f"{fence}sh\n{printable(text)}\n{fence}")
-
-
 def group_name(key: dict[str, str]) -> str:
     return " / ".join(value or "(blank)" for value in key.values()) or "all rows"
-
-
-def spoken_name(key: dict[str, str]) -> str:
-    """For a sentence, in which a bare number would read as a figure."""
-    name = group_name(key)
-    return name if any(map(str.isalpha, name)) else f"{' / '.join(key)} {name}"
 
 
 def count(value: float | None) -> str:
@@ -90,8 +63,8 @@ def money(value: float | None) -> str:
     return re.sub(r"(\.\d\d\d*?)0+$", r"\1", number(value, places))
 
 
-def percents(ends: tuple[float, float] | None) -> str | None:
-    return ends and f"{percent(ends[0])} to {percent(ends[1])}"
+def percents(ends: tuple[float, float] | None) -> str:
+    return UNDEFINED if ends is None else f"{percent(ends[0])} to {percent(ends[1])}"
 
 
 def interval(ends: tuple[float, float] | None, places: int = 3, sign: str = "") -> str:
@@ -134,10 +107,9 @@ def threshold(value: float | None) -> str:
     return UNDEFINED if value is None else repr(float(value)).removesuffix(".0")
 
 
-def rough_threshold(value: float) -> str:
-    """One that is spoken of, and is not there to be served."""
-    short = round(value, max(4, 2 - math.floor(math.log10(1 - value)))) if value < 1 else value
-    return threshold(value) if len(threshold(value)) <= len("0.12345678") else f"of about {threshold(short)}"
+def complement(value: float) -> float:
+    """One minus a threshold, with no rounding error to show."""
+    return float(1 - Decimal(repr(value)))
 
 
 def series(items: Iterable[str], most: int = 6) -> str:
@@ -145,7 +117,3 @@ def series(items: Iterable[str], most: int = 6) -> str:
     if len(names) > most:
         names[most - 1 :] = [f"{len(names) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def commonest(items: Iterable[str], most: int) -> list[tuple[str, int]]:
-    return Counter(items).most_common(most)

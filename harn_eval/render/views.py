@@ -12,10 +12,17 @@ from harn_eval.contracts.cost import CostGroup
 from harn_eval.contracts.policy import PolicyGroup, ShortThreshold
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.risk_coverage import CurveGroup
-from harn_eval.contracts.selective_risk import Candidate, CertifiedGroup, LabellingGroup, Recommendation, Threshold
+from harn_eval.contracts.selective_risk import (
+    Advice,
+    Candidate,
+    CertifiedGroup,
+    LabellingGroup,
+    NoThreshold,
+    Recommendation,
+    Threshold,
+)
 from harn_eval.contracts.slices import SlicedGroup
 from harn_eval.contracts.sweep import JointGroup
-from harn_eval.render.progress import more_labels
 from harn_eval.render.text import group_name
 
 # The most rows in a table of the page. With more, the whole table goes to a file.
@@ -24,10 +31,12 @@ _THRESHOLD_ROWS = 30
 _SLIGHT_GAP = 0.02
 # In half-widths of a 95% interval: about three standard errors, since many groups may be looked at.
 _NOISE = 1.5
+# A proof is out of reach if it takes this many times the rows that there are.
+_OUT_OF_REACH = 20
 
 
 def shortest(known: Iterable[ShortThreshold], key: dict[str, str], threshold: float) -> float:
-    return next((own.short for own in known if own.threshold == threshold and own.key == key), threshold)
+    return next((each.short for each in known if each.threshold == threshold and each.key == key), threshold)
 
 
 @dataclass
@@ -57,8 +66,9 @@ class GroupView:
     @cached_property
     def recommendation(self) -> Recommendation | None:
         """In a sweep the joint one, which is what the policy has."""
-        own = self.certificate.recommendation if self.certificate else None
-        return self.joint.joint_recommendation if self.joint else own
+        if self.joint:
+            return self.joint.joint_recommendation
+        return self.certificate.recommendation if self.certificate else None
 
     @cached_property
     def chosen(self) -> Threshold | None:
@@ -127,31 +137,91 @@ class GroupView:
         """The same for one run of a document that has several."""
         return self.certificate.clusters.max_run_rows if self.certificate and self.certificate.clusters else None
 
+    @property
+    def advice(self) -> Advice | None:
+        return self.certificate.advice if self.certificate else None
+
     @cached_property
     def too_few(self) -> bool:
         """No outcome of so few independent rows could have been certified."""
-        certificate = self.certificate
-        return bool(
-            certificate and certificate.advice and certificate.independent_rows < certificate.advice.fewest_possible
-        )
+        certificate, advice = self.certificate, self.advice
+        return bool(certificate and advice and certificate.independent_rows < advice.fewest_possible)
 
     @property
-    def more_labels(self) -> str:
-        return more_labels(self.labelling, self.certificate.target_error) if self.labelling and self.certificate else ""
+    def smallest_target(self) -> float | None:
+        """That these rows would meet."""
+        return self.advice.smallest_target if self.advice and not self.too_few else None
+
+    @cached_property
+    def reason(self) -> str:
+        """Why the group has no threshold. templates/words.md.j2 has the words for each case."""
+        certificate, found = self.certificate, self.recommendation
+        stated = found.reason if isinstance(found, NoThreshold) else None
+        if not self.accounting.rows or not certificate:
+            return "no_rows"
+        if stated == "known_only_from_label":
+            return stated
+        if self.withdrawn and self.served:
+            return str(self.served.reason)
+        if certificate.recommendation:
+            return "not_jointly"
+        if self.too_few:
+            return "too_few"
+        if stated == "no_accepted_rows":
+            return stated
+        if self.calibration and self.calibration.left_out:
+            return "labelled_err" if self.labelling and self.labelling.done else "labels_pending"
+        if needed := self.advice and self.advice.labels_needed:
+            return "too_close" if needed <= _OUT_OF_REACH * certificate.independent_rows else "at_the_target"
+        return "cannot_rank" if self.ranking == "does_not_rank" else "error_too_high"
+
+    @property
+    def queue(self) -> str | None:
+        """Whether the score can order a review queue. Its cases are in the same template."""
+        found = self.calibration
+        if not found:
+            return None
+        if found.ranking == "ranks":
+            return "provisional" if found.descriptive else "yes"
+        if found.ranking == "does_not_rank":
+            return "few_errors" if found.ranking_in_doubt else "no"
+        if found.ranking == "unclear":
+            return "unclear"
+        if found.left_out:
+            return "unlabelled"
+        if found.ranking_left_out:
+            return "graded"
+        if not found.scored_rows:
+            return "no_answers"
+        if not found.wrong_rows:
+            return "no_errors"
+        return "few_answers" if found.correct_rows else "all_wrong"
+
+    def budget(self, name: str) -> Recommendation | None:
+        if self.joint:
+            return self.joint.joint_budgets[name].recommendation
+        return self.certificate.budgets[name].recommendation if self.certificate else None
 
     @property
     def ranking(self) -> str | None:
         return self.calibration.ranking if self.calibration else None
 
     @property
-    def flagged_for_ranking(self) -> bool:
-        return bool(self.calibration and {"degenerate", "undiscriminating"} & set(self.calibration.flags))
+    def ranks_despite_flags(self) -> bool:
+        flags = self.calibration.flags if self.calibration else []
+        return self.ranking == "ranks" and ("degenerate" in flags or "undiscriminating" in flags)
 
     @property
     def scored(self) -> bool:
         return bool(self.calibration and self.calibration.scored_rows and self.calibration.accuracy is not None)
 
     @property
+    def gap(self) -> float:
+        """Between the mean score and the accuracy."""
+        found = self.calibration
+        return abs((found.mean_confidence or 0) - (found.accuracy or 0)) if found else 0.0
+
+    @cached_property
     def bias(self) -> str | None:
         """How the score errs on average, whatever the flags say. A gap within noise, or a slight one, is none."""
         c = self.calibration
@@ -220,10 +290,3 @@ def group_views(report: Report) -> list[GroupView]:
 
 def best_first(report: Report) -> list[GroupView]:
     return sorted(group_views(report), key=lambda view: view.standing)
-
-
-def describe_missing_fields(report: Report) -> list[str]:
-    """The usual fields that at least a tenth of the results lack, the worst first."""
-    missing = [field for field in report.usual_fields if field.lacking >= field.results / 10]
-    missing.sort(key=lambda field: -field.lacking / field.results)
-    return [f"{field.name} (in {field.lacking:,} of {field.results:,} results)" for field in missing]
