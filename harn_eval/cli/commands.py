@@ -110,7 +110,7 @@ def _verify(command: Command) -> int:
 
 
 def _apply(command: Command) -> int:
-    from harn_eval.render.monitor import applied_lines
+    from harn_eval.render.terminal import applied_lines
     from harn_eval.scan.source import sources_of
     from harn_eval.workflows.apply import apply
 

@@ -39,6 +39,7 @@ def figure_groups(report: Report, views: list[GroupView]) -> dict[str, ShownGrou
     scored = [view for view in views if view.scored]
     answering = sum(any(curve.answered for curve in view.curves) for view in views)
     has_bounds = report.selective_risk and report.selective_risk.bounds_each_threshold
+    has_bounds = has_bounds and not report.study["target_miss"]
     bounded = [view for view in views if has_bounds and view.accounting.rows and not view.too_few]
     reviewed = [view for view in scored if view.review and view.review.errors and view.review.curve]
     risky = [view for view in views if any(curve.risk and curve.curve for curve in view.curves)]

@@ -36,7 +36,7 @@ class GroupSlice(NamedTuple):
 
     @property
     def rate(self) -> float:
-        return self.counts.errors / max(self.counts.labelled, 1)
+        return self.counts.error or 0.0
 
 
 class Grid(NamedTuple):
@@ -86,11 +86,11 @@ class Findings:
 
     @cached_property
     def certified(self) -> list[GroupView]:
-        return [view for view in self.groups if view.chosen]
+        return [view for view in self.groups if view.accepts_any]
 
     @cached_property
     def reviewed(self) -> list[GroupView]:
-        return [view for view in self.filled if not view.chosen]
+        return [view for view in self.filled if not view.accepts_any]
 
     @cached_property
     def scored(self) -> list[GroupView]:
@@ -110,7 +110,7 @@ class Findings:
             return f"gate_{report.gate.outcome}"
         if self.certified:
             if self.single:
-                return "accept"
+                return "two_cuts" if self.single.clearing else "accept"
             return "one_group" if len(self.certified) == 1 else "several_groups"
         if any(check.refuted for check in self.holdout_checks):
             return "refuted"
@@ -118,6 +118,8 @@ class Findings:
             return "label_more"
         if self.contrast and self.contrast.differs == "ranking":
             return "contrast"
+        if report.study["target_miss"]:
+            return "review"
         return self.shared_reason if self.shared_reason in ("too_few", "too_close", "cannot_rank") else "review"
 
     @cached_property
@@ -134,6 +136,26 @@ class Findings:
     def targets_differ(self) -> bool:
         return not self.single and any(rule.target_error for rule in self.report.served)
 
+    @cached_property
+    def max_weight(self) -> float | None:
+        """Set only where the rows have sampling weights."""
+        return max((v.certificate.max_weight or 0 for v in self.groups if v.certificate), default=0) or None
+
+    @property
+    def is_weighted(self) -> bool:
+        return "weight" in self.report.mapping
+
+    @cached_property
+    def with_events(self) -> list[GroupView]:
+        """Those of two classes, the ones whose policy lets most events through first."""
+        views = [(view, view.events) for view in self.filled if view.events and view.events.answers]
+        views.sort(key=lambda pair: (not pair[1].needs_target_miss, -(pair[1].miss_rate or 0)))
+        return [view for view, _ in views]
+
+    @property
+    def needs_target_miss(self) -> bool:
+        return any(view.events and view.events.needs_target_miss for view in self.groups)
+
     @property
     def is_joint(self) -> bool:
         """Whether the thresholds are a sweep's, and so stricter than what the job's own figures suggest."""
@@ -142,6 +164,8 @@ class Findings:
     @cached_property
     def grid(self) -> Grid | None:
         """Models by tasks, where a list of the groups would be long."""
+        if self.report.study["target_miss"]:
+            return None
         tasks = Tasks.of(self.report, self.filled)
         names = list(tasks.split(self.filled))
         if len(self.filled) <= PANELS or not self.certified or not 1 < len(names) <= _GRID_COLUMNS:
@@ -168,7 +192,7 @@ class Findings:
     def could_fit(self) -> bool:
         """Whether a fitted score is worth a try."""
         weak = any(view.bias or (view.coverage < _LITTLE_COVERAGE and not view.too_few) for view in self.scored)
-        return weak and not self.report.fit
+        return weak and not (self.report.fit or self.report.study["target_miss"])
 
     @cached_property
     def flags(self) -> set[str]:
@@ -202,9 +226,9 @@ class Findings:
 
     @cached_property
     def holdout_checks(self) -> list[HoldoutGroup]:
-        """Of the main target and of each budget."""
+        """Of the main target, the lower cut and each budget."""
         holdout = self.report.holdout
-        lists = [holdout.groups, *holdout.budgets.values()] if holdout else []
+        lists = [holdout.groups, holdout.misses, *holdout.budgets.values()] if holdout else []
         return [check for checks in lists for check in checks if check.threshold is not None]
 
     @property

@@ -22,9 +22,10 @@ from pydantic import BaseModel
 
 from harn_eval import limits, rules
 from harn_eval.contracts.report import Report
+from harn_eval.contracts.sweep import Summary
 from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError, as_overrides
-from harn_eval.render import markup, text
+from harn_eval.render import markup, sweep, text
 from harn_eval.render.figures import figure_file, figure_groups
 from harn_eval.render.findings import Findings
 from harn_eval.render.gate import gate_view
@@ -171,3 +172,7 @@ def _read_template(path: Path) -> str:
 def gate_comment(report: Report) -> str:
     """The gate's section alone, for a pull request."""
     return render("sections/gate.md.j2", build_context(report) | {"is_comment": True})
+
+
+def summary_page(summary: Summary, command: str, has_figure: bool) -> str:
+    return render("summary.md.j2", sweep.build_context(summary) | {"command": command, "has_figure": has_figure})

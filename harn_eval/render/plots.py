@@ -80,7 +80,7 @@ def bounds(views: list[GroupView], report: Report, figure: Figure) -> None:
         assert view.certificate
         points, target = view.candidates, view.certificate.target_error
         coverage = [point.coverage or 0 for point in points]
-        limits, rates = [p.error_upper_bound for p in points], [p.errors / p.accepted for p in points]
+        limits, rates = [p.error_upper_bound for p in points], [p.error or 0 for p in points]
         panel.plot(coverage, limits, "o-", color=BLUE, markersize=3.5, gid="upper bound")
         panel.plot(coverage, rates, "s:", color=GREY, markersize=2.5, gid="observed")
         panel.axhline(target, color=RED, linestyle="--", linewidth=1.2, gid="target")
@@ -128,7 +128,8 @@ def review(views: list[GroupView], report: Report, figure: Figure) -> None:
         views, report, figure, "Rows reviewed, worst first", "Errors caught", "random order"
     ):
         assert view.review
-        effort, errors = view.review.by_row or view.review, view.review.errors
+        effort = view.review.by_row or view.review
+        errors = effort.curve[-1][1] or 1
         shares = [(reviewed / effort.total, caught / errors) for reviewed, caught in [(0, 0), *effort.curve]]
         panel.plot(*zip(*shares, strict=True), **style)
     for panel in figure.axes:
@@ -205,7 +206,9 @@ def overview(views: list[GroupView], report: Report, figure: Figure) -> None:
     by_task, models = tasks.split(views), tasks.models(views)
     if 1 < len(by_task) <= _MOST_COLUMNS and views[0].chosen:
         for task_views, panel in zip(by_task.values(), _rows_of(figure, models, list(by_task)), strict=True):
-            panel.barh([models.index(tasks.model(v)) for v in task_views], [v.coverage for v in task_views], 0.6, color=BLUE)
+            panel.barh(
+                [models.index(tasks.model(v)) for v in task_views], [v.coverage for v in task_views], 0.6, color=BLUE
+            )
             panel.set_xticks([0, 0.5, 1], ["0", "50%", ""])
         figure.supxlabel("Share of answers accepted without review", fontsize=9.5)
         return
@@ -227,11 +230,13 @@ def sweep(summary: Summary, figure: Figure) -> None:
     """A dot for each group of each job, since groups can be rivals whose rows do not add up."""
     jobs = [job for job in summary.jobs if job.groups][:TABLE_ROWS]
     (panel,) = _rows_of(figure, [name_job(job) for job in jobs], [""])
-    rows, groups = zip(*((row, group) for row, job in enumerate(jobs) for group in job.groups[:TABLE_ROWS]), strict=True)
-    joint = [coverage_of(group.joint_recommendation) for group in groups]
+    rows, groups = zip(
+        *((row, group) for row, job in enumerate(jobs) for group in job.groups[:TABLE_ROWS]), strict=True
+    )
+    joint = [coverage_of(group.joint_recommendation, group.joint_clearing) for group in groups]
     panel.plot(joint, rows, "o", color=BLUE, clip_on=False, gid="valid whichever job you pick")
     if summary.families > 1:
-        alone = [coverage_of(group.recommendation) for group in groups]
+        alone = [coverage_of(group.recommendation, group.clearing) for group in groups]
         style: dict[str, Any] = {"color": RED, "fillstyle": "none", "markersize": 8, "clip_on": False}
         panel.plot(alone, rows, "D", gid="valid for that job alone", **style)
     panel.set(xlim=(0, 1), xlabel="Certified coverage of each group")

@@ -9,7 +9,6 @@ from markupsafe import Markup
 
 from harn_eval.contracts.selective_risk import coverage_of
 from harn_eval.contracts.sweep import Job, JointGroup, Summary
-from harn_eval.render.views import shortest
 
 _MOST_TARGETS = 6
 
@@ -33,11 +32,14 @@ class JobView:
     @cached_property
     def certified(self) -> list[JointGroup]:
         """The best first. A job does not say which of its groups were withdrawn, so those are among them."""
-        groups = [group for group in self.job.groups if group.joint_recommendation]
-        return sorted(groups, key=lambda group: -coverage_of(group.joint_recommendation))
+        return sorted(filter(self.coverage, self.job.groups), key=self.coverage, reverse=True)
 
-    def printed(self, group: JointGroup, threshold: float) -> float:
-        return shortest(self.job.short_thresholds, group.key, threshold)
+    @property
+    def coverages(self) -> list[float]:
+        return [self.coverage(group) for group in self.certified]
+
+    def coverage(self, group: JointGroup) -> float:
+        return coverage_of(group.joint_recommendation, group.joint_clearing)
 
 
 def build_context(summary: Summary) -> dict[str, object]:

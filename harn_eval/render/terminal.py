@@ -26,7 +26,9 @@ def run_lines(report: Report, folder: Path) -> list[str]:
 
 
 def sweep_lines(summary: Summary, folder: Path) -> list[str]:
-    return page.render_lines("terminal/sweep.md.j2", sweep.build_context(summary) | {"page_file": folder / "summary.md"})
+    return page.render_lines(
+        "terminal/sweep.md.j2", sweep.build_context(summary) | {"page_file": folder / "summary.md"}
+    )
 
 
 def applied_lines(applied: Applied) -> list[str]:

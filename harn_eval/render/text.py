@@ -52,9 +52,11 @@ def amount(value: float | None) -> str:
     return count(value) if value is None or abs(value) >= 1000 else f"{value:.4g}"
 
 
-def of(part: float, whole: float) -> str:
-    """A rate with its denominator."""
-    return f"{percent(part / whole if whole else None)} ({count(part)} of {count(whole)})"
+def of(part: float, whole: float, rate: float | None = None) -> str:
+    """A rate with its counts. Where rows have weights, it is not their ratio and must be given."""
+    if rate is None and whole:
+        rate = part / whole
+    return f"{percent(rate)} ({count(part)} of {count(whole)})"
 
 
 def money(value: float | None) -> str:

@@ -9,7 +9,8 @@ from harn_eval.contracts.accounting import AccountingGroup, ReviewGroup
 from harn_eval.contracts.base import Identity, Section, by_key, identity
 from harn_eval.contracts.calibration import CalibrationGroup, ThresholdRow
 from harn_eval.contracts.cost import CostGroup
-from harn_eval.contracts.policy import PolicyGroup, ShortThreshold
+from harn_eval.contracts.events import Clearing, EventGroup
+from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.risk_coverage import CurveGroup
 from harn_eval.contracts.selective_risk import (
@@ -20,6 +21,7 @@ from harn_eval.contracts.selective_risk import (
     NoThreshold,
     Recommendation,
     Threshold,
+    coverage_of,
 )
 from harn_eval.contracts.slices import SlicedGroup
 from harn_eval.contracts.sweep import JointGroup
@@ -33,10 +35,6 @@ _SLIGHT_GAP = 0.02
 _NOISE = 1.5
 # A proof is out of reach if it takes this many times the rows that there are.
 _OUT_OF_REACH = 20
-
-
-def shortest(known: Iterable[ShortThreshold], key: dict[str, str], threshold: float) -> float:
-    return next((each.short for each in known if each.threshold == threshold and each.key == key), threshold)
 
 
 @dataclass
@@ -53,7 +51,7 @@ class GroupView:
     joint: JointGroup | None
     slices: list[SlicedGroup]
     cost: CostGroup | None
-    short_thresholds: list[ShortThreshold]
+    events: EventGroup | None
 
     @property
     def key(self) -> dict[str, str]:
@@ -75,13 +73,20 @@ class GroupView:
         found = self.recommendation
         return found if isinstance(found, Threshold) and not self.withdrawn else None
 
-    def printed(self, threshold: float) -> float:
-        """The shortest number that is certified in its place."""
-        return shortest(self.short_thresholds, self.key, threshold)
+    @property
+    def clearing(self) -> Clearing | None:
+        """Under `target_miss`, the lower cut. `chosen` is then the upper one."""
+        if self.joint:
+            return self.joint.joint_clearing
+        return self.certificate.clearing if self.certificate else None
+
+    @property
+    def accepts_any(self) -> bool:
+        return bool(self.chosen or (self.served and self.served.clear_below is not None))
 
     @property
     def coverage(self) -> float:
-        return self.chosen.coverage if self.chosen else 0.0
+        return self.served.coverage if self.served and self.accepts_any else 0.0
 
     @property
     def judged(self) -> int | None:
@@ -94,7 +99,9 @@ class GroupView:
 
     @property
     def error_rate(self) -> float | None:
-        return self.chosen.errors / self.judged if self.chosen and self.judged else None
+        if not (self.chosen and self.judged):
+            return None
+        return self.chosen.error if self.judged == self.chosen.accepted else self.chosen.errors / self.judged
 
     @property
     def standing(self) -> tuple[object, ...]:
@@ -104,7 +111,7 @@ class GroupView:
 
     @property
     def withdrawn(self) -> bool:
-        certified = self.certificate and isinstance(self.certificate.recommendation, Threshold)
+        certified = self.certificate and coverage_of(self.certificate.recommendation, self.certificate.clearing)
         return bool(certified and self.served and self.served.withdrawn)
 
     @property
@@ -267,9 +274,10 @@ def group_views(report: Report) -> list[GroupView]:
     labelled = by_key(report.labelling.groups if report.labelling else [])
     joint = by_key(report.sweep.groups if report.sweep else [])
     costs = by_key(report.cost.groups if report.cost else [])
+    events = by_key(report.events.groups if report.events else [])
     curves = _all_by_key(report.risk_coverage.groups if report.risk_coverage else [])
     sliced = _all_by_key(report.slices.groups if report.slices else [])
-    served, short = by_key(report.served), _all_by_key(report.short_thresholds)
+    served = by_key(report.served)
     return [
         GroupView(
             accounting=account,
@@ -282,7 +290,7 @@ def group_views(report: Report) -> list[GroupView]:
             joint=joint.get(name),
             slices=sliced[name],
             cost=costs.get(name),
-            short_thresholds=short[name],
+            events=events.get(name),
         )
         for name, account in by_key(report.accounting.groups).items()
     ]

@@ -10,10 +10,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 import harn_eval
-from harn_eval.render import text
+from harn_eval.render import markup, text
 
 OUR_TAGS = {"h1", "h2", "h3", "p", "ul", "li", "strong", "em", "code", "pre", "img", "a", "blockquote", "br", "sub"}
-OUR_TAGS |= {"table", "thead", "tbody", "tr", "th", "td", "details", "summary"}
+OUR_TAGS |= {"table", "thead", "tbody", "tr", "th", "td"}
 HOSTILE = ["a|b <img> *x* $y$", "_[x](y)_ `z` &amp; \\", "</summary><script>1</script> ~~s~~ {{ 7*7 }}", "=1+1 ![i](j)"]
 
 
@@ -115,4 +115,4 @@ def test_percentages_reach_the_ends_only_when_exact(value, printed):
 
 
 def test_a_command_cannot_leave_its_code_block():
-    assert Rendered(text.fenced("a ``` b\n# c")).tags == ["pre", "code"]
+    assert Rendered(markup.fenced("a ``` b\n# c")).tags == ["pre", "code"]

@@ -68,7 +68,7 @@ def test_an_alarm_stays_raised_and_leads_the_page(cli):
     (group,) = json.loads((done.folder / "monitor.json").read_bytes())["groups"]
     assert (done.code, group["alarm_at"], group["batches"][-1]["evidence"] < 1) == (3, "week2.csv", True)
     page = (done.folder / "monitor.md").read_text("utf-8")
-    assert page.split("\n")[2].startswith("**Act: the error among accepted answers rose above 5% for &lt;b&gt;\\*")
+    assert page.split("\n")[4].startswith("Act: the error among accepted answers rose above 5% for &lt;b&gt;\\*")
     assert "(monitor.svg)" in page
     assert "<b>*" in "".join(ElementTree.parse(done.folder / "monitor.svg").getroot().itertext())
 

@@ -87,7 +87,7 @@ def test_a_job_picked_out_of_a_declared_sweep_is_exploratory(cli):
     assert alone["plan"]["deviations"] == ["hydra.sweeper.params"] and alone["selective_risk"]["exploratory"]
     part = cli("s.yaml", "-m", "grid=coarse", "title=a,b")
     assert jobs(part, "exploratory") == [True] * 4
-    assert "Exploratory" in (part.folder / "summary.md").read_text("utf-8").split("\n\n")[1]
+    assert "Exploratory" in (part.folder / "summary.md").read_text("utf-8").split("\n\n")[0]
     assert part.stdout.count("(exploratory") == 4
 
 
