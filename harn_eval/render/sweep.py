@@ -42,7 +42,6 @@ class JobView:
         return coverage_of(group.joint_recommendation, group.joint_clearing)
 
 
-
 def build_context(summary: Summary) -> dict[str, object]:
     views = [JobView(job) for job in summary.jobs]
     by_target = defaultdict(list)

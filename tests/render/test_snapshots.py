@@ -119,7 +119,7 @@ def sweep():
 
 CASES = [one_group, cannot_rank, no_errors, at_the_target, few_documents, rivals, models_by_tasks]
 CASES += [bad_slice_and_holdout, refuted, clusters_counted_once, graded, forecast, selectors_over_time]
-CASES += [labels_pending, fitted, sweep, rare_events, two_cuts, two_cuts_by_group]
+CASES += [labels_pending, fitted, sweep, rare_events, two_cuts, two_cuts_by_group, weighted]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
