@@ -17,8 +17,8 @@ from release_rows import answers, saved
 import harn_eval
 from harn_eval.render import html
 
-TAGS = {"html", "head", "meta", "title", "style", "body", "h1", "h2", "h3", "p", "ul", "li", "strong", "em", "code", "pre"}
-TAGS |= {"img", "a", "blockquote", "table", "thead", "tbody", "tr", "th", "td", "details", "summary"}
+TAGS = {"html", "head", "meta", "title", "style", "body", "h1", "h2", "h3", "p", "ul", "li", "strong", "em"}
+TAGS |= {"code", "pre", "img", "a", "blockquote", "table", "thead", "tbody", "tr", "th", "td", "details", "summary"}
 HOSTILE = "</title></summary><script>alert(1)</script><img src=x onerror=y> ![i](j) | `"
 
 
