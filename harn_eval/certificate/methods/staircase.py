@@ -95,8 +95,11 @@ class Staircase(PerTargetMethod):
         if self.study.fit.signals and self.study.thresholds:
             chain = sorted(set(self.study.thresholds), reverse=True)
             shares = dict.fromkeys(chain, 1 / len(chain))
-        # P-values are costly, and a threshold with no share is reached only if the last one that has a share can pass.
+        # P-values are costly. The first threshold to pass must do so on its share alone.
         p_values = self._compute_p_values(list(shares), target)
+        if all(p_values[threshold] > self.level * share for threshold, share in shares.items()):
+            return None
+        # A threshold with no share is reached only if the last one that has a share can pass.
         reachable, can_pass = [], False
         for threshold in chain:
             if threshold in shares:
