@@ -160,7 +160,7 @@ def _calibrated(batch: list[GroupEvidence], tally: Tally) -> Iterator[Calibratio
             brier=defined(brier),
             auroc=area,
             auroc_binned=binned_area,
-            event_auroc=_event_auroc(population.answered) if scored and has_verdicts else None,
+            event_auroc=_event_auroc(population.answered, tally) if scored and has_verdicts else None,
             bin_coverage=binned.filled,
             bins=Rows(bin_table, place),
             thresholds=[] if group.unlabelled else Rows(threshold_table, place),
@@ -316,9 +316,10 @@ def _level_error(cells: Cells) -> float | None:
     return defined(ratio(dot(cells.level_error[known], cells.rows[known]), cells.rows[known].sum()))
 
 
-def _event_auroc(cells: Cells) -> float | None:
+def _event_auroc(cells: Cells, tally: Tally) -> float | None:
     """How well the event's probability ranks the rows where it happened above the others."""
-    if cells.says_event is None or np.isnan(cells.says_event).any():
+    has_second_score = "confidence" in tally.origin.mapping  # The confidence then does not tell that probability.
+    if has_second_score or cells.says_event is None or np.isnan(cells.says_event).any():
         return None
     # With the other side reversed the scores are in order, or nearly. Rounding undoes the error of 1 - (1 - p).
     event, other = cells[cells.says_event == 1], cells[cells.says_event == 0][::-1]

@@ -160,8 +160,7 @@ def _judge(cells: CellReader, roles: Roles, classes: dict[str, str], scores: Pro
     else:
         answers = judge_answers(cells, roles, among)
     if column := roles.columns.get("confidence"):
-        # With a second score, the confidence no longer tells the probability of the event.
-        answers.confidence, answers.says_event = scores[column], None
+        answers.confidence = scores[column]
     return answers
 
 
