@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from harn_eval.cli.main import main
 from harn_eval.study.file import read_yaml
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import CONF, DEFAULT_PRESETS, defaults, preset_names
+from harn_eval.study.layers import CONF, DEFAULT_PRESETS, defaults, list_presets
 from harn_eval.study.tags import flattened
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -62,7 +62,7 @@ def config_reference() -> str:
         )
         + " |"
         for group, default in DEFAULT_PRESETS.items()
-        for name in preset_names(group)
+        for name in list_presets(group)
     ]
     keys = ["## Keys", "", "| Key | Default | Meaning |", "|---|---|---|", *_keys(Study)]
     return "\n".join([INTRODUCTION, *keys, "", "## Presets", "", "| Preset | Sets |", "|---|---|", *presets, ""])

@@ -1,6 +1,5 @@
 """A run's result in Python: a report that can also be shown, saved, loaded and served."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
@@ -22,10 +21,9 @@ from harn_eval.policy.load import Policy, load_policy
 from harn_eval.refusal import RefusalError
 from harn_eval.render.page import gate_comment, page
 from harn_eval.render.text import plural
-from harn_eval.replacement import settled
 from harn_eval.report import RunInputs, analyse, require_confidence
 from harn_eval.store.folder import LABEL_NEXT
-from harn_eval.store.run import REPORT, open_run, read_inputs, refuse_edited
+from harn_eval.store.run import RunFolder
 from harn_eval.version import VERSION
 from harn_eval.workflows.evaluate import write_run
 from harn_eval.workflows.inputs import refuse_overwriting
@@ -132,18 +130,17 @@ def _describe_threshold(served: PolicyGroup, certified: CertifiedGroup) -> dict[
 
 def load_run(folder: str | PathLike[str]) -> Evaluation:
     """A stored run, with the figures that it was stored with. Raises `RefusalError` if it is missing or edited."""
-    folder = settled(as_local(folder))
-    manifest = open_run(folder, "load_run")
-    kept = [name for name in manifest["files"] if name.endswith((".json", ".parquet", ".yaml"))]
-    refuse_edited(folder, manifest, kept, "load_run", "Restore the folder.")
-    inputs, stored = read_inputs(folder, manifest), json.loads((folder / REPORT).read_bytes())
-    sheet = folder / LABEL_NEXT
+    run = RunFolder(folder, "load_run")
+    run.refuse_edited(
+        [name for name in run.files if name.endswith((".json", ".parquet", ".yaml"))], "Restore the folder."
+    )
+    inputs, stored, sheet = run.read_inputs(), run.report, run.path / LABEL_NEXT
     to_label = pl.read_csv(sheet.read_bytes(), infer_schema=False, encoding="utf8-lossy") if sheet.is_file() else None
-    served = load_policy(folder) if POLICY in manifest["files"] else None
+    served = load_policy(run.path) if POLICY in run.files else None
     if served:  # Loading it has brought its reading up to date.
         stored["reading"] = served.reading
     evaluation = Evaluation.of(inputs, _parse_report(stored, inputs), to_label)
-    evaluation._policy, evaluation._release = served, manifest.get("harn_eval", "")
+    evaluation._policy, evaluation._release = served, run.release
     return evaluation
 
 

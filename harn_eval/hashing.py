@@ -16,7 +16,7 @@ _started: dict[Version | None, tuple[threading.Thread, list[str]]] = {}
 
 
 def version(path: str | Path) -> Version | None:
-    """What changes with the file's content."""
+    """Numbers that change whenever the file's content does, or None if there is no such file."""
     try:
         found = os.stat(path)  # noqa: PTH116 (a Path for each of many truth files is slow)
     except OSError:
@@ -34,7 +34,7 @@ def start_hashing(names: Iterable[str]) -> None:
 
     def work() -> None:
         with suppress(OSError):
-            digests.append(_hashed(path))
+            digests.append(_hash_whole_file(path))
 
     _started[before] = threading.Thread(target=work, daemon=True), digests
     _started[before][0].start()
@@ -49,10 +49,10 @@ def sha256(path: Path, first_bytes: int | None = None) -> str:
         thread.join()
         if digests:
             return digests[0]
-    return _hashed(path)
+    return _hash_whole_file(path)
 
 
-def _hashed(path: Path) -> str:
+def _hash_whole_file(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb", buffering=0) as file:
         buffer = memoryview(bytearray(min(os.fstat(file.fileno()).st_size + 1, _READ_BYTES)))

@@ -19,20 +19,19 @@ def relative(path: str, start: str | Path = ".") -> str | None:
     start = os.getcwd() if start == "." else os.path.realpath(start)
     if ".." in path and ".." in Path(path).parts:  # After a link, `..` is not the folder that the text suggests.
         path = str(Path(path).parent.resolve() / Path(path).name)
-    own = os.path.abspath(path)
-    is_near = not _top(start)[1] or _top(own) == _top(start)
-    if not is_near:
+    absolute = os.path.abspath(path)
+    if _split_top(start)[1] and _split_top(absolute) != _split_top(start):
         return None
-    folder, name = os.path.split(own)
-    if (start + os.sep).startswith(own + os.sep) or not name:
-        return os.path.relpath(own, start)
+    folder, name = os.path.split(absolute)
+    if (start + os.sep).startswith(absolute + os.sep) or not name:
+        return os.path.relpath(absolute, start)
     return os.path.join(_folder_from(folder, start), name).removeprefix("." + os.sep)
 
 
 _folder_from = lru_cache(os.path.relpath)
 
 
-def _top(path: str) -> list[str]:
+def _split_top(path: str) -> list[str]:
     """The drive and the first folder of an absolute path."""
     return path.split(os.sep, 2)[:2]
 
@@ -62,21 +61,17 @@ def portable_command(command: str) -> str:
     """The command with each absolute path in it made portable."""
     words, comment, rest = command.partition("  # in the folder")
     changed = [
-        portable(word) if Path(word).is_absolute() else _ABSOLUTE.sub(_if_a_path, word) for word in shlex.split(words)
+        portable(word) if Path(word).is_absolute() else _ABSOLUTE.sub(_make_match_portable, word)
+        for word in shlex.split(words)
     ]
     return shlex.join(changed) + comment + rest
 
 
-def portable_text(text: str) -> str:
-    """A message with each absolute path in it made portable."""
-    return re.sub(r"""(?<![^\s=\[(,'"])/[^\s,:'"]+""", _if_a_path, text)
-
-
-def _if_a_path(match: re.Match[str]) -> str:
-    """A title or a pattern can start with a slash too."""
+def _make_match_portable(match: re.Match[str]) -> str:
+    """The match made portable, unless it is no path: a title or a pattern can start with a slash too."""
     return portable(match[0]) if os.path.isdir(Path(*Path(match[0]).parts[:2])) else match[0]  # noqa: PTH112
 
 
 def as_local(path: str | os.PathLike[str]) -> Path:
-    """With a leading `~` expanded. Path.expanduser would raise on a name such as `~old`."""
+    """The path with a leading `~` expanded. Path.expanduser would raise on a name such as `~old`."""
     return Path(os.path.expanduser(path))

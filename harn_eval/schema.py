@@ -8,7 +8,7 @@ from harn_eval.contracts.policy import PolicyFile
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.sweep import Summary
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import DEFAULT_PRESETS, GROUPS, defaults, preset_names
+from harn_eval.study.layers import DEFAULT_PRESETS, GROUPS, defaults, list_presets
 
 _RESULTS: dict[str, type[BaseModel]] = {"report": Report, "summary": Summary, "policy": PolicyFile}
 
@@ -32,7 +32,7 @@ def json_schema(name: str) -> dict[str, Any]:
         for group in GROUPS:
             preset = {
                 "type": ["string", "null"],
-                "examples": preset_names(group),
+                "examples": list_presets(group),
                 "default": DEFAULT_PRESETS.get(group),
             }
             schema["properties"][group] = {"description": "A preset, bundled or your own.", **preset}

@@ -8,7 +8,7 @@ from harn_eval.contracts.base import Interval
 from harn_eval.contracts.calibration import Ranking
 from harn_eval.rules import ROUNDING
 from harn_eval.stats.calibration import Bins
-from harn_eval.study.keys import Bars
+from harn_eval.study.keys import BarKeys
 from harn_eval.study.types import Flag
 
 _OVERCONFIDENT_BY = 0.1
@@ -36,11 +36,11 @@ class Binned(NamedTuple):
         return list(map(cls, *(column.tolist() for column in columns)))
 
 
-def is_calibrated(bins: Binned, bars: Bars) -> bool:
+def is_calibrated(bins: Binned, bars: BarKeys) -> bool:
     return not above(max(bins.ece, bins.midpoint_ece), bars.ece)
 
 
-def flags(bins: Binned, binned_auroc: float | None, bars: Bars) -> list[Flag]:
+def flags(bins: Binned, binned_auroc: float | None, bars: BarKeys) -> list[Flag]:
     if bins.rows < max(bars.min_rows, 1):
         return ["too_few_rows"]
     raised: list[Flag] = []
@@ -59,7 +59,7 @@ def ranking(
     interval: Interval | None,
     descriptive: bool,
     raised: list[Flag],
-    bars: Bars,
+    bars: BarKeys,
 ) -> Ranking:
     """The flags read ten bins, which misjudges scores that crowd near 1. So a decisive interval comes first."""
     if auroc is None or rows < bars.min_rows_auroc:
@@ -73,7 +73,7 @@ def ranking(
     return "unclear"
 
 
-def in_doubt(verdict: Ranking, interval: Interval | None, raised: list[Flag], bars: Bars) -> bool:
+def in_doubt(verdict: Ranking, interval: Interval | None, raised: list[Flag], bars: BarKeys) -> bool:
     """A score in too few bins cannot rank whatever its AUROC, but another may only have had too few errors."""
     could_be_useful = interval is None or above(interval[1], bars.auroc + _USEFUL_ABOVE_BAR)
     return verdict == "does_not_rank" and "degenerate" not in raised and could_be_useful

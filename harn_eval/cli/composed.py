@@ -16,10 +16,10 @@ from harn_eval.cli.arguments import Arguments
 from harn_eval.contracts.report import Lock
 from harn_eval.refusal import RefusalError
 from harn_eval.store.lock import read_lock
-from harn_eval.study.compose import Composition, compose, refusing_faults
+from harn_eval.study.compose import ComposedConfig, compose, refusing_faults
 from harn_eval.study.keys import Need, Study
 from harn_eval.study.needs import NEEDS, unused_keys_refusal
-from harn_eval.study.overrides import jobs, key_of, parse, single_values
+from harn_eval.study.overrides import find_single_values, key_of, list_jobs, parse_override
 from harn_eval.study.project import PARAMS, Project
 
 _EXAMPLE = Path(str(files("harn_eval.examples") / "digits.yaml"))
@@ -56,7 +56,7 @@ class Command:
     def _plan(self) -> None:
         """What is not swept is composed first, since it can declare a sweep."""
         multirun = self.arguments.flags.multirun
-        parsed = [parse(text, multirun) for text in self._typed]
+        parsed = [parse_override(text, multirun) for text in self._typed]
         swept = [override.key_or_group for override in parsed if override.is_sweep_override()]
         fixed = [str(override.input_line) for override in parsed if not override.is_sweep_override()]
         self._base = compose(self.project, [*fixed, *self.for_hydra], skip_missing=True)
@@ -73,7 +73,7 @@ class Command:
             raise _refusal(f"{swept[0]} is given several values. Add -m to sweep them, or write a list: 'key=[a,b]'.")
         # Only -m, or a study that asks for it, makes a sweep of the commas in a text.
         typed = self._typed if multirun or is_multirun else [str(override.input_line) for override in parsed]
-        self.jobs = jobs([*params, *typed], self.project.folders) if self.is_sweep else [fixed]
+        self.jobs = list_jobs([*params, *typed], self.project.folders) if self.is_sweep else [fixed]
         self.mode = mode
         ours = ("hydra.sweep", "hydra.run", "hydra.mode")
         applied: Any = OmegaConf.to_container(hydra.overrides.hydra)  # With those that the files come to.
@@ -82,17 +82,17 @@ class Command:
             cause = f"hydra/launcher={launcher} cannot run on Python 3.14, where Hydra 1.3 fails to start it"
             raise _refusal(f"{cause}. Use Python 3.13, or hydra/launcher=basic.")
         self.for_launcher = [text for text in applied if launcher != "basic" and not key_of(text).startswith(ours)]
-        self._composed: dict[tuple[str, ...], Composition] = {}
+        self._composed: dict[tuple[str, ...], ComposedConfig] = {}
         self._latest = self._base.config
         if not self.is_sweep and OmegaConf.missing_keys(hydra.runtime.choices):
             compose(self.project, [*fixed, *self.for_hydra])  # Hydra's refusal lists the presets to choose from.
 
-    def compose_job(self, job: list[str]) -> Composition:
+    def compose_job(self, job: list[str]) -> ComposedConfig:
         """The job's config, which holds until that of another is asked for."""
         if not self.is_sweep:
             return self._base
         # Composing is half the time of a small job, so those that differ only in single values take turns with one.
-        values = single_values(job, self.project)
+        values = find_single_values(job, self.project)
         shape = tuple(key_of(text) if key_of(text) in values else text for text in job)
         composition = self._composed.get(shape) or compose(self.project, [*job, *self.for_hydra])
         config = composition.config
@@ -110,7 +110,7 @@ class Command:
         OmegaConf.update(config, "hydra.job", {"num": 0, "override_dirname": ""})
         return composition
 
-    def study_of(self, composition: Composition) -> Study:
+    def study_of(self, composition: ComposedConfig) -> Study:
         study = composition.study(f"With {self.study_file}: " if self.study_file else "", is_sweep=self.is_sweep)
         if self.study_file and study.mode in ("evaluate", "declare"):
             from harn_eval.certificate.plan import with_locked_method

@@ -13,7 +13,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig
 
 from harn_eval.refusal import RefusalError
-from harn_eval.study.file import escaped
+from harn_eval.study.file import escape_references
 
 _JOB_CONFIG = "harn_eval_job"
 _QUIET = ("hydra/job_logging=disabled", "hydra/hydra_logging=disabled", "hydra.output_subdir=null")
@@ -53,7 +53,7 @@ def launch(hydra_overrides: Sequence[str], scratch: Path, count: int) -> None:
     Hydra also gives up on a sweep when a worker dies, so a worker runs its job in a separate process. That
     would undo joblib's reuse of workers, so there it is the second attempt.
     """
-    folder = escaped(str(scratch))
+    folder = escape_references(str(scratch))
     for apart in (False, True) if "hydra/launcher=joblib" in hydra_overrides else (True,):
         config = {"scratch": folder, "number": 0, "apart": apart, "hydra": {"sweep": {"dir": f"{folder}/hydra"}}}
         ConfigStore.instance().store(_JOB_CONFIG, config)

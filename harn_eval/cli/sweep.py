@@ -9,7 +9,7 @@ from pathlib import Path
 from harn_eval.cli.composed import Command
 from harn_eval.paths import as_local, portable_command
 from harn_eval.refusal import RefusalError
-from harn_eval.study.file import escaped
+from harn_eval.study.file import escape_references
 from harn_eval.study.keys import Study
 from harn_eval.study.layers import GROUPS, is_config_key
 from harn_eval.study.overrides import key_of
@@ -26,7 +26,7 @@ def _plan_job(command: Command, number: int, varied: list[int]) -> Planned:
     try:
         composition = command.compose_job(job)
         hydra_job = composition.config.hydra.job
-        hydra_job.num, hydra_job.override_dirname = number, escaped(name) or folder
+        hydra_job.num, hydra_job.override_dirname = number, escape_references(name) or folder
         folder, study = str(composition.value("hydra.sweep.subdir")), command.study_of(composition)
         if study.mode != command.mode:
             raise RefusalError("invalid_options", f"mode={study.mode} cannot be swept. Run it alone.")

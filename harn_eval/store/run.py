@@ -3,6 +3,7 @@
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from harn_eval.contracts.rows import json_parts
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.formats.standard_input import STANDARD_INPUT
 from harn_eval.gate.outcome import Baseline
-from harn_eval.paths import portable, portable_command, relative
+from harn_eval.paths import as_local, portable, portable_command, relative
 from harn_eval.policy.build import policy
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.render.figures import draw_figures, figure_file
@@ -32,8 +33,8 @@ from harn_eval.replacement import settled
 from harn_eval.report import RunInputs
 from harn_eval.safe_csv import as_csv
 from harn_eval.store.folder import LABEL_NEXT, MANIFEST, TALLY, Draft, changed_files, drafting, read_manifest
-from harn_eval.study.file import as_yaml, escaped, read_yaml
-from harn_eval.study.layers import layered, validated
+from harn_eval.study.file import as_yaml, read_yaml, unescape_references
+from harn_eval.study.layers import restore_study
 from harn_eval.study.tags import with_paths
 from harn_eval.tally.parquet import read_tally, write_tally
 
@@ -64,9 +65,8 @@ def write_inputs(draft: Draft, inputs: RunInputs, home: Path) -> None:
         draft.write_json(BASELINE_POLICY, inputs.baseline.policy)
     if inputs.lock:  # Beside the study, so that running that again gives the same plan.
         draft.write_json(STUDY_LOCK, inputs.lock)
-    draft.notes |= {
-        name: value and value.model_dump() for name, value in (("lock", inputs.lock), ("sweep", inputs.sweep))
-    }
+    draft.notes["lock"] = inputs.lock.model_dump() if inputs.lock else None
+    draft.notes["sweep"] = inputs.sweep.model_dump() if inputs.sweep else None
 
 
 def write_results(draft: Draft, report: Report, to_label: pl.DataFrame | None, command: str) -> None:
@@ -117,51 +117,55 @@ def describe_failure(reason: str) -> str:
     return f"{reason}. The message was printed on the terminal, and is not stored since it may quote the data."
 
 
-def open_run(folder: Path, key: str) -> dict[str, Any]:
-    """The manifest of a finished run. `key` is the config key that named the folder."""
-    remedy = "Name the folder that a finished run wrote; in a sweep, that of one job."
-    if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        raise RefusalError("missing_run", f"{key}: there is no folder {folder}. {remedy}")
-    manifest = read_manifest(folder)
-    if not manifest or TALLY not in manifest["files"]:
-        raise RefusalError("damaged_run", f"{key}: {folder} has no {MANIFEST} of a finished run. {remedy}")
-    return manifest
+class RunFolder:
+    """The folder of a finished run, opened for reading. `key` is the config key that named it, for messages."""
+
+    def __init__(self, path: str | os.PathLike[str], key: str) -> None:
+        self.path, self._key = settled(as_local(path)), key
+        remedy = "Name the folder that a finished run wrote; in a sweep, that of one job."
+        if not os.path.isdir(self.path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+            raise RefusalError("missing_run", f"{key}: there is no folder {self.path}. {remedy}")
+        manifest = read_manifest(self.path)
+        if not manifest or TALLY not in manifest["files"]:
+            raise RefusalError("damaged_run", f"{key}: {self.path} has no {MANIFEST} of a finished run. {remedy}")
+        self.manifest = manifest
+        self.files: list[str] = list(manifest["files"])
+        self.release: str = manifest.get("harn_eval", "")
+
+    def refuse_edited(self, names: list[str], remedy: str) -> None:
+        if changed := changed_files(self.path, self.manifest, names):
+            detail = f"{self._key}: in {self.path}, {listed(changed)} is missing or edited. {remedy}"
+            raise RefusalError("damaged_run", detail)
+
+    @cached_property
+    def report(self) -> dict[str, Any]:
+        """Its report.json, as the release that wrote it had it."""
+        return dict(json.loads((self.path / REPORT).read_bytes()))
+
+    def read_inputs(self) -> RunInputs:
+        remedy = "Restore the folder."
+        study = restore_study(unescape_references(read_yaml(self.path / STUDY)), self.path / STUDY)
+        try:
+            lock = Lock.model_validate(self.manifest["lock"]) if self.manifest["lock"] else None
+            sweep = SweepPlace.model_validate(self.manifest["sweep"]) if self.manifest["sweep"] else None
+        except (ValidationError, KeyError):
+            raise RefusalError("damaged_run", f"{self.path / MANIFEST}: the file is damaged. {remedy}") from None
+        names = [name for name in (BASELINE, HOLDOUT, FITTING, TALLY) if name in self.files]
+        tallies = {name: read_tally(self.path / name, as_written=True) for name in names}
+        baseline = None
+        if BASELINE in tallies:
+            baseline = Baseline(read_stored(PolicyFile, self.path / BASELINE_POLICY, remedy), tallies[BASELINE])
+        return RunInputs(study, tallies[TALLY], tallies.get(HOLDOUT), baseline, lock, sweep, tallies.get(FITTING))
 
 
-def refuse_edited(folder: Path, manifest: dict[str, Any], names: list[str], key: str, remedy: str) -> None:
-    if changed := changed_files(folder, manifest, names):
-        raise RefusalError("damaged_run", f"{key}: in {folder}, {listed(changed)} is missing or edited. {remedy}")
-
-
-def read_baseline(folder: Path) -> Baseline:
-    folder = settled(folder)
-    manifest, remedy = open_run(folder, "gate.baseline"), "Restore the folder, or run the baseline again."
-    tally = read_tally(folder / TALLY)
-    refuse_edited(folder, manifest, [TALLY, POLICY, REPORT], "gate.baseline", remedy)
-    study = json.loads((folder / REPORT).read_bytes())["study"] if tally.is_graded else None
-    credit_range = study["credit_range"] if study and study["columns"]["credit"] else None
-    served = read_stored(PolicyFile, folder / POLICY, remedy)
-    if served.fit:  # Its figures were of its certifying rows, under its own score.
-        fitted = validated(layered(json.loads((folder / REPORT).read_bytes())["study"]), f"{folder / REPORT}: ")
-        rows = tally if fitted.fit.paths else split(Evidence(tally, fitted)).certifying
+def read_baseline(folder: str) -> Baseline:
+    run, remedy = RunFolder(folder, "gate.baseline"), "Restore the folder, or run the baseline again."
+    tally = read_tally(run.path / TALLY)
+    run.refuse_edited([TALLY, POLICY, REPORT], remedy)
+    is_by_credit = tally.is_graded and run.report["study"]["columns"]["credit"]
+    served = read_stored(PolicyFile, run.path / POLICY, remedy)
+    if served.fit:  # Its figures were of its certifying rows, under its fitted score.
+        study = restore_study(run.report["study"], run.path / REPORT)
+        rows = tally if study.fit.paths else split(Evidence(tally, study)).certifying
         tally = scored(rows, by_key(served.fit.groups))
-    return Baseline(served, tally, credit_range)
-
-
-def read_inputs(folder: Path, manifest: dict[str, Any]) -> RunInputs:
-    files, remedy = manifest["files"], "Restore the folder."
-    study = validated(layered(escaped(read_yaml(folder / STUDY), undo=True)), f"{folder / STUDY}: ")
-    baseline = None
-    if BASELINE in files:
-        baseline = Baseline(
-            read_stored(PolicyFile, folder / BASELINE_POLICY, remedy), read_tally(folder / BASELINE, as_written=True)
-        )
-    try:
-        lock = Lock.model_validate(manifest["lock"]) if manifest["lock"] else None
-        sweep = SweepPlace.model_validate(manifest["sweep"]) if manifest["sweep"] else None
-    except (ValidationError, KeyError):
-        raise RefusalError("damaged_run", f"{folder / MANIFEST}: the file is damaged. {remedy}") from None
-    holdout, fitting = (
-        read_tally(folder / name, as_written=True) if name in files else None for name in (HOLDOUT, FITTING)
-    )
-    return RunInputs(study, read_tally(folder / TALLY, as_written=True), holdout, baseline, lock, sweep, fitting)
+    return Baseline(served, tally, run.report["study"]["credit_range"] if is_by_credit else None)

@@ -1,4 +1,4 @@
-"""The one composer. Hydra merges the defaults, checked copies of the user's files and the overrides, in that order."""
+"""Composes a study. Hydra merges the defaults, checked copies of the user's files and the overrides, in that order."""
 
 import json
 import re
@@ -21,13 +21,36 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from harn_eval.refusal import RefusalError, as_override, quoted
 from harn_eval.study.defaults_list import DefaultsList, Layer
-from harn_eval.study.file import escaped, map_texts
+from harn_eval.study.file import escape_references
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import Options, build_study, defaults, dotted, entries, is_config_key, map_of, unknown_key
-from harn_eval.study.overrides import key_of, last_of_each, parse, parse_choice, restore_names, with_swept_paths
-from harn_eval.study.project import PARAMS, RUN_DIR, SWEEP_DIR, Project, check_values, join_path
-from harn_eval.study.references import check_expansion, find_references
-from harn_eval.study.tags import FIELDS, LIST_KEYS, MAP_KEYS, PATH_KEYS, SECTIONS, flattened, nested
+from harn_eval.study.layers import (
+    build_study,
+    defaults,
+    dotted,
+    explain_unknown_key,
+    find_map,
+    is_config_key,
+    list_entries,
+)
+from harn_eval.study.overrides import (
+    keep_last_overrides,
+    key_of,
+    map_swept_paths,
+    parse_choice,
+    parse_override,
+    restore_names,
+)
+from harn_eval.study.project import (
+    PARAMS,
+    RUN_DIR,
+    SWEEP_DIR,
+    Project,
+    check_expansion,
+    check_values,
+    find_references,
+    join_path,
+)
+from harn_eval.study.tags import FIELDS, LIST_KEYS, MAP_KEYS, PATH_KEYS, SECTIONS, Options, flattened, map_texts, nested
 
 CONFIG_NAME = "harn_eval_study"
 # Hydra logs nothing and prints no help for us, and loading these is a third of its time.
@@ -38,13 +61,14 @@ _one_at_a_time = threading.Lock()  # Hydra's store is global.
 
 @cache
 def loader() -> ConfigLoaderImpl:
-    """Not the global one of `hydra.initialize`, since the caller can be a Hydra application too."""
+    """A loader apart from that of `hydra.initialize`, since the caller can be a Hydra application too."""
     setup_globals()  # Hydra's resolvers, such as ${now:...}.
     return ConfigLoaderImpl(create_config_search_path(None))
 
 
 @contextmanager
 def refusing_faults() -> Iterator[None]:
+    """Turn the errors of Hydra and OmegaConf into refusals."""
     try:
         yield
     except MissingMandatoryValue as error:
@@ -63,7 +87,9 @@ def refusing_faults() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Composition:
+class ComposedConfig:
+    """The merged config, with its `${...}` not yet resolved."""
+
     config: DictConfig
     # Each key that the user set, the latest last, with the folder that a path in it starts from.
     folders: dict[str, Path]
@@ -107,19 +133,19 @@ def _check_layer(layer: Layer) -> Options:
 
 
 def _check_sweep(key: str, value: Any, folder: Path) -> tuple[str, str]:
-    """One entry of a declared sweep. It becomes an override, which could use any resolver."""
+    """Check one entry of a declared sweep. It becomes an override, and an override could use any resolver."""
     sweep = "null" if value is None else str(value)
     if is_config_key(key.lstrip("+")) or not re.fullmatch(r"\+*(?!hydra)\w[\w/@.-]*", key):
-        ((key, _),) = entries({key.lstrip("+"): sweep})
+        key, _ = next(list_entries({key.lstrip("+"): sweep}))
     if "$" in sweep or key.startswith("execution."):
         raise RefusalError("invalid_options", f"{PARAMS}: {quoted(key)}: pass this sweep on the command line.")
     if key in PATH_KEYS:
-        sweep = with_swept_paths(key, sweep, lambda path: escaped(join_path(folder, key, path)))
+        sweep = map_swept_paths(key, sweep, lambda path: escape_references(join_path(folder, key, path)))
     return key, sweep
 
 
-def _refuse_unused(layers: list[tuple[Layer, Options]], overrides: Sequence[str]) -> None:
-    """A key that is not a config key is a variable if some `${...}` names it, and otherwise a mistake."""
+def _refuse_unknown_keys(layers: list[tuple[Layer, Options]], overrides: Sequence[str]) -> None:
+    """Refuse a key that is neither a config key nor a variable that some `${...}` names."""
     used = {"hydra"} | {key[0] for key in find_references([*overrides, *(values for _, values in layers)])}
 
     def is_unused(key: str) -> bool:
@@ -131,18 +157,18 @@ def _refuse_unused(layers: list[tuple[Layer, Options]], overrides: Sequence[str]
             if is_config_key(inner):
                 remedy = "Start the file with `# @package _global_`, or with the section that they belong in."
                 raise RefusalError("invalid_options", f"{layer.file}: its keys land under {quoted(key)}. {remedy}")
-            raise RefusalError("invalid_options", f"{layer.file}: {unknown_key(inner)}")
+            raise RefusalError("invalid_options", f"{layer.file}: {explain_unknown_key(inner)}")
     if unused := [key for key in map(key_of, overrides) if is_unused(key)]:
-        raise RefusalError("invalid_options", unknown_key(unused[0]))
+        raise RefusalError("invalid_options", explain_unknown_key(unused[0]))
 
 
-def _pack(value: Any) -> Any:
-    """Hydra takes a minute over the longest list that a study can hold, and can only replace one whole."""
+def _pack_long_list(value: Any) -> Any:
+    """Hide a long list from Hydra as bytes. It would take a minute over the longest, and never merges lists."""
     text = json.dumps(value) if isinstance(value, list) else ""
     return text.encode() if len(text) > _LONG_LIST and "${" not in text else value
 
 
-def _merge_order(layers: list[tuple[Layer, Options]], last: Options) -> Iterator[tuple[str, Options]]:
+def _list_merges(layers: list[tuple[Layer, Options]], last: Options) -> Iterator[tuple[str, Options]]:
     """Each set of values to merge, under its name for --info."""
     # `???` never replaces a value, so such a key must have no default.
     required = {key: MISSING for _, values in layers for key, value in values.items() if value == MISSING}
@@ -171,7 +197,7 @@ def _prepare_overrides(overrides: Sequence[str], folders: dict[str, Path]) -> tu
     applied = []
     for text in overrides:
         key, _, value = text.lstrip("+~").partition("=")
-        holder = PARAMS if key.startswith(PARAMS) else map_of(key)
+        holder = PARAMS if key.startswith(PARAMS) else find_map(key)
         if text[0] == "~" and (key in FIELDS or key in SECTIONS):
             for name, default in flattened(defaults()).items():
                 if key in (name, name.partition(".")[0]):
@@ -196,11 +222,11 @@ def register(
     project: Project, overrides: Sequence[str], *, packed: bool = True, skip_missing: bool = False
 ) -> tuple[list[str], dict[str, Path], Options]:
     """Store the project under `CONFIG_NAME`. Returns the overrides to apply, the keys' folders and the choices."""
-    choices = {text: parse_choice(text, project) for text in last_of_each(overrides)}
+    choices = {text: parse_choice(text, project) for text in keep_last_overrides(overrides)}
     listed = DefaultsList(project, list(filter(None, choices.values())), skip_missing=skip_missing)
     typed = [text for text, choice in choices.items() if not choice]
     layers = [(layer, _check_layer(layer)) for layer in listed.layers]
-    _refuse_unused(layers, typed)
+    _refuse_unknown_keys(layers, typed)
 
     folders: dict[str, Path] = {}
     launcher = [f"hydra/launcher={listed.launcher}"] if listed.launcher else []
@@ -211,32 +237,34 @@ def register(
             elif values[key] != MISSING:
                 folders.pop(key, None)
                 folders[key] = layer.file.parent
-    last, applied = _prepare_overrides(last_of_each([*launcher, *typed]), folders)
+    last, applied = _prepare_overrides(keep_last_overrides([*launcher, *typed]), folders)
     if project.data:
-        last["data.paths"], folders["data.paths"] = escaped(list(project.data)), Path()
+        last["data.paths"], folders["data.paths"] = escape_references(list(project.data)), Path()
 
     names: list[str] = []
-    for source, values in _merge_order(layers, last):
+    for source, values in _list_merges(layers, last):
         if values:
             names.append(re.sub(r"\W", "_", f"{len(names)} {source}"))
-            node = {key: _pack(value) if packed else value for key, value in values.items()}
+            node = {key: _pack_long_list(value) if packed else value for key, value in values.items()}
             ConfigStore.instance().store(names[-1], nested(node))
     ConfigStore.instance().store(CONFIG_NAME, {"defaults": [*names, *_UNUSED]})
     return applied, folders, listed.choices
 
 
-def compose(project: Project, overrides: Sequence[str], *, skip_missing: bool = False) -> Composition:
-    """With `skip_missing`, a group that is `???` is left out, as it must be before a sweep has chosen it."""
+def compose(project: Project, overrides: Sequence[str], *, skip_missing: bool = False) -> ComposedConfig:
+    """Compose the config. `skip_missing` leaves out a group that is `???`, which a sweep has yet to choose."""
     with _one_at_a_time, refusing_faults():
         applied, folders, choices = register(project, overrides, skip_missing=skip_missing)
         config = loader().load_configuration(CONFIG_NAME, applied, RunMode.RUN, from_shell=False)
-        config.hydra.runtime.choices = dict(config.hydra.runtime.choices) | escaped(choices)
+        config.hydra.runtime.choices = dict(config.hydra.runtime.choices) | escape_references(choices)
         unresolved: Any = OmegaConf.to_container(config)
     check_expansion(unresolved)
-    return Composition(config, folders)
+    return ComposedConfig(config, folders)
 
 
 def compose_study(file: Path, values: Mapping[str, Any]) -> Study:
     """A study file, with values and presets over it as if they were typed on the command line."""
-    overrides = [str(parse(as_override(key, value), multirun=False).input_line) for key, value in values.items()]
+    overrides = [
+        str(parse_override(as_override(key, value), multirun=False).input_line) for key, value in values.items()
+    ]
     return compose(Project(file), overrides).study(f"With {file}: ")

@@ -23,8 +23,9 @@ from harn_eval import limits
 from harn_eval.refusal import RefusalError, quoted
 from harn_eval.replacement import settled
 from harn_eval.study.file import read_header, read_yaml
-from harn_eval.study.layers import DEFAULT_PRESETS, GROUPS, Options, is_config_key, no_preset, preset_names
+from harn_eval.study.layers import DEFAULT_PRESETS, GROUPS, is_config_key, list_presets, no_preset_error
 from harn_eval.study.project import Project
+from harn_eval.study.tags import Options
 
 _ROOT, _STUDY, _SELF, _GLOBAL = "_root_", "_study_", "_self_", "_global_"
 _LAUNCHERS = ("basic", "joblib", "submitit_local", "submitit_slurm")
@@ -66,7 +67,7 @@ class _CheckedFiles(ConfigRepository):
         return config_path in self._copies
 
     def get_group_options(self, group_name: str, results_filter: Any = None) -> list[str]:
-        return preset_names(group_name, self.folders)
+        return list_presets(group_name, self.folders)
 
     def set_root(self, entries: list[Any]) -> None:
         self._copies[_ROOT], self._loads = self._copy(_ROOT, entries, None), 0
@@ -103,14 +104,14 @@ class _CheckedFiles(ConfigRepository):
             listed = written.pop("defaults", None) or []
             listed = listed if isinstance(listed, list) else [listed]
             if package == _GLOBAL or (package is None and "/" not in name):
-                listed = _with_preset_keys(listed, written)
+                listed = _move_preset_keys(listed, written)
             entries = [self._check_entry(entry, name) for entry in listed]
             return self._copy(name, list(filter(None, entries)), package)
         except (RefusalError, ValueError, AssertionError) as error:
             raise RefusalError("invalid_options", f"{file}: {error}") from None
 
     def _default_package(self, name: str) -> str | None:
-        """A preset of a bundled group, or a study in another folder, sets top-level keys unless it has none."""
+        """`_global_` for a preset of a bundled group or a study in another folder, unless it has no config key."""
         folder, is_nested, _ = name.partition("/")
         keys = self.contents[name].keys() - {"defaults"}
         is_top_level = not keys or any(is_config_key(k) or str(k).split(".")[0] in ("hydra", *GROUPS) for k in keys)
@@ -161,7 +162,7 @@ class _CheckedFiles(ConfigRepository):
             raise RefusalError("invalid_options", f"defaults: {group}: {quoted(option)} cannot be used: {cause}.")
 
 
-def _with_preset_keys(listed: list[Any], written: Options) -> list[Any]:
+def _move_preset_keys(listed: list[Any], written: Options) -> list[Any]:
     """Move each `grid: fine` among a file's keys into its defaults list, ahead of its other keys and its overrides."""
     groups = [group for group in GROUPS if group in written and not isinstance(written[group], dict)]
     later = [index for index, entry in enumerate(listed) if re.match(r"_self_$|\{'override ", str(entry))]
@@ -169,8 +170,8 @@ def _with_preset_keys(listed: list[Any], written: Options) -> list[Any]:
     return [*listed[:at], *({group: written.pop(group)} for group in groups), *listed[at:]]
 
 
-class _Choices(Overrides):
-    """Where Hydra would refuse a second choice in a bundled group, the last one counts. Hydra meets that one first."""
+class _PresetChoices(Overrides):
+    """Lets a bundled group be chosen twice, which Hydra refuses. The last choice counts; Hydra meets it first."""
 
     def __init__(self, files: _CheckedFiles, overrides: list[Override]) -> None:
         super().__init__(files, overrides)
@@ -217,27 +218,29 @@ class DefaultsList:
         self._choices.ensure_deletions_used()
         self.choices = DEFAULT_PRESETS | {key: name for key, name in self._choices.known_choices.items() if name}
         self.launcher = next(iter(self._files.launchers), None)
-        order = {index: self._place(index) for index, entry in enumerate(self._entries) if entry.config_path != _ROOT}
+        order = {
+            index: self._sort_key(index) for index, entry in enumerate(self._entries) if entry.config_path != _ROOT
+        }
         self.layers = [
-            self._layer(self._entries[index], order[index][0]) for index in sorted(order, key=order.__getitem__)
+            self._make_layer(self._entries[index], order[index][0]) for index in sorted(order, key=order.__getitem__)
         ]
 
     def _walk(self, appended: list[str]) -> None:
-        """The study is the middle of a list that gives every bundled group an entry, for overrides to act on."""
+        """Expand a defaults list of the study and an entry for every bundled group, for overrides to act on."""
         project = self._files.project
         # The bundled default presets change nothing, but the user's file of the same name replaces one.
         replaced = {g: name for g, name in DEFAULT_PRESETS.items() if _find(f"{g}/{name}", project.folders[:-1])}
         first = [{group: replaced.get(group)} for group in reversed(GROUPS) if group not in self._named]
-        last = [{group: None} for group in sorted(appended, key="experiment".__eq__)]
+        last = [{group: None} for group in sorted(appended, key=lambda group: group == "experiment")]
         self._files.set_root([*first, *([_STUDY] if project.study else []), *last, _SELF])
-        self._choices = _Choices(self._files, self._overrides)
+        self._choices = _PresetChoices(self._files, self._overrides)
         try:
             self._entries, _ = _create_defaults_list(self._files, _ROOT, self._choices, False, self._skip_missing)
         except MissingConfigException as error:
             group, _, name = str(error.missing_cfg_file).rpartition("/")
-            raise no_preset(group, name, self._files.folders) from None
+            raise no_preset_error(group, name, self._files.folders) from None
 
-    def _place(self, index: int) -> tuple[int, float]:
+    def _sort_key(self, index: int) -> tuple[int, float]:
         """An entry's sort key: its rank, and then its position in Hydra's order.
 
         A file has the rank of whatever brought it in: the command line, a defaults list, or an `override`.
@@ -245,7 +248,7 @@ class DefaultsList:
         entry, paths = self._entries[index], [each.config_path for each in self._entries]
         rank, position = _IN_PLACE, float(index)
         if entry.parent not in (None, _ROOT) and entry.parent in paths:
-            rank, parent_position = self._place(paths.index(entry.parent))
+            rank, parent_position = self._sort_key(paths.index(entry.parent))
             if parent_position != paths.index(entry.parent):  # It moves with its parent.
                 position = parent_position
         for key, option in (self._choices.override_choices | self._named).items():
@@ -255,13 +258,13 @@ class DefaultsList:
             if key in self._named:
                 rank = max(rank, _EXPERIMENT if key == "experiment" else _PRESET)
             elif (chooser := self._choices.override_metadata[key].containing_config_path) in paths:
-                chooser_rank, chooser_position = self._place(paths.index(chooser))
+                chooser_rank, chooser_position = self._sort_key(paths.index(chooser))
                 rank = max(rank, chooser_rank)
                 if entry.parent == _ROOT:  # No file lists its group, so it goes just before the file that chose it.
                     position = chooser_position - 0.5
         return rank, position
 
-    def _layer(self, entry: ResultDefault, rank: int) -> Layer:
+    def _make_layer(self, entry: ResultDefault, rank: int) -> Layer:
         name = str(entry.config_path)
         return Layer(self._files.files[name], entry.package or "", self._files.contents[name], rank == _PRESET)
 

@@ -1,7 +1,6 @@
 """The YAML of a study or a preset, read as data: it cannot run code or exhaust the machine."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import yaml
 
 from harn_eval import limits
 from harn_eval.refusal import RefusalError, quoted
-from harn_eval.study.layers import Options
+from harn_eval.study.tags import Options, map_texts
 
 
 class _Loader(yaml.SafeLoader):
@@ -104,19 +103,13 @@ def read_header(path: Path) -> str:
 
 def as_yaml(options: Options) -> str:
     """A study file that reads back as exactly these options."""
-    return yaml.dump(escaped(options), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return yaml.dump(escape_references(options), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
-def map_texts(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: map_texts(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [map_texts(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+def escape_references(value: Any) -> Any:
+    """Put a backslash before each `${`, so that Hydra reads it as plain text."""
+    return map_texts(value, lambda text: re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
 
 
-def escaped(options: Any, *, undo: bool = False) -> Any:
-    """With each `${` marked as plain text, in the way that Hydra reads it."""
-    if undo:
-        return map_texts(options, lambda text: re.sub(r"(\\*)\1\\\$\{", r"\1${", text))
-    return map_texts(options, lambda text: re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
+def unescape_references(value: Any) -> Any:
+    return map_texts(value, lambda text: re.sub(r"(\\*)\1\\\$\{", r"\1${", text))

@@ -240,7 +240,7 @@ class Columns(Settings):
     resolved_at: str | None = key(READING | CHOICE, "When the outcome became known.", Need.BOTH_TIMES)
 
 
-class Clusters(Settings):
+class ClusterKeys(Settings):
     count: Annotated[Literal["rows", "once"], ANY_CASE] | None = key(
         CHOICE,
         "`rows` certifies the error among all accepted rows; `once` gives each cluster the same weight. "
@@ -251,7 +251,7 @@ class Clusters(Settings):
     )
 
 
-class Bars(Settings):
+class BarKeys(Settings):
     ece: Share = key(CHOICE, "A midpoint ECE above this is flagged.")
     auroc: Share = key(CHOICE, "An AUROC at or below this does not rank.")
     min_rows: Count = key(CHOICE, "Fewer answered rows are flagged `too_few_rows`.")
@@ -259,14 +259,14 @@ class Bars(Settings):
     min_bins: Count = key(CHOICE, "A score in fewer of the ten bins is flagged `degenerate`.")
 
 
-class Review(Settings):
+class ReviewKeys(Settings):
     target_accuracy: Portion = key(CHOICE, "The accuracy that review should reach.")
     cost: Annotated[float, Field(ge=0, le=1e15), NUMBER] | None = key(
         NONE, "What it costs to review one answer, in the unit of `columns.cost`."
     )
 
 
-class Gate(Settings):
+class GateKeys(Settings):
     baseline: FilePath | None = key(PATH, "An earlier run's folder to compare with.", Need.EVALUATE)
     groups: Annotated[Literal["all", "shared"], ANY_CASE] = key(
         CHOICE, "`shared` compares only the groups that both runs have. Under `all`, a lost group leaves it undecided."
@@ -282,7 +282,7 @@ class Gate(Settings):
     forbid_flags: Flags = key(CHOICE, "Fail if a group has one of these flags.")
 
 
-class Fit(Settings):
+class FitKeys(Settings):
     signals: Names = key(
         READING | CHOICE,
         "Columns of numbers or text, or `margin` and `entropy`, to fit a score from. That score is then certified.",
@@ -293,24 +293,24 @@ class Fit(Settings):
     )
 
 
-class Holdout(Settings):
+class HoldoutKeys(Settings):
     paths: FilePaths = key(PATH, "Disjoint rows that check the chosen thresholds.", Need.EVALUATE)
     labels: FilePaths = key(PATH, "Files of labels for those rows, joined by `id`.", Need.EVALUATE)
 
 
-class Audit(Settings):
+class AuditKeys(Settings):
     rows: Count = key(
         NONE, "Accepted rows of each group in `audit.csv`. Clusters are drawn whole, until it is reached.", Need.APPLY
     )
 
 
-class Monitor(Settings):
+class MonitorKeys(Settings):
     traffic: FilePaths = key(
         PATH, "Files of served rows, with no labels, whose accepted share `mode=monitor` watches.", Need.MONITOR
     )
 
 
-class Execution(Settings):
+class ExecutionKeys(Settings):
     scheduler: str | None = key(NONE, "The address of a Dask scheduler. Not allowed in a study file.")
 
 
@@ -360,8 +360,8 @@ class Study(Settings):
         READING | CHOICE, "The worst and the best that `columns.credit` can be. `[1, 0]` suits a loss.", Need.GRADES
     )
     level_order: Labels | None = key(READING | CHOICE, "The ordered labels of a score question, for the level error.")
-    clusters: Clusters
-    bars: Bars
+    clusters: ClusterKeys
+    bars: BarKeys
     coverage_levels: list[Portion] = key(CHOICE, "Where selectors are compared. Full coverage is always included.")
     selectors: Selectors | None = key(
         READING | CHOICE,
@@ -383,13 +383,13 @@ class Study(Settings):
         "Columns to break the accepted error down by. By default an extraction's `field` and a benchmark's `cell`.",
     )
     show: Names = key(READING, "Columns copied, as text, into `errors.csv` and the sheets that people label.")
-    review: Review
-    gate: Gate
-    fit: Fit
-    holdout: Holdout
-    audit: Audit
-    monitor: Monitor
-    execution: Execution
+    review: ReviewKeys
+    gate: GateKeys
+    fit: FitKeys
+    holdout: HoldoutKeys
+    audit: AuditKeys
+    monitor: MonitorKeys
+    execution: ExecutionKeys
     seed: Seed = key(CHOICE, "The source of all randomness.")
     figures: Switch = key(NONE, "Whether to draw figures.")
     template: FilePath | None = key(PATH, "Your own Jinja template for the page, run in a sandbox.")

@@ -15,9 +15,8 @@ from pydantic_core import ErrorDetails
 
 from harn_eval.refusal import RefusalError, quoted
 from harn_eval.study.keys import Study
-from harn_eval.study.tags import FIELDS, FORMS, MAP_KEYS, SECTIONS, flattened, nested
+from harn_eval.study.tags import FIELDS, FORMS, MAP_KEYS, SECTIONS, Options, flattened, nested
 
-Options = dict[str, Any]
 CONF = Path(str(files("harn_eval.conf")))
 _MOST_FAULTS = 3
 _MANY_TARGETS = 5
@@ -34,13 +33,13 @@ DEFAULT_PRESETS = {g: name for entry in _CONFIG.pop("defaults") if isinstance(en
 GROUPS = ("experiment", *DEFAULT_PRESETS)
 
 
-def preset_names(group: str, folders: Iterable[Path] = (CONF,)) -> list[str]:
+def list_presets(group: str, folders: Iterable[Path] = (CONF,)) -> list[str]:
     return sorted({path.stem for folder in folders for path in (folder / group).glob("*.y*ml")})
 
 
 @cache
 def defaults() -> Options:
-    """Each default is written once, in conf/config.yaml or in a default preset, so there is nothing to compose."""
+    """The default of every key, from conf/config.yaml and the default presets."""
     presets = [_read_preset(group, name) for group, name in DEFAULT_PRESETS.items()]
     return nested({key: value for preset in presets for key, value in preset.items()}, _CONFIG)
 
@@ -61,35 +60,35 @@ def is_config_key(key: object) -> bool:
     return str(key).partition(".")[0].lower().replace("-", "_") in Study.model_fields
 
 
-def map_of(key: str) -> str | None:
+def find_map(key: str) -> str | None:
     """The map that a dotted key is an entry of."""
     return next((name for name in MAP_KEYS if key.startswith(f"{name}.")), None)
 
 
-def entries(options: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def list_entries(options: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each dotted key with its value. An entry of a map can be a key too, as `budgets.act` is."""
     for typed, value in options.items():
         key = f"{prefix}{typed}".lower().replace("-", "_")
         if key in SECTIONS and isinstance(value, Mapping | None):
-            yield from entries(value or {}, f"{key}.")
+            yield from list_entries(value or {}, f"{key}.")
         elif key in SECTIONS:
             example = f"{key}: {{{next(iter(defaults()[key]))}: ...}}"
             raise RefusalError("invalid_options", f"{key} is a section. Put its keys under it, as in `{example}`.")
-        elif name := map_of(key):
+        elif name := find_map(key):
             yield name + f"{prefix}{typed}"[len(name) :], value  # The entry's name keeps its letter case.
         elif key in FIELDS or key in GROUPS:
             yield key, value
         else:
-            raise RefusalError("invalid_options", unknown_key(f"{prefix}{typed}"))
+            raise RefusalError("invalid_options", explain_unknown_key(f"{prefix}{typed}"))
 
 
 def dotted(options: Mapping[str, Any]) -> Options:
     """Each option under its dotted key, whether it was written nested or dotted, and in whatever letter case."""
     result: Options = {}
-    for key, value in entries(_to_plain_values(options)):
-        holder = result
-        if name := map_of(key):
-            holder = result.setdefault(name, {})
-        entry = key.removeprefix(f"{name}.") if name else key
+    for key, value in list_entries(_to_plain_values(options)):
+        holder, entry = result, key
+        if name := find_map(key):
+            holder, entry = result.setdefault(name, {}), key.removeprefix(f"{name}.")
         if not isinstance(holder, dict) or entry in holder:
             raise RefusalError("invalid_options", f"{quoted(key)} is set twice. Keep one.")
         holder[entry] = value
@@ -108,24 +107,19 @@ def _read_preset(group: str, name: Any) -> Options:
     """A bundled preset, by dotted key."""
     if name in (None, "null"):
         return {}
-    if str(name).lower() not in preset_names(group):
-        raise no_preset(group, name, [CONF])
+    if str(name).lower() not in list_presets(group):
+        raise no_preset_error(group, name, [CONF])
     return flattened(_read_bundled(f"{group}/{name}".lower()))
 
 
-def no_preset(group: str, name: Any, folders: Iterable[Path]) -> RefusalError:
-    names = preset_names(group, folders)
+def no_preset_error(group: str, name: Any, folders: Iterable[Path]) -> RefusalError:
+    names = list_presets(group, folders)
     remedy = f"Choose from {', '.join(names)}, or save" if names else "Save"
     remedy += f" your own in conf/{group}/ beside the study, or in {group}/ under --config-dir."
     return RefusalError("invalid_options", f"{group}: there is no preset {quoted(name)}. {remedy}")
 
 
-def layered(options: Mapping[str, Any]) -> Options:
-    """Every key of a stored study. One that is newer than the study has its default."""
-    return nested(dotted(options), defaults())
-
-
-def unknown_key(key: str) -> str:
+def explain_unknown_key(key: str) -> str:
     known = [*sorted(FIELDS), *GROUPS]
     close = [name for name in known if name.endswith(f".{key}")] or get_close_matches(key, known, n=1)
     remedy = f"Did you mean {close[0]}?" if close else "`harn-eval --cfg job` lists the keys."
@@ -136,7 +130,7 @@ def _explain(error: ErrorDetails) -> str:
     # Pydantic adds the branch of a union to the path; those parts hold brackets, or name a type.
     key = ".".join(str(part) for part in error["loc"] if not re.search(r"\[|^constrained-", str(part)))
     if error["type"] == "extra_forbidden":
-        return unknown_key(key)
+        return explain_unknown_key(key)
     if error["type"] == "missing":
         return f"{key} is missing. Add it."
     value = error["input"]
@@ -155,6 +149,11 @@ def validated(options: Options, place: str = "", given: Iterable[str] = ()) -> S
         raise RefusalError("invalid_options", place + " ".join(faults)) from None
     study._given = frozenset(given)
     return study
+
+
+def restore_study(options: Mapping[str, Any], file: Path) -> Study:
+    """The study that a run stored in `file`. A key that is newer than the run has its default."""
+    return validated(nested(dotted(options), defaults()), f"{file}: ")
 
 
 def build_study(values: Options, given: frozenset[str], place: str = "") -> Study:

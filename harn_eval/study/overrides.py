@@ -14,10 +14,9 @@ from hydra.errors import HydraException
 
 from harn_eval import limits
 from harn_eval.refusal import RefusalError, quoted
-from harn_eval.study.file import map_texts
-from harn_eval.study.layers import is_config_key, map_of, preset_names, unknown_key
+from harn_eval.study.layers import explain_unknown_key, find_map, is_config_key, list_presets
 from harn_eval.study.project import Project
-from harn_eval.study.tags import FIELDS, GLOB_KEYS, NAME_KEYS, SECTIONS, TEXT_KEYS
+from harn_eval.study.tags import FIELDS, GLOB_KEYS, NAME_KEYS, SECTIONS, TEXT_KEYS, map_texts
 
 _LIST_ITEM = re.compile(r"[^\[\],]+")
 _MAP_ITEM = re.compile(r"[^\[\]{},:]+")
@@ -39,7 +38,7 @@ def _try_parse(override: str) -> Override | None:
 
 
 def _is_readable(value: str) -> bool:
-    """Hydra's grammar chokes on accents, `~`, `=` and brackets in bare text."""
+    """Whether Hydra can parse a value. Its grammar has no accents, `~`, `=` or brackets in bare text."""
     return _try_parse(f"key={value}") is not None
 
 
@@ -48,7 +47,7 @@ def _quote(text: str) -> str:
 
 
 def _encode_name(name: str) -> str:
-    """Hydra's grammar has no quotes for the name of a map's entry, so an unusual name travels in hexadecimal."""
+    """Spell the name of a map's entry in hexadecimal, since Hydra's grammar cannot quote one."""
     return f"_U{name.encode().hex()}U_"
 
 
@@ -86,20 +85,20 @@ def _translate_value(key: str, value: str, multirun: bool) -> str:
         return (
             value if _is_readable(value) else (_MAP_ITEM if "{" in value else _LIST_ITEM).sub(_quote_if_needed, value)
         )
-    if (map_of(key) or key) not in NAME_KEYS and _is_readable(value):
+    if (find_map(key) or key) not in NAME_KEYS and _is_readable(value):
         return value
     # A comma is part of a text or a path, unless the command sweeps.
     is_whole = value == "," or key == "output" or (not multirun and key in (*TEXT_KEYS, *GLOB_KEYS))
     return _quote(value) if is_whole else ",".join(_quote(text.strip()) for text in value.split(","))
 
 
-def parse(typed: str, multirun: bool) -> Override:
+def parse_override(typed: str, multirun: bool) -> Override:
     key, value = key_of(typed), typed.partition("=")[2]
     prefix = typed[: typed.index(key)]
-    if name := map_of(key):
+    if name := find_map(key):
         key = name + re.sub(r"[^.]*[^\0-\x7f][^.]*", lambda part: _encode_name(part[0]), key.removeprefix(name))
     elif is_config_key(key) and key not in FIELDS and key not in SECTIONS:
-        raise RefusalError("invalid_options", unknown_key(key))
+        raise RefusalError("invalid_options", explain_unknown_key(key))
     text = f"~{key}" if prefix == "~" else f"{prefix}{key}={_translate_value(key, value, multirun)}"
     if override := _try_parse(text):
         return override
@@ -122,8 +121,8 @@ def parse_choice(text: str, project: Project) -> Override | None:
     return _try_parse(f"{text.partition('=')[0]}={_quote(value)}")  # A preset's name can look like a number.
 
 
-def last_of_each(overrides: Iterable[str]) -> list[str]:
-    """Of two overrides of one key, the later counts. Two presets that are both added would lose one."""
+def keep_last_overrides(overrides: Iterable[str]) -> list[str]:
+    """Keep the last override of each key. Adding two presets of one group is refused, since one would be lost."""
     kept: dict[str, str] = {}
     for text in overrides:
         key = key_of(text)
@@ -137,7 +136,7 @@ def last_of_each(overrides: Iterable[str]) -> list[str]:
 
 def _expand_sweep(override: Override, folders: Sequence[Path]) -> Iterable[str]:
     if isinstance(sweep := override.value(), Glob):
-        return map(_quote, sweep.filter(preset_names(override.key_or_group, folders)))
+        return map(_quote, sweep.filter(list_presets(override.key_or_group, folders)))
     if not isinstance(sweep, RangeSweep) or sweep.start is None or sweep.stop is None:
         return override.sweep_string_iterator() if override.is_discrete_sweep() else []
     # range(0.1,0.4,0.1) gives 0.30000000000000004.
@@ -145,17 +144,17 @@ def _expand_sweep(override: Override, folders: Sequence[Path]) -> Iterable[str]:
     return (f"{value:.15g}" if isinstance(value, float) else str(value) for value in sweep.range()) if is_short else []
 
 
-def jobs(typed: Iterable[str], folders: Sequence[Path] = ()) -> list[list[str]]:
+def list_jobs(typed: Iterable[str], folders: Sequence[Path] = ()) -> list[list[str]]:
     """The overrides of each job of a sweep."""
-    overrides = {text.partition("=")[0]: parse(text, True) for text in last_of_each(typed)}
+    overrides = {text.partition("=")[0]: parse_override(text, True) for text in keep_last_overrides(typed)}
     swept = {key: list(_expand_sweep(each, folders)) for key, each in overrides.items() if each.is_sweep_override()}
     if not 1 <= math.prod(map(len, swept.values())) <= limits.JOBS:
         raise RefusalError("invalid_options", f"A sweep has from 1 to {limits.JOBS:,} jobs. Change the swept values.")
-    overrides |= {key: parse(f"{key}={','.join(values)}", True) for key, values in swept.items()}
+    overrides |= {key: parse_override(f"{key}={','.join(values)}", True) for key, values in swept.items()}
     return BasicSweeper.split_arguments(list(overrides.values()), max_batch_size=None)[0]
 
 
-def single_values(job: Sequence[str], project: Project) -> dict[str, Any]:
+def find_single_values(job: Sequence[str], project: Project) -> dict[str, Any]:
     """The overrides that set a key to one number, word or text, where no other override reaches that key."""
     keys = list(map(key_of, job))
     alone = [key for key in keys if sum(f"{key}.".startswith(f"{k}.") or k.startswith(f"{key}.") for k in keys) == 1]
@@ -165,9 +164,12 @@ def single_values(job: Sequence[str], project: Project) -> dict[str, Any]:
     return {key: value for key, value in values.items() if isinstance(value, int | float | str)}
 
 
-def with_swept_paths(key: str, sweep: str, change: Callable[[str], str]) -> str:
+def map_swept_paths(key: str, sweep: str, change: Callable[[str], str]) -> str:
     """A sweep over paths, or over lists of them, with `change` applied to each path."""
-    values = [map_texts(parse(job[0], False).value(), lambda p: _quote(change(p))) for job in jobs([f"{key}={sweep}"])]
+    values = [
+        map_texts(parse_override(job[0], False).value(), lambda p: _quote(change(p)))
+        for job in list_jobs([f"{key}={sweep}"])
+    ]
     return ",".join(
         f"[{','.join(map(str, value))}]" if isinstance(value, list) else value or "null" for value in values
     )

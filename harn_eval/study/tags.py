@@ -1,8 +1,6 @@
 """Lists and views of the config keys, all derived from their types and tags."""
 
 from collections.abc import Callable
-from copy import deepcopy
-from functools import cache, reduce
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
@@ -11,6 +9,7 @@ from pydantic.fields import FieldInfo
 from harn_eval.study.keys import Study, Tag
 from harn_eval.study.types import Settings
 
+Options = dict[str, Any]
 SECTIONS = {
     name: field.annotation
     for name, field in Study.model_fields.items()
@@ -29,17 +28,17 @@ def keys_with(tag: Tag) -> list[str]:
     return [key for key, tags in TAGS.items() if tag in tags]
 
 
-def _forms(hint: Any) -> list[Any]:
+def _list_forms(hint: Any) -> list[Any]:
     """The types that a value can be written as, shorthands included."""
     if get_origin(hint) in (Annotated, Union, UnionType):
-        return [form for part in get_args(hint) for form in _forms(part)]
+        return [form for part in get_args(hint) for form in _list_forms(part)]
     if hasattr(hint, "json_schema_input_type"):
-        return _forms(hint.json_schema_input_type)
+        return _list_forms(hint.json_schema_input_type)
     return [hint] if get_origin(hint) or (isinstance(hint, type) and hint is not NoneType) else []
 
 
 def _holds_text(form: Any) -> bool:
-    return form is str or (get_origin(form) in (list, dict) and any(map(_holds_text, _forms(get_args(form)[-1]))))
+    return form is str or (get_origin(form) in (list, dict) and any(map(_holds_text, _list_forms(get_args(form)[-1]))))
 
 
 def _is_map(form: Any) -> bool:
@@ -47,7 +46,7 @@ def _is_map(form: Any) -> bool:
 
 
 FORMS = {
-    key: [f for hint in (field.annotation, *field.metadata) for f in _forms(hint)] for key, field in FIELDS.items()
+    key: [f for hint in (field.annotation, *field.metadata) for f in _list_forms(hint)] for key, field in FIELDS.items()
 }
 # One text, however it looks: revision 1.10 is not the number 1.1, nor `[draft]` a list.
 TEXT_KEYS = [key for key, forms in FORMS.items() if set(forms) - {int, bool} == {str}]
@@ -61,50 +60,52 @@ PATH_KEYS = keys_with(Tag.PATH)
 GLOB_KEYS = [key for key in PATH_KEYS if key in LIST_KEYS]
 
 
-def flattened(options: dict[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def flattened(options: Options) -> Options:
+    """The options by dotted key, in alphabetical order."""
+    flat: Options = {}
     for key, value in options.items():
         flat |= {f"{key}.{name}": inner for name, inner in value.items()} if key in SECTIONS else {key: value}
     return dict(sorted(flat.items()))
 
 
-def nested(flat: dict[str, Any], under: dict[str, Any] | None = None) -> dict[str, Any]:
+def nested(flat: Options, under: Options | None = None) -> Options:
     """Dotted keys put in their sections, in a copy of `under`."""
     result = {key: dict(value) if key in SECTIONS else value for key, value in (under or {}).items()}
     for key, value in flat.items():
         *sections, name = key.split(".")
-        reduce(lambda holder, section: holder.setdefault(section, {}), sections, result)[name] = value
+        holder = result
+        for section in sections:
+            holder = holder.setdefault(section, {})
+        holder[name] = value
     return result
 
 
-def tagged(options: dict[str, Any], tag: Tag, without: Tag = Tag.NONE) -> dict[str, Any]:
+def tagged(options: Options, tag: Tag, without: Tag = Tag.NONE) -> Options:
     """The options that have one tag and lack another, by dotted key."""
-    keys = _keys_tagged(tag, without)
+    keys = {key for key in keys_with(tag) if not without & TAGS[key]}
     return {key: value for key, value in flattened(options).items() if key in keys}
 
 
-@cache
-def _keys_tagged(tag: Tag, without: Tag) -> frozenset[str]:
-    return frozenset(key for key, tags in TAGS.items() if tag in tags and not without & tags)
-
-
-def choices(options: dict[str, Any]) -> dict[str, Any]:
-    """What a plan declares."""
+def choices(options: Options) -> Options:
+    """The statistical choices among the options, which are what a plan declares."""
     return tagged(options, Tag.CHOICE)
 
 
-def with_paths(options: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+def map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a value, with `change` applied to every text in it but the keys of maps."""
+    if isinstance(value, dict):
+        return {key: map_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def with_paths(options: Options, change: Callable[[str], str]) -> Options:
     """The options with `change` applied to every path."""
-    result = deepcopy(options)
-    for key in PATH_KEYS:
-        section, _, name = key.rpartition(".")
-        holder = result[section] if section else result
-        value = holder[name]
-        holder[name] = list(map(change, value)) if isinstance(value, list) else value and change(value)
-    return result
+    return nested(map_texts(tagged(options, Tag.PATH), change), options)
 
 
-def with_keys(study: Study, values: dict[str, Any]) -> Study:
+def with_keys(study: Study, values: Options) -> Study:
     """The study as if it had been given these dotted keys too. They are not validated again."""
     changes = nested(values)
     sections = {name: getattr(study, name).model_copy(update=changes[name]) for name in changes if name in SECTIONS}

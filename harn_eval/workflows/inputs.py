@@ -106,7 +106,7 @@ class InputReader:
         if folder and folder not in self._baselines:  # Before a read that may be long.
             from harn_eval.store.run import read_baseline
 
-            self._baselines[folder] = read_baseline(as_local(folder))
+            self._baselines[folder] = read_baseline(folder)
         tally, specs = self.answers(study, rows), read_specs(study)
         self.read_files([study])
         holdout, fitting = (self._tally(specs[key]) if key in specs else None for key in ("holdout.paths", "fit.paths"))

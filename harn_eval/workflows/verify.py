@@ -16,11 +16,10 @@ from harn_eval.policy.build import policy
 from harn_eval.refusal import RefusalError
 from harn_eval.render.page import gate_comment, page
 from harn_eval.render.tables import table_files
-from harn_eval.replacement import settled
 from harn_eval.report import compute_report
 from harn_eval.store.folder import LABEL_NEXT, MANIFEST, changed_files, with_plain_line_ends
 from harn_eval.store.migrations.reports import StoredRun, drop_replaced
-from harn_eval.store.run import GATE_PAGE, PAGE, REPORT, open_run, read_inputs
+from harn_eval.store.run import GATE_PAGE, PAGE, REPORT, RunFolder
 from harn_eval.study.tags import PATH_KEYS, flattened
 from harn_eval.version import VERSION
 
@@ -46,7 +45,7 @@ def _differences(stored: Any, fresh: Any, place: str, exact_keys: bool) -> Itera
 
 
 def _with_digests_of(stored: dict[str, Any], report: Report) -> Report:
-    """A digest of floats can differ between machines, so the one to expect is that of the stored figures."""
+    """The report with the digests of the stored figures, since a digest of floats can differ between machines."""
     certificate = report.selective_risk
     if certificate and stored["selective_risk"]:
         digest = digest_of(stored["selective_risk"] | {"report_digest": ""})
@@ -54,8 +53,8 @@ def _with_digests_of(stored: dict[str, Any], report: Report) -> Report:
     return report.model_copy(update={"report_digest": report_digest(stored), "selective_risk": certificate})
 
 
-def _texts(report: Report, command: str) -> dict[str, str]:
-    """A user's template is not in the folder, so for its page the hash must do."""
+def _render_texts(report: Report, command: str) -> dict[str, str]:
+    """The pages and tables, by file name. A user's template is not in the folder, so its page is left out."""
     texts = table_files(report) | ({GATE_PAGE: gate_comment(report)} if report.gate else {})
     return texts if report.study["template"] else texts | {PAGE: page(report, command)}
 
@@ -64,31 +63,29 @@ def _without_paths(report: dict[str, Any]) -> dict[str, Any]:
     return report | {"study": {key: value for key, value in flattened(report["study"]).items() if key not in PATH_KEYS}}
 
 
-def _recomputed(folder: Path, manifest: dict[str, Any], skipped: list[str]) -> Iterator[str]:
-    release, inputs = manifest.get("harn_eval", ""), read_inputs(folder, manifest)
+def _recompute(run: RunFolder, skipped: list[str]) -> Iterator[str]:
+    """Yield each difference from what the run stored, and add to `skipped` what cannot be recomputed."""
+    inputs, stored, is_current = run.read_inputs(), run.report, run.release == VERSION
     if inputs.lock and digest_of(inputs.lock.choices) != inputs.lock.digest:
         yield f"the plan in {MANIFEST} does not match its digest"
-    stored = json.loads((folder / REPORT).read_bytes())
     report = _with_digests_of(stored, compute_report(inputs)[0])
-    served = json.loads((folder / POLICY).read_bytes()) if report.selective_risk else {}
+    served = json.loads((run.path / POLICY).read_bytes()) if report.selective_risk else {}
     expected = policy(report).model_dump(mode="json") if served else {}
-    if release != VERSION:
+    if not is_current:
         # The policy must agree with the stored report, whose figures are checked below unless they were replaced.
         expected |= deepcopy({"groups": stored["served"], "reading": stored["reading"]})
         expected |= {"report_digest": stored["report_digest"], "contract": served.get("contract")}
         expected |= {"exploratory": stored["plan"]["status"] == "deviates"}
         held_out = inputs.holdout.groups if inputs.holdout else []
         holdout_has_clusters = any(GroupEvidence(group, inputs.study).cluster_by for group in held_out)
-        skipped += drop_replaced(StoredRun(release, stored, holdout_has_clusters))
-    yield from _differences(
-        _without_paths(stored), _without_paths(report.model_dump(mode="json")), REPORT, release == VERSION
-    )
-    yield from _differences(served, expected, POLICY, release == VERSION)
-    if release != VERSION:
+        skipped += drop_replaced(StoredRun(run.release, stored, holdout_has_clusters))
+    yield from _differences(_without_paths(stored), _without_paths(report.model_dump(mode="json")), REPORT, is_current)
+    yield from _differences(served, expected, POLICY, is_current)
+    if not is_current:
         skipped.append("the wording of the pages, which was that of another release")
         return
-    for name, text in _texts(Report.model_validate(stored), manifest["command"]).items():
-        if with_plain_line_ends(text.encode()) != with_plain_line_ends((folder / name).read_bytes()):
+    for name, text in _render_texts(Report.model_validate(stored), run.manifest["command"]).items():
+        if with_plain_line_ends(text.encode()) != with_plain_line_ends((run.path / name).read_bytes()):
             yield f"{name} is not what {REPORT} gives"
 
 
@@ -100,12 +97,12 @@ class Verification(NamedTuple):
 
 
 def verification(folder: Path) -> Verification:
-    folder = settled(folder)
-    manifest = open_run(folder, "run")
-    kept = [name for name in manifest["files"] if name != LABEL_NEXT]  # That one is meant to be filled in.
-    found, skipped = [f"{name} is missing or was edited" for name in changed_files(folder, manifest, kept)], list[str]()
+    run = RunFolder(folder, "run")
+    kept = [name for name in run.files if name != LABEL_NEXT]  # That one is meant to be filled in.
+    found = [f"{name} is missing or was edited" for name in changed_files(run.path, run.manifest, kept)]
+    skipped: list[str] = []
     try:
-        for difference in islice(_recomputed(folder, manifest, skipped), _MOST_DIFFERENCES):
+        for difference in islice(_recompute(run, skipped), _MOST_DIFFERENCES):
             found.append(difference)
     except RefusalError as error:
         if error.reason == "newer_format":

@@ -3,7 +3,7 @@
 import pytest
 
 from harn_eval.refusal import RefusalError
-from harn_eval.study.layers import DEFAULT_PRESETS, preset_names, study_from
+from harn_eval.study.layers import DEFAULT_PRESETS, list_presets, study_from
 from harn_eval.study.tags import flattened
 
 STANDARD = [0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 0.9999, 0.99999, 1]
@@ -93,7 +93,7 @@ def test_presets_and_ranges(options, key, expected):
     assert values(options)[key] == expected
 
 
-@pytest.mark.parametrize(("group", "name"), [(g, name) for g in DEFAULT_PRESETS for name in preset_names(g)])
+@pytest.mark.parametrize(("group", "name"), [(g, name) for g in DEFAULT_PRESETS for name in list_presets(g)])
 def test_hydra_and_the_api_read_a_preset_alike(configured, group, name):
     assert configured(f"{group}={name}").items() >= values({group: name, "data.paths": "a.csv"}).items()
 

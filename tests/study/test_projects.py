@@ -12,10 +12,10 @@ from omegaconf import OmegaConf
 
 from harn_eval.refusal import RefusalError
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import CONF, DEFAULT_PRESETS, defaults, preset_names, study_from
+from harn_eval.study.layers import CONF, DEFAULT_PRESETS, defaults, list_presets, study_from
 
 ROOT = Path(__file__).resolve().parents[2]
-PRESETS = [(group, name) for group in DEFAULT_PRESETS for name in preset_names(group)]
+PRESETS = [(group, name) for group in DEFAULT_PRESETS for name in list_presets(group)]
 FILES = {
     "model/prod": "# @package _global_\nmodel_revision: p\nserved_model_id: served\nholdout: {paths: held.csv}",
     "model/canary": "model_revision: c",
