@@ -16,8 +16,17 @@ _USUAL_TOPS = (5, 10, 100, 1000)
 
 
 @dataclass(frozen=True)
-class _Probabilities:
+class _Outside:
+    """The scores outside [0, 1]. Those that rounding cannot explain are flagged."""
+
     # None for the columns of all the classes together.
+    column: str | None
+
+
+@dataclass(frozen=True)
+class _Inside:
+    """The scores in (0, 1], which are only counted. Those between 0.5 and 1 count as flagged."""
+
     column: str | None
 
 
@@ -38,10 +47,13 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
     for column, score in rows.scores.items():
         if scale == "probability":
             is_of_a_class = rows.roles.layout is CLASSES and column != rows.roles.columns.get("confidence")
-            profile = profiles[_Probabilities(None if is_of_a_class else column)]
-            profile.add(cells, {"score": score}, rows.attempted)
-            if profile.least < 0 or profile.greatest > 1:
-                profile.flag(cells, column, is_outside(score) & rows.attempted)
+            name = None if is_of_a_class else column
+            outside, inside = profiles[_Outside(name)], profiles[_Inside(name)]
+            inside.rows += cells.count((score > 0) & (score <= 1) & rows.attempted)
+            inside.flagged += cells.count((score > 0.5) & (score < 1) & rows.attempted)
+            if cells.clipped:
+                outside.add(cells, {"score": score}, ((score < 0) | (score > 1)) & rows.attempted)
+                outside.flag(cells, column, is_outside(score) & rows.attempted)
         elif scale == "logprob" and column == rows.roles.columns.get("confidence"):
             profile = profiles[_LogProbabilities(column)]
             profile.rows += cells.batch.size
@@ -55,14 +67,15 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
 
 def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
     small = profiles[_SmallPercentages()]
-    if small.flagged and _crowds_below_one(small):
+    if small.flagged and _crowds_below_one(small.flagged, small):
         cause = "looks like a probability and not a percentage, so the scales may be mixed"
         remedy = "Put all scores on one scale, or write a percentage with its sign. If it is one, use data.scale=100."
         detail = f"{small.first_flagged} {cause}. {remedy}"
         return RefusalError("invalid_confidence", detail, small.flagged, has_place=True)
-    for scores, profile in profiles.of(_Probabilities).items():
-        if profile.flagged or (profile.least < 0 and profile.greatest <= 0):
-            return _not_probabilities(profile, scores.column)
+    for scores, profile in profiles.of(_Outside).items():
+        inside = profiles[_Inside(scores.column)]
+        if profile.flagged or (profile.rows and profile.greatest < 0 and not inside.rows):
+            return _not_probabilities(profile, inside, scores.column)
     for logs, profile in profiles.of(_LogProbabilities).items():
         if profile.flagged > profile.rows / 2:
             detail = (
@@ -72,12 +85,13 @@ def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
     return None
 
 
-def _crowds_below_one(profile: Profile) -> bool:
+def _crowds_below_one(just_below: int, profile: Profile) -> bool:
     """Scores on one scale pass 1 smoothly. Probabilities among percentages crowd below it."""
-    score, count = profile.values("score").cast(pl.Float64), profile.counts[COUNT]
-    return (
-        count.filter(score.is_between(0.5, 1, "none")).sum() > 2 * count.filter(score.is_between(1 + ROUNDING, 5)).sum()
+    counts = profile.counts[COUNT]
+    share_above = (
+        counts.filter(profile.values("score").cast(pl.Float64).is_between(1 + ROUNDING, 5)).sum() / counts.sum()
     )
+    return just_below > 2 * share_above * profile.rows
 
 
 def _fitted(column: str) -> Choice:
@@ -85,8 +99,9 @@ def _fitted(column: str) -> Choice:
     return Choice(meaning, {"fit.signals": [column], "columns.confidence": "none"})
 
 
-def _not_probabilities(profile: Profile, column: str | None) -> RefusalError:
-    remedy, scales = _likely_scales(profile)
+def _not_probabilities(profile: Profile, inside: Profile, column: str | None) -> RefusalError:
+    greatest, is_crowded = max(profile.greatest, 1 if inside.rows else 0), _crowds_below_one(inside.flagged, profile)
+    remedy, scales = _likely_scales(profile.least, greatest, is_crowded)
     if column is None and "logit" not in scales:
         remedy, scales = "Say what the scores are with data.scale.", scales | {"logit": "they are logits"}
     cause = "no score is above 0."
@@ -94,22 +109,23 @@ def _not_probabilities(profile: Profile, column: str | None) -> RefusalError:
         share = "1 row has" if profile.flagged == 1 else f"{profile.flagged:,} rows have"
         cause = f"{profile.first_flagged} is not a probability between 0 and 1. {share} this fault."
     choices = [Choice(meaning, {"data.scale": scale}) for scale, meaning in scales.items()]
-    saved = profile.values("score").cast(pl.Float64)
-    if len(negative := saved.filter(saved < -ROUNDING)) == 1 and profile.greatest > 0 and negative[0] % 1 == 0:
-        choices.insert(0, Choice(f"{negative[0]:g} stands for no score", {"data.blank_values": [f"{negative[0]:g}"]}))
-    elif column and not choices and profile.flagged > profile.rows / 2 and not _crowds_below_one(profile):
+    negative = profile.counts.filter(profile.values("score").cast(pl.Float64) < -ROUNDING)
+    if len(negative) == 1 and negative[COUNT][0] > 1 and greatest > 0 and profile.least % 1 == 0:
+        choices.insert(
+            0, Choice(f"{profile.least:g} stands for no score", {"data.blank_values": [f"{profile.least:g}"]})
+        )
+    elif column and not choices and profile.flagged > inside.rows and not is_crowded:
         choices.append(_fitted(column))
     return RefusalError(
         "invalid_confidence", f"{cause} {remedy}", profile.flagged, choices, has_place=profile.flagged > 0
     )
 
 
-def _likely_scales(profile: Profile) -> tuple[str, dict[str | int, str]]:
+def _likely_scales(least: float, greatest: float, is_crowded: bool) -> tuple[str, dict[str | int, str]]:
     """The remedy, and each value of data.scale that would fit, with its meaning."""
-    greatest, is_crowded = profile.greatest, _crowds_below_one(profile)
     if greatest <= 0:
         return "For log-probabilities add data.scale=logprob.", {"logprob": "they are log-probabilities"}
-    if profile.least < -ROUNDING:
+    if least < -ROUNDING:
         remedy = "Correct it; a number that stands for no score should be an empty cell."
         return remedy, {} if is_crowded and greatest <= 1 else {"logit": "the scores are logits"}
     if is_crowded or greatest <= 2 or greatest > _USUAL_TOPS[-1]:

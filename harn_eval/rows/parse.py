@@ -171,8 +171,9 @@ def _mark_missing_answers(cells: CellReader, answers: Answers, scores: Probabili
             continue
         if cells.spec.data.missing == "refuse":
             reason = "invalid_confidence" if name in scores else "missing_label"
-            blank = values.is_blank(cells.raw(name)) if name in scores else parsed.is_null()
-            blank &= statuses.below(Status.UNLABELLED)
+            blank = parsed.is_null() & statuses.below(Status.UNLABELLED)
+            if name in scores:
+                blank = values.is_blank(cells.raw(name), blank)
             cells.note_fault(blank, reason, name, "is missing", remedy, [_COUNT_MISSING])
         statuses.set(parsed.is_null(), Status.MISSING)
 
@@ -184,7 +185,7 @@ def _mark_missing_labels(cells: CellReader, roles: Roles, answers: Answers, stat
         remedy = "Fill it in, or add data.unlabelled=pending to count it as an error until it has one."
         unlabelled = answers.wrong.is_null() & statuses.below(Status.UNLABELLED)
         for name in roles.label_columns:
-            blank = unlabelled & values.is_blank(cells.raw(name))
+            blank = values.is_blank(cells.raw(name), unlabelled)
             choices = [_SEQUENTIAL, PENDING] if blank.all() and "weight" not in roles.columns else [PENDING]
             cells.note_fault(blank, "missing_label", name, "is blank, so there is no label", remedy, choices)
     statuses.set(answers.wrong.is_null(), Status.UNLABELLED)

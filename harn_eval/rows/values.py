@@ -50,8 +50,12 @@ def event_words(values: pl.Series) -> pl.Series:
     return values if values.dtype == pl.Boolean else booleans(values, (*TRUE_WORDS, "+1"), ["-1"])
 
 
-def is_blank(values: pl.Series) -> pl.Series:
-    """Where a number or boolean is absent, as opposed to unreadable."""
+def is_blank(values: pl.Series, among: pl.Series | None = None) -> pl.Series:
+    """Where a number or boolean is absent, as opposed to unreadable. It is false outside `among`, if that is given."""
+    if among is not None:
+        blank = among.fill_null(False).clone()
+        rows = blank.arg_true()
+        return blank.scatter(rows, is_blank(values.gather(rows)))
     words = values.cast(pl.String).str.strip_chars().str.to_lowercase()
     return words.is_in(_NO_VALUE).fill_null(True)
 
