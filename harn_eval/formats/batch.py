@@ -1,4 +1,4 @@
-"""What a reader is asked for, and what it hands to the row boundary."""
+"""The request that every reader takes, and the batches of rows that it returns."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -79,7 +79,7 @@ class Request:
     most_rows: int | None = None
 
     def without_progress(self) -> "Request":
-        """For reading a file once more, which must not count its bytes again."""
+        """Copy the request for a second read of a file, whose bytes must not be counted again."""
         return replace(self, advance=lambda _: None)
 
     def wants(self, name: str) -> bool:
@@ -120,7 +120,7 @@ class Batch:
 
     @property
     def size(self) -> int:
-        """The rows of the source."""
+        """The number of source rows that the batch stands for."""
         return len(self.frame if self.spread is None else self.spread)
 
     def in_full(self) -> "Batch":
@@ -132,7 +132,7 @@ class Batch:
         return {fold(name): name for name in self.frame.columns}
 
     def present(self, names: Iterable[str]) -> list[str]:
-        """Those of the names that the frame has, as it spells them."""
+        """Return the frame's spelling of each of these column names that it has."""
         return [self.by_fold[fold(name)] for name in names if fold(name) in self.by_fold]
 
     def placed(self, error: RefusalError) -> RefusalError:

@@ -1,4 +1,4 @@
-"""The wanted columns of nested records and typed frames, as flat columns named by dotted path."""
+"""Picks the wanted columns from nested records and typed frames, as flat columns named by dotted path."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from harn_eval.refusal import RefusalError, quoted
 
 BATCH_ROWS = 500_000
 MOST_UNREAD = 200
-# Row numbers or row names have the name of any first column that has none, and labels with no name have this one.
+# The column names that are given to a table's unnamed index, and to labels that have no name.
 INDEX, LABELS = "(column 1)", "expected"
 
 Locate = Callable[[int], str]
@@ -43,14 +43,14 @@ class Picker:
     def needs(self, path: str) -> bool:
         return self.wants(path) or self.leads_on(path)
 
-    def copy_name(self, path: str) -> str | None:
-        """The name under which a top-level column is only passed on. It must not be one that has a role."""
+    def name_passed_through(self, path: str) -> str | None:
+        """Name a top-level column that is kept only to be written out again, or return None if it is not one."""
         if self.whole and self.leads_on(path):
             return path + WHOLE_SUFFIX
         return path if self.whole and not self.wants(path) else None
 
     def leads_on(self, path: str) -> bool:
-        """Whether a wanted path goes through this one."""
+        """Whether some wanted path continues from this one, as `a.b` does from `a`."""
         return fold(path) in self._branches
 
     def from_records(
@@ -61,7 +61,7 @@ class Picker:
     ) -> Iterator[Column]:
         for key in dict.fromkeys(chain.from_iterable(records)):
             path = child_path(prefix, key)
-            if not prefix and (name := self.copy_name(path)):
+            if not prefix and (name := self.name_passed_through(path)):
                 yield name, to_series([record.get(key) for record in records])
             if self.needs(path):
                 yield from self.from_values(path, [record.get(key) for record in records], to_series)
@@ -83,30 +83,33 @@ class Picker:
             yield path, to_series(values)
 
     def _pick_children(self, path: str, value: Any) -> Mapping[Any, Any]:
-        """A list can be long, so only its wanted items are taken."""
+        """Return an object's fields, or only the wanted items of a list, which can be long."""
         if isinstance(value, LISTS):
             return {index: value[index] for index in self._branches[fold(path)] if index < len(value)}
         return children_of(value)
 
-    def open_text(self, columns: Iterable[Column]) -> Iterator[Column]:
-        """The columns, with the wanted values inside a column of text in place of that column."""
+    def expand_text(self, columns: Iterable[Column]) -> Iterator[Column]:
+        """Replace each text column that a wanted path continues into by the wanted values inside its cells."""
         for path, values in columns:
             if self.leads_on(path) and _is_text(values.dtype):
                 yield from self.from_values(path, values.to_list(), text_series)
             else:
                 yield path, values
 
+    def select_from(self, frame: pl.DataFrame) -> list[Column]:
+        return [(path, frame.select(column).to_series()) for path, column in self.from_schema(frame.schema)]
+
     def from_schema(self, schema: Mapping[str, Any]) -> list[tuple[str, pl.Expr]]:
         found: list[tuple[str, pl.Expr]] = []
         for index, (name, dtype) in enumerate(schema.items()):
-            if copy := self.copy_name(path := child_path("", name)):
+            if copy := self.name_passed_through(path := child_path("", name)):
                 found.append((copy, pl.nth(index)))
             found += self._from_type(path, pl.nth(index), dtype)
         return found
 
     def _from_type(self, path: str, column: pl.Expr, dtype: Any) -> Iterator[tuple[str, pl.Expr]]:
         if _is_text(dtype) and self.leads_on(path):
-            yield path, column  # For `open_text`
+            yield path, column  # For `expand_text`
         elif self.wants(path) and not (dtype.is_nested() and self.leads_on(path)):
             yield path, column.arr.first() if isinstance(dtype, pl.Array) and dtype.size == 1 else column
             if isinstance(dtype, pl.Struct):
@@ -123,12 +126,12 @@ class Picker:
             self.note_unread(path)
 
     def note_unread(self, path: str, example: Any = None) -> None:
-        """Remembers a column for messages; for a nested example, the paths inside it."""
+        """Remember a column's name for messages. If the example is nested, remember the paths inside it."""
         room = MOST_UNREAD - len(self._unread)
         self._unread.update(dict.fromkeys(islice(list_paths(path, example), room)))
 
     def batch(self, columns: Iterable[Column], height: int, locate: Locate) -> Batch:
-        """Joins the spellings of each name into one column, under the first that was seen."""
+        """Make a batch, merging the columns whose names differ only in spelling under the first that was seen."""
         merged: dict[str, pl.Series] = {}
         for path, values in columns:
             name = self._names.setdefault(fold(path) if self.wants(path) else path, path)
@@ -145,38 +148,28 @@ class Picker:
         return Batch(frame, locate, tuple(name for name in self._unread if name not in merged))
 
 
-def select_paths(frame: pl.LazyFrame, paths: list[tuple[str, pl.Expr]]) -> pl.LazyFrame:
-    """Columns are numbered, since two paths may be spelled alike."""
-    return frame.select(column.alias(str(number)) for number, (_, column) in enumerate(paths))
-
-
-def name_columns(frame: pl.DataFrame, paths: list[tuple[str, pl.Expr]]) -> Iterator[Column]:
-    return zip((path for path, _ in paths), frame, strict=True)
-
-
 def batch_frame(source: pl.DataFrame | pl.LazyFrame, request: Request) -> Iterator[Batch]:
-    """The wanted columns of a typed frame, as they are."""
+    """Yield the wanted columns of a typed frame in batches, with their types unchanged."""
     picker = Picker(request)
     if request.most_rows:
         source = source.head(request.most_rows)
-    paths = picker.from_schema(source.collect_schema())
-    selected = select_paths(source.lazy(), paths)
-    if not paths:
+    wanted = picker.from_schema(source.collect_schema())
+    if not wanted:
         yield picker.batch([], source.lazy().select(pl.len()).collect().item(), locate_from(0))
         return
+    # The columns are numbered, since two paths may be spelled alike.
+    selected = source.select(column.alias(str(number)) for number, (_, column) in enumerate(wanted))
     frames: Iterable[pl.DataFrame]
-    if isinstance(source, pl.DataFrame):
-        # One at a time, since for several Polars would wake its threads.
-        columns = {str(number): source.select(column).to_series() for number, (_, column) in enumerate(paths)}
-        frames = pl.DataFrame(columns).iter_slices(BATCH_ROWS)
+    if isinstance(selected, pl.DataFrame):
+        frames = selected.iter_slices(BATCH_ROWS)
     else:
         frames = selected.collect_batches(chunk_size=BATCH_ROWS)
-    done = 0
+    paths, done = [path for path, _ in wanted], 0
     for frame in frames:
-        yield picker.batch(picker.open_text(name_columns(frame, paths)), frame.height, locate_from(done))
+        yield picker.batch(picker.expand_text(zip(paths, frame, strict=True)), frame.height, locate_from(done))
         done += frame.height
     if not done:
-        yield picker.batch(name_columns(pl.DataFrame(schema=selected.collect_schema()), paths), 0, locate_from(0))
+        yield picker.batch(zip(paths, pl.DataFrame(schema=selected.collect_schema()), strict=True), 0, locate_from(0))
 
 
 def batch_records(
@@ -187,11 +180,13 @@ def batch_records(
     size: int,
     skip: int = 0,
 ) -> Iterator[Batch]:
-    """Rows are counted in `unit`. With none, each comes as a pair of its place and itself."""
+    """Yield records in batches. `unit` names a row in messages; if it is None, `rows` are (place, record) pairs."""
     picker, done, rows = Picker(request), skip, islice(rows, skip, None)
     while records := list(islice(rows, request.most_rows or size)):
-        locate = locate_from(done, unit) if unit else [place for place, _ in records].__getitem__
-        records = records if unit else [record for _, record in records]
+        if unit:
+            locate = locate_from(done, unit)
+        else:
+            locate, records = [place for place, _ in records].__getitem__, [record for _, record in records]
         if not all(issubclass(kind, Mapping) for kind in set(map(type, records))):
             others = [row for row, record in enumerate(records) if not isinstance(record, Mapping)]
             detail = f"{locate(others[0])}: {quoted(records[others[0]])} is not a record of names and values."
@@ -203,7 +198,7 @@ def batch_records(
 
 
 def add_inner_columns(batches: Iterable[Batch], request: Request) -> Iterator[Batch]:
-    """For a reader that gives every column as text: adds the wanted values that are written inside its cells."""
+    """Add the wanted values that are written inside cells, for a reader that gives every column as text."""
     picker = Picker(request)
     for batch in batches:
         outer = [column for column in batch.frame if picker.leads_on(column.name)]
@@ -211,7 +206,7 @@ def add_inner_columns(batches: Iterable[Batch], request: Request) -> Iterator[Ba
             yield batch
             continue
         inner = picker.batch(
-            picker.open_text((column.name, column) for column in outer), len(batch.frame), batch.locate
+            picker.expand_text((column.name, column) for column in outer), len(batch.frame), batch.locate
         )
         copies = {column.name: column.name + WHOLE_SUFFIX for column in outer}
         frame = batch.frame.rename(copies) if request.whole else batch.frame.drop(copies)
@@ -222,7 +217,7 @@ def add_inner_columns(batches: Iterable[Batch], request: Request) -> Iterator[Ba
 
 
 def source_columns(batch: Batch, request: Request) -> pl.DataFrame:
-    """The columns of a batch that was read whole, less the notes and inner values that the reader added."""
+    """Return a batch's columns as its source has them, without those that the reader added."""
     nested = {
         column.name.removesuffix(WHOLE_SUFFIX): column for column in batch.frame if column.name.endswith(WHOLE_SUFFIX)
     }

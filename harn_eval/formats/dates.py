@@ -1,4 +1,4 @@
-"""One date or time, read from the text that a person wrote."""
+"""Reads one date or time from the text that a person wrote."""
 
 import re
 from datetime import date, datetime, timedelta
@@ -13,9 +13,10 @@ ZONES = {"UTC": 0, "GMT": 0, "UT": 0, "Z": 0, "z": 0, "CET": 3600, "CEST": 7200,
 
 
 def read_date(text: str, order: Order | None) -> date | None:
-    """A whole date with a four-digit year and no time, if it can be read in only one way."""
-    parts = WHOLE_DATE.fullmatch(text)
-    times = {read_time(" ".join(parts.groups()), one) for one in get_args(Order) if parts and order in (None, one)}
+    """Read a date that has a four-digit year and no time. Return None unless it has exactly one reading."""
+    if not (parts := WHOLE_DATE.fullmatch(text)):
+        return None
+    times = {read_time(" ".join(parts.groups()), one) for one in ([order] if order else get_args(Order))}
     dates = [time.date() for time in times if time]
     return dates[0] if len(dates) == 1 else None
 

@@ -18,7 +18,7 @@ _LARGEST = 65_504
 
 
 def restore_decimals(numbers: pl.Series) -> pl.Series:
-    """For a column of 64-bit floats."""
+    """Replace each 16-bit or 32-bit value in a column of 64-bit floats by its shortest decimal."""
     wide = numbers.to_numpy()
     with np.errstate(over="ignore", invalid="ignore"):
         single = wide.astype(np.float32)
@@ -38,7 +38,7 @@ def restore_decimals(numbers: pl.Series) -> pl.Series:
 
 
 def restore_decimal(number: float) -> float:
-    """As `restore_decimals`, for one number and in a microsecond."""
+    """Do the same as `restore_decimals` for one number, in about a microsecond."""
     if not abs(number) < _LARGEST or number * _EXACT_PARTS % 1 == 0:
         return number
     # Most numbers are neither a 32-bit float nor near a 16-bit one, which their last bits show.

@@ -25,7 +25,7 @@ class Header:
 
 
 def find_header(rows: Sequence[Row], request: Request) -> Header:
-    """The row that names the most wanted columns, or else the first that is as full as most rows.
+    """Find the row that names the most wanted columns, or else the first that is as full as most rows.
 
     `rows` are the first rows that are not blank; there is at least one.
     """
@@ -53,7 +53,7 @@ def find_header(rows: Sequence[Row], request: Request) -> Header:
 
 
 def refuse_data_above(rows: Sequence[Row], header: Header, locate: Callable[[int], str]) -> None:
-    """Sorting a sheet with its header leaves rows above it, which would pass for titles."""
+    """Refuse data above the header, which would pass for titles. Sorting a sheet with its header leaves it there."""
     if header.index == 0:
         return
     data_shapes = {shape for shape in map(_describe_row, rows[header.index + 1 :]) if "9" in shape}
@@ -67,8 +67,8 @@ def refuse_data_above(rows: Sequence[Row], header: Header, locate: Callable[[int
         )
 
 
-def column_names(header: Row, request: Request, place: str) -> list[str]:
-    """A distinct name for each cell of the header."""
+def name_columns(header: Row, request: Request, place: str) -> list[str]:
+    """Give each cell of the header a distinct name."""
     if len(header) > MOST_COLUMNS:
         detail = f"{place}: the header has over {MOST_COLUMNS:,} columns. Remove those that are not needed."
         raise RefusalError("record_too_large", detail)
@@ -95,7 +95,7 @@ def _clean_name(cell: str, request: Request) -> str:
 
 
 def _describe_row(row: Row) -> str:
-    """One character a cell: 9 for a number, a for other text, a space for none."""
+    """Describe a row with one character a cell: 9 for a number, a for other text, a space for none."""
     cells = map(str.strip, row)
     return "".join("9" if NUMBER.fullmatch(cell[:40]) else "a" if cell else " " for cell in cells).rstrip()
 

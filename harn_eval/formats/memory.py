@@ -1,4 +1,4 @@
-"""Rows that are already in memory: records, columns, and Polars, pandas or Arrow tables."""
+"""Reads rows that are already in memory: records, columns, and Polars, pandas or Arrow tables."""
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -63,14 +63,14 @@ def _batch_columns(columns: list[tuple[Any, Any]], request: Request) -> Iterator
             path = child_path("", name)
             if picker.needs(path) or picker.whole:
                 # A pandas Series is sliced by position only through `iloc`.
-                picked += _pick(picker, path, getattr(column, "iloc", column)[start : start + BATCH_ROWS])
+                picked += _pick_column(picker, path, getattr(column, "iloc", column)[start : start + BATCH_ROWS])
             else:
                 picker.note_unread(path)
         yield picker.batch(picked, min(BATCH_ROWS, height - start), locate_from(start))
 
 
 def _list_columns(given: Mapping[Any, Any], picker: Picker) -> list[tuple[Any, Any]]:
-    """Matrices of any library as those of NumPy, and one with a single column as that column."""
+    """List a dict's columns. Any library's matrix becomes a NumPy array, and one of width 1 a plain column."""
     used = {name: column for name, column in given.items() if picker.needs(child_path("", name))}
     _refuse_other_indexes(used)
     # Beside sets of labels, a list of one label is a set too.
@@ -98,7 +98,7 @@ def _is_list_of_lists(rows: Any) -> bool:
 
 
 def _refuse_other_indexes(columns: Mapping[Any, Any]) -> None:
-    """pandas would pair such values by their index, and a list would by position."""
+    """Refuse Series with different indexes: pandas would pair their values by index, and lists by position."""
     indexes = [(name, column.index) for name, column in columns.items() if hasattr(column, "iloc")]
     if differing := [name for name, index in indexes if not index.equals(indexes[0][1])]:
         cause = f"columns {quoted(indexes[0][0])} and {quoted(differing[0])} have different pandas indexes"
@@ -121,19 +121,18 @@ def _check_lengths(columns: list[tuple[Any, Any]]) -> int:
     return len(columns[0][1]) if columns else 0
 
 
-def _pick(picker: Picker, path: str, column: Any) -> Iterable[Column]:
+def _pick_column(picker: Picker, path: str, column: Any) -> Iterable[Column]:
     typed = _convert_directly(column) if not picker.leads_on(path) or getattr(column, "ndim", 1) == 2 else None
     if typed is not None:
-        frame = typed.to_frame(path)
-        return [(name, _nan_as_null(frame.select(part).to_series())) for name, part in picker.from_schema(frame.schema)]
+        return [(name, _nan_as_null(part)) for name, part in picker.select_from(typed.to_frame(path))]
     values = _as_list(column)
     to_series = _make_categorical if str(getattr(column, "dtype", "")) == "category" else _make_series
-    copies = [(name, _make_series(values))] if (name := picker.copy_name(path)) else []
+    copies = [(name, _make_series(values))] if (name := picker.name_passed_through(path)) else []
     return [*copies, *picker.from_values(path, values, to_series)]
 
 
 def _convert_directly(column: Any) -> pl.Series | None:
-    """The column, if it converts without a pass over its values."""
+    """Convert a column to Polars if that needs no Python loop over its values. Otherwise return None."""
     if isinstance(column, pl.Series):
         return column
     column = getattr(column, "array", column)
@@ -172,7 +171,7 @@ def _as_list(column: Any) -> list[Any]:
 
 
 def _make_series(values: Sequence[Any]) -> pl.Series:
-    """A typed column if the values have one plain type, or else text."""
+    """Make a typed column if the values have one plain type, and otherwise a text column."""
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) == 1 and (dtype := PLAIN_TYPES.get(kinds.pop())):
         with suppress(OverflowError, TypeError, UnicodeError):
@@ -181,7 +180,7 @@ def _make_series(values: Sequence[Any]) -> pl.Series:
 
 
 def _make_categorical(values: list[Any]) -> pl.Series:
-    """The values of a pandas Categorical are names, even where they are numbers."""
+    """Convert the values of a pandas Categorical, which are names even where they are numbers."""
     return text_series(values).cast(pl.Categorical)
 
 

@@ -1,4 +1,4 @@
-"""Single values: their text, and the values and dotted names inside those that are nested."""
+"""Turns Python values into text, and finds the values and dotted names inside nested ones."""
 
 import ast
 import json
@@ -27,7 +27,7 @@ MISSING_TYPES = {"NoneType", "NAType", "NaTType"}
 
 
 def list_paths(path: str, example: Any) -> Iterator[str]:
-    """The dotted names of the values inside an example. Of a list of objects, those of the first stand for all."""
+    """Yield the dotted names of the values inside an example. In a list of objects, the first stands for all."""
     example = parse_cell(example)
     if isinstance(example, list) and example and isinstance(example[0], dict):
         example = {0: example[0]}
@@ -50,7 +50,7 @@ def text_series(values: list[Any]) -> pl.Series:
 
 
 def as_text(value: Any) -> str | None:
-    """A value as Polars spells it when it reads JSON as text, so that both routes agree."""
+    """Spell a value as Polars does when it reads JSON as text, so that both routes agree."""
     if isinstance(value, np.float16):
         return as_text(np.float32(value))
     if isinstance(value, float | np.floating):
@@ -86,12 +86,12 @@ def _write_json(value: Any) -> str:
 
 
 def _make_encodable(text: str) -> str:
-    """Half a surrogate pair, as left by a cut through an emoji, has no UTF-8 form."""
+    """Escape half a surrogate pair, which a cut through an emoji leaves and which has no UTF-8 form."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def parse_cell(cell: Any) -> Any:
-    """The object or list that a cell holds as text, in JSON or as Python prints it. Any other cell is unchanged."""
+    """Parse a cell that holds an object or a list, as JSON or as Python prints it. Return any other unchanged."""
     if not isinstance(cell, str) or not (nested := NESTED_TEXT.fullmatch(cell)):
         return cell
     with suppress(ValueError, RecursionError):
@@ -106,7 +106,7 @@ def parse_cell(cell: Any) -> Any:
 
 
 def children_of(value: Any) -> Mapping[Any, Any]:
-    """The fields of an object or the items of a list, by key or position. A single value has none."""
+    """Return the fields of an object or the items of a list, by key or position. A single value has none."""
     if isinstance(value, LISTS):
         return dict(enumerate(value))
     return value if isinstance(value, Mapping) else {}

@@ -42,9 +42,10 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
                     name = f"array {quoted(key)}"
                     table[key] = saved[key]
                 table = _as_columns(table)
-                for key in (key for key in saved.files if request.whole and not picker.needs(key)):
-                    with suppress(ValueError):  # It holds objects, or is no column.
-                        table[key] = _as_column(saved[key], len(table[key]))
+                for key in saved.files:
+                    if request.whole and not picker.needs(key):
+                        with suppress(ValueError):  # It holds objects, or is no column.
+                            table[key] = _as_column(saved[key], len(table[key]))
     except ERRORS as error:
         if "Object arrays" in str(error):
             detail = f"{name} holds Python objects, which only a pickle can load, and that can run code."
@@ -57,7 +58,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
 
 
 def _as_columns(arrays: dict[str, Any]) -> dict[str, Any]:
-    """A single value, such as the model's name, holds for every row. An array that is not read only gives its name."""
+    """Repeat each single value, such as the model's name, for every row. An array that was not read is such a None."""
     height = next((len(array) for array in arrays.values() if np.ndim(array)), 1)
     return {name: array if np.ndim(array) else _as_column(array, height) for name, array in arrays.items()}
 

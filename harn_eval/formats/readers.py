@@ -1,4 +1,4 @@
-"""Picks the reader for a file: a module with `read(path, request)` and `recognises(head)`."""
+"""Picks the reader for a file. A reader is a module with `read(path, request)` and `recognises(head)`."""
 
 import re
 from collections.abc import Container, Iterator
@@ -47,13 +47,15 @@ UNSUPPORTED = {
 
 
 def read_file(path: Path, request: Request) -> Iterator[Batch]:
-    name = format_of(path, request)
+    name = find_format(path, request)
     batches = _import_reader(name).read(path, request)
     yield from add_inner_columns(batches, request) if name in ("csv", "tsv", "xlsx") else batches
 
 
-def format_of(path: Path, request: Request) -> str:
-    return request.options.format or ("extraction" if request.options.truth else _detect_format(path, request))
+def find_format(path: Path, request: Request) -> str:
+    if request.options.format:
+        return request.options.format
+    return "extraction" if request.options.truth else _detect_format(path, request)
 
 
 def _import_reader(name: str) -> ModuleType:

@@ -1,4 +1,4 @@
-"""A file as blocks of UTF-8, whatever its compression and encoding."""
+"""Reads a file or standard input in chunks of UTF-8, whatever its compression and encoding."""
 
 import codecs
 import gzip
@@ -25,13 +25,13 @@ else:
 BLOCK_BYTES = 8 << 20
 # Blocks are smaller where only the first rows are wanted.
 SAMPLE_BYTES = 1 << 20
-_CACHED = 1 << 19  # Bytes that stay in the processor's cache.
+_CACHE_BYTES = 1 << 19  # Bytes that stay in the processor's cache.
 OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\x28\xb5\x2f\xfd": zstd.open,
     b"\x50\x2a\x4d\x18": zstd.open,
 }
-# The mark of UTF-32 starts with that of UTF-16, so it comes first.
+# The byte order mark of UTF-32 starts with that of UTF-16, so it comes first.
 BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32",
@@ -43,7 +43,7 @@ ENCODING_NAMES = {"cp1252": "the Western code page of Windows", "utf-16-le": "UT
 
 
 def unpacked_chunks(path: Path, advance: Callable[[int], None] = lambda _: None, size: int = 0) -> Iterator[bytes]:
-    """The file's bytes, decompressed if they are gzip or zstd."""
+    """Yield the file's bytes, decompressed if they are gzip or zstd."""
     try:
         with openable(path).open("rb") as file:
             opener = next((opener for magic, opener in OPENERS.items() if file.peek(4).startswith(magic)), None)
@@ -59,7 +59,7 @@ def unpacked_chunks(path: Path, advance: Callable[[int], None] = lambda _: None,
 
 
 def read_text(path: Path, request: Request, size: int = 0) -> Iterator[bytes]:
-    """The file's text as UTF-8, with no byte order mark and with every line end as LF."""
+    """Yield the file's text as UTF-8, with no byte order mark and with every line end as LF."""
     encoding = _choose_encoding(path, request.options.encoding)
     size = size or (SAMPLE_BYTES if request.most_rows else 0)
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
@@ -78,20 +78,20 @@ def read_text(path: Path, request: Request, size: int = 0) -> Iterator[bytes]:
                 text = text.removeprefix(codecs.BOM_UTF8).removeprefix(codecs.BOM_UTF8)  # Some programs write two.
             if b"\0" in text:
                 line = count_lines(text.partition(b"\0")[0])
-                raise _not_text(f"line {line} holds binary data, or UTF-16 with no byte order mark", "utf-16-le")
+                raise _encoding_error(f"line {line} holds binary data, or UTF-16 with no byte order mark", "utf-16-le")
             chunks_done += 1
             yield text
         yield decoder.decode(b"", final=True).encode()
     except UnicodeDecodeError as error:
         cause = f"byte {error.object[error.start]:#x} is not {encoding}"
         likely = "utf-16-le" if b"\0" in error.object else "cp1252"
-        raise _not_text(f"line {count_lines(error.object[: error.start])}: {cause}", likely) from None
+        raise _encoding_error(f"line {count_lines(error.object[: error.start])}: {cause}", likely) from None
     except UnicodeError as error:
-        raise _not_text(f"line {count_lines(b'')}: {error}", "cp1252") from None
+        raise _encoding_error(f"line {count_lines(b'')}: {error}", "cp1252") from None
 
 
 def _choose_encoding(path: Path, declared: str | None) -> str:
-    """`declared` is only for files that are not Unicode, so that UTF-8 answers can have labels in a code page."""
+    """Use the declared encoding only if the file is not Unicode. UTF-8 answers may have labels in a code page."""
     try:
         "".encode(declared or "utf-8")
     except LookupError:
@@ -113,13 +113,13 @@ def _is_utf8(path: Path) -> bool:
         return False
 
 
-def _not_text(cause: str, likely_encoding: str) -> RefusalError:
+def _encoding_error(cause: str, likely_encoding: str) -> RefusalError:
     choice = Choice(f"it is text in {ENCODING_NAMES[likely_encoding]}", {"data.encoding": likely_encoding})
     return RefusalError("invalid_encoding", f"{cause}. Save it as UTF-8, or set data.encoding.", choices=[choice])
 
 
 def cut_at_line_ends(chunks: Iterable[bytes], end: bytes = b"\n") -> Iterator[tuple[int, bytes]]:
-    """The text in blocks that are cut only after `end`, each with the number of its first line."""
+    """Yield the text in blocks that are cut only after `end`, each with the number of its first line."""
     line, block, pending = 1, b"", b""
     for chunk in chunks:
         cut = chunk.rfind(end) + 1
@@ -138,9 +138,12 @@ def cut_at_line_ends(chunks: Iterable[bytes], end: bytes = b"\n") -> Iterator[tu
 
 
 def count_byte(text: bytes, byte: bytes) -> int:
-    """As `text.count(byte)`, which is several times slower on some builds of Python."""
+    """Count a byte with numpy, since `bytes.count` is several times slower on some builds of Python."""
     codes, code = np.frombuffer(text, np.uint8), ord(byte)
-    return sum(int(np.count_nonzero(codes[start : start + _CACHED] == code)) for start in range(0, len(text), _CACHED))
+    return sum(
+        int(np.count_nonzero(codes[start : start + _CACHE_BYTES] == code))
+        for start in range(0, len(text), _CACHE_BYTES)
+    )
 
 
 def damaged_file_error(kind: str, error: BaseException) -> RefusalError:

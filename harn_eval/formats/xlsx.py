@@ -13,7 +13,7 @@ import polars as pl
 
 from harn_eval import limits
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.header import SAMPLE_ROWS, Header, column_names, find_header, refuse_data_above
+from harn_eval.formats.header import SAMPLE_ROWS, Header, find_header, name_columns, refuse_data_above
 from harn_eval.formats.stream import BLOCK_BYTES, cut_at_line_ends, damaged_file_error
 from harn_eval.refusal import RefusalError, listed, quoted
 
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from fastexcel import ExcelReader
 
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError)
-# The reader holds every cell of the rectangle that a sheet spans, used or not.
+# fastexcel holds every cell of the rectangle that a sheet spans, used or not.
 CELL_BYTES = 32
 ROW_NUMBER = re.compile(rb'row r="(\d{1,10})"[^>/]*+>')
 FAR_COLUMN = re.compile(rb' r="([A-Z]{2,7})\d++"[^>/]*+>')
-# The reader gives such a cell as an empty one.
+# fastexcel gives such a cell as an empty one.
 UNCALCULATED = re.compile(
     rb'<c r="([A-Z]+)(\d+)"(?![^>]*t="str")[^>]*+><f(?:[^<]*+</f>|[^<]*/>)(?:<v ?/>|<v></v>)?</c>'
 )
@@ -71,7 +71,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     except (fastexcel.FastExcelError, pl.exceptions.PanicException, *ZIP_ERRORS) as error:
         raise damaged_file_error("workbook", error) from None
     refuse_data_above(sheet.sample, sheet.header, sheet.locate)
-    names = column_names(sheet.sample[sheet.header.index], request, sheet.locate(sheet.header.index))
+    names = name_columns(sheet.sample[sheet.header.index], request, sheet.locate(sheet.header.index))
     member = f"xl/worksheets/sheet{workbook.sheet_names.index(sheet.name) + 1}.xml"
     _refuse_bad_cells(sorted(sheet.errors + uncalculated.get(member, [])), sheet, names, request)
     first = sheet.header.index + 1
@@ -121,7 +121,7 @@ def _load_sheet(workbook: "ExcelReader", name: str, request: Request) -> Sheet |
 
 
 def _restore_cell(text: pl.Series, number: pl.Series) -> pl.Expr:
-    """The reader rounds a number to nine decimals when it gives text, and gives every date a time."""
+    """Undo two habits of fastexcel's text: it rounds numbers to nine decimals, and gives every date a time."""
     cell = pl.lit(text)
     rounded = cell.cast(pl.Float64, strict=False) != pl.lit(number)
     dated = cell.str.len_bytes().eq(19) & cell.str.ends_with(" 00:00:00")
@@ -146,9 +146,9 @@ def _refuse_bad_cells(cells: list[BadCell], sheet: Sheet, names: list[str], requ
 
 
 def _scan_workbook(path: Path) -> tuple[dict[str, list[BadCell]], bool]:
-    """Refuses a workbook too large to load.
+    """Look through a workbook's XML, and refuse one that is too large to load.
 
-    Gives the formulas that have no value, by member of the archive, and whether a number may have over nine decimals.
+    Return the formulas that have no value, by archive member, and whether a number may have over nine decimals.
     """
     has_long_numbers = False
     found: dict[str, list[BadCell]] = {}
@@ -165,14 +165,18 @@ def _scan_workbook(path: Path) -> tuple[dict[str, list[BadCell]], bool]:
                 for _, xml in cut_at_line_ends(chunk for chunk in chunks if "/worksheets/" in member):
                     has_long_numbers = has_long_numbers or any(pattern.search(xml) for pattern in LONG_NUMBER)
                     height = max(height, *map(int, ROW_NUMBER.findall(xml)), 0)
-                    width = max(width, *map(_column_number, set(FAR_COLUMN.findall(xml))), 0)
+                    width = max(width, *map(_parse_column_letters, set(FAR_COLUMN.findall(xml))), 0)
                     _check_size(height * width * CELL_BYTES, f"a sheet of {height:,} rows by {width:,} columns takes")
-                    for column, row in UNCALCULATED.findall(xml) if b"<f" in xml else []:
-                        found[member].append((int(row), _column_number(column), "a formula that was never calculated"))
+                    if b"<f" not in xml:
+                        continue
+                    for column, row in UNCALCULATED.findall(xml):
+                        found[member].append(
+                            (int(row), _parse_column_letters(column), "a formula that was never calculated")
+                        )
     return found, has_long_numbers
 
 
-def _column_number(letters: bytes) -> int:
+def _parse_column_letters(letters: bytes) -> int:
     return reduce(lambda number, letter: number * 26 + letter - ord("A") + 1, letters, 0)
 
 

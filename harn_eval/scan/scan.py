@@ -12,7 +12,7 @@ from harn_eval.checks.copies import refuse_reruns
 from harn_eval.checks.date_order import MonthFirstError
 from harn_eval.formats.batch import ReaderOptions, Request
 from harn_eval.formats.extraction.results import read_results
-from harn_eval.formats.readers import format_of
+from harn_eval.formats.readers import find_format
 from harn_eval.refusal import RefusalError
 from harn_eval.rows.roles import wanted_columns
 from harn_eval.rows.spec import Purpose, ReadSpec
@@ -119,7 +119,7 @@ def _formats(source: Source, options: ReaderOptions) -> Iterator[str | None]:
     """None for a file whose format cannot be told. Reading will say what is wrong with it."""
     for file in source.files:
         try:
-            yield format_of(file.path, Request(options, frozenset()))
+            yield find_format(file.path, Request(options, frozenset()))
         except RefusalError:
             yield None
 

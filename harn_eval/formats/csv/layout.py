@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import Request
-from harn_eval.formats.header import SAMPLE_ROWS, column_names, find_header, refuse_data_above
+from harn_eval.formats.header import SAMPLE_ROWS, find_header, name_columns, refuse_data_above
 from harn_eval.refusal import RefusalError, quoted
 
 SEPARATORS = ",\t;|"
@@ -19,7 +19,7 @@ SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvLayout:
     separator: str
     names: list[str]
     # Cells in each row: more than there are names when every row ends in separators.
@@ -32,7 +32,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Sample:
+class FirstRows:
     """The first rows that are not blank, with the first and last line of each."""
 
     rows: list[list[str]]
@@ -42,7 +42,7 @@ class Sample:
         return f"line {self.lines[row][0]}"
 
 
-def find_table(head: str, request: Request) -> Table:
+def find_layout(head: str, request: Request) -> CsvLayout:
     declared = SEPARATOR_LINE.match(head)
     if declared:
         head = "\n" + head[declared.end() :]
@@ -52,7 +52,7 @@ def find_table(head: str, request: Request) -> Table:
         detail = f"{quoted(candidates)} cannot separate cells. Set data.separator to one ASCII symbol."
         raise RefusalError("invalid_options", detail)
     present = [separator for separator in candidates if separator == candidates[0] or separator in head]
-    samples = {separator: _sample_rows(head, separator) for separator in present}
+    samples = {separator: _read_first_rows(head, separator) for separator in present}
     headers = {key: find_header(sample.rows, request) for key, sample in samples.items() if sample.rows}
     if not headers or not head.strip(candidates + " \n"):
         raise RefusalError("empty_corpus", "there is no header and no row. Check that this is the right file.")
@@ -64,7 +64,7 @@ def find_table(head: str, request: Request) -> Table:
     if candidates == SEPARATORS and len(sample.rows[header.index]) == 1 and is_spaced:
         separator = " "
     if separator == " ":
-        sample, aligned = _sample_spaced_rows(head)
+        sample, aligned = _read_spaced_rows(head)
         header = find_header(sample.rows, request)
     if header.index == 1 and not header.known_names and _has_row_names(sample, 0, head, separator):
         header = replace(header, index=0)
@@ -80,14 +80,17 @@ def find_table(head: str, request: Request) -> Table:
     # Trailing separators must be on every row: on one alone, they may be cells pushed along by a `0,9`.
     widths = Counter(len(row) for row in below if len(row) >= named and not "".join(row[len(cells) :]).strip())
     width = widths.most_common(1)[0][0] if widths else len(cells)
-    names = column_names([*cells, *[""] * width][:width], request, sample.locate(header.index))
+    names = name_columns([*cells, *[""] * width][:width], request, sample.locate(header.index))
     spaced = f"{separator} " in head.split("\n", last_line)[last_line - 1]
-    return Table(separator, names[: len(cells)], width, last_line, spaced, aligned)
+    return CsvLayout(separator, names[: len(cells)], width, last_line, spaced, aligned)
 
 
-def _sample_spaced_rows(head: str) -> tuple[Sample, bool]:
-    """Two spaces are an empty cell if that makes the rows equally wide, and else they line the cells up."""
-    plain, unaligned = _sample_rows(head, " "), _sample_rows(remove_alignment(head.encode()).decode(), " ")
+def _read_spaced_rows(head: str) -> tuple[FirstRows, bool]:
+    """Read the first rows of a space-separated table, and say whether runs of spaces line its cells up.
+
+    Two spaces are an empty cell if that makes the rows equally wide.
+    """
+    plain, unaligned = _read_first_rows(head, " "), _read_first_rows(remove_alignment(head.encode()).decode(), " ")
     plain_widths, unaligned_widths = (len(set(map(len, sample.rows))) for sample in (plain, unaligned))
     if plain_widths > 1 and unaligned_widths <= plain_widths:
         return unaligned, True
@@ -98,8 +101,8 @@ def remove_alignment(text: bytes) -> bytes:
     return re.sub(rb'(?m)("[^"]*")|^ +| ++$|( ) +', rb"\1\2", text)
 
 
-def _has_row_names(sample: Sample, index: int, head: str, separator: str) -> bool:
-    """R gives every row a distinct name, in a first column that the header leaves out.
+def _has_row_names(sample: FirstRows, index: int, head: str, separator: str) -> bool:
+    """Whether every row starts with a distinct name that has no header cell, as R writes them.
 
     An unquoted `0,9` on every row also makes one cell too many, so it takes two more signs.
     """
@@ -113,8 +116,8 @@ def _has_row_names(sample: Sample, index: int, head: str, separator: str) -> boo
     return sum(signs) >= 2 and not re.search(r"(^|_)(id|idx|index)$|^$", fold(header[0]))
 
 
-def _sample_rows(head: str, separator: str) -> Sample:
-    sample, last_line = Sample([], []), 0
+def _read_first_rows(head: str, separator: str) -> FirstRows:
+    sample, last_line = FirstRows([], []), 0
     reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=separator != " ")
     with suppress(csv.Error):  # a cell too long for the csv module ends the sample
         for row in reader:

@@ -1,4 +1,4 @@
-"""CSV and TSV: every cell as text, and every row checked against the table's width."""
+"""Reads CSV and TSV with every cell as text, and checks every row against the table's width."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,7 +11,7 @@ import polars as pl
 
 from harn_eval.formats.batch import Batch, Request
 from harn_eval.formats.columns import Picker
-from harn_eval.formats.csv.layout import Table, find_table, remove_alignment
+from harn_eval.formats.csv.layout import CsvLayout, find_layout, remove_alignment
 from harn_eval.formats.csv.records import QUOTE_REMEDY, Block, Positions, cut_into_blocks
 from harn_eval.formats.stream import count_byte, cut_at_line_ends, read_text
 from harn_eval.refusal import RefusalError, quoted
@@ -26,19 +26,19 @@ _FEW_DISTINCT = 0.7
 def read(path: Path, request: Request) -> Iterator[Batch]:
     texts = (text for _, text in cut_at_line_ends(read_text(path, request)))
     head = next(texts, b"")
-    table = find_table(head[:HEAD_BYTES].decode(errors="ignore"), request)
-    start = b"".join(head.split(b"\n", table.lines_before_data)[table.lines_before_data :])
-    body = map(remove_alignment, chain([start], texts)) if table.aligned else chain([start], texts)
+    layout = find_layout(head[:HEAD_BYTES].decode(errors="ignore"), request)
+    start = b"".join(head.split(b"\n", layout.lines_before_data)[layout.lines_before_data :])
+    body = map(remove_alignment, chain([start], texts)) if layout.aligned else chain([start], texts)
     empty = True
-    records = cut_into_blocks(body, table.lines_before_data + 1, table.separator.encode())
+    records = cut_into_blocks(body, layout.lines_before_data + 1, layout.separator.encode())
     parse = _parse_distinct_lines if request.distinct_rows and _has_few_distinct_lines(start) else _parse_block
-    for batch in made_ahead(partial(parse, table=table), records):
+    for batch in made_ahead(partial(parse, layout=layout), records):
         if batch.frame.height:
             empty = False
             yield batch
     if empty:
-        no_rows = pl.DataFrame(schema=dict.fromkeys(table.names, pl.String))
-        yield Batch(no_rows, lambda _: f"line {table.lines_before_data}")
+        no_rows = pl.DataFrame(schema=dict.fromkeys(layout.names, pl.String))
+        yield Batch(no_rows, lambda _: f"line {layout.lines_before_data}")
 
 
 def _has_few_distinct_lines(text: bytes) -> bool:
@@ -48,64 +48,64 @@ def _has_few_distinct_lines(text: bytes) -> bool:
     return len(set(lines)) < _FEW_DISTINCT * len(lines)
 
 
-def _parse_block(block: Block, table: Table) -> Batch:
-    frame, records = parse_regular_rows(block, table), None
+def _parse_block(block: Block, layout: CsvLayout) -> Batch:
+    frame, records = _parse_regular_rows(block, layout), None
     if frame is None:
-        keep = ~block.blank()
-        _refuse_width(block, table, np.flatnonzero(keep & (block.widths != table.width)))
-        frame, records = _parse_records(block.only(keep), table), np.flatnonzero(keep)
+        keep = ~block.find_blank_records()
+        _refuse_width(block, layout, np.flatnonzero(keep & (block.widths != layout.width)))
+        frame, records = _parse_records(block.join_records(keep), layout), np.flatnonzero(keep)
 
-    def in_block(rows: Positions) -> Positions:
+    def find_records(rows: Positions) -> Positions:
         return rows if records is None else records[rows]
 
-    if len(table.names) < table.width:
-        beyond = frame.select(pl.any_horizontal(_has_text(pl.nth(range(len(table.names), table.width)))))
-        _refuse_width(block, table, in_block(beyond.to_series().arg_true().to_numpy().astype(np.intp)))
-        frame = frame[:, : len(table.names)]
-    if len(table.names) > 1 and frame.height < block.line_count and b'"' in block.text:
-        _refuse_joined_lines(block, table)
-    frame.columns = table.names
-    return Batch(frame, lambda row: f"line {block.line_of(in_block(np.array([row]))[0])}")
+    if len(layout.names) < layout.width:
+        beyond = frame.select(pl.any_horizontal(_has_text(pl.nth(range(len(layout.names), layout.width)))))
+        _refuse_width(block, layout, find_records(beyond.to_series().arg_true().to_numpy().astype(np.intp)))
+        frame = frame[:, : len(layout.names)]
+    if len(layout.names) > 1 and frame.height < block.line_count and b'"' in block.text:
+        _refuse_joined_lines(block, layout)
+    frame.columns = layout.names
+    return Batch(frame, lambda row: f"line {block.find_line(find_records(np.array([row]))[0])}")
 
 
-def _parse_distinct_lines(block: Block, table: Table) -> Batch:
-    """As `_parse_block`, with equal lines parsed once. A file of coarse scores and no ids has few others."""
+def _parse_distinct_lines(block: Block, layout: CsvLayout) -> Batch:
+    """Parse each distinct line of a block once. A file with coarse scores and no ids has few of them."""
     if b'"' in block.text and len(block.ends) < block.line_count:
-        return _parse_block(block, table)
+        return _parse_block(block, layout)
     lines = _read_cells(block.text, ["line"], "\0", None).to_series()  # Text holds no NUL.
     # Two of 100,000 lines share a hash once in 10^9 times.
     spread, count = numbered(lines.hash().to_numpy().view(np.int64))
     text = lines[pl.Series(examples(spread, count))].str.join("\n", ignore_nulls=False).item()
-    frame = parse_regular_rows(Block(f"{text}\n".encode(), 0, block.separator), table) if text else None
-    if frame is None or len(table.names) < table.width or len(lines) < block.line_count:
-        return _parse_block(block, table)
-    frame.columns = table.names
+    frame = _parse_regular_rows(Block(f"{text}\n".encode(), 0, block.separator), layout) if text else None
+    if frame is None or len(layout.names) < layout.width or len(lines) < block.line_count:
+        return _parse_block(block, layout)
+    frame.columns = layout.names
     return Batch(frame, lambda row: f"line {block.first_line + row}", spread=spread)
 
 
-def parse_regular_rows(block: Block, table: Table) -> pl.DataFrame | None:
-    """The block's rows, if none is blank and all have the table's width."""
+def _parse_regular_rows(block: Block, layout: CsvLayout) -> pl.DataFrame | None:
+    """Parse a block in which every row has the table's width and none is blank. Otherwise return None."""
     # Polars would pad a run of blank lines into far more cells than the text has bytes.
-    if block.line_count * table.width > len(block.text):
+    if block.line_count * layout.width > len(block.text):
         return None
     try:
-        frame = _parse_records(block.text, table)
+        frame = _parse_records(block.text, layout)
     except pl.exceptions.PolarsError:  # a long row
         return None
     last = frame.to_series(-1)
-    if last.has_nulls() and (block.widths != table.width).any():
+    if last.has_nulls() and (block.widths != layout.width).any():
         return None
     # Text that is blank sorts before "!", so one column's minimum rules out blank rows in most blocks.
     can_be_blank = any(byte in block.text for byte in {b" ", b"\t", b'"'} - {block.separator})
     if any(not column.has_nulls() and (not can_be_blank or str(column.min()) >= "!") for column in frame):
         return frame
-    return None if block.blank().any() else frame
+    return None if block.find_blank_records().any() else frame
 
 
-def _parse_records(text: bytes, table: Table) -> pl.DataFrame:
+def _parse_records(text: bytes, layout: CsvLayout) -> pl.DataFrame:
     # Without quotes to look for, it is a quarter faster.
-    names, quote = [f"c{number}" for number in range(table.width)], '"' if b'"' in text else None
-    frame = _read_cells(text, names, table.separator, quote).rechunk()
+    names, quote = [f"c{number}" for number in range(layout.width)], '"' if b'"' in text else None
+    frame = _read_cells(text, names, layout.separator, quote).rechunk()
     return frame.select(pl.when(pl.all() != "").then(pl.all())) if quote else frame
 
 
@@ -124,37 +124,37 @@ def _has_text(cells: pl.Expr) -> pl.Expr:
     return cells.str.strip_chars() != ""
 
 
-def _refuse_width(block: Block, table: Table, records: Positions) -> None:
+def _refuse_width(block: Block, layout: CsvLayout, records: Positions) -> None:
     if not len(records):
         return
     first = int(records[0])
-    cells, text = int(block.widths[first]), block.record(first)
+    cells, text = int(block.widths[first]), block.decode_record(first)
     if "\n" in text:
         remedy = f"A quote joins it to the next lines. {QUOTE_REMEDY}"
-    elif cells < table.width:
+    elif cells < layout.width:
         remedy = "Complete or remove the row; if it is the last, the file may have been cut short."
     else:
-        remedy = f"Put quotes around any cell that holds {table.separator!r}, or remove the extra cell."
-    wanted = len(table.names) if cells == table.width else table.width
+        remedy = f"Put quotes around any cell that holds {layout.separator!r}, or remove the extra cell."
+    wanted = len(layout.names) if cells == layout.width else layout.width
     found = "1 cell" if cells == 1 else f"{cells:,} cells"
-    detail = f"line {block.line_of(first)}: {quoted(text)} has {found} where the table has {wanted:,}. {remedy}"
+    detail = f"line {block.find_line(first)}: {quoted(text)} has {found} where the table has {wanted:,}. {remedy}"
     raise RefusalError("malformed_row", detail, len(records))
 
 
-def _refuse_joined_lines(block: Block, table: Table) -> None:
-    records = block.find_joined_lines(table.width, table.spaced)
+def _refuse_joined_lines(block: Block, layout: CsvLayout) -> None:
+    records = block.find_joined_lines(layout.width, layout.spaced)
     if len(records):
         raise RefusalError(
             "malformed_row",
-            f"line {block.line_of(records[0])}: quotes join lines that each look like a whole row, "
-            f"{quoted(block.record(records[0]))}. {QUOTE_REMEDY} If it really is one cell, "
+            f"line {block.find_line(records[0])}: quotes join lines that each look like a whole row, "
+            f"{quoted(block.decode_record(records[0]))}. {QUOTE_REMEDY} If it really is one cell, "
             "save the table as JSON Lines or Parquet.",
             len(records),
         )
 
 
 def read_together(paths: Sequence[Path], request: Request) -> dict[Path, Batch]:
-    """The batch of each file that is plainly regular. The others are left to their reader, which words any refusal."""
+    """Parse small files with equal headers in one go. Any irregular file is left out, to be read or refused alone."""
     batches: dict[Path, Batch] = {}
     texts = [(path, text) for path in paths if (text := _read_plain_text(path))]
     for _, alike in groupby(texts, key=lambda file: file[1].partition(b"\n")[0]):
@@ -165,7 +165,7 @@ def read_together(paths: Sequence[Path], request: Request) -> dict[Path, Batch]:
 
 
 def _read_plain_text(path: Path) -> bytes | None:
-    """UTF-8 with no quotes, so that each line is a row and no fault can reach from one file into the next."""
+    """Return a file's text if it is UTF-8 with no quotes. Each line is then a row, so files can be joined safely."""
     with suppress(OSError, UnicodeError):
         text = path.read_bytes().decode("utf-8-sig").replace("\r\n", "\n")
         if text[:1] not in "[{" and not any(character in text for character in '"\r\0\x1b'):
@@ -175,16 +175,16 @@ def _read_plain_text(path: Path) -> bytes | None:
 
 def _parse_together(files: list[tuple[Path, bytes]], request: Request) -> Iterator[tuple[Path, Batch]]:
     first = files[0][1]
-    table = find_table(first.decode(), request)
-    header = first.partition(b"\n")[0].decode().split(table.separator)
+    layout = find_layout(first.decode(), request)
+    header = first.partition(b"\n")[0].decode().split(layout.separator)
     # With two known names on its first line, every file would find the same header for itself.
-    is_plain = table.lines_before_data == 1 and table.width == len(table.names) == len(header) and not table.aligned
-    if not is_plain or sum(map(request.wants, header)) < 2 or any(map(Picker(request).leads_on, table.names)):
+    is_plain = layout.lines_before_data == 1 and layout.width == len(layout.names) == len(header) and not layout.aligned
+    if not is_plain or sum(map(request.wants, header)) < 2 or any(map(Picker(request).leads_on, layout.names)):
         return
     bodies = [text.partition(b"\n")[2] for _, text in files]
-    frame = parse_regular_rows(Block(b"".join(bodies), 2, table.separator.encode()), table) if any(bodies) else None
+    frame = _parse_regular_rows(Block(b"".join(bodies), 2, layout.separator.encode()), layout) if any(bodies) else None
     if frame is not None:
-        frame.columns, start = table.names, 0
+        frame.columns, start = layout.names, 0
         for (path, _), body in zip(files, bodies, strict=True):
             rows = count_byte(body, b"\n")
             yield path, Batch(frame.slice(start, rows), lambda row: f"line {row + 2}")

@@ -18,7 +18,7 @@ QUOTE_REMEDY = 'Remove the stray quote, or put the cell in quotes and write the 
 
 @dataclass(frozen=True)
 class Block:
-    """Records, each ending in a line feed. Positions are found on demand: a clean file needs none."""
+    """CSV records, each ending in a line feed. Byte positions are found on demand, since a clean file needs none."""
 
     text: bytes
     first_line: int
@@ -60,14 +60,14 @@ class Block:
         inside: NDArray[np.bool_] = np.searchsorted(self.quotes, positions) & 1 == 1
         return inside
 
-    def line_of(self, record: int) -> int:
+    def find_line(self, record: int) -> int:
         return self.first_line + int(np.searchsorted(self.line_ends, self.starts[record]))
 
-    def record(self, index: int) -> str:
+    def decode_record(self, index: int) -> str:
         return self.text[self.starts[index] : self.ends[index]].decode()
 
-    def blank(self) -> NDArray[np.bool_]:
-        """Which records hold only empty cells and spaces."""
+    def find_blank_records(self) -> NDArray[np.bool_]:
+        """Say for each record whether it holds only empty cells and spaces."""
         is_content = np.ones(256, bool)
         is_content[list(self.separator + b' \t\n"')] = False
         content = is_content[self.codes]
@@ -78,11 +78,11 @@ class Block:
         has_content: NDArray[np.bool_] = np.logical_or.reduceat(content, self.starts)
         return ~has_content
 
-    def only(self, keep: NDArray[np.bool_]) -> bytes:
+    def join_records(self, keep: NDArray[np.bool_]) -> bytes:
         return self.codes[np.repeat(keep, self.ends + 1 - self.starts)].tobytes()
 
     def find_joined_lines(self, width: int, spaced: bool) -> Positions:
-        """Records whose every line would be a whole row, were it not for the quotes that join them.
+        """Find the records whose every line would be a whole row, were it not for the quotes that join them.
 
         A separator before a space is taken for prose, unless the table is itself `spaced`.
         """
@@ -90,17 +90,17 @@ class Block:
         several_lines = np.diff(first_lines, append=self.line_count) > 1
         is_empty = np.diff(self.line_ends, prepend=-1) == 1
 
-        def records_of(lines: NDArray[np.bool_]) -> Positions:
+        def find_records_made_of(lines: NDArray[np.bool_]) -> Positions:
             return np.flatnonzero(several_lines & np.logical_and.reduceat(lines | is_empty, first_lines))
 
         # Most lines of prose have too few separators, which is much quicker to see.
-        if not len(suspects := records_of(_count_cells(self.separators, self.line_ends) >= width)):
+        if not len(suspects := find_records_made_of(_count_cells(self.separators, self.line_ends) >= width)):
             return suspects
         span = np.searchsorted(self.quotes, self.separators)
         joining = np.isin(span, np.searchsorted(self.quotes, self.line_ends))
         if not spaced:
             joining &= self.codes[self.separators + 1] != ord(" ")
-        return records_of(_count_cells(self.separators[joining | (span & 1 == 0)], self.line_ends) == width)
+        return find_records_made_of(_count_cells(self.separators[joining | (span & 1 == 0)], self.line_ends) == width)
 
     def has_regular_quotes(self) -> bool:
         """Whether quotes only open a cell, close it, or are doubled inside it."""
@@ -115,7 +115,7 @@ class Block:
 
 
 def cut_into_blocks(texts: Iterable[bytes], first_line: int, separator: bytes) -> Iterator[Block]:
-    """Whole lines as whole records."""
+    """Cut chunks of whole lines into blocks of whole records. A quoted cell can span several lines."""
     unclosed = b""
     for text in texts:
         block = Block(unclosed + text, first_line, separator)
@@ -131,7 +131,7 @@ def cut_into_blocks(texts: Iterable[bytes], first_line: int, separator: bytes) -
 
 
 def _split_off_unclosed(block: Block) -> tuple[Block, bytes]:
-    """The block up to its last complete record, and the rest."""
+    """Split a block after its last complete record."""
     if not block.has_regular_quotes():
         block = Block(_repair_quotes(block), block.first_line, block.separator)
     if len(block.quotes) % 2 == 0:
@@ -141,7 +141,7 @@ def _split_off_unclosed(block: Block) -> tuple[Block, bytes]:
 
 
 def _repair_quotes(block: Block) -> bytes:
-    """The text without spaces around quoted cells, and with cells such as `5" nail` quoted properly."""
+    """Remove the spaces around quoted cells, and put proper quotes on cells such as `5" nail`."""
     edge = re.escape(block.separator) + rb"\n"
     spaces = b"" if block.separator == b" " else b" *+"
     cell_with_quote = re.compile(

@@ -13,12 +13,12 @@ import polars as pl
 
 from harn_eval.formats.batch import FIELD, IS_EMPTY, RECORD, STATUS, Batch, Request
 from harn_eval.formats.extraction.join import Cell
-from harn_eval.formats.extraction.layout import Source
-from harn_eval.formats.logs.records import Row, Rows
+from harn_eval.formats.extraction.layout import DocumentName
+from harn_eval.formats.logs.records import Row, RowBuffer
 from harn_eval.formats.nested import as_text
 from harn_eval.refusal import quoted
 
-_ENOUGH_CELLS = 25_000
+_BATCH_CELLS = 25_000
 # Tells the cells of one field apart, for `show`.
 ADDRESS = "cell_address"
 # A result's `id` is the whole document's, and would be taken for each cell's.
@@ -26,8 +26,8 @@ _TAKEN = {"document", "folder", "run", FIELD, IS_EMPTY, STATUS, "id"}
 
 
 class Document(NamedTuple):
-    source: Source
-    # Or the reason that it is excluded, which gives one row.
+    source: DocumentName
+    # Its cells, or the reason that it is excluded. An excluded document gives one row.
     cells: list[Cell] | str
     # The other fields of its result.
     others: Row
@@ -40,11 +40,11 @@ class Document(NamedTuple):
 
 
 def batch_documents(documents: Iterable[Document], request: Request) -> Iterator[Batch]:
-    fields, size = Rows(request), 0
+    fields, size = RowBuffer(request), 0
     waiting: list[tuple[Document, Row]] = []
     for document in documents:
-        shared = _identify(document) | fields.wanted_fields(document.others, _TAKEN)
-        if waiting and (size >= _ENOUGH_CELLS or shared.keys() != waiting[0][1].keys()):
+        shared = _identify(document) | fields.pick_fields(document.others, _TAKEN)
+        if waiting and (size >= _BATCH_CELLS or shared.keys() != waiting[0][1].keys()):
             yield _make_batch(waiting, fields, request)
             waiting, size = [], 0
         if document.size:
@@ -62,7 +62,7 @@ def _identify(document: Document) -> Row:
     return {"document": as_text(source.document), "folder": as_text(source.folder), "run": as_text(run)}
 
 
-def _make_batch(waiting: list[tuple[Document, Row]], fields: Rows, request: Request) -> Batch:
+def _make_batch(waiting: list[tuple[Document, Row]], fields: RowBuffer, request: Request) -> Batch:
     documents, shared = zip(*waiting, strict=True)
     sizes, name = [document.size for document in documents], cache(as_text)
     starts = [0, *accumulate(sizes)]
@@ -80,9 +80,8 @@ def _make_batch(waiting: list[tuple[Document, Row]], fields: Rows, request: Requ
                 outcomes.append((name(field), correct, confidence, None, is_empty))
     types = {FIELD: pl.String, "correct": pl.Boolean, "confidence": pl.Float64, STATUS: pl.String, IS_EMPTY: pl.Boolean}
     cell_columns = pl.DataFrame(list(zip(*outcomes, strict=True)), types, orient="col")
-    frame = pl.DataFrame(shared, dict.fromkeys(shared[0], pl.String))[np.repeat(range(len(sizes)), sizes)].hstack(
-        cell_columns
-    )
+    document_columns = pl.DataFrame(shared, dict.fromkeys(shared[0], pl.String))
+    frame = document_columns[np.repeat(range(len(sizes)), sizes)].hstack(cell_columns)
     frame = frame.with_columns(pl.lit(0, pl.Int64).alias(RECORD))
     if request.wants(ADDRESS):
         cells = ([None] if isinstance(d.cells, str) else [as_text(c.address) for c in d.cells] for d in documents)
@@ -96,5 +95,5 @@ def _make_batch(waiting: list[tuple[Document, Row]], fields: Rows, request: Requ
 
     spans = zip(documents, map(slice, starts, starts[1:]), strict=True)
     openings = {str(document.path.absolute()): span for document, span in spans if document.path}
-    unread = fields.unread(frame.columns)
+    unread = fields.list_unread(frame.columns)
     return Batch(frame, locate, unread, slices=(FIELD,), whole_runs=True, scored=True, openings=openings)

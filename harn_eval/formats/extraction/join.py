@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from harn_eval.formats.batch import ReaderOptions
 from harn_eval.formats.extraction.tree import Leaf, Tree, join_path, list_leaves
-from harn_eval.formats.extraction.values import Equality, Value, format_values
+from harn_eval.formats.extraction.values import Value, ValueComparer, format_values
 from harn_eval.refusal import RefusalError, quoted
 
 Key = tuple[Value, ...]
@@ -21,7 +21,7 @@ class Cell(NamedTuple):
     # Null for a truth cell that was never extracted.
     correct: bool | None
     confidence: float | None
-    # Why it has none, if it has none.
+    # Its status, if it has no confidence.
     absence: str = "unscored"
     is_empty: bool = False
 
@@ -35,7 +35,7 @@ def list_missed_cells(truth: Tree | None, field: str = "", address: str = "") ->
 
 
 def _list_extra_cells(extracted: Tree | None, field: str, address: str, in_extra_row: bool) -> list[Cell]:
-    """Cells that the truth lacks are wrong. An empty one, outside an extra row, is left unscored."""
+    """Score the cells that the truth lacks as wrong. An empty one outside an extra row is left unscored."""
     cells = []
     for name, leaf in list_leaves(extracted, field):
         is_empty = leaf.value is None
@@ -46,9 +46,9 @@ def _list_extra_cells(extracted: Tree | None, field: str, address: str, in_extra
     return cells
 
 
-class Join:
+class TruthJoiner:
     def __init__(self, data: ReaderOptions) -> None:
-        self._equality = Equality(data)
+        self._equality = ValueComparer(data)
         self._row_key = data.row_key or []
         try:
             self._row_tag = re.compile(data.row_tag) if data.row_tag else None
@@ -56,16 +56,16 @@ class Join:
             detail = f"data.row_tag: {quoted(data.row_tag)} is not a regular expression ({error}). Fix it."
             raise RefusalError("invalid_options", detail) from None
 
-    def cells(self, extracted: Tree | None, truth: Tree | None, field: str = "", address: str = "") -> list[Cell]:
+    def score_cells(self, extracted: Tree | None, truth: Tree | None, field: str = "", address: str = "") -> list[Cell]:
         if isinstance(extracted, Leaf) and extracted.value is not None and isinstance(truth, Leaf):
-            correct = self._equality.same(extracted.value, truth.value, address)
+            correct = self._equality.are_equal(extracted.value, truth.value, address)
             return [Cell(address, field, correct, extracted.confidence)]
         if isinstance(extracted, dict) and isinstance(truth, dict):
             fields, addresses = join_path(field, ""), join_path(address, "")
             return [
                 cell
                 for key in {**extracted, **truth}
-                for cell in self.cells(extracted.get(key), truth.get(key), fields + key, addresses + key)
+                for cell in self.score_cells(extracted.get(key), truth.get(key), fields + key, addresses + key)
             ]
         if isinstance(extracted, list) and isinstance(truth, list) and extracted and truth:
             return self._join_lists(extracted, truth, field, address)
@@ -92,7 +92,7 @@ class Join:
                     "Add a field to data.row_key, or set a data.row_tag that tells them apart.",
                 )
             _, items = got.pop(meaning, ((), []))
-            copies = [self.cells(item, truths[0], field, row) for item in items]
+            copies = [self.score_cells(item, truths[0], field, row) for item in items]
             cells += _pair_worst_case(copies, len(truths))
             if len(items) < len(truths):
                 cells += list_missed_cells(truths[0], field, row) * (len(truths) - len(items))
@@ -106,11 +106,11 @@ class Join:
         groups: dict[Hashable, tuple[Key, list[Tree]]] = {}
         for item in items:
             key = key_of(item)
-            groups.setdefault(self._equality.convention.of(key), (key, []))[1].append(item)
+            groups.setdefault(self._equality.convention.normalise(key), (key, []))[1].append(item)
         return groups
 
     def _choose_key(self, truth: list[Tree], address: str) -> Callable[[Tree], Key]:
-        """The truth decides how a list is keyed, so that lists of different fields share the settings."""
+        """Choose how to key a list's items. The truth decides, so that one setting can serve different lists."""
         if all(isinstance(item, Leaf) for item in truth):
             return lambda item: (item.value,) if isinstance(item, Leaf) else ()
         names = [name for name in self._row_key if any(_get_value(item, name) is not None for item in truth)]
@@ -125,7 +125,7 @@ class Join:
         )
 
     def _find_tags(self, item: Tree) -> Key:
-        """The tags in an item, leaving out those of the lists within it."""
+        """Find the matches of `data.row_tag` in an item, leaving out those of the lists within it."""
         if self._row_tag is None:
             return ()
         if isinstance(item, Leaf):
@@ -142,14 +142,14 @@ def _get_value(item: Tree, name: str) -> Value:
     return leaf.value if isinstance(leaf, Leaf) else None
 
 
-def _pair_worst_case(copies: list[list[Cell]], owed: int) -> list[Cell]:
-    """The cells of rows that share a key, of which the truth has `owed`.
+def _pair_worst_case(copies: list[list[Cell]], in_truth: int) -> list[Cell]:
+    """Score extracted rows that share a key, of which the truth has only `in_truth`.
 
     Nothing says which rows are the surplus. So, cell by cell, it is those that are right and most confident:
     at every threshold, no way of pairing the rows gives more errors.
     """
     cells = [cell for copy in copies for cell in copy]
-    surplus = len(copies) - owed
+    surplus = len(copies) - in_truth
     if surplus <= 0:
         return cells
     # Within one row, an address repeats only where a nested list has duplicates too.
@@ -164,6 +164,6 @@ def _pair_worst_case(copies: list[list[Cell]], owed: int) -> list[Cell]:
         seen[kind] += 1
         if cell.correct and seen[kind] <= surplus * repeats[kind]:
             kept.append(cell._replace(correct=False))
-        elif cell.correct is not None or seen[kind] <= owed * repeats[kind]:
+        elif cell.correct is not None or seen[kind] <= in_truth * repeats[kind]:
             kept.append(cell)
     return kept

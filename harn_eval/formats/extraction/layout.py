@@ -1,4 +1,4 @@
-"""Which document a result file is about, and where its truth is."""
+"""Finds which document a result file is about, and where its truth is."""
 
 import os
 import re
@@ -16,8 +16,8 @@ SCAN_SUFFIXES = (".pdf", ".png", ".jpg", ".jpeg", ".tif", ".tiff")
 PIPELINE_FOLDERS = ("pages", "summary", "evaluation", "runs", "rule_validation", "sections")
 
 
-class Source(NamedTuple):
-    """Where a file is: `folder/name.json`, `folder/name/result.json`, or below `folder/name/sections/`."""
+class DocumentName(NamedTuple):
+    """What a result's path says: `folder/name.json`, `folder/name/result.json`, or below `folder/name/sections/`."""
 
     folder: str
     # With sections, it can have a prefix, as in `2024/bill.pdf`.
@@ -29,15 +29,15 @@ class Source(NamedTuple):
         return self.name.rpartition(".")[0] if self.name.lower().endswith(SCAN_SUFFIXES) else self.name
 
 
-class Match(NamedTuple):
-    source: Source
+class TruthMatch(NamedTuple):
+    source: DocumentName
     truth: Path | None
     # Whether the truth has the document, but not this section of it.
     is_invented: bool = False
 
 
 def by_products(paths: list[Path]) -> set[Path]:
-    """The files that a pipeline wrote beside its results: page texts, summaries and its evaluation."""
+    """Find the files that a pipeline wrote beside its results: page texts, summaries and its evaluation."""
 
     @cache
     def is_document(folder: Path) -> bool:
@@ -51,20 +51,20 @@ def by_products(paths: list[Path]) -> set[Path]:
 
 
 def _split_path(path: Path) -> tuple[tuple[str, ...], str]:
-    """The folders down to a file's document, ending in its name, and its section."""
+    """Split a path into its folders, ending in the document's name, and its section."""
     *folders, file = path.parts
     if (name := JSON_SUFFIX.sub("", file)) != "result":
         return (*folders, name), ""
     return (tuple(folders[:-2]), folders[-1]) if folders[-2:-1] == ["sections"] else (tuple(folders), "")
 
 
-def find_source(result: Path) -> Source:
-    """With no truth to say whether a prefix is part of the name."""
+def name_document(result: Path) -> DocumentName:
+    """Name a result's document by its path alone, with no truth to say whether a prefix is part of the name."""
     parts, section = _split_path(result.absolute())
-    return Source("".join(parts[-2:-1]), parts[-1], section)
+    return DocumentName("".join(parts[-2:-1]), parts[-1], section)
 
 
-class Truths:
+class TruthFolder:
     """The folder of truth files."""
 
     def __init__(self, data: ReaderOptions) -> None:
@@ -73,31 +73,31 @@ class Truths:
             raise RefusalError("invalid_options", f"{detail} Set it to the folder of truth files, one per document.")
         self.folder = as_local(data.truth).absolute()
 
-    def files(self) -> dict[Path, Source]:
+    def list_files(self) -> dict[Path, DocumentName]:
         patterns = ("[!.]*.json", "*/result.json", "*/**/sections/*/result.json")
         places = {
             path: _split_path(path.relative_to(self.folder)) for one in patterns for path in self.folder.glob(one)
         }
-        return {path: Source("", "/".join(parts), section) for path, (parts, section) in places.items()}
+        return {path: DocumentName("", "/".join(parts), section) for path, (parts, section) in places.items()}
 
-    def match(self, result: Path) -> Match:
-        """The truth of the same name, or else of the same name but for a suffix such as `.pdf`."""
+    def match(self, result: Path) -> TruthMatch:
+        """Find the truth file with the result's name, or else with that name but for a suffix such as `.pdf`."""
         parts, section = _split_path(result.absolute())
         # The longest prefix that the truth has too belongs to the name.
         for depth in range(len(parts) - 1 if section else 1, 0, -1):
-            source = Source(parts[-depth - 1] if depth < len(parts) else "", "/".join(parts[-depth:]), section)
+            source = DocumentName(parts[-depth - 1] if depth < len(parts) else "", "/".join(parts[-depth:]), section)
             is_bare = source.document == source.name
             other_names = [source.name + suffix for suffix in SCAN_SUFFIXES] if is_bare else [source.document]
             found = self._find_only([source.name], section) or self._find_only(other_names, section)
             if found and not section:
-                return Match(source, found)
+                return TruthMatch(source, found)
             if found:
                 truth = found / section / "result.json"
-                return Match(source, truth) if truth.is_file() else Match(source, None, is_invented=True)
-        return Match(find_source(result), None)
+                return TruthMatch(source, truth) if truth.is_file() else TruthMatch(source, None, is_invented=True)
+        return TruthMatch(name_document(result), None)
 
     def _find_only(self, names: list[str], section: str) -> Path | None:
-        """The truth file with one of these names or, for a section, the folder of its document's sections."""
+        """Find the truth file with one of these names or, for a section, the folder of its document's sections."""
         exists = os.path.isdir if section else os.path.isfile
         endings = ["/sections"] if section else [".json", "/result.json"]
         found = [name + ending for name in names for ending in endings if exists(f"{self.folder}/{name}{ending}")]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from harn_eval.formats.logs.records import as_confidence
 from harn_eval.refusal import RefusalError, quoted
 
-FILLER_REASON = re.compile(r"default score assigned$|Using default confidence")
+PLACEHOLDER_REASON = re.compile(r"default score assigned$|Using default confidence")
 
 
 class Leaf(NamedTuple):
@@ -20,7 +20,7 @@ Tree = dict[str, "Tree"] | list["Tree"] | Leaf
 
 
 def build_tree(value: Any, parallels: list[Any], path: str = "") -> Tree:
-    """`value` with its confidences, held inline or in the same place of the parallel trees."""
+    """Build a value's tree. Its confidences are inline, or at the same place in one of the parallel trees."""
     if isinstance(value, dict) and "_value" in value:
         return build_tree(value["_value"], [*parallels, {"confidence": value.get("_confidence")}], path)
     objects = [node for node in parallels if isinstance(node, dict)]
@@ -35,7 +35,9 @@ def build_tree(value: Any, parallels: list[Any], path: str = "") -> Tree:
         return [
             build_tree(item, [node[index] for node in lists], f"{path}[{index}]") for index, item in enumerate(value)
         ]
-    stored = [node["confidence"] for node in objects if node.get("confidence") is not None and not _is_filler(node)]
+    stored = [
+        node["confidence"] for node in objects if node.get("confidence") is not None and not _is_placeholder(node)
+    ]
     confidences = {as_confidence(confidence, f"cell {path}") for confidence in stored}
     if len(confidences) > 1:
         detail = f"cell {quoted(path)}: it has the confidences {sorted(confidences)}. Keep one."
@@ -46,9 +48,9 @@ def build_tree(value: Any, parallels: list[Any], path: str = "") -> Tree:
     return Leaf(None if is_empty else value, next(iter(confidences), None))
 
 
-def _is_filler(node: dict[str, Any]) -> bool:
-    """AWS IDP gives 0.5 to a field whose assessment it cannot parse, and says so in the reason."""
-    return "confidence_reason" in node and FILLER_REASON.search(str(node["confidence_reason"])) is not None
+def _is_placeholder(node: dict[str, Any]) -> bool:
+    """Whether this is the 0.5 that AWS IDP gives to a field whose assessment it cannot parse."""
+    return "confidence_reason" in node and PLACEHOLDER_REASON.search(str(node["confidence_reason"])) is not None
 
 
 def has_confidence(node: Any, key: str) -> bool:
@@ -61,13 +63,13 @@ def join_path(path: str, key: str) -> str:
     return f"{path}.{key}" if path else key
 
 
-def list_leaves(tree: Tree | None, field: str = "") -> Iterator[tuple[str, Leaf]]:
-    """Each leaf with its field: the path to it, without positions in lists."""
+def list_leaves(tree: Tree | None, field: str = "", with_positions: bool = False) -> Iterator[tuple[str, Leaf]]:
+    """Yield each leaf with its path: `lines.price`, or with positions `lines[0].price`."""
     if isinstance(tree, Leaf):
         yield field, tree
     elif isinstance(tree, dict):
         for key, item in tree.items():
-            yield from list_leaves(item, join_path(field, key))
+            yield from list_leaves(item, join_path(field, key), with_positions)
     elif tree:
-        for item in tree:
-            yield from list_leaves(item, field)
+        for index, item in enumerate(tree):
+            yield from list_leaves(item, f"{field}[{index}]" if with_positions else field, with_positions)

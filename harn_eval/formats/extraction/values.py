@@ -1,4 +1,4 @@
-"""When an extracted value equals the truth. An ambiguous pair is never called equal."""
+"""Decides whether an extracted value equals the truth. An ambiguous pair is never called equal."""
 
 import re
 import unicodedata
@@ -13,7 +13,7 @@ from harn_eval.refusal import RefusalError, quoted
 
 Value = str | float | None
 CURRENCY = re.compile(r"[$€£¥₹]")
-# A leading zero marks an identifier. A lone `1,234` is left as text: the comma could be a decimal mark.
+# A number with a leading zero is an identifier. A lone `1,234` is left as text: the comma could be a decimal mark.
 NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d+)?|[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,}))", re.ASCII)
 
 
@@ -21,11 +21,11 @@ class Convention(NamedTuple):
     date_order: Order | None
     ignore_case: bool
 
-    def of(self, values: tuple[Value, ...]) -> Hashable:
+    def normalise(self, values: tuple[Value, ...]) -> Hashable:
         return tuple(_normalise(value, *self) for value in values)
 
 
-class Equality:
+class ValueComparer:
     def __init__(self, data: ReaderOptions) -> None:
         self.convention = Convention(data.date_order, data.label_case == "ignore")
         # Conventions that the study has neither chosen nor ruled out, each with its refusal.
@@ -39,10 +39,10 @@ class Equality:
                 (self.convention._replace(date_order=order), "ambiguous_date", remedy) for order in get_args(Order)
             ]
 
-    def same(self, extracted: Value, truth: Value, address: str) -> bool:
+    def are_equal(self, extracted: Value, truth: Value, address: str) -> bool:
         if extracted == truth and type(extracted) is type(truth):
             return True
-        if self.convention.of((extracted,)) != self.convention.of((truth,)):
+        if self.convention.normalise((extracted,)) != self.convention.normalise((truth,)):
             self.refuse_if_ambiguous([(extracted,)], [(truth,)], address)
             return False
         return len(set(CURRENCY.findall(f"{extracted}{truth}"))) < 2
@@ -50,11 +50,11 @@ class Equality:
     def refuse_if_ambiguous(
         self, extracted: list[tuple[Value, ...]], truths: list[tuple[Value, ...]], address: str
     ) -> None:
-        """Refuses unmatched values that a setting which the study leaves open would match."""
+        """Refuse unmatched values that would match under a setting that the study has left open."""
         for convention, reason, remedy in self._undecided if extracted and truths else []:
-            by_meaning = {convention.of(truth): truth for truth in truths}
+            by_meaning = {convention.normalise(truth): truth for truth in truths}
             for values in extracted:
-                if truth := by_meaning.get(convention.of(values)):
+                if truth := by_meaning.get(convention.normalise(values)):
                     pair = f"{quoted(format_values(values))} and the truth {quoted(format_values(truth))}"
                     raise RefusalError(reason, f"cell {quoted(address, 200)}: {pair} {remedy}")
 

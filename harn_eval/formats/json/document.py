@@ -1,4 +1,4 @@
-"""A JSON document, or several in a row. One too large to hold is streamed."""
+"""Reads a JSON document, or several in a row. One that is too large to hold is streamed."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from pydantic_core import from_json
 from harn_eval import limits
 from harn_eval.formats.batch import Batch, Request
 from harn_eval.formats.columns import batch_records, locate_from
-from harn_eval.formats.json.lines import PARSED_AT_ONCE, JsonRows
+from harn_eval.formats.json.lines import PARSED_AT_ONCE, JsonLinesParser
 from harn_eval.formats.json.shapes import (
     count_wanted_in_arrays,
     count_wanted_values,
@@ -25,7 +25,7 @@ from harn_eval.formats.json.shapes import (
     find_rows_at,
     several_tables_error,
 )
-from harn_eval.formats.json.text import CONSTANTS, SEQUENCE, Record, check_depth, parse_json, read_up_to_limit
+from harn_eval.formats.json.text import CONSTANTS, SEQUENCE, RepeatedKeysDict, check_depth, parse_json, read_up_to_limit
 from harn_eval.formats.nested import text_series
 from harn_eval.formats.stream import cut_at_line_ends, damaged_file_error, read_text, too_large_error
 from harn_eval.refusal import RefusalError
@@ -40,7 +40,7 @@ CONSTANT = re.compile(rb'":(?<=[^\s\\:,\[{]":) ?(NaN|-?Infinity)')
 
 
 def recognises(head: bytes) -> bool:
-    """An object, or an array that is more than a bracketed name at the start of a table."""
+    """Whether the text starts an object, or an array that is more than a CSV header such as `[id]`."""
     start = rb'\s*+(?:\{\s*+["\'}]|\[\s*+(?:[\[\]{]|(?:"[^"\n]*+"|[-+.\w]++)\s*+(?:,|\]\s*+\Z)))'
     return re.match(start, head) is not None
 
@@ -49,7 +49,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     size, done = path.stat().st_size, 0
     text: Text = partial(read_text, path, request.without_progress())
     try:
-        for batch in _cut_into_lines(text, request):
+        for batch in _read_array_as_lines(text, request):
             yield replace(batch, locate=locate_from(done, "record"))
             done += len(batch.frame)
     except RefusalError:  # Only a parser can tell whether the fault is the file's or the cut's.
@@ -62,11 +62,11 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     request.advance(size)
 
 
-def _cut_into_lines(text: Text, request: Request) -> Iterator[Batch]:
-    """The usual array, read several times faster as JSON Lines. A cut in the wrong place leaves an invalid line."""
+def _read_array_as_lines(text: Text, request: Request) -> Iterator[Batch]:
+    """Read an array of records as JSON Lines, which is several times faster. A wrong cut leaves an invalid line."""
     pieces = (piece.replace(b"\n", b"\r") for _, piece in cut_at_line_ends(text(), end=b":"))
     before, _, first = next(pieces, b"").partition(b"[")
-    rows, closed = JsonRows(request), False
+    rows, closed = JsonLinesParser(request), False
     if not (before.strip() or request.options.records) and (opening := FIRST_KEY.match(first)):
         for line, lines in cut_at_line_ends(
             _break_between_records(piece, opening[1]) for piece in chain([first], pieces)
@@ -78,26 +78,29 @@ def _cut_into_lines(text: Text, request: Request) -> Iterator[Batch]:
 
 
 def _break_between_records(piece: bytes, first_key: bytes) -> bytes:
-    """Where records hold arrays of objects, only their first key tells them from those."""
+    """Put a line end between records. If they hold arrays of objects, their first key tells them from those."""
     key = first_key if b"[" in piece and re.search(rb"\[\s*+\{", piece) else b""
     between = re.search(rb"\}\s*+,\s*+\{" + re.escape(key), piece)
     return piece.replace(between[0], b"}\n{" + key) if between else piece
 
 
 def _parse_document(text: Text, path: Path, request: Request) -> tuple[Iterable[Any], bool]:
-    """The records, and whether each is a line that `data.records` is still to be found in."""
+    """Return a document's records, and whether the path `data.records` has yet to be followed inside each."""
     if request.most_rows and (start := _parse_start(text())) is not None:
         return _find_records([start], path, request)
     whole = read_up_to_limit(text())
     if len(whole) <= limits.RECORD_BYTES:
         return _find_records(parse_json(whole.decode(), 1, SEQUENCE), path, request)
     is_array = next(check_depth([whole])).lstrip().startswith(b"[")
-    prefix = "item" if is_array else _find_prefix(_stream(text(), ijson.parse), request)
-    return _stream(text(), partial(ijson.items, prefix=prefix, map_type=Record)), prefix in ("", "item")
+    prefix = "item" if is_array else _find_prefix(_parse_incrementally(text(), ijson.parse), request)
+    return _parse_incrementally(text(), partial(ijson.items, prefix=prefix, map_type=RepeatedKeysDict)), prefix in (
+        "",
+        "item",
+    )
 
 
 def _parse_start(chunks: Iterator[bytes]) -> Any:
-    """The start of a long document that holds an array of records, up to the end of an object. Otherwise None."""
+    """Parse only the start of a long document that holds an array of records. For any other, return None."""
     start = b"".join(islice(chunks, SAMPLE_CHUNKS))
     if not next(chunks, b"") or not re.search(rb"\[\s*+\{", start):
         return None
@@ -119,14 +122,14 @@ def _find_records(values: list[Any], path: Path, request: Request) -> tuple[Iter
 
 
 def _is_one_row(value: Any, request: Request) -> bool:
-    """Only a file's name tells a lone record from an object around an array."""
+    """Whether the only value of a .jsonl file is a row, and not an object around the rows."""
     return isinstance(value, dict) and count_wanted_values(value, request) >= max(
         1, count_wanted_in_arrays(value, request)
     )
 
 
 def _find_prefix(events: Iterator[tuple[str, str, Any]], request: Request) -> str:
-    """Where the records are, as ijson names places, in a text that starts with an object."""
+    """Find the ijson prefix of the records in a text that starts with an object."""
     arrays: dict[str, None] = {}
     objects = 0
     for place, event, _ in events:
@@ -147,21 +150,21 @@ def _find_prefix(events: Iterator[tuple[str, str, Any]], request: Request) -> st
     return f"{paths[0]}.item"
 
 
-def _stream(chunks: Iterator[bytes], parser: Callable[..., Iterator[Any]]) -> Iterator[Any]:
-    """What one of ijson's parsers yields, as long as no single thing is too large."""
-    waiting = 0
+def _parse_incrementally(chunks: Iterator[bytes], parser: Callable[..., Iterator[Any]]) -> Iterator[Any]:
+    """Run one of ijson's parsers over the text, and refuse any single value that is too large."""
+    unparsed_bytes = 0
 
     def pieces() -> Iterator[bytes]:
-        nonlocal waiting
+        nonlocal unparsed_bytes
         for line, text in cut_at_line_ends(chunks, end=b","):
-            if waiting > limits.RECORD_BYTES:
+            if unparsed_bytes > limits.RECORD_BYTES:
                 raise too_large_error(line)
-            waiting += len(text)
+            unparsed_bytes += len(text)
             yield CONSTANT.sub(lambda match: b'":' + json.dumps(CONSTANTS[match[1].decode()]).encode(), text)
 
     try:
         for value in parser(ijson.from_iter(check_depth(pieces())), multiple_values=True):
-            waiting = 0
+            unparsed_bytes = 0
             yield value
     except (ijson.JSONError, ValueError) as error:
         raise damaged_file_error("JSON", error) from None

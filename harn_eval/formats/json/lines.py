@@ -1,4 +1,4 @@
-"""JSON Lines: one record a line.
+"""Reads JSON Lines.
 
 Polars is fast, but it ignores keys that it was not told of, keeps one of two repeated keys and has no
 limit on depth. So it reads a block only when each line has the layout of a record that Python has
@@ -9,17 +9,19 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.columns import Column, Locate, Picker, batch_records, name_columns, select_paths
+from harn_eval.formats.columns import Column, Picker, batch_records
 from harn_eval.formats.json.shapes import expand_lines
-from harn_eval.formats.json.text import DECODER, as_record, parse_json, read_json_lines
+from harn_eval.formats.json.text import DECODER, parse_json, read_json_lines
 from harn_eval.formats.nested import child_path, text_series
 from harn_eval.formats.stream import cut_at_line_ends, read_text
+from harn_eval.refusal import RefusalError, quoted
 
 MOST_LAYOUTS = 16
 LONGEST_PATTERN = 100_000
@@ -42,7 +44,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         placed = expand_lines(read_json_lines(path, request, DECODER), "line", path, request)
         yield from batch_records(placed, request, text_series, None, PARSED_AT_ONCE)
         return
-    rows = JsonRows(request)
+    rows = JsonLinesParser(request)
     for line, text in cut_at_line_ends(read_text(path, request)):
         if not text.isspace():
             yield rows.batch(text, line)
@@ -52,8 +54,8 @@ class _NoLayoutError(Exception):
     """The record holds something that only Python reads faithfully."""
 
 
-class JsonRows:
-    """Reads the blocks of one file."""
+class JsonLinesParser:
+    """Reads the blocks of one JSON Lines file, and remembers the layouts of its records."""
 
     def __init__(self, request: Request) -> None:
         self._picker = Picker(request)
@@ -64,11 +66,15 @@ class JsonRows:
         numbered = pl.read_lines(b"\n" + text, name="text").slice(1).with_row_index("number")
         numbers, lines = numbered.filter(pl.col("text").str.contains(r"[^ \t\r]"))
 
-        def locate(row: int) -> str:
-            return f"line {first_line + numbers[row]}"
+        def locate(row: int, start: int = 0) -> str:
+            return f"line {first_line + numbers[start + row]}"
 
         def parse(row: int, line: str) -> dict[str, Any]:
-            return as_record(parse_json(line, first_line + numbers[row], DECODER), locate, row)
+            value = parse_json(line, first_line + numbers[row], DECODER)
+            if not isinstance(value, dict):
+                detail = f'{locate(row)}: {quoted(value)} is not a record. Write {{"name": value}}.'
+                raise RefusalError("invalid_json", detail, 1)
+            return value
 
         with suppress(_NoLayoutError, pl.exceptions.PolarsError):
             self._learn_layouts(lines, parse)
@@ -78,12 +84,12 @@ class JsonRows:
             chunk = lines.slice(start, PARSED_AT_ONCE).to_list()
             records = [parse(row, line) for row, line in enumerate(chunk, start)]
             columns = self._picker.from_records(records, text_series)
-            parts.append(self._picker.batch(columns, len(records), _shift(locate, start)).frame)
+            parts.append(self._picker.batch(columns, len(records), partial(locate, start=start)).frame)
         frame = pl.concat(parts, how="diagonal") if parts else pl.DataFrame()
         return self._picker.batch(frame.to_dict().items(), len(lines), locate)
 
     def _learn_layouts(self, lines: pl.Series, parse: Callable[[int, str], dict[str, Any]]) -> None:
-        """Adds layouts until every line has one."""
+        """Add layouts until every line matches one."""
         rows = pl.int_range(len(lines), eager=True)
         if self._layouts:
             rows = rows.filter(~lines.str.contains(_match_any_line(self._layouts)))
@@ -102,7 +108,7 @@ class JsonRows:
             rows = rows.filter(~fits)
 
     def _describe(self, value: Any, path: str) -> tuple[str, Any]:
-        """A pattern for values laid out like this one, and the type of its wanted part (None if none)."""
+        """Return a pattern for values laid out like this one, and the Polars type of its wanted part, if it has one."""
         if path and self._picker.whole:
             if isinstance(value, dict | list) or self._picker.leads_on(path):
                 raise _NoLayoutError
@@ -133,16 +139,14 @@ class JsonRows:
         return pattern, None if inner is None else pl.List(inner)
 
     def _read_by_polars(self, text: bytes) -> list[Column]:
-        schema = self._schema.to_schema()
-        paths = self._picker.from_schema(schema)
-        if not paths:
+        if not self._schema.fields:
             raise _NoLayoutError
-        frame = select_paths(pl.read_ndjson(text, schema=schema).lazy(), paths)
-        return list(name_columns(frame.select(pl.when(pl.all() != "").then(pl.all())).collect(), paths))
+        columns = self._picker.select_from(pl.read_ndjson(text, schema=self._schema.to_schema()))
+        return [(path, values.replace("", None)) for path, values in columns]
 
 
 def _describe_unread(value: Any) -> str:
-    """As `JsonRows._describe`, but a list may have any length."""
+    """Return a pattern for an unwanted value. Its lists may have any length."""
     if isinstance(value, dict):
         if len(value) * len(SCALAR) > LONGEST_PATTERN:
             raise _NoLayoutError
@@ -178,7 +182,3 @@ def _merge_types(first: Any, second: Any) -> Any:
         ours, theirs = dict(first.to_schema()), dict(second.to_schema())
         return pl.Struct({key: _merge_types(ours.get(key), theirs.get(key)) for key in ours | theirs})
     raise _NoLayoutError
-
-
-def _shift(locate: Locate, start: int) -> Locate:
-    return lambda row: locate(start + row)

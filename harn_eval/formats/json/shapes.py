@@ -14,12 +14,12 @@ from harn_eval.refusal import Choice, RefusalError, listed, quoted
 Record = dict[str, Any]
 MOST_CHOICES = 8
 IDS, CLUSTERS, DOCUMENTS = ((role, *COMMON_NAMES[role]) for role in ("id", "cluster", "document"))
-# These are as much at home beside the rows as in them.
+# These names can describe a whole file as well as a row, so they do not show which an object is.
 ABOUT_A_RUN = {*RUN_NAMES, *IDS, "backend", "time", "cost", "count", *COMMON_NAMES["backend"], *COMMON_NAMES["time"]}
 
 
 def find_rows(value: Any, request: Request, path: str = "") -> Iterable[Any]:
-    """The records of a value that stands at `path` in its file."""
+    """Find the records in a value that stands at `path` in its file."""
     if (rows := _read_as_table(value, request)) is not None:
         return rows
     if not isinstance(value, dict):
@@ -30,9 +30,9 @@ def find_rows(value: Any, request: Request, path: str = "") -> Iterable[Any]:
     if places:
         return next(iter(places.values()))
     # Nothing has a known name, so the shape only decides which columns the refusal lists.
-    return (
-        _from_nested(value, request) if _all_are(dict, value) else _read_as_table(value, request, sure=True) or [value]
-    )
+    if _all_are(dict, value):
+        return _read_nested_objects(value, request)
+    return _read_as_table(value, request, sure=True) or [value]
 
 
 def several_tables_error(paths: Sequence[str]) -> RefusalError:
@@ -41,47 +41,47 @@ def several_tables_error(paths: Sequence[str]) -> RefusalError:
 
 
 def count_wanted_values(value: Record, request: Request) -> int:
-    """How many of an object's single values are wanted, which suggests that it is a row."""
+    """Count an object's wanted single values, which suggest that it is a row."""
     names = (key for key, cell in value.items() if not isinstance(cell, dict | list))
     return sum(request.wants(name) and fold(name) not in ABOUT_A_RUN for name in names)
 
 
 def count_wanted_in_arrays(value: Record, request: Request) -> int:
-    """The most wanted names that one of its arrays of records has, which suggests that those are the rows."""
+    """Count the wanted names in an object's best array of records, which suggest that those are the rows."""
     return max(
         (sum(map(Picker(request).needs, cells[0])) for cells in value.values() if _holds_records(cells)), default=0
     )
 
 
 def _read_as_table(value: Any, request: Request, *, sure: bool = False) -> Iterable[Any] | None:
-    """The records of a value that is itself a table. Unless `sure`, an object shows that by the names in it."""
+    """Return a value's records if it is itself a table. Unless `sure`, an object is one only if it has wanted names."""
     if isinstance(value, list):
-        return _from_array(value, request)
+        return _read_array(value, request)
     if not isinstance(value, dict):
         return None
     if isinstance(data := value.get("data"), list):
         if isinstance(value.get("schema"), dict) and "fields" in value["schema"]:  # pandas' orient="table"
-            return _from_table_schema(data, request)
+            return _read_table_schema(data, request)
         if isinstance(value.get("columns"), list) and _all_are(list, data):  # orient="split"
             return _add_index(_name_values(value["columns"], data), value.get("index"))
         if request.labels and isinstance(value.get("index"), list) and not _holds_records(data):  # that of a Series
-            return _add_index(_from_array(data, request), value["index"])
+            return _add_index(_read_array(data, request), value["index"])
     needs = Picker(request).needs
     lists = {name: cells for name, cells in value.items() if isinstance(cells, list)}
     known = [name for name, cells in lists.items() if (sure or needs(name)) and not _holds_records(cells)]
     # A lone record can hold a list too, and so can an object around records.
-    rivals = max(count_wanted_in_arrays(value, request), count_wanted_values(value, request))
-    if len(known) > rivals and not (sure and rivals):
-        return _from_lists(value, known[0], request)
+    other_names = max(count_wanted_in_arrays(value, request), count_wanted_values(value, request))
+    if len(known) > other_names and not (sure and other_names):
+        return _read_column_lists(value, known[0], request)
     if _are_alike(value) and any(map(needs, chain(value, next(iter(value.values()))))):
-        return _from_nested(value, request)
+        return _read_nested_objects(value, request)
     if request.labels and value and not lists and not any(needs(key) or isinstance(value[key], dict) for key in value):
         return _add_index([{LABELS: label} for label in value.values()], list(value), keyed=True)
     return None
 
 
 def _find_tables(value: Record, request: Request, prefix: str = "") -> Iterator[tuple[str, Iterable[Any]]]:
-    """Arrays of records among the object's values, or else tables further in, unless it is a record itself."""
+    """Yield the path and rows of each table inside an object. If it is itself a record, look only at its arrays."""
     arrays = [(child_path(prefix, key), cells) for key, cells in value.items() if _holds_records(cells)]
     yield from arrays
     if prefix or not (arrays or count_wanted_values(value, request) > 1):
@@ -92,7 +92,7 @@ def _find_tables(value: Record, request: Request, prefix: str = "") -> Iterator[
                 yield from _find_tables(inner, request, child_path(prefix, key))
 
 
-def _from_array(items: list[Any], request: Request) -> Sequence[Any]:
+def _read_array(items: list[Any], request: Request) -> Sequence[Any]:
     if _all_are(list, items):  # orient="values", perhaps under a header
         has_header = _all_are(str, items[0]) and any(map(request.wants, items[0]))
         if has_header or not (request.labels and len(items[0]) == 1):
@@ -101,14 +101,14 @@ def _from_array(items: list[Any], request: Request) -> Sequence[Any]:
     return [{LABELS: label} for label in items] if request.labels and not any(map(_is_record, items)) else items
 
 
-def _from_table_schema(records: list[Any], request: Request) -> Iterable[Any]:
+def _read_table_schema(records: list[Any], request: Request) -> Iterable[Any]:
     renamed = {"index": INDEX} | ({"values": LABELS} if request.labels else {})
     renamed = {name: new for name, new in renamed.items() if not request.wants(name)}
     return ({renamed.get(k, k): v for k, v in row.items()} if _is_record(row) else row for row in records)
 
 
-def _from_lists(value: Record, first: str, request: Request) -> Iterable[Record]:
-    """A list for each column. A single value beside them holds for every row."""
+def _read_column_lists(value: Record, first: str, request: Request) -> Iterable[Record]:
+    """Read an object with a list for each column. A single value beside them holds for every row."""
     height, needs = len(value[first]), Picker(request).needs
     columns = {name: cells for name, cells in value.items() if isinstance(cells, list)}
     for name, cells in columns.items():
@@ -120,8 +120,8 @@ def _from_lists(value: Record, first: str, request: Request) -> Iterable[Record]
     return (shared | dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
 
 
-def _from_nested(value: dict[str, Record], request: Request) -> Iterable[Record]:
-    """Records by id, or pandas' default of columns by index: the column names are the keys more often known."""
+def _read_nested_objects(value: dict[str, Record], request: Request) -> Iterable[Record]:
+    """Read records by id, or pandas' columns by index. The keys that are more often wanted are the column names."""
     needs, inner = Picker(request).needs, list(dict.fromkeys(chain.from_iterable(value.values())))
     outer_known, inner_known = (sum(map(needs, keys)) / max(len(keys), 1) for keys in (list(value), inner))
     # Where the names do not tell, a table has fewer columns than rows, and columns are not named by numbers.
@@ -148,7 +148,7 @@ def _name_values(names: Sequence[Any], rows: list[list[Any]]) -> list[Record]:
 
 
 def _add_index(records: Sequence[Any], index: Any, *, keyed: bool = False) -> Iterable[Any]:
-    """Keys that someone chose are ids, unless the records have ids already. Row numbers are only an index."""
+    """Add the index as a column: as `id` if someone chose its keys and the records have no id, else as `INDEX`."""
     if not isinstance(index, list) or not records:
         return records
     if len(index) != len(records) or not _all_are(dict, records):
@@ -162,7 +162,7 @@ def _add_index(records: Sequence[Any], index: Any, *, keyed: bool = False) -> It
 def expand_lines(
     lines: Iterable[tuple[int, Any]], unit: str, path: Path, request: Request
 ) -> Iterator[tuple[str, Any]]:
-    """The place and record of each row under `data.records`, with its line's other fields, and the line as cluster."""
+    """Yield (place, record) for each row under `data.records`. A row takes its line's fields, and a cluster."""
     row_names: set[str] = set()
     for number, line in lines:
         rows = list(find_rows_at(line, request, f"{unit} {number}: "))
@@ -179,18 +179,20 @@ def expand_lines(
 
 
 def find_lines(document: Any, request: Request) -> list[Any] | None:
-    """The records that each hold an array at `data.records`, or None if the document itself is to hold it."""
+    """Find the records that each hold an array at `data.records`. Return None if the document itself holds it."""
     if isinstance(document, list):
         return document
     path = request.options.records or ""
-    if not _is_record(document) or _follow(document, path) is not None:
+    if not _is_record(document) or _follow_path(document, path) is not None:
         return None
-    arrays = [cells for cells in document.values() if _holds_records(cells) and _follow(cells[0], path) is not None]
+    arrays = [
+        cells for cells in document.values() if _holds_records(cells) and _follow_path(cells[0], path) is not None
+    ]
     return arrays[0] if len(arrays) == 1 else None
 
 
-def _follow(document: Any, path: str) -> Any:
-    """The value at a dotted path, or None."""
+def _follow_path(document: Any, path: str) -> Any:
+    """Return the value at a dotted path, or None."""
     if _is_record(document) and path in document:
         return document[path]
     value = document
@@ -201,9 +203,9 @@ def _follow(document: Any, path: str) -> Any:
 
 
 def find_rows_at(document: Any, request: Request, place: str = "") -> Iterable[Any]:
-    """The records under `data.records`."""
+    """Find the records under `data.records`."""
     path = request.options.records or ""
-    value = _follow(document, path)
+    value = _follow_path(document, path)
     if not _is_record(document) or not isinstance(value, dict | list):
         found = [path for path, _ in _find_tables(document, request)] if _is_record(document) else []
         remedy = f"Set it to one of {listed(found)}." if found else "Give it one, even if empty, or remove the key."
@@ -212,7 +214,7 @@ def find_rows_at(document: Any, request: Request, place: str = "") -> Iterable[A
 
 
 def _are_alike(value: Record) -> bool:
-    """Rows share keys, and so do columns. The sections of a document, such as `meta` and `results`, do not."""
+    """Whether an object's values share keys, as rows and columns do. Sections such as `meta` and `results` do not."""
     if not _all_are(dict, value):
         return False
     first, *others = value.values()

@@ -1,8 +1,8 @@
-"""JSON text as Python values, within the limits on size and depth."""
+"""Parses JSON text into Python values, within the limits on size and depth."""
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,8 @@ NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{}"\n')
 _STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
 
-class Record(dict[str, Any]):
-    """A repeated key stays as a second spelling of itself, which is refused if the key is wanted."""
+class RepeatedKeysDict(dict[str, Any]):
+    """A JSON object that keeps a repeated key under a second spelling, so that it can be refused if it is wanted."""
 
     def __setitem__(self, key: str, value: Any) -> None:
         # ijson gives a fraction as a Decimal, since its floats would cost it the long integers.
@@ -32,7 +32,7 @@ class Record(dict[str, Any]):
 def _keep_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
     if len(record) < len(pairs):
-        record = Record()
+        record = RepeatedKeysDict()
         for key, value in pairs:
             record[key] = value
     return record
@@ -44,7 +44,7 @@ DECODER = json.JSONDecoder(object_pairs_hook=_keep_repeated_keys, parse_constant
 
 
 def read_json_lines(path: Path, request: Request, decoder: json.JSONDecoder = PLAIN) -> Iterator[tuple[int, Any]]:
-    """The line number and value of each JSON Lines record."""
+    """Yield the line number and value of each JSON Lines record."""
     for first_line, text in cut_at_line_ends(read_text(path, request)):
         for number, line in enumerate(text.split(b"\n"), first_line):
             if request.most_rows and number > request.most_rows:
@@ -53,16 +53,16 @@ def read_json_lines(path: Path, request: Request, decoder: json.JSONDecoder = PL
                 yield number, parse_json(line.decode().rstrip(), number, decoder)
 
 
-def read_json(path: Path, request: Request) -> Any:
-    """The value of a file that is one JSON document. It is read whole, so it counts as one record."""
+def read_json(path: Path, request: Request, decoder: json.JSONDecoder = PLAIN) -> Any:
+    """Parse a file that is one JSON document. It is read whole, so the limit on one record applies."""
     text = read_up_to_limit(read_text(path, request))
     if len(text) > limits.RECORD_BYTES:
         raise too_large_error(1)
-    return parse_json(text.decode(), 1)
+    return parse_json(text.decode(), 1, decoder)
 
 
 def read_up_to_limit(chunks: Iterator[bytes]) -> bytes:
-    """All of the text, or else a start of it that is larger than a record may be."""
+    """Join the chunks, but stop as soon as the text is larger than a record may be."""
     text = bytearray()
     for chunk in chunks:
         text += chunk
@@ -78,11 +78,11 @@ def parse_json(text: str, first_line: int, decoder: json.JSONDecoder = PLAIN) ->
         return decoder.decode(text)
     except json.JSONDecodeError as error:
         near = quoted(text[max(0, error.pos - 30) : error.pos + 20].strip())
-        raise invalid_json_error(
-            first_line + error.lineno - 1, f"{error.msg.removesuffix(' at')} near {near}"
-        ) from None
+        line, cause = first_line + error.lineno - 1, f"{error.msg.removesuffix(' at')} near {near}"
     except ValueError:
-        raise invalid_json_error(first_line, "a number has thousands of digits") from None
+        line, cause = first_line, "a number has thousands of digits"
+    detail = f"line {line}: not valid JSON: {cause}. Repair it; if it is the end, the file was cut short."
+    raise RefusalError("invalid_json", detail, 1)
 
 
 class _Sequence(json.JSONDecoder):
@@ -99,7 +99,7 @@ SEQUENCE = _Sequence(object_pairs_hook=_keep_repeated_keys, parse_constant=CONST
 
 
 def check_depth(texts: Iterable[bytes], line: int = 1) -> Iterator[bytes]:
-    """Passes on pieces of JSON that are not cut inside an escape. Neither parser limits depth itself."""
+    """Pass on pieces of JSON, refusing deep nesting, which neither parser limits. No piece may end in an escape."""
     depth, in_string = 0, False
     for text in texts:
         plain = text.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in text else text
@@ -115,16 +115,3 @@ def check_depth(texts: Iterable[bytes], line: int = 1) -> Iterator[bytes]:
             depth, in_string = int(depths[-1]), bool(inside[-1])
         line += symbols.count(b"\n")
         yield text
-
-
-def as_record(value: Any, locate: Callable[[int], str], row: int) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise RefusalError(
-            "invalid_json", f'{locate(row)}: {quoted(value)} is not a record. Write {{"name": value}}.', 1
-        )
-    return value
-
-
-def invalid_json_error(line: int, cause: str) -> RefusalError:
-    detail = f"line {line}: not valid JSON: {cause}. Repair it; if it is the end, the file was cut short."
-    return RefusalError("invalid_json", detail, 1)

@@ -51,8 +51,8 @@ PARTS = ("first_clause", "first_line", "last_line", "last_clause")
 WRITTEN = "written"
 
 
-class Found(NamedTuple):
-    """A value, and where the output spells it."""
+class TextSpan(NamedTuple):
+    """A value, and where it stands in a model's output."""
 
     text: str
     start: int
@@ -68,7 +68,7 @@ class _Object(NamedTuple):
 
 
 def hide_reasoning(output: str) -> str:
-    """The output with line ends in place of its reasoning and special tokens, so that positions hold."""
+    """Overwrite reasoning and special tokens with line ends, so that all other text keeps its position."""
     if not (REASONING_TAG.search(output) or SPECIAL_TOKEN.search(output)):
         return output
     # A JSON answer can quote a tag.
@@ -80,7 +80,9 @@ def hide_reasoning(output: str) -> str:
             continue
         if not tag["opens"]:
             # A chat template can open the block itself, in the prompt.
-            hidden.append((opened if opened is not None else hidden[-1][1] if hidden else 0, tag.end()))
+            if opened is None:
+                opened = hidden[-1][1] if hidden else 0
+            hidden.append((opened, tag.end()))
             opened = None
         elif opened is None:
             opened = tag.start()
@@ -96,8 +98,8 @@ def _blank_out(text: str, spans: list[tuple[int, int]]) -> str:
     return "".join(parts) + text[position:]
 
 
-def find_final_answer(output: str, data: ReaderOptions, place: str, has_logprobs: bool) -> Found | None:
-    """A value of the last JSON object, else the line after the last `Answer:`, else all that is visible."""
+def find_final_answer(output: str, data: ReaderOptions, place: str, has_logprobs: bool) -> TextSpan | None:
+    """Find a value of the last JSON object, else the line after the last `Answer:`, else all the visible text."""
     shown = hide_reasoning(output)
     if (fields := _read_fields(shown, is_expected=bool(data.answer_field or data.confidence_field))) is None:
         return _find_in_prose(shown, data.answer_part)
@@ -113,7 +115,7 @@ def find_json_field(output: str, name: str) -> str | None:
 
 
 def find_other_parts(output: str, data: ReaderOptions) -> dict[str, str]:
-    """What each `data.answer_part` would take for the answer, where the study has not chosen and prose is ambiguous."""
+    """Find the answer under each `data.answer_part`, if the prose is ambiguous and the study has not chosen one."""
     if data.answer_part or data.answer_field or data.confidence_field:
         return {}
     shown = hide_reasoning(output)
@@ -130,7 +132,7 @@ def part_choices(part: str) -> list[Choice]:
     ]
 
 
-def _find_in_prose(shown: str, part: str | None) -> Found | None:
+def _find_in_prose(shown: str, part: str | None) -> TextSpan | None:
     start, end = _trim(shown, 0, len(shown))
     if part == "first_line":
         end = start + len(shown[start:end].partition("\n")[0])
@@ -145,9 +147,9 @@ def _find_in_prose(shown: str, part: str | None) -> Found | None:
         start, end = (start, start + cuts[0].start()) if part == "first_clause" else (start + cuts[-1].end(), end)
     found = _strip_decoration(shown, start, end)
     # A label can be a whole sentence that mentions an answer.
-    return (
-        found._replace(written=(*found.written, text)) if found and prefixes and prefixes[-1].re is MENTION else found
-    )
+    if found and prefixes and prefixes[-1].re is MENTION:
+        return found._replace(written=(*found.written, text))
+    return found
 
 
 def _trim(text: str, start: int, end: int) -> tuple[int, int]:
@@ -156,7 +158,7 @@ def _trim(text: str, start: int, end: int) -> tuple[int, int]:
     return start, start + len(inner.strip())
 
 
-def _strip_decoration(shown: str, start: int, end: int) -> Found | None:
+def _strip_decoration(shown: str, start: int, end: int) -> TextSpan | None:
     forms = []
     for _ in range(_MOST_WRAPPERS):
         start, end = _trim(shown, start, end)
@@ -165,11 +167,11 @@ def _strip_decoration(shown: str, start: int, end: int) -> Found | None:
         if left + right == 0 or len(forms) == _MOST_WRAPPERS:
             break
         start, end = start + left, end - right
-    return Found(forms[-1], start, end, tuple(forms[:-1])) if forms[-1] else None
+    return TextSpan(forms[-1], start, end, tuple(forms[:-1])) if forms[-1] else None
 
 
 def _measure_decoration(text: str) -> tuple[int, int]:
-    """How many characters the outermost decoration takes at each end."""
+    """Count the characters at each end that the outermost brackets, quotes, emphasis or full stop take."""
     if tagged := TAGGED.fullmatch(text) or FENCED.fullmatch(text):
         return tagged.start("inner"), len(text) - tagged.end("inner")
     for left, right in WRAPPERS:
@@ -199,8 +201,8 @@ def _find_objects(text: str, anywhere: bool) -> Iterator[_Object]:
             yield _Object(start, position, is_valid)
 
 
-def _read_fields(shown: str, is_expected: bool) -> dict[str, Found | None] | None:
-    """The fields of a JSON answer, with none if it is broken. None where the answer is prose."""
+def _read_fields(shown: str, is_expected: bool) -> dict[str, TextSpan | None] | None:
+    """Return the fields of a JSON answer: an empty dict if the JSON is broken, and None if the answer is prose."""
     objects = list(_find_objects(shown, is_expected))
     if not objects:
         return {} if is_expected or shown.lstrip().startswith("{") else None
@@ -212,8 +214,8 @@ def _read_fields(shown: str, is_expected: bool) -> dict[str, Found | None] | Non
     return dict(_walk_fields(shown, objects[-1].start)) if objects[-1].is_valid else {}
 
 
-def _walk_fields(text: str, position: int, prefix: str = "") -> Iterator[tuple[str, Found | None]]:
-    """The dotted name and value of each field of the valid JSON object at `position`."""
+def _walk_fields(text: str, position: int, prefix: str = "") -> Iterator[tuple[str, TextSpan | None]]:
+    """Yield the dotted name and value of each field of the valid JSON object at `position`."""
 
     def skip(index: int) -> int:
         while text[index] in " \t\r\n,:":
@@ -231,12 +233,15 @@ def _walk_fields(text: str, position: int, prefix: str = "") -> Iterator[tuple[s
             yield prefix + name, None
         else:
             is_string = text[start] == '"'
-            yield prefix + name, Found(value, start + 1, end - 1) if is_string else Found(text[start:end], start, end)
+            yield (
+                prefix + name,
+                TextSpan(value, start + 1, end - 1) if is_string else TextSpan(text[start:end], start, end),
+            )
         position = skip(end)
 
 
 def _ask_which_field(
-    fields: dict[str, Found | None], names: list[str], data: ReaderOptions, place: str, has_logprobs: bool
+    fields: dict[str, TextSpan | None], names: list[str], data: ReaderOptions, place: str, has_logprobs: bool
 ) -> RefusalError:
     texts = {name: found.text if (found := fields[name]) else "" for name in names}
     numbers = [name for name in names if re.fullmatch(r"[\d.]+%?", texts[name])]

@@ -1,4 +1,4 @@
-"""Benchmark summaries: each entry of `rows` is one run of a document, with a tally of its cells."""
+"""Reads benchmark summaries. Each entry of `rows` is one run of a document, with a tally of its cells."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ from harn_eval import limits
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import RECORD, STATUS, Batch, Request
 from harn_eval.formats.json.text import read_json
-from harn_eval.formats.logs.records import Layout, Row, Rows, validate
+from harn_eval.formats.logs.records import LogSchema, Row, RowBuffer, validate
 from harn_eval.formats.nested import as_text
 from harn_eval.refusal import RefusalError, quoted
 
@@ -23,11 +23,11 @@ Count = Annotated[int, Field(ge=0, le=limits.ROWS)]
 READER_COLUMNS = {"cell", "doc", "document", "run", "confidence", "correct", "count", STATUS}
 
 
-class Curve(Layout):
+class Curve(LogSchema):
     tally: dict[str, tuple[Count, Count]] = Field(alias="valueTally")
 
 
-class Run(Layout):
+class Run(LogSchema):
     doc: str
     cell: str | None = None
     resolved: dict[str, Any] | None = None
@@ -38,7 +38,7 @@ class Run(Layout):
     calibration_curve: Curve | None = None
 
 
-class Summary(Layout):
+class BenchmarkSummary(LogSchema):
     meta: Any = None
     rows: list[Any]
 
@@ -48,14 +48,14 @@ def recognises(head: bytes) -> bool:
 
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
-    summary = validate(Summary, read_json(path, request), "top level", "a benchmark summary")
+    summary = validate(BenchmarkSummary, read_json(path, request), "top level", "a benchmark summary")
     places = [f"entry {number} of rows" for number in range(1, len(summary.rows) + 1)]
     runs = [validate(Run, *entry, "a benchmark run") for entry in zip(summary.rows, places, strict=True)]
     axes = {
         key: f"resolved.{key}" if fold(key) in READER_COLUMNS else key
         for key in sorted({key for run in runs for key in run.resolved or {}})
     }
-    rows, seen = Rows(request), Counter[str]()
+    rows, seen = RowBuffer(request), Counter[str]()
     for number, (place, entry, run) in enumerate(zip(places, summary.rows, runs, strict=True), 1):
         digest = hashlib.sha256(json.dumps([summary.meta, entry], sort_keys=True).encode()).hexdigest()[:16]
         seen[digest] += 1
@@ -93,7 +93,7 @@ def _name_exclusion(run: Run) -> str:
 
 
 def _read_tally(run: Run, place: str) -> list[tuple[float, int, int]]:
-    """Each confidence with its total and correct cells, checked against the run's totals."""
+    """Return each confidence with its total and correct cells, checked against the run's totals."""
 
     def inconsistent(cause: str) -> RefusalError:
         return RefusalError("inconsistent_tally", f"{place} ({quoted(run.doc)}): {cause}. Score it again.")

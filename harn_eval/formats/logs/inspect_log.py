@@ -1,4 +1,4 @@
-"""Inspect logs, `.eval` and `.json`, read through Inspect's library."""
+"""Reads Inspect logs, `.eval` and `.json`, through Inspect's library."""
 
 import io
 import math
@@ -12,13 +12,13 @@ from harn_eval.formats.logs.answer_text import find_other_parts, part_choices
 from harn_eval.formats.logs.model_answer import (
     NO_LOGPROBS,
     UNSPELLED,
-    Answer,
     Listing,
+    ModelAnswer,
     Token,
     read_answer,
     read_stated_confidence,
 )
-from harn_eval.formats.logs.records import Row, Rows, as_confidence, flatten
+from harn_eval.formats.logs.records import Row, RowBuffer, as_confidence, flatten
 from harn_eval.formats.stream import damaged_file_error, unpacked_chunks
 from harn_eval.formats.where import keeps
 from harn_eval.refusal import RefusalError, listed, quoted
@@ -48,12 +48,12 @@ def recognises(head: bytes) -> bool:
 def read(path: Path, request: Request) -> Iterator[Batch]:
     log = _load_log(path, request)
     samples = log.samples or []
-    rows, task = Rows(request), log.eval.task
+    rows, task = RowBuffer(request), log.eval.task
     keys = {"question_id": task, "backend": log.eval.model}
 
     def add(sample_id: object, epoch: int, outcome: Row, fault: str, record: Row) -> None:
         row = {"id": f"{task}/{sample_id}"} | keys | outcome
-        rows.add(Answer(fault=fault).at(_name_sample(sample_id, epoch)), row, record | {"epoch": epoch})
+        rows.add(ModelAnswer(fault=fault).at(_name_sample(sample_id, epoch)), row, record | {"epoch": epoch})
 
     if not keeps(request.options.where, keys):  # Its rows are only counted, so they cannot be refused.
         for sample in samples:
@@ -61,7 +61,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         yield from rows.batches()
         return
     scorer = _choose_scorer(samples, request.options.metric)
-    confidences, unscored = Confidences(log, scorer, request.options), []
+    confidences, unscored = ConfidenceReader(log, scorer, request.options), []
     for sample in samples:
         score = (sample.scores or {}).get(scorer)
         outcome, credit, fault = _read_outcome(sample, score, confidences)
@@ -70,7 +70,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         if outcome["correct"] is not None and outcome["confidence"] is None:
             unscored.append((rows.places[-1], sample, fault))
     if unscored and all(row["confidence"] is None for row in rows.rows):
-        raise confidences.refusal(*unscored[0])
+        raise confidences.explain_absence(*unscored[0])
 
     logged = {(str(sample.id), sample.epoch) for sample in samples}
     for sample_id in log.eval.dataset.sample_ids or []:
@@ -120,15 +120,15 @@ def _choose_scorer(samples: list["EvalSample"], metric: str | None) -> str:
 
 
 def _read_outcome(
-    sample: "EvalSample", score: "Score | None", confidences: "Confidences"
+    sample: "EvalSample", score: "Score | None", confidences: "ConfidenceReader"
 ) -> tuple[Row, float | None, str]:
-    """The sample's columns, its credit from 0 to 1, and why one of them is null."""
+    """Return the sample's columns, its credit from 0 to 1, and why one of them is null."""
     if sample.error or sample.invalidation:
         return NO_ANSWER, None, f"failed with {quoted(sample.error.message)}" if sample.error else "invalidated"
     place = _name_sample(sample.id, sample.epoch)
     if score is None or math.isnan(credit := _read_credit(score.value, place)):
         return NO_ANSWER, None, "not scored"
-    answer = confidences.of(sample, place)
+    answer = confidences.read(sample, place)
     # A non-answer with a confidence would pass a threshold like any other, so it stays an error.
     if score.value == "N" and answer.confidence is None:
         return NO_ANSWER | {"abstained": True}, None, ""
@@ -136,7 +136,7 @@ def _read_outcome(
 
 
 def _read_credit(value: Any, place: str) -> float:
-    """Inspect's conversion would read a value that it does not know as 0."""
+    """Convert a score to a credit from 0 to 1. Inspect's converter would read an unknown value as 0."""
     try:
         credit = float(CREDIT.get(str(value).upper(), value))
     except (TypeError, ValueError):
@@ -150,7 +150,9 @@ def _read_credit(value: Any, place: str) -> float:
     return credit
 
 
-class Confidences:
+class ConfidenceReader:
+    """Finds each sample's confidence: in its metadata, in a JSON answer, or from its tokens."""
+
     def __init__(self, log: "EvalLog", scorer: str, data: ReaderOptions) -> None:
         self._model, self._scorer, self._data = log.eval.model, scorer, data
         samples = log.samples or []
@@ -164,34 +166,32 @@ class Confidences:
             detail = f"{key}: the verdict is the scorer's and the confidence is in the metadata, so no output is read."
             raise RefusalError("invalid_options", f"{detail} Remove it.")
 
-    def of(self, sample: "EvalSample", place: str) -> Answer:
+    def read(self, sample: "EvalSample", place: str) -> ModelAnswer:
         field = self._data.confidence_field
         if self.in_metadata:
             if (value := self._find_in_metadata(sample)) is None:
-                return Answer(fault=f"no {quoted(field)} in its metadata")
-            return Answer(confidence=as_confidence(value, f"{place}, metadata {quoted(field)}"))
+                return ModelAnswer(fault=f"no {quoted(field)} in its metadata")
+            return ModelAnswer(confidence=as_confidence(value, f"{place}, metadata {quoted(field)}"))
         model, output = self._find_generation(sample)
         if field and not (self._data.answer_field or self._data.answer_part):
             return read_stated_confidence(output, field)
         listing = LISTINGS.get(model.partition("/")[0], "generated")
         steps = self._list_steps(sample.output, listing)
         if steps is None and not field:
-            return Answer(fault=NO_LOGPROBS)
+            return ModelAnswer(fault=NO_LOGPROBS)
         answer = read_answer(output, steps, self._data, place, listing)
         if answer.found and answer.confidence is not None:
             self._check_part(sample, output, (answer.found.text, *answer.found.written), place)
         return answer._replace(fault=NOT_SAMPLED) if answer.fault == UNSPELLED and listing == "likeliest" else answer
 
     def _find_in_metadata(self, sample: "EvalSample") -> Any:
-        score, name = (
-            (sample.scores or {}).get(self._scorer),
-            str(self._data.confidence_field).removeprefix("metadata."),
-        )
+        score = (sample.scores or {}).get(self._scorer)
+        name = str(self._data.confidence_field).removeprefix("metadata.")
         holders = (score.metadata if score else None, sample.output.metadata, sample.metadata)
         return next((value for one in holders if (value := dict(flatten(one or {})).get(name)) is not None), None)
 
     def _find_generation(self, sample: "EvalSample") -> tuple[str, str]:
-        """The model that gave the sample's output, and its text."""
+        """Return the model that gave the sample's output, and that output's text."""
         tokens = _get_logprobs(sample.output)
         for event in reversed(sample.events):
             if event.event == "model" and tokens is not None and _get_logprobs(event.output) == tokens:
@@ -216,15 +216,15 @@ class Confidences:
         return steps
 
     def _check_part(self, sample: "EvalSample", output: str, forms: Sequence[str], place: str) -> None:
-        """The target never picks the answer, but it can show that the study has to say where that is."""
+        """Ask for `data.answer_part` if another part of the output equals the target, which never picks the answer."""
         targets = {text.casefold() for text in ([sample.target] if isinstance(sample.target, str) else sample.target)}
         for part, text in find_other_parts(output, self._data).items():
             if text.casefold() in targets and not targets & set(map(str.casefold, forms)):
                 cause = f"{quoted(forms[0])} is not the target, but the output's {part.replace('_', ' ')} is"
                 raise RefusalError("ambiguous_answer", f"{place}: {cause}.", choices=part_choices(part))
 
-    def refusal(self, place: str, sample: "EvalSample", fault: str) -> RefusalError:
-        """For a log in which no sample has a confidence."""
+    def explain_absence(self, place: str, sample: "EvalSample", fault: str) -> RefusalError:
+        """Word the refusal of a log in which no sample has a confidence."""
         names = [name for name, _ in flatten(sample.metadata)]
         known = f" The sample's metadata has {listed(names)}." if names else ""
         remedy = "Run the task again with --logprobs, or set data.confidence_field. " if fault == NO_LOGPROBS else ""

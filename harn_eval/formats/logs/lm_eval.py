@@ -1,4 +1,4 @@
-"""The `samples_*.jsonl` files of lm-evaluation-harness, for multiple-choice tasks."""
+"""Reads the `samples_*.jsonl` files of lm-evaluation-harness, for multiple-choice tasks."""
 
 import math
 import os
@@ -10,7 +10,7 @@ from typing import Any
 from harn_eval.formats.batch import CLIP, OPTIONS, Batch, Request
 from harn_eval.formats.json.text import read_json_lines
 from harn_eval.formats.logs.lm_eval_files import file_columns, leaving_out, read_delimiter
-from harn_eval.formats.logs.records import Layout, Row, Rows, validate
+from harn_eval.formats.logs.records import LogSchema, Row, RowBuffer, validate
 from harn_eval.formats.nested import children_of
 from harn_eval.formats.where import keeps
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
@@ -25,18 +25,18 @@ LEFT_OUT: Row = dict.fromkeys(("correct", "confidence", OPTIONS))
 KIND = "an lm-evaluation-harness sample"
 
 
-class Sample(Layout):
+class LmEvalSample(LogSchema):
     doc_id: str
     target: Any
     filtered_resps: list[Any]
     filter: str = "none"
 
 
-class Prompt(Layout):
+class Prompt(LogSchema):
     arg_1: str
 
 
-class Choices(Layout):
+class Choices(LogSchema):
     arguments: dict[str, Prompt]
     filtered_resps: list[tuple[float, Any]]
     acc: float | None = None
@@ -56,15 +56,15 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     if (metric := request.options.metric) not in (None, *METRICS):
         raise RefusalError("invalid_options", f"data.metric: {quoted(metric)} is not acc, acc_norm or em.")
     columns = file_columns(path, request.folder)
-    task, rows = columns["question_id"], Rows(request)
+    task, rows = columns["question_id"], RowBuffer(request)
     keys = {name: columns[name] for name in ("question_id", "backend") if name in columns}
-    # Rows that `data.where` drops are only counted, so they cannot be refused.
+    # RowBuffer that `data.where` drops are only counted, so they cannot be refused.
     is_kept = keeps(request.options.where, columns)
     delimiter = read_delimiter(path, task) if metric == "acc_norm" else None
     first_seen: dict[str, tuple[str, Row]] = {}
     for line, record in read_json_lines(path, request):
         place = f"line {line}"
-        sample = validate(Sample, record, place, KIND)
+        sample = validate(LmEvalSample, record, place, KIND)
         try:
             outcome = _score_sample(sample, record, metric, delimiter, place) if is_kept else LEFT_OUT
         except RefusalError as error:
@@ -88,7 +88,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     yield from rows.batches(computed=True)
 
 
-def _score_sample(sample: Sample, record: Row, chosen: str | None, delimiter: str | None, place: str) -> Row:
+def _score_sample(sample: LmEvalSample, record: Row, chosen: str | None, delimiter: str | None, place: str) -> Row:
     responses = sample.filtered_resps
     if len(responses) < 2 or not all(isinstance(response, list) for response in responses):
         raise RefusalError(
@@ -120,7 +120,7 @@ def _score_sample(sample: Sample, record: Row, chosen: str | None, delimiter: st
         scores = [score / length for score, length in zip(scores, lengths, strict=True)]
     best = max(scores)
     picked, weights = scores.index(best), [math.exp(score - best) for score in scores]
-    verdicts = {True, False} if in_prompts or metric == "em" else _judge(str(sample.target), texts, picked)
+    verdicts = {True, False} if in_prompts or metric == "em" else _list_verdicts(str(sample.target), texts, picked)
     total = math.fsum(weights)
     return {
         "correct": _check_verdict(verdicts, getattr(choices, metric), sample, metric, place),
@@ -130,7 +130,7 @@ def _score_sample(sample: Sample, record: Row, chosen: str | None, delimiter: st
 
 
 def _measure_delimiter(texts: list[str], doc: Any, delimiter: str | None) -> int:
-    """The length of the `target_delimiter` before each choice, which the harness does not count."""
+    """Find the length of the `target_delimiter` before each choice, which the harness does not count."""
     if delimiter is not None and all(text.startswith(delimiter) for text in texts):
         return len(delimiter)
     # A sample does not record it, but its document usually holds the choices as they were.
@@ -151,7 +151,7 @@ def _list_texts(value: Any) -> Iterator[str]:
 
 
 def _choose_metric(choices: Choices, record: Row, chosen: str | None, place: str) -> str:
-    """The metric to score by. One that the task does not store is never a default."""
+    """Choose the metric to score by. One that the task does not store is never a default."""
     metric = chosen or "acc"
     if getattr(choices, metric) is not None:
         return metric
@@ -169,8 +169,8 @@ def _choose_metric(choices: Choices, record: Row, chosen: str | None, place: str
     raise RefusalError("metric_mismatch", detail if ways else f"{detail} {CUSTOM_SCORING}", choices=ways)
 
 
-def _judge(target: str, texts: list[str], picked: int) -> set[bool]:
-    """Whether the pick is right, under each reading of a target that may be an index or a choice's text."""
+def _list_verdicts(target: str, texts: list[str], picked: int) -> set[bool]:
+    """Judge the picked choice under each reading of the target, which may be an index or a choice's text."""
     verdicts = set()
     if INDICES.fullmatch(target):
         indices = [int(index) for index in re.findall(r"\d+", target)]
@@ -182,7 +182,7 @@ def _judge(target: str, texts: list[str], picked: int) -> set[bool]:
     return verdicts
 
 
-def _check_verdict(verdicts: set[bool], stored: float | None, sample: Sample, metric: str, place: str) -> bool:
+def _check_verdict(verdicts: set[bool], stored: float | None, sample: LmEvalSample, metric: str, place: str) -> bool:
     target = quoted(sample.target)
     if not verdicts:
         detail = f"{place}: the target {target} is not a choice or its index. Fix the task's doc_to_target."

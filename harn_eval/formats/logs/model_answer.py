@@ -1,4 +1,4 @@
-"""A model's answer and its confidence, from the text and the tokens of one output."""
+"""Finds a model's answer and its confidence in the text and the tokens of one output."""
 
 import math
 import re
@@ -7,7 +7,13 @@ from itertools import accumulate
 from typing import Literal, NamedTuple, Protocol
 
 from harn_eval.formats.batch import CLIP, ReaderOptions
-from harn_eval.formats.logs.answer_text import SPECIAL_TOKEN, Found, find_final_answer, find_json_field, hide_reasoning
+from harn_eval.formats.logs.answer_text import (
+    SPECIAL_TOKEN,
+    TextSpan,
+    find_final_answer,
+    find_json_field,
+    hide_reasoning,
+)
 from harn_eval.refusal import RefusalError, quoted
 
 NO_LOGPROBS = "no logprobs"
@@ -31,8 +37,8 @@ class Token(Protocol):
 Spelling = Callable[[Token], bytes]
 
 
-class Answer(NamedTuple):
-    found: Found | None = None
+class ModelAnswer(NamedTuple):
+    found: TextSpan | None = None
     # Text where the model stated it, since it is then read like any cell of a table.
     confidence: float | str | None = None
     # Why there is no answer or no confidence.
@@ -48,29 +54,29 @@ def read_answer(
     data: ReaderOptions,
     place: str,
     listing: Listing = "generated",
-) -> Answer:
+) -> ModelAnswer:
     if data.answer_part and (data.answer_field or data.confidence_field):
         detail = "data.answer_part is for prose, but data.answer_field and data.confidence_field say that it is not."
         raise RefusalError("invalid_options", f"{detail} Remove one.")
     if (found := find_final_answer(output, data, place, steps is not None)) is None:
         wanted = quoted(data.answer_field) if data.answer_field else "answer"
-        return Answer(fault=f"no {wanted} in the output {quoted(output)}")
+        return ModelAnswer(fault=f"no {wanted} in the output {quoted(output)}")
     if data.confidence_field:
         return read_stated_confidence(output, data.confidence_field)._replace(found=found)
     if steps is None:
-        return Answer(found, fault=NO_LOGPROBS)
+        return ModelAnswer(found, fault=NO_LOGPROBS)
     confidence = compute_probability(output, found, steps, place, listing)
-    return Answer(found, confidence, UNSPELLED if confidence is None else "")
+    return ModelAnswer(found, confidence, UNSPELLED if confidence is None else "")
 
 
-def read_stated_confidence(output: str, field: str) -> Answer:
+def read_stated_confidence(output: str, field: str) -> ModelAnswer:
     stated = find_json_field(output, field) or ""
     if not any(map(str.isdigit, stated)):
-        return Answer(fault=f"no number under {quoted(field)} in the output {quoted(output)}")
-    return Answer(confidence=stated)
+        return ModelAnswer(fault=f"no number under {quoted(field)} in the output {quoted(output)}")
+    return ModelAnswer(confidence=stated)
 
 
-class _Placed(NamedTuple):
+class _PlacedToken(NamedTuple):
     """A token, and the bytes of the output that it spells."""
 
     token: Token
@@ -102,16 +108,15 @@ def _spell_sentencepiece(token: Token) -> bytes:
 
 
 def compute_probability(
-    output: str, answer: Found, steps: Sequence[Sequence[Token]], place: str, listing: Listing = "generated"
+    output: str, answer: TextSpan, steps: Sequence[Sequence[Token]], place: str, listing: Listing = "generated"
 ) -> float | None:
-    """The product over the tokens that overlap the answer. None unless the log shows which tokens those are.
+    """Multiply the probabilities of the tokens that overlap the answer. Return None if the log does not show which.
 
     Each step has one token, except in a listing of the `likeliest`.
     """
-    finders = {"generated": _find_among_generated, "uncertain": _find_among_uncertain}
-    find = finders.get(listing, _find_among_likeliest)
+    find = {"generated": _find_among_generated, "uncertain": _find_among_uncertain, "likeliest": _find_among_likeliest}
     for spelling in (_spell_as_text, _spell_byte_level, _spell_sentencepiece):
-        if (tokens := find(output, answer, steps, spelling)) is not None:
+        if (tokens := find[listing](output, answer, steps, spelling)) is not None:
             if invalid := [token for token in tokens if not token.logprob <= CLIP]:
                 cause = (
                     f"the token {quoted(invalid[0].token)} has logprob {invalid[0].logprob}, which must be 0 or less"
@@ -121,34 +126,36 @@ def compute_probability(
     return None
 
 
-def _byte_span(text: str, start: int, end: int, errors: str = "surrogatepass") -> tuple[int, int]:
+def _find_byte_span(text: str, start: int, end: int, errors: str = "surrogatepass") -> tuple[int, int]:
     return len(text[:start].encode(errors=errors)), len(text[:end].encode(errors=errors))
 
 
-def _find_overlapping(placed: Sequence[_Placed], start: int, end: int) -> list[Token]:
+def _find_overlapping(placed: Sequence[_PlacedToken], start: int, end: int) -> list[Token]:
     return [one.token for one in placed if one.start < end and one.end > start]
 
 
 def _find_among_generated(
-    output: str, answer: Found, steps: Sequence[Sequence[Token]], spelling: Spelling
+    output: str, answer: TextSpan, steps: Sequence[Sequence[Token]], spelling: Spelling
 ) -> list[Token] | None:
-    """The tokens can also spell reasoning before the output, and a stop sequence or an end token after it."""
+    """Find the answer's tokens among all that were generated, which can include reasoning and an end token."""
     pieces = [spelling(step[0]) for step in steps]
     edges = [0, *accumulate(map(len, pieces))]
     spelled = b"".join(pieces).decode(errors="surrogateescape")
     shift = 0 if spelled == output else _find_shift(hide_reasoning(output), hide_reasoning(spelled), edges, spelled)
     if shift is None:
         return None
-    placed = list(map(_Placed, (step[0] for step in steps), edges, edges[1:]))
-    return _find_overlapping(placed, *_byte_span(spelled, answer.start + shift, answer.end + shift, "surrogateescape"))
+    placed = list(map(_PlacedToken, (step[0] for step in steps), edges, edges[1:]))
+    return _find_overlapping(
+        placed, *_find_byte_span(spelled, answer.start + shift, answer.end + shift, "surrogateescape")
+    )
 
 
 def _find_shift(output: str, shown: str, edges: list[int], spelled: str) -> int | None:
-    """How much later the output stands in the tokens' text. The end is tried first, since a draft comes before it."""
+    """Find the output's offset in the tokens' text. The end is tried first, since a draft would come before it."""
     text, lead = output.strip(), len(output) - len(output.lstrip())
     last, first = len(shown.rstrip()) - len(text), len(shown) - len(shown.lstrip())
     if shown.rstrip().endswith(text):
-        starts_token = _byte_span(spelled, last, last, "surrogateescape")[0] in edges
+        starts_token = _find_byte_span(spelled, last, last, "surrogateescape")[0] in edges
         if starts_token or not shown[last - 1].isalnum():
             return last - lead
     if shown.startswith(text, first) and not shown[first + len(text) :][:1].isalnum():
@@ -157,28 +164,28 @@ def _find_shift(output: str, shown: str, edges: list[int], spelled: str) -> int 
 
 
 def _find_among_uncertain(
-    output: str, answer: Found, steps: Sequence[Sequence[Token]], spelling: Spelling
+    output: str, answer: TextSpan, steps: Sequence[Sequence[Token]], spelling: Spelling
 ) -> list[Token] | None:
-    """With gaps, a token may fit in several places. The earliest and the latest must agree on the answer's."""
-    text, (start, end) = _encode(output), _byte_span(output, answer.start, answer.end)
+    """Find the answer's tokens in a list with gaps. Placing each as early and as late as it fits must give the same."""
+    text, (start, end) = _encode(output), _find_byte_span(output, answer.start, answer.end)
     pieces = [(step[0], spelling(step[0])) for step in steps if not SPECIAL_TOKEN.fullmatch(step[0].token)]
     earliest, latest, left, right = [], [], 0, len(text)
     for token, piece in pieces:
         if (found := text.find(piece, left)) < 0:
             return None
-        earliest.append(_Placed(token, found, left := found + len(piece)))
+        earliest.append(_PlacedToken(token, found, left := found + len(piece)))
     for token, piece in reversed(pieces):
         right = text.rfind(piece, 0, right)
-        latest.append(_Placed(token, right, right + len(piece)))
+        latest.append(_PlacedToken(token, right, right + len(piece)))
     sides = [[(one.end > start, one.start < end) for one in placed] for placed in (earliest, latest[::-1])]
     return _find_overlapping(earliest, start, end) if sides[0] == sides[1] else None
 
 
 def _find_among_likeliest(
-    output: str, answer: Found, steps: Sequence[Sequence[Token]], spelling: Spelling
+    output: str, answer: TextSpan, steps: Sequence[Sequence[Token]], spelling: Spelling
 ) -> list[Token] | None:
-    """One listed token a step must spell the whole output, and all ways to do so must agree on the answer's."""
-    text, (start, end) = _encode(output), _byte_span(output, answer.start, answer.end)
+    """Find the answer's tokens by spelling the output with one listed token a step. All ways to do so must agree."""
+    text, (start, end) = _encode(output), _find_byte_span(output, answer.start, answer.end)
     # For each length of output that the steps so far can spell, the answer's tokens in it. None where ways differ.
     reached: dict[int, list[Token] | None] = {0: []}
     for number, step in enumerate(steps):

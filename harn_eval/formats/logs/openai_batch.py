@@ -1,84 +1,83 @@
-"""Chat completions and results of the Responses API: bare, or as batch output."""
+"""Reads OpenAI's chat completions and results of its Responses API, bare or as batch output."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from harn_eval import limits
 from harn_eval.formats.batch import OTHER_TEXTS, Batch, ReaderOptions, Request
-from harn_eval.formats.json.text import SEQUENCE, parse_json, read_json_lines, read_up_to_limit
+from harn_eval.formats.json.text import SEQUENCE, read_json, read_json_lines
 from harn_eval.formats.logs.answer_text import WRITTEN, find_other_parts
-from harn_eval.formats.logs.model_answer import NO_LOGPROBS, Answer, read_answer
-from harn_eval.formats.logs.records import Layout, Row, Rows, parse_first_record, validate
+from harn_eval.formats.logs.model_answer import NO_LOGPROBS, ModelAnswer, read_answer
+from harn_eval.formats.logs.records import LogSchema, Row, RowBuffer, parse_first_record, validate
 from harn_eval.formats.nested import as_text
-from harn_eval.formats.stream import read_text, too_large_error
+from harn_eval.formats.stream import read_text
 from harn_eval.refusal import RefusalError
 
 # An array, or indented objects.
 NOT_LINES = re.compile(rb"\s*(\[|\{\s*\n)")
 KIND = "OpenAI batch output or a chat completion"
-REFUSED = Answer(fault="the model refused")
-FAILED = Answer(fault="the request failed")
-CUT_SHORT = Answer(fault="the output was cut short; if that was meant, set data.answer_part=whole")
-TOOL_CALL = Answer(fault="the output is a tool call, whose arguments are read by their dotted names")
+REFUSED = ModelAnswer(fault="the model refused")
+FAILED = ModelAnswer(fault="the request failed")
+CUT_SHORT = ModelAnswer(fault="the output was cut short; if that was meant, set data.answer_part=whole")
+TOOL_CALL = ModelAnswer(fault="the output is a tool call, whose arguments are read by their dotted names")
 # A column name that continues into the model's output.
 INSIDE_OUTPUT = re.compile(r"(^|\.)(message\.content|tool_calls|output\.\d+\.(content\.\d+\.text|arguments))\.")
 
 
-class Token(Layout):
+class LoggedToken(LogSchema):
     token: str
     logprob: float
     bytes: list[int] | None = None
 
 
-class Logprobs(Layout):
-    content: list[Token] | None = None
+class Logprobs(LogSchema):
+    content: list[LoggedToken] | None = None
 
 
-class Message(Layout):
+class Message(LogSchema):
     content: str | None = None
     refusal: str | None = None
     tool_calls: Any = None
 
 
-class Choice(Layout):
+class ChatChoice(LogSchema):
     message: Message
     logprobs: Logprobs | None = None
     finish_reason: str | None = None
 
 
-class Part(Layout):
+class ContentPart(LogSchema):
     type: str
     text: str = ""
-    logprobs: list[Token] | None = None
+    logprobs: list[LoggedToken] | None = None
 
 
-class Item(Layout):
+class OutputItem(LogSchema):
     type: str
-    content: list[Part] | None = None
+    content: list[ContentPart] | None = None
 
 
-class Body(Layout):
+class Body(LogSchema):
     model: str | None = None
-    choices: list[Choice] | None = None
-    output: list[Item] | None = None
+    choices: list[ChatChoice] | None = None
+    output: list[OutputItem] | None = None
     status: Any = None
     error: Any = None
 
 
-class Response(Layout):
+class Response(LogSchema):
     status_code: int = 200
     body: Body | None = None
 
 
-class Result(Layout):
+class Result(LogSchema):
     custom_id: str
     response: Response | None
     error: Any = None
 
 
-class Bare(Body):
+class BareBody(Body):
     custom_id: str | None = None
     id: str | None = None
 
@@ -102,20 +101,20 @@ class Output(NamedTuple):
     """One output of the model, in either API."""
 
     text: str = ""
-    tokens: list[Token] | None = None
+    tokens: list[LoggedToken] | None = None
     # Set where the output is known to hold no answer, whatever its text.
-    no_answer: Answer | None = None
+    no_answer: ModelAnswer | None = None
     tool_calls: Any = None
 
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
-    rows, without_logprobs, data = Rows(request), [], request.options
+    rows, without_logprobs, data = RowBuffer(request), [], request.options
     # A study that names columns inside the output has said where the answer is.
     names_columns = any(map(INSIDE_OUTPUT.search, request.wanted)) and not (data.answer_field or data.confidence_field)
     for place, record in _read_records(path, request):
         name, body, has_failed = _unwrap_result(record, place)
         for output in [Output(no_answer=FAILED)] if has_failed else _list_outputs(body, data):
-            answer = output.no_answer or (Answer() if names_columns else _find_answer(output, data, place))
+            answer = output.no_answer or (ModelAnswer() if names_columns else _find_answer(output, data, place))
             if answer.fault == NO_LOGPROBS:
                 without_logprobs.append(place)
             row: Row = {"backend": body.model} if name is None else {"backend": body.model, "id": name}
@@ -145,17 +144,15 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
 def _read_records(path: Path, request: Request) -> Iterator[tuple[str, Any]]:
     if not NOT_LINES.match(next(read_text(path, request.without_progress(), 1024))):
         return ((f"line {line}", record) for line, record in read_json_lines(path, request))
-    if len(text := read_up_to_limit(read_text(path, request))) > limits.RECORD_BYTES:
-        raise too_large_error(1)
-    values = parse_json(text.decode(), 1, SEQUENCE)
+    values = read_json(path, request, SEQUENCE)
     records = values[0] if len(values) == 1 and isinstance(values[0], list) else values
     return ((f"record {number}", record) for number, record in enumerate(records, 1))
 
 
 def _unwrap_result(record: Any, place: str) -> tuple[str | None, Body, bool]:
-    """The request's id, the body of its response, and whether it failed."""
+    """Return the request's id, the body of its response, and whether it failed."""
     if isinstance(record, dict) and "response" not in record and {"choices", "output", "error"} & set(record):
-        bare = validate(Bare, record, place, KIND)
+        bare = validate(BareBody, record, place, KIND)
         return bare.custom_id or bare.id, bare, bool(bare.error)
     result = validate(Result, record, place, KIND)
     if not result.response or not (body := result.response.body):
@@ -163,7 +160,7 @@ def _unwrap_result(record: Any, place: str) -> tuple[str | None, Body, bool]:
     return result.custom_id, body, bool(result.response.status_code != 200 or result.error or body.error)
 
 
-def _make_columns(output: str, answer: Answer, data: ReaderOptions) -> Row:
+def _make_columns(output: str, answer: ModelAnswer, data: ReaderOptions) -> Row:
     found = answer.found
     row = {"predicted": as_text(found and found.text), "confidence": answer.confidence, "abstained": answer is REFUSED}
     if found and ((parts := find_other_parts(output, data)) or found.written):
@@ -172,13 +169,13 @@ def _make_columns(output: str, answer: Answer, data: ReaderOptions) -> Row:
     return row
 
 
-def _find_answer(output: Output, data: ReaderOptions, place: str) -> Answer:
+def _find_answer(output: Output, data: ReaderOptions, place: str) -> ModelAnswer:
     steps = [(token,) for token in output.tokens] if output.tokens else None
     return read_answer(output.text, steps, data, place)
 
 
 def _list_outputs(body: Body, data: ReaderOptions) -> list[Output]:
-    def why_no_answer(is_refusal: bool, is_cut_short: bool, is_only_a_call: bool) -> Answer | None:
+    def explain_no_answer(is_refusal: bool, is_cut_short: bool, is_only_a_call: bool) -> ModelAnswer | None:
         if is_refusal:
             return REFUSED
         if is_cut_short and data.answer_part != "whole":
@@ -188,7 +185,9 @@ def _list_outputs(body: Body, data: ReaderOptions) -> list[Output]:
     outputs = []
     for choice in body.choices or []:
         message, is_cut_short = choice.message, choice.finish_reason in ("length", "content_filter")
-        no_answer = why_no_answer(bool(message.refusal), is_cut_short, bool(message.tool_calls and not message.content))
+        no_answer = explain_no_answer(
+            bool(message.refusal), is_cut_short, bool(message.tool_calls and not message.content)
+        )
         tokens = choice.logprobs.content if choice.logprobs else None
         outputs.append(Output(message.content or "", tokens, no_answer, message.tool_calls))
     if outputs:
@@ -197,7 +196,7 @@ def _list_outputs(body: Body, data: ReaderOptions) -> list[Output]:
     # Earlier messages are commentary between tool calls.
     parts = (messages[-1].content or []) if messages else []
     is_only_a_call = not parts and any(item.type == "function_call" for item in body.output or [])
-    no_answer = why_no_answer(
+    no_answer = explain_no_answer(
         any(part.type == "refusal" for part in parts), body.status == "incomplete", is_only_a_call
     )
     tokens = [token for part in parts for token in part.logprobs or []]

@@ -28,13 +28,13 @@ TYPES: dict[str, Any] = {
 }
 
 
-class Layout(BaseModel):
-    """The part of another tool's record that is read. Other keys are ignored."""
+class LogSchema(BaseModel):
+    """The fields that we read from another tool's record. Other keys are ignored."""
 
     model_config = ConfigDict(defer_build=True, coerce_numbers_to_str=True)
 
 
-L = TypeVar("L", bound=Layout)
+L = TypeVar("L", bound=LogSchema)
 
 
 def validate(layout: type[L], record: Any, place: str, kind: str) -> L:
@@ -51,7 +51,7 @@ def validate(layout: type[L], record: Any, place: str, kind: str) -> L:
 
 
 def parse_first_record(head: bytes) -> Row:
-    """As much of a file's first JSON object as its head holds."""
+    """Parse as much of a file's first JSON object as its head holds."""
     try:
         # Half a surrogate pair would stop this parser.
         record = from_json(head.replace(b"\\ud", b"\\u0"), allow_partial=True)
@@ -62,7 +62,7 @@ def parse_first_record(head: bytes) -> Row:
 
 
 def as_confidence(value: Any, place: str) -> float:
-    """A stored confidence as a number. Its range and scale are checked with every other row's."""
+    """Convert a stored confidence to a number. Its range and scale are checked later, as for any table."""
     try:
         return float(str(value))
     except ValueError:
@@ -78,7 +78,7 @@ def flatten(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{key}", value
 
 
-class Rows:
+class RowBuffer:
     """Collects a file's rows, each with its place and the wanted fields of its record."""
 
     def __init__(self, request: Request) -> None:
@@ -89,7 +89,7 @@ class Rows:
         self._wanted: dict[str, bool] = {}
         self._seen: list[str] = []
 
-    def wanted_fields(self, record: Mapping[str, Any], taken: Container[str]) -> Row:
+    def pick_fields(self, record: Mapping[str, Any], taken: Container[str]) -> Row:
         fields = {}
         for name, value in self._walk_fields(record):
             if name not in self._wanted:
@@ -102,29 +102,28 @@ class Rows:
         return fields
 
     def _walk_fields(self, record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-        """As `dotted`, and also inside the lists and texts that a wanted name continues into."""
+        """Flatten a record, going also into the lists and texts that a wanted name continues into."""
         for name, value in flatten(record, prefix):
             if self._picker.leads_on(name) and (children := children_of(parse_cell(value))):
                 yield from self._walk_fields(children, f"{name}.")
             else:
                 yield name, value
 
-    def unread(self, columns: Container[str]) -> tuple[str, ...]:
+    def list_unread(self, columns: Container[str]) -> tuple[str, ...]:
         return tuple(name for name in self._seen if name not in columns)
 
     def add(self, place: str, row: Row, record: Mapping[str, Any]) -> None:
-        self.rows.append(self.wanted_fields(record, taken=row) | row)
+        self.rows.append(self.pick_fields(record, taken=row) | row)
         self.places.append(place)
 
     def batches(
         self, group_by: tuple[str, ...] | None = None, *, computed: bool = False, from_output: bool = False
     ) -> Iterator[Batch]:
-        if self.rows:
-            names = dict.fromkeys(name for row in self.rows for name in row)
-            columns = {name: [row.get(name) for row in self.rows] for name in names}
-            types = TYPES | {"confidence": pl.String} if from_output and not computed else TYPES
-            frame = pl.DataFrame(columns, {name: types.get(name, pl.String) for name in names})
-            unread = self.unread(names)
-            yield Batch(
-                frame, self.places.__getitem__, unread, group_by, computed, scored=True, from_output=from_output
-            )
+        if not self.rows:
+            return
+        names = dict.fromkeys(name for row in self.rows for name in row)
+        columns = {name: [row.get(name) for row in self.rows] for name in names}
+        types = TYPES | {"confidence": pl.String} if from_output and not computed else TYPES
+        frame = pl.DataFrame(columns, {name: types.get(name, pl.String) for name in names})
+        unread = self.list_unread(names)
+        yield Batch(frame, self.places.__getitem__, unread, group_by, computed, scored=True, from_output=from_output)

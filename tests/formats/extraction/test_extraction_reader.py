@@ -209,7 +209,7 @@ def test_folder_layouts(save_records, rows_of, ask, tmp_path, result, truth):
     path = save_records(f"arm/{result}", {"inference_result": inline({"a": 1}), "class": {"type": "bill"}})
     frame = rows_of(extraction, path, ["class.type"], truth=tmp_path / "truth")
     assert frame.select("folder", "document", "class.type", "correct").rows() == [("arm", "doc", "bill", True)]
-    assert not list(extraction.absent_documents([path], ask(truth=tmp_path / "truth")))
+    assert not list(extraction.read_absent_documents([path], ask(truth=tmp_path / "truth")))
 
 
 def test_truth_with_no_result_is_not_extracted(save_records, ask, tmp_path):
@@ -218,7 +218,7 @@ def test_truth_with_no_result_is_not_extracted(save_records, ask, tmp_path):
     paths = [save_records(name, inline({"a": 1})) for name in ("one/x.json", "one/y.json", "two/x.json")]
 
     def absent(*wanted):
-        batches = extraction.absent_documents(paths, ask(wanted, truth=tmp_path / "truth"))
+        batches = extraction.read_absent_documents(paths, ask(wanted, truth=tmp_path / "truth"))
         return pl.concat(batch.frame for batch in batches)
 
     assert absent().select("document", "field", STATUS).rows() == [("z", "a", "not_extracted")]
