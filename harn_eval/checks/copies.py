@@ -13,10 +13,10 @@ from harn_eval import limits
 from harn_eval.checks.dependent_rows import INDEPENDENT, has_no_clusters
 from harn_eval.checks.profile import COUNT, Profiles
 from harn_eval.column_names import fold
-from harn_eval.formats.logs.lm_eval_files import STARTED, file_columns, leaving_out
+from harn_eval.formats.batch import could_keep
+from harn_eval.formats.logs.lm_eval import STARTED, add_exclusion, read_path_columns
 from harn_eval.formats.standard_input import openable
 from harn_eval.formats.stream import unpacked_chunks
-from harn_eval.formats.where import keeps
 from harn_eval.hashing import sha256
 from harn_eval.paths import portable, relative
 from harn_eval.refusal import Choice, RefusalError, listed
@@ -165,8 +165,8 @@ def refuse_reruns(files: Mapping[Path, tuple[str, str | None]], spec: ReadSpec) 
         return
     runs: defaultdict[tuple[Path, str], dict[str, Path]] = defaultdict(dict)
     for path, (name, backend) in files.items():
-        if STARTED.match(path.name) and keeps(
-            spec.data.where, (columns := file_columns(path, backend)) | {"file": name}
+        if STARTED.match(path.name) and could_keep(
+            spec.data.where, (columns := read_path_columns(path, backend)) | {"file": name}
         ):
             runs[path.parent, columns["question_id"]][columns["started"]] = path
     if not (repeated := next((paths for paths in runs.values() if len(paths) > 1), None)):
@@ -176,7 +176,7 @@ def refuse_reruns(files: Mapping[Path, tuple[str, str | None]], spec: ReadSpec) 
     default_groups = ["question_id", *(["backend"] if files[first][1] else [])]
     group_by = default_groups if spec.group_by is None else spec.group_by
     choices = [
-        Choice("only the latest run of each task counts", leaving_out(spec.data.where, "file", earlier)),
+        Choice("only the latest run of each task counts", add_exclusion(spec.data.where, "file", earlier)),
         Choice("each run is to be judged apart", {"group_by": [*group_by, "started"]}),
         Choice("they repeat one setup, or each hold a part of it", {"columns.run": "started"}),
     ]

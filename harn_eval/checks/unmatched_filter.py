@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from harn_eval.checks.profile import Profiles
-from harn_eval.formats.where import named_values
+from harn_eval.formats.batch import named_values
 from harn_eval.refusal import RefusalError, listed, quoted
 from harn_eval.rows.cells import CellReader
 from harn_eval.rows.spec import ReadSpec

@@ -8,9 +8,9 @@ from typing import Literal
 import polars as pl
 
 from harn_eval.column_names import fold
-from harn_eval.formats.where import Condition
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.counts import Array
+from harn_eval.text import canonical, canonical_list
 
 # Optional text column, null for an ordinary row. It names a `Status` in lower case: one of the five
 # exclusions (the row then stands for one run), or `not_extracted`, `unscored`, `unjudged` or `abstained`.
@@ -31,6 +31,8 @@ WHOLE_SUFFIX = "\0(whole)"
 CLIP = 1e-6
 # tidymodels and NannyML name the probability of each class with one of these, and then the class.
 CLASS_PREFIXES = (".pred_", "y_pred_proba_")
+# A condition of `data.where`: the values to keep, or under `not` those to leave out.
+Condition = list[str] | dict[Literal["not"], list[str]]
 
 
 @dataclass(frozen=True)
@@ -139,3 +141,23 @@ class Batch:
         """The refusal with where these rows begin, unless it says so already."""
         place = self.locate(0)
         return error if error.detail.startswith(place) else error.at(place)
+
+
+def named_values(condition: Condition) -> list[str]:
+    return canonical_list(condition["not"] if isinstance(condition, dict) else condition)
+
+
+def meets(condition: Condition, text: pl.Series) -> pl.Series:
+    """Say which cells meet a condition. `text` is canonical, and the empty text matches a blank cell."""
+    named = text.fill_null("").is_in(named_values(condition))
+    return ~named if isinstance(condition, dict) else named
+
+
+def could_keep(where: Mapping[str, Condition] | None, cells: Mapping[str, str | None]) -> bool:
+    """Whether `data.where` could keep a row with these cells. A reader need not check a file that it leaves out."""
+    known = {fold(name): cell for name, cell in cells.items()}
+    return all(
+        meets(condition, canonical(pl.Series([known[fold(name)]], dtype=pl.String)))[0]
+        for name, condition in (where or {}).items()
+        if fold(name) in known
+    )

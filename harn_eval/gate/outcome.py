@@ -23,7 +23,7 @@ from harn_eval.contracts.gate import (
     Replication,
 )
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
-from harn_eval.formats.where import named_values
+from harn_eval.formats.batch import named_values
 from harn_eval.gate.absences import check_excluded_runs, find_absences, loses_some_runs
 from harn_eval.gate.bars import check_bars
 from harn_eval.gate.pairs import Pair, pair_groups

@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 
 from harn_eval.column_names import fold
-from harn_eval.formats.batch import Batch
-from harn_eval.formats.where import meets
+from harn_eval.formats.batch import Batch, meets
 from harn_eval.refusal import Choice, RefusalError, quoted
 from harn_eval.rows import values
 from harn_eval.rows.columns import ColumnFinder

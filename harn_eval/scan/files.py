@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from harn_eval.formats.logs.lm_eval_files import is_results_summary
+from harn_eval.formats.logs.lm_eval import is_results_summary
 from harn_eval.formats.standard_input import STANDARD_INPUT, standard_input
 from harn_eval.hashing import sha256
 from harn_eval.paths import as_local

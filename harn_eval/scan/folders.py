@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
-from harn_eval.formats.logs.lm_eval_files import is_results_summary
+from harn_eval.formats.logs.lm_eval import is_results_summary
 from harn_eval.hashing import sha256
 from harn_eval.refusal import RefusalError
 

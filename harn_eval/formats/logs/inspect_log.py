@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harn_eval.formats.batch import Batch, ReaderOptions, Request
+from harn_eval.formats.batch import Batch, ReaderOptions, Request, could_keep
 from harn_eval.formats.logs.answer_text import find_other_parts, part_choices
 from harn_eval.formats.logs.model_answer import (
     NO_LOGPROBS,
@@ -20,7 +20,6 @@ from harn_eval.formats.logs.model_answer import (
 )
 from harn_eval.formats.logs.records import Row, RowBuffer, as_confidence, flatten
 from harn_eval.formats.stream import damaged_file_error, unpacked_chunks
-from harn_eval.formats.where import keeps
 from harn_eval.refusal import RefusalError, listed, quoted
 
 if TYPE_CHECKING:
@@ -55,7 +54,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         row = {"id": f"{task}/{sample_id}"} | keys | outcome
         rows.add(ModelAnswer(fault=fault).at(_name_sample(sample_id, epoch)), row, record | {"epoch": epoch})
 
-    if not keeps(request.options.where, keys):  # Its rows are only counted, so they cannot be refused.
+    if not could_keep(request.options.where, keys):  # Its rows are only counted, so they cannot be refused.
         for sample in samples:
             add(sample.id, sample.epoch, NO_ANSWER, "", {"metadata": sample.metadata})
         yield from rows.batches()

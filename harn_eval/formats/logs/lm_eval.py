@@ -1,19 +1,19 @@
 """Reads the `samples_*.jsonl` files of lm-evaluation-harness, for multiple-choice tasks."""
 
+import json
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from harn_eval.formats.batch import CLIP, OPTIONS, Batch, Request
+from harn_eval.formats.batch import CLIP, OPTIONS, Batch, Condition, Request, could_keep
 from harn_eval.formats.json.text import read_json_lines
-from harn_eval.formats.logs.lm_eval_files import file_columns, leaving_out, read_delimiter
 from harn_eval.formats.logs.records import LogSchema, Row, RowBuffer, validate
 from harn_eval.formats.nested import children_of
-from harn_eval.formats.where import keeps
-from harn_eval.refusal import Choice, RefusalError, listed, quoted
+from harn_eval.refusal import Choice, Overrides, RefusalError, listed, quoted
 
 INDICES = re.compile(r"[0-9]{1,9}|\[[0-9]{1,9}(, ?[0-9]{1,9})*\]")
 # `em` is ReCoRD's verdict on the likeliest choice.
@@ -23,6 +23,9 @@ BY_TARGET = {"acc", "acc_norm", "acc_bytes", "acc_mutual_info", "exact_match", "
 CUSTOM_SCORING = "The task scores in its own way: save a table of `correct` and `confidence`."
 LEFT_OUT: Row = dict.fromkeys(("correct", "confidence", OPTIONS))
 KIND = "an lm-evaluation-harness sample"
+AROUND_TASK = re.compile(r"^samples_|_\d{4}-\d\d-\d\dT.*|\.jsonl?\b.*")
+STARTED = re.compile(r"^samples_.+_(\d{4}-\d\d-\d\dT[\d-]+(?:\.\d+)?)")
+SUMMARY = re.compile(r"results_(\d{4}-\d\d-\d\dT[\d-]+(?:\.\d+)?)\.json")
 
 
 class LmEvalSample(LogSchema):
@@ -55,12 +58,12 @@ def recognises(head: bytes) -> bool:
 def read(path: Path, request: Request) -> Iterator[Batch]:
     if (metric := request.options.metric) not in (None, *METRICS):
         raise RefusalError("invalid_options", f"data.metric: {quoted(metric)} is not acc, acc_norm or em.")
-    columns = file_columns(path, request.folder)
+    columns = read_path_columns(path, request.folder)
     task, rows = columns["question_id"], RowBuffer(request)
     keys = {name: columns[name] for name in ("question_id", "backend") if name in columns}
     # RowBuffer that `data.where` drops are only counted, so they cannot be refused.
-    is_kept = keeps(request.options.where, columns)
-    delimiter = read_delimiter(path, task) if metric == "acc_norm" else None
+    is_kept = could_keep(request.options.where, columns)
+    delimiter = _read_delimiter(path, task) if metric == "acc_norm" else None
     first_seen: dict[str, tuple[str, Row]] = {}
     for line, record in read_json_lines(path, request):
         place = f"line {line}"
@@ -69,7 +72,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
             outcome = _score_sample(sample, record, metric, delimiter, place) if is_kept else LEFT_OUT
         except RefusalError as error:
             error.choices.append(
-                Choice(f"{quoted(task)} is to be left out", leaving_out(request.options.where, "question_id", [task]))
+                Choice(f"{quoted(task)} is to be left out", add_exclusion(request.options.where, "question_id", [task]))
             )
             raise
         first_filter, first = first_seen.setdefault(sample.doc_id, (sample.filter, outcome))
@@ -200,3 +203,34 @@ def _check_verdict(verdicts: set[bool], stored: float | None, sample: LmEvalSamp
             f"do not give. {CUSTOM_SCORING}",
         )
     return verdicts.pop() if stored is None else bool(stored)
+
+
+def read_path_columns(path: Path, backend: str | None) -> dict[str, str]:
+    """Return the columns that a file's path gives: its task, its folder and when its run started."""
+    # The harness saves each model's files in a folder named after it.
+    columns = {"question_id": AROUND_TASK.sub("", path.name), "folder": path.absolute().parent.name}
+    started = STARTED.match(path.name)
+    return columns | ({"started": started[1]} if started else {}) | ({"backend": backend} if backend else {})
+
+
+def is_results_summary(path: Path) -> bool:
+    """Whether this is the `results_*.json` that the harness writes beside the samples of a run. It has no rows."""
+    summary = SUMMARY.fullmatch(path.name)
+    return summary is not None and any(path.parent.glob(f"samples_*_{summary[1]}.json*"))
+
+
+def _read_delimiter(samples: Path, task: str) -> str | None:
+    """Read the task's `target_delimiter`, if the summary of the run lies beside its samples."""
+    if started := STARTED.match(samples.name):
+        with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+            summary = json.loads(samples.with_name(f"results_{started[1]}.json").read_bytes())
+            return str(summary["configs"][task]["target_delimiter"])
+    return None
+
+
+def add_exclusion(conditions: Mapping[str, Condition] | None, column: str, values: list[str]) -> Overrides:
+    """Return the study's `data.where`, with these values of a column left out too."""
+    where = dict(conditions or {})
+    if isinstance(condition := where.get(column, {"not": []}), dict):
+        return {"data.where": where | {column: {"not": [*condition["not"], *values]}}}
+    return {"data.where": where | {column: [value for value in condition if value not in values]}}

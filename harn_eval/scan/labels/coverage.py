@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from harn_eval.formats.where import meets
+from harn_eval.formats.batch import meets
 from harn_eval.refusal import Choice, RefusalError
 from harn_eval.rows.roles import FILE, SOURCE_ROW
 from harn_eval.scan.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, rounded_ids, shown_ids

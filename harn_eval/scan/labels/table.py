@@ -8,8 +8,7 @@ from itertools import accumulate
 import polars as pl
 
 from harn_eval.column_names import INDEX_NAMES, fold
-from harn_eval.formats.batch import ASKED_AT, Batch, Request
-from harn_eval.formats.where import meets
+from harn_eval.formats.batch import ASKED_AT, Batch, Request, meets
 from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.rows import values
 from harn_eval.rows.cells import CellReader
