@@ -16,7 +16,7 @@ from harn_eval.policy.reading import RowReader, ServedRows
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.rows.scores import to_series
 from harn_eval.rows.two_classes import event_probability
-from harn_eval.scan.changes import refusing_changes
+from harn_eval.scan.files import refusing_changes
 from harn_eval.scan.source import files_of, sources_of
 from harn_eval.tally.cells import SAYS_EVENT, UNITS, Status
 from harn_eval.tally.group_index import GroupIndex

@@ -12,7 +12,7 @@ from harn_eval.certificate.fitting.score import UNSEEN
 from harn_eval.formats.batch import Batch, Request
 from harn_eval.policy.decide import Decided, Decider, Reason, cluster_sizes
 from harn_eval.refusal import RefusalError, listed
-from harn_eval.scan.changes import refusing_changes
+from harn_eval.scan.files import refusing_changes
 from harn_eval.scan.source import Source, files_of
 from harn_eval.sheet_code import SHEET
 from harn_eval.tally.cells import KEY, UNITS

@@ -1,4 +1,4 @@
-"""The batches of a list of files, each knowing its file. Small ones are joined, since each has a fixed cost."""
+"""Reads a list of files into batches. Small batches are concatenated, since each has a fixed cost."""
 
 import re
 from bisect import bisect_right
@@ -17,7 +17,7 @@ from harn_eval.formats.readers import read_file
 from harn_eval.refusal import RefusalError
 from harn_eval.rows.roles import FILE
 from harn_eval.scan.files import SourceFile
-from harn_eval.scan.folders import partitions
+from harn_eval.scan.folders import read_partitions
 
 SMALL_FILE_BYTES = 64 << 10
 FILES_AT_ONCE = 512
@@ -25,41 +25,37 @@ _ENOUGH_ROWS = 50_000
 _ENOUGH_BYTES = 4 << 20
 
 
-def batches_of_each(sources: Sequence[SourceFile], request: Request) -> Iterator[tuple[SourceFile, Batch]]:
-    """As `named_batches` for one file after another, but quicker on many small tables."""
-    are_tables = request.options.format in (None, "csv", "tsv") and not request.options.truth
-    for start in range(0, len(sources), FILES_AT_ONCE):
-        some = sources[start : start + FILES_AT_ONCE]
-        small = [source.path for source in some if are_tables and source.size < SMALL_FILE_BYTES]
+def read_files(files: Sequence[SourceFile], request: Request) -> Iterator[tuple[SourceFile, Batch]]:
+    """Yield the batches of each file in turn. Small CSV files are parsed together, which is several times faster."""
+    may_be_csv = request.options.format in (None, "csv", "tsv") and not request.options.truth
+    for start in range(0, len(files), FILES_AT_ONCE):
+        some = files[start : start + FILES_AT_ONCE]
+        small = [file.path for file in some if may_be_csv and file.size < SMALL_FILE_BYTES]
         parsed = read_together(small, request) if len(small) > 1 else {}
-        for source in some:
-            request.advance(source.size * (source.path in parsed))
-            yield from ((source, batch) for batch in named_batches(source, request, parsed.get(source.path)))
+        for file in some:
+            if file.path in parsed:
+                request.advance(file.size)
+            for batch in read_batches(file, request, parsed.get(file.path)):
+                yield file, _add_columns(batch, {FILE: file.name}, request) if FILE in request.wanted else batch
 
 
-def named_batches(source: SourceFile, request: Request, parsed: Batch | None = None) -> Iterator[Batch]:
-    """The file's batches, with its name as the column `file` where that is wanted and the rows have none."""
-    for batch in batches_of(source, request, parsed):
-        yield _with_columns(batch, {FILE: source.name}, request) if FILE in request.wanted else batch
-
-
-def batches_of(source: SourceFile, request: Request, parsed: Batch | None = None) -> Iterator[Batch]:
-    """The file's batches, with the columns of its folders, and with its path in every place that they name."""
-    columns = partitions(source.path)
+def read_batches(file: SourceFile, request: Request, parsed: Batch | None = None) -> Iterator[Batch]:
+    """Yield a file's batches, with its partition columns, and with its path in every message about them."""
+    columns = read_partitions(file.path)
     try:
-        for batch in [parsed] if parsed else read_file(source.path, replace(request, folder=source.folder)):
-            batch = replace(batch, locate=partial(_in_file, source.path, batch))
-            yield _with_columns(batch, columns, request) if columns else batch
+        for batch in [parsed] if parsed else read_file(file.path, replace(request, folder=file.folder)):
+            batch = replace(batch, locate=partial(_locate_in_file, file.path, batch))
+            yield _add_columns(batch, columns, request) if columns else batch
     except RefusalError as error:
         joiner = ", " if re.match(r"(line|row|record|sheet) ", error.detail) else ": "
-        raise RefusalError(error.reason, f"{source.path}{joiner}{error.detail}", error.rows, error.choices) from None
+        raise RefusalError(error.reason, f"{file.path}{joiner}{error.detail}", error.rows, error.choices) from None
     except OSError as error:
-        detail = f"{source.path}: cannot be read ({error.strerror or error}). Check the file."
+        detail = f"{file.path}: cannot be read ({error.strerror or error}). Check the file."
         raise RefusalError("unreadable_file", detail) from None
 
 
-def _with_columns(batch: Batch, values: Mapping[str, str | None], request: Request) -> Batch:
-    """One value for all rows in each column that they lack."""
+def _add_columns(batch: Batch, values: Mapping[str, str | None], request: Request) -> Batch:
+    """Add each column that the batch lacks, with one value for all of its rows."""
     new = [name for name in values if fold(name) not in batch.by_fold]
     kept = [name for name in new if request.whole or request.wants(name)]
     columns = [pl.repeat(values[name], len(batch.frame), dtype=pl.String).alias(name) for name in kept]
@@ -67,11 +63,11 @@ def _with_columns(batch: Batch, values: Mapping[str, str | None], request: Reque
     return replace(batch, frame=batch.frame.with_columns(columns), unread_columns=unread)
 
 
-def _in_file(path: Path, batch: Batch, row: int) -> str:
+def _locate_in_file(path: Path, batch: Batch, row: int) -> str:
     return f"{path}, {batch.locate(row)}"
 
 
-def joined(batches: list[Batch]) -> Batch:
+def concatenate(batches: list[Batch]) -> Batch:
     if len(batches) == 1:
         return batches[0]
     starts = [0, *accumulate(len(batch.frame) for batch in batches)]
@@ -93,30 +89,28 @@ def joined(batches: list[Batch]) -> Batch:
     )
 
 
-def _layout(batch: Batch) -> tuple[object, ...]:
-    return (
-        batch.frame.columns,
-        batch.frame.dtypes,
-        batch.group_by,
-        batch.slices,
-        batch.computed,
-        batch.scored,
-        batch.from_output,
-    )
-
-
-def coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:
+def coalesce(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Concatenate consecutive small batches that are of one kind."""
     waiting: list[Batch] = []
-    rows, size, layout = 0, 0.0, None
+    rows, size, kind = 0, 0.0, None
     for batch in batches:
-        earlier, layout = layout, _layout(batch)
-        if waiting and (layout != earlier or batch.spread is not None):
-            yield joined(waiting)
+        earlier, frame = kind, batch.frame
+        kind = (
+            frame.columns,
+            frame.dtypes,
+            batch.group_by,
+            batch.slices,
+            batch.computed,
+            batch.scored,
+            batch.from_output,
+        )
+        if waiting and (kind != earlier or batch.spread is not None):
+            yield concatenate(waiting)
             waiting, rows, size = [], 0, 0
         waiting.append(batch)
-        rows += len(batch.frame) if batch.spread is None else _ENOUGH_ROWS
-        if rows >= _ENOUGH_ROWS or (size := size + batch.frame.estimated_size()) >= _ENOUGH_BYTES:
-            yield joined(waiting)
+        rows += len(frame)
+        if batch.spread is not None or rows >= _ENOUGH_ROWS or (size := size + frame.estimated_size()) >= _ENOUGH_BYTES:
+            yield concatenate(waiting)
             waiting, rows, size = [], 0, 0
     if waiting:
-        yield joined(waiting)
+        yield concatenate(waiting)

@@ -24,13 +24,13 @@ from harn_eval.rows.reading import Reading, combine_readings, reading_of
 from harn_eval.rows.roles import FILE
 from harn_eval.rows.spec import ReadSpec
 from harn_eval.scan.costs import RepeatedCosts, share_run_costs
-from harn_eval.scan.empty_fields import count_fields, empty_fields, find_usual_fields
+from harn_eval.scan.empty_fields import count_fields, find_empty_fields, find_usual_fields
 from harn_eval.scan.labels.coverage import LabelUse, add_unanswered, check_length
 from harn_eval.scan.labels.join import join_labels
 from harn_eval.scan.labels.table import LabelTable
 from harn_eval.scan.listed_errors import ListedErrors
 from harn_eval.scan.sheet import add_label_origin, read_sheet_origin, refuse_sheet, rows_to_label
-from harn_eval.scan.stored_tallies import origin_as_input, refuse_other_keys
+from harn_eval.scan.stored_tallies import inherit_origin, refuse_other_keys
 from harn_eval.sheet_code import POOL_CHECK
 from harn_eval.tally.builder import TallyBuilder, hashed, stacked
 from harn_eval.tally.canonical import settle
@@ -41,8 +41,8 @@ from harn_eval.tally.parquet import add_to
 from harn_eval.text import GROUP_ROLES
 
 
-class _Outcomes(NamedTuple):
-    """What the rows of an input say. All inputs must agree on the first two."""
+class _OutcomeKind(NamedTuple):
+    """Which columns of outcome an input has. All inputs must agree on the first two."""
 
     has_confidence: bool
     is_graded: bool
@@ -62,7 +62,7 @@ class Collector:
     # What goes into the tally.
     builder: TallyBuilder = field(default_factory=TallyBuilder)
     origin: Origin = field(default_factory=Origin)
-    outcomes: set[_Outcomes] = field(default_factory=set)
+    outcome_kinds: set[_OutcomeKind] = field(default_factory=set)
     # Each reading as JSON, with an input that was read so.
     readings: dict[str, str] = field(default_factory=dict)
     unlabelled: list[pl.DataFrame] = field(default_factory=list)
@@ -90,7 +90,7 @@ class Collector:
             self.refusal = self.refusal or refusal
 
     def add(self, batch: Batch) -> None:
-        """The steps that every batch takes."""
+        """Take one batch through every step: filter, join labels, parse, check and tally."""
         if self.refusal or not batch.size:
             return
         self.first_place = self.first_place or batch.locate(0)
@@ -101,7 +101,7 @@ class Collector:
                 self.origin += Origin(left_out=batch.size - len(cells))
             if len(cells):
                 self._note_sheets(cells.batch)
-                with _placed_in(cells.batch):
+                with _locating_refusals(cells.batch):
                     rows = parse_rows(cells)
                     all_checks.observe(rows, self.profiles)
                 self._count_faults(cells)
@@ -111,18 +111,18 @@ class Collector:
             self.rows += batch.size
 
     def select(self, batch: Batch) -> CellReader:
-        """The rows that data.where keeps, with their labels."""
+        """Return the rows that data.where keeps, with their labels."""
         # Equal rows can be read once for all, unless it matters where each of them stands.
         if self.labels or self.spec.data.where or self.spec.labels_are_pending or batch.openings:
             batch = batch.in_full()
         if self.labels:
             return join_labels(self.labels, batch, self.rows, self.label_use)
-        with _placed_in(batch):
+        with _locating_refusals(batch):
             return CellReader(batch, self.spec).filtered()
 
     def _note_sheets(self, batch: Batch) -> None:
-        marked, is_sheet = read_sheet_origin(batch, self.spec)
-        self.origin += marked
+        sheet_origin, is_sheet = read_sheet_origin(batch, self.spec)
+        self.origin += sheet_origin
         self.only_sheets &= is_sheet
 
     def _count_faults(self, cells: CellReader) -> None:
@@ -135,14 +135,14 @@ class Collector:
         roles, batch = rows.roles, rows.cells.batch
         backend = roles.columns.get("backend")
         self.field_counts += count_fields(batch)
-        self.origin += empty_fields(batch) + Origin(
+        self.origin += find_empty_fields(batch) + Origin(
             mapping=roles.describe(),
             units=roles.units,
             backend_key=next((key for key, column in roles.groups.items() if backend and column == backend), None),
             credit_range=self.spec.credit_range if roles.is_graded else None,
         )
         if not roles.missing:
-            self.outcomes.add(_Outcomes(roles.has_confidence, roles.is_graded, roles.has_verdicts))
+            self.outcome_kinds.add(_OutcomeKind(roles.has_confidence, roles.is_graded, roles.has_verdicts))
             if (reading := json.dumps(reading_of(rows))) not in self.readings:
                 self.readings[reading] = batch.locate(0)
 
@@ -154,9 +154,8 @@ class Collector:
         if cells.repeats is not None:
             frame = frame.with_columns(rows=cells.repeats * frame.get_column("rows", default=1))
         for clipped in cells.clipped:
-            self.origin += Origin(
-                clipped=int(frame["rows"].filter(clipped).sum() if "rows" in frame else clipped.sum())
-            )
+            count = frame["rows"].filter(clipped).sum() if "rows" in frame else clipped.sum()
+            self.origin += Origin(clipped=int(count))
         if "cost" in frame and cells.batch.whole_runs:
             frame = share_run_costs(frame, cells.batch.frame["run"])
         elif "cost" in frame:
@@ -180,17 +179,17 @@ class Collector:
             self.only_sheets = False
             self.copies.add_tally(tally, place)
             self.errors.add_cells(add_to(self.builder, tally, group_by), place)
-            self.outcomes.add(_Outcomes(tally.has_confidence, tally.is_graded, tally.has_verdicts))
+            self.outcome_kinds.add(_OutcomeKind(tally.has_confidence, tally.is_graded, tally.has_verdicts))
             if tally.origin.reading:
                 self.readings.setdefault(json.dumps(tally.origin.reading), place)
-            self.origin += origin_as_input(tally, group_by)
+            self.origin += inherit_origin(tally, group_by)
 
     def merge(self, later: "Collector") -> None:
         self.refusal = self.refusal or later.refusal
         self.first_place = self.first_place or later.first_place
         self.builder.merge(later.builder)
         self.origin += later.origin
-        self.outcomes |= later.outcomes
+        self.outcome_kinds |= later.outcome_kinds
         self.readings |= later.readings
         self.unlabelled += later.unlabelled
         self.field_counts += later.field_counts
@@ -205,7 +204,7 @@ class Collector:
         self.rows += later.rows
 
     def check_rows(self) -> None:
-        """Raises the refusal that the rows so far have earned, if any."""
+        """Raise a refusal if the rows so far have a fault or fail a check."""
         if self.only_sheets and self.origin.pool_checks:
             refuse_sheet(POOL_CHECK, self.spec, self.first_place)
         if self.refusal:
@@ -214,13 +213,13 @@ class Collector:
         all_checks.check_rows(self.profiles, self.spec, fault, self.first_place)
 
     def finish(self, inputs: list[Input], place: str) -> Tally | RefusalError:
-        """The steps that follow the last batch. `inputs` are the files that were read, and `place` names them."""
+        """Run the last checks and build the tally. `inputs` are the files that were read, and `place` names them."""
         try:
             if self.labels and not self.refusal:
                 check_length(self.labels, self.rows)
             self.check_rows()
             if self.labels:
-                add_unanswered(self.label_use.owed_an_answer(self.labels), self.builder, self.origin)
+                add_unanswered(self.label_use.select_expected(self.labels), self.builder, self.origin)
             tally = self._build_tally(inputs, place)
             # Under a group for each file, or with units, a copy adds no evidence.
             if FILE not in tally.group_by and not tally.unit_roles:
@@ -233,36 +232,33 @@ class Collector:
     def _build_tally(self, answers: list[Input], place: str) -> Tally:
         self._refuse_unlike_outcomes(place)
         self._refuse_too_many_groups()
-        reading = self._common_reading()
+        reading = self._combine_readings()
         remedy = "No row meets all of data.where." if self.origin.left_out else "Give it saved answers, one to a row."
         empty = RefusalError("empty_corpus", f"{place}: there are no rows. {remedy}")
         if self.builder.is_empty:
             raise empty
         keys, default_keys = self.builder.keys, [KEY + role for role in GROUP_ROLES]
-        if (
-            self.spec.group_by is None
-            and "question_id" in self.origin.mapping
-            and set(default_keys) <= set(keys.columns)
-        ):
+        is_by_default = self.spec.group_by is None and "question_id" in self.origin.mapping
+        if is_by_default and set(default_keys) <= set(keys.columns):
             # Files can each lack one default key, and their order must not decide the order of the keys.
             keys.columns = list(dict.fromkeys([*default_keys, *keys.columns]))
-        self.builder.add_amounts(self.costs.amounts())
+        self.builder.add_amounts(self.costs.list_amounts())
         group_by, groups, names = settle(self.builder)
         for name in self.spec.slices or []:
             if len(names.get(SLICE + name, ())) > limits.SLICE_VALUES:
                 cause = f"{quoted(name)} has over {limits.SLICE_VALUES:,} values, the limit"
                 remedy = "Slice by a coarser column, or name it in `show`."
                 raise RefusalError("invalid_options", f"slices: {cause}. {remedy}")
-        origin = self._whole_origin(answers, group_by) + Origin(reading=reading) + find_usual_fields(self.field_counts)
+        origin = self._build_origin(answers, group_by) + Origin(reading=reading) + find_usual_fields(self.field_counts)
         tally = Tally(
             group_by,
             groups,
             names,
-            all(kind.has_confidence for kind in self.outcomes),
+            all(kind.has_confidence for kind in self.outcome_kinds),
             origin,
-            all(kind.has_verdicts for kind in self.outcomes),
+            all(kind.has_verdicts for kind in self.outcome_kinds),
             stacked(self.unlabelled) if self.unlabelled else None,
-            self.errors.listing(answers, [item.path for item in origin.inputs]),
+            self.errors.defer_table(answers, [item.path for item in origin.inputs]),
             whole_rows(self.profiles),
         )
         if tally.rows == 0:
@@ -272,15 +268,15 @@ class Collector:
         return tally
 
     def _refuse_unlike_outcomes(self, place: str) -> None:
-        if len({kind.is_graded for kind in self.outcomes}) > 1:
+        if len({kind.is_graded for kind in self.outcome_kinds}) > 1:
             cause = "some inputs are graded and others are right or wrong"
             raise RefusalError("invalid_options", f"{place}: {cause}. Give all of them a columns.credit.")
-        if len({kind.has_confidence for kind in self.outcomes}) > 1:
+        if len({kind.has_confidence for kind in self.outcome_kinds}) > 1:
             cause = "some files have a confidence and others have none"
             raise RefusalError("invalid_confidence", f"{place}: {cause}. Give all of them one, or none.")
 
-    def _common_reading(self) -> Reading:
-        """The one way to read new rows that agrees with all the inputs."""
+    def _combine_readings(self) -> Reading:
+        """Find the one way to read new rows that agrees with all the inputs."""
         common: Reading = {}
         for text, place in self.readings.items():
             both = combine_readings(common or json.loads(text), json.loads(text))
@@ -294,7 +290,7 @@ class Collector:
             common = both
         return common
 
-    def _whole_origin(self, answers: list[Input], group_by: list[str]) -> Origin:
+    def _build_origin(self, answers: list[Input], group_by: list[str]) -> Origin:
         labels = [replace(item, holds="labels") for item in self.labels.inputs] if self.labels else []
         inputs = [
             replace(item, path=path)
@@ -311,8 +307,8 @@ class Collector:
 
 
 @contextmanager
-def _placed_in(batch: Batch) -> Iterator[None]:
-    """Adds the batch's place to a refusal of its columns."""
+def _locating_refusals(batch: Batch) -> Iterator[None]:
+    """Begin a refusal of the batch's columns with where its rows start, unless it says so already."""
     try:
         yield
     except RefusalError as error:

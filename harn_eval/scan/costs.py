@@ -1,4 +1,4 @@
-"""Costs that are those of a whole run, and those that may be."""
+"""Handles a cost that is repeated on each row of a run, a document or a cluster."""
 
 from dataclasses import dataclass, field
 
@@ -20,20 +20,20 @@ def _row_counts(rows: pl.DataFrame) -> pl.Expr:
 
 
 def share_run_costs(rows: pl.DataFrame, run: pl.Series) -> pl.DataFrame:
-    """Each row with its share of its run's cost."""
+    """Divide each run's cost among its rows."""
     return rows.with_columns(pl.col("cost") / _row_counts(rows).sum().over(pl.lit(run)))
 
 
 @dataclass
 class RepeatedCosts:
-    """For each kind of unit, the one cost of each. A kind is given up once the rows of a unit differ in cost."""
+    """Tracks the cost of each document, run and cluster. A kind is dropped once the rows of one differ in cost."""
 
     units: dict[str, list[pl.DataFrame]] = field(default_factory=lambda: {unit: [] for unit in COST_PER})
 
     def add(self, rows: pl.DataFrame) -> None:
         costed = rows.lazy().drop_nulls("cost")
         costed = costed.filter(pl.col("status") < EXCLUSIONS[0]) if "status" in rows else costed
-        for unit in [unit for unit in self.units if unit in rows]:
+        for unit in self.units.keys() & set(rows.columns):
             names = [*key_columns(rows), *(role for role in _NAMED_BY[unit] if role in rows)]
             by_unit = costed.with_columns(rows=_row_counts(rows), most="cost").group_by(names)
             self._keep(unit, by_unit.agg(pl.min("cost"), pl.max("most"), pl.sum("rows"), _WEIGHT.max()).collect())
@@ -46,8 +46,8 @@ class RepeatedCosts:
     def merge(self, other: "RepeatedCosts") -> None:
         self.units = {unit: costs + other.units[unit] for unit, costs in self.units.items() if unit in other.units}
 
-    def amounts(self) -> list[tuple[str, pl.DataFrame]]:
-        """For a builder: what each row costs if its unit is paid for once."""
+    def list_amounts(self) -> list[tuple[str, pl.DataFrame]]:
+        """List what each row costs if its unit is paid for once."""
         found = []
         for unit, frames in self.units.items():
             if not frames:

@@ -16,28 +16,28 @@ Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 120
-# Small files go in runs, so that a task is worth its round trip and the workers still share the load.
+# Small files are bundled, so that a task is worth its round trip and the workers still share the load.
 _BYTES_PER_TASK = 64 << 20
 _FEWEST_TASKS = 64
 
 
-def _shares(files: Sequence[SourceFile]) -> list[list[SourceFile]]:
+def _split_files(files: Sequence[SourceFile]) -> list[list[SourceFile]]:
     enough = min(_BYTES_PER_TASK, sum(file.size for file in files) / _FEWEST_TASKS)
-    shares: list[list[SourceFile]] = []
+    tasks: list[list[SourceFile]] = []
     size = enough
     for file in files:
         if size >= enough:
-            shares.append([])
+            tasks.append([])
             size = 0
-        shares[-1].append(file)
+        tasks[-1].append(file)
         size += file.size
-    return shares
+    return tasks
 
 
 def map_over_files(
     scheduler: str, work: Callable[[list[SourceFile]], Result], files: Sequence[SourceFile]
 ) -> Iterator[tuple[list[SourceFile], Result]]:
-    """Each share of the files with its result, in their order. Dask reruns the share of a worker that dies."""
+    """Yield each task's files with its result, in their order. Dask reruns the task of a worker that dies."""
     try:
         import distributed
     except ImportError:
@@ -54,22 +54,22 @@ def map_over_files(
         except TimeoutError:
             detail = f"execution.scheduler: no worker joined {scheduler} in {_WORKER_SECONDS} s. Start one."
             raise RefusalError("unreachable_scheduler", detail) from None
-        shares = _shares(files)
+        tasks = _split_files(files)
         # Workers start in other folders. Nothing is pure, so an earlier run's rows are never served.
-        absolute = [[replace(file, path=file.path.absolute()) for file in share] for share in shares]
-        futures = [client.submit(work, share, pure=False) for share in absolute]
-        for share, future in zip(shares, futures, strict=True):
+        absolute = [[replace(file, path=file.path.absolute()) for file in task] for task in tasks]
+        futures = [client.submit(work, task, pure=False) for task in absolute]
+        for task, future in zip(tasks, futures, strict=True):
             try:
                 result = future.result()
             except (distributed.KilledWorker, CancelledError) as error:
-                detail = f"execution.scheduler: the cluster gave up on {share[0].path} ({error})."
+                detail = f"execution.scheduler: the cluster gave up on {task[0].path} ({error})."
                 raise RefusalError("cluster_failed", f"{detail} Check its logs and its workers' memory.") from None
-            yield share, result
+            yield task, result
             future.release()  # type: ignore[no-untyped-call]
 
 
 def spec_for_workers(spec: ReadSpec, labels: LabelTable | None) -> ReadSpec:
-    """Workers start in other folders, and see only some of the rows."""
+    """Adapt a specification to workers, which start in other folders and see only some of the rows."""
     if spec.labels_are_pending or (labels and labels.joined_by != "id"):
         pending = "method=sequential" if spec.is_sequential else "data.unlabelled=pending"
         cause = f"{pending}, and labels with no ids, need each row's position among all the rows"

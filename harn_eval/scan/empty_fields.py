@@ -11,7 +11,7 @@ FEWEST_DOCUMENTS = 5
 
 
 def count_fields(batch: Batch) -> list[pl.DataFrame]:
-    """For each field of each document, the results that owed it and those that lack it."""
+    """Count, for each field of each document, the results that should have it and those that lack it."""
     if not (batch.whole_runs and IS_EMPTY in batch.frame):
         return []
     lacks = pl.col(STATUS).eq_missing("not_extracted").all()
@@ -22,7 +22,7 @@ def count_fields(batch: Batch) -> list[pl.DataFrame]:
 
 
 def find_usual_fields(counts: list[pl.DataFrame]) -> Origin:
-    """The fields that at least half of the documents have, in their result or in their truth."""
+    """Find the fields that at least half of the documents have, in their result or in their truth."""
     if not counts:
         return Origin()
     fields = pl.concat(counts)
@@ -35,7 +35,8 @@ def find_usual_fields(counts: list[pl.DataFrame]) -> Origin:
     )
 
 
-def empty_fields(batch: Batch) -> Origin:
+def find_empty_fields(batch: Batch) -> Origin:
+    """Find the fields with an empty value that the truth lacks, and those with one that it confirms."""
     if not (batch.whole_runs and IS_EMPTY in batch.frame):
         return Origin()
     empty = batch.frame.filter(IS_EMPTY)
@@ -47,5 +48,5 @@ def empty_fields(batch: Batch) -> Origin:
 
 
 def reviewed_fields(origin: Origin) -> list[int]:
-    """Those whose empty values were never found right, so that reviewing them takes only errors from the accepted."""
+    """List the fields whose empty values were never found right. Reviewing those withholds only errors."""
     return sorted(set(origin.unjudged_fields) - set(origin.confirmed_fields))

@@ -1,4 +1,4 @@
-"""Which files of a folder are data, and what its name says about their rows."""
+"""Finds the data files in a folder, and the columns that a Hive folder's name gives them."""
 
 import json
 import os
@@ -25,23 +25,23 @@ NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _MANIFEST = "run.json"
 
 
-def data_files(folder: Path) -> list[Path]:
-    """The files at any depth, less those that a run wrote."""
-    files = list(_below(folder, set()))
+def list_data_files(folder: Path) -> list[Path]:
+    """List the data files at any depth, leaving out those that a run wrote."""
+    files = list(_walk_data_files(folder, set()))
     if not files:
-        is_run = bool(_written_by_run(folder))
+        is_run = bool(_read_manifest(folder))
         cause = "is that of a run. Name the answers, or its tally.parquet" if is_run else "has no data. Check its path"
         raise RefusalError("unreadable_file", f"{folder}: this folder {cause}.")
     return files
 
 
 def is_hidden_folder(name: str) -> bool:
-    """Spark and pyarrow pass over these, unless they are partitions."""
+    """Whether Spark and pyarrow would skip a folder of this name."""
     return name.startswith(("_", ".")) and "=" not in name
 
 
 def refuse_stale_parts(paths: Iterable[Path]) -> None:
-    """Some tables keep files that are no longer part of them. That holds however the files were named."""
+    """Refuse files that may no longer be part of their table, as in Delta Lake, however the user named them."""
     parts: defaultdict[Path, list[str]] = defaultdict(list)
     for path in paths:
         if path.name.startswith("part-") or path.name.endswith(".parquet"):
@@ -65,7 +65,7 @@ def _refuse_versioned_table(folder: Path) -> None:
 
 
 def _list_committed_parts(folder: Path) -> set[str] | None:
-    """The parts that Databricks has added to a folder and not removed. None if it has no such record."""
+    """List the parts that Databricks has added to a folder and not removed, or None if it keeps no such record."""
     added, removed = [], []
     for path in folder.glob("_committed_*"):
         with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
@@ -75,8 +75,8 @@ def _list_committed_parts(folder: Path) -> set[str] | None:
     return set().union(*added).difference(*removed) if added else None
 
 
-def partitions(path: Path) -> dict[str, str | None]:
-    """The columns that Hive keeps in the names of folders, as in `backend=a/day=1/0.parquet`."""
+def read_partitions(path: Path) -> dict[str, str | None]:
+    """Return the columns that Hive keeps in the names of folders, as in `backend=a/day=1/0.parquet`."""
     if "=" not in str(path):
         return {}
     pairs = (part.split("=") for part in path.parent.parts if re.fullmatch(r"[^=]+=[^=]*", part))
@@ -84,21 +84,21 @@ def partitions(path: Path) -> dict[str, str | None]:
 
 
 def is_partitioned_table(folder: Path) -> bool:
-    """Judged by its first file, which spares walking all of it."""
-    first = next(_below(folder, set()), None)
-    return bool(first and partitions(first) and first.suffix.lower() != ".json")
+    """Whether a folder is a Hive table. Only its first file is looked at."""
+    first = next(_walk_data_files(folder, set()), None)
+    return bool(first and read_partitions(first) and first.suffix.lower() != ".json")
 
 
-def less_output(paths: list[Path]) -> list[Path]:
-    """Without the files that runs wrote. One that was edited since, such as a filled sheet, is the user's."""
+def drop_run_outputs(paths: list[Path]) -> list[Path]:
+    """Drop the files that runs wrote. One that was edited since, such as a filled sheet, is the user's."""
 
     @cache
-    def runs_above(parent: str) -> list[tuple[Path, dict[str, str]]]:
+    def find_runs_above(parent: str) -> list[tuple[Path, dict[str, str]]]:
         folders = (Path(parent), Path(parent).parent)  # A figure is two levels down.
-        return [(folder, files) for folder in folders if (files := _written_by_run(folder))]
+        return [(folder, files) for folder in folders if (files := _read_manifest(folder))]
 
     def is_output(path: Path) -> bool:
-        for folder, files in runs_above(os.path.dirname(path)):  # noqa: PTH120
+        for folder, files in find_runs_above(os.path.dirname(path)):  # noqa: PTH120
             if (name := path.relative_to(folder).as_posix()) in files:
                 return name == _MANIFEST or (path.is_file() and sha256(path) == files[name])
         return False
@@ -107,32 +107,31 @@ def less_output(paths: list[Path]) -> list[Path]:
 
 
 def is_only_a_run(folder: Path) -> bool:
-    """Whether it is the folder of a run, or one inside it, with no data beside what the run wrote."""
-    return bool(_written_by_run(folder) or _written_by_run(folder.parent)) and not any(_below(folder, set()))
+    """Whether a folder is a run's, or inside one, and holds nothing but what the run wrote."""
+    return bool(_read_manifest(folder) or _read_manifest(folder.parent)) and not any(_walk_data_files(folder, set()))
 
 
-def _below(folder: Path, seen: set[str]) -> Iterator[Path]:
+def _walk_data_files(folder: Path, seen: set[str]) -> Iterator[Path]:
     if (real := os.path.realpath(folder)) in seen:  # A link can lead in a circle.
         return
     seen.add(real)
     entries = {entry.name: entry for entry in os.scandir(folder)}
     _refuse_versioned_table(folder)
-    written = {name.partition("/")[0] for name in _written_by_run(folder)} if _MANIFEST in entries else set()
+    written = {name.partition("/")[0] for name in _read_manifest(folder)} if _MANIFEST in entries else set()
     for name, entry in sorted(entries.items()):
         if LEFTOVER.fullmatch(name) or name in written:
             continue
         if entry.is_dir():
             if not is_hidden_folder(name):
-                yield from _below(folder / name, seen)
-        elif is_results_summary(folder / name):
+                yield from _walk_data_files(folder / name, seen)
             continue
-        # Spark writes an empty file for a part that has no rows.
-        elif not NOT_A_TABLE.fullmatch(name) and (not name.startswith("part-") or entry.stat().st_size):
+        is_empty_part = name.startswith("part-") and not entry.stat().st_size  # Spark writes these.
+        if not (is_empty_part or NOT_A_TABLE.fullmatch(name) or is_results_summary(folder / name)):
             yield folder / name
 
 
-def _written_by_run(folder: Path) -> dict[str, str]:
-    """The hash of each file that a run's manifest lists. The output may be a folder that also holds answers."""
+def _read_manifest(folder: Path) -> dict[str, str]:
+    """Return the hash of each file that a run's manifest lists. Its folder may hold answers too."""
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         manifest = json.loads((folder / _MANIFEST).read_bytes())
         if isinstance(manifest["format"], int):

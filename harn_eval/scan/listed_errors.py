@@ -1,4 +1,4 @@
-"""The most confident wrong rows, kept as the rows stream past. They are no part of the tally's file or digest."""
+"""Keeps the most confident wrong rows for errors.csv. They are no part of the tally's file or digest."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ from harn_eval.tally.raw_keys import key_columns
 from harn_eval.text import group_names
 
 _SHOWN_CHARACTERS = 2000
-# They are ranked only once there are so many.
+# Wrong rows are ranked only once there are this many.
 _UNRANKED = 5 * limits.LISTED_ERRORS
 _SCHEMA = {POSITION: pl.Int64, "confidence": pl.Float64}
 
@@ -38,7 +38,7 @@ class ListedErrors:
     def add(self, cells: CellReader, rows: pl.DataFrame, first_row: int) -> None:
         shown = {SHOWN + name: cells.raw(cells.finder.require(name, "show")) for name in cells.spec.show}
         spread = None if cells.batch.spread is None else pl.Series(cells.batch.spread)
-        if not len(positions := self._best(rows, spread)):
+        if not len(positions := self._find_candidates(rows, spread)):
             return
         places = positions if spread is None else spread[positions]
         columns = {name: texts[places].cast(pl.String).str.head(_SHOWN_CHARACTERS) for name, texts in shown.items()}
@@ -49,48 +49,50 @@ class ListedErrors:
             columns[RECORD] = cells.batch.frame[RECORD][places]
         if "rows" in rows:
             columns["count"] = rows["rows"][places]
-        self._keep(pl.DataFrame(_described(rows, places) | columns))
+        self._keep(pl.DataFrame(_describe_rows(rows, places) | columns))
 
     def add_cells(self, cells: pl.DataFrame, path: str) -> None:
-        """A tally knows how many rows were wrong, and not which."""
-        self.has_tallies, places = True, self._best(cells)
+        """Add a stored tally's cells, which say how many rows were wrong but not which."""
+        self.has_tallies, places = True, self._find_candidates(cells)
         count = cells["rows" if "shortfall" in cells else "wrong"][places].cast(pl.Int64)
-        self._keep(pl.DataFrame(_described(cells, places)).with_columns(count=count, file=pl.lit(portable(path))))
+        self._keep(pl.DataFrame(_describe_rows(cells, places)).with_columns(count=count, file=pl.lit(portable(path))))
 
-    def _best(self, rows: pl.DataFrame, spread: pl.Series | None = None) -> pl.Series:
-        """The places in the source of the rows that could be among those kept."""
+    def _find_candidates(self, rows: pl.DataFrame, spread: pl.Series | None = None) -> pl.Series:
+        """Find the positions in the source of the wrong rows that could be among the most confident."""
         confidence, is_graded = rows["confidence"], "shortfall" in rows
-        worth = rows["shortfall"] > 0 if is_graded else rows["wrong"].cast(pl.Boolean)
+        is_candidate = rows["shortfall"] > 0 if is_graded else rows["wrong"].cast(pl.Boolean)
         if self.floor is not None:
-            worth &= confidence >= self.floor if is_graded else confidence > self.floor
+            is_candidate &= confidence >= self.floor if is_graded else confidence > self.floor
         if "status" in rows:
-            worth &= rows["status"] == int(Status.ANSWERED)
+            is_candidate &= rows["status"] == int(Status.ANSWERED)
         if "rows" in rows:
-            worth &= rows["rows"] > 0
-        places = (worth[spread] if spread is not None and worth.any() else worth).arg_true()
+            is_candidate &= rows["rows"] > 0
+        places = (is_candidate[spread] if spread is not None and is_candidate.any() else is_candidate).arg_true()
         if len(places) <= _UNRANKED or self.awaits_score:
             return places
-        ranks = rows.select(_ranks(rows))[places if spread is None else spread[places]].with_columns(place=places)
-        return ranks.top_k(_UNRANKED, by=[*_ranks(rows), -pl.col("place").cast(pl.Int64)])["place"].sort()
+        ranks = rows.select(_rank_columns(rows))[places if spread is None else spread[places]].with_columns(
+            place=places
+        )
+        return ranks.top_k(_UNRANKED, by=[*_rank_columns(rows), -pl.col("place").cast(pl.Int64)])["place"].sort()
 
     def _keep(self, rows: pl.DataFrame) -> None:
         self.kept = stacked([self.kept, rows])
         if (len(self.kept) >= _UNRANKED or self.floor is not None) and not self.awaits_score:
-            self.kept = _highest(self.kept)
+            self.kept = _keep_highest(self.kept)
             self.floor = self.kept["confidence"][-1]
 
     def merge(self, later: "ListedErrors", first_row: int) -> None:
         self.has_tallies |= later.has_tallies
         self._keep(later.kept.with_columns(pl.col(POSITION) + first_row))
 
-    def listing(self, inputs: list[Input], names: list[str]) -> Callable[[], pl.DataFrame]:
-        """What makes the table of errors.csv, which most calls of the API never need. It gives each input its name."""
+    def defer_table(self, inputs: list[Input], names: list[str]) -> Callable[[], pl.DataFrame]:
+        """Return a function that makes the table, which most calls of the API never need. `names` are the inputs'."""
         places = [n for n, item in enumerate(inputs) if not (self.has_tallies and is_tally(Path(item.path)))]
-        return partial(self._table, dict(enumerate(names[n] for n in places)), [inputs[n].rows for n in places])
+        return partial(self._make_table, dict(enumerate(names[n] for n in places)), [inputs[n].rows for n in places])
 
-    def _table(self, paths: dict[int, str], rows: list[int]) -> pl.DataFrame:
-        """Rows count from 1 in each file, and a table in memory is in none."""
-        kept, starts = self.kept if self.awaits_score else _highest(self.kept), np.cumsum([0, *rows])
+    def _make_table(self, paths: dict[int, str], rows: list[int]) -> pl.DataFrame:
+        """Make the table of errors.csv. Rows count from 1 in each file, and a table in memory has no file."""
+        kept, starts = self.kept if self.awaits_score else _keep_highest(self.kept), np.cumsum([0, *rows])
         position = kept[POSITION]
         number = np.searchsorted(starts, position.fill_null(starts[-1]).to_numpy(), "right") - 1
         names = list(map(paths.get, number.tolist()))
@@ -100,8 +102,10 @@ class ListedErrors:
             "row": kept[RECORD].fill_null(row).replace(0, None) if RECORD in kept else row,
             "confidence": kept["confidence"],
         }
-        columns |= {"credit_lost": kept["shortfall"]} if "shortfall" in kept else {}
-        columns |= {"count": kept["count"].fill_null(1)} if "count" in kept else {}
+        if "shortfall" in kept:
+            columns["credit_lost"] = kept["shortfall"]
+        if "count" in kept:
+            columns["count"] = kept["count"].fill_null(1)
         reserved = set(columns)
         for prefix in (KEY, SLICE, SHOWN):
             for cells in (cells for cells in kept if cells.name.startswith(prefix)):
@@ -113,14 +117,14 @@ class ListedErrors:
         return pl.DataFrame(columns)
 
 
-def _ranks(rows: pl.DataFrame) -> list[str]:
+def _rank_columns(rows: pl.DataFrame) -> list[str]:
     return [name for name in ("confidence", "shortfall") if name in rows]
 
 
-def _highest(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.sort(_ranks(rows), descending=True, maintain_order=True).head(limits.LISTED_ERRORS)
+def _keep_highest(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.sort(_rank_columns(rows), descending=True, maintain_order=True).head(limits.LISTED_ERRORS)
 
 
-def _described(rows: pl.DataFrame, places: pl.Series) -> dict[str, pl.Series]:
+def _describe_rows(rows: pl.DataFrame, places: pl.Series) -> dict[str, pl.Series]:
     others = (name for name in rows.columns if name.startswith((SLICE, NUMBER, WORD)))
-    return {name: rows[name][places] for name in (*_ranks(rows), *key_columns(rows), *others)}
+    return {name: rows[name][places] for name in (*_rank_columns(rows), *key_columns(rows), *others)}

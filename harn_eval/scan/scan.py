@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -10,21 +10,20 @@ from functools import cache, partial
 
 from harn_eval.checks.copies import refuse_reruns
 from harn_eval.checks.date_order import MonthFirstError
-from harn_eval.formats.batch import ReaderOptions, Request
+from harn_eval.formats.batch import Request
 from harn_eval.formats.extraction.results import read_results
 from harn_eval.formats.readers import find_format
 from harn_eval.refusal import RefusalError
 from harn_eval.rows.roles import wanted_columns
 from harn_eval.rows.spec import Purpose, ReadSpec
 from harn_eval.scan.batches import SMALL_FILE_BYTES
-from harn_eval.scan.changes import refusing_changes
 from harn_eval.scan.collector import Collector
 from harn_eval.scan.dask import map_over_files, spec_for_workers
-from harn_eval.scan.files import SourceFile, find_files
+from harn_eval.scan.files import SourceFile, find_files, refusing_changes
 from harn_eval.scan.labels.table import LabelFile, LabelTable
 from harn_eval.scan.sheet import CODE_COLUMNS
 from harn_eval.scan.source import Source
-from harn_eval.scan.stored_tallies import refuse_keys_that_came_too_late
+from harn_eval.scan.stored_tallies import refuse_new_labels_or_columns
 from harn_eval.study.keys import Need
 from harn_eval.study.needs import NEEDS, refuse_unused_keys
 from harn_eval.tally.model import Tally
@@ -46,7 +45,7 @@ _FORMATS_THAT_MEET = {
 
 
 def pass_key(spec: ReadSpec) -> str:
-    """Specifications with the same key get the same batches from every reader, and so can share a scan."""
+    """Return a key that is equal for specifications which get the same batches, and so can share a scan."""
     # Only extraction compares values itself. Asking for a log's `filter` or `folder` changes which rows it gives.
     options = spec.reader_options if spec.data.truth else replace(spec.reader_options, label_case="refuse")
     return json.dumps([spec.data.paths, repr(options), sorted(wanted_columns(spec) & {"filter", "folder"})])
@@ -55,23 +54,23 @@ def pass_key(spec: ReadSpec) -> str:
 def scan(
     source: Source, specs: Sequence[ReadSpec], scheduler: str | None = None, progress: Progress | None = None
 ) -> list[Result]:
-    """The tally of the source under each specification, or the refusal that it meets."""
+    """Read the source once, and return its tally under each specification, or the refusal that it meets."""
     with refusing_changes(source.files, specs):
         collectors = start_collectors(source, specs)
-        request = replace(request_for(specs), advance=_byte_counter(source, progress))
+        request = replace(request_for(specs), advance=_make_byte_counter(source, progress))
         if scheduler and source.files:
             inputs = _collect_on_cluster(scheduler, source, collectors, request)
         else:
             inputs = collect(source, collectors, request)
         results = [collector.finish(inputs, source.name) for collector in collectors]
     for index, (spec, result) in enumerate(zip(specs, results, strict=True)):
-        if source.can_be_read_again and (corrected := _corrected(spec, result)):
+        if source.can_be_read_again and (corrected := _correct_spec(spec, result)):
             (results[index],) = scan(source, [corrected], scheduler)
     return results
 
 
-def _corrected(spec: ReadSpec, result: Result) -> ReadSpec | None:
-    """The specification to read again with, where only all the rows could show it and there is nothing to ask."""
+def _correct_spec(spec: ReadSpec, result: Result) -> ReadSpec | None:
+    """Return a specification to read again with, if all the rows together have shown the only way to read them."""
     if isinstance(result, MonthFirstError):
         return spec.with_keys(result.choices[0].overrides)
     # Beside a fitted score the raw one is only described. So a column that is merely named `confidence`, and holds
@@ -88,7 +87,7 @@ def request_for(specs: Sequence[ReadSpec]) -> Request:
 
 
 def start_collectors(source: Source, specs: Sequence[ReadSpec]) -> list[Collector]:
-    """Refuses what can be refused before a long read, and opens the files of labels."""
+    """Make the collectors: refuse what can be refused before a long read, and open the files of labels."""
     collectors = [Collector(spec) for spec in specs]
     if source.files and not source.row_files:  # A run's study.yaml names labels that its tally has already used.
         return collectors
@@ -106,26 +105,22 @@ def start_collectors(source: Source, specs: Sequence[ReadSpec]) -> list[Collecto
 
 
 def _refuse_keys_of_other_formats(source: Source, spec: ReadSpec) -> None:
+    """Refuse a key, such as `data.sheet`, that the format of none of the files has a use for."""
     given = {f"data.{name}": value for name, value in spec.data if value and NEEDS[f"data.{name}"]}
     unmet = {need for key in given for need in NEEDS[key] if need in _FORMATS_THAT_MEET}
-    for name in _formats(source, spec.reader_options) if unmet else []:
-        unmet = {need for need in unmet if name and name not in _FORMATS_THAT_MEET[need]}
+    for file in source.files:
         if not unmet:
-            break
+            return
+        try:
+            name = find_format(file.path, Request(spec.reader_options, frozenset()))
+        except RefusalError:  # Reading will say what is wrong with the file.
+            return
+        unmet = {need for need in unmet if name not in _FORMATS_THAT_MEET[need]}
     refuse_unused_keys(given, dict.fromkeys(unmet, False))
 
 
-def _formats(source: Source, options: ReaderOptions) -> Iterator[str | None]:
-    """None for a file whose format cannot be told. Reading will say what is wrong with it."""
-    for file in source.files:
-        try:
-            yield find_format(file.path, Request(options, frozenset()))
-        except RefusalError:
-            yield None
-
-
 def collect(source: Source, collectors: Sequence[Collector], request: Request) -> list[Input]:
-    """Gives the stored tallies and the batches of the source to the collectors. Returns the files that were read."""
+    """Give the source's stored tallies and batches to the collectors. Return the files that were read."""
     rows, hashes = Counter[SourceFile](), dict[SourceFile, Future[str]]()
     with ThreadPoolExecutor(1) as hasher:
         for file in source.tallies:
@@ -143,17 +138,17 @@ def collect(source: Source, collectors: Sequence[Collector], request: Request) -
                 if all(collector.refusal for collector in collectors):
                     hasher.shutdown(wait=False, cancel_futures=True)
                     return []
-                # Large files are hashed meanwhile, once there is hope for them. A small one is not worth a thread.
+                # Large files are hashed meanwhile, once a batch has passed. A small one is not worth a thread.
                 hashes = hashes or {file: hasher.submit(file.sha256) for file in large_files}
         if source.files and not source.row_files:
             for collector in collectors:
                 with collector.keeping_refusal():
-                    refuse_keys_that_came_too_late(collector.spec, collector.origin)
+                    refuse_new_labels_or_columns(collector.spec, collector.origin)
         digests = {file: hashes[file].result() if file in hashes else file.sha256() for file in source.files}
     return [Input(str(file.path), digest, rows[file], size=file.size) for file, digest in digests.items()]
 
 
-def _byte_counter(source: Source, progress: Progress | None) -> Callable[[int], None]:
+def _make_byte_counter(source: Source, progress: Progress | None) -> Callable[[int], None]:
     done, size = 0, sum(file.size for file in source.files)
 
     def advance(count: int) -> None:
@@ -170,8 +165,8 @@ def _collect_on_cluster(
 ) -> list[Input]:
     specs = [spec_for_workers(collector.spec, collector.labels) for collector in collectors]
     work, inputs = partial(_collect_on_worker, specs, source.is_extraction), []
-    for files, (theirs, read) in map_over_files(scheduler, work, source.files):
-        for collector, other in zip(collectors, theirs, strict=True):
+    for files, (their_collectors, read) in map_over_files(scheduler, work, source.files):
+        for collector, other in zip(collectors, their_collectors, strict=True):
             collector.merge(other)
         inputs += [replace(item, path=str(file.path)) for item, file in zip(read, files, strict=False)]
         request.advance(sum(file.size for file in files))
@@ -185,7 +180,7 @@ def _collect_on_cluster(
 def _collect_on_worker(
     specs: list[ReadSpec], is_extraction: bool, files: list[SourceFile]
 ) -> tuple[list[Collector], list[Input]]:
-    source = Source(files[0].name, files, is_extraction=is_extraction, is_share=True)
+    source = Source(files[0].name, files, is_extraction=is_extraction, is_partial=True)
     # A worker can see a change before the client does. The truth is left to the client, which lists it only once.
     with refusing_changes(files, [spec.with_keys({"data.truth": None}) for spec in specs]):
         collectors = start_collectors(source, specs)

@@ -28,7 +28,7 @@ CODE_COLUMNS = tuple(_REMEDIES)
 
 
 def read_restored(read: Callable[[Request], Iterable[Batch]], request: Request) -> Iterator[tuple[Batch, Batch]]:
-    """Each batch of a file that may be a sheet: as it was saved, and with its cells as we wrote them."""
+    """Yield each batch of a file that may be a sheet twice: as it was saved, and with its cells as we wrote them."""
     for index, saved in enumerate(read(request)):
         columns, frame = saved.present(CODE_COLUMNS), saved.frame
         if columns and index == 0 and saved.unread_columns and not request.whole:  # All of a sheet is checked.
@@ -46,13 +46,13 @@ def not_a_sample(place: str, name: str) -> RefusalError:
 
 
 def refuse_sheet(name: str, spec: ReadSpec, place: str) -> None:
-    """A sheet has only confident rows, on which every threshold would pass. They can still check or fit one."""
+    """Refuse to certify on a sheet, whose rows are all confident. They can still check or fit a threshold."""
     if not (spec.purpose is Purpose.SET_ASIDE or (name == AUDIT_ID and spec.has_baseline)):
         raise not_a_sample(place, name)
 
 
 def read_sheet_origin(batch: Batch, spec: ReadSpec) -> tuple[Origin, bool]:
-    """What the codes among the answers say, and whether every row is from a labelling sheet."""
+    """Return what the sheet codes among the answers say, and whether every row is from a labelling sheet."""
     if not batch.present(CODE_COLUMNS):
         return Origin(), False
     is_audit = read_names(batch.frame, AUDIT_ID).count() > 0
@@ -63,7 +63,7 @@ def read_sheet_origin(batch: Batch, spec: ReadSpec) -> tuple[Origin, bool]:
 
 
 def add_label_origin(tally: Tally, labels: Origin, spec: ReadSpec, place: str) -> Tally:
-    """Adds what the labels' codes say. If audits label every answer, the answers are those of the audits."""
+    """Add what the labels' codes say. If audits label every answer, the answers are those of the audits."""
     is_audit = labels.is_audit and not any(group.unlabelled for group in tally.groups)
     if is_audit or tally.origin.is_audit:
         refuse_sheet(AUDIT_ID, spec, place)
@@ -71,7 +71,7 @@ def add_label_origin(tally: Tally, labels: Origin, spec: ReadSpec, place: str) -
 
 
 def rows_to_label(cells: CellReader, rows: pl.DataFrame, roles: Roles, first_row: int) -> pl.DataFrame:
-    """The unlabelled rows, with the columns that name them to a person and join their labels back."""
+    """Return the unlabelled rows, with the columns that name them to a person and join their labels back."""
     spec, frame, role = cells.spec, cells.batch.frame, roles.label_role
     # One label of an item serves every backend, but a verdict or a grade is about one answer.
     shared = None if role in ("correct", "credit") else roles.columns.get("backend")
@@ -87,14 +87,14 @@ def rows_to_label(cells: CellReader, rows: pl.DataFrame, roles: Roles, first_row
     queue = rows.select(*key_columns(rows), "confidence", *kept)
     queue = queue.with_columns(
         *(values.alias(SHOWN + name) for name, values in naming.items()),
-        *_context(cells, {*map(fold, naming), fold(label), "confidence"}),
+        *_list_shown_columns(cells, {*map(fold, naming), fold(label), "confidence"}),
         pl.lit(None, pl.String).alias(SHOWN + label),
     )
     return queue.filter(rows["status"] == int(Status.UNLABELLED))
 
 
-def _context(cells: CellReader, present: set[str]) -> list[pl.Series]:
-    """The columns of `show`. The sheet comes back as a file of labels, so none may have a name that is read there."""
+def _list_shown_columns(cells: CellReader, present: set[str]) -> list[pl.Series]:
+    """Return the columns of `show`, renamed where a name would be read as a label or id when the sheet comes back."""
     spec, finder = cells.spec, cells.finder
     taken = {SOURCE_ROW, POOL_CHECK}
     for role in (*LABEL_ROLES, "id"):

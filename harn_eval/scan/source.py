@@ -18,7 +18,7 @@ from harn_eval import limits
 from harn_eval.column_names import fold, is_like_a_weight, is_like_an_id, is_like_an_item
 from harn_eval.formats import parquet
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.extraction.layout import by_products
+from harn_eval.formats.extraction.layout import find_by_products
 from harn_eval.formats.extraction.results import read_results
 from harn_eval.formats.memory import read_rows
 from harn_eval.formats.nested import text_series
@@ -26,9 +26,9 @@ from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
 from harn_eval.rows.spec import ReadSpec
 from harn_eval.rows.values import is_scalar
-from harn_eval.scan.batches import batches_of_each, coalesced
+from harn_eval.scan.batches import coalesce, read_files
 from harn_eval.scan.files import SourceFile, find_files
-from harn_eval.scan.folders import is_partitioned_table, partitions
+from harn_eval.scan.folders import is_partitioned_table, read_partitions
 from harn_eval.tally.parquet import is_tally
 
 # Of a smaller input every plain column is read, since the unused ones can show that rows are copies.
@@ -45,8 +45,8 @@ class Source:
     table: Any = None
     # Whether the files are a document extractor's results, one for each document.
     is_extraction: bool = False
-    # Whether these are only the files that one worker of a cluster reads.
-    is_share: bool = False
+    # Whether these are only some of the files: those that one Dask worker reads.
+    is_partial: bool = False
 
     @classmethod
     def of_paths(cls, patterns: Sequence[str], *, is_extraction: bool) -> Self:
@@ -75,31 +75,33 @@ class Source:
         return False
 
     def batches(self, request: Request, rows_by_file: Counter[SourceFile] | None = None) -> Iterator[Batch]:
-        """The rows in order. Those of each file are counted in `rows_by_file`."""
+        """Yield the rows in order, and count those of each file in `rows_by_file`."""
         counts = Counter() if rows_by_file is None else rows_by_file
         if not self.files:
             return read_rows(self.table, request)
         if self.is_extraction and request.options.format in (None, "extraction"):
-            return coalesced(self._documents(request, counts))
-        return coalesced(self._tables(request, counts))
+            return coalesce(self._read_documents(request, counts))
+        return coalesce(self._read_tables(request, counts))
 
     def batches_to_check(
         self, request: Request, rows_by_file: Counter[SourceFile] | None = None
     ) -> Generator[Batch, None, None]:
-        """As `batches`, and with the unused columns that the checks look at. Only a first batch shows their names."""
+        """Yield the rows, with the unused columns that the checks look at too.
+
+        Their names are known only from the first batch, so reading may start again.
+        """
         batches = self.batches(request, rows_by_file)
         if (first := next(batches, None)) is None:
             return
         is_small = first.size < limits.WHOLE_ROWS and sum(file.size for file in self.files) <= _SMALL_BYTES
         spellings = Counter(map(fold, (*first.frame.columns, *first.unread_columns)))
-        names = {
-            fold(name)
-            for name in first.unread_columns
-            if spellings[fold(name)] == 1
-            and (
-                (is_small and "." not in name) or is_like_an_id(name) or is_like_an_item(name) or is_like_a_weight(name)
-            )
-        }
+
+        def is_checked(name: str) -> bool:
+            if is_small and "." not in name:
+                return True
+            return is_like_an_id(name) or is_like_an_item(name) or is_like_a_weight(name)
+
+        names = {fold(name) for name in first.unread_columns if spellings[fold(name)] == 1 and is_checked(name)}
         if names and self.can_be_read_again and not (first.scored or first.computed):  # A log's reader has its units.
             if rows_by_file:
                 rows_by_file.clear()
@@ -108,22 +110,22 @@ class Source:
             yield first
             yield from batches
 
-    def _tables(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
-        for file, batch in batches_of_each(self.row_files, request):
+    def _read_tables(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
+        for file, batch in read_files(self.row_files, request):
             openings = {} if counts[file] else {str(file.path.absolute()): slice(0, batch.size)}
             counts[file] += batch.size
             yield replace(batch, openings=openings)
 
-    def _documents(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
+    def _read_documents(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
         by_path = {str(file.path.absolute()): file for file in self.row_files}
-        columns = {file.path: {"file": file.name, **partitions(file.path)} for file in self.row_files}
-        every_result = [] if self.is_share else [file.path for file in self.files]
+        columns = {file.path: {"file": file.name, **read_partitions(file.path)} for file in self.row_files}
+        every_result = [] if self.is_partial else [file.path for file in self.files]
         for batch in read_results(columns, request, every_result) if columns else []:
             counts.update({by_path[path]: span.stop - span.start for path, span in batch.openings.items()})
             yield batch
 
     def digest(self, request: Request) -> str:
-        """Of one file, or of a table."""
+        """Hash the source, which is one file or a table in memory."""
         with suppress(OSError, IndexError):
             return self.files[0].sha256()
         digest = hashlib.sha256()
@@ -133,28 +135,28 @@ class Source:
 
 
 def as_plain(column: pl.Series) -> pl.Series:
-    """With text for what a CSV cannot hold."""
+    """Turn a column of lists, structs or other values that a CSV cannot hold into text."""
     return column if is_scalar(column) else text_series(column.to_list()).alias(column.name)
 
 
 def paths_in(rows: Any) -> list[str] | None:
-    """The paths and globs, if that is what the user passed as rows."""
+    """Return the paths and globs that the user passed as rows, or None if they passed a table."""
     paths = rows if isinstance(rows, list | tuple) else [rows]
     return list(map(os.fspath, paths)) if all(isinstance(path, str | PathLike) for path in paths) else None
 
 
 def sources_of(rows: Any) -> list[Source]:
-    """A source for each file that a path, a glob or a list of them names, or one for a table."""
+    """Make a source for each file that a path, a glob or a list of them names, or one for a table."""
     if (patterns := paths_in(rows)) is None:
         return [Source("rows", table=list(rows) if isinstance(rows, Iterator) else rows)]  # It may be read twice.
     if not patterns:
         return []
-    whole = Source.of_paths(patterns, is_extraction=_names_extraction_results(patterns[0]))
+    whole = Source.of_paths(patterns, is_extraction=_holds_extraction_results(patterns[0]))
     return [replace(whole, name=file.name, files=[file]) for file in whole.files]
 
 
 def named_sources_of(rows: Any) -> list[Source]:
-    """As `sources_of`, or from a dict of tables. A dict of columns is one table."""
+    """Make a source for each table in a dict of tables. Anything else, a dict of columns too, goes to `sources_of`."""
 
     def is_table(value: Any) -> bool:
         is_records = isinstance(value, list) and all(isinstance(row, Mapping) for row in value)
@@ -171,11 +173,11 @@ def files_of(sources: Iterable[Source]) -> list[SourceFile]:
 
 def _find_extraction_results(patterns: Sequence[str]) -> list[SourceFile]:
     files = find_files(patterns, documents=True)
-    unwanted = by_products([file.path for file in files])
+    unwanted = find_by_products([file.path for file in files])
     return [file for file in files if file.path not in unwanted] or files
 
 
-def _names_extraction_results(pattern: str) -> bool:
+def _holds_extraction_results(pattern: str) -> bool:
     with suppress(RefusalError, OSError):
         if is_partitioned_table(Path(pattern)):  # OSError unless it is a folder
             return False
@@ -187,11 +189,11 @@ def _names_extraction_results(pattern: str) -> bool:
 
 
 def with_truth_folder(spec: ReadSpec) -> ReadSpec:
-    """With `data.truth` set, where the answers are extraction results and `data.labels` names their truth files."""
+    """Set `data.truth`, if the answers are extraction results and `data.labels` names their truth files."""
     data = spec.data
     if data.truth or not data.paths:
         return spec
-    if not (data.format == "extraction" if data.format else _names_extraction_results(data.paths[0])):
+    if not (data.format == "extraction" if data.format else _holds_extraction_results(data.paths[0])):
         return spec
     if data.labels:
         named = {file.path.absolute() for file in find_files(data.labels, documents=True)}

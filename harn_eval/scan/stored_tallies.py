@@ -13,7 +13,7 @@ from harn_eval.tally.origin import Origin
 
 
 def refuse_other_keys(tally: Tally, spec: ReadSpec, group_by: list[str], place: str) -> None:
-    """Refuses a study that asks for what the tally was made without."""
+    """Refuse a study that asks for what the tally was made without."""
 
     def refusal(cause: str, remedy: str = "Leave that out") -> RefusalError:
         return RefusalError("unmapped_columns", f"{place}: {cause}. {remedy}, or use the original rows.")
@@ -45,8 +45,8 @@ def refuse_other_keys(tally: Tally, spec: ReadSpec, group_by: list[str], place: 
         raise RefusalError("invalid_options", detail, choices=[Choice("that was right", {"credit_range": grades})])
 
 
-def refuse_keys_that_came_too_late(spec: ReadSpec, origin: Origin) -> None:
-    """Where every input is a tally, other labels or columns than the tallies were made with would be ignored."""
+def refuse_new_labels_or_columns(spec: ReadSpec, origin: Origin) -> None:
+    """Refuse labels or columns that the tallies were made without. If every input is a tally, they would be ignored."""
     files, used_files = [], {item.sha256 for item in origin.inherited}
     with suppress(RefusalError):  # A run folder can travel without its labels.
         files = find_files(spec.data.labels)
@@ -63,8 +63,8 @@ def refuse_keys_that_came_too_late(spec: ReadSpec, origin: Origin) -> None:
             raise RefusalError("unmapped_columns", f"{detail} Remove the key, or use the original rows.")
 
 
-def origin_as_input(tally: Tally, group_by: list[str]) -> Origin:
-    """What a new tally inherits from this one, once that is grouped by `group_by`."""
+def inherit_origin(tally: Tally, group_by: list[str]) -> Origin:
+    """Return the origin that a new tally inherits from this one, once that is grouped by `group_by`."""
     origin = tally.origin
     return replace(
         origin,

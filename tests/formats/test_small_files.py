@@ -5,7 +5,7 @@ from table_reading import request, saved
 
 from harn_eval.formats.csv.reader import read_together
 from harn_eval.refusal import RefusalError
-from harn_eval.scan.batches import batches_of_each, named_batches
+from harn_eval.scan.batches import read_files
 from harn_eval.scan.files import find_files
 
 HEADER = "expected,predicted,confidence\n"
@@ -32,6 +32,6 @@ def test_rows_places_and_refusals_are_those_of_one_file_at_a_time(tmp_path, seed
         text = header + f"x{number},y,0.5\n" * rng.randrange(3) + rng.choice(ODD + [""] * 20)
         saved(tmp_path, text.encode(rng.choice(["utf-8", "cp1252"]), "ignore"), f"{number}.csv")
     files, steps = find_files([str(tmp_path)]), []
-    together = outcome(batches_of_each(files, request(advance=steps.append)))
-    assert together == outcome((file, batch) for file in files for batch in named_batches(file, request()))
+    together = outcome(read_files(files, request(advance=steps.append)))
+    assert together == outcome(found for file in files for found in read_files([file], request()))
     assert isinstance(together, str) or sum(steps) == sum(file.size for file in files)

@@ -36,7 +36,7 @@ class TruthMatch(NamedTuple):
     is_invented: bool = False
 
 
-def by_products(paths: list[Path]) -> set[Path]:
+def find_by_products(paths: list[Path]) -> set[Path]:
     """Find the files that a pipeline wrote beside its results: page texts, summaries and its evaluation."""
 
     @cache

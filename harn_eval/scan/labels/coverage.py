@@ -1,4 +1,4 @@
-"""Once all the answers are read: whether each label has exactly one."""
+"""Checks, once all the answers are read, that each label has exactly one."""
 
 from dataclasses import dataclass, field
 
@@ -7,7 +7,7 @@ import polars as pl
 from harn_eval.formats.batch import meets
 from harn_eval.refusal import Choice, RefusalError
 from harn_eval.rows.roles import FILE, SOURCE_ROW
-from harn_eval.scan.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, rounded_ids, shown_ids
+from harn_eval.scan.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, explain_rounded_ids, format_ids
 from harn_eval.tally.builder import TallyBuilder, hashed
 from harn_eval.tally.cells import KEY, Status
 from harn_eval.tally.origin import Origin
@@ -19,7 +19,7 @@ _ID_TEXT = "_id_text"
 
 @dataclass
 class LabelUse:
-    """The labels of the answers that data.where kept, and of those that it left out, by their row."""
+    """The row numbers of the labels whose answers data.where kept, and of those whose answers it left out."""
 
     kept: list[pl.Series] = field(default_factory=list)
     left_out: list[pl.Series] = field(default_factory=list)
@@ -32,21 +32,21 @@ class LabelUse:
         self.kept += other.kept
         self.left_out += other.left_out
 
-    def owed_an_answer(self, labels: LabelTable) -> LabelTable:
-        """The labels, less those that data.where leaves out or whose answers it left out."""
+    def select_expected(self, labels: LabelTable) -> LabelTable:
+        """Select the labels that need an answer: data.where left out neither them nor their answers."""
         where = labels.spec.data.where
         if not where or not self.kept or labels.joined_by != "id":
             return labels
         ids = labels.frame["id"]
         kept, left_out = (ids.gather(pl.concat(rows).drop_nulls()).implode() for rows in (self.kept, self.left_out))
-        owed = ids.is_in(kept) | ~ids.is_in(left_out)
+        expected = ids.is_in(kept) | ~ids.is_in(left_out)
         for name in where.keys() & set(labels.keys):
-            owed &= meets(where[name], labels.frame[name])
-        return labels.only(owed)
+            expected &= meets(where[name], labels.frame[name])
+        return labels.filter(expected)
 
 
-def _as_cells_have_them(labels: pl.DataFrame) -> pl.DataFrame:
-    """With hashes for units, and the id's text kept for messages."""
+def _hash_units(labels: pl.DataFrame) -> pl.DataFrame:
+    """Hash the labels' units as the tally does, and keep the id's text for messages."""
     return hashed(labels.with_columns(pl.col("id").alias(_ID_TEXT)))
 
 
@@ -58,7 +58,7 @@ def check_length(labels: LabelTable, answers: int) -> None:
         ids = labels.frame["id"]
         known = ids.cast(pl.Int64, strict=False).is_between(1, answers) & ids.str.contains("^[1-9]")
         if len(beyond := ids.filter(~known.fill_null(False))):
-            detail = f"{labels.name}: the answers have no {SOURCE_ROW} {shown_ids(beyond)}."
+            detail = f"{labels.name}: the answers have no {SOURCE_ROW} {format_ids(beyond)}."
             remedy = "Use the labels with the rows they came from."
             raise RefusalError("unmatched_id", f"{detail} {remedy}", len(beyond))
 
@@ -70,7 +70,8 @@ def add_unanswered(labels: LabelTable, builder: TallyBuilder, origin: Origin) ->
     keys = key_columns(cells)
     cells = cells.with_columns(group_names(cells[name], name.removeprefix(KEY)) for name in keys)
     on = ["id", *(name for name in keys if name in labels.frame)]
-    if role := "credit" if "credit" in labels.frame else "correct" if "correct" in origin.mapping else None:
+    if "credit" in labels.frame or "correct" in origin.mapping:
+        role = "credit" if "credit" in labels.frame else "correct"
         remedy = f"`{role}` is about one answer: give both files the group_by columns or an id that single it out."
         _refuse_repeats(labels, cells, on, remedy)
     elif not {"cluster", "run"} & set(cells.columns):
@@ -83,17 +84,19 @@ def add_unanswered(labels: LabelTable, builder: TallyBuilder, origin: Origin) ->
     counted = labels.spec.data.missing == "count"
     # Every backend was asked every item, but another group column belongs to the item itself.
     asked_all = [KEY + name for name in (origin.backend_key or "", FILE)]
-    arms = [name for name in keys if counted and name not in on and (name in asked_all or _is_arm(cells, name, on))]
-    owed = _as_cells_have_them(labels.distinct(on))
-    owed = owed.join(cells.select(arms).unique(), how="cross") if arms else owed
-    unanswered = owed.join(cells, on=on + arms, how="anti")
+    variants = [
+        name for name in keys if counted and name not in on and (name in asked_all or _names_variants(cells, name, on))
+    ]
+    expected = _hash_units(labels.deduplicate(on))
+    expected = expected.join(cells.select(variants).unique(), how="cross") if variants else expected
+    unanswered = expected.join(cells, on=on + variants, how="anti")
     if unanswered.is_empty():
         return
-    place = f"{labels.locate(unanswered[LABEL_ROW].sort()[0])}: no answer has id {shown_ids(unanswered[_ID_TEXT])}."
+    place = f"{labels.locate(unanswered[LABEL_ROW].sort()[0])}: no answer has id {format_ids(unanswered[_ID_TEXT])}."
     if not counted:
         remedy = "Remove those labels, or add data.missing=count to count them as missing answers."
         choices = [Choice("they were asked and not answered", {"data.missing": "count"})]
-        if rounded := rounded_ids(unanswered[_ID_TEXT]):
+        if rounded := explain_rounded_ids(unanswered[_ID_TEXT]):
             remedy, choices = rounded, []
         raise RefusalError("unmatched_id", f"{place} {remedy}", len(unanswered), choices)
     units = [unit for unit in SHARED_UNITS if unit in cells]
@@ -111,12 +114,13 @@ def add_unanswered(labels: LabelTable, builder: TallyBuilder, origin: Origin) ->
 def _refuse_repeats(labels: LabelTable, cells: pl.DataFrame, within: list[str], remedy: str) -> None:
     if cells["id"].n_unique() == len(cells):
         return
-    known = _as_cells_have_them(labels.frame.select("id").unique())
+    known = _hash_units(labels.frame.select("id").unique())
     repeated = cells.filter(pl.struct(within).is_duplicated()).join(known, on="id")
     if len(repeated):
-        detail = f"{labels.name}: more than one answer has id {shown_ids(repeated[_ID_TEXT])}."
+        detail = f"{labels.name}: more than one answer has id {format_ids(repeated[_ID_TEXT])}."
         raise RefusalError("duplicate_id", f"{detail} {remedy}", len(repeated))
 
 
-def _is_arm(cells: pl.DataFrame, column: str, item: list[str]) -> bool:
+def _names_variants(cells: pl.DataFrame, column: str, item: list[str]) -> bool:
+    """Whether a group column names variants, such as prompts, that are each given the same items."""
     return cells[column].n_unique() == 1 or cells.n_unique([*item, column]) > cells.n_unique(item)

@@ -13,7 +13,7 @@ from harn_eval.rows.parse import PENDING
 from harn_eval.rows.roles import SOURCE_ROW
 from harn_eval.rows.spec import LABEL_ROLES
 from harn_eval.scan.labels.coverage import LabelUse
-from harn_eval.scan.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, field_columns, unordered_index
+from harn_eval.scan.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, find_field_columns, find_unordered_index
 from harn_eval.tally.cells import KEY
 from harn_eval.text import group_names
 
@@ -21,9 +21,12 @@ _BY_POSITION = Choice("the two files are in the same order", {"columns.id": "non
 
 
 def join_labels(labels: LabelTable, batch: Batch, first_row: int, use: LabelUse) -> CellReader:
-    """The rows that data.where keeps, with their labels. An answer that its label does not fit is noted as a fault."""
+    """Return the rows that data.where keeps, with their labels. A missing or conflicting label is noted as a fault."""
     answers, spec = CellReader(batch, labels.spec), labels.spec
-    ids, in_answers = _id_columns(labels, answers.finder, first_row), _fields_in_answers(labels, answers.finder)
+    ids, in_answers = (
+        _find_id_columns(labels, answers.finder, first_row),
+        _find_fields_in_answers(labels, answers.finder),
+    )
     keys = {KEY + key: group_names(answers.joined(in_answers[key]), key) for key in labels.keys if in_answers[key]}
     if ids:  # An id need differ from the others only within its group.
         found = _look_up(labels, pl.DataFrame({"id": answers.joined(ids)} | keys), first_row)
@@ -66,9 +69,9 @@ def join_labels(labels: LabelTable, batch: Batch, first_row: int, use: LabelUse)
     return cells
 
 
-def _id_columns(labels: LabelTable, finder: ColumnFinder, first_row: int) -> list[str]:
-    """The columns of the answers that they are joined on. None, if that is their position."""
-    ids, batch = field_columns(finder, "id"), finder.batch
+def _find_id_columns(labels: LabelTable, finder: ColumnFinder, first_row: int) -> list[str]:
+    """Find the answers' columns to join on. The list is empty if they are joined by position."""
+    ids, batch = find_field_columns(finder, "id"), finder.batch
     if labels.joined_by != SOURCE_ROW and bool(ids) != (labels.joined_by == "id"):
         lacking = labels.name if ids else batch.locate(0)
         remedy = "Give both files the same id column, and name it with columns.id=COLUMN."
@@ -83,20 +86,20 @@ def _id_columns(labels: LabelTable, finder: ColumnFinder, first_row: int) -> lis
             remedy = f"Add {as_overrides({'columns.id': name})} to join on it, or columns.id=none to join by position."
             choices = [Choice(f"{quoted(name)} names the item", {"columns.id": name}), _BY_POSITION]
             raise RefusalError("unmatched_id", f"{labels.name}: {cause}. {remedy}", choices=choices)
-        if index := labels.index or unordered_index(batch, first_row):
+        if index := labels.index or find_unordered_index(batch, first_row):
             detail = f"{index} is an index that does not count the rows in order, and the other file has none."
             remedy = "Give both files the same `id` column, or add columns.id=none to join by position."
             raise RefusalError("unmatched_id", f"{detail} {remedy}", choices=[_BY_POSITION])
     return ids if labels.joined_by == "id" else []
 
 
-def _fields_in_answers(labels: LabelTable, finder: ColumnFinder) -> dict[str, list[str]]:
-    """For each field of the labels, the columns of the answers that hold it too, if any."""
+def _find_fields_in_answers(labels: LabelTable, finder: ColumnFinder) -> dict[str, list[str]]:
+    """Find, for each field of the labels, the columns of the answers that hold it too, if any."""
     spec = labels.spec
-    found = {field: field_columns(finder, field) for field in labels.fields if field in labels.frame}
+    found = {field: find_field_columns(finder, field) for field in labels.fields if field in labels.frame}
     for role in found.keys() & set(LABEL_ROLES):
         named = list(map(fold, spec.named(role) or []))
-        if found[role] == field_columns(finder, "predicted") or (named and list(map(fold, found[role])) != named):
+        if found[role] == find_field_columns(finder, "predicted") or (named and list(map(fold, found[role])) != named):
             found[role] = []
     is_by_default = spec.group_by is None and not spec.columns.backend and "backend" not in spec.where_columns
     if found.get("backend") == [] and is_by_default:
@@ -112,8 +115,8 @@ def _fields_in_answers(labels: LabelTable, finder: ColumnFinder) -> dict[str, li
 
 
 def _look_up(labels: LabelTable, keys: pl.DataFrame, first_row: int) -> pl.DataFrame:
-    """The row of labels for each row of keys, null where there is none."""
-    table = labels.distinct(keys.columns)
+    """Return the row of labels for each row of keys, null where there is none."""
+    table = labels.deduplicate(keys.columns)
     in_same_order = table.slice(first_row, len(keys))
     if in_same_order.select(keys.columns).equals(keys):
         return in_same_order
@@ -123,7 +126,7 @@ def _look_up(labels: LabelTable, keys: pl.DataFrame, first_row: int) -> pl.DataF
 def _note_absent_labels(
     cells: CellReader, labels: LabelTable, absent: pl.Series, column: str, borrowed: list[str]
 ) -> None:
-    """`borrowed` are the groups and units that the answers get only from the labels."""
+    """Note a fault in answers with no label. `borrowed` are the groups and units that only the labels give."""
     cause = f"has no label in {labels.name}"
     if borrowed and labels.joined_by != "position":
         remedy = f"Give every answer a row there, or give the answers their own {listed(borrowed)}."

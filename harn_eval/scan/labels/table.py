@@ -1,4 +1,4 @@
-"""The files of data.labels, as one table."""
+"""Reads the files of data.labels into one table."""
 
 from copy import copy
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from harn_eval.rows.columns import ColumnFinder
 from harn_eval.rows.roles import SOURCE_ROW
 from harn_eval.rows.spec import LABEL_ROLES, ROLES, ReadSpec
 from harn_eval.safe_csv import unescaped
-from harn_eval.scan.batches import batches_of, joined
+from harn_eval.scan.batches import concatenate, read_batches
 from harn_eval.scan.files import SourceFile
 from harn_eval.scan.sheet import CODE_COLUMNS, read_restored
 from harn_eval.sheet_code import AUDIT_ID, POOL_CHECK, read_names
@@ -28,19 +28,19 @@ LABEL_ROW = "_label_row"
 SHARED_UNITS = ("cluster", "document")
 
 
-def shown_ids(ids: pl.Series) -> str:
+def format_ids(ids: pl.Series) -> str:
     return listed([name.replace(JOINER, " / ") for name in ids.unique().sort()])
 
 
-def rounded_ids(ids: pl.Series) -> str | None:
-    """The remedy, if these ids look as a spreadsheet leaves a long number."""
+def explain_rounded_ids(ids: pl.Series) -> str | None:
+    """Return a remedy if these ids look like long numbers that a spreadsheet has rounded."""
     if ids.str.contains(r"^[0-9]([.,][0-9]+)?[Ee]\+[0-9]+$|^[0-9]{13,}000$").any():
         return "A spreadsheet seems to have turned the id into a number: import that column as text, and save it again."
     return None
 
 
-def field_columns(finder: ColumnFinder, field: str) -> list[str]:
-    """The columns of a role, or the one that a key names. A named column may be in the other file of the join."""
+def find_field_columns(finder: ColumnFinder, field: str) -> list[str]:
+    """Find the columns of a role, or the one that a key names. A named column may be in the other file of the join."""
     if field not in ROLES:
         return finder.batch.present([field])
     named = finder.spec.named(field)
@@ -49,9 +49,11 @@ def field_columns(finder: ColumnFinder, field: str) -> list[str]:
     return finder.columns_of(field)
 
 
-def unordered_index(batch: Batch, first_row: int) -> str | None:
-    """The place of an index that says more than the order of the rows does, as pandas and R write it."""
-    for name in (name for name in batch.frame.columns if fold(name) in INDEX_NAMES and len(batch.frame)):
+def find_unordered_index(batch: Batch, first_row: int) -> str | None:
+    """Return the place of a pandas or R index that does not count the rows in order, if there is one."""
+    for name in batch.frame.columns:
+        if fold(name) not in INDEX_NAMES or batch.frame.is_empty():
+            continue
         start = values.numbers(batch.frame[name]) - pl.int_range(first_row, first_row + len(batch.frame), eager=True)
         if start.unique().to_list() not in ([0], [1]):
             return f"{batch.locate(0)}: the column {quoted(name)}"
@@ -70,7 +72,7 @@ class LabelFile:
             answers.wanted | {"confidence", POOL_CHECK},
             labels=True,
         )
-        batches = [restored for _, restored in read_restored(partial(batches_of, file), request)]
+        batches = [restored for _, restored in read_restored(partial(read_batches, file), request)]
         return cls(Input(str(file.path), file.sha256(), sum(len(batch.frame) for batch in batches)), batches)
 
 
@@ -99,9 +101,9 @@ class LabelTable:
         self.index: str | None = None
         for file in files:
             starts = accumulate((len(batch.frame) for batch in file.batches), initial=0)
-            self.index = self.index or next(filter(None, map(unordered_index, file.batches, starts)), None)
+            self.index = self.index or next(filter(None, map(find_unordered_index, file.batches, starts)), None)
 
-        batches = [self._by_field(batch) for file in files for batch in file.batches]
+        batches = [self._read_fields(batch) for file in files for batch in file.batches]
         if not self._join_keys:
             raise RefusalError("empty_corpus", f"{self.name}: there are no labels. Check data.labels.")
         if len(self._join_keys) > 1:
@@ -109,7 +111,7 @@ class LabelTable:
             detail = f"{self.name}: some of these files name their rows by {ways}."
             raise RefusalError("unmatched_id", f"{detail} Give all of them the same id column.")
         (self.joined_by,) = self._join_keys
-        whole = joined(batches)
+        whole = concatenate(batches)
         self.locate, self.frame = whole.locate, whole.frame.with_row_index(LABEL_ROW)
         if self.joined_by == "position":
             self.frame = self.frame.with_columns(id=(pl.col(LABEL_ROW) + 1).cast(pl.String))
@@ -117,12 +119,12 @@ class LabelTable:
         self.frame = self.frame.with_columns(group_names(self.frame[key], key).alias(KEY + key) for key in self.keys)
         self._distinct_on: dict[tuple[str, ...], pl.DataFrame] = {}
 
-    def _by_field(self, batch: Batch) -> Batch:
+    def _read_fields(self, batch: Batch) -> Batch:
         # `label` can be the prediction among the answers and the truth here.
         spec = self.spec.with_keys({"columns.predicted": None})
         cells = CellReader(batch, spec)
         finder = cells.finder
-        found = {field: names for field in self.fields if (names := field_columns(finder, field))}
+        found = {field: names for field in self.fields if (names := find_field_columns(finder, field))}
         if not found.keys() & set(LABEL_ROLES):
             remedy = f"Name it, as in {finder.example('columns.expected', 'label')}."
             used = {name for names in found.values() for name in names} | set(finder.candidates("id"))
@@ -133,9 +135,9 @@ class LabelTable:
         columns = {field: cells.joined(names) for field, names in found.items()}
         if blanks := spec.data.blank_values:
             columns |= {role: values.without(columns[role], blanks) for role in LABEL_ROLES if role in columns}
-        joined_by, ids = "id", field_columns(finder, "id")
+        joined_by, ids = "id", find_field_columns(finder, "id")
         if not ids:
-            ids = field_columns(finder, SOURCE_ROW)
+            ids = find_field_columns(finder, SOURCE_ROW)
             joined_by = SOURCE_ROW if ids else "position"
         if ids:
             columns["id"] = cells.unit("id", ids, True)
@@ -152,20 +154,21 @@ class LabelTable:
         return replace(batch, frame=pl.DataFrame(columns))
 
     def _note_pool(self, checks: pl.Series, columns: dict[str, pl.Series]) -> None:
-        """A row binds a study once it has a label, unless data.where leaves it to another."""
+        """Record the pool codes of the rows that have a label and that data.where keeps."""
         labels = pl.DataFrame({role: columns[role] for role in LABEL_ROLES if role in columns})
-        binds = labels.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+        is_used = labels.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
         for name, condition in (self.spec.data.where or {}).items():
-            binds &= meets(condition, columns[name]) if name in columns else True
-        self.origin += Origin(pool_checks=checks.filter(binds).drop_nulls().unique().to_list())
+            if name in columns:
+                is_used &= meets(condition, columns[name])
+        self.origin += Origin(pool_checks=checks.filter(is_used).drop_nulls().unique().to_list())
 
-    def only(self, rows: pl.Series) -> "LabelTable":
+    def filter(self, rows: pl.Series) -> "LabelTable":
         some = copy(self)
         some.frame, some._distinct_on = self.frame.filter(rows), {}
         return some
 
-    def distinct(self, on: list[str]) -> pl.DataFrame:
-        """The table with one row for each value of `on`."""
+    def deduplicate(self, on: list[str]) -> pl.DataFrame:
+        """Return one row for each value of the columns `on`, and refuse labels that conflict."""
         if tuple(on) not in self._distinct_on:
             table, labels = self.frame, [role for role in LABEL_ROLES if role in self.frame]
             if self.spec.data.unlabelled == "pending":
@@ -175,9 +178,9 @@ class LabelTable:
             twice = table.filter(pl.struct(on).is_duplicated())
             if len(twice):
                 detail = (
-                    f"{self.locate(twice[LABEL_ROW].sort()[0])}: more than one label for id {shown_ids(twice['id'])}."
+                    f"{self.locate(twice[LABEL_ROW].sort()[0])}: more than one label for id {format_ids(twice['id'])}."
                 )
-                remedy = rounded_ids(twice["id"]) or "Keep one label for each."
+                remedy = explain_rounded_ids(twice["id"]) or "Keep one label for each."
                 raise RefusalError("duplicate_id", f"{detail} {remedy}", len(twice))
             self._distinct_on[tuple(on)] = table
         return self._distinct_on[tuple(on)]
