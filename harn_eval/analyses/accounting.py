@@ -24,8 +24,8 @@ def accounting(evidence: Evidence) -> Accounting:
     return Accounting(groups=evidence.each(_account))
 
 
-def _account(subject: GroupEvidence) -> AccountingGroup:
-    group, cells = subject.group, subject.group.eligible
+def _account(evidence: GroupEvidence) -> AccountingGroup:
+    group, cells = evidence.group, evidence.group.eligible
     excluded = {status.name.lower(): group.by_status[status] for status in EXCLUSIONS}
     lost = sum(excluded.values())
     has_runs = "run" in cells.units or "document" in cells.units
@@ -42,7 +42,7 @@ def _account(subject: GroupEvidence) -> AccountingGroup:
         provisional=excluded["unread"] > 0,
         directional=bool(runs and lost > LOST_SHARE * (runs + lost)),
         confidence_values_per_run=_distinct_values(group.answered) if has_runs else None,
-        concentration=None if group.unlabelled or cells.shortfall is not None else _concentration(subject),
+        concentration=None if group.unlabelled or cells.shortfall is not None else _concentration(evidence),
     )
 
 
@@ -57,12 +57,12 @@ def _distinct_values(cells: Cells) -> DistinctValues | None:
     return DistinctValues(min=int(distinct.min()), median=float(np.median(distinct)), max=int(distinct.max()))
 
 
-def _concentration(subject: GroupEvidence) -> Concentration | None:
-    cells = subject.group.answered
+def _concentration(evidence: GroupEvidence) -> Concentration | None:
+    cells = evidence.group.answered
     if "run" in cells.units:
         name, (unit, count) = "run", runs_of(cells)
-    elif subject.cluster_by:
-        name, (unit, count) = subject.cluster_by, cells.numbered(subject.cluster_by)
+    elif evidence.cluster_by:
+        name, (unit, count) = evidence.cluster_by, cells.numbered(evidence.cluster_by)
     else:
         return None
     rows, wrong = (np.bincount(unit, column) for column in (cells.rows, cells.wrong))

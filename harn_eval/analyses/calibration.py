@@ -121,7 +121,7 @@ def calibration(evidence: Evidence) -> Calibration:
 
 
 def _calibrated(batch: list[GroupEvidence], tally: Tally) -> Iterator[CalibrationGroup]:
-    study, groups, has_verdicts = batch[0].study, [subject.group for subject in batch], tally.has_verdicts
+    study, groups, has_verdicts = batch[0].study, [each.group for each in batch], tally.has_verdicts
     sample = sums = _Sums.of(groups, tally)
     sample_bins = bins = stats.Bins.equal_width(sample.counts)
     squares = None
@@ -130,12 +130,13 @@ def _calibrated(batch: list[GroupEvidence], tally: Tally) -> Iterator[Calibratio
         bins = stats.Bins.equal_width(sums.counts)
     bin_table = _bins(sample_bins, bins, stats.Bins.equal_width(squares.counts) if squares else None)
     threshold_table = _thresholds(sample.counts, sums.counts, groups, study.thresholds)
+    counted_errors = total(sample.counts.wrong).tolist()
     each = zip(batch, _Figures.of_each(sums, bins, squares), Binned.of_each(bins, sample_bins), strict=True)
-    for place, (subject, figures, binned) in enumerate(each):
-        group, population, scored = subject.group, subject.group.weighted, int(binned.rows)
-        errors = float(total(sample.counts.wrong[place]))
+    for place, (evidence, figures, binned) in enumerate(each):
+        group, population, scored = evidence.group, evidence.group.weighted, int(binned.rows)
+        errors = counted_errors[place]
         area, binned_area = defined(figures.auroc), defined(figures.auroc_binned)
-        intervals = _intervals(subject, figures) if scored else _NO_INTERVALS
+        intervals = _intervals(evidence, figures) if scored else _NO_INTERVALS
         raised = [] if group.unlabelled else flags(binned, binned_area, study.bars)
         verdict = ranking(scored, area, intervals["auroc_interval"], intervals["descriptive"], raised, study.bars)
         brier = figures.brier
@@ -168,7 +169,7 @@ def _calibrated(batch: list[GroupEvidence], tally: Tally) -> Iterator[Calibratio
             ranking=verdict,
             ranking_in_doubt=in_doubt(verdict, intervals["auroc_interval"], raised, study.bars),
             ece_hides_ranking=verdict == "does_not_rank" and is_calibrated(binned, study.bars),
-            recommendation=_marginal(subject),
+            recommendation=_marginal(evidence),
             power_floor=_power_floor(scored, figures.accuracy_low) if scored and not errors else None,
             cost_usd=_spread(group, "cost"),
             latency_ms=_spread(group, "latency_ms"),
@@ -185,10 +186,10 @@ _NO_INTERVALS: dict[str, Any] = {
 }
 
 
-def _intervals(subject: GroupEvidence, figures: _Figures) -> dict[str, Any]:
+def _intervals(evidence: GroupEvidence, figures: _Figures) -> dict[str, Any]:
     """The fields whose method depends on whether the rows are independent."""
     area = defined(figures.auroc)
-    if not subject.cluster_by:
+    if not evidence.cluster_by:
         interval, smaller_class = None, int(figures.smaller_class)
         if area in (0, 1):
             interval = separated_interval(float(area or 0), smaller_class)
@@ -197,9 +198,9 @@ def _intervals(subject: GroupEvidence, figures: _Figures) -> dict[str, Any]:
             interval = logit_interval(area, variance, smaller_class - 1)
         return _NO_INTERVALS | {"auroc_interval": interval}
 
-    cells, counts = subject.group.weighted.answered, subject.group.counts
-    cluster = cells.numbered(subject.cluster_by)[0]
-    blocks = blocks_of_units(cluster, subject.study.seed)
+    cells, counts = evidence.group.weighted.answered, evidence.group.counts
+    cluster = cells.numbered(evidence.cluster_by)[0]
+    blocks = blocks_of_units(cluster, evidence.study.seed)
     fields = _NO_INTERVALS | {"clusters": blocks.units, "descriptive": blocks.units < DECISIVE_UNITS}
     if blocks.count < 2:
         return fields
@@ -266,14 +267,14 @@ def _thresholds(sample: Counts, weighted: Counts, groups: list[Group], grid: lis
     )
 
 
-def _marginal(subject: GroupEvidence) -> Marginal:
-    sample, threshold, accepted, errors, coverage = subject.sample, None, 0, 0.0, 0.0
-    if not subject.group.unlabelled:
+def _marginal(evidence: GroupEvidence) -> Marginal:
+    sample, threshold, accepted, errors, coverage = evidence.sample, None, 0, 0.0, 0.0
+    if not evidence.group.unlabelled:
         design, losses, size = sample.design, sample.counts, float(sample.rows)
         if not design.has_equal_rows:
             losses = Counts.of(design.cells.confidence, design.cells.rows, sample.errors * design.row_weights)
             size = design.total_weight()
-        threshold = stats.marginal_threshold(losses, size, subject.target_error, design.cap)
+        threshold = stats.marginal_threshold(losses, size, evidence.target_error, design.cap)
     if threshold is not None:
         (accepted, errors), coverage = sample.at(threshold), sample.estimate(threshold)[0]
     return Marginal(

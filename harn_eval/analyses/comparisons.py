@@ -69,7 +69,7 @@ class _Measured:
 class _Side:
     """One group's cells, as it meets others. Sides of one `kind` have the same items in the same units."""
 
-    subject: GroupEvidence
+    evidence: GroupEvidence
     cells: Cells
     item: str
     kind: bytes
@@ -102,7 +102,7 @@ def comparisons(evidence: Evidence, pairing: Pairing) -> tuple[list[Comparison],
     measured = list(_between_groups(evidence, pairing.item or "", pairs))
     # The best was picked from the same rows, so the pairs that were passed over count as tested.
     passed_over = (possible - len(pairs)) * max((len(found.metrics) for found in measured), default=0)
-    measured += [found for subject in evidence.groups for found in _between_selectors(evidence, subject)]
+    measured += [found for each in evidence.groups for found in _between_selectors(evidence, each)]
     tests = sum(len(found.metrics) for found in measured) + passed_over
     return [_decided(found, tests) for found in measured], skipped
 
@@ -110,9 +110,9 @@ def comparisons(evidence: Evidence, pairing: Pairing) -> tuple[list[Comparison],
 def _best(evidence: Evidence, peers: list[GroupEvidence]) -> GroupEvidence:
     """The lowest AURC. A group that answered far less than another would leave little to compare."""
     selector, loss = selectors_of(evidence.study)[0], loss_of(evidence.tally, evidence.study)
-    counts = [Ranked(subject.group, selector, loss).counts for subject in peers]
-    enough = max(1, *(own.size / 2 for own in counts))
-    return peers[int(np.argmin([float(aurc(own)) if own.size >= enough else np.inf for own in counts]))]
+    counts = [Ranked(each.group, selector, loss).counts for each in peers]
+    enough = max(1, *(each.size / 2 for each in counts))
+    return peers[int(np.argmin([float(aurc(each)) if each.size >= enough else np.inf for each in counts]))]
 
 
 def _measures(sample: Cells, selector: Selector, evidence: Evidence, blocks: Blocks, calibration: bool) -> Measures:
@@ -172,22 +172,22 @@ def _between_groups(
     study, selector = evidence.study, selectors_of(evidence.study)[0]
     unit = cluster_role(evidence.tally.columns, study) or item
 
-    def side(subject: GroupEvidence) -> _Side:
-        cells = scored_by(subject.group.answered, selector)
+    def side(group_evidence: GroupEvidence) -> _Side:
+        cells = scored_by(group_evidence.group.answered, selector)
         # Both are hashes, so their sum stands for the two together.
         places = cells.units[item] if unit == item else cells.units[item] + 3 * cells.units[unit]
-        return _Side(subject, cells, item, hashlib.sha256(distinct(places).data).digest())
+        return _Side(group_evidence, cells, item, hashlib.sha256(distinct(places).data).digest())
 
     def measure(meeting: tuple[_Side, _Side]) -> tuple[Measures, int, int] | None:
-        own, other = meeting
-        if own.kind == other.kind:
-            cells, items = own.cells, None if unit == item else own.cells.unit_count(item)
-            units = cells.numbered(unit)[0] if unit == own.subject.cluster_by else cells.units[unit]
+        this, other = meeting
+        if this.kind == other.kind:
+            cells, items = this.cells, None if unit == item else this.cells.unit_count(item)
+            units = cells.numbered(unit)[0] if unit == this.evidence.cluster_by else cells.units[unit]
         else:
-            shared, items = own.shared_with(other)
-            cells, units = own.cells[shared], own.cells.numbered(item)[0][shared]
+            shared, items = this.shared_with(other)
+            cells, units = this.cells[shared], this.cells.numbered(item)[0][shared]
             if unit != item:  # The two may put an item in different clusters.
-                units = np.concatenate([cells.units[unit], other.cells.units[unit][other.shared_with(own)[0]]])
+                units = np.concatenate([cells.units[unit], other.cells.units[unit][other.shared_with(this)[0]]])
         if not len(cells):
             return None
         blocks = blocks_of_units(units, study.seed)
@@ -195,20 +195,20 @@ def _between_groups(
         measures = _measures(cells, selector, evidence, blocks, evidence.tally.has_confidence)
         return measures, blocks.units, items or blocks.units
 
-    def name(own: _Side, other: _Side) -> tuple[Identity, bytes]:
-        return identity(own.subject.key), other.kind
+    def name(this: _Side, other: _Side) -> tuple[Identity, bytes]:
+        return identity(this.evidence.key), other.kind
 
-    subjects = by_key(subject for _, *both in pairs for subject in both)
-    size = sum(len(subject.group.cells) for subject in subjects.values())
-    sides = dict(zip(subjects, in_parallel(side, list(subjects.values()), size), strict=True))
+    compared = by_key(each for _, *both in pairs for each in both)
+    size = sum(len(each.group.cells) for each in compared.values())
+    sides = dict(zip(compared, in_parallel(side, list(compared.values()), size), strict=True))
     met = [(axis, sides[identity(first.key)], sides[identity(second.key)]) for axis, first, second in pairs]
     meetings = {name(*both): both for _, first, second in met for both in ((first, second), (second, first))}
-    size = sum(len(own.cells) for own, _ in meetings.values())
+    size = sum(len(this.cells) for this, _ in meetings.values())
     found = dict(zip(meetings, in_parallel(measure, list(meetings.values()), size), strict=True))
     for axis, first, second in met:
         ours, theirs = found[name(first, second)], found[name(second, first)]
         if ours and theirs:
-            arms = [Arm(key=own.subject.key, selector=selector.column) for own in (first, second)]
+            arms = [Arm(key=each.evidence.key, selector=selector.column) for each in (first, second)]
             fields = {"axis": axis, "first": arms[0], "second": arms[1], "paired_by": item, "items": ours[2]}
             yield _measured(ours[0], theirs[0], ours[1], **fields)
 
@@ -222,28 +222,28 @@ def _in_blocks(cells: Cells, seed: int) -> tuple[Cells, Blocks]:
     return replace(cells[cell], rows=rows, wrong=is_wrong * rows), blocks
 
 
-def _between_selectors(evidence: Evidence, subject: GroupEvidence) -> Iterator[_Measured]:
+def _between_selectors(evidence: Evidence, group_evidence: GroupEvidence) -> Iterator[_Measured]:
     """Pairs that score the same rows share their blocks, and each selector is measured on those once."""
-    study, answered = subject.study, subject.group.answered
+    study, answered = group_evidence.study, group_evidence.group.answered
     if len(study.selectors or []) < 2:
         return
     selectors = selectors_of(study)
     blanks = {selector: np.packbits(np.isnan(scores(answered, selector))).tobytes() for selector in selectors}
-    lots, found = defaultdict(list), {}
+    pairs_by_blanks, found = defaultdict(list), {}
     for pair in combinations(selectors, 2):
-        lots[frozenset(blanks[selector] for selector in pair)].append(pair)
-    for pairs in lots.values():
+        pairs_by_blanks[frozenset(blanks[selector] for selector in pair)].append(pair)
+    for pairs in pairs_by_blanks.values():
         cells = scored_by(answered, *pairs[0])
         if not len(cells):
             continue
-        if subject.cluster_by:
-            blocks = blocks_of_units(cells.numbered(subject.cluster_by)[0], study.seed)
+        if group_evidence.cluster_by:
+            blocks = blocks_of_units(cells.numbered(group_evidence.cluster_by)[0], study.seed)
         else:
             cells, blocks = _in_blocks(cells, study.seed)
         measures = {selector: _measures(cells, selector, evidence, blocks, False) for selector in set().union(*pairs)}
         fields = {"axis": None, "paired_by": "row", "items": int(cells.rows.sum())}
         for pair in pairs:
-            first, second = (Arm(key=subject.key, selector=selector.column) for selector in pair)
+            first, second = (Arm(key=group_evidence.key, selector=selector.column) for selector in pair)
             found[pair] = _measured(
                 measures[pair[0]], measures[pair[1]], blocks.units, first=first, second=second, **fields
             )

@@ -47,7 +47,7 @@ def _readings(groups: list[Group]) -> dict[str, list[float]]:
 
 def _open_readings(evidence: Evidence) -> dict[str, list[float]]:
     """The one that the study names, or else all that give different totals."""
-    groups, named = [subject.group for subject in evidence.groups], evidence.study.data.cost_per
+    groups, named = [each.group for each in evidence.groups], evidence.study.data.cost_per
     readings = _readings(groups)
     if named and named not in readings:
         where = next(group for group in groups if _costed_rows(group, COST_PER[named]) != _costed_rows(group))
@@ -83,7 +83,7 @@ def _group_cost(
     return CostGroup(
         key=group.key,
         total=total,
-        readings={unit: own + lost for unit, own in totals.items()} if len(totals) > 1 else {},
+        readings={unit: amount + lost for unit, amount in totals.items()} if len(totals) > 1 else {},
         excluded_runs=lost,
         rows_without=group.rows - costed,
         per_answer=per_answer,
@@ -95,7 +95,7 @@ def _group_cost(
 
 
 def cost(evidence: Evidence, accounts: Accounting, rules: list[PolicyGroup]) -> Cost | None:
-    groups, review = [subject.group for subject in evidence.groups], evidence.study.review.cost
+    groups, review = [each.group for each in evidence.groups], evidence.study.review.cost
     if review is None and not any({"cost", EXCLUDED_COST} & group.amounts.keys() for group in groups):
         return None
     readings, account_of = _open_readings(evidence), by_key(accounts.groups)

@@ -20,16 +20,16 @@ def fit_section(fitted: Fitted, certificate: SelectiveRisk) -> Fit:
     fitting_rows = {identity(group.key): group.rows for group in rows.fitting.groups}
     raw = _raw_qualities(fitted) if rows.certifying.has_confidence and not evidence.pending else {}
 
-    def describe(subject: GroupEvidence) -> FitGroup:
-        name = identity(subject.key)
+    def describe(group_evidence: GroupEvidence) -> FitGroup:
+        name = identity(group_evidence.key)
         return FitGroup(
-            key=subject.key,
+            key=group_evidence.key,
             fitting_rows=fitting_rows.get(name, 0),
-            certifying_rows=subject.group.rows,
+            certifying_rows=group_evidence.group.rows,
             unfitted=fitted.models[name].unfitted,
-            thresholds=sorted(subject.study.thresholds),
+            thresholds=sorted(group_evidence.study.thresholds),
             signals=fitted.models[name].signals,
-            fitted=_quality(subject, coverage_of(certified[name].recommendation), has_verdicts),
+            fitted=_quality(group_evidence, coverage_of(certified[name].recommendation), has_verdicts),
             raw=raw.get(name),
         )
 
@@ -59,15 +59,17 @@ def _raw_qualities(fitted: Fitted) -> dict[object, Quality | None]:
     evidence = Evidence(rows, with_keys(study, {"fit.signals": [], "thresholds": grid}))
     method, level = method_of(study), level_of(evidence)
 
-    def describe(subject: GroupEvidence) -> tuple[object, Quality | None]:
-        passed = not rows.origin.from_label and method.of(subject, level).recommend(subject.target_error)
-        return identity(subject.key), _quality(subject, coverage_of(passed) if passed else 0.0, rows.has_verdicts)
+    def describe(group_evidence: GroupEvidence) -> tuple[object, Quality | None]:
+        passed = not rows.origin.from_label and method.of(group_evidence, level).recommend(group_evidence.target_error)
+        return identity(group_evidence.key), _quality(
+            group_evidence, coverage_of(passed) if passed else 0.0, rows.has_verdicts
+        )
 
     return dict(evidence.each(describe))
 
 
-def _quality(subject: GroupEvidence, coverage: float, has_verdicts: bool) -> Quality | None:
-    group = subject.group
+def _quality(evidence: GroupEvidence, coverage: float, has_verdicts: bool) -> Quality | None:
+    group = evidence.group
     if group.unlabelled or not len(group.answered):
         return None
     bins, labels = Bins.equal_width(group.weighted.counts), Bins.equal_width(group.counts).rows

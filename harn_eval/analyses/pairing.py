@@ -14,7 +14,7 @@ from harn_eval.stats.numbering import distinct, numbered
 class Pairing:
     def __init__(self, evidence: Evidence) -> None:
         tally, study = evidence.tally, evidence.study
-        self.subjects = [subject for subject in evidence.groups if subject.group.rows]
+        self.groups = [each for each in evidence.groups if each.group.rows]
         self.item = "id" if "id" in tally.columns else cluster_role(tally.columns, study)
         self.axes: list[str] = []
         self._counted: dict[tuple[int, ...], int] = {}
@@ -24,7 +24,7 @@ class Pairing:
             if study.compare_by and not self.item:
                 raise RefusalError("invalid_options", "compare_by needs items to pair. Add columns.id=COLUMN.")
             self.axes = study.compare_by
-        elif self.item and len(self.subjects) > 1:
+        elif self.item and len(self.groups) > 1:
             # Ids often start again for each kind of question, so that is never an axis unless it is asked for.
             backend = tally.origin.backend_key
             candidates = [backend] if backend else [name for name in tally.group_by if name != "question_id"]
@@ -38,16 +38,16 @@ class Pairing:
     def _split(self, axes: list[str]) -> list[list[GroupEvidence]]:
         """Sets of two or more groups that differ only in these columns."""
         alike = defaultdict(list)
-        for subject in self.subjects:
-            alike[tuple(value for name, value in subject.key.items() if name not in axes)].append(subject)
+        for evidence in self.groups:
+            alike[tuple(value for name, value in evidence.key.items() if name not in axes)].append(evidence)
         return [peers for peers in alike.values() if len(peers) > 1]
 
     def _item_counts(self, peers: list[GroupEvidence]) -> tuple[int, list[int]]:
         """How many items the groups have between them, and how many each has."""
-        item, cells, name = self.item or "", [subject.group.eligible for subject in peers], tuple(map(id, peers))
+        item, cells, name = self.item or "", [each.group.eligible for each in peers], tuple(map(id, peers))
         if name not in self._counted:
-            self._counted[name] = len(distinct(np.concatenate([own.units[item] for own in cells])))
-        return self._counted[name], [own.unit_count(item) for own in cells]
+            self._counted[name] = len(distinct(np.concatenate([peer.units[item] for peer in cells])))
+        return self._counted[name], [peer.unit_count(item) for peer in cells]
 
     def _share_items(self, peers: list[GroupEvidence]) -> bool:
         together, each = self._item_counts(peers)
@@ -57,9 +57,9 @@ class Pairing:
         together, each = self._item_counts(peers)
         if together == min(each):
             return
-        cells = [subject.group.eligible for subject in peers]
-        index, count = numbered(np.concatenate([own.units["id"] for own in cells]))
-        items = np.split(index, np.cumsum([len(own) for own in cells])[:-1])
+        cells = [each.group.eligible for each in peers]
+        index, count = numbered(np.concatenate([peer.units["id"] for peer in cells]))
+        items = np.split(index, np.cumsum([len(peer) for peer in cells])[:-1])
 
         def sum_lacking(amounts: list[Array]) -> list[float]:
             asked = np.zeros(count)
@@ -67,19 +67,19 @@ class Pairing:
                 np.maximum(asked, np.bincount(item, amount, count), out=asked)
             return [float(asked[np.bincount(item, minlength=count) == 0].sum()) for item in items]
 
-        names = [identity(subject.key) for subject in peers]
+        names = [identity(each.key) for each in peers]
         self._lacking |= zip(names, map(int, sum_lacking([each.rows for each in cells])), strict=True)
         if weights := [each.rows * each.weight for each in cells if each.weight is not None]:
             for name, lacking, weight, peer in zip(names, sum_lacking(weights), weights, cells, strict=True):
                 self._lacking_weight[name] = lacking * float(peer.rows.sum() / weight.sum())
 
-    def lacking(self, subject: GroupEvidence) -> int:
+    def lacking(self, evidence: GroupEvidence) -> int:
         """The rows of items that others which are compared with the group have, and it has not."""
-        return self._lacking.get(identity(subject.key), 0)
+        return self._lacking.get(identity(evidence.key), 0)
 
-    def eligible(self, subject: GroupEvidence) -> float:
+    def eligible(self, evidence: GroupEvidence) -> float:
         """What coverage is a share of: the group's rows and those that it lacks, by their relative weights."""
-        return subject.group.rows + self._lacking_weight.get(identity(subject.key), self.lacking(subject))
+        return evidence.group.rows + self._lacking_weight.get(identity(evidence.key), self.lacking(evidence))
 
     def lines(self) -> list[tuple[str, list[GroupEvidence]]]:
         """Each axis with each set of groups that differ on it alone."""

@@ -23,8 +23,8 @@ def review(evidence: Evidence, calibration: Calibration) -> Review:
     study = evidence.study
     calibrated = by_key(calibration.groups)
 
-    def estimate(subject: GroupEvidence) -> ReviewGroup:
-        group, name = subject.group, identity(subject.key)
+    def estimate(group_evidence: GroupEvidence) -> ReviewGroup:
+        group, name = group_evidence.group, identity(group_evidence.key)
         counts, cells, drawn = group.verdicts, group.answered, name in evidence.drawn
         if (weighted := cells.weigh()) is not cells:
             counts = Counts.of(cells.confidence, weighted.rows, weighted.wrong)
@@ -32,7 +32,7 @@ def review(evidence: Evidence, calibration: Calibration) -> Review:
         by_row = _effort("row", counts, needed, study, drawn)
         effort = _effort("document", _documents(cells), needed, study, drawn) if "document" in cells.units else by_row
         return ReviewGroup(
-            key=subject.key,
+            key=group_evidence.key,
             errors=int(group.verdicts.errors),
             review_all=calibrated[name].ranking != "ranks",
             by_row=None if effort is by_row else by_row,

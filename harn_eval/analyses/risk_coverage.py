@@ -30,7 +30,7 @@ def risk_coverage(evidence: Evidence) -> RiskCoverage:
 
     def curves(batch: list[GroupEvidence]) -> Iterator[CurveGroup]:
         lacking, eligible = list(map(pairing.lacking, batch)), list(map(pairing.eligible, batch))
-        views = [[Ranked(subject.group, selector, loss_name) for subject in batch] for selector in selectors_of(study)]
+        views = [[Ranked(each.group, selector, loss_name) for each in batch] for selector in selectors_of(study)]
         by_selector = [list(_curves(each, views[0], lacking, eligible, levels, evidence)) for each in views]
         return (curve for of_group in zip(*by_selector, strict=True) for curve in of_group)
 
@@ -133,17 +133,17 @@ def _oracle_curve(sizes: Array, losses: Array, eligible: float) -> list[tuple[fl
 def full_curves(evidence: Evidence) -> pl.DataFrame:
     """One row for each group, selector and distinct value: nothing is thinned."""
     pairing, frames = Pairing(evidence), []
-    for subject in evidence.groups:
+    for group_evidence in evidence.groups:
         for selector in selectors_of(evidence.study):
-            view = Ranked(subject.group, selector, loss_of(evidence.tally, evidence.study))
-            counts, retained, eligible = view.counts, running(view.counts.rows), pairing.eligible(subject)
+            view = Ranked(group_evidence.group, selector, loss_of(evidence.tally, evidence.study))
+            counts, retained, eligible = view.counts, running(view.counts.rows), pairing.eligible(group_evidence)
             curve = {
                 "cutoff": counts.score if selector.direction == "higher" else 0.0 - counts.score,
                 "retained": running(view.labels).astype(np.int64),
                 "coverage": retained / max(eligible, 1),
                 "risk": running(counts.wrong) / retained,
             }
-            labels = subject.key | {"selector": selector.column}
+            labels = group_evidence.key | {"selector": selector.column}
             named = [pl.lit(value).alias(f"key:{name}" if name in curve else name) for name, value in labels.items()]
             frames.append(pl.DataFrame(curve).with_columns(named).select(pl.exclude(list(curve)), *curve))
     return pl.concat(frames)

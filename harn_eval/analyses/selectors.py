@@ -42,8 +42,8 @@ def _row_losses(cells: Cells, loss: str) -> Array | None:
         return None
     if loss == "brier" and cells.shortfall is not None:
         return np.asarray(np.square(1 - cells.shortfall - cells.confidence))
-    own = cells.shortfall if cells.loss is None or loss == SHORTFALL else cells.loss
-    return np.zeros(len(cells)) if own is None else own
+    losses = cells.shortfall if cells.loss is None or loss == SHORTFALL else cells.loss
+    return np.zeros(len(cells)) if losses is None else losses
 
 
 def cell_losses(cells: Cells, loss: str) -> Array:
@@ -97,7 +97,7 @@ class Ranked:
         return Counts.of(self.score, rows, rows).rows
 
     def oracle(self, position: int | None = None) -> Counts:
-        """The rows by their own loss, least first: all of them, or those tied at one position of the curve.
+        """The rows by their loss, least first: all of them, or those tied at one position of the curve.
 
         Not for the loss `zero_one`, where the counts say it all.
         """

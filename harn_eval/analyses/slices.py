@@ -20,6 +20,7 @@ from harn_eval.stats.counts import Array, ratio, tidy
 from harn_eval.stats.ranking import t_quantile
 from harn_eval.stats.resample import jackknife_variance
 from harn_eval.tally.cells import SLICE, Status
+from harn_eval.tally.model import Group
 
 _MOST_VALUES = 100
 # A hotspot has at least this many times its share of the errors.
@@ -30,77 +31,92 @@ _HOT = 2
 class _Served:
     """A group's answered cells, as its policy treats them."""
 
-    subject: GroupEvidence
+    evidence: GroupEvidence
     rule: PolicyGroup | None
 
     @cached_property
     def _clusters(self) -> tuple[Array, Array]:
         """The size of each cell's cluster, and whether the policy serves it."""
-        group, clusters = self.subject.group, self.rule.clusters if self.rule else None
+        group, clusters = self.evidence.group, self.rule.clusters if self.rule else None
         if not clusters:
             return np.ones(len(group.answered)), np.ones(len(group.answered), bool)
-        own = group.eligible.numbered(clusters.role)[0][: len(group.answered)]
+        cluster = group.eligible.numbered(clusters.role)[0][: len(group.answered)]
         sizes = cluster_sizes(group.eligible, clusters.role)
-        return sizes[own], within_caps(group.eligible, sizes, clusters)[own]
+        return sizes[cluster], within_caps(group.eligible, sizes, clusters)[cluster]
 
     @cached_property
     def accepted(self) -> Array:
-        cells, rule = self.subject.group.answered, self.rule
+        cells, rule = self.evidence.group.answered, self.rule
         if not rule or rule.threshold is None:
             return np.zeros(len(cells), bool)
         return np.asarray((cells.confidence >= rule.threshold) & self._clusters[1])
 
     @cached_property
     def labelled(self) -> Array:
-        return np.asarray(self.subject.group.answered.status == Status.ANSWERED)
+        return np.asarray(self.evidence.group.answered.status == Status.ANSWERED)
 
-    def judged(self, places: Array, level: float) -> tuple[Interval | None, bool]:
+    def judge(self, places: Array, level: float) -> tuple[Interval | None, bool]:
         """The interval of these cells' error rate, and whether it is above the target."""
         if not len(places):
             return None, False
-        subject, target = self.subject, self.subject.target_error
-        sample, clusters = subject.group.answered[places], self.rule.clusters if self.rule else None
-        cells = sample.weigh()
-        labels, size, lost = int(sample.rows.sum()), float(cells.rows.sum()), float(cells.errors.sum())
-        effective = float(labels)
-        if cells is not sample:
-            squares = sample.weigh(2)
-            effective = float(effective_rows(*np.array([size, lost, squares.rows.sum(), squares.errors.sum()])))
-        effective_lost = min(lost, size) * (effective / size)
-        design = Design(sample, sample, subject.max_weight)
-        if subject.cluster_by and clusters:
-            cluster, count = sample.numbered(clusters.role)
-            sizes = np.zeros(count)
-            sizes[cluster] = self._clusters[0][places]
-            design = Design(sample, sample, subject.max_weight, clusters, cluster, sizes)
-            interval = None
-            if count > 1:
-                rows, errors = np.bincount(cluster, cells.rows), np.bincount(cluster, cells.errors)
-                variance = jackknife_variance((lost - errors) / (size - rows))
-                units = count * (effective / labels)
-                interval = clustered_wilson(effective_lost, effective, variance, units, t_quantile(count - 1))
-        else:
-            low, high = wilson(effective_lost, effective)  # A loss between 0 and 1 varies no more than a 0 or a 1.
-            interval = float(low), float(high)
-        if design.has_equal_rows and sample.shortfall is None:
-            return interval, upper_tail(int(lost), labels, target) <= level
-        is_over = lost > target * size
-        return interval, is_over and gaffke.excess_p_value(
-            design.sum_units(sample.errors, sample.rows), target
-        ) <= level
+        cells, target = self.evidence.group.answered, self.evidence.target_error
+        if self.evidence.cluster_by or self.evidence.max_weight or cells.shortfall is not None:
+            design = self._make_design(places)
+            interval, weighted = _estimate_interval(design), design.cells.weigh()
+            if weighted.errors.sum() <= target * weighted.rows.sum():
+                return interval, False
+            units = design.sum_units(design.cells.errors, design.cells.rows)
+            return interval, gaffke.excess_p_value(units, target) <= level
+        rows, errors = int(cells.rows[places].sum()), int(cells.wrong[places].sum())
+        low, high = wilson(errors, rows)
+        return (float(low), float(high)), upper_tail(errors, rows, target) <= level
+
+    def _make_design(self, places: Array) -> Design:
+        cells, clusters = self.evidence.group.answered[places], self.rule.clusters if self.rule else None
+        if not (self.evidence.cluster_by and clusters):
+            return Design(cells, cells, self.evidence.max_weight)
+        cluster, count = cells.numbered(clusters.role)
+        sizes = np.zeros(count)
+        sizes[cluster] = self._clusters[0][places]
+        return Design(cells, cells, self.evidence.max_weight, clusters, cluster, sizes)
 
 
-def _hottest(answers: Array, errors: Array, units: float) -> int | None:
-    """The value with most of the errors, and far more than its share. The errors are worth `units` of evidence."""
+def _estimate_interval(design: Design) -> Interval | None:
+    """Wilson's, at an effective size. A loss between 0 and 1 varies no more than a 0 or a 1."""
+    cells, weighted = design.cells, design.cells.weigh()
+    size, loss = float(weighted.rows.sum()), float(weighted.errors.sum())
+    effective = size
+    if weighted is not cells:
+        squares = cells.weigh(2)
+        effective = float(effective_rows(*np.array([size, loss, squares.rows.sum(), squares.errors.sum()])))
+    effective_loss = min(loss, size) * (effective / size)
+    if not design.clusters:
+        low, high = wilson(effective_loss, effective)
+        return float(low), float(high)
+    if (count := len(design.sizes)) < 2:
+        return None
+    rows, errors = np.bincount(design.cluster, weighted.rows), np.bincount(design.cluster, weighted.errors)
+    variance = jackknife_variance((loss - errors) / (size - rows))
+    return clustered_wilson(effective_loss, effective, variance, count * (effective / size), t_quantile(count - 1))
+
+
+def _find_hotspot(group: Group, value: Array, values: int) -> int | None:
+    """The value that has most of the errors, and far more than its share. `value` is that of each answered cell."""
+    cells = group.weighted.answered
+    answers, errors = np.bincount(value, cells.rows, values), np.bincount(value, cells.errors, values)
+    if group.unlabelled or not errors.any():
+        return None
     worst = int(errors.argmax())
-    own, total, share = errors[worst], errors.sum(), answers[worst] / answers.sum()
-    is_hot = own > total / 2 and own / total >= _HOT * share
-    own, total = own * (units / total), units
-    return worst if is_hot and betainc(own, total - own + 1, share) < MISS / len(errors) else None
+    of_errors, of_answers = errors[worst] / errors.sum(), answers[worst] / answers.sum()
+    if of_errors <= 0.5 or of_errors < _HOT * of_answers:
+        return None
+    effective = errors.sum() ** 2 / group.weigh(2).answered.errors.sum()  # Without weights, the number of errors.
+    by_chance = betainc(of_errors * effective, (1 - of_errors) * effective + 1, of_answers)
+    return worst if by_chance < MISS / values else None
 
 
-def _sliced(served: _Served, column: str, evidence: Evidence, level: float) -> SlicedGroup:
-    group, cells = served.subject.group, served.subject.group.answered
+def _slice_group(served: _Served, column: str, evidence: Evidence, level: float) -> SlicedGroup:
+    group, cells = served.evidence.group, served.evidence.group.answered
     codes, every = np.unique(group.eligible.slices[column], return_inverse=True)
     value, judged = every[: len(cells)], served.accepted & served.labelled
 
@@ -112,14 +128,9 @@ def _sliced(served: _Served, column: str, evidence: Evidence, level: float) -> S
     answers, all_errors = summed(cells.rows * served.labelled), summed(cells.errors * served.labelled)
     order = np.flatnonzero(judged)[np.argsort(value[judged], kind="stable")]
     places = np.split(order, np.searchsorted(value[order], np.arange(1, len(codes))))
-    verdicts = [served.judged(own, level) for own in places[: len(codes)]]
+    verdicts = [served.judge(each, level) for each in places[: len(codes)]]
     names = [evidence.tally.names[SLICE + column][int(code)] if code >= 0 else "" for code in codes]
-    weighted, hottest = group.weighted.answered, None
-    if not group.unlabelled and all_errors.any():
-        units = (
-            all_errors.sum() if weighted is cells else weighted.errors.sum() ** 2 / group.weigh(2).answered.errors.sum()
-        )
-        hottest = _hottest(summed(weighted.rows), summed(weighted.errors), units)
+    weighted, hottest = group.weighted.answered, _find_hotspot(group, value, len(codes))
     weighted_errors = ratio(summed(weighted.errors * judged), summed(weighted.rows * judged))
     ranked = sorted(range(len(codes)), key=lambda i: (not verdicts[i][1], i != hottest, -errors[i], -all_errors[i]))
     values = [
@@ -129,7 +140,7 @@ def _sliced(served: _Served, column: str, evidence: Evidence, level: float) -> S
             accepted=int(accepted[i]),
             labelled=int(labelled[i]),
             errors=tidy(errors[i]),
-            weighted_error=defined(weighted_errors[i]) if served.subject.max_weight else None,
+            weighted_error=defined(weighted_errors[i]) if served.evidence.max_weight else None,
             interval=verdicts[i][0],
             above_target=bool(verdicts[i][1]),
             answers=int(answers[i]),
@@ -154,6 +165,8 @@ def slices(evidence: Evidence, rules: list[PolicyGroup]) -> Slices | None:
     if not columns:
         return None
     rule_of = by_key(rules)
-    groups = [_Served(subject, rule_of.get(identity(subject.key))) for subject in evidence.groups]
-    tests = sum(len(np.unique(g.subject.group.answered.slices[name][g.accepted])) for g in groups for name in columns)
-    return Slices(groups=[_sliced(group, name, evidence, MISS / max(tests, 1)) for group in groups for name in columns])
+    groups = [_Served(each, rule_of.get(identity(each.key))) for each in evidence.groups]
+    tests = sum(len(np.unique(g.evidence.group.answered.slices[name][g.accepted])) for g in groups for name in columns)
+    return Slices(
+        groups=[_slice_group(group, name, evidence, MISS / max(tests, 1)) for group in groups for name in columns]
+    )

@@ -73,10 +73,10 @@ def _against(view: Ranked, rival: Ranked | None, cells: Cells, tally: Tally) -> 
         return None
     rows, cells = np.bincount(block, cells.rows), cells.weigh()
     blocks, losses = Blocks(block, len(codes), len(codes)), cell_losses(cells, view.loss)
-    own = leave_one_out(scores(cells, view.selector), cells.rows, losses, blocks)
-    other = leave_one_out(scores(cells, rival.selector), cells.rows, losses, blocks) if rival else own
+    this = leave_one_out(scores(cells, view.selector), cells.rows, losses, blocks)
+    other = leave_one_out(scores(cells, rival.selector), cells.rows, losses, blocks) if rival else this
     area = aurc if rival else mean_loss
-    advantage, without = (area(theirs) - aurc(ours) for theirs, ours in zip(other, own, strict=True))
+    advantage, without = (area(theirs) - aurc(ours) for theirs, ours in zip(other, this, strict=True))
     names = tally.names["block"].gather(codes).to_list()
     # Between two selectors, whichever leads can owe its lead to one block.
     lead = abs(advantage) if rival else advantage

@@ -45,12 +45,12 @@ def cluster_role(columns: list[str], study: Study) -> str | None:
 
 @dataclass(frozen=True)
 class GroupEvidence:
-    """One group seen through a study. It is the `subject` of each certificate and analysis."""
+    """One group seen through a study. Certificates and analyses work on one of these at a time."""
 
     group: Group
-    # Its `thresholds` are this group's own grid.
+    # Its `thresholds` are this group's grid.
     study: Study
-    own_target: float | None = None
+    declared_target: float | None = None
     # The largest weight that the run's design allows.
     design_max_weight: float | None = None
 
@@ -60,7 +60,7 @@ class GroupEvidence:
 
     @property
     def target_error(self) -> float:
-        return self.own_target or self.study.target_error
+        return self.declared_target or self.study.target_error
 
     @property
     def targets(self) -> list[float]:
@@ -115,13 +115,13 @@ class GroupEvidence:
             self._derived[derive] = derive(self)
         return cast(Result, self._derived[derive])
 
-    def hoped_errors(self, down_to: float = -math.inf) -> Array:
+    def best_case_errors(self, down_to: float = -math.inf) -> Array:
         """The loss of each answered cell, if every unlabelled row with at least this confidence were right."""
         cells = self.group.answered
         return np.where((cells.status == Status.UNLABELLED) & (cells.confidence >= down_to), 0, cells.errors)
 
-    def hoped_sample(self, down_to: float = -math.inf) -> Sample:
-        return self._sample_with(self.hoped_errors(down_to)) if self.group.unlabelled else self.sample
+    def best_case_sample(self, down_to: float = -math.inf) -> Sample:
+        return self._sample_with(self.best_case_errors(down_to)) if self.group.unlabelled else self.sample
 
     def served_by(self, certified: Clusters | None) -> Clusters | None:
         """How to count these rows when they check a policy that was certified on others."""
@@ -134,7 +134,7 @@ class GroupEvidence:
 class Evidence:
     tally: Tally
     study: Study
-    # Where the tally's confidence is a fitted score: each group's score, its own grid, and the rows as they were read.
+    # Where the tally's confidence is a fitted score: each group's score, its grid, and the rows as they were read.
     scores: dict[Identity, Score] = field(default_factory=dict)
     grids: dict[Identity, list[float]] = field(default_factory=dict)
     unscored: Tally | None = None
@@ -173,7 +173,7 @@ class Evidence:
             GroupEvidence(found.get(name) or self.tally.empty_group(key), self._study_of(key), target, self.max_weight)
             for name, (key, target) in declared.items()
         ]
-        return sorted(groups, key=lambda subject: list(subject.key.values()))
+        return sorted(groups, key=lambda each: list(each.key.values()))
 
     def _check_cluster_keys(self) -> None:
         keys = self.study.clusters
@@ -190,20 +190,20 @@ class Evidence:
         """A policy serves every repeat of an id, so counting each id once would certify another error rate."""
         if self.study.clusters.count or self.study.clusters.max_rows:
             return
-        for subject in self.groups:
-            cells = subject.group.eligible
-            if subject.cluster_by == "id" and repeats_unevenly(cells):
+        for evidence in self.groups:
+            cells = evidence.group.eligible
+            if evidence.cluster_by == "id" and repeats_unevenly(cells):
                 sizes = cluster_sizes(cells, "id")
-                place = f" in {describe(subject.key)}" if subject.key else ""
+                place = f" in {describe(evidence.key)}" if evidence.key else ""
                 detail = (
-                    f"id: {subject.group.rows:,} rows{place} have {len(sizes):,} ids, and some ids repeat more than "
+                    f"id: {evidence.group.rows:,} rows{place} have {len(sizes):,} ids, and some ids repeat more than "
                     f"others, up to {int(sizes.max()):,} times. The error among rows can then be far from the error "
                     "among ids. Say what the repeats are."
                 )
-                raise RefusalError("duplicate_id", detail, subject.group.rows - len(sizes), _KINDS_OF_REPEAT)
+                raise RefusalError("duplicate_id", detail, evidence.group.rows - len(sizes), _KINDS_OF_REPEAT)
 
     def _declared(self) -> dict[Identity, tuple[Key, float | None]]:
-        """Each declared group's key, and its own target."""
+        """Each declared group's key, and its target if it has one."""
         columns, values, targets = self.tally.group_by, [], []
         if not self.study.groups:
             raise RefusalError("empty_family", "groups: the list is empty. Declare some, or set groups=null.")
@@ -244,19 +244,19 @@ class Evidence:
     @cached_property
     def _batches(self) -> list[list[GroupEvidence]]:
         batches: list[list[GroupEvidence]] = []
-        for _, alike in groupby(self.groups, lambda subject: (subject.study.thresholds, subject.own_target)):
+        for _, alike in groupby(self.groups, lambda each: (each.study.thresholds, each.declared_target)):
             widest = _ALONE_CELLS
-            for subject in alike:
-                widest = max(widest, width := len(subject.group.cells))
+            for evidence in alike:
+                widest = max(widest, width := len(evidence.group.cells))
                 if widest >= _ALONE_CELLS or widest * len(batches[-1]) >= _BATCH_CELLS:
                     batches.append([])
                     widest = width
-                batches[-1].append(subject)
+                batches[-1].append(evidence)
         return batches
 
     def in_batches(self, analyse: Callable[[list[GroupEvidence]], Iterable[Result]]) -> list[Result]:
         """Like `each`, for an analysis that takes many small groups at once. They share their study and targets."""
-        # Small groups keep Python busy even in a batch, so only their own size makes threads worthwhile.
+        # Small groups keep Python busy even in a batch, so only their size makes threads worthwhile.
         cells = self.tally.cell_count // len(self.groups) * len(self._batches)
         results = in_parallel(lambda batch: list(analyse(batch)), self._batches, cells)
         return [result for batch in results for result in batch]

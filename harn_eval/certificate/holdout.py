@@ -17,7 +17,9 @@ from harn_eval.tally.model import Tally
 def _served_sample(evidence: GroupEvidence, rule: PolicyGroup) -> Sample:
     """Only a label can refute a threshold, so here a pending row does not count against it."""
     group, clusters = evidence.group, evidence.served_by(rule.clusters)
-    return sample_of(group.eligible, group.answered, evidence.hoped_errors(), clusters, max_weight=evidence.max_weight)
+    return sample_of(
+        group.eligible, group.answered, evidence.best_case_errors(), clusters, max_weight=evidence.max_weight
+    )
 
 
 def check_thresholds(
@@ -27,22 +29,22 @@ def check_thresholds(
     found = by_key(groups)
 
     def check(rule: PolicyGroup) -> HoldoutGroup:
-        threshold, own_target = (
+        threshold, group_target = (
             (rule.budgets[budget], target) if budget else (rule.threshold, rule.target_error or target)
         )
-        subject, accepted, errors, unlabelled, p_value = found.get(identity(rule.key)), 0, 0.0, 0, 1.0
+        evidence, accepted, errors, unlabelled, p_value = found.get(identity(rule.key)), 0, 0.0, 0, 1.0
         weighted_error = None
-        if subject and threshold is not None:
-            sample = _served_sample(subject, rule)
-            (accepted, errors), p_value = sample.at(threshold), sample.excess_p_value(threshold, own_target)
+        if evidence and threshold is not None:
+            sample = _served_sample(evidence, rule)
+            (accepted, errors), p_value = sample.at(threshold), sample.excess_p_value(threshold, group_target)
             weighted_error = sample.estimate(threshold)[1] if accepted else None
             cells = sample.design.cells
             unlabelled = int(cells.rows[(cells.status == Status.UNLABELLED) & (cells.confidence >= threshold)].sum())
         return HoldoutGroup(
             key=rule.key,
             threshold=threshold,
-            target_error=own_target,
-            rows=subject.group.rows if subject else 0,
+            target_error=group_target,
+            rows=evidence.group.rows if evidence else 0,
             accepted=accepted,
             errors=tidy(errors),
             weighted_error=weighted_error,

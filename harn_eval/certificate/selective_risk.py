@@ -36,7 +36,9 @@ def _clear(evidence: Evidence, group: GroupEvidence, flag: Recommendation, famil
     return certify_clearing(group.group, group.sample, target, level, threshold_of(flag), can_serve=can_serve)
 
 
-def _recommended(evidence: Evidence, subject: GroupEvidence, tests: Method) -> tuple[Recommendation, dict[str, Budget]]:
+def _recommended(
+    evidence: Evidence, group_evidence: GroupEvidence, tests: Method
+) -> tuple[Recommendation, dict[str, Budget]]:
     def recommend(target: float) -> Recommendation:
         # A new row has no label, so a policy could not tell whether it is one of the rows that were certified.
         return (
@@ -45,26 +47,26 @@ def _recommended(evidence: Evidence, subject: GroupEvidence, tests: Method) -> t
 
     named = (evidence.study.budgets or {}).items()
     budgets = {name: Budget(target_error=target, recommendation=recommend(target)) for name, target in named}
-    return recommend(subject.target_error), budgets
+    return recommend(group_evidence.target_error), budgets
 
 
 def selective_risk(evidence: Evidence, *, exploratory: bool = False) -> SelectiveRisk:
     study, tally, level, method = evidence.study, evidence.tally, level_of(evidence), method_of(evidence.study)
     can_serve = not tally.origin.from_label
 
-    def certify(subject: GroupEvidence, tests: Method) -> CertifiedGroup:
-        group, sample, target = subject.group, tests.sample, subject.target_error
-        found, budgets = _recommended(evidence, subject, tests)
+    def certify(group_evidence: GroupEvidence, tests: Method) -> CertifiedGroup:
+        group, sample, target = group_evidence.group, tests.sample, group_evidence.target_error
+        found, budgets = _recommended(evidence, group_evidence, tests)
         # While rows are pending, advice drawn from the error rate would mislead.
         advised = can_serve and not found and not group.unlabelled
         is_partial = bool(group.unlabelled)
-        is_measured = subject.cluster_by and not group.unlabelled
+        is_measured = group_evidence.cluster_by and not group.unlabelled
         return CertifiedGroup(
             key=group.key,
             question_id=group.key.get("question_id", DEFAULT_GROUP),
             backend=group.key.get(tally.origin.backend_key or "backend", DEFAULT_GROUP),
             rows=group.rows,
-            cluster_by=subject.cluster_by,
+            cluster_by=group_evidence.cluster_by,
             clusters=sample.clusters,
             independent_rows=sample.units,
             max_weight=sample.design.max_weight,
@@ -77,7 +79,7 @@ def selective_risk(evidence: Evidence, *, exploratory: bool = False) -> Selectiv
             error_of_all_rows=found.error if is_measured and isinstance(found, Threshold) else None,
             budgets=budgets,
             advice=tests.advise(target) if advised else None,
-            clearing=_clear(evidence, subject, found),
+            clearing=_clear(evidence, group_evidence, found),
         )
 
     section = SelectiveRisk(
@@ -98,17 +100,17 @@ def selective_risk(evidence: Evidence, *, exploratory: bool = False) -> Selectiv
     return section.model_copy(update={"report_digest": digest_of(section)})
 
 
-def joint_certificate(evidence: Evidence, own: SelectiveRisk | None, place: SweepPlace) -> InSweep:
+def joint_certificate(evidence: Evidence, certificate: SelectiveRisk | None, place: SweepPlace) -> InSweep:
     """The same job certified again with its share of a sweep's delta."""
-    if own is None:
+    if certificate is None:
         return InSweep(**dict(place), groups=[])
-    alone, level = by_key(own.groups), level_of(evidence, place.families)
+    alone, level = by_key(certificate.groups), level_of(evidence, place.families)
 
-    def certify(subject: GroupEvidence, tests: Method) -> JointGroup:
-        group = alone[identity(subject.key)]
+    def certify(group_evidence: GroupEvidence, tests: Method) -> JointGroup:
+        group = alone[identity(group_evidence.key)]
         joint, budgets = group.recommendation, group.budgets
         if place.families > 1:
-            joint, budgets = _recommended(evidence, subject, tests)
+            joint, budgets = _recommended(evidence, group_evidence, tests)
         return JointGroup(
             key=group.key,
             rows=group.rows,
@@ -116,7 +118,7 @@ def joint_certificate(evidence: Evidence, own: SelectiveRisk | None, place: Swee
             joint_recommendation=joint,
             joint_budgets=budgets,
             clearing=group.clearing,
-            joint_clearing=_clear(evidence, subject, joint, place.families),
+            joint_clearing=_clear(evidence, group_evidence, joint, place.families),
         )
 
     groups = evidence.in_batches(lambda batch: map(certify, batch, method_of(evidence.study).of_each(batch, level)))

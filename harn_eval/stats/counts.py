@@ -30,7 +30,7 @@ def tidy(loss: Any) -> float:
 
 
 def _summed_as(values: Array) -> type[np.number]:
-    """Several times faster in their own type. A tally has such counts only if their total fits."""
+    """Several times faster in the same type. A tally has such counts only if their total fits."""
     return np.int32 if values.dtype == np.int32 else np.float64
 
 
@@ -72,11 +72,11 @@ def positions(rising: Array, wanted: Array, side: Literal["left", "right"] = "le
     if rising.ndim == 1:
         return rising.searchsorted(wanted, side)
     each = wanted if wanted.ndim > 1 else [wanted] * len(rising)
-    return np.array([row.searchsorted(own, side) for row, own in zip(rising, each, strict=True)])
+    return np.array([row.searchsorted(values, side) for row, values in zip(rising, each, strict=True)])
 
 
 def segment_sums(values: Array, cuts: Array) -> Array:
-    """Sums along the last axis before, between and after the rising `cuts`, which are shared or each row's own."""
+    """Sums along the last axis before, between and after the rising `cuts`, which are shared or given for each row."""
     shape, width = (*values.shape[:-1], cuts.shape[-1] + 1), values.shape[-1]
     starts = np.zeros(shape, np.intp)
     starts[..., 1:] = cuts
@@ -110,7 +110,10 @@ class Counts:
             starts = run_starts(score)
             return cls(
                 score[starts],
-                *(np.add.reduceat(own, starts, dtype=_summed_as(own)).astype(np.float64) for own in (rows, wrong)),
+                *(
+                    np.add.reduceat(column, starts, dtype=_summed_as(column)).astype(np.float64)
+                    for column in (rows, wrong)
+                ),
             )
         return cls.indexed(score, rows, wrong)[0]
 
@@ -132,7 +135,7 @@ class Counts:
         """A row for each, filled up with empty cells. Arithmetic on a small array costs far less than the call."""
         columns = [[getattr(counts, name) for counts in many] for name in ("score", "rows", "wrong")]
         if len(many) == 1 and len(many[0].score):
-            return cls(*(own[None] for (own,) in columns))
+            return cls(*(column[None] for (column,) in columns))
         lengths = np.array([len(score) for score in columns[0]], dtype=int)
         present = np.arange(lengths.max(initial=1)) < lengths[:, None]
         flat = [np.concatenate(column or [[]]) for column in columns]

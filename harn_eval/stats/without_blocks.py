@@ -59,8 +59,8 @@ class WithoutBlocks:
             self._per_block(rows).astype(self._rows.dtype),
             self._per_block(self._wrong),
         )
-        self._other_rows, self._other_wrong = (own.sum() - own for own in (self._block_rows, self._block_wrong))
-        # What lies at the higher scores of an entry's own block.
+        self._other_rows, self._other_wrong = (sums.sum() - sums for sums in (self._block_rows, self._block_wrong))
+        # What lies at the higher scores of an entry's block.
         self._rows_above = _before(self._rows)[:-1] - _before(self._block_rows).take(self._block)
         self._wrong_above = _before(self._wrong)[:-1] - _before(self._block_wrong).take(self._block)
 
@@ -86,10 +86,10 @@ class WithoutBlocks:
 
     def auroc(self) -> Array:
         """A block takes away the pairs of its right rows, and those of its errors with the right rows of others."""
-        wrong, right, own_right = self._merged.wrong, self._merged.rows - self._merged.wrong, self._rows - self._wrong
+        wrong, right, entry_right = self._merged.wrong, self._merged.rows - self._merged.wrong, self._rows - self._wrong
         right_above, wrong_below = running(right) - right / 2, wrong.sum() - running(wrong) + wrong / 2
-        others_above = right_above.take(self._place) - (self._rows_above - self._wrong_above + own_right / 2)
-        lost = self._per_block(own_right * wrong_below.take(self._place) + self._wrong * others_above)
+        others_above = right_above.take(self._place) - (self._rows_above - self._wrong_above + entry_right / 2)
+        lost = self._per_block(entry_right * wrong_below.take(self._place) + self._wrong * others_above)
         return ratio((wrong * right_above).sum() - lost, (self._other_rows - self._other_wrong) * self._other_wrong)
 
     def aurc(self) -> Array:
@@ -115,7 +115,7 @@ class WithoutBlocks:
             spot = rows_taken * len(retained) + first
             return np.asarray(area_from.take(spot) - loss_taken * weight_from.take(spot))
 
-        # Each entry changes its own tie, and what is taken from all the scores below.
+        # Each entry changes its tie, and what is taken from all the scores below.
         rows_taken, loss_taken = self._rows_above + self._rows, self._wrong_above + self._wrong
         start, end = retained.take(place) - self._rows_above, retained.take(place + 1) - rows_taken
         left, weight = merged.wrong.take(place) - self._wrong, harmonic.take(end) - harmonic.take(start)

@@ -48,22 +48,24 @@ def settle(builder: TallyBuilder) -> tuple[list[str], list[Group], dict[str, pl.
         (number, side), parts = builder.packed.popitem()
         packed[group_of[number]][side] += parts
 
-    single_rows = sum(len(part) for own in packed for parts in own.values() for part in parts)
+    single_rows = sum(len(part) for sides in packed for parts in sides.values() for part in parts)
     count_type = _count_type(frames, single_rows)
     blanks = _blanks(frames, count_type)
     names = {name: values for name, values in _names(frames).items() if name in blanks}
-    sided = {side is not None for own in packed for side in own}
+    sided = {side is not None for sides in packed for side in sides}
     blanks |= {SAYS_EVENT: np.array([np.nan])} if True in sided else {}
     loose: Iterable[Columns] = ()
     if single_rows and len(blanks) > len(CORE) + (sided == {True}):
         # Only some files had a finer key, so the packed rows join the others as ordinary cells.
-        loose = (_as_cells(number, side, own.pop(side)) for number, own in enumerate(packed) for side in list(own))
-    own = sorted_by_group(chain(_assign_groups(group_of, frames, names, blanks), loose), blanks, len(keys))
+        loose = (
+            _as_cells(number, side, sides.pop(side)) for number, sides in enumerate(packed) for side in list(sides)
+        )
+    cells = sorted_by_group(chain(_assign_groups(group_of, frames, names, blanks), loose), blanks, len(keys))
 
     def unpack(number: int) -> Columns:
         if None in packed[number]:
-            return _with_packed(own[number], _unpack(packed[number][None], count_type))
-        return _with_sides(own[number], packed[number], count_type) if packed[number] else own[number]
+            return _with_packed(cells[number], _unpack(packed[number][None], count_type))
+        return _with_sides(cells[number], packed[number], count_type) if packed[number] else cells[number]
 
     named = [dict(zip(group_by, values, strict=False)) for values in keys]
     by_name = defaultdict(list)
@@ -82,12 +84,12 @@ def _assign_groups(
     """Each frame's wanted columns, with its `group`. The frames are let go one by one."""
     while frames:
         frame = frames.pop()
-        own = _arrays((column for column in frame if column.name in wanted), names)
-        yield own | {"group": group_of.take(frame[RAW_KEY].to_numpy())}
+        arrays = _arrays((column for column in frame if column.name in wanted), names)
+        yield arrays | {"group": group_of.take(frame[RAW_KEY].to_numpy())}
 
 
 def _count_type(frames: list[pl.DataFrame], single_rows: int) -> np.dtype:
-    rows = single_rows + sum(own["rows"].cast(pl.Float64).sum() if "rows" in own else len(own) for own in frames)
+    rows = single_rows + sum(each["rows"].cast(pl.Float64).sum() if "rows" in each else len(each) for each in frames)
     if rows > limits.ROWS:
         detail = f"The counts add up to over {limits.ROWS:,} rows, the limit. Check the `count` column."
         raise RefusalError("too_many_rows", detail)
@@ -96,14 +98,14 @@ def _count_type(frames: list[pl.DataFrame], single_rows: int) -> np.dtype:
 
 def as_groups(keys: list[Key], columns: list[Columns], amounts: Mapping[str, Iterable[Columns]]) -> list[Group]:
     """`amounts` has the `group`, `value` and `rows` of each cost or latency, in any order."""
-    groups = [Group(key, Cells.of(own)) for key, own in zip(keys, columns, strict=True)]
+    groups = [Group(key, Cells.of(arrays)) for key, arrays in zip(keys, columns, strict=True)]
     blanks = {"value": np.zeros(1), "rows": np.ones(1, np.int64)}
     if "weight" in columns[0]:
         blanks["weight"] = np.array([np.nan])
     for name in (name for name in (*AMOUNTS, EXCLUDED_COST, *COST_PER.values()) if name in amounts):
-        for group, own in zip(groups, sorted_by_group(amounts[name], blanks, len(keys)), strict=True):
-            if len(own["rows"]):
-                group.amounts[name] = Amounts(own["value"], own["rows"], own.get("weight"))
+        for group, arrays in zip(groups, sorted_by_group(amounts[name], blanks, len(keys)), strict=True):
+            if len(arrays["rows"]):
+                group.amounts[name] = Amounts(arrays["value"], arrays["rows"], arrays.get("weight"))
     return groups
 
 
@@ -185,9 +187,9 @@ def _with_sides(cells: dict[str, Array], packed: _Packed, count_type: np.dtype) 
     """The same for a classifier of two classes, whose rows were packed apart by their answer."""
     pieces = []
     for side in (0.0, 1.0):
-        own = {name: cells[name][cells[SAYS_EVENT] == side] for name in CORE}
-        own = _with_packed(own, _unpack(packed[side], count_type)) if side in packed else own
-        pieces.append(own | {SAYS_EVENT: np.full(len(own["rows"]), side)})
+        piece = {name: cells[name][cells[SAYS_EVENT] == side] for name in CORE}
+        piece = _with_packed(piece, _unpack(packed[side], count_type)) if side in packed else piece
+        pieces.append(piece | {SAYS_EVENT: np.full(len(piece["rows"]), side)})
     pieces.append({name: values[np.isnan(cells[SAYS_EVENT])] for name, values in cells.items()})
     joined = {name: np.concatenate([piece[name] for piece in pieces]) for name in cells}
     # Each piece is sorted already, so a stable sort only has to merge them.

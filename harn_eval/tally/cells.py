@@ -104,8 +104,8 @@ class Cells:
     @cached_property
     def columns(self) -> dict[str, Array]:
         """The arrays under their names in a frame, in the canonical order."""
-        own = ((name, getattr(self, name)) for name in self.__dataclass_fields__)
-        flat = {name: values for name, values in own if isinstance(values, np.ndarray)} | self.units
+        fields = ((name, getattr(self, name)) for name in self.__dataclass_fields__)
+        flat = {name: values for name, values in fields if isinstance(values, np.ndarray)} | self.units
         for family, prefix in _PREFIXES.items():
             flat |= {prefix + name: values for name, values in getattr(self, family).items()}
         return {name: flat[name] for name in (*key_order(flat), *MEASURES)}

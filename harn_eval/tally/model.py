@@ -172,7 +172,7 @@ class Tally:
         return sum(len(group.cells) for group in self.groups)
 
     def known_by(self, digest: str) -> "Tally":
-        """A copy that goes by another digest than its own. A copy of that one goes by its own again."""
+        """A copy that states this digest in place of the computed one. Further copies compute theirs again."""
         tally = replace(self)
         object.__setattr__(tally, "stored_digest", digest)
         return tally
@@ -183,7 +183,9 @@ class Tally:
     @cached_property
     def digest(self) -> str:
         """SHA-256 of the outcomes, whatever the files' format, order or number."""
-        layout = [self.columns, self.has_confidence, *[self.has_verdicts] * self.is_graded]
+        layout = [self.columns, self.has_confidence]
+        if self.is_graded:
+            layout.append(self.has_verdicts)
         return self.stored_digest or whole_digest(
             layout, self.names, in_parallel(_digest, self.groups, self.cell_count)
         )

@@ -50,7 +50,7 @@ def _amounts_frames(tally: Tally) -> list[pl.DataFrame]:
     numbers, names, amounts = zip(*found, strict=True)
     columns = {name: np.concatenate([each.arrays[name] for each in amounts]) for name in amounts[0].arrays}
     owners = pl.DataFrame([pl.Series("group", numbers, pl.UInt32), pl.Series("amount", names)])
-    owner = np.repeat(np.arange(len(found)), [len(own.rows) for own in amounts])
+    owner = np.repeat(np.arange(len(found)), [len(each.rows) for each in amounts])
     return [owners[owner].with_columns(**columns)]
 
 
@@ -114,7 +114,7 @@ def is_tally(path: Path) -> bool:
 
 
 def read_tally(path: Path, *, as_written: bool = False) -> Tally:
-    """The stored tally, checked against its own digest.
+    """The stored tally, checked against the digest that it states.
 
     An earlier format is migrated. `as_written` keeps its order and its digest, on which its run's figures depend.
     """
@@ -140,8 +140,8 @@ def _from_frame(frame: pl.DataFrame, header: dict[str, Any]) -> Tally:
     keys = [dict(zip(header["group_by"], values, strict=True)) for values in header["keys"]]
     amounts = {}
     if "amount" in frame:
-        own = _by_amount(frame.select("group", "amount", "value", "rows", "^weight$").drop_nulls("amount"))
-        amounts = {name: [as_arrays(values)[0]] for name, values in own.items()}
+        frames = _by_amount(frame.select("group", "amount", "value", "rows", "^weight$").drop_nulls("amount"))
+        amounts = {name: [as_arrays(values)[0]] for name, values in frames.items()}
         frame = frame.filter(pl.col("amount").is_null()).drop("amount", "value").cast({"rows": frame["wrong"].dtype})
     arrays, names = as_arrays(frame)
     groups = as_groups(keys, by_group(arrays, len(keys)), amounts)

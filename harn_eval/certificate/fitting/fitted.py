@@ -66,7 +66,7 @@ def fit(tally: Tally, study: Study, other_rows: Tally | None = None, holdout: Ta
         raise RefusalError("too_few_rows", f"fit.share: {cause}. {remedy}", tally.rows)
 
     found = by_key(sides.fitting.groups)
-    keys = {name: subject.key for name, subject in by_key(whole.groups).items()}
+    keys = {name: each.key for name, each in by_key(whole.groups).items()}
     models = {
         name: fit_group(GroupEvidence(replace(found.get(name) or tally.empty_group(key), key=key), study))
         for name, key in keys.items()
@@ -97,10 +97,10 @@ def _rescored_queue(tally: Tally, scores: dict[Identity, Score]) -> pl.DataFrame
 
 
 def rescored_mistakes(rows: pl.DataFrame, tally: Tally, scores: dict[Identity, Score]) -> pl.DataFrame:
-    """The wrong rows that the policy is surest of, with that score before their own confidence."""
+    """The wrong rows that the policy is surest of, with that score before their saved confidence."""
     fitted = _scores_of(rows, tally, scores) if len(rows) else pl.Series(dtype=pl.Float64)
-    own = [name for name in rows.columns if name.startswith((KEY, NUMBER, WORD))]
-    rows = rows.drop(*own, *([] if tally.has_confidence else ["confidence"]))
+    internal = [name for name in rows.columns if name.startswith((KEY, NUMBER, WORD))]
+    rows = rows.drop(*internal, *([] if tally.has_confidence else ["confidence"]))
     rows = rows.rename({_FITTED: f"{_FITTED} (input)"}, strict=False).insert_column(2, fitted.alias(_FITTED))
     ranks = [name for name in (_FITTED, "credit_lost") if name in rows]
     return rows.sort(ranks, descending=True, maintain_order=True).head(LISTED_ERRORS)

@@ -16,7 +16,7 @@ from harn_eval.stats.numbering import numbered
 from harn_eval.tally.cells import BLANK_WORD, Cells
 
 FEWEST_ROWS = 20
-# A word has a weight of its own if this many units have it, and it is among the commonest.
+# A word has a separate weight if this many units have it, and it is among the commonest.
 FEWEST_UNITS, MOST_WORDS = 5, 200
 _GRID_SHARES = tuple(step / 16 for step in range(16))
 # Far coarser than machines differ by, and far finer than the rows can tell.
@@ -97,8 +97,8 @@ def _design(name: str, cells: Cells, cluster: Array | None) -> _Design:
     return _Design(name, numbers, np.unique(knots), distinct[common], distinct[is_rare], level, bool(is_open))
 
 
-def fit_group(subject: GroupEvidence) -> Model:
-    key, cells = subject.key, subject.group.answered
+def fit_group(evidence: GroupEvidence) -> Model:
+    key, cells = evidence.key, evidence.group.answered
     weighted = cells.weigh()
     rows = weighted.rows.astype(np.float64)
     right = rows - weighted.errors
@@ -108,11 +108,13 @@ def fit_group(subject: GroupEvidence) -> Model:
         score = Score(key=key, intercept=round(math.log((credit + 1) / (size - credit + 1)), _DECIMALS), terms=[])
         return Model(score, scores_of(score, {}, 1).tolist(), [], "too_few_rows" if is_small else "one_outcome")
 
-    cluster = numbered(cells.units[subject.cluster_by])[0] if subject.cluster_by else None
-    designs = [_design(name, cells, cluster) for name in sorted(set(subject.study.fit.signals))]
+    cluster = numbered(cells.units[evidence.cluster_by])[0] if evidence.cluster_by else None
+    designs = [_design(name, cells, cluster) for name in sorted(set(evidence.study.fit.signals))]
     used = [design for design in designs if not design.left_out]
     intercept, weights = logistic([block for design in used for block in design.blocks()], rows, right)
-    terms = [design.term(*own) for design, *own in zip(used, weights[::2], weights[1::2], strict=True)]
+    terms = [
+        design.term(*coefficients) for design, *coefficients in zip(used, weights[::2], weights[1::2], strict=True)
+    ]
     score = Score(key=key, intercept=round(intercept, _DECIMALS) + 0.0, terms=terms)
 
     grid = quantiles(scores_of(score, cells.columns, len(cells)), weighted.rows, _GRID_SHARES)

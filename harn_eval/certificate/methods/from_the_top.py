@@ -28,7 +28,7 @@ def plan_from_the_top(
     The final certificate lies between the one that counts every pending row wrong and the one that counts
     every pending row right. Once those agree, no label can change it.
     """
-    tallied, best_case = group.group, group.hoped_sample()
+    tallied, best_case = group.group, group.best_case_sample()
     so_far, at_best = certify(group.sample), certify(best_case)
     reachable = {target: threshold_of(at_best(target)) for target in group.targets}
     open_thresholds = [
@@ -59,12 +59,12 @@ def _count_labels_to_first(group: GroupEvidence, certify: Certify) -> int | None
     floors = np.append(math.inf, group.sample.counts.score)
 
     def passes(floor: float) -> bool:
-        return bool(certify(group.hoped_sample(floor))(group.target_error))
+        return bool(certify(group.best_case_sample(floor))(group.target_error))
 
     place = bisect_left(floors, True, key=passes)
     if not 0 < place < len(floors):
         return None
-    return round(group.sample.counts.errors - group.hoped_sample(floors[place]).counts.errors)
+    return round(group.sample.counts.errors - group.best_case_sample(floors[place]).counts.errors)
 
 
 def _drop_large_clusters(queue: pl.DataFrame, group: GroupEvidence) -> pl.DataFrame:

@@ -32,7 +32,7 @@ class Sequential(PerTargetMethod):
         methods = []
         for group in groups:
             tallied, stream = group.group, group.once(make_stream)
-            sample = sample_of(tallied.eligible, tallied.answered, group.hoped_errors(), stream.clusters)
+            sample = sample_of(tallied.eligible, tallied.answered, group.best_case_errors(), stream.clusters)
             methods.append(cls(group.study, sample, level, stream))
         return methods
 
