@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from harn_eval.checks.profile import COUNT, Profile, Profiles
@@ -87,11 +88,8 @@ def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
 
 def _crowds_below_one(just_below: int, profile: Profile) -> bool:
     """Scores on one scale pass 1 smoothly. Probabilities among percentages crowd below it."""
-    counts = profile.counts[COUNT]
-    share_above = (
-        counts.filter(profile.values("score").cast(pl.Float64).is_between(1 + ROUNDING, 5)).sum() / counts.sum()
-    )
-    return just_below > 2 * share_above * profile.rows
+    is_just_above = profile.values("score").cast(pl.Float64).is_between(1 + ROUNDING, 5).to_numpy()
+    return bool(just_below > 2 * profile.rows * np.average(is_just_above, weights=profile.counts[COUNT]))
 
 
 def _fitted(column: str) -> Choice:

@@ -157,7 +157,7 @@ class CellReader:
         return column
 
     def nulls(self, dtype: type[pl.DataType]) -> pl.Series:
-        return pl.Series(dtype=dtype).clear(len(self))
+        return pl.Series([None], dtype=dtype).new_from_index(0, len(self))
 
     def text(self, name: str) -> pl.Series:
         return canonical(self.raw(name))
@@ -191,7 +191,8 @@ class CellReader:
 
     def unreadable(self, name: str, parsed: pl.Series, among: Mask) -> pl.Series:
         """The cells that hold something, and were parsed as null."""
-        return parsed.is_null() & ~values.is_blank(self.raw(name)) & among
+        is_null = parsed.is_null() & among
+        return is_null & ~values.is_blank(self.raw(name), is_null)
 
     def boolean(
         self,
