@@ -42,11 +42,6 @@ class PolicyGroup(Keyed):
         return self.reason in ("refuted_by_holdout", "unread_runs", "accepted_rows_only")
 
 
-class ShortThreshold(Keyed):
-    threshold: float
-    short: float = about("Accepts the same certifying rows, and is certified too.")
-
-
 class PolicyFile(Contract):
     contract: Literal["harn_eval.policy.v3"] = "harn_eval.policy.v3"
     model_revision: str

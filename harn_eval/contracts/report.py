@@ -11,7 +11,7 @@ from harn_eval.contracts.cost import Cost
 from harn_eval.contracts.events import Events
 from harn_eval.contracts.fit import Fit
 from harn_eval.contracts.gate import Gate
-from harn_eval.contracts.policy import OutdatedFor, PolicyGroup, ShortThreshold
+from harn_eval.contracts.policy import OutdatedFor, PolicyGroup
 from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.selective_risk import Holdout, Labelling, SelectiveRisk
 from harn_eval.contracts.slices import Slices
@@ -90,7 +90,6 @@ class Report(Contract):
     gate: Gate | None
     sweep: InSweep | None
     served: list[PolicyGroup] = about("What policy.json holds: jointly valid in a sweep, less what was withdrawn.")
-    short_thresholds: list[ShortThreshold] = Field([], description="What the page prints for a long threshold.")
 
 
 # Where the rows came from and how the run was launched. Every other field is a result; `served` follows from them.
@@ -111,7 +110,7 @@ PROVENANCE = (
     "label_selectors",
     "sweep",
     "served",
-    "short_thresholds",
+    "short_thresholds",  # Only stored reports have it.
 )
 
 

@@ -6,7 +6,6 @@ from pydantic import Field
 
 from harn_eval.contracts.base import Contract, Keyed, about
 from harn_eval.contracts.events import Clearing
-from harn_eval.contracts.policy import ShortThreshold
 from harn_eval.contracts.selective_risk import Budget, Recommendation
 
 
@@ -55,7 +54,6 @@ class Job(Contract):
     joint_coverage: float | None = None
     coverage: float | None = None
     groups: list[JointGroup] = []  # noqa: RUF012 (pydantic copies defaults)
-    short_thresholds: list[ShortThreshold] = []  # noqa: RUF012
 
     @property
     def failure(self) -> str:

@@ -108,7 +108,6 @@ def _finished(row: Job, report: Report) -> Job:
         "joint_coverage": overall([group.coverage for group in report.served]),
         "coverage": overall(own),
         "groups": groups,
-        "short_thresholds": report.short_thresholds,
     }
     return row.model_copy(update=fields)
 
