@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import harn_eval
-from harn_eval.certificate.plan import lock_of
+from harn_eval.certificate.plan import make_lock
 from harn_eval.contracts.report import Report
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.lots import scrambled
@@ -85,7 +85,7 @@ def certified(features, options):
         run(study_from(plain | {"data.paths": ["rows.csv"], "output": "earlier"}))
     studies = [study_from(options | {"output": "run"})]
     studies += [study_from(options | {"target_error": 0.25, "thresholds": [0.7]})] * ("sweep" in features)
-    lock = lock_of(studies) if "lock" in features else None
+    lock = make_lock(studies) if "lock" in features else None
     if "sweep" not in features:
         return run(studies[0], lock)
     jobs = [Planned([], {}, study, "harn-eval", str(number)) for number, study in enumerate(studies)]

@@ -53,7 +53,7 @@ def with_locked_method(study: Study, lock: Lock | None) -> Study:
     return validated(dict(study) | {"method": lock.choices["method"]}, given=study.given)
 
 
-def lock_of(studies: Sequence[Study]) -> Lock:
+def make_lock(studies: Sequence[Study]) -> Lock:
     first, *others = jobs = _list_jobs(studies)
     if not others:
         return Lock(digest=digest_of(first), choices=first)
