@@ -1,7 +1,8 @@
 """The drawing of each figure."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from harn_eval.contracts.base import by_key, identity
+from harn_eval.contracts.releases import Release, ReleaseGroup
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.risk_coverage import CurveGroup
 from harn_eval.contracts.selective_risk import coverage_of
@@ -36,7 +38,7 @@ from harn_eval.render.views import TABLE_ROWS, GroupView
 
 _REFERENCE: dict[str, Any] = {"color": GREY, "linewidth": 1, "linestyle": "--"}
 _PERFECT = "a perfect ranking"
-_MOST_COLUMNS = 6
+_MOST_COLUMNS, _MOST_TICKS = 6, 5
 
 
 def reliability(views: list[GroupView], report: Report, figure: Figure) -> None:
@@ -241,4 +243,32 @@ def sweep(summary: Summary, figure: Figure) -> None:
         panel.plot(alone, rows, "D", gid="valid for that job alone", **style)
     panel.set(xlim=(0, 1), xlabel="Certified coverage of each group")
     as_percent(panel.xaxis)
+    legend(figure)
+
+
+def releases(
+    names: list[str], series: list[list[tuple[Release, ReleaseGroup]]], breaks: Collection[str], figure: Figure
+) -> None:
+    """A line for each group. It is broken before each release in `breaks`, which is not comparable with the last."""
+    titles = {"coverage": "Accepted without review", "error": "Wrong, of all answers", "auroc": "AUROC", "ece": "ECE"}
+    keys = [text.group_name(rows[0][1].key) for rows in series]
+    ticks = range(len(names) - 1, -1, -math.ceil(len(names) / _MOST_TICKS))[::-1]
+    for field, panel in zip(titles, panels(figure, list(titles.values()), "Release", "", keys), strict=True):
+        for number, rows in enumerate(series):
+            values = {release.name: getattr(group, field) for release, group in rows}
+            points: list[tuple[float, float | None]] = []
+            for place, name in enumerate(names):
+                if name in breaks:
+                    points.append((place, None))
+                points.append((place, values.get(name)))
+            style = line_style(number) | {"marker": "o", "markersize": 4 if len(names) < 40 else 2, "clip_on": False}
+            panel.plot(*np.array(points, float).T, gid=keys[number] if len(series) > 1 else None, **style)
+        panel.set_xticks(ticks, [label(names[tick], 12) for tick in ticks], fontsize=8)
+        panel.set_xlim(-0.5, len(names) - 0.5)
+        if field == "auroc":
+            panel.set_ylim(min(0.5, panel.get_ylim()[0]), 1)
+        else:
+            panel.set_ylim(0, 1 if field == "coverage" else 1.1 * panel.get_ylim()[1])
+        if field in ("coverage", "error"):
+            as_percent(panel.yaxis, 4)
     legend(figure)

@@ -5,7 +5,7 @@ from pathlib import Path
 from harn_eval.contracts.monitor import Applied
 from harn_eval.contracts.report import SWEEP, Report
 from harn_eval.contracts.sweep import Summary
-from harn_eval.render import page, sweep
+from harn_eval.render import index, page, sweep
 
 _MOST_LINES, _WIDEST_NAME = 12, 44
 
@@ -33,3 +33,7 @@ def sweep_lines(summary: Summary, folder: Path) -> list[str]:
 
 def applied_lines(applied: Applied) -> list[str]:
     return page.render_lines("terminal/apply.md.j2", {"applied": applied})
+
+
+def index_lines(written: index.Index) -> list[str]:
+    return page.render_lines("terminal/index.md.j2", {"index": written, "page_file": written.folder / index.PAGE})
