@@ -113,3 +113,10 @@ def html_page(markdown: str, title: str, figures: Mapping[str, str], without_htm
         f"<style>\n{files('harn_eval.templates').joinpath('page.css').read_text('utf-8')}</style>\n"
         f"</head>\n<body>\n{body}</body>\n</html>\n"
     )
+
+
+def page_files(
+    name: str, markdown: str, title: str, figures: Mapping[str, str], without_html: Collection[str] = ()
+) -> dict[str, str]:
+    """A page in both forms, with its figures."""
+    return {f"{name}.md": markdown, f"{name}.html": html_page(markdown, title, figures, without_html), **figures}
