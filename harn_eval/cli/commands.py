@@ -128,12 +128,21 @@ def _monitor(command: Command) -> int:
     return FAILED if result.outcome == "alarm" else DONE
 
 
+def _index(command: Command) -> int:
+    from harn_eval.render.terminal import index_lines
+    from harn_eval.workflows.index import write_index
+
+    _say(index_lines(write_index(command.study)))
+    return DONE
+
+
 _MODES: dict[str, Callable[[Command], int]] = {
     "evaluate": _evaluate,
     "declare": _declare,
     "verify": _verify,
     "apply": _apply,
     "monitor": _monitor,
+    "index": _index,
 }
 
 

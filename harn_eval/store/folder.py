@@ -29,8 +29,8 @@ LABEL_NEXT, TALLY, SUMMARY = "label_next.csv", "tally.parquet", "summary.json"
 _RESULTS = ("report.json", SUMMARY)
 _WRITTEN_AT_ONCE = 8 << 20
 
-Kind = Literal["run", "sweep", "apply", "monitor"]
-_DESCRIPTIONS = {"run": "a run", "sweep": "a sweep", "apply": "decisions", "monitor": "a monitor"}
+Kind = Literal["run", "sweep", "apply", "monitor", "index"]
+_DESCRIPTIONS = {"run": "a run", "sweep": "a sweep", "apply": "decisions", "monitor": "a monitor", "index": "an index"}
 
 
 def _stays_inside(name: str) -> bool:
@@ -81,7 +81,7 @@ def _find_runs(files: Iterable[str]) -> set[Path]:
 def _get_kind(manifest: dict[str, Any]) -> Kind | None:
     """None where the folder holds only refusals, which anything may replace."""
     mode: Kind | None = manifest.get("mode")
-    if mode in ("apply", "monitor"):
+    if mode in ("apply", "monitor", "index"):
         return mode
     if not _find_runs(manifest["files"]):
         return None

@@ -3,6 +3,7 @@
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -80,6 +81,7 @@ def write_results(draft: Draft, report: Report, to_label: pl.DataFrame | None, c
 
 def _write_beside_report(draft: Draft, report: Report, to_label: pl.DataFrame | None, command: str) -> None:
     command = draft.notes["command"] = portable_command(command)
+    draft.notes["date"] = date.today().isoformat()
     markdown, figures = page(report, command), {figure_file(name): svg for name, svg in draw_figures(report).items()}
     for name, content in {PAGE: markdown, HTML_PAGE: html_page(markdown, report.title, figures), **figures}.items():
         draft.write(name, content)

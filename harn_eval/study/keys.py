@@ -317,8 +317,9 @@ class ExecutionKeys(Settings):
 class Study(Settings):
     title: Label | None = key(NONE, "The page's title. By default it comes from the file name.")
     notes: Paragraphs | None = key(NONE, "Your own paragraphs on method and confounds, shown on the page as text.")
-    mode: Annotated[Literal["evaluate", "declare", "verify", "apply", "monitor"], ANY_CASE] = key(
-        NONE, "Run the study, lock its plan, check a run, apply a run's policy to new rows, or monitor its audits."
+    mode: Annotated[Literal["evaluate", "declare", "verify", "apply", "monitor", "index"], ANY_CASE] = key(
+        NONE,
+        "Run the study, lock its plan, check a run, apply its policy to new rows, monitor its audits, or index many runs.",
     )
     run: FilePath | None = key(
         PATH, "The run folder that `mode=verify`, `apply` or `monitor` works from.", Need.STORED_RUN
