@@ -319,7 +319,7 @@ class Study(Settings):
     notes: Paragraphs | None = key(NONE, "Your own paragraphs on method and confounds, shown on the page as text.")
     mode: Annotated[Literal["evaluate", "declare", "verify", "apply", "monitor", "index"], ANY_CASE] = key(
         NONE,
-        "Run the study, lock its plan, check a run, apply its policy to new rows, monitor its audits, or index many runs.",
+        "Run the study, lock its plan, check a run, apply its policy, monitor its audits, or index many runs.",
     )
     run: FilePath | None = key(
         PATH, "The run folder that `mode=verify`, `apply` or `monitor` works from.", Need.STORED_RUN

@@ -65,6 +65,8 @@ def test_it_reads_the_runs_of_every_released_version(cli):
     shutil.copytree(STORED, "stored")
     run = cli("mode=index", "stored/v*/**")
     page, html = ((run.folder / name).read_text("utf-8") for name in ("index.md", "index.html"))
-    reports = [path for path in Path("stored").rglob("report.json") if json.loads(path.read_bytes())["kind"] == "report"]
+    reports = [
+        path for path in Path("stored").rglob("report.json") if json.loads(path.read_bytes())["kind"] == "report"
+    ]
     assert len(reports) > 20 and all(f"(../{path.parent.as_posix()}/report.md)" in page for path in reports)
     assert 'href="../stored/v1/plain/report.md"' in html
