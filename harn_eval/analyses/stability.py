@@ -17,6 +17,8 @@ from harn_eval.tally.cells import PART, Cells
 from harn_eval.tally.model import Tally
 
 _MOST_PARTS = 24
+# In standard errors.
+_NOISE = 3
 
 
 def composition(view: Ranked, levels: Sequence[Level], tally: Tally, study: Study) -> list[Composition]:
@@ -82,6 +84,9 @@ def _against(view: Ranked, rival: Ranked | None, cells: Cells, tally: Tally) -> 
     lead = abs(advantage) if rival else advantage
     surviving = without * np.sign(advantage)
     fragile = lead > ROUNDING and surviving.min() < SURVIVING_SHARE * lead
+    # Under a random order, AURC has about the standard error of the mean loss.
+    mean = np.average(losses / cells.rows, weights=cells.rows)
+    variance = np.average((losses / cells.rows - mean) ** 2, weights=cells.rows) / rows.sum()
     return Sensitivity(
         against=rival.selector.column if rival else None,
         advantage=float(advantage),
@@ -90,4 +95,5 @@ def _against(view: Ranked, rival: Ranked | None, cells: Cells, tally: Tally) -> 
             for name, size, value in zip(names, rows, without, strict=True)
         ],
         rests_on=names[int(surviving.argmin())] if fragile else None,
+        within_noise=not rival and bool(abs(advantage) <= _NOISE * np.sqrt(variance)),
     )

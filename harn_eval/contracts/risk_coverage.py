@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from harn_eval.contracts.base import Contract, Interval, Keyed, about
 from harn_eval.contracts.rows import Listed
 
@@ -42,6 +44,7 @@ class Sensitivity(Contract):
     advantage: float = about("Its AURC less this selector's.")
     without: list[WithoutBlock]
     rests_on: str | None = about("The block without which over half of the difference is gone.")
+    within_noise: bool = Field(False, description="Against random order: a score of pure noise could gain as much.")
 
 
 class CurveGroup(Keyed):

@@ -300,4 +300,5 @@ class Findings:
     def advantages(self) -> list[CurveGroup]:
         """The usable scores that beat random order, and were tested without each time block."""
         usable = [curve for curve in self.curves if curve.selector not in self.report.label_selectors]
-        return [curve for curve in usable if curve.sensitivity and curve.sensitivity[0].advantage > 0]
+        tested = [(curve, curve.sensitivity[0]) for curve in usable if curve.sensitivity]
+        return [curve for curve, found in tested if found.advantage > 0 and not found.within_noise]
