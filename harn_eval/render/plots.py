@@ -261,7 +261,8 @@ def releases(
                 if name in breaks:
                     points.append((place, None))
                 points.append((place, values.get(name)))
-            style = line_style(number) | {"marker": "o", "markersize": 4 if len(names) < 40 else 2, "clip_on": False}
+            style = line_style(number)
+            style.update(marker="o", markersize=4 if len(names) < 40 else 2, clip_on=False)
             panel.plot(*np.array(points, float).T, gid=keys[number] if len(series) > 1 else None, **style)
         panel.set_xticks(ticks, [label(names[tick], 12) for tick in ticks], fontsize=8)
         panel.set_xlim(-0.5, len(names) - 0.5)

@@ -22,7 +22,7 @@ def write_index(study: Study) -> Index:
         check_output(output, [], "index")
     folders = [folder for folder in find_folders(study.data.paths) if folder.resolve() not in written]
     paths = [Path(os.path.abspath(folder)) for folder in folders]  # noqa: PTH100 (a link keeps its own name)
-    top = os.path.commonpath([path.parent for path in paths] or ["."])
+    top = os.path.commonpath([path.parent for path in paths] or [Path()])
     names = [path.relative_to(top).as_posix() for path in paths]
     found = {name: read_release(folder, name) for name, folder in zip(names, folders, strict=True)}
     releases = [release for release in found.values() if release]
