@@ -1,7 +1,6 @@
 """Reads the main figures of many run folders, of any release, from their reports alone."""
 
 import glob
-import json
 import os
 import re
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
 from harn_eval.replacement import settled
 from harn_eval.store.folder import TALLY, read_manifest
-from harn_eval.store.run import HTML_PAGE, REPORT, refuse_edited
+from harn_eval.store.run import HTML_PAGE, REPORT, RunFolder
 
 Json = dict[str, Any]
 _REMEDY = "Restore the folder, or leave it out."
@@ -88,9 +87,10 @@ def read_release(folder: Path, name: str) -> Release | None:
     manifest = read_manifest(settled(folder))
     if not manifest or TALLY not in manifest["files"]:
         return None
-    refuse_edited(folder, manifest, [REPORT], "mode=index", _REMEDY)
+    run = RunFolder(folder, "mode=index")
+    run.refuse_edited([REPORT], _REMEDY)
     try:
-        report = json.loads((folder / REPORT).read_bytes())
+        report = run.report
         study = report["study"]
         return Release(
             name=name,
