@@ -68,8 +68,11 @@ def _read_settings(report: Json) -> Json:
     """templates/index.md.j2 has the words for each of these."""
     study, mapping, certificates = report["study"], report["mapping"], _index_groups(report["selective_risk"]).values()
     has_probabilities = "probability" in mapping or "probabilities" in mapping
+    group_targets = {
+        identity(rule["key"]): rule["target_error"] for rule in report["served"] if rule.get("target_error")
+    }
     return {
-        "target": (study["target_error"], study.get("target_miss"), {each["target_error"] for each in certificates}),
+        "target": (study["target_error"], study.get("target_miss"), group_targets),
         "delta": study["delta"],
         "method": (study["method"], study["thresholds"] if study["method"] == "bonferroni" else None),
         "groups": sorted(report["accounting"]["groups"][0]["key"]),
