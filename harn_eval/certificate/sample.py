@@ -191,7 +191,8 @@ class Sample(ABC):
         if not self.design.max_weight:
             return self.at(threshold)[0] / self.rows, None
         (accepted,), (loss,) = self.weighted_counts.sum_accepted(np.array([threshold]))
-        return min(float(accepted) / self.rows, 1.0), float(loss / accepted) if accepted else None
+        # Rounded, so that accepting every row gives exactly 1.
+        return round(float(accepted) / self.rows, 10), float(loss / accepted) if accepted else None
 
 
 def binary_bounds(accepted: Array, errors: Array, level: float) -> Array:

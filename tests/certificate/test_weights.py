@@ -280,3 +280,20 @@ def test_a_miss_rate_is_a_share_of_the_populations_events():
     options = {"columns.probability": "p", "columns.outcome": "event", "target_miss": 0.05, "columns.cluster": "none"}
     weighted, uniform = (evaluated(rows, **options, **{"columns.weight": name}).served[0] for name in ("w", "none"))
     assert 0.01 < weighted.clear_below <= 0.1 < 0.3 < uniform.clear_below
+
+
+@pytest.mark.slow
+def test_false_lower_cuts_stay_within_their_level_when_easy_events_are_oversampled():
+    """The population's events are uniform in score, so a cut above 0.1 misses too many. Each has the level 0.025."""
+    random, size = np.random.RandomState(0), 10 * 1500
+    options = {"columns.probability": "p", "columns.outcome": "event", "target_miss": 0.1}
+    options |= {"group_by": ["draw"], "delta": 0.5, "thresholds": [0.99]}
+    is_false = {"w": [], "none": []}
+    for _ in range(40):
+        is_heavy, event, place = random.random_sample(size) < 0.25, random.random_sample(size) < 0.3, random.rand(size)
+        score = np.where(event, (place + ~is_heavy) / 2, place**3)
+        rows = {"p": score, "event": event, "w": np.where(is_heavy, 3, 1), "draw": np.arange(size) % 10}
+        for column, found in is_false.items():
+            result = evaluated(rows, **options, **{"columns.weight": column})
+            found += [rule.clear_below > 0.1 for rule in result.served]
+    assert np.mean(is_false["w"]) <= 0.025 < 0.5 < np.mean(is_false["none"])

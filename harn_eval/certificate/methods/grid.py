@@ -81,7 +81,7 @@ class Grid:
             return {"coverage": ratio(self.accepted, rows)}
         pairs = zip(self.samples, self.thresholds, strict=True)
         accepted, loss = np.stack([sample.weighted_counts.sum_accepted(each) for sample, each in pairs], axis=1)
-        return {"coverage": ratio(accepted, rows).clip(max=1), "weighted_error": ratio(loss, accepted)}
+        return {"coverage": ratio(accepted, rows).round(10), "weighted_error": ratio(loss, accepted)}
 
     @cached_property
     def _advice_points(self) -> Array:
