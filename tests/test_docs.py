@@ -205,9 +205,11 @@ SMALL = {
     "gate.py": ("--draws 1 --groups 2 --only LLMs", None),
     "intervals.py": ("--draws 1", None),
     "labels.py": ("--draws 1", "mapie"),
+    "missed_events.py": ("--draws 1", "mapie"),
     "monitor.py": ("--draws 1 --errors 0.2", "mapie"),
     "serving.py": ("--rows 2000", None),
     "units.py": ("--draws 1 --goal 0.05", "mapie"),
+    "weights.py": ("--draws 1", None),
 }
 
 
@@ -224,6 +226,7 @@ def public_data():
         "confidence"
     )
     llm.write_csv("DATA/llm/llm-confidence-correct.csv")
+    rows.select(proxy_score="confidence", label=pl.col("correct").cast(int)).write_csv("onto.csv")
     games = rows.select(season=1, team1=pl.int_range(600) // 3, team2=0, prob1="confidence", prob1_outcome="correct")
     games.cast({"prob1_outcome": int}).write_csv("march_madness_in_game_men.csv")
 

@@ -13,6 +13,7 @@ class Applied(Contract):
     rows: int
     accepted: int
     reasons: dict[str, int] = about("The rows that are reviewed, by reason.")
+    labels: dict[str, int] = about("For two classes: the accepted rows, by the label to act on.")
     audit_rows: int
     notes: list[str]
 
@@ -44,7 +45,6 @@ class Misses(Contract):
     """The miss rate in fully labelled batches. In its `batches`, `audited` counts events and `errors` those cleared."""
 
     clear_below: float
-    target_miss: float
     bar: float
     alarm_at: str | None
     batches: list[AuditBatch]
@@ -84,5 +84,6 @@ class Monitor(Contract):
     budget: str | None
     delta: float
     graded: bool
+    target_miss: float | None = None
     notes: list[str] = about("What was left out or could not be checked.")
     groups: list[MonitoredGroup]

@@ -145,13 +145,7 @@ def _watch_group(
     audit_level = level / 2 if policy.target_miss else level
     if policy.target_miss and rule.clear_below:
         watch, batches = _watch_rate(events, index, policy.target_miss, audit_level)
-        misses = Misses(
-            clear_below=rule.clear_below,
-            target_miss=policy.target_miss,
-            bar=watch.bar,
-            alarm_at=events.name_alarm(watch),
-            batches=batches,
-        )
+        misses = Misses(clear_below=rule.clear_below, bar=watch.bar, alarm_at=events.name_alarm(watch), batches=batches)
     watch, batches = _watch_rate(audits, index, target, audit_level)
     return MonitoredGroup(
         key=rule.key,
@@ -188,6 +182,7 @@ def watch(run: CertifiedRun, audit_sources: Sequence[Source], traffic_sources: S
         budget=budget,
         delta=policy.delta,
         graded=run.label_role == "credit",
+        target_miss=policy.target_miss,
         notes=[*audited.notes, *(f"Traffic: {note}" for note in stream.notes)],
         groups=groups,
     )

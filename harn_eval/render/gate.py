@@ -64,6 +64,8 @@ def _choose_case(finding: Finding) -> str | None:
         return {"rows": reason, "forbid_flags": "flags_pending"}.get(metric)
     if reason in ("no_group", "no_answers", "unread_runs", "one_outcome"):
         return f"{reason}_{finding.lacking}"
+    if (metric, reason) == ("clear_cut", "none_accepted"):
+        return "no_events"
     if reason in ("too_few_rows", "none_accepted", "lost_units", "certificate_only"):
         return reason
     if metric == "threshold" and finding.missing:
@@ -171,7 +173,7 @@ class GateView:
         gate, served = self.gate, by_key(self.report.served)
         old, reasons = gate.baseline, {finding.reason for finding in self._findings}
         is_regrouped = old is not None and set(old.group_by) != set(self.group_by)
-        refuted = [f for f in gate.findings if (f.metric, f.outcome) == ("threshold", "fail")]
+        refuted = [f for f in gate.findings if f.metric in ("threshold", "clear_cut") and f.outcome == "fail"]
         has_replacement = any(served[identity(finding.key)].accepts_any for finding in refuted)
         judges_other_answers = any(change.field == PREDICTED for change in gate.reading_changes)
         applies = {

@@ -57,11 +57,13 @@ def _traffic(panel: Axes, group: MonitoredGroup) -> None:
     as_percent(panel.yaxis)
 
 
-def draw(figure: Figure, groups: list[MonitoredGroup], measure: str) -> None:
+def draw(figure: Figure, rows: list[tuple[MonitoredGroup, str]]) -> None:
+    """Each row is a group, and the name of the rate that its batches hold."""
+    groups = [group for group, _ in rows]
     columns = 2 * bool(groups[0].batches) + bool(groups[0].traffic.batches)
     framed(figure, ({1: 6.4, 2: 8.4, 3: 10.5}[columns], 2.4 * len(groups) + 0.8), 0.8, 0.4, 0.3, 0.7)
     figure.subplots_adjust(wspace=0.38)
-    for group, panels in zip(groups, figure.subplots(len(groups), columns, squeeze=False), strict=True):
+    for (group, measure), panels in zip(rows, figure.subplots(len(groups), columns, squeeze=False), strict=True):
         panels[0].set_title(label(group_name(group.key), 70) if group.key else "", loc="left")
         if group.batches:
             _audits(panels[0], panels[1], group, measure)

@@ -52,6 +52,7 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
     request = decider.reader.request([*run.naming_columns, *(run.setting("show") or [])], whole=True)
     stream, separator = DecisionStream(decider, request), request.options.separator or ","
     is_parquet, done, has_counts = all(source.is_parquet for source in sources), Counter[str](), False
+    labels = Counter[str]()
     with (
         drafting_output(study, sources) as draft,
         DecisionsFile(draft.path, is_parquet=is_parquet, separator=separator) as decisions,
@@ -60,7 +61,10 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
         digests = {source.name: source.digest(request) for source in sources}
         draw, accepted_per_cluster = None, _count_accepted_per_cluster(run, report)
         for source, decided in batches:
-            decisions.write(source_columns(decided.batch, request), decider.describe(decided.rows))
+            added = decider.describe(decided.rows)
+            decisions.write(source_columns(decided.batch, request), added)
+            if "decision" in added:
+                labels += Counter(dict(added["decision"].drop_nulls().value_counts().rows()))
             has_counts |= "rows" in decided.rows and (decided.rows["rows"] != 1).any()
             if study.audit.rows:
                 draw = draw or AuditDraw(run, list(digests.values()), stream.cluster_sizes, accepted_per_cluster)
@@ -90,6 +94,7 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
         rows=stream.reasons.total(),
         accepted=stream.reasons[Reason.ACCEPTED],
         reasons={reason.name.lower(): rows for reason, rows in stream.reasons.most_common() if reason},
+        labels=dict(sorted(labels.items())),
         audit_rows=0 if sheet is None else len(sheet),
         notes=notes,
     )
