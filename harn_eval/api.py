@@ -46,7 +46,7 @@ def _returning_refusals(function: Callable[Arguments, Result]) -> Callable[Argum
 
 
 def _compose_study(options: Options, keys: Mapping[str, Any]) -> Study:
-    """`keys` are dotted, and win over `options`."""
+    """The study that `options` gives. `keys` are dotted, and win over it."""
     if not isinstance(options, str | PathLike):
         return study_from(dotted(options or {}) | dict(keys) if isinstance(options, Mapping | None) else options)
     from harn_eval.study.compose import compose_study
@@ -54,7 +54,7 @@ def _compose_study(options: Options, keys: Mapping[str, Any]) -> Study:
     return compose_study(as_local(options), keys)
 
 
-def _study(rows: Any, options: Options, keys: Mapping[str, Any] | None = None) -> Study:
+def _study_for_rows(rows: Any, options: Options, keys: Mapping[str, Any] | None = None) -> Study:
     """The study, with `data.paths` the files that `rows` names. A table in memory names none."""
     study = _compose_study(options, keys or {})
     if study.mode != "evaluate":
@@ -67,8 +67,8 @@ def _study(rows: Any, options: Options, keys: Mapping[str, Any] | None = None) -
     return validated(dict(study) | {"data": data}, given=study.given)
 
 
-def _inputs(study: Study, rows: Any, purpose: str) -> RunInputs:
-    """With no holdout and no baseline, which these calls do not check."""
+def _read_inputs(study: Study, rows: Any, purpose: str) -> RunInputs:
+    """Read the rows for a single analysis, which checks no holdout and no baseline."""
     inputs = InputReader().run_inputs(with_keys(study, {"holdout.paths": [], "gate.baseline": None}), rows)
     require_confidence(inputs.evidence.tally, purpose)
     return inputs
@@ -77,13 +77,13 @@ def _inputs(study: Study, rows: Any, purpose: str) -> RunInputs:
 @_returning_refusals
 def selective_risk_report(rows: Any, options: Options) -> SelectiveRisk:
     """The certificate alone, by `bonferroni` unless a method is named. Declare its grid, or fit a score."""
-    study = _study(rows, options)
+    study = _study_for_rows(rows, options)
     if "method" not in study.given:
         study = with_keys(study, {"method": "bonferroni"})
     has_grid = study.fit.signals or "thresholds" in study.given
     if method_of(study).uses_grid and not has_grid:
         raise RefusalError("invalid_options", "thresholds: declare the grid, as in {'thresholds': [0.9, 0.95]}.")
-    inputs = _inputs(study, rows, "A certificate")
+    inputs = _read_inputs(study, rows, "A certificate")
     refuse_invalid_test(inputs)
     return selective_risk(inputs.to_certify)
 
@@ -91,7 +91,7 @@ def selective_risk_report(rows: Any, options: Options) -> SelectiveRisk:
 @_returning_refusals
 def calibration_report(rows: Any, options: Options = None) -> Calibration:
     """Calibration and ranking alone."""
-    return calibration(_inputs(_study(rows, options), rows, "Calibration").evidence)
+    return calibration(_read_inputs(_study_for_rows(rows, options), rows, "Calibration").evidence)
 
 
 @_returning_refusals
@@ -105,7 +105,9 @@ def evaluate(rows: Any, options: Options = None, **keys: Any) -> Evaluation:
     baseline = ((dotted(options) if isinstance(options, Mapping) else {}) | keys).get("gate.baseline")
     lock = read_lock(as_local(options)) if isinstance(options, str | PathLike) else None
     with run_folder(baseline) if baseline else nullcontext() as folder:
-        study = _study(rows, options, keys | ({"gate.baseline": str(folder)} if isinstance(folder, Path) else {}))
+        study = _study_for_rows(
+            rows, options, keys | ({"gate.baseline": str(folder)} if isinstance(folder, Path) else {})
+        )
         inputs = InputReader(lock).run_inputs(with_locked_method(study, lock), rows)
     if isinstance(baseline, Evaluation) and folder and not Path(folder).exists():  # It has a name, but no place.
         inputs = replace(inputs, study=with_keys(inputs.study, {"gate.baseline": Path(folder).name}))
@@ -115,7 +117,7 @@ def evaluate(rows: Any, options: Options = None, **keys: Any) -> Evaluation:
     return evaluation
 
 
-def _serving_study(mode: str, run: str | PathLike[str], options: Options) -> Study:
+def _study_for_serving(mode: str, run: str | PathLike[str], options: Options) -> Study:
     study = _compose_study(options, {})
     return validated(dict(study) | {"mode": mode, "run": run}, given=study.given | {"mode", "run"})
 
@@ -126,7 +128,7 @@ def apply(run: Run, rows: Any, options: Options = None) -> Applied:
     from harn_eval.workflows.apply import apply
 
     with run_folder(run) as folder:
-        return apply(_serving_study("apply", folder, options), sources_of(rows))
+        return apply(_study_for_serving("apply", folder, options), sources_of(rows))
 
 
 @_returning_refusals
@@ -138,5 +140,5 @@ def monitor(run: Run, audits: Any = (), options: Options = None) -> Monitor:
     from harn_eval.workflows.monitor import monitor
 
     with run_folder(run) as folder:
-        study = _serving_study("monitor", folder, options)
+        study = _study_for_serving("monitor", folder, options)
         return monitor(study, named_sources_of(audits), writes=bool(study.output))[0]

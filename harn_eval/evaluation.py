@@ -145,7 +145,7 @@ def load_run(folder: str | PathLike[str]) -> Evaluation:
 
 
 def _parse_report(stored: dict[str, Any], inputs: RunInputs) -> Report:
-    """A section whose form has changed since the run was stored is recomputed."""
+    """Parse a stored report, and recompute any section whose form has changed since it was stored."""
     stored = stored | {"study": inputs.study.model_dump() | {"template": None}}  # A template is not in the folder.
     try:
         return Report.model_validate(stored)

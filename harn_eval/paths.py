@@ -1,11 +1,10 @@
 """Paths as a run folder may hold them: it gets committed and shared, so it must not say where a user's files are."""
 
-# ruff: noqa: PTH100, PTH109, PTH111, PTH117, PTH118, PTH120
+# ruff: noqa: PTH100, PTH111, PTH117, PTH120, PTH206
 import os
 import re
 import shlex
 from collections.abc import Iterable
-from functools import lru_cache
 from pathlib import Path
 
 _ABSOLUTE = re.compile(r"""(?:^|(?<=[=\[,'"]))(?:/|[A-Za-z]:\\)[^,\]'"]+""")
@@ -15,25 +14,12 @@ def relative(path: str, start: str | Path = ".") -> str | None:
     """The path as seen from `start`. None if the two share only the root, since that would spell it out whole."""
     if path.startswith("~"):
         return path
-    # In text, since a Path for each of many files is slow. The working folder is free of links already.
-    start = os.getcwd() if start == "." else os.path.realpath(start)
-    if ".." in path and ".." in Path(path).parts:  # After a link, `..` is not the folder that the text suggests.
+    if ".." in Path(path).parts:  # After a link, `..` is not the folder that the text suggests.
         path = str(Path(path).parent.resolve() / Path(path).name)
-    absolute = os.path.abspath(path)
-    if _split_top(start)[1] and _split_top(absolute) != _split_top(start):
-        return None
-    folder, name = os.path.split(absolute)
-    if (start + os.sep).startswith(absolute + os.sep) or not name:
-        return os.path.relpath(absolute, start)
-    return os.path.join(_folder_from(folder, start), name).removeprefix("." + os.sep)
-
-
-_folder_from = lru_cache(os.path.relpath)
-
-
-def _split_top(path: str) -> list[str]:
-    """The drive and the first folder of an absolute path."""
-    return path.split(os.sep, 2)[:2]
+    path, start = os.path.abspath(path), os.path.realpath(start)
+    # A drive and the first folder in it.
+    path_top, start_top = path.split(os.sep)[:2], start.split(os.sep)[:2]
+    return os.path.relpath(path, start) if path_top == start_top or not start_top[1] else None
 
 
 def portable(path: str) -> str:

@@ -26,7 +26,7 @@ _JOURNAL, _OLD = ".journal.json", ".old"
 
 @contextmanager
 def lock_folder(folder: Path) -> Iterator[None]:
-    """The lock is on the folder itself, so it leaves no file, and it ends with a process that is killed."""
+    """Lock the folder itself, so that the lock leaves no file, and ends with a process that is killed."""
     with ExitStack() as stack:
         if sys.platform != "win32":
             descriptor = os.open(folder, os.O_RDONLY)
@@ -41,9 +41,9 @@ def is_inside(folder: Path, name: str) -> bool:
 
 
 def replace_files(folder: Path, old: list[str], draft: Path, new: dict[str, str]) -> None:
-    """Use up `draft`, whose files `new` lists with their hashes. The caller holds the lock, and has called `undo`.
+    """Replace the files `old` by those of `draft`, which `new` lists with their hashes.
 
-    Both lists are in order of arrival, and files leave in the reverse order.
+    The caller holds the lock, and has called `undo`. Files arrive in the order of their list, and leave in reverse.
     """
     work = folder / _WORK
     for name in old:
@@ -103,7 +103,7 @@ def settled(path: Path) -> Path:
 
 
 def _find_unfinished(path: Path, real: Path) -> list[Path]:
-    """A file of a sweep's job is two levels below the folder that is replaced."""
+    """The half-replaced folders that may hold the path. A file of a sweep's job is two levels down."""
     folders = [real, *real.parents[:2]]
     if not os.path.lexists(path):
         for pattern in filter(glob.has_magic, map(str, path.parents[:2])):
@@ -114,7 +114,7 @@ def _find_unfinished(path: Path, real: Path) -> list[Path]:
 def _is_unfinished(folder: Path) -> bool:
     try:
         work = (folder / _WORK).lstat()
-        # In a folder such as /tmp, anyone could leave a journal to pass off a policy of their own.
+        # In a folder such as /tmp, anyone could leave a journal to pass off a forged policy.
         is_foreign = sys.platform != "win32" and folder.stat().st_mode & stat.S_ISVTX and work.st_uid != os.getuid()
         return stat.S_ISDIR(work.st_mode) and not is_foreign and (folder / _WORK / _JOURNAL).is_file()
     except OSError:
@@ -132,7 +132,7 @@ def _read_journal(folder: Path) -> tuple[list[str], dict[str, str]]:
 
 
 def _duplicate(source: Path, target: Path, scratch: Path) -> None:
-    """The target appears whole or not at all."""
+    """Link or copy a file, so that the target appears whole or not at all."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(source, target)

@@ -10,7 +10,7 @@ _NEEDS_APOSTROPHE = "[-+=@']"
 FORMULA = r"\s*(=|[-+@](?s:.*)[(|!])"
 
 
-def _escaped(text: pl.Series) -> pl.Series:
+def _escape(text: pl.Series) -> pl.Series:
     """An apostrophe keeps a spreadsheet from running the text as a formula. A negative number needs none."""
     is_number = text.str.contains(r"^-[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?$").fill_null(False)
     return text.zip_with(is_number, text.str.replace_many(_STAND_INS).str.replace(f"^{_NEEDS_APOSTROPHE}", "'${0}"))
@@ -30,6 +30,6 @@ def unescape_formulas(text: pl.Series) -> pl.Series:
 
 def as_csv(frame: pl.DataFrame, separator: str = ",") -> str:
     """With a byte-order mark, without which spreadsheets misread accents."""
-    safe = frame.with_columns(_escaped(column) for column in frame if column.dtype == pl.String)
-    safe.columns = _escaped(pl.Series(frame.columns)).to_list()
+    safe = frame.with_columns(_escape(column) for column in frame if column.dtype == pl.String)
+    safe.columns = _escape(pl.Series(frame.columns)).to_list()
     return safe.write_csv(include_bom=True, separator=separator)

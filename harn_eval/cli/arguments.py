@@ -25,7 +25,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _is_override(word: str) -> bool:
-    """A file's name can look like one: `k=5.csv`, the folder `day=1/`, or the glob `day=*/answers.csv`."""
+    """Whether a word is `key=value`, and not a file that looks so: `k=5.csv`, `day=1/` or `day=*/answers.csv`."""
     is_data = os.path.isfile(word) or (re.search("[*/]", word) and any(glob.iglob(word)))  # noqa: PTH113, PTH207
     return bool(_OVERRIDE.match(word)) and not is_data
 
@@ -37,7 +37,7 @@ class Arguments:
     flags: argparse.Namespace
 
     def command(self, overrides: Sequence[str], *, multirun: bool = False) -> str:
-        """What reproduces the run, less where it was written and what ran it."""
+        """The command that reproduces the run, without its output folder, scheduler and launcher."""
         flags = self.flags
         dropped = r"output\b|execution\.|hydra" + (r"(?!\.sweeper\.params)" if multirun else "")
         kept = [override for override in overrides if not re.match(dropped, override.lstrip("+~"))]
@@ -56,7 +56,7 @@ def command_with(argv: Sequence[str], overrides: Overrides) -> str:
 
 
 def _find_named_study(flags: argparse.Namespace) -> str:
-    """Hydra's way to name a study."""
+    """The study that --config-name and --config-path name, as in Hydra."""
     name, folders = flags.config_name or "config", [flags.config_path] if flags.config_path else [".", "conf"]
     names = [name] if _is_study(name) else [f"{name}.yaml", f"{name}.yml"]
     paths = [os.path.join(folder, each) for folder in (*folders, *flags.config_dir) for each in names]  # noqa: PTH118

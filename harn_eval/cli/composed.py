@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.types import Override
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
+from harn_eval.certificate.plan import with_locked_method
 from harn_eval.cli.arguments import Arguments
 from harn_eval.contracts.report import Lock
 from harn_eval.refusal import RefusalError
@@ -31,15 +32,17 @@ def _refusal(detail: str) -> RefusalError:
 
 
 class Command:
+    """A command line with its config composed. A command that is no sweep has one job."""
+
     def __init__(self, arguments: Arguments) -> None:
         flags, self.arguments = arguments.flags, arguments
-        self._typed = [text for text in arguments.overrides if not re.match(r"hydra[./]", key_of(text))]
-        hydra = self.for_hydra = [text for text in arguments.overrides if text not in self._typed]
-        if "hydra.searchpath" in map(key_of, hydra):
+        self.for_hydra = [text for text in arguments.overrides if re.match(r"hydra[./]", key_of(text))]
+        self._typed = [text for text in arguments.overrides if text not in self.for_hydra]
+        keys = set(map(key_of, arguments.overrides))
+        if "hydra.searchpath" in keys:
             raise _refusal("hydra.searchpath would load presets unchecked. Use --config-dir FOLDER.")
-        if any(re.match(r"\+*hydra/sweeper=(?!basic$)", text) for text in hydra):
+        if any(re.match(r"\+*hydra/sweeper=(?!basic$)", text) for text in self.for_hydra):
             raise _refusal("A sweep's jobs must all be known before any runs. Remove hydra/sweeper.")
-        keys = set(map(key_of, self._typed))
         if arguments.data and "data.paths" in keys:
             raise _refusal("Name the data as files or with data.paths, not both.")
         self.project = Project.of(flags.study, flags.config_dir, arguments.data)
@@ -47,45 +50,44 @@ class Command:
         # With no study and no data, the bundled example runs.
         is_bare = not (flags.study or arguments.data or keys & {"data.paths", "data", "run", "mode"} or flags.cfg)
         if not is_bare or flags.config_dir:
-            self._plan()
+            self._list_jobs()
         if is_bare and not (flags.config_dir and self.compose_job(self.jobs[0]).value("data.paths")):
             self.project = replace(self.project, study=_EXAMPLE)
-            self._plan()
+            self._list_jobs()
+        self.for_launcher = _find_launcher_overrides(self._base.config.hydra) if self.is_sweep else []
         self.text = arguments.command(arguments.overrides, multirun=self.is_sweep)
 
-    def _plan(self) -> None:
-        """What is not swept is composed first, since it can declare a sweep."""
+    def _list_jobs(self) -> None:
+        """Set `mode`, `is_sweep` and `jobs`. What is not swept is composed first, since it can declare a sweep."""
         multirun = self.arguments.flags.multirun
         parsed = [parse_override(text, multirun) for text in self._typed]
         swept = [override.key_or_group for override in parsed if override.is_sweep_override()]
         fixed = [str(override.input_line) for override in parsed if not override.is_sweep_override()]
         self._base = compose(self.project, [*fixed, *self.for_hydra], skip_missing=True)
-        hydra, mode = self._base.config.hydra, str(self._base.value("mode")).lower()
-        declared: Any = OmegaConf.to_container(hydra.sweeper)
-        params = [f"{key}={value}" for key, value in (declared.get("params") or {}).items()]
-        is_multirun = hydra.mode is not None and hydra.mode.name == "MULTIRUN"
-        self.is_sweep = multirun or (mode == "evaluate" and is_multirun) or (mode == "declare" and bool(params))
-        if self.is_sweep and mode not in ("evaluate", "declare"):
-            raise _refusal(f"mode={mode} cannot be swept. Remove -m.")
-        if mode == "evaluate":
+        self._latest, self._composed = self._base.config, dict[tuple[str, ...], ComposedConfig]()
+
+        hydra, self.mode = self._base.config.hydra, str(self._base.value("mode")).lower()
+        sweeper: Any = OmegaConf.to_container(hydra.sweeper)
+        declared = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
+        file_asks = hydra.mode is not None and hydra.mode.name == "MULTIRUN"
+        self.is_sweep = (
+            multirun or (self.mode == "evaluate" and file_asks) or (self.mode == "declare" and bool(declared))
+        )
+        if self.is_sweep and self.mode not in ("evaluate", "declare"):
+            raise _refusal(f"mode={self.mode} cannot be swept. Remove -m.")
+        if self.mode == "evaluate":
             _refuse_serving_keys(parsed)
-        if swept and not self.is_sweep:
+
+        if self.is_sweep:
+            # Only -m, or a study that asks for it, makes a sweep of the commas in a text.
+            typed = self._typed if multirun or file_asks else [str(override.input_line) for override in parsed]
+            self.jobs = list_jobs([*declared, *typed], self.project.folders)
+            return
+        if swept:
             raise _refusal(f"{swept[0]} is given several values. Add -m to sweep them, or write a list: 'key=[a,b]'.")
-        # Only -m, or a study that asks for it, makes a sweep of the commas in a text.
-        typed = self._typed if multirun or is_multirun else [str(override.input_line) for override in parsed]
-        self.jobs = list_jobs([*params, *typed], self.project.folders) if self.is_sweep else [fixed]
-        self.mode = mode
-        ours = ("hydra.sweep", "hydra.run", "hydra.mode")
-        applied: Any = OmegaConf.to_container(hydra.overrides.hydra)  # With those that the files come to.
-        launcher = hydra.runtime.choices["hydra/launcher"] if self.is_sweep else "basic"
-        if launcher != "basic" and sys.version_info >= (3, 14):
-            cause = f"hydra/launcher={launcher} cannot run on Python 3.14, where Hydra 1.3 fails to start it"
-            raise _refusal(f"{cause}. Use Python 3.13, or hydra/launcher=basic.")
-        self.for_launcher = [text for text in applied if launcher != "basic" and not key_of(text).startswith(ours)]
-        self._composed: dict[tuple[str, ...], ComposedConfig] = {}
-        self._latest = self._base.config
-        if not self.is_sweep and OmegaConf.missing_keys(hydra.runtime.choices):
+        if OmegaConf.missing_keys(hydra.runtime.choices):
             compose(self.project, [*fixed, *self.for_hydra])  # Hydra's refusal lists the presets to choose from.
+        self.jobs = [fixed]
 
     def compose_job(self, job: list[str]) -> ComposedConfig:
         """The job's config, which holds until that of another is asked for."""
@@ -113,8 +115,6 @@ class Command:
     def study_of(self, composition: ComposedConfig) -> Study:
         study = composition.study(f"With {self.study_file}: " if self.study_file else "", is_sweep=self.is_sweep)
         if self.study_file and study.mode in ("evaluate", "declare"):
-            from harn_eval.certificate.plan import with_locked_method
-
             return with_locked_method(study, self.lock)
         return study
 
@@ -128,14 +128,26 @@ class Command:
 
     @property
     def output(self) -> str | None:
-        """Where a refusal goes."""
+        """The folder in which to record a refusal, if the config names one."""
         with suppress(RefusalError):
             return output if not self.is_sweep and isinstance(output := self._base.output(), str) else None
         return None
 
 
+def _find_launcher_overrides(hydra: DictConfig) -> list[str]:
+    """What a launcher is to be given, from the command line and the files. Empty if the jobs run in this process."""
+    launcher = hydra.runtime.choices["hydra/launcher"]
+    if launcher == "basic":
+        return []
+    if sys.version_info >= (3, 14):
+        cause = f"hydra/launcher={launcher} cannot run on Python 3.14, where Hydra 1.3 fails to start it"
+        raise _refusal(f"{cause}. Use Python 3.13, or hydra/launcher=basic.")
+    overrides: Any = OmegaConf.to_container(hydra.overrides.hydra)
+    return [text for text in overrides if not key_of(text).startswith(("hydra.sweep", "hydra.run", "hydra.mode"))]
+
+
 def _refuse_serving_keys(typed: list[Override]) -> None:
-    """A study file may hold these for later. Typed, they show that the mode was forgotten."""
+    """Refuse a typed key of another mode, since it shows that `mode` was forgotten. A study file may hold one."""
     given = {override.key_or_group: override.value() for override in typed if override.key_or_group in NEEDS}
     modes = dict.fromkeys((Need.STORED_RUN, Need.SERVING, Need.APPLY, Need.MONITOR), False)
     if refusal := unused_keys_refusal(given, modes):

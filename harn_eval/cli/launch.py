@@ -48,9 +48,9 @@ def _run_hydra(argv: Sequence[str]) -> None:
 
 
 def launch(hydra_overrides: Sequence[str], scratch: Path, count: int) -> None:
-    """Jobs leave their results on disk, since Hydra drops what they return.
+    """Run the jobs that are stored in `scratch`. They leave their results there, since Hydra drops what they return.
 
-    Hydra also gives up on a sweep when a worker dies, so a worker runs its job in a separate process. That
+    Hydra gives up on a sweep when a worker dies, so a worker runs its job in a separate process. That
     would undo joblib's reuse of workers, so there it is the second attempt.
     """
     folder = escape_references(str(scratch))

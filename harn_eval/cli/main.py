@@ -32,7 +32,7 @@ def _format_help(arguments: Arguments) -> str:
 
 
 def _refuse(error: RefusalError, argv: Sequence[str]) -> int:
-    """A person gets the sentence, and a program the JSON, with escapes only where the stream needs them."""
+    """Print a refusal, as sentences on a terminal and otherwise as JSON, and record it in the output folder."""
     from harn_eval.contracts.base import Refused
     from harn_eval.paths import as_local
     from harn_eval.render.text import printable

@@ -17,7 +17,7 @@ Row = TypeVar("Row", bound=BaseModel)
 _LARGE_TABLE = 2000
 
 
-class _Table(Protocol[Row]):
+class _TableLike(Protocol[Row]):
     """`tables.Table`, which is not imported since loading a policy must not load numpy and Polars."""
 
     row: type[Row]
@@ -38,14 +38,14 @@ class ResultTable(Sequence[Row]):
         return pl.DataFrame([row.model_dump(mode="json") for row in self], infer_schema_length=None)
 
 
-class _ParsedRows(list[Row], ResultTable[Row]):
+class _RowsFromJson(list[Row], ResultTable[Row]):
     """A table that was read from JSON."""
 
 
 class Rows(ResultTable[Row]):
     """One group's rows of a table, built when they are first read."""
 
-    def __init__(self, table: _Table[Row], group: int) -> None:
+    def __init__(self, table: _TableLike[Row], group: int) -> None:
         self.table, self.group = table, group
 
     @cached_property
@@ -69,7 +69,7 @@ class Rows(ResultTable[Row]):
 
 
 @dataclass
-class _Placeholders:
+class _DeferredTables:
     """What stands in the JSON for the rows of large tables, and those rows in order."""
 
     token: str = field(default_factory=secrets.token_hex)
@@ -79,28 +79,28 @@ class _Placeholders:
 def _serialize(rows: Any, as_list: Any, info: Any) -> Any:
     if not isinstance(rows, Rows) or info.include or info.exclude or info.exclude_none:
         return as_list(list(rows))
-    if isinstance(info.context, _Placeholders) and rows.table.groups * len(rows) >= _LARGE_TABLE:
+    if isinstance(info.context, _DeferredTables) and rows.table.groups * len(rows) >= _LARGE_TABLE:
         info.context.rows.append(rows)
         return [info.context.token]
     return rows.table.records(rows.group)
 
 
-def _schema(source: Any, handler: Any) -> core_schema.CoreSchema:
+def _build_schema(source: Any, handler: Any) -> core_schema.CoreSchema:
     as_list = core_schema.list_schema(handler.generate_schema(get_args(source)[0]))
     return core_schema.no_info_wrap_validator_function(
-        lambda rows, validate: rows if isinstance(rows, Rows) else _ParsedRows(validate(rows)),
+        lambda rows, validate: rows if isinstance(rows, Rows) else _RowsFromJson(validate(rows)),
         as_list,
         serialization=core_schema.wrap_serializer_function_ser_schema(_serialize, schema=as_list, info_arg=True),
     )
 
 
 # The type of a field that takes `Rows` as well as a list. In JSON it is a list.
-Listed = Annotated[ResultTable[Row], GetPydanticSchema(_schema)]
+Listed = Annotated[ResultTable[Row], GetPydanticSchema(_build_schema)]
 
 
 def json_parts(content: Any, indent: int | None = None) -> Iterator[bytes | memoryview]:
     """What `to_json` gives, in pieces. Large tables are written a part at a time, so the whole is never in memory."""
-    placeholders = _Placeholders()
+    placeholders = _DeferredTables()
     text = to_json(content, indent=indent, context=None if indent else placeholders)
     token, start = to_json(placeholders.token), 0
     # For each kind of row, the table at hand and the JSON of its next groups.

@@ -8,8 +8,8 @@ import numpy as np
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.accounting import Accounting
-from harn_eval.contracts.base import defined, identity
-from harn_eval.contracts.calibration import Calibration
+from harn_eval.contracts.base import by_key, defined, identity
+from harn_eval.contracts.calibration import Calibration, CalibrationGroup
 from harn_eval.contracts.gate import (
     PREDICTED,
     WHERE,
@@ -19,13 +19,13 @@ from harn_eval.contracts.gate import (
     Gate,
     IdentityChange,
     Metric,
+    Outcome,
     Reason,
     Replication,
 )
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
 from harn_eval.formats.batch import named_values
 from harn_eval.gate.absences import check_excluded_runs, find_absences, loses_some_runs
-from harn_eval.gate.bars import check_bars
 from harn_eval.gate.pairs import Pair, pair_groups
 from harn_eval.gate.regression import SharedGroup, find_regressions
 from harn_eval.gate.thresholds import MODEL_KEYS, ServedPolicy
@@ -76,7 +76,7 @@ def gate(
     accounting: Accounting,
     comparison: Comparison | None,
 ) -> Gate:
-    findings = check_bars(evidence.study, served, calibration) + [
+    findings = _check_bars(evidence.study, served, calibration) + [
         Finding(key=group.key, metric="provisional", outcome="inconclusive", reason="unread_runs", lacking="current")
         for group in accounting.groups
         if group.provisional
@@ -93,7 +93,7 @@ def compare(comparison: Comparison, current_rules: list[PolicyGroup], others: li
     shared = [pair for pair in pairs if pair.is_shared]
 
     losing = [pair for pair in shared if loses_some_runs(pair)]
-    other_level = _OTHER_FALSE_ALARM_RATE / max(len(losing) + sum(map(served.count, shared)), 1)
+    other_level = _OTHER_FALSE_ALARM_RATE / max(len(losing) + sum(map(served.count_thresholds, shared)), 1)
     thresholds, findings = served.check(shared, other_level)
     findings += [check_excluded_runs(pair, other_level) for pair in losing]
     findings += [finding for pair in pairs for finding in find_absences(pair, is_audit(pair))]
@@ -124,7 +124,7 @@ def compare(comparison: Comparison, current_rules: list[PolicyGroup], others: li
         replication=[
             Replication(key=p.key, baseline=_summarise(p.old, p), current=_summarise(p.new, p)) for p in pairs
         ],
-        identity_changes=_identity_changes(policy, evidence),
+        identity_changes=_list_identity_changes(policy, evidence),
         other_model=served.is_for_other_model,
         unit=pairs[0].role,
         unmatched=comparison.is_unmatched,
@@ -135,7 +135,7 @@ def compare(comparison: Comparison, current_rules: list[PolicyGroup], others: li
 
 
 def _may_pool(pairs: list[Pair], evidence: Evidence) -> bool:
-    """Rival models answer the same items, so their groups are dependent in a way that only ids or clusters show."""
+    """Whether groups can be averaged. Rival models answer the same items, which only ids or clusters would show."""
     rival_columns = [evidence.tally.origin.backend_key or "", *(evidence.study.compare_by or [])]
     rivals = {tuple(pair.key.get(column) for column in rival_columns) for pair in pairs}
     return pairs[0].role is not None or len(rivals) == 1
@@ -167,14 +167,14 @@ def _summarise(run: GroupEvidence, pair: Pair) -> Figures | None:
     )
 
 
-def _identity_changes(policy: PolicyFile, evidence: Evidence) -> list[IdentityChange]:
+def _list_identity_changes(policy: PolicyFile, evidence: Evidence) -> list[IdentityChange]:
     sides = {name: (getattr(policy, name), getattr(evidence.study, name)) for name in MODEL_KEYS}
-    sides[WHERE] = _conditions(policy.reading), _conditions(evidence.tally.origin.reading)
+    sides[WHERE] = _describe_filter(policy.reading), _describe_filter(evidence.tally.origin.reading)
     return [IdentityChange(field=name, baseline=old, current=new) for name, (old, new) in sides.items() if old != new]
 
 
-def _conditions(reading: dict[str, Any]) -> str:
-    """Its data.where in words, whatever the order that it was written in."""
+def _describe_filter(reading: dict[str, Any]) -> str:
+    """A reading's data.where in words, whatever the order that it was written in."""
     conditions = []
     for column, condition in sorted((reading.get(WHERE) or {}).items()):
         verb = "is not" if isinstance(condition, dict) else "is"
@@ -210,3 +210,38 @@ def _refuse_other_outcomes(baseline: Baseline, evidence: Evidence) -> None:
         was, now = (f"[{worst:g},{best:g}]" for worst, best in (old, study.credit_range))
         cause = f"the baseline has credit_range={was} and this run {now}, so their losses cannot be compared"
         raise RefusalError("invalid_options", f"gate.baseline: {cause}. Use one credit_range for both.")
+
+
+def _check_bars(study: Study, served: list[PolicyGroup], calibration: Calibration) -> list[Finding]:
+    """The checks that need no baseline."""
+    least, rules, findings = study.gate.min_coverage, by_key(served), []
+    for group in calibration.groups:
+        rule = rules[identity(group.key)]
+        if least is not None and rule.reason not in ("unread_runs", "accepted_rows_only"):  # Those are undecided.
+            outcome, reason = _judge_bar(rule.coverage < least)
+            findings.append(
+                Finding(
+                    key=group.key,
+                    metric="min_coverage",
+                    outcome=outcome,
+                    reason=reason,
+                    current=rule.coverage,
+                    limit=least,
+                    current_rows=group.rows,
+                )
+            )
+        if study.gate.forbid_flags:
+            findings.append(_check_flags(study, group))
+    return findings
+
+
+def _check_flags(study: Study, group: CalibrationGroup) -> Finding:
+    if group.left_out:
+        return Finding(key=group.key, metric="forbid_flags", outcome="inconclusive", reason="no_labels")
+    flags: list[str] = [flag for flag in group.flags if flag in study.gate.forbid_flags]
+    outcome, reason = _judge_bar(bool(flags))
+    return Finding(key=group.key, metric="forbid_flags", outcome=outcome, reason=reason, flags=flags)
+
+
+def _judge_bar(is_past_limit: bool) -> tuple[Outcome, Reason]:
+    return ("fail", "past_limit") if is_past_limit else ("pass", "within_limit")

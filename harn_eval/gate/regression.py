@@ -54,7 +54,7 @@ class Change:
         return is_within_margin and above(_FEWEST_ADDED_ERRORS, rise * (self.rows[1] or 0))
 
 
-class Family:
+class CheckFamily:
     """Checks that share one level. Each is compared with the largest of them all in each shuffle."""
 
     def __init__(self, level: float, obstacle: Reason | None) -> None:
@@ -194,7 +194,7 @@ def find_regressions(
     pairs, study = [shared.pair for shared in groups], groups[0].pair.study
     is_pooled = may_pool and len(groups) > 1 and study.gate.noise_guard
     level = FALSE_ALARM_RATE / 2 if is_pooled else FALSE_ALARM_RATE
-    single, pooled, skipped = Family(level, obstacle), Family(level, obstacle), []
+    single, pooled, skipped = CheckFamily(level, obstacle), CheckFamily(level, obstacle), []
     observed_means, shuffled_means = defaultdict[Check, GroupMean](GroupMean), defaultdict[Check, GroupMean](GroupMean)
     certified_mean = GroupMean()
 

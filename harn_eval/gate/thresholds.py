@@ -27,7 +27,7 @@ MODEL_KEYS = ("model_revision", "served_model_id")
 
 
 def _describe_reading(reading: Mapping[str, Any]) -> dict[str, str]:
-    """Return the config keys that decide a row's score, and whether a classifier is judged by its own answer."""
+    """Return the config keys that decide a row's score, and whether a classifier is judged by its stated answer."""
     columns = {role: column for role, column in reading.get("columns", {}).items() if column and column != "none"}
     # Usual names, such as `conf` and `confidence`, are one score.
     columns |= {r: r for r in ("confidence", "probability") if r in columns and fold(columns[r]) in usual_names(r)}
@@ -43,17 +43,19 @@ class ServedPolicy:
     policy: PolicyFile
     current: Evidence
 
-    def scored(self, pair: Pair) -> GroupEvidence:
+    def rescore(self, pair: Pair) -> GroupEvidence:
         """The current rows, under the score that the policy's thresholds are about. All checks here go through this."""
         return self._rescored.get(identity(pair.key), pair.new)
 
     @cached_property
     def _rescored(self) -> dict[Identity, GroupEvidence]:
-        """Empty where neither run has a fitted score."""
+        """The current groups under the baseline's score. Empty where neither run has a fitted score."""
         fit, rows = self.policy.fit, self.current.unscored or self.current.tally
         if not (fit or self.current.unscored):
             return {}
-        absent = lacking_signals(rows, fit.signals) if fit else [] if rows.has_confidence else ["confidence"]
+        absent = [] if rows.has_confidence else ["confidence"]
+        if fit:
+            absent = lacking_signals(rows, fit.signals)
         if absent:
             cause = f"its thresholds need {listed(absent)}, which this run does not read"
             remedy = "Add that to fit.signals" if fit else "Name it with columns.confidence"
@@ -63,7 +65,7 @@ class ServedPolicy:
 
     @cached_property
     def reading_changes(self) -> list[IdentityChange]:
-        """Where the two runs read a row differently, so that `scored` may not be the score that was certified."""
+        """Where the two runs read a row differently, so that `rescore` may not be the score that was certified."""
         old, new = map(_describe_reading, (self.policy.reading, self.current.tally.origin.reading))
         changed = [key for key in old if key in new and old[key].casefold() != new[key].casefold()]
         if old.get(PREDICTED) and new.get(PREDICTED):  # Each release may well have its answers in another column.
@@ -80,14 +82,13 @@ class ServedPolicy:
     def rules(self) -> dict[Identity, PolicyGroup]:
         return by_key(self.policy.groups)
 
-    def count(self, pair: Pair) -> int:
-        """The thresholds that are served in the group."""
+    def count_thresholds(self, pair: Pair) -> int:
         rule = self.rules.get(identity(pair.key))
         return sum(value is not None for value in (rule.threshold, *rule.budgets.values())) if rule else 0
 
     def accepts_all(self, pair: Pair) -> bool:
         """Whether the policy accepts every current row, though it withheld some of the baseline's."""
-        rule, current = self.rules.get(identity(pair.key)), self.scored(pair)
+        rule, current = self.rules.get(identity(pair.key)), self.rescore(pair)
         counts = current.group.counts
         if not rule or rule.threshold is None or not 0 < counts.size == current.group.rows:
             return False
@@ -95,21 +96,23 @@ class ServedPolicy:
         return bool(is_unlikely and counts.score[-1] >= rule.threshold)
 
     def is_audit(self, pair: Pair) -> bool:
-        """A rerun of the baseline's items is no audit, even if a more confident model has them all accepted."""
-        if (is_audit_sheet := self.current.tally.origin.is_audit) or not self.accepts_all(pair):
-            return is_audit_sheet
+        """Whether the rows are only those that the policy accepted. A rerun of the baseline's items is no audit."""
+        if self.current.tally.origin.is_audit:
+            return True
+        if not self.accepts_all(pair):
+            return False
         old, new = pair.groups
         return abs(new.rows - old.rows) > old.rows * (1 - self.rules[identity(pair.key)].coverage) / 2
 
     def check(self, pairs: list[Pair], level: float) -> tuple[Holdout, list[Finding]]:
         policy, found = self.policy, by_key(pairs)
-        sides = [pair.old for pair in pairs], [self.scored(pair) for pair in pairs]
+        sides = [pair.old for pair in pairs], [self.rescore(pair) for pair in pairs]
         checks, findings = dict[str | None, list[HoldoutGroup]](), []
         for budget, target in [(None, policy.target_error), *policy.budgets.items()]:
             old, new = (by_key(check_thresholds(policy.groups, side, target, level, budget)) for side in sides)
             for name, check in new.items():
                 if check.threshold is not None and check.rows:
-                    finding = self._finding(found[name], old[name], check, level)
+                    finding = self._make_finding(found[name], old[name], check, level)
                     findings.append(finding.model_copy(update={"budget": budget}))
                     if check.refuted and finding.outcome == "inconclusive":
                         new[name] = check.model_copy(update={"consistent": None})
@@ -123,7 +126,7 @@ class ServedPolicy:
         )
         return holdout, findings
 
-    def _finding(self, pair: Pair, old: HoldoutGroup, new: HoldoutGroup, level: float) -> Finding:
+    def _make_finding(self, pair: Pair, old: HoldoutGroup, new: HoldoutGroup, level: float) -> Finding:
         outcome, reason = self._judge(pair, new, level)
         return pair.finding(
             "threshold",
@@ -142,7 +145,7 @@ class ServedPolicy:
     def _judge(self, pair: Pair, new: HoldoutGroup, level: float) -> tuple[Outcome, Reason]:
         if not new.accepted:
             return "not_compared", "none_accepted"
-        gate, clusters = pair.study.gate, self.scored(pair).served_by(self.rules[identity(pair.key)].clusters)
+        gate, clusters = pair.study.gate, self.rescore(pair).served_by(self.rules[identity(pair.key)].clusters)
         # Where each cluster counts once, the target is not about the error over all rows.
         by_rows = not (clusters and clusters.count == "once" and pair.new.cluster_by)
         is_over = new.refuted or (by_rows and above((new.error or 0) - new.target_error, gate.error_worse))

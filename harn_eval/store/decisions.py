@@ -16,14 +16,8 @@ from harn_eval.scan.source import as_plain
 _RUNNABLE = f"^{FORMULA}"
 
 
-def _may_run(column: pl.Series) -> bool:
-    """Looks at the first characters' range, which spares most columns the pattern."""
-    low, high = str(column.min() or ""), str(column.max() or "")
-    return column.dtype == pl.String and not (low >= "A" or (low >= "." and high < "="))
-
-
 class DecisionsFile(ExitStack):
-    """Rows that have the same columns go straight to one part. If later rows have others, the parts are joined."""
+    """decisions.csv or decisions.parquet. Each change in the rows' columns starts a part, and `finish` joins them."""
 
     def __init__(self, folder: Path, *, is_parquet: bool, separator: str) -> None:
         super().__init__()
@@ -47,8 +41,8 @@ class DecisionsFile(ExitStack):
     def write(self, rows: pl.DataFrame, decisions: pl.DataFrame) -> None:
         self._added = decisions.columns
         if "decision" in decisions and not self._is_parquet:  # It holds the user's words.
-            decisions = decisions.with_columns(self._safe(decisions["decision"]))
-        columns = [column if self._is_parquet else self._safe(as_plain(column)) for column in rows]
+            decisions = decisions.with_columns(self._escape_formulas(decisions["decision"]))
+        columns = [column if self._is_parquet else self._escape_formulas(as_plain(column)) for column in rows]
         columns = [column.alias(self._spellings.setdefault(fold(column.name), column.name)) for column in columns]
         frame = pl.DataFrame([*columns, *map(pl.Series.alias, decisions, self.names.values())])
         if not self._parts or frame.schema != self._parts[-1][1]:
@@ -57,14 +51,14 @@ class DecisionsFile(ExitStack):
             self._append = self._open(self._parts[-1][0], frame)
         self._append(frame)
 
-    def _safe(self, column: pl.Series) -> pl.Series:
+    def _escape_formulas(self, column: pl.Series) -> pl.Series:
         column = column.cast(pl.String) if isinstance(column.dtype, pl.Categorical | pl.Enum) else column
-        if not _may_run(column) or not (runs := column.str.contains(_RUNNABLE).fill_null(False)).any():
+        if column.dtype != pl.String or not (runs := column.str.contains(_RUNNABLE).fill_null(False)).any():
             return column
         self.escaped += int(runs.sum())
         return column.zip_with(~runs, "'" + column)
 
-    def _header(self, names: Sequence[str]) -> list[str]:
+    def _spell_header(self, names: Sequence[str]) -> list[str]:
         written = pl.Series(["" if name == INDEX else name for name in names])
         return list(names) if self._is_parquet else written.str.replace(_RUNNABLE, "'${0}").to_list()
 
@@ -76,7 +70,7 @@ class DecisionsFile(ExitStack):
             return lambda rows: writer.write_table(rows.to_arrow())
         file = self.enter_context(path.open("wb", buffering=0))
         append = partial(pl.DataFrame.write_csv, file=file, separator=self._separator, include_header=False)
-        append(pl.DataFrame([[name or None for name in self._header(frame.columns)]], orient="row"))
+        append(pl.DataFrame([[name or None for name in self._spell_header(frame.columns)]], orient="row"))
         return append
 
     def _scan(self, path: Path, schema: pl.Schema) -> pl.LazyFrame:
@@ -105,7 +99,7 @@ class DecisionsFile(ExitStack):
         if self._is_parquet:
             rows.sink_parquet(self.path)
         else:
-            rows.rename(dict(zip(names, self._header(names), strict=True))).sink_csv(
+            rows.rename(dict(zip(names, self._spell_header(names), strict=True))).sink_csv(
                 self.path, separator=self._separator
             )
         for path, _ in self._parts:

@@ -69,7 +69,9 @@ class InputReader:
         for (_, scheduler), sharing in passes.items():
             with self._keeping_refusal(list(sharing)):
                 specs = list(sharing.values())
-                self._results |= zip(sharing, scan(_files(specs[0]), specs, scheduler, self._progress), strict=True)
+                self._results |= zip(
+                    sharing, scan(_open_files(specs[0]), specs, scheduler, self._progress), strict=True
+                )
 
     @contextmanager
     def _keeping_refusal(self, keys: list[str]) -> Iterator[None]:
@@ -92,7 +94,7 @@ class InputReader:
         if isinstance(result := self._results[spec.key], RefusalError) and spec.key not in self._improved:
             self._improved.add(spec.key)
             with suppress(RefusalError, OSError):  # Files that cannot be found have nothing to offer.
-                self._results[spec.key] = _with_offers(result, _files(with_truth_folder(spec)), study)
+                self._results[spec.key] = _add_offers(result, _open_files(with_truth_folder(spec)), study)
         return self._tally(spec)
 
     def _tally(self, spec: ReadSpec) -> Tally:
@@ -125,7 +127,7 @@ class InputReader:
         return protect_private_data(RunInputs(study, tally, holdout, baseline, self._lock, fitting=fitting))
 
 
-def _files(spec: ReadSpec) -> Source:
+def _open_files(spec: ReadSpec) -> Source:
     return Source.of_paths(spec.data.paths, is_extraction=bool(spec.data.truth))
 
 
@@ -140,11 +142,11 @@ def read_table(rows: Any, study: Study) -> Tally:
         source = sample if len(sample.table) < _KEPT_RECORDS else replace(source, table=chain(sample.table, rows))
     (result,) = scan(source, [spec])
     if isinstance(result, RefusalError):
-        raise _with_offers(result, sample, study)
+        raise _add_offers(result, sample, study)
     return result
 
 
-def _with_offers(refusal: RefusalError, source: Source, study: Study) -> RefusalError:
+def _add_offers(refusal: RefusalError, source: Source, study: Study) -> RefusalError:
     from harn_eval.scan.offers import Offers
 
     def spec_with(overrides: Overrides) -> ReadSpec:
@@ -175,7 +177,7 @@ def refuse_overwriting(output: Path | None, studies: Sequence[Study]) -> None:
 
 
 def read_for_run(study: Study, lock: Lock | None = None, progress: Progress | None = None) -> RunInputs:
-    """For a run that is to be written to the study's `output`."""
+    """Read the inputs of a run that is to be written to the study's `output`."""
     refuse_overwriting(output_of(study), [study])
     _refuse_unused_fit_keys(study)
     reader = InputReader(lock, progress)
