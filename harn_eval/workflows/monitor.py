@@ -7,6 +7,7 @@ from harn_eval.checks.date_order import MonthFirstError
 from harn_eval.contracts.monitor import Monitor
 from harn_eval.policy.watch import watch
 from harn_eval.refusal import RefusalError
+from harn_eval.render.html import page_files
 from harn_eval.render.monitor import CHART, draw_monitor, monitor_page
 from harn_eval.scan.source import Source, sources_of
 from harn_eval.store.serving import drafting_output, read_certified
@@ -28,8 +29,9 @@ def monitor(study: Study, audits: Sequence[Source], *, writes: bool = True) -> t
     if not writes:
         return result, None
     with drafting_output(study, [*audits, *traffic]) as draft:
-        if chart := study.figures and draw_monitor(result):
-            draft.write(CHART, chart)
-        draft.write(PAGE, monitor_page(result, has_chart=bool(chart)))
+        chart = draw_monitor(result) if study.figures else None
+        markdown = monitor_page(result, has_chart=bool(chart))
+        for name, content in page_files("monitor", markdown, "Monitor", {CHART: chart} if chart else {}).items():
+            draft.write(name, content)
         draft.write_json(RESULT, result)
     return result, draft.folder

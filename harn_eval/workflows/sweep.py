@@ -24,6 +24,7 @@ from harn_eval.contracts.sweep import Job, Summary, SweepPlace
 from harn_eval.paths import portable_command
 from harn_eval.refusal import RefusalError, quoted
 from harn_eval.render.figures import draw_sweep
+from harn_eval.render.html import page_files
 from harn_eval.render.page import summary_page
 from harn_eval.report import RunInputs
 from harn_eval.scan.scan import Progress
@@ -216,9 +217,10 @@ def sweep(
         delta = max((task.inputs.study.delta for task in tasks), default=None)
         summary = Summary(families=count, delta=delta, jobs=ordered)
         has_figure = any(study.figures for study in studies) and any(row.groups for row in ordered)
-        if has_figure:
-            draft.write("figures/coverage.svg", draw_sweep(summary))
-        draft.write("summary.md", summary_page(summary, portable_command(command), has_figure))
+        figures = {"figures/coverage.svg": draw_sweep(summary)} if has_figure else {}
+        markdown = summary_page(summary, portable_command(command), has_figure)
+        for name, content in page_files("summary", markdown, "Sweep", figures).items():
+            draft.write(name, content)
         draft.write_json(SUMMARY, summary)
         draft.failures = [row.failure for row in ordered if row.kind != "report"]
     return summary, draft.folder
