@@ -11,6 +11,7 @@ import polars as pl
 from harn_eval.analyses.accounting import accounting
 from harn_eval.analyses.calibration import calibration
 from harn_eval.analyses.cost import cost
+from harn_eval.analyses.documents import count_whole_documents
 from harn_eval.analyses.events import describe_events
 from harn_eval.analyses.fit import fit_section
 from harn_eval.analyses.review import review
@@ -209,6 +210,7 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         accounting=accounts,
         risk_coverage=None if evidence.pending else _risk_coverage(inputs),
         slices=None if study.target_miss else slices(evidence, thresholds),
+        whole_documents=[] if study.target_miss else count_whole_documents(evidence, thresholds),
         cost=_cost(inputs, accounts, thresholds),
         sweep=sweep,
         served=thresholds,

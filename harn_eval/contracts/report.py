@@ -14,7 +14,7 @@ from harn_eval.contracts.gate import Gate
 from harn_eval.contracts.policy import OutdatedFor, PolicyGroup
 from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.selective_risk import Holdout, Labelling, SelectiveRisk
-from harn_eval.contracts.slices import Slices
+from harn_eval.contracts.slices import Slices, WholeDocuments
 from harn_eval.contracts.sweep import InSweep
 from harn_eval.study.keys import Tag
 from harn_eval.study.tags import tagged
@@ -84,6 +84,7 @@ class Report(Contract):
     review: Review | None
     events: Events | None = Field(None, description="Only for a classifier of two classes.")
     slices: Slices | None = None
+    whole_documents: list[WholeDocuments] = Field([], description="Where the rows are fields of documents.")
     cost: Cost | None = None
     labelling: Labelling | None
     holdout: Holdout | None

@@ -31,3 +31,11 @@ class SlicedGroup(Keyed):
 
 class Slices(Contract):
     groups: list[SlicedGroup]
+
+
+class WholeDocuments(Keyed):
+    """Counts in the sample. Each run of a document is one."""
+
+    documents: int
+    accepted: int = about("Those in which the served policy accepts every extracted field.")
+    with_error: int = about("Those of them that have a wrong field.")

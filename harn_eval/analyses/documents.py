@@ -1,0 +1,36 @@
+"""How often a document that needs no review at all still has an error. The certificate is on its rows, not on it."""
+
+import numpy as np
+
+from harn_eval.certificate.clusters import cluster_sizes, within_caps
+from harn_eval.certificate.evidence import Evidence
+from harn_eval.contracts.base import by_key, identity
+from harn_eval.contracts.policy import PolicyGroup
+from harn_eval.contracts.slices import WholeDocuments
+from harn_eval.tally.cells import Cells, Status, runs_of
+
+
+def _count_documents(cells: Cells, rule: PolicyGroup) -> WholeDocuments:
+    accepted = (cells.status <= Status.UNLABELLED) & (cells.confidence >= (rule.threshold or 0))
+    if rule.clusters:
+        cluster, sizes = cells.numbered(rule.clusters.role)[0], cluster_sizes(cells, rule.clusters.role)
+        accepted &= within_caps(cells, sizes, rule.clusters)[cluster]
+    document, count = runs_of(cells)
+
+    def has_any(chosen: np.ndarray) -> np.ndarray:
+        return np.bincount(document[chosen], minlength=count) > 0
+
+    is_whole = has_any(accepted) & ~has_any(~accepted & (cells.status != Status.NOT_EXTRACTED))
+    with_error = is_whole & has_any(accepted & (cells.errors > 0))
+    return WholeDocuments(key=rule.key, documents=count, accepted=int(is_whole.sum()), with_error=int(with_error.sum()))
+
+
+def count_whole_documents(evidence: Evidence, rules: list[PolicyGroup]) -> list[WholeDocuments]:
+    """For each group that has documents, a threshold, and a verdict on every row."""
+    groups, found = by_key(evidence.groups), []
+    for rule in rules:
+        group = groups[identity(rule.key)].group
+        is_judged = not group.unlabelled and group.eligible.shortfall is None
+        if rule.threshold is not None and is_judged and "document" in group.eligible.units:
+            found.append(_count_documents(group.eligible, rule))
+    return found
