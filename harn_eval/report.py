@@ -205,6 +205,7 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         ],
         clipped=tally.origin.clipped,
         left_out=tally.origin.left_out,
+        versions=tally.origin.versions,
         label_selectors=tally.origin.label_selectors,
         plan=declared,
         accounting=accounts,

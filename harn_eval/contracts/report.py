@@ -74,6 +74,7 @@ class Report(Contract):
     usual_fields: list[UsualField] = Field([], description="Extraction: the fields that most documents have.")
     clipped: int = about("Probabilities that were outside [0, 1] by at most 0.001.")
     left_out: int = Field(0, description="The rows that data.where left out.")
+    versions: list[str] = Field([], description="Of the system that gave the answers, where the files state it.")
     label_selectors: list[str] = Field([], description="The selectors that give the label away: no new row has them.")
     plan: Plan
     fit: Fit | None = Field(None, description="Where set, each confidence below is the fitted score, on its rows.")
@@ -108,6 +109,7 @@ PROVENANCE = (
     "usual_fields",
     "clipped",
     "left_out",
+    "versions",
     "label_selectors",
     "sweep",
     "served",

@@ -113,6 +113,8 @@ class Batch:
     slices: tuple[str, ...] = ()
     # Whether the batch holds whole runs, and a cost is that of the row's run.
     whole_runs: bool = False
+    # The version of the system that gave the answers, where the file states it.
+    version: str | None = None
     # For each file that begins in this batch, by absolute path, its rows here.
     openings: dict[str, slice] = field(default_factory=dict)
     # The columns of the roles that a join has chosen.

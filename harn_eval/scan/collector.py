@@ -15,13 +15,13 @@ from harn_eval.checks.copies import FileCopies, whole_rows
 from harn_eval.checks.label_leak import leaking_names
 from harn_eval.checks.profile import Profiles
 from harn_eval.checks.unknown_event import list_two_outcomes
-from harn_eval.formats.batch import Batch
+from harn_eval.formats.batch import STATUS, Batch
 from harn_eval.paths import portable_together
 from harn_eval.refusal import RefusalError, quoted
 from harn_eval.rows.cells import CellReader, Fault
 from harn_eval.rows.parse import ParsedRows, parse_rows
 from harn_eval.rows.reading import Reading, combine_readings, reading_of
-from harn_eval.rows.roles import FILE
+from harn_eval.rows.roles import FILE, find_roles
 from harn_eval.rows.spec import ReadSpec
 from harn_eval.scan.costs import RepeatedCosts, share_run_costs
 from harn_eval.scan.empty_fields import count_fields, find_empty_fields, find_usual_fields
@@ -98,7 +98,7 @@ class Collector:
             cells = self.select(batch)
             if cells.unfiltered:
                 all_checks.observe_unfiltered(cells.unfiltered, self.profiles)
-                self.origin += Origin(left_out=batch.size - len(cells))
+                self.origin += Origin(left_out=_count_left_out(cells))
             if len(cells):
                 self._note_sheets(cells.batch)
                 with _locating_refusals(cells.batch):
@@ -138,6 +138,7 @@ class Collector:
         self.origin += find_empty_fields(batch) + Origin(
             mapping=roles.describe(),
             units=roles.units,
+            versions=[batch.version] if batch.version else [],
             backend_key=next((key for key, column in roles.groups.items() if backend and column == backend), None),
             credit_range=self.spec.credit_range if roles.is_graded else None,
         )
@@ -313,3 +314,16 @@ def _locating_refusals(batch: Batch) -> Iterator[None]:
         yield
     except RefusalError as error:
         raise error if error.reason == "invalid_options" else batch.placed(error) from None
+
+
+def _count_left_out(cells: CellReader) -> int:
+    """The rows that data.where left out. A record with a count stands for that many, and an excluded run for none."""
+    every, kept = cells.unfiltered, cells.kept
+    assert every is not None and kept is not None
+    frame, column = every.batch.frame, find_roles(every.finder).columns.get("count")
+    is_row = frame[STATUS].is_null() if every.batch.whole_runs and STATUS in frame else True
+    if not column:
+        return every.count(~kept & is_row)
+    return int(
+        frame[column].cast(pl.Float64, strict=False).filter(~kept & is_row).fill_nan(None).clip(0, limits.ROWS).sum()
+    )

@@ -42,6 +42,8 @@ class Origin:
     label_slices: list[str] = field(default_factory=list)
     # The rows that data.where left out.
     left_out: int = 0
+    # The versions of the system that gave the answers, where the files state them.
+    versions: list[str] = field(default_factory=list)
     # The worst and the best grade, where the rows are graded.
     credit_range: list[float] | None = None
     # Whether the rows are those of an audit sheet, and the marks of the labelling sheets that gave them labels.
@@ -76,6 +78,7 @@ class Origin:
             label_selectors=sorted({*self.label_selectors, *later.label_selectors}),
             label_slices=sorted({*self.label_slices, *later.label_slices}),
             left_out=self.left_out + later.left_out,
+            versions=sorted({*self.versions, *later.versions}),
             credit_range=self.credit_range or later.credit_range,
             is_audit=self.is_audit or later.is_audit,
             pool_checks=sorted({*self.pool_checks, *later.pool_checks}),

@@ -66,8 +66,15 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         others = {key: entry[key] for key in entry if key != "calibration_curve"}
         for outcome in _list_outcomes(run, place):
             rows.add(place, shared | outcome | {RECORD: number}, others | {"meta": summary.meta})
+    version = summary.meta.get("stack_version") if isinstance(summary.meta, dict) else None
     for batch in rows.batches(tuple(axes.values()) or None):
-        yield replace(batch, roles={"count": ["count"]}, slices=("cell",), whole_runs=True)
+        yield replace(
+            batch,
+            roles={"count": ["count"]},
+            slices=("cell",),
+            whole_runs=True,
+            version=as_text(version) if version else None,
+        )
 
 
 def _list_outcomes(run: Run, place: str) -> list[Row]:
