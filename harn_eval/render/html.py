@@ -115,8 +115,6 @@ def html_page(markdown: str, title: str, figures: Mapping[str, str], without_htm
     )
 
 
-def page_files(
-    name: str, markdown: str, title: str, figures: Mapping[str, str], without_html: Collection[str] = ()
-) -> dict[str, str]:
+def page_files(name: str, markdown: str, title: str, figures: Mapping[str, str]) -> dict[str, str]:
     """A page in both forms, with its figures."""
-    return {f"{name}.md": markdown, f"{name}.html": html_page(markdown, title, figures, without_html), **figures}
+    return {f"{name}.md": markdown, f"{name}.html": html_page(markdown, title, figures), **figures}

@@ -13,10 +13,11 @@ from markupsafe import Markup
 from harn_eval.contracts.base import identity
 from harn_eval.contracts.releases import Release, ReleaseGroup
 from harn_eval.limits import PANELS
-from harn_eval.render.html import page_files
+from harn_eval.render.html import html_page
 from harn_eval.render.page import render
 
-PAGE, CHART = "index.md", "figures/releases.svg"
+# MkDocs refuses an index.html beside an index.md.
+PAGE, HTML_PAGE, CHART = "index.md", "releases.html", "figures/releases.svg"
 
 
 @dataclass(frozen=True)
@@ -58,4 +59,5 @@ def index_files(index: Index, *, with_chart: bool) -> dict[str, str]:
         figures[CHART] = canvas.svg(partial(plots.releases, names, index.series[:PANELS], index.changes))
     markdown = render("index.md.j2", {"index": index, "chart": CHART if figures else None})
     without_html = {index.link(release) for release in index.releases if not release.has_html}
-    return page_files("index", markdown, index.title or "Releases", figures, without_html)
+    html = html_page(markdown, index.title or "Releases", figures, without_html)
+    return {PAGE: markdown, HTML_PAGE: html, **figures}

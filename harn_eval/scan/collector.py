@@ -324,6 +324,8 @@ def _count_left_out(cells: CellReader) -> int:
     is_row = frame[STATUS].is_null() if every.batch.whole_runs and STATUS in frame else True
     if not column:
         return every.count(~kept & is_row)
-    return int(
-        frame[column].cast(pl.Float64, strict=False).filter(~kept & is_row).fill_nan(None).clip(0, limits.ROWS).sum()
-    )
+    # Rows that are left out are not checked, so their counts can be anything.
+    counts = frame[column].cast(pl.Float64, strict=False).fill_nan(None).clip(0, limits.ROWS)
+    if every.repeats is not None:
+        counts *= every.repeats
+    return int(counts.filter(~kept & is_row).sum())

@@ -40,7 +40,7 @@ def test_each_release_has_its_figures_and_a_change_of_target_is_named(cli, relea
     assert page.startswith("# The last release, v0.11, fails its gate") and "certifies nothing" in page
     assert re.findall("- In (.*) changed", page) == ["v0.10, the target"]
     assert run.code == 0 and (run.folder / "figures/releases.svg").exists()
-    assert 'href="../releases/v0.9/report.html"' in (run.folder / "index.html").read_text("utf-8")
+    assert 'href="../releases/v0.9/report.html"' in (run.folder / "releases.html").read_text("utf-8")
 
 
 def test_the_index_can_stand_among_its_runs_and_be_written_again(cli, releases):
@@ -64,7 +64,7 @@ def test_bad_folders_are_refused_and_nothing_is_replaced(cli, releases):
 def test_it_reads_the_runs_of_every_released_version(cli):
     shutil.copytree(STORED, "stored")
     run = cli("mode=index", "stored/v*/**")
-    page, html = ((run.folder / name).read_text("utf-8") for name in ("index.md", "index.html"))
+    page, html = ((run.folder / name).read_text("utf-8") for name in ("index.md", "releases.html"))
     reports = [
         path for path in Path("stored").rglob("report.json") if json.loads(path.read_bytes())["kind"] == "report"
     ]

@@ -30,7 +30,9 @@ def build_site():
         site_page = (place.parent if page.stem == "index" else place) / "index.html"
         assert_whole(markdown, site_page.read_text("utf-8").partition('role="main"')[2].partition("<footer")[0])
         assert_whole(markdown, cmarkgfm.github_flavored_markdown_to_html(markdown))
-        assert page.stem == "gate" or page.with_suffix(".html").exists()
+        assert (
+            page.stem == "gate" or page.with_name(page.name.replace("index", "releases")).with_suffix(".html").exists()
+        )
     return {page.stem for page in pages}
 
 

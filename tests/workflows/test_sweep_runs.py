@@ -57,7 +57,9 @@ def test_each_launcher_gives_the_same_summary_with_a_bad_job_in_it(cli, tmp_path
     assert summary_of("out")["families"] == 2
     for job, same in zip(summary_of("out")["jobs"], summary_of(expected)["jobs"], strict=True):
         assert job | {"overrides": []} == same | {"overrides": []}
-    assert {path.name for path in Path("out").iterdir()} == {"0", "1", "2", "run.json", "summary.json", "summary.md"}
+    assert {path.name for path in Path("out").iterdir()} == {"0", "1", "2", "run.json"} | {
+        f"summary.{suffix}" for suffix in ("json", "md", "html")
+    }
     assert cli("mode=verify", "run=out/2").code == 0
 
 
