@@ -11,7 +11,7 @@ import harn_eval
 from harn_eval.certificate.plan import make_lock
 from harn_eval.contracts.report import Report
 from harn_eval.refusal import RefusalError
-from harn_eval.stats.lots import scrambled
+from harn_eval.stats.numbering import hash_with_seed
 from harn_eval.study.layers import study_from
 from harn_eval.text import hashes
 from harn_eval.workflows.evaluate import write_run
@@ -145,4 +145,4 @@ def certifying_ids(report, rows):
         return rows["id"]
 
     unit = rows.select(hashes(pl.col(report.mapping.get("cluster", "id")).cast(pl.String))).to_series().to_numpy()
-    return rows["id"].filter(scrambled(unit, report.study["seed"]) >= np.uint64(0.3 * 2**64))
+    return rows["id"].filter(hash_with_seed(unit, report.study["seed"]) >= np.uint64(0.3 * 2**64))

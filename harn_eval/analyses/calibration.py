@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from harn_eval.analyses.contrasts import contrasts
 from harn_eval.analyses.selectors import cell_losses
-from harn_eval.analyses.verdicts import Binned, flags, in_doubt, is_calibrated, ranking
+from harn_eval.analyses.verdicts import Binned, find_contrasts, flags, in_doubt, is_calibrated, ranking
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.base import defined
 from harn_eval.contracts.calibration import (
@@ -117,7 +116,7 @@ def _sum_classes(verdicts: Counts) -> Array:
 
 def calibration(evidence: Evidence) -> Calibration:
     groups = evidence.in_batches(partial(_calibrated, tally=evidence.tally))
-    return Calibration(groups=groups, contrasts=contrasts(groups))
+    return Calibration(groups=groups, contrasts=find_contrasts(groups))
 
 
 def _calibrated(batch: list[GroupEvidence], tally: Tally) -> Iterator[CalibrationGroup]:

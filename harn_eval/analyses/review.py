@@ -1,6 +1,7 @@
 """The effort of a worst-first review, by row and by document."""
 
 from fractions import Fraction
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -10,9 +11,8 @@ from harn_eval.contracts.accounting import Effort, Review, ReviewGroup
 from harn_eval.contracts.base import by_key, identity
 from harn_eval.contracts.calibration import Calibration
 from harn_eval.stats.bounds import clean_rows_needed
-from harn_eval.stats.counts import Counts, running, tidy
+from harn_eval.stats.counts import Counts, decimal, running, tidy
 from harn_eval.stats.curve import thinned
-from harn_eval.stats.review import errors_to_catch, items_to_review
 from harn_eval.study.keys import Study
 from harn_eval.tally.cells import Cells, runs_of
 
@@ -28,9 +28,13 @@ def review(evidence: Evidence, calibration: Calibration) -> Review:
         counts, cells, drawn = group.verdicts, group.answered, name in evidence.drawn
         if (weighted := cells.weigh()) is not cells:
             counts = Counts.of(cells.confidence, weighted.rows, weighted.wrong)
-        needed = errors_to_catch(counts.errors, counts.size, study.review.target_accuracy)
-        by_row = _effort("row", counts, needed, study, drawn)
-        effort = _effort("document", _documents(cells), needed, study, drawn) if "document" in cells.units else by_row
+        needed = _count_errors_to_catch(counts.errors, counts.size, study.review.target_accuracy)
+        by_row = _estimate_effort("row", counts, needed, study, drawn)
+        effort = (
+            _estimate_effort("document", _rank_documents(cells), needed, study, drawn)
+            if "document" in cells.units
+            else by_row
+        )
         return ReviewGroup(
             key=group_evidence.key,
             errors=int(group.verdicts.errors),
@@ -42,8 +46,8 @@ def review(evidence: Evidence, calibration: Calibration) -> Review:
     return Review(target_accuracy=study.review.target_accuracy, groups=evidence.each(estimate))
 
 
-def _documents(cells: Cells) -> Counts:
-    """Documents by their lowest confidence, with the errors that each holds."""
+def _rank_documents(cells: Cells) -> Counts:
+    """Rank documents by their lowest confidence, with the errors that each holds."""
     document, count = runs_of(cells)
     lowest = np.ones(count)
     np.minimum.at(lowest, document, cells.confidence)
@@ -54,8 +58,10 @@ def _documents(cells: Cells) -> Counts:
     return Counts.of(lowest, weights, np.bincount(document, weighted.wrong, count))
 
 
-def _effort(unit: Literal["row", "document"], items: Counts, needed: Fraction, study: Study, drawn: bool) -> Effort:
-    total, to_review = items.size, items_to_review(items, needed)
+def _estimate_effort(
+    unit: Literal["row", "document"], items: Counts, needed: Fraction, study: Study, drawn: bool
+) -> Effort:
+    total, to_review = items.size, _count_items_to_review(items, needed)
     # Reviewed rows are right, so the rest may err more often. How many rows the rest of the documents hold can vary.
     unreviewed = (total - to_review) / total if total and (unit == "row" or to_review == total) else float(bool(total))
     allowed = (1 - study.review.target_accuracy) / unreviewed if unreviewed else 1
@@ -68,7 +74,30 @@ def _effort(unit: Literal["row", "document"], items: Counts, needed: Fraction, s
         total=total,
         to_review=to_review,
         at_random=min(total, -int(-needed.numerator * total // (needed.denominator * items.errors))) if needed else 0,
-        to_catch_half=items_to_review(items, Fraction(items.errors) / 2),
+        to_catch_half=_count_items_to_review(items, Fraction(items.errors) / 2),
         audit=clean_rows_needed(allowed, study.delta) if 0 < allowed < 1 else 0 if allowed else total - to_review,
         curve=curve,
     )
+
+
+@lru_cache(4096)
+def _count_errors_to_catch(errors: float, rows: int, accuracy: float) -> Fraction:
+    return max(Fraction(0), Fraction(errors) - (1 - decimal(accuracy)) * rows)
+
+
+def _count_items_to_review(items: Counts, needed: Fraction) -> int:
+    """Count the fewest items, lowest score first, that hold `needed` errors. Ties count at their expected value.
+
+    >>> _count_items_to_review(Counts.of([0.9, 0.5], [96, 4], [0, 2]), Fraction(1))
+    2
+    """
+    if not needed:
+        return 0
+    size, wrong = items.rows[::-1], items.wrong[::-1]
+    caught = running(wrong)
+    last = int(caught.searchsorted(min(float(needed), caught[-1])))
+    before, in_tie = tidy(size[:last].sum()), tidy(wrong[last])
+    # Without weights these are whole numbers, which are exact and far quicker than fractions.
+    still_needed = needed.numerator - (tidy(caught[last]) - in_tie) * needed.denominator
+    divisor = in_tie * needed.denominator
+    return min(-int(-(before * divisor + still_needed * tidy(size[last])) // divisor), items.size)

@@ -1,11 +1,12 @@
-"""From calibration figures to flags, and to whether the score can order a review queue."""
+"""Turns calibration figures into flags, verdicts on ranking, and contrasts between groups."""
 
-from typing import NamedTuple
+from collections import defaultdict
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from harn_eval.contracts.base import Interval
-from harn_eval.contracts.calibration import Ranking
+from harn_eval.contracts.calibration import CalibrationGroup, Contrast, Ranking
 from harn_eval.rules import ROUNDING
 from harn_eval.stats.calibration import Bins
 from harn_eval.study.keys import BarKeys
@@ -13,6 +14,8 @@ from harn_eval.study.types import Flag
 
 _OVERCONFIDENT_BY = 0.1
 _USEFUL_ABOVE_BAR = 0.1
+_MOST_CONTRASTS = 2
+_MISCALIBRATED = {"overconfident", "miscalibrated"}
 
 
 def above(value: float, bar: float) -> bool:
@@ -77,3 +80,37 @@ def in_doubt(verdict: Ranking, interval: Interval | None, raised: list[Flag], ba
     """A score in too few bins cannot rank whatever its AUROC, but another may only have had too few errors."""
     could_be_useful = interval is None or above(interval[1], bars.auroc + _USEFUL_ABOVE_BAR)
     return verdict == "does_not_rank" and "degenerate" not in raised and could_be_useful
+
+
+def _split_by_ranking(arms: list[CalibrationGroup]) -> list[CalibrationGroup]:
+    """List the groups that rank and those that clearly do not. A verdict on a handful of errors is no contrast."""
+    good = [arm for arm in arms if arm.ranking == "ranks"]
+    bad = [arm for arm in arms if arm.ranking == "does_not_rank" and not arm.ranking_in_doubt]
+    return sorted(good + bad, key=lambda arm: -(arm.auroc or 0)) if good and bad else []
+
+
+def _split_by_calibration(arms: list[CalibrationGroup]) -> list[CalibrationGroup]:
+    opposed = len({bool(_MISCALIBRATED & set(arm.flags)) for arm in arms}) > 1
+    return sorted(arms, key=lambda arm: arm.expected_calibration_error or 0) if opposed else []
+
+
+def find_contrasts(groups: list[CalibrationGroup]) -> list[Contrast]:
+    """Find groups that differ in one column alone and get opposite verdicts, and so show what that column does."""
+    lines: dict[tuple[str, tuple[tuple[str, str], ...]], list[CalibrationGroup]] = defaultdict(list)
+    for group in groups:
+        if group.scored_rows and "too_few_rows" not in group.flags:
+            for axis in group.key:
+                lines[axis, tuple(item for item in group.key.items() if item[0] != axis)].append(group)
+    found = []
+    for (axis, held), arms in lines.items():
+        ranked = _split_by_ranking(arms)
+        if sides := ranked or _split_by_calibration(arms):
+            differs: Literal["ranking", "calibration"] = "ranking" if ranked else "calibration"
+            contrast = Contrast(axis=axis, held=dict(held), differs=differs, arms=[arm.key for arm in sides])
+            gap = (sides[0].auroc or 0) - (sides[-1].auroc or 0) if ranked else 0.0
+            found.append(((bool(ranked), gap, min(arm.scored_rows for arm in sides)), contrast))
+    # The sharpest line of each axis: a second one would only repeat the point.
+    sharpest: dict[str, Contrast] = {}
+    for _, contrast in sorted(found, key=lambda item: item[0], reverse=True):
+        sharpest.setdefault(contrast.axis, contrast)
+    return list(sharpest.values())[:_MOST_CONTRASTS]

@@ -17,12 +17,11 @@ from harn_eval.refusal import Choice, RefusalError, listed, quoted
 from harn_eval.rows.two_classes import event_probability, find_true_word, name_labels
 from harn_eval.stats import gaffke
 from harn_eval.stats.bounds import clean_rows_needed
-from harn_eval.stats.counts import Array, dot
-from harn_eval.stats.decimals import shortened
+from harn_eval.stats.counts import Array, dot, shorten_threshold
 from harn_eval.study.keys import Study
 from harn_eval.tally.cells import SAYS_EVENT, Cells, Status
 from harn_eval.tally.model import Group, Tally
-from harn_eval.tally.order import in_order
+from harn_eval.tally.sorting import in_order
 from harn_eval.text import canonical_list
 
 
@@ -146,7 +145,7 @@ def certify_clearing(
     cleared = cells.rows * (cells.confidence < cut)
     below, coverage, reason = None, 0.0, None
     if cleared.any():
-        below = shortened(cut, cells.confidence[np.flatnonzero(cleared)[0]])
+        below = shorten_threshold(cut, cells.confidence[np.flatnonzero(cleared)[0]])
         coverage = weigh(cells, cleared) / weigh(group.eligible, group.eligible.rows)
     elif highest is not None:
         reason = "no_rows_below"

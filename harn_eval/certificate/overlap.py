@@ -10,10 +10,9 @@ from harn_eval.contracts.base import by_key, identity
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.bounds import upper_tail
 from harn_eval.stats.counts import Array
-from harn_eval.stats.repeats import copies
 from harn_eval.tally.cells import Status
 from harn_eval.tally.model import Tally
-from harn_eval.tally.repeats import can_hide_copies, outcome_cells
+from harn_eval.tally.repeats import can_hide_copies, count_copies, count_outcomes
 
 _BY_CHANCE = 1e-6
 _SET_ASIDE = "Use rows that were set aside; an `id` column shows that they are."
@@ -49,7 +48,7 @@ def refuse_overlap(
         groups = by_key(tally.groups)
         for group in held.groups:
             if (own_group := groups.get(identity(group.key))) and any(
-                map(_share_rows, outcome_cells(own_group, group))
+                map(_share_rows, count_outcomes(own_group, group))
             ):
                 cause = f"in {describe(group.key)}, far more of its rows equal one of {others} than chance allows"
                 raise overlap(f"{cause}. {_SET_ASIDE}", group.rows)
@@ -78,4 +77,4 @@ def _share_rows(sizes: Array) -> bool:
     together, share = sizes.sum(axis=0), sizes[1].sum() / max(sizes.sum(), 1)
     # Two equal rows that are no copies fall on either side as a coin would have it.
     pairs, split = together == 2, (together == 2) & (sizes[0] == 1)
-    return bool(copies(together)) or upper_tail(split.sum(), pairs.sum(), 2 * share * (1 - share)) < _BY_CHANCE
+    return bool(count_copies(together)) or upper_tail(split.sum(), pairs.sum(), 2 * share * (1 - share)) < _BY_CHANCE

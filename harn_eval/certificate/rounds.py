@@ -12,9 +12,10 @@ from harn_eval.certificate.methods import method_of
 from harn_eval.refusal import RefusalError
 from harn_eval.sheet_code import POOL_CHECK
 from harn_eval.stats.counts import dot
+from harn_eval.stats.numbering import hash_with_seed
 from harn_eval.study.keys import Study
+from harn_eval.tally.cells import POSITION, UNITS, Status
 from harn_eval.tally.model import Tally
-from harn_eval.tally.pool import pool_sum
 
 _POOL, _MODEL, _METHOD, _SCORES = "the pool", "the model", "the method", "the scores"
 # A fingerprint is `pool-`, this many hexadecimal digits of each part's hash, and then the scores' mean and spread.
@@ -29,13 +30,22 @@ _DIGITS = {
 _STEPS = 0xFFFFF
 
 
+def _hash_pool(tally: Tally) -> int:
+    """Hash the set of rows. Adding or dropping one changes it, but labels, scores, groups and order do not."""
+    role, total = next((role for role in (*reversed(UNITS), POSITION) if role in tally.columns), None), 0
+    for cells in (group.cells for group in tally.groups):
+        rows = (cells.rows * (cells.status <= Status.ABSTAINED)).astype(np.uint64)
+        total += int((rows * hash_with_seed(cells.columns[role], 0) if role else rows).sum())
+    return total % 2**64
+
+
 def _list_fixed_parts(evidence: Evidence) -> list[object]:
     """List what must not change, in the order of `_DIGITS`. No label changes it, nor a choice that a sweep has free."""
     study, tally = evidence.study, evidence.tally
     files = sorted({PurePath(item.path).parts[-2:] for item in tally.origin.answer_files})
     answering = [group for group in evidence.groups if len(group.group.answered)]
     return [
-        pool_sum(tally),
+        _hash_pool(tally),
         [study.model_revision, study.served_model_id, study.data.where, files],
         study.method,
         [[group.key, group.clusters and group.clusters.model_dump()] for group in answering],

@@ -12,8 +12,7 @@ from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.refusal import RefusalError
 from harn_eval.stats import betting
 from harn_eval.stats.counts import Array
-from harn_eval.stats.lots import scrambled
-from harn_eval.stats.numbering import run_starts
+from harn_eval.stats.numbering import hash_with_seed, run_starts
 from harn_eval.tally.cells import POSITION, UNITS, Status
 
 _ASIDE_ONE_IN, _MOST_ASIDE = 5, 2000
@@ -91,7 +90,7 @@ def make_stream(group: GroupEvidence) -> Stream:
     role, clusters = _find_unit_role(group), group.clusters
     cells, answered = group.group.eligible, group.group.answered
     sizes, unit = cluster_sizes(cells, role), cells.numbered(role)[0]
-    hashes, unit_hashes = scrambled(cells.columns[role], group.study.seed), np.zeros(len(sizes), np.uint64)
+    hashes, unit_hashes = hash_with_seed(cells.columns[role], group.study.seed), np.zeros(len(sizes), np.uint64)
     unit_hashes[unit] = hashes
     # A file of labels can bring units that have only missing answers, and those must not move the others.
     present = unit_hashes[sizes > 0]

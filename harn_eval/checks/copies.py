@@ -24,11 +24,10 @@ from harn_eval.rows.parse import ParsedRows
 from harn_eval.rows.spec import ReadSpec
 from harn_eval.rows.values import is_scalar
 from harn_eval.stats.counts import Array
-from harn_eval.stats.repeats import copies
 from harn_eval.tally.cells import NUMBER, SELECTOR, WORD
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Input
-from harn_eval.tally.repeats import can_hide_copies, outcome_cells
+from harn_eval.tally.repeats import can_hide_copies, count_copies, count_outcomes
 
 # Files with fewer rows and fewer scores than these can be equal by chance.
 _MANY_ROWS = 50
@@ -122,7 +121,7 @@ def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
 
 
 def _check_sizes(sizes: Array, what: str, where: str = "") -> RefusalError | None:
-    if not (times := copies(sizes)):
+    if not (times := count_copies(sizes)):
         return None
     count = int((sizes == times).sum())
     cause = f"{where}{count:,} {what} each come exactly {times} times, so the rows look repeated"
@@ -137,7 +136,7 @@ def check_repeated_rows(tally: Tally, spec: ReadSpec) -> RefusalError | None:
         return None
     for group in tally.groups:
         where = f"group {listed(list(group.key.values()))}: " if group.key else ""
-        for (sizes,) in outcome_cells(group):
+        for (sizes,) in count_outcomes(group):
             if refusal := _check_sizes(sizes, "pairs of confidence and outcome", where):
                 return refusal
     return None

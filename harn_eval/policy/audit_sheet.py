@@ -13,7 +13,7 @@ from harn_eval.refusal import RefusalError, listed
 from harn_eval.scan.source import as_plain
 from harn_eval.sheet_code import AUDIT_ID, INPUTS, LAST_LINE, LINE, MAX_ROWS, SHEET, make_codes
 from harn_eval.stats.counts import Array
-from harn_eval.stats.lots import scrambled
+from harn_eval.stats.numbering import hash_with_seed
 
 _CELL = "cell:"
 _HIGHEST_HASH = np.iinfo(np.uint64).max
@@ -61,7 +61,7 @@ class ClusterSampler:
         earlier[is_named] = self._accepted_so_far[positions] + found["rank"].to_numpy()
         rates[is_named] = self._rates[positions]
         np.add.at(self._accepted_so_far, positions, 1)
-        offsets = (scrambled(rows["unit"].to_numpy(), self._seed) >> np.uint64(11)) / 2.0**53
+        offsets = (hash_with_seed(rows["unit"].to_numpy(), self._seed) >> np.uint64(11)) / 2.0**53
         return rows.filter(np.floor(offsets + rates * (earlier + 1)) > np.floor(offsets + rates * earlier))
 
 
@@ -102,7 +102,7 @@ class AuditDraw:
         rows = rows.with_columns(unit=pl.coalesce("cluster", unit) if self._clusters else unit)
         if self._clusters:
             rows = self._clusters.sample(rows)
-        hashes = scrambled(rows["unit"].to_numpy(), self._seed)
+        hashes = hash_with_seed(rows["unit"].to_numpy(), self._seed)
         rows = rows.with_columns(hash=hashes).filter(hashes <= self._cutoffs[rows["group"].to_numpy()])
         if not len(rows) and self._spellings:
             return

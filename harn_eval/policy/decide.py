@@ -19,7 +19,7 @@ from harn_eval.rows.two_classes import event_probability
 from harn_eval.scan.files import refusing_changes
 from harn_eval.scan.source import files_of, sources_of
 from harn_eval.tally.cells import SAYS_EVENT, UNITS, Status
-from harn_eval.tally.group_index import GroupIndex
+from harn_eval.tally.group_keys import GroupIndex
 from harn_eval.text import hashes
 
 CLUSTER = ("group", "cluster")

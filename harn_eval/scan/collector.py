@@ -33,7 +33,6 @@ from harn_eval.scan.sheet import add_label_origin, read_sheet_origin, refuse_she
 from harn_eval.scan.stored_tallies import inherit_origin, refuse_other_keys
 from harn_eval.sheet_code import POOL_CHECK
 from harn_eval.tally.builder import TallyBuilder, hashed, stacked
-from harn_eval.tally.canonical import settle
 from harn_eval.tally.cells import KEY, POSITION, SLICE, UNITS, Status
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Input, Origin
@@ -244,7 +243,7 @@ class Collector:
             # Files can each lack one default key, and their order must not decide the order of the keys.
             keys.columns = list(dict.fromkeys([*default_keys, *keys.columns]))
         self.builder.add_amounts(self.costs.list_amounts())
-        group_by, groups, names = settle(self.builder)
+        group_by, groups, names = self.builder.finish()
         for name in self.spec.slices or []:
             if len(names.get(SLICE + name, ())) > limits.SLICE_VALUES:
                 cause = f"{quoted(name)} has over {limits.SLICE_VALUES:,} values, the limit"

@@ -6,7 +6,7 @@ import polars as pl
 
 from harn_eval.tally.builder import stacked
 from harn_eval.tally.cells import COST_PER, EXCLUSIONS, KEY
-from harn_eval.tally.raw_keys import key_columns
+from harn_eval.tally.group_keys import key_columns
 from harn_eval.text import group_names
 
 # The roles that tell one such unit from another. Each run of a document is paid for.

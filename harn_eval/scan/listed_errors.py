@@ -14,9 +14,9 @@ from harn_eval.paths import portable
 from harn_eval.rows.cells import CellReader
 from harn_eval.tally.builder import stacked
 from harn_eval.tally.cells import KEY, NUMBER, POSITION, SHOWN, SLICE, WORD, Status
+from harn_eval.tally.group_keys import key_columns
 from harn_eval.tally.origin import Input
 from harn_eval.tally.parquet import is_tally
-from harn_eval.tally.raw_keys import key_columns
 from harn_eval.text import group_names
 
 _SHOWN_CHARACTERS = 2000

@@ -14,9 +14,9 @@ from harn_eval.rows.spec import LABEL_ROLES, Purpose, ReadSpec
 from harn_eval.sheet_code import AUDIT_ID, POOL_CHECK, read_names, restore_rows
 from harn_eval.store.migrations.sheets import upgrade_audit, upgrade_labels
 from harn_eval.tally.cells import CONTEXT, NUMBER, POSITION, SHOWN, UNITS, WORD, Status
+from harn_eval.tally.group_keys import key_columns
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Origin
-from harn_eval.tally.raw_keys import key_columns
 from harn_eval.text import canonical
 
 # For each kind of sheet, by its column of codes: where it belongs.

@@ -45,9 +45,9 @@ def upper_bound(errors: Any, rows: Any, level: float) -> Array:
     guess = np.nan_to_num(betainccinv(wrong + 1, size - wrong, allowed * (1 - 1e-9)), nan=1.0)
     safe = lower_tail(wrong, size, guess) <= allowed
     tight = lower_tail(wrong, size, guess * (1 - 1e-7)) > allowed
-    doubtful = ~(safe & tight)
-    if doubtful.any():
-        guess[doubtful] = _bisect(wrong[doubtful], size[doubtful], allowed)
+    is_off = ~(safe & tight)
+    if is_off.any():
+        guess[is_off] = _bisect(wrong[is_off], size[is_off], allowed)
     bound[informative] = guess
     return bound
 

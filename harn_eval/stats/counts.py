@@ -1,10 +1,12 @@
-"""Rows and errors per distinct score: what every statistic takes."""
+"""The rows and errors at each distinct score, which every statistic takes, and arithmetic on them."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Decimal
 from fractions import Fraction
 from functools import cached_property, lru_cache
+from itertools import count
 from operator import neg
 from typing import Any, Literal, Self
 
@@ -13,15 +15,18 @@ import numpy as np
 from harn_eval.stats.numbering import Array as Array
 from harn_eval.stats.numbering import run_starts
 
+# With no more decimals than this, a score is short already.
+_SHORT_DECIMALS = 4
+
 
 @lru_cache
 def decimal(value: float) -> Fraction:
-    """The number as it was typed, so that 0.29 x 100 is 29."""
+    """Return a number exactly as it was typed, so that 0.29 x 100 is 29."""
     return Fraction(repr(float(value)))
 
 
 def tidy(loss: Any) -> float:
-    """A summed loss, as an integer where it is whole.
+    """Return a summed loss as an integer if it is whole, and otherwise as a float.
 
     >>> tidy(np.float64(3)), tidy(0.9)
     (3, 0.9)
@@ -29,13 +34,13 @@ def tidy(loss: Any) -> float:
     return int(loss) if loss == int(loss) else float(loss)
 
 
-def _summed_as(values: Array) -> type[np.number]:
-    """Several times faster in the same type. A tally has such counts only if their total fits."""
+def _choose_sum_type(values: Array) -> type[np.number]:
+    """Choose the type of a sum. 32-bit counts add several times faster as such, and a tally's total always fits."""
     return np.int32 if values.dtype == np.int32 else np.float64
 
 
 def running(values: Array) -> Array:
-    """Cumulative sums along the last axis, in floats: exact for counts, and safe to multiply."""
+    """Take cumulative sums along the last axis, in floats: exact for counts, and safe to multiply."""
     if values.dtype == np.int32:
         return values.cumsum(axis=-1, dtype=np.int32).astype(np.float64)
     sums = values.astype(np.float64)
@@ -43,7 +48,7 @@ def running(values: Array) -> Array:
 
 
 def total(values: Array) -> Array:
-    return np.asarray(values.sum(axis=-1, dtype=_summed_as(values)), np.float64)
+    return np.asarray(values.sum(axis=-1, dtype=_choose_sum_type(values)), np.float64)
 
 
 def dot(left: Array, right: Array) -> Array:
@@ -52,7 +57,7 @@ def dot(left: Array, right: Array) -> Array:
 
 
 def ratio(top: Array, bottom: Array) -> Array:
-    """NaN where the denominator is zero. Analyses turn that into null."""
+    """Divide, giving NaN where the denominator is zero. Analyses turn that into null."""
     return np.asarray(top / np.where(bottom == 0, np.nan, bottom))
 
 
@@ -68,7 +73,7 @@ def scale_to_mean_of_one(weights: Array, rows: Array) -> Array:
 
 
 def positions(rising: Array, wanted: Array, side: Literal["left", "right"] = "left") -> Array:
-    """`searchsorted` along the last axis. `wanted` is the same for each row of `rising`, or has a row for each."""
+    """Apply `searchsorted` along the last axis. `wanted` is shared, or has a row for each row of `rising`."""
     if rising.ndim == 1:
         return rising.searchsorted(wanted, side)
     each = wanted if wanted.ndim > 1 else [wanted] * len(rising)
@@ -76,20 +81,20 @@ def positions(rising: Array, wanted: Array, side: Literal["left", "right"] = "le
 
 
 def segment_sums(values: Array, cuts: Array) -> Array:
-    """Sums along the last axis before, between and after the rising `cuts`, which are shared or given for each row."""
+    """Sum along the last axis before, between and after the rising `cuts`, which are shared or given for each row."""
     shape, width = (*values.shape[:-1], cuts.shape[-1] + 1), values.shape[-1]
     starts = np.zeros(shape, np.intp)
     starts[..., 1:] = cuts
     starts = (starts.reshape(-1, shape[-1]) + width * np.arange(starts.size // shape[-1])[:, None]).ravel()
     sums, filled = np.zeros(len(starts)), starts < np.append(starts[1:], values.size)
     if values.size:
-        sums[filled] = np.add.reduceat(values.ravel(), starts[filled], dtype=_summed_as(values))
+        sums[filled] = np.add.reduceat(values.ravel(), starts[filled], dtype=_choose_sum_type(values))
     return sums.reshape(shape)
 
 
 @dataclass(frozen=True)
 class Counts:
-    """`score` is distinct and descending. `wrong` counts errors, or sums a loss.
+    """The rows and the errors at each distinct score, highest score first. `wrong` counts errors, or sums a loss.
 
     `rows` and `wrong` may have a leading axis of resamples, and a statistic then gives one value for each.
     The counts of several groups are `stacked` in the same way, and then `score` has that axis too.
@@ -101,7 +106,7 @@ class Counts:
 
     @classmethod
     def of(cls, score: Any, rows: Any, wrong: Any) -> Self:
-        """From cells in any order, with repeated scores."""
+        """Add up cells by score. They may come in any order."""
         score, rows, wrong = np.asarray(score, dtype=np.float64), np.asarray(rows), np.asarray(wrong)
         is_ready = wrong.dtype != bool and len(score) and (score[1:] < score[:-1]).all()
         if is_ready:
@@ -111,7 +116,7 @@ class Counts:
             return cls(
                 score[starts],
                 *(
-                    np.add.reduceat(column, starts, dtype=_summed_as(column)).astype(np.float64)
+                    np.add.reduceat(column, starts, dtype=_choose_sum_type(column)).astype(np.float64)
                     for column in (rows, wrong)
                 ),
             )
@@ -119,7 +124,7 @@ class Counts:
 
     @classmethod
     def indexed(cls, score: Array, rows: Array, wrong: Array) -> tuple[Self, Array]:
-        """The counts, and for each cell the position of its score."""
+        """Add up cells by score, and also return each cell's position among the scores."""
         if (score[1:] <= score[:-1]).all():
             starts = run_starts(score)
             scores = score[starts]
@@ -132,7 +137,7 @@ class Counts:
 
     @classmethod
     def stacked(cls, many: Sequence["Counts"]) -> Self:
-        """A row for each, filled up with empty cells. Arithmetic on a small array costs far less than the call."""
+        """Stack several counts as rows, padded with empty cells, so that many small groups share each numpy call."""
         columns = [[getattr(counts, name) for counts in many] for name in ("score", "rows", "wrong")]
         if len(many) == 1 and len(many[0].score):
             return cls(*(column[None] for (column,) in columns))
@@ -152,30 +157,35 @@ class Counts:
         return tidy(self.wrong.sum())
 
     def cut(self, thresholds: Array) -> Array:
-        """How many distinct scores are at or above each threshold."""
-        if self.score.shape[-1] < 1000 * len(thresholds):
-            return positions(-self.score, -thresholds, "right")
-        # Negating millions of scores would cost far more than a few bisections.
-        cuts = [[_cut(score, threshold) for threshold in thresholds] for score in np.atleast_2d(self.score)]
-        return np.array(cuts, dtype=int).reshape(*self.score.shape[:-1], len(thresholds))
+        """Count the distinct scores that are at or above each threshold."""
+        return positions(-self.score, -thresholds, "right")
 
     def sum_accepted(self, thresholds: Array) -> tuple[Array, Array]:
-        """The rows, and the errors among them, with a score at or above each threshold."""
+        """Sum the rows, and the errors among them, with a score at or above each threshold."""
         falling = (-thresholds).argsort()
         cuts, back = self.cut(thresholds[falling]), falling.argsort()
         rows, wrong = (running(segment_sums(values, cuts))[..., back] for values in (self.rows, self.wrong))
         return rows, wrong
 
     def accepted(self, thresholds: Array) -> tuple[Array, Array]:
-        """The same for rows that are not weighted, and so are whole numbers."""
+        """Count the accepted rows and errors at each threshold. The rows must not be weighted."""
         rows, wrong = self.sum_accepted(thresholds)
         return rows.astype(np.int64), wrong
 
     def at(self, threshold: float) -> tuple[int, float]:
-        """As `accepted`, for one threshold."""
-        cut = _cut(self.score, threshold)
+        """Count the accepted rows and errors at one threshold."""
+        cut = bisect_right(self.score, -threshold, key=neg)
         return int(self.rows[:cut].sum()), float(self.wrong[:cut].sum())
 
 
-def _cut(score: Array, threshold: float) -> int:
-    return bisect_right(score, -threshold, key=neg)
+def shorten_threshold(score: float, next_lower: float) -> float:
+    """Round a score down to a few decimals, but keep it above `next_lower`, so that it accepts the same rows.
+
+    >>> shorten_threshold(0.9998810291290283, 0.9998779296875)
+    0.99988
+    >>> shorten_threshold(0.95, 0.1), shorten_threshold(0.1 + 0.2, 0.2)
+    (0.95, 0.3)
+    """
+    exact = Decimal(repr(float(score)))
+    cuts = (float(exact.quantize(Decimal(1).scaleb(-places), ROUND_FLOOR)) for places in count(_SHORT_DECIMALS))
+    return next(cut for cut in cuts if cut > next_lower or cut == score)

@@ -8,14 +8,6 @@ from scipy.special import digamma
 from harn_eval.stats.counts import Array, Counts, decimal, dot, ratio, running, total
 
 
-def _harmonic(rows: Array) -> Array:
-    """H(rows), less a constant. Resamples ask for the same few whole numbers many times."""
-    most = int(rows.max(initial=0))
-    if most < len(rows) and np.array_equal(whole := rows.astype(np.intp), rows):
-        return np.asarray(digamma(np.arange(most + 1) + 1.0).take(whole))
-    return np.asarray(digamma(rows + 1))
-
-
 def aurc(counts: Counts) -> Array:
     """The mean risk of the n prefixes, averaged over the orders of tied rows. Geifman et al. (2019).
 
@@ -29,7 +21,7 @@ def aurc(counts: Counts) -> Array:
     tied = np.flatnonzero((counts.rows != 1) & (counts.rows > 0))
     size, end = counts.rows.take(tied), retained.take(tied)
     mean = counts.wrong.take(tied) / size
-    within_ties = size * mean + (loss.take(tied) - end * mean) * (_harmonic(end) - _harmonic(end - size))
+    within_ties = size * mean + (loss.take(tied) - end * mean) * (digamma(end + 1) - digamma(end - size + 1))
     # What is left are single rows, each adding its prefix's risk, and empty cells of a resample.
     risks = np.divide(loss, retained.clip(min=1, out=retained), out=loss)
     risks *= counts.rows > 0
@@ -52,18 +44,18 @@ def mean_loss(counts: Counts) -> Array:
 
 
 def by_loss(losses: Array, rows: Array) -> Counts:
-    """The oracle's order, which has seen the outcomes: least loss first."""
+    """Rank rows as an oracle that has seen the outcomes would: least loss first."""
     return Counts.of(-losses, rows, losses * rows)
 
 
 def right_first(rows: Any, wrong: Any) -> Counts:
-    """The oracle's order of rows that are each right or wrong."""
+    """Rank rows that are each right or wrong as an oracle would: the right ones first."""
     rows, wrong = np.asarray(rows)[..., None], np.asarray(wrong)[..., None]
     return Counts(np.array([0.0, -1.0]), np.concatenate([rows - wrong, wrong], axis=-1), wrong * np.array([0, 1]))
 
 
 def rows_at(level: float, eligible: float) -> int:
-    """ceil(level x eligible), in decimal arithmetic.
+    """Count the rows at a level of coverage: ceil(level x eligible), in decimal arithmetic.
 
     >>> rows_at(0.29, 100), rows_at(0.07, 100)
     (29, 7)
@@ -82,7 +74,7 @@ def prefix_loss(counts: Counts, rows: Any) -> Array:
 
 
 def thinned(retained: Array, most: int) -> Array:
-    """The positions of at most `most` points of a curve, closer together where it starts and moves fastest."""
+    """Choose the positions of at most `most` points of a curve, closer together where it starts and moves fastest."""
     if len(retained) <= most:
         return np.arange(len(retained))
     wanted = retained[-1] * np.linspace(0, 1, most) ** 1.5

@@ -47,7 +47,7 @@ class Watch:
 
 @dataclass(frozen=True)
 class TrafficWatch(Watch):
-    """Its evidence is the greater of that for a rise above `high` and that for a fall below `low`."""
+    """A watch on the accepted share. Its evidence is the greater of those for above `high` and for below `low`."""
 
     low: float
     high: float
@@ -56,12 +56,14 @@ class TrafficWatch(Watch):
 def watch_errors(
     batches: Sequence[Batch], target: float, level: float, max_rows: Sequence[Array] | None = None
 ) -> Watch:
-    """Each batch holds the `compute_terms` of its audited units, and their counts. `max_rows` holds their M, if not 1.
+    """Watch for an error rate above the target.
+
+    Each batch holds the `compute_terms` of its audited units, and their counts. `max_rows` holds their M, if not 1.
 
     >>> round(watch_errors([(compute_terms(1, [1, 0], 0.05), np.array([15, 85]))], 0.05, 0.05).evidence[0], 6)
     7.999901
     """
-    return Watch(_evidence(batches, target, _ERROR_ODDS, max_rows), 1 / level)
+    return Watch(_accumulate_evidence(batches, target, _ERROR_ODDS, max_rows), 1 / level)
 
 
 def watch_traffic(batches: Sequence[Batch], level: float) -> TrafficWatch:
@@ -71,13 +73,13 @@ def watch_traffic(batches: Sequence[Batch], level: float) -> TrafficWatch:
     goes to each limit, and a quarter to the detector on each side.
     """
     first = next((index for index, (_, counts) in enumerate(batches) if counts.any()), len(batches))
-    rise, high = _rise(batches[first:], level / 4)
-    fall, most_withheld = _rise([(1 - shares, counts) for shares, counts in batches[first:]], level / 4)
+    rise, high = _watch_rise(batches[first:], level / 4)
+    fall, most_withheld = _watch_rise([(1 - shares, counts) for shares, counts in batches[first:]], level / 4)
     return TrafficWatch([0.0] * first + list(map(max, rise, fall)), 4 / level, 1 - most_withheld, high)
 
 
-def _rise(batches: Sequence[Batch], level: float) -> tuple[list[float], float]:
-    """The evidence that the mean share is above the limit that the first batch sets, and that limit."""
+def _watch_rise(batches: Sequence[Batch], level: float) -> tuple[list[float], float]:
+    """Return the evidence that the mean share is above the limit that the first batch sets, and that limit."""
     limit = 1.0
     if batches:
         shares, counts = batches[0]
@@ -85,10 +87,10 @@ def _rise(batches: Sequence[Batch], level: float) -> tuple[list[float], float]:
     if limit >= 1:
         return [0.0] * len(batches), 1.0
     later = [(compute_terms(1, shares, limit), counts) for shares, counts in batches[1:]]
-    return [0.0, *_evidence(later, limit, _TRAFFIC_ODDS)], limit
+    return [0.0, *_accumulate_evidence(later, limit, _TRAFFIC_ODDS)], limit
 
 
-def _evidence(
+def _accumulate_evidence(
     batches: Sequence[Batch], target: float, odds: tuple[float, ...], max_rows: Sequence[Array] | None = None
 ) -> list[float]:
     excess = (np.array(odds)[:, None] - 1) * target

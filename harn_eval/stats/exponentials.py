@@ -21,7 +21,7 @@ _NODES = _STEP * np.arange(576)
 _PATH = 2 * (math.sin(_LEAN) * (np.cosh(_NODES) - 1) + 1j * math.cos(_LEAN) * np.sinh(_NODES))
 _SPEED = 2 * (math.cos(_LEAN) * np.cosh(_NODES) - 1j * math.sin(_LEAN) * np.sinh(_NODES))  # The path's derivative / i.
 _ORDERS = np.arange(1, 37)
-# The path is walked in stretches, short where it usually ends: far nodes are dear, since no term is small beside them.
+# The path is walked in stretches, short where it usually ends: far nodes cost more, as no term is small beside them.
 _STRETCHES = [slice(*ends) for ends in pairwise([0, 44, 54, *range(64, 577, 32)])]
 
 
@@ -43,14 +43,14 @@ def chance_not_negative(terms: Array, counts: Array) -> float:
         return 0.0
     # The smaller tail is the one that can be found to many digits.
     if weighted_sum(terms, counts) > 0:
-        return 1 - _tail(-terms, counts)[0]
-    return min(1.0, max(_tail(terms, counts)[1], SMALLEST))
+        return 1 - _bound_tail(-terms, counts)[0]
+    return min(1.0, max(_bound_tail(terms, counts)[1], SMALLEST))
 
 
-def _tail(terms: Array, counts: Array) -> tuple[float, float]:
-    """Limits on the chance, from below and above."""
+def _bound_tail(terms: Array, counts: Array) -> tuple[float, float]:
+    """Bound the chance that the sum is not negative, from below and from above."""
     terms = np.maximum(terms, -1e100 * terms.max()) / terms.max()
-    saddle = _saddle(terms, counts)
+    saddle = _find_saddle(terms, counts)
     chernoff = math.exp(-weighted_sum(np.log1p(-saddle * terms), counts))
     if chernoff < SMALLEST:
         return 0.0, chernoff
@@ -60,15 +60,15 @@ def _tail(terms: Array, counts: Array) -> tuple[float, float]:
     tilted /= spread
     # L dies away on one side of the vertical, and the skew nearly always tells which.
     side = math.copysign(1.0, weighted_sum(tilted * tilted * tilted, counts))
-    integral = _integral(side * tilted, counts) or _integral(-side * tilted, counts)
+    integral = _integrate(side * tilted, counts) or _integrate(-side * tilted, counts)
     if integral is None:
         return 0.0, chernoff
     chance = chernoff * integral / (math.pi * saddle * spread)
     return chance * (1 - MARGIN), chance * (1 + MARGIN)
 
 
-def _saddle(terms: Array, counts: Array) -> float:
-    """Roughly where L is least on (0, 1), for terms whose greatest is 1. The integral does not depend on it."""
+def _find_saddle(terms: Array, counts: Array) -> float:
+    """Find roughly where L is least on (0, 1), for terms whose greatest is 1. The integral does not depend on it."""
     mean, variance = weighted_sum(terms, counts), weighted_sum(terms**2, counts)
     low, high = 0.0, 1.0
     point = min((math.sqrt(mean * mean + 4 * variance) - mean) / (2 * variance), 0.75)
@@ -85,8 +85,8 @@ def _saddle(terms: Array, counts: Array) -> float:
     return point
 
 
-def _integral(tilted: Array, counts: Array) -> float | None:
-    """Half of the integral along the path that leans right, or None if the rule does not converge there."""
+def _integrate(tilted: Array, counts: Array) -> float | None:
+    """Compute half of the integral along the path that leans right. Return None if the rule does not converge there."""
     blocks = []
     for number, stretch in enumerate(_STRETCHES):
         logs, speed = _log_transform(number, tilted, counts), _SPEED[stretch]
@@ -105,7 +105,7 @@ def _integral(tilted: Array, counts: Array) -> float | None:
 
 
 @cache
-def _series(stretch: int) -> tuple[float, Array]:
+def _tabulate_series(stretch: int) -> tuple[float, Array]:
     """Twice the farthest node's distance, and the terms of the series of -log(1 - w / that) at each node w."""
     path = _PATH[_STRETCHES[stretch]]
     reach = 2 * abs(path[-1])
@@ -117,16 +117,16 @@ def _log_transform(stretch: int, tilted: Array, counts: Array) -> Array:
     path = _PATH[_STRETCHES[stretch]]
     series: Array | float = 0.0
     if len(tilted) > 150:  # Among many terms most are small, and their power sums serve every node.
-        reach, terms = _series(stretch)
+        reach, terms = _tabulate_series(stretch)
         small = np.abs(tilted) < 1 / reach
-        series = (terms * _power_sums(tilted[small] * reach, counts[small])).sum(axis=1)
+        series = (terms * _sum_powers(tilted[small] * reach, counts[small])).sum(axis=1)
         tilted, counts = tilted[~small], counts[~small]
     real, imaginary = path.real[:, None] * tilted, path.imag[:, None] * tilted
     size = dot(np.log1p(real * (real - 2) + imaginary * imaginary), counts)
     return np.asarray(series - size / 2 + 1j * dot(np.arctan2(imaginary, 1 - real), counts))
 
 
-def _power_sums(values: Array, counts: Array) -> Array:
+def _sum_powers(values: Array, counts: Array) -> Array:
     """The sums of count x value ** k for k from 1 to 36, from 12 products."""
     low, high = np.empty((2, 6, len(values)))
     low[0], high[0] = values, counts

@@ -41,7 +41,7 @@ def p_value(units: Units, target: float) -> float:
     >>> round(p_value(Units(np.ones(1), np.zeros(1), np.array([59]), 1.0), 0.05), 6)  # 0.95 ** 59
     0.048495
     """
-    return _chance(_merged(units, np.maximum), target)
+    return _compute_p_value(_merge_equal(units, np.maximum), target)
 
 
 def excess_p_value(units: Units, target: float) -> float:
@@ -50,8 +50,8 @@ def excess_p_value(units: Units, target: float) -> float:
     >>> round(excess_p_value(Units(np.ones(1), np.ones(1), np.array([2]), 1.0), 0.5), 6)
     0.25
     """
-    units = _merged(units, np.minimum)
-    return _test(target * units.accepted - units.loss, units.count, target * units.cap, units.left_out)
+    units = _merge_equal(units, np.minimum)
+    return _test_terms(target * units.accepted - units.loss, units.count, target * units.cap, units.left_out)
 
 
 def upper_bound(units: Units, level: float) -> float:
@@ -64,24 +64,24 @@ def upper_bound(units: Units, level: float) -> float:
 
 
 def upper_bounds(samples: Iterable[Units], level: float) -> Iterator[float]:
-    """The bound of each. Alike samples go twice as fast, since each search learns how the last first guess erred."""
+    """Yield the bound of each sample. Each search corrects its first guess by how far the last one's was off."""
     shift, stretch = 0.0, 1.0
-    for units in (_merged(units, np.maximum) for units in samples):
-        if _chance(units, 1.0) > level:
+    for units in (_merge_equal(units, np.maximum) for units in samples):
+        if _compute_p_value(units, 1.0) > level:
             yield 1.0
             continue
-        guess, slope = _first_guess(units, level)
+        guess, slope = _guess_bound(units, level)
         tolerance = 4e-8 * min(max(-slope, 1), 100)  # On the normal score, so about as much of the bound.
-        chance = partial(_chance_at_odds, units)
-        odds, found_slope = _least(chance, level, guess + shift / slope, slope * stretch, tolerance)
+        chance = partial(_compute_p_value_at_odds, units)
+        odds, found_slope = _solve_for_level(chance, level, guess + shift / slope, slope * stretch, tolerance)
         shift, stretch = (odds - guess) * slope, found_slope / slope
         if not (abs(shift) < 3 and 0.2 < stretch < 5):
             shift, stretch = 0.0, 1.0
         yield min(1.0, float(expit(odds)) * (1 + 1e-15))  # Room for the rounding of the terms.
 
 
-def _chance_at_odds(units: Units, odds: float) -> float:
-    return _chance(units, float(expit(odds)))
+def _compute_p_value_at_odds(units: Units, odds: float) -> float:
+    return _compute_p_value(units, float(expit(odds)))
 
 
 def units_needed(units: Units, target: float, level: float) -> float:
@@ -90,7 +90,7 @@ def units_needed(units: Units, target: float, level: float) -> float:
     >>> round(10 * units_needed(Units(np.ones(1), np.zeros(1), np.array([10]), 1.0), 0.05, 0.05))
     58
     """
-    units = _merged(units, np.maximum)
+    units = _merge_equal(units, np.maximum)
     terms, worst = units.loss - target * units.accepted, (1 - target) * units.cap
     room = -weighted_sum(terms, units.count)
     if room <= 1e-9 * target * weighted_sum(units.accepted, units.count):
@@ -98,16 +98,16 @@ def units_needed(units: Units, target: float, level: float) -> float:
     start = -math.log(level) * (worst / room + weighted_sum(terms**2, units.count) / room**2)
 
     def chance(log_times: float) -> float:
-        return _test(terms, units.count * math.exp(log_times), worst, units.left_out)
+        return _test_terms(terms, units.count * math.exp(log_times), worst, units.left_out)
 
-    return math.exp(_least(chance, level, math.log(max(start, 1e-12)), -1.0, 1e-3)[0])
-
-
-def _chance(units: Units, target: float) -> float:
-    return _test(units.loss - target * units.accepted, units.count, (1 - target) * units.cap, units.left_out)
+    return math.exp(_solve_for_level(chance, level, math.log(max(start, 1e-12)), -1.0, 1e-3)[0])
 
 
-def _test(terms: Array, counts: Array, worst: float, left_out: int) -> float:
+def _compute_p_value(units: Units, target: float) -> float:
+    return _test_terms(units.loss - target * units.accepted, units.count, (1 - target) * units.cap, units.left_out)
+
+
+def _test_terms(terms: Array, counts: Array, worst: float, left_out: int) -> float:
     counts = np.append(counts, 1.0)
     to_remove = float(left_out)
     while to_remove > 0 and counts[:-1].any():
@@ -118,13 +118,13 @@ def _test(terms: Array, counts: Array, worst: float, left_out: int) -> float:
     return chance_not_negative(np.append(terms, worst), counts)
 
 
-def _merged(units: Units, pick: np.ufunc) -> Units:
-    """Equal entries as one, in an order that does not depend on the order given."""
+def _merge_equal(units: Units, pick: np.ufunc) -> Units:
+    """Merge equal entries, in an order that does not depend on the order given."""
     accepted, loss = np.asarray(units.accepted, dtype=float), np.asarray(units.loss, dtype=float)
     count = np.asarray(units.count, dtype=float)
     if len(loss) > LATTICE + 1 and not units.left_out and (accepted == 1).all():
-        return _pooled(loss, count, units.cap, pick)
-    if len(loss) > _FEW and (whole := _whole(accepted, loss, count, units)):
+        return _pool_losses(loss, count, units.cap, pick)
+    if len(loss) > _FEW and (whole := _merge_whole_numbers(accepted, loss, count, units)):
         return whole
     order = np.argsort(accepted * math.pi + loss)  # One key sorts faster than two, and a tie only merges less.
     order = order[count[order] > 0]
@@ -135,8 +135,8 @@ def _merged(units: Units, pick: np.ufunc) -> Units:
     return Units(accepted[starts], loss[starts], np.add.reduceat(count[order], starts), units.cap, units.left_out)
 
 
-def _whole(accepted: Array, loss: Array, count: Array, units: Units) -> Units | None:
-    """Small whole numbers are counted in a table, with no sort."""
+def _merge_whole_numbers(accepted: Array, loss: Array, count: Array, units: Units) -> Units | None:
+    """Merge entries that are small whole numbers with no sort. For any others, return None."""
     rows, errors = accepted.astype(np.intp), loss.astype(np.intp)
     width = int(errors.max()) + 1
     if int(rows.max()) * width > 8 * len(rows) or (rows != accepted).any() or (errors != loss).any():
@@ -148,8 +148,8 @@ def _whole(accepted: Array, loss: Array, count: Array, units: Units) -> Units | 
     return Units(accepted, loss, counts[filled], units.cap, units.left_out)
 
 
-def _pooled(loss: Array, count: Array, cap: float, pick: np.ufunc) -> Units:
-    """Rows with losses in one step of the lattice all take the loss among them that least favours the claim."""
+def _pool_losses(loss: Array, count: Array, cap: float, pick: np.ufunc) -> Units:
+    """Give all rows in one step of the lattice the loss among them that least favours the claim."""
     # One step to spare, for a loss that rounding error took just past 1.
     counts, losses = np.zeros(LATTICE + 2), np.full(LATTICE + 2, 0.0 if pick is np.maximum else 1.0)
     for start in range(0, len(loss), _BLOCK):
@@ -161,8 +161,8 @@ def _pooled(loss: Array, count: Array, cap: float, pick: np.ufunc) -> Units:
     return Units(np.ones(len(filled)), losses[filled], counts[filled], cap)
 
 
-def _first_guess(units: Units, level: float) -> tuple[float, float]:
-    """The bound in log odds, and the slope of its normal score, by a beta law with the ratio's mean and variance."""
+def _guess_bound(units: Units, level: float) -> tuple[float, float]:
+    """Guess the bound in log odds, and its normal score's slope, from a beta law with the ratio's two moments."""
     total = weighted_sum(units.accepted, units.count) + units.cap
     mean = min((weighted_sum(units.loss, units.count) + units.cap) / total, 1 - 1e-15)
     squares = weighted_sum((units.loss - mean * units.accepted) ** 2, units.count) + ((1 - mean) * units.cap) ** 2
@@ -173,10 +173,10 @@ def _first_guess(units: Units, level: float) -> tuple[float, float]:
     return near, float(ndtri(level * 0.9) - ndtri(level)) / (far - near)
 
 
-def _least(
+def _solve_for_level(
     chance: Callable[[float], float], level: float, point: float, slope: float, tolerance: float
 ) -> tuple[float, float]:
-    """The least point at which a falling chance is at most `level`, by secants on its normal score.
+    """Find the least point at which a falling chance is at most `level`, by secants on its normal score.
 
     The answer is a point that was tried and passed, so a poor search can only make it too high. With it
     comes the last slope.

@@ -12,18 +12,18 @@ _WIDEST_DENSE = 48
 _LAST_STEP, _MOST_STEPS = 1e-8, 100
 
 
-def ramps(values: Array, knots: Array) -> Array:
-    """A column for each pair of knots, which rises from 0 to 1 between them. It is 0 for NaN.
+def make_ramps(values: Array, knots: Array) -> Array:
+    """Make a column for each pair of knots, which rises from 0 to 1 between them. It is 0 for NaN.
 
-    >>> ramps(np.array([-1, 1, 3, np.nan]), np.array([0, 2, 4])).tolist()
+    >>> make_ramps(np.array([-1, 1, 3, np.nan]), np.array([0, 2, 4])).tolist()
     [[0.0, 0.0], [0.5, 0.0], [1.0, 0.5], [0.0, 0.0]]
     """
     rises = (values - knots[:-1, None]) / np.diff(knots)[:, None]
     return np.asarray(np.fmin(np.fmax(rises, 0, out=rises), 1, out=rises).T)
 
 
-def indicators(level: Array, levels: int) -> Any:
-    """A sparse column for each level. A cell whose level is -1 is in none."""
+def make_indicators(level: Array, levels: int) -> Any:
+    """Make a sparse column for each level. A cell whose level is -1 is in none."""
     from scipy import sparse
 
     cells = np.flatnonzero(level >= 0)
@@ -31,7 +31,7 @@ def indicators(level: Array, levels: int) -> Any:
 
 
 def logistic(blocks: list[Any], rows: Array, right: Array) -> tuple[float, list[Array]]:
-    """The intercept, which is not penalised, and the coefficients of each block of columns.
+    """Fit the model. Return the intercept, which is not penalised, and the coefficients of each block of columns.
 
     `right` is each cell's right answers, or its summed credit. Some but not all of the rows must be right.
     """
@@ -67,7 +67,7 @@ def logistic(blocks: list[Any], rows: Array, right: Array) -> tuple[float, list[
 
 
 def _newton_step(columns: Any, variance: Array, penalty: Array, gradient: Array) -> Array:
-    """For a sparse design the Hessian is never formed, since its size is the square of the number of columns."""
+    """Solve for Newton's step. For a sparse design the Hessian, which would be dense, is never formed."""
     if isinstance(columns, np.ndarray):
         return np.linalg.solve((columns * variance) @ columns.T + np.diag(penalty), gradient)
     from scipy.sparse import diags_array, linalg

@@ -1,5 +1,7 @@
-"""The distinct values of an array, and each value's place among them."""
+"""Finds the distinct values of integer arrays, numbers them and hashes them."""
 
+import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,29 +19,29 @@ def _starts_run(ordered: Array) -> Array:
 
 
 def run_starts(ordered: Array) -> Array:
-    """Where each run of equal values begins."""
+    """Find where each run of equal values begins."""
     return np.flatnonzero(_starts_run(ordered))
 
 
 def distinct(values: Array) -> Array:
-    """As `np.unique`, which hashes integers and is then many times slower."""
+    """Return the sorted distinct values. `np.unique` hashes integers, which is many times slower."""
     ordered = np.sort(values)
     first = _starts_run(ordered)
     return ordered if first.all() else ordered[first]
 
 
-def sampled(values: Array) -> tuple[Array, float]:
-    """The distinct values of a sample, and the share of it that repeats them. No result may depend on these."""
+def sample_distinct(values: Array) -> tuple[Array, float]:
+    """Return a sample's distinct values, and the share of it that repeats them. No result may depend on these."""
     sample = values[::17]
     seen = distinct(sample)
     return seen, 1 - len(seen) / max(len(sample), 1)
 
 
-def factorised(integers: Array) -> tuple[Array, Array]:
-    """As `np.unique` with its inverse, and several times faster where the integers repeat."""
+def factorise(integers: Array) -> tuple[Array, Array]:
+    """Return the distinct integers and each one's position among them, several times faster than `np.unique`."""
     if len(integers) < 2000:
         return (ordered := distinct(integers)), ordered.searchsorted(integers)
-    seen, repeating = sampled(integers)
+    seen, repeating = sample_distinct(integers)
     if 0.03 < repeating < 0.7:  # The sample has missed too many.
         seen = distinct(integers)
     if repeating <= 0.03 or len(seen) > 2**17:
@@ -47,43 +49,56 @@ def factorised(integers: Array) -> tuple[Array, Array]:
         places, first = np.empty(len(integers), np.intp), _starts_run(ordered)
         places[order] = np.cumsum(first) - 1
         return ordered[first], places
-    places, lost = _looked_up(seen, integers)
-    ordered = distinct(np.append(seen, integers[lost])) if len(lost) else seen
+    places, missed = _look_up(seen, integers)
+    ordered = distinct(np.append(seen, integers[missed])) if len(missed) else seen
     if len(ordered) > len(seen):
         ordered.searchsorted(seen).take(places, out=places, mode="clip")
-    places[lost] = ordered.searchsorted(integers[lost])
+    places[missed] = ordered.searchsorted(integers[missed])
     return ordered, places
 
 
-def _looked_up(seen: Array, integers: Array) -> tuple[Array, Array]:
-    """Their places in `seen` by a hash table that may overwrite, and where that is wrong."""
+def _look_up(seen: Array, integers: Array) -> tuple[Array, Array]:
+    """Look up positions in `seen` through a hash table that ignores collisions. Also return where that failed."""
     bits = min(len(seen).bit_length() + 7, 21)
 
-    def slots(some: Array) -> Array:
+    def find_slots(some: Array) -> Array:
         mixed = np.multiply(some, np.uint64(0x9E3779B97F4A7C15), dtype=np.uint64, casting="unsafe")
         return np.right_shift(mixed, np.uint64(64 - bits), out=mixed).view(np.int64)
 
-    table, places, lost = np.zeros(2**bits, np.min_scalar_type(len(seen))), np.empty(len(integers), np.intp), []
-    table[slots(seen)] = np.arange(len(seen))
+    table, places, missed = np.zeros(2**bits, np.min_scalar_type(len(seen))), np.empty(len(integers), np.intp), []
+    table[find_slots(seen)] = np.arange(len(seen))
     for start in range(0, len(integers), _PIECE):
-        some, own = integers[start : start + _PIECE], places[start : start + _PIECE]
-        own[:] = table.take(slots(some), mode="clip")
-        lost.append(start + np.flatnonzero(seen.take(own, mode="clip") != some))
-    return places, np.concatenate(lost)
+        some, found = integers[start : start + _PIECE], places[start : start + _PIECE]
+        found[:] = table.take(find_slots(some), mode="clip")
+        missed.append(start + np.flatnonzero(seen.take(found, mode="clip") != some))
+    return places, np.concatenate(missed)
 
 
 def numbered(units: Array) -> tuple[Array, int]:
-    """Integers renumbered from 0 in order, and how many distinct ones there are."""
+    """Renumber integers from 0 in order, and count the distinct ones."""
     if len(units) and 0 <= units[0] < 8 * len(units) and units.max() < 8 * len(units) and units.min() >= 0:
         present = np.bincount(units) > 0
         index = units.astype(np.intp, copy=False) if present.all() else (np.cumsum(present) - 1).take(units)
         return index, int(np.count_nonzero(present))
-    ordered, places = factorised(units)
+    ordered, places = factorise(units)
     return places, len(ordered)
 
 
 def examples(index: Array, count: int) -> Array:
-    """For each number from 0, one place where `index` has it."""
+    """Find, for each number below `count`, one position at which `index` has it."""
     places = np.empty(count, np.uint32)
     places[index] = np.arange(len(index), dtype=np.uint32)
     return places
+
+
+def hash_with_seed(integers: Array, seed: int | Sequence[int | str]) -> Array:
+    """Hash integers with a seed, by SplitMix64. Distinct integers get distinct hashes, the same on every machine.
+
+    Every random draw that must not depend on the order of the rows is made from these.
+    """
+    start = int.from_bytes(hashlib.sha256(str(seed).encode()).digest()[:8])
+    bits = integers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(start)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    return bits

@@ -9,12 +9,12 @@ from scipy.special import expit, stdtrit
 from harn_eval.rules import MISS, ROUNDING
 from harn_eval.stats.counts import Array, Counts, dot, ratio, running, total
 
-# Fewer units than this say too little of their own spread.
+# Fewer units than this say too little about their spread.
 FEWEST_OF_A_CLASS = 5
 
 
-def _above(counts: Array) -> Array:
-    """For each score, how many of `counts` lie above it, with those that tie counting half."""
+def _count_above(counts: Array) -> Array:
+    """Count, for each score, the rows above it, with those that tie counting half."""
     above = running(counts)
     above *= 2  # In place, since these can be millions long.
     above -= counts
@@ -31,7 +31,7 @@ def auroc(counts: Counts) -> Array:
     0.8333
     """
     right = counts.rows - counts.wrong
-    return ratio(dot(counts.wrong, _above(right)), total(right) * total(counts.wrong))
+    return ratio(dot(counts.wrong, _count_above(right)), total(right) * total(counts.wrong))
 
 
 def delong_variance(counts: Counts, area: Array, squares: Counts | None = None) -> Array:
@@ -45,7 +45,7 @@ def delong_variance(counts: Counts, area: Array, squares: Counts | None = None) 
     for this, other, square, mean in zip(classes, classes[::-1], squared, (area, 1 - area), strict=True):
         size, other_size = total(this), total(other)
         one_row = ratio(total(square), size) if squares else 1
-        gap = _above(other)
+        gap = _count_above(other)
         gap -= (mean * other_size)[..., None]
         spare = (size - one_row) * (size > one_row * (1 + ROUNDING))
         variance += ratio(dot(square, np.square(gap, out=gap)), other_size**2 * spare * size)
@@ -90,7 +90,7 @@ def logit_interval(area: float, variance: float, freedom: int) -> tuple[float, f
 
 
 def separated_interval(area: float, pairs: int) -> tuple[float, float]:
-    """For an AUROC of 0 or 1, whose variance is 0: `pairs` disjoint pairs all agree with probability area^pairs.
+    """Bound an AUROC of 0 or 1, whose variance is 0: `pairs` disjoint pairs all agree with probability area^pairs.
 
     >>> [round(end, 3) for end in separated_interval(1.0, 60)]
     [0.94, 1.0]

@@ -16,7 +16,7 @@ _CACHED_CELLS = 40_000
 
 
 def generator(seed: int, purpose: str) -> np.random.RandomState:
-    """numpy promises never to change RandomState's streams, so a run verifies after an upgrade."""
+    """Make a seeded generator. numpy promises never to change RandomState, so a run verifies after an upgrade."""
     return np.random.RandomState(np.random.PCG64([seed, *purpose.encode()]))
 
 
@@ -30,7 +30,7 @@ class Blocks:
 
 
 def blocks_of_units(units: Array, seed: int) -> Blocks:
-    """Each unit is a block; above `MOST_BLOCKS`, units are dealt into that many at random."""
+    """Make each unit a block. Above `MOST_BLOCKS`, units are dealt into that many at random."""
     index, count = numbered(units)
     if count <= MOST_BLOCKS:
         return Blocks(index, count, count)
@@ -38,7 +38,7 @@ def blocks_of_units(units: Array, seed: int) -> Blocks:
 
 
 def blocks_of_rows(rows: Array, seed: int) -> tuple[Array, Array, Blocks]:
-    """Independent rows dealt into blocks: the cell and row count of each piece, and the pieces' blocks."""
+    """Deal independent rows into blocks. Return the cell and row count of each piece, and the pieces' blocks."""
     size, random = int(rows.sum()), generator(seed, "rows")
     count = min(size, MOST_BLOCKS)
     small, large = np.flatnonzero(rows <= 8 * count), np.flatnonzero(rows > 8 * count)
@@ -52,7 +52,7 @@ def blocks_of_rows(rows: Array, seed: int) -> tuple[Array, Array, Blocks]:
 
 
 def coarsened(counts: Counts, most: int) -> tuple[Array, Array]:
-    """About `most` merged scores, and each score's place among them.
+    """Merge neighbouring scores into about `most`. Return those, and each score's position among them.
 
     Merged scores hold equal shares of the rows and of the errors, and never cross a calibration bin.
     """
@@ -67,29 +67,31 @@ def coarsened(counts: Counts, most: int) -> tuple[Array, Array]:
     return means.clip(counts.score[ends - 1], counts.score[starts]), np.repeat(np.arange(len(starts)), ends - starts)
 
 
-def tabulated(score: Array, place: Array, block: Array, count: int, rows: Array, wrong: Array) -> Counts:
-    """Counts with one row for each block, from cells that have a `place` in `score`."""
+def tabulate_by_block(score: Array, place: Array, block: Array, count: int, rows: Array, wrong: Array) -> Counts:
+    """Make counts with one row for each block, from cells that have a `place` in `score`."""
     flat, shape = block * len(score) + place, (count, len(score))
     return Counts(score, *(np.bincount(flat, values, count * len(score)).reshape(shape) for values in (rows, wrong)))
 
 
-def without_each(table: Counts) -> Counts:
+def subtract_each_block(table: Counts) -> Counts:
     return Counts(table.score, table.rows.sum(axis=0) - table.rows, table.wrong.sum(axis=0) - table.wrong)
 
 
 def leave_one_out(score: Array, rows: Array, wrong: Array, blocks: Blocks) -> tuple[Counts, Counts]:
-    """The counts of the cells, and the counts without each block in turn."""
+    """Return the counts of the cells, and the counts without each block in turn."""
     counts, index = Counts.indexed(score, rows, wrong)
     merged, place = coarsened(counts, MOST_CELLS // blocks.count)
-    return counts, without_each(tabulated(merged, place[index], blocks.of_cell, blocks.count, rows, wrong))
+    return counts, subtract_each_block(
+        tabulate_by_block(merged, place[index], blocks.of_cell, blocks.count, rows, wrong)
+    )
 
 
-def of_resamples(statistic: Callable[[Counts], Array], resamples: Counts) -> Array:
-    """The statistic of each, a few at a time: arrays that stay in the processor's cache are far quicker."""
+def map_resamples(statistic: Callable[[Counts], Array], resamples: Counts) -> Array:
+    """Compute a statistic of each resample, a few at a time, so that the arrays stay in the processor's cache."""
     step = max(1, _CACHED_CELLS // len(resamples.score))
     few = (slice(start, start + step) for start in range(0, len(resamples.rows), step))
     return np.concatenate(
-        [statistic(Counts(resamples.score, resamples.rows[own], resamples.wrong[own])) for own in few]
+        [statistic(Counts(resamples.score, resamples.rows[part], resamples.wrong[part])) for part in few]
     )
 
 

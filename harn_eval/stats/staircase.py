@@ -6,7 +6,7 @@ from scipy.special import ndtr, rel_entr
 
 from harn_eval.stats.bounds import lower_tail
 from harn_eval.stats.counts import Array
-from harn_eval.stats.staircase_design import Design, find_most_errors, make_design
+from harn_eval.stats.staircase_design import Steps, find_most_errors, make_design
 
 # Up to this many binomial tails cost less to evaluate than to bound.
 _FEW_TAILS = 16
@@ -20,7 +20,7 @@ def certify(accepted: ArrayLike, errors: ArrayLike, rows: int, target: float, le
     (ii) P(Binomial(N, target) <= E) <= the sum of w_l over the steps with r_l > f and c_l <= C.
 
     `rows` counts abstentions too. For IID rows, the chance that any certified threshold has a risk above
-    `target` is at most `level`. The method is this project's own: see docs/staircase.md.
+    `target` is at most `level`. The method comes from this project: see docs/staircase.md.
 
     >>> certify([61, 80], [2, 2], 200, 0.1, 0.05).tolist()
     [False, True]
@@ -34,7 +34,7 @@ def certify(accepted: ArrayLike, errors: ArrayLike, rows: int, target: float, le
     return passed
 
 
-def scan(accepted: Array, errors: Array, steps: Design, target: float) -> NDArray[np.bool_]:
+def scan(accepted: Array, errors: Array, steps: Steps, target: float) -> NDArray[np.bool_]:
     """Apply rules (i) and (ii) of `certify` to given steps, one stretch r_(l-1) <= N < r_l at a time.
 
     Every failure in a stretch forfeits the same steps, those before l. A threshold of the stretch that

@@ -18,7 +18,7 @@ LEAST_LEVEL = 1e-200
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class Steps:
     """Step l is met when the first `rows[l]` rows hold at most `errors[l]` errors.
 
     `mass[l]` is the chance that it is the first step met, if rows err independently at the target rate.
@@ -73,11 +73,11 @@ class _Walk:
 
 
 @lru_cache(maxsize=1024)
-def make_design(rows: int, target: float, level: float) -> Design:
+def make_design(rows: int, target: float, level: float) -> Steps:
     """Choose steps (k, m) whose masses add up to at most level x sqrt(m / rows), each with the least such m.
 
     k counts up from 0, by 1 + floor(k / 50). When the next k fits nowhere, the last step takes the largest
-    k that does. The method is this project's own: see docs/staircase.md.
+    k that does. The method comes from this project: see docs/staircase.md.
 
     >>> steps = make_design(200, 0.1, 0.05)
     >>> steps.rows.tolist(), round(float(steps.mass.sum()), 10)
@@ -114,7 +114,7 @@ def make_design(rows: int, target: float, level: float) -> Design:
         if is_last:
             break
         walk = walk.advance(k, m)
-    return Design(np.array(ks[1:], dtype=np.int64), np.array(ms[1:], dtype=np.int64), np.array(masses))
+    return Steps(np.array(ks[1:], dtype=np.int64), np.array(ms[1:], dtype=np.int64), np.array(masses))
 
 
 @lru_cache(maxsize=1024)

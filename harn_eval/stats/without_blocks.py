@@ -12,7 +12,14 @@ from harn_eval.stats import curve
 from harn_eval.stats.calibration import EDGES, Bins, brier_loss
 from harn_eval.stats.counts import Array, Counts, ratio, running
 from harn_eval.stats.numbering import run_starts
-from harn_eval.stats.resample import MOST_CELLS, Blocks, coarsened, of_resamples, tabulated, without_each
+from harn_eval.stats.resample import (
+    MOST_CELLS,
+    Blocks,
+    coarsened,
+    map_resamples,
+    subtract_each_block,
+    tabulate_by_block,
+)
 
 
 def _before(values: Array) -> Array:
@@ -99,8 +106,8 @@ class WithoutBlocks:
         """
         merged, place, most = self._merged, self._place, int(self._block_rows.max())
         if 2 * most > self._count or not self._is_whole:
-            table = tabulated(merged.score, place, self._block, self._count, self._rows, self._wrong)
-            return of_resamples(curve.aurc, without_each(table))
+            table = tabulate_by_block(merged.score, place, self._block, self._count, self._rows, self._wrong)
+            return map_resamples(curve.aurc, subtract_each_block(table))
         retained, loss = _before(merged.rows.astype(np.intp)), _before(merged.wrong)
         harmonic = digamma(np.arange(1.0, merged.size + 2))
 

@@ -16,11 +16,10 @@ from harn_eval.certificate.fitting.split import split
 from harn_eval.refusal import RefusalError
 from harn_eval.report import RunInputs
 from harn_eval.stats.counts import Array
-from harn_eval.stats.lots import scrambled
-from harn_eval.stats.numbering import distinct, numbered
+from harn_eval.stats.numbering import distinct, hash_with_seed, numbered
 from harn_eval.tally.cells import HASHED, NUMBER, SELECTOR, SLICE, WORD, Cells
 from harn_eval.tally.model import Tally
-from harn_eval.tally.order import in_order
+from harn_eval.tally.sorting import in_order
 
 # A value of a default slice keeps its name if it is in this many documents, and in this share of them.
 _FEWEST_DOCUMENTS, _LEAST_SHARE = 5, 0.01
@@ -158,7 +157,7 @@ class _FitSplit:
     seed: int
 
     def is_fitting(self, units: Array) -> Array:
-        return scrambled(units, self.seed) < np.uint64(self.share * 2**64)
+        return hash_with_seed(units, self.seed) < np.uint64(self.share * 2**64)
 
 
 def _find_split(inputs: RunInputs) -> _FitSplit | None:

@@ -15,7 +15,7 @@ import polars as pl
 from harn_eval.refusal import RefusalError
 from harn_eval.store.migrations.tallies import upgrade_tally
 from harn_eval.tally.builder import TallyBuilder
-from harn_eval.tally.canonical import as_arrays, as_groups, settle
+from harn_eval.tally.canonical import as_arrays, as_groups
 from harn_eval.tally.cells import KEY, Status
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Input, Origin
@@ -153,5 +153,5 @@ def _from_frame(frame: pl.DataFrame, header: dict[str, Any]) -> Tally:
 def _in_canonical_order(tally: Tally) -> Tally:
     builder = TallyBuilder()
     _add_groups(builder, tally, tally.group_by)
-    _, groups, names = settle(builder)
+    _, groups, names = builder.finish()
     return replace(tally, groups=groups, names=names)

@@ -1,47 +1,68 @@
-"""What the tests for repeated rows look at, where nothing names a row."""
+"""Notices rows that were given more than once, with no id to tell."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from harn_eval.stats.counts import Array
-from harn_eval.stats.lots import scrambled
+from harn_eval.stats.numbering import hash_with_seed
 from harn_eval.tally.cells import NUMBER, WORD
 from harn_eval.tally.model import Group, Tally
 
+_MOST_COPIES = 100
+_NOISE = 2  # Four standard deviations of the square root of a count.
+
+
+def count_copies(cell_sizes: Array) -> int | None:
+    """Find how many times the rows seem to have been copied, from the size of each (score, outcome) cell of a group.
+
+    Let N_k cells hold exactly k rows. In independent draws, N_k^2 is at most about (k + 1) / k x N_(k-1) N_(k+1), as
+    for any mixture of Poisson laws. Giving every row k times empties the sizes beside k, so N_k spikes.
+    Copies of coarse scores go unseen, since they make few cells.
+
+    >>> count_copies(np.full(40, 2)), count_copies(np.full(40, 1))
+    (2, None)
+    """
+    shared = cell_sizes.compress(cell_sizes > 1)
+    cells = np.bincount(np.minimum(shared, _MOST_COPIES + 2).astype(np.intp), minlength=_MOST_COPIES + 2)
+    if cells.max() <= (2 * _NOISE) ** 2:  # Too few to spike even beside empty sizes, as in most small groups.
+        return None
+    cells[1] = np.count_nonzero(cell_sizes == 1)
+    roots, k = np.sqrt(cells), np.arange(2, _MOST_COPIES + 1)
+    smooth = np.sqrt((k + 1) / k) * (roots[k - 1] + _NOISE) * (roots[k + 1] + _NOISE)
+    spikes = k[np.maximum(roots[k] - _NOISE, 0) ** 2 > smooth]
+    return int(spikes[0]) if len(spikes) else None
+
 
 def can_hide_copies(tally: Tally, declares_independence: bool) -> bool:
-    """A copy of a row that has a unit adds no unit, and a count or `columns.cluster=none` vouches for equal rows."""
+    """Whether copied rows could count as new evidence.
+
+    A copy of a row that has a unit adds no unit, and a count or `columns.cluster=none` vouches for equal rows.
+    """
     vouched = declares_independence or "count" in tally.origin.mapping
     has_scores = tally.has_confidence or any(name.startswith(NUMBER) for name in tally.columns)
     return has_scores and not vouched and not tally.unit_roles
 
 
-def outcome_cells(*groups: Group) -> Iterator[Array]:
-    """For each group, its rows in each cell that any of them has: by score and outcome, then by signals and outcome."""
-    yield _by_confidence(*groups)
+def count_outcomes(*groups: Group) -> Iterator[Array]:
+    """Yield tables of row counts, with a row for each group: by score and outcome, then by signals and outcome."""
+    yield _count_by_confidence(*groups)
     if any(group.cells.numbers or group.cells.words for group in groups):
-        yield _by_signals(*groups)
+        yield _count_by_signals(*groups)
 
 
-def _by_signals(*groups: Group) -> Array:
-    sides, prints = [group.answered for group in groups], []
+def _count_by_signals(*groups: Group) -> Array:
+    sides, hashes = [group.answered for group in groups], []
     for cells in sides:
-        prints.append(np.zeros(len(cells), np.uint64))
+        hashes.append(np.zeros(len(cells), np.uint64))
         for name, values in cells.columns.items():
             if name.startswith((NUMBER, WORD, "shortfall")) and all(name in side.columns for side in sides):
-                prints[-1] = scrambled(prints[-1] ^ values.view(np.uint64), 0)
-    distinct, index = np.unique(np.concatenate(prints), return_inverse=True)
-    places = np.split(index, np.cumsum(list(map(len, sides)))[:-1])
-    return np.array(
-        [
-            np.concatenate([np.bincount(place, rows, len(distinct)) for rows in (own.wrong, own.rows - own.wrong)])
-            for place, own in zip(places, sides, strict=True)
-        ]
-    )
+                hashes[-1] = hash_with_seed(hashes[-1] ^ values.view(np.uint64), 0)
+    wrong, right = [cells.wrong for cells in sides], [cells.rows - cells.wrong for cells in sides]
+    return np.hstack([_tabulate(hashes, wrong), _tabulate(hashes, right)])
 
 
-def _by_confidence(*groups: Group) -> Array:
+def _count_by_confidence(*groups: Group) -> Array:
     if len(groups) == 1 and groups[0].cells.shortfall is None:  # Without a sort, since it can have millions of scores.
         counts = groups[0].counts
         return np.concatenate([counts.wrong, counts.rows - counts.wrong])[None]
@@ -50,6 +71,11 @@ def _by_confidence(*groups: Group) -> Array:
         losses = (np.ones(len(cells)), np.zeros(len(cells))) if cells.shortfall is None else (cells.shortfall,)
         keys.append(np.concatenate([cells.confidence + 1j * loss for loss in losses]))
         rows.append(np.concatenate([cells.wrong, cells.rows - cells.wrong]) if cells.shortfall is None else cells.rows)
+    return _tabulate(keys, rows)
+
+
+def _tabulate(keys: list[Array], rows: list[Array]) -> Array:
+    """Sum each group's rows by key, with a column for every key that any of the groups has."""
     distinct, index = np.unique(np.concatenate(keys), return_inverse=True)
-    places = np.split(index, np.cumsum([len(own) for own in keys])[:-1])
-    return np.array([np.bincount(place, own, len(distinct)) for place, own in zip(places, rows, strict=True)])
+    places = np.split(index, np.cumsum(list(map(len, keys)))[:-1])
+    return np.array([np.bincount(place, counts, len(distinct)) for place, counts in zip(places, rows, strict=True)])

@@ -13,7 +13,7 @@ import harn_eval
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.fitting.split import split
 from harn_eval.scan.source import sources_of
-from harn_eval.stats.logistic import indicators, logistic
+from harn_eval.stats.logistic import logistic, make_indicators
 from harn_eval.study.layers import study_from
 from harn_eval.workflows.inputs import read_table
 
@@ -63,7 +63,7 @@ def test_the_score_is_that_of_scikit_learn(graded):
 def test_a_wide_design_is_fitted_as_scikit_learn_fits_it():
     random = np.random.RandomState(0)
     level, number, right = random.randint(-1, 80, 2000), random.random_sample((2000, 1)), random.randint(0, 2, 2000)
-    blocks = [number, indicators(level, 80)]
+    blocks = [number, make_indicators(level, 80)]
     intercept, weights = logistic(blocks, np.ones(2000), right.astype(float))
     oracle = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(
         np.hstack([number, blocks[1].toarray()]), right

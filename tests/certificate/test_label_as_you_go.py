@@ -15,7 +15,7 @@ from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.methods.fixed_sequence import FixedSequence
 from harn_eval.certificate.stream import make_stream
 from harn_eval.refusal import RefusalError
-from harn_eval.stats.lots import scrambled
+from harn_eval.stats.numbering import hash_with_seed
 from harn_eval.study.layers import study_from
 from harn_eval.tally.builder import hashed
 from harn_eval.workflows.inputs import read_table
@@ -81,7 +81,7 @@ def test_the_order_is_splitmix64_and_never_changes():
     start = int.from_bytes(hashlib.sha256(b"1").digest()[:8])
     back = -start * pow(0x9E3779B97F4A7C15, -1, 2**64) % 2**64
     identities = np.array([back + 1, back + 2], np.uint64)
-    assert scrambled(identities, 1).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
+    assert hash_with_seed(identities, 1).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
     assert in_order(flat(1000))[:4].tolist() == [348, 261, 719, 677]
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from harn_eval.stats.repeats import copies
+from harn_eval.tally.repeats import count_copies
 
 SHAPES = {
     "uniform": lambda random, size: random.random(size),
@@ -24,14 +24,14 @@ def test_independent_draws_raise_no_alarm(shape):
     for digits in (1, 2, 3, 4, 12):
         for size in np.geomspace(10, 30_000, 60).astype(int):
             scores = SHAPES[shape](random, size).round(digits)
-            assert copies(cell_sizes(scores, random.random(size) < scores)) is None
+            assert count_copies(cell_sizes(scores, random.random(size) < scores)) is None
 
 
 @pytest.mark.parametrize("mean", [0.1, 1, 2.5, 10, 50, 99])
 @pytest.mark.parametrize("cells", [30, 1000, 1_000_000])
 def test_equally_likely_cells_raise_no_alarm(cells, mean):
     """These meet the inequality exactly, so only the room for noise keeps the test quiet."""
-    assert copies(np.random.default_rng(1).poisson(mean, cells)) is None
+    assert count_copies(np.random.default_rng(1).poisson(mean, cells)) is None
 
 
 @pytest.mark.parametrize("times", [2, 3, 10, 100])
@@ -39,16 +39,16 @@ def test_equally_likely_cells_raise_no_alarm(cells, mean):
 def test_copies_are_seen_and_counted(size, digits, times):
     random = np.random.default_rng(2)
     scores = random.random(size).round(digits)
-    assert copies(times * cell_sizes(scores, random.random(size) < scores)) == times
+    assert count_copies(times * cell_sizes(scores, random.random(size) < scores)) == times
 
 
 def test_a_large_part_given_twice_is_seen():
-    assert copies(np.repeat([1, 2], [700, 300])) == 2
+    assert count_copies(np.repeat([1, 2], [700, 300])) == 2
 
 
 @pytest.mark.parametrize("sizes", [[], [0], [2] * 5, [10**12, 4000]])
 def test_a_few_cells_show_nothing(sizes):
-    assert copies(np.array(sizes)) is None
+    assert count_copies(np.array(sizes)) is None
 
 
 RIGHT = pl.col("true_label") == pl.col("pred_label")
@@ -76,5 +76,5 @@ def test_real_results_pass_and_their_doubles_do_not(shared, name, groups, cell, 
     frame = pl.read_csv(shared / name, infer_schema=False)
     for part in [frame, *(frame.partition_by(groups) if groups else [])]:
         sizes = part.group_by(*groups, *cell).len()["len"].to_numpy()
-        assert copies(sizes) is None
-        assert not is_fine or copies(2 * sizes) == 2
+        assert count_copies(sizes) is None
+        assert not is_fine or count_copies(2 * sizes) == 2

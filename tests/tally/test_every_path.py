@@ -12,8 +12,8 @@ from harn_eval.formats import columns, stream
 from harn_eval.scan import batches
 from harn_eval.stats.numbering import numbered
 from harn_eval.tally import builder, sorting
-from harn_eval.tally.order import sort_keys
 from harn_eval.tally.parquet import write_tally
+from harn_eval.tally.sorting import sort_keys
 from harn_eval.text import canonical
 
 
@@ -57,13 +57,13 @@ def test_every_path_gives_one_digest(tmp_path, monkeypatch, seed):
     paths = [str(tmp_path / name) for name in ("all.csv", "all.json", "small", "tally.parquet")]
     assert {digest(source, **options) for source in (*paths, parts, parts[::-1])} == {expected}
 
-    # Limits so low that these few rows are cut into batches, packed, piled and sorted in shares.
+    # Limits so low that these few rows are cut into batches, packed, split by group and sorted in buckets.
     monkeypatch.setattr(stream, "BLOCK_BYTES", 9000)
     monkeypatch.setattr(columns, "BATCH_ROWS", 333)
     monkeypatch.setattr(batches, "_ENOUGH_ROWS", 1)
     monkeypatch.setattr(builder, "_PACKED_FROM_ROWS", 200)
     monkeypatch.setattr(builder, "_PARTED_FROM_ROWS", 10 + seed % 2 * 1000)
-    monkeypatch.setattr(sorting, "_SHARED_FROM_CELLS", 50)
+    monkeypatch.setattr(sorting, "_BUCKETS_FROM_CELLS", 50)
     assert {digest(source, **options) for source in (rows, *paths, parts)} == {expected}
 
 

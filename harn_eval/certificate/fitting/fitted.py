@@ -6,22 +6,24 @@ import numpy as np
 import polars as pl
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.certificate.fitting.leaks import refuse_outcomes
-from harn_eval.certificate.fitting.model import Model, fit_group
+from harn_eval.certificate.fitting.model import FEWEST_ROWS, Model, fit_group
 from harn_eval.certificate.fitting.score import scored, scores_by_group, signal_of
 from harn_eval.certificate.fitting.split import Split, split
 from harn_eval.certificate.overlap import refuse_overlap
 from harn_eval.contracts.base import Identity, by_key
 from harn_eval.contracts.fit import Score
 from harn_eval.limits import LISTED_ERRORS
-from harn_eval.refusal import RefusalError, listed
+from harn_eval.refusal import RefusalError, listed, quoted
+from harn_eval.stats.counts import Array, dot
 from harn_eval.study.keys import Study
 from harn_eval.study.tags import with_keys
-from harn_eval.tally.cells import KEY, NUMBER, SAVED_CONFIDENCE, WORD
-from harn_eval.tally.group_index import GroupIndex
+from harn_eval.tally.cells import BLANK_WORD, KEY, NUMBER, SAVED_CONFIDENCE, WORD
+from harn_eval.tally.group_keys import GroupIndex
 from harn_eval.tally.model import Tally
 
 _FITTED = "fitted_score"
+# A copy that was rounded explains this share of the loss's variance. No prediction does.
+_LEAKED_VARIANCE = 0.9999
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def fit(tally: Tally, study: Study, other_rows: Tally | None = None, holdout: Ta
         when = f"method={study.method}" if study.labels_in_turn else "labels pending"
         cause = f"with {when}, a score that is fitted on these rows would move with each round of labels"
         raise RefusalError("invalid_options", f"fit.signals: {cause}. Fit it on other, labelled rows with fit.paths.")
-    refuse_outcomes(other_rows or tally, study)
+    _refuse_leaking_signals(other_rows or tally, study)
     sides = Split(other_rows, tally, []) if other_rows else split(whole)
     if not other_rows and not any(len(group.answered) for group in sides.certifying.groups):
         cause = f"no answer is left to certify the score, once {sides.fitting.rows:,} rows have fitted it"
@@ -117,3 +119,28 @@ def _check_other_rows(whole: Evidence, rows: Tally, holdout: Tally | None) -> No
     refuse_overlap(whole, rows, "fit.paths")
     if holdout:
         refuse_overlap(Evidence(holdout, whole.study), rows, "fit.paths", "the holdout")
+
+
+def _refuse_leaking_signals(tally: Tally, study: Study) -> None:
+    """Refuse a signal that is the outcome in other terms. Plain copies of the label are refused while rows are read.
+
+    Examples are a grade on another scale, or a correction that is filled in only for a wrong answer.
+    """
+    groups = [group.answered for group in tally.groups]
+    rows, errors = np.concatenate([cells.rows for cells in groups]), np.concatenate([cells.errors for cells in groups])
+    size, lost = rows.sum(dtype=float), errors.sum(dtype=float)
+    squares = dot(errors / rows, errors) if tally.is_graded else lost
+    if size < FEWEST_ROWS or (spread := squares - lost**2 / size) < 1e-9:
+        return
+
+    def explains(values: Array) -> bool:
+        centred = values - dot(values, rows) / size
+        return bool(dot(centred, errors) ** 2 > _LEAKED_VARIANCE * spread * dot(centred**2, rows) and np.ptp(centred))
+
+    for name in study.fit.signals:
+        if name in ("confidence", tally.origin.mapping.get("confidence")):  # A plain run would certify it.
+            continue
+        numbers, words = np.concatenate([signal_of(cells.columns, name, len(cells)) for cells in groups], axis=1)
+        if name == study.loss or explains(np.fmax(numbers, words)) or explains((words == BLANK_WORD) * 1.0):
+            cause = f"{quoted(name)} gives every row's outcome away, so it seems to be known only from the label"
+            raise RefusalError("known_only_from_label", f"fit.signals: {cause}. Use what is known before the label.")

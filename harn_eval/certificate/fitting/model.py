@@ -11,7 +11,7 @@ from harn_eval.certificate.fitting.score import scores_of, signal_of, weights_of
 from harn_eval.contracts.fit import Score, SignalUse, Term
 from harn_eval.stats.calibration import quantiles
 from harn_eval.stats.counts import Array, dot
-from harn_eval.stats.logistic import indicators, logistic, ramps
+from harn_eval.stats.logistic import logistic, make_indicators, make_ramps
 from harn_eval.stats.numbering import numbered
 from harn_eval.tally.cells import BLANK_WORD, Cells
 
@@ -57,7 +57,7 @@ class _Design:
         return "rare" if len(self.rare) else "blank" if BLANK_WORD in self.common else "constant"
 
     def blocks(self) -> list[Any]:
-        return [ramps(self.numbers, self.knots), indicators(self.level, self.levels)]
+        return [make_ramps(self.numbers, self.knots), make_indicators(self.level, self.levels)]
 
     def term(self, rises: Array, weights: Array) -> Term:
         heights = np.cumsum([0, *rises])[: len(self.knots)]

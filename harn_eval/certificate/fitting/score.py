@@ -11,7 +11,7 @@ from harn_eval.contracts.fit import Score, Term
 from harn_eval.stats.counts import Array
 from harn_eval.tally.cells import NUMBER, SAYS_EVENT, WORD, Cells, Status, number_words
 from harn_eval.tally.model import Group, Tally
-from harn_eval.tally.order import in_order
+from harn_eval.tally.sorting import in_order
 
 # A score is a whole number of these parts, and so is exactly what a threshold of as many decimals means.
 PARTS = 1_000_000

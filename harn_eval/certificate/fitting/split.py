@@ -8,8 +8,7 @@ import numpy as np
 
 from harn_eval.certificate.evidence import Evidence, cluster_role
 from harn_eval.stats.counts import Array
-from harn_eval.stats.lots import scrambled
-from harn_eval.stats.numbering import numbered
+from harn_eval.stats.numbering import hash_with_seed, numbered
 from harn_eval.tally.cells import EXCLUSIONS, NUMBER, UNITS, WORD, Cells
 from harn_eval.tally.model import Group, Tally
 
@@ -32,7 +31,7 @@ def split(evidence: Evidence) -> Split:
     for number, group in enumerate(tally.groups):
         cells = group.cells
         if roles:
-            fits = scrambled(units[number], seed) < np.uint64(share * 2**64)
+            fits = hash_with_seed(units[number], seed) < np.uint64(share * 2**64)
             rows, wrong = cells.rows * fits, cells.wrong * fits
         else:
             rows, wrong = _drawn(group, share, seed)

@@ -15,8 +15,7 @@ import numpy as np
 from harn_eval.certificate.stream import OrderedCells, Stream
 from harn_eval.contracts.selective_risk import Outlook
 from harn_eval.stats import betting
-from harn_eval.stats.counts import Array, dot
-from harn_eval.stats.decimals import shortened
+from harn_eval.stats.counts import Array, dot, shorten_threshold
 
 # Thresholds accept these twentieths of the rows: 10%, 15% and so on.
 _TWENTIETHS = np.arange(2, 21)
@@ -58,7 +57,7 @@ class FixedSequence:
         accepted = np.cumsum(aside.rows[ranked], dtype=np.int64)
         scores = aside.confidence[ranked][np.searchsorted(20 * accepted, _TWENTIETHS * accepted[-1])]
         below = {score: aside.confidence[aside.confidence < score].max(initial=-1.0) for score in scores.tolist()}
-        thresholds = [shortened(score, next_lower) for score, next_lower in below.items()]
+        thresholds = [shorten_threshold(score, next_lower) for score, next_lower in below.items()]
         # None is skipped later, so a small pool must not start at one that accepts too few units to pass.
         for start, threshold in enumerate(thresholds):
             accepted_cells = aside.accept(threshold)

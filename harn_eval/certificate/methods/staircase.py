@@ -18,8 +18,7 @@ from harn_eval.certificate.methods.grid import Grid
 from harn_eval.certificate.sample import BoundedUnits, Sample
 from harn_eval.stats import staircase
 from harn_eval.stats.bounds import GUARD, lower_tail
-from harn_eval.stats.counts import Array, running
-from harn_eval.stats.decimals import shortened
+from harn_eval.stats.counts import Array, running, shorten_threshold
 from harn_eval.stats.staircase_design import find_most_errors
 
 # `grid=fine`, from the top.
@@ -84,7 +83,7 @@ class Staircase(PerTargetMethod):
         if passed[-1]:
             return 0.0
         lowest = len(passed) - 1 - int(passed[::-1].argmax())
-        return shortened(counts.score[lowest], counts.score[lowest + 1])
+        return shorten_threshold(counts.score[lowest], counts.score[lowest + 1])
 
     def _run_chain(self, target: float) -> float | None:
         """Test each threshold at its share of the level, plus the level of the one before if that passed.

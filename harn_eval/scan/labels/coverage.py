@@ -10,8 +10,8 @@ from harn_eval.rows.roles import FILE, SOURCE_ROW
 from harn_eval.scan.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, explain_rounded_ids, format_ids
 from harn_eval.tally.builder import TallyBuilder, hashed
 from harn_eval.tally.cells import KEY, Status
+from harn_eval.tally.group_keys import key_columns
 from harn_eval.tally.origin import Origin
-from harn_eval.tally.raw_keys import key_columns
 from harn_eval.text import group_names
 
 _ID_TEXT = "_id_text"
