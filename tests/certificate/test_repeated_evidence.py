@@ -82,6 +82,6 @@ def test_a_holdout_that_accepts_nothing_is_untested(cli):
 @pytest.mark.parametrize(("questions", "is_asked"), [(40, True), (4, False), (390, False)])
 def test_a_column_of_many_questions_that_all_come_back_is_asked_about(cli, questions, is_asked):
     run = cli(saved("rows.csv", answers(400, question=np.arange(400) % questions)))
-    assert (run.code, "columns.id=question" in run.stderr) == (2 * is_asked, is_asked)
+    assert (run.code, "columns.cluster=question" in run.stderr) == (2 * is_asked, is_asked)
     named = cli("rows.csv", "columns.id=question", "clusters.count=once")
     assert named.report["selective_risk"]["groups"][0]["independent_rows"] == questions
