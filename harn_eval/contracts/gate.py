@@ -61,6 +61,7 @@ class Finding(Keyed):
     current_rows: int | None = None
     lacking: Literal["baseline", "current", "both"] | None = None
     missing: int | None = Field(None, description="The labels, or the baseline's units, that the current run lacks.")
+    unit: str | None = Field(None, description="The role of those units.")
     p_value: float | None = Field(None, description="From shuffles it allows for all the checks of its family.")
     detectable: float | None = Field(None, description="The least rise in error that fails four times in five, or 1.")
     threshold: float | None = Field(None, description="The baseline's threshold, where that is what was checked.")
