@@ -176,14 +176,10 @@ class Findings:
         return Grid(tasks, names, models)
 
     @cached_property
-    def contrasts(self) -> list[Contrast]:
-        """With one key column or a grid, the table of groups already shows them."""
-        found = self.report.calibration.contrasts if self.report.calibration else []
-        return [contrast for contrast in found if contrast.held and not self.grid]
-
-    @property
     def contrast(self) -> Contrast | None:
-        return self.contrasts[0] if self.contrasts else None
+        """The sharpest. With one key column or a grid, the table of groups already shows it."""
+        found = self.report.calibration.contrasts if self.report.calibration else []
+        return next((contrast for contrast in found if contrast.held and not self.grid), None)
 
     def list_arms(self, contrast: Contrast) -> list[GroupView]:
         return [self.view_of(key) for key in contrast.arms]

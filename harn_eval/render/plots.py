@@ -241,7 +241,7 @@ def sweep(summary: Summary, figure: Figure) -> None:
         alone = [coverage_of(group.recommendation, group.clearing) for group in groups]
         style: dict[str, Any] = {"color": RED, "fillstyle": "none", "markersize": 8, "clip_on": False}
         panel.plot(alone, rows, "D", gid="valid for that job alone", **style)
-    panel.set(xlim=(0, 1), xlabel="Certified coverage of each group")
+    panel.set(xlim=(-0.02, 1), xlabel="Certified coverage of each group")
     as_percent(panel.xaxis)
     legend(figure)
 

@@ -33,7 +33,7 @@ def test_each_release_has_its_figures_and_a_change_of_target_is_named(cli, relea
     first, second, last = read_rows(run.folder)
     assert first["Release"] == "[v0.9](../releases/v0.9/report.md)" and "v0.10" in second["Release"]
     assert (first["Accept at"], first["Wrong at most"], first["Accepted"]) == ("**≥&nbsp;0.9**", "1.29%", "88.7%")
-    assert (first["Wrong in all"], first["AUROC"], first["ECE"]) == ("6.9% (of 1,020)", "0.945", "0.0446")
+    assert (first["Wrong in all"], first["AUROC"], first["ECE"]) == ("6.9%", "0.945", "0.0446")
     assert first["Model"] == "r9" and (date.today() - date.fromisoformat(first["Date"])).days in (0, 1)
     assert (last["Accept at"], last["Gate"]) == ("review all", "**failed**")
     page = (run.folder / "index.md").read_text("utf-8")

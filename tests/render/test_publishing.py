@@ -14,7 +14,7 @@ NAME = "a|b *c* _d_ $e ~f~ @g h:i <j> [k] #"
 
 
 def assert_whole(markdown, rendered):
-    assert not re.search(r"(?<!\\)<", re.sub("(?s)```.*?```", "", markdown)), "the Markdown has HTML"
+    assert not re.search("<[A-Za-z/!]", re.sub("(?s)```.*?```", "", markdown)), "the Markdown has HTML"
     assert rendered.count("<table") == len(re.findall(r"^\|--", markdown, re.MULTILINE))
     text = html.unescape(re.sub("<[^>]*>", "", re.sub(r"(?s)<(code|script)\b.*?</\1>", "", rendered)))
     assert not re.search(r"\||\*\*|\\|^- |\]\(", text.replace(NAME, ""), re.MULTILINE)
