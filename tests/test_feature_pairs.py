@@ -33,6 +33,7 @@ FEATURES = {
     "pending": {"data.unlabelled": "pending"},
     "where": {"data.where": {"lang": "en"}},
     "classifier": {"columns.probability": "chance", "columns.outcome": "event"},
+    "miss": {"columns.probability": "chance", "columns.outcome": "event", "target_miss": 0.2},
     "fit": {"fit.signals": ["confidence", "lang"]},
     "holdout": {"holdout.paths": ["held.csv"]},
     "gate": {"gate.baseline": "earlier"},
@@ -46,6 +47,10 @@ REFUSED = {
     ("weights", "sequential"): ("method=sequential", "columns.weight"),
     ("sequential", "fit"): ("fit.signals", "method=sequential"),
     ("pending", "fit"): ("fit.signals", "labels pending"),
+    ("credit", "miss"): ("target_miss", "columns.credit"),
+    ("sequential", "miss"): ("target_miss", "method=sequential"),
+    ("pending", "miss"): ("target_miss", "data.unlabelled=pending"),
+    ("miss", "fit"): ("target_miss", "fit.signals"),
 }
 PAIRS = [pair for pair in combinations(FEATURES, 2) if pair != ("staircase", "sequential")]
 
@@ -62,7 +67,7 @@ def answers(features, first=0, size=1500):
     )
     if "weights" in features:
         rows = rows.with_columns(odds=1 + pl.col("site") % 3 / 4)
-    if "classifier" in features:
+    if {"classifier", "miss"} & set(features):
         scores, labels = {"chance": np.where(says, score, 1 - score).round(3)}, {"event": says == right}
     else:
         scores, labels = {"confidence": score}, {"correct": right}
@@ -122,9 +127,18 @@ def test_a_pair_works_or_is_refused_by_name(features):
 
     serving = {"budget": budget, "audit.rows": 10, "output": "applied"}
     applied = harn_eval.apply(folder, rows.drop("correct", "event", "marks", "odds", strict=False), serving)
-    accept = pl.read_csv(applied.decisions)["accept"]
+    decisions = pl.read_csv(applied.decisions, schema_overrides={"decision": pl.String})
+    accept = audited = decisions["accept"]
+    if "miss" in features:
+        clearings = [group.joint_clearing if report.sweep else group.clearing for group in groups]
+        is_cleared, audited = (decisions["decision"].eq_missing(label) for label in ("false", "true"))
+        assert (is_cleared | audited).equals(accept)
+        counted = is_cleared.sum(), (is_cleared & rows["event"]).sum()
+        if not budget:  # A looser budget flags some of the rows under the lower cut.
+            assert counted == (sum(each.cleared for each in clearings), sum(each.missed for each in clearings))
+        assert is_cleared.any()
     certifying = rows["id"].is_in(certifying_ids(report, rows).implode())
-    assert (accept & certifying).sum() == sum(each.accepted for each in found)
+    assert (audited & certifying).sum() == sum(each.accepted for each in found)
     if not any(group.clusters and group.clusters.max_rows for group in policy.groups):
         some = rows.head(12).iter_rows(named=True)
         assert [policy.accepts_one(row, budget) for row in some] == accept.head(12).to_list()
@@ -133,6 +147,9 @@ def test_a_pair_works_or_is_refused_by_name(features):
     watched = harn_eval.monitor(folder, rows.filter(certifying), watching)
     batches = [batch for group in watched.groups for batch in group.batches]
     assert watched.outcome == "quiet"
+    if "miss" in features:
+        assert sum(group.misses.missed for group in watched.groups) == counted[1]
+        assert sum(group.misses.events for group in watched.groups) == sum(each.events for each in clearings)
     assert sum(batch.audited + batch.unlabelled for batch in batches) == sum(each.accepted for each in found)
     # The monitor takes a row that waits for its label as right, and so does `sequential`.
     waiting = sum(batch.unlabelled for batch in batches) * ("sequential" not in features)

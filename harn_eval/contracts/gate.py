@@ -11,6 +11,7 @@ Outcome = Literal["pass", "fail", "inconclusive", "not_compared"]
 # In the order of a page.
 Metric = Literal[
     "threshold",
+    "clear_cut",
     "coverage",
     "error",
     "unanswered",

@@ -1,12 +1,14 @@
 """The figures that the gate compares. Each is a function of sums over cells, as observed or after a shuffle."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from harn_eval.contracts.gate import Metric
 from harn_eval.gate.pairs import Pair
+from harn_eval.rows.two_classes import event_probability
 from harn_eval.rules import ROUNDING
 from harn_eval.stats.calibration import EDGES, Bins
 from harn_eval.stats.counts import Array, Counts, ratio, running, total
@@ -17,6 +19,8 @@ from harn_eval.tally.cells import Status
 from harn_eval.tally.model import Group
 
 _NO_ANSWER = -1.0
+# From falling scores, and the sums of each value at each score, to figures by name.
+Compute = Callable[[Array, Array], dict[str, Array]]
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class GateCells:
     """A group's cells in one run, cut so that the rows of a cell are all right or all wrong."""
 
     rows: Array
-    # The confidence, which falls from cell to cell, and is `_NO_ANSWER` in the last cells if they have no answer.
+    # The confidence, or `_NO_ANSWER`.
     score: Array
     unit: Array | None
     # What one row adds to each sum: all rows, loss, wrong rows and confidence.
@@ -43,11 +47,19 @@ class GateCells:
         rows = right_and_wrong[cell, is_wrong].astype(np.int64)
         return cls(rows, score, cells.units[role][cell] if role else None, values)
 
-    def measure(self, target: float) -> dict[str, Array]:
+    def by_event(self, group: Group, is_swapped: bool) -> Self:
+        """The same cells of that group, scored by the event's probability. Their values are all rows, and events."""
+        cells = group.eligible
+        cell, is_wrong = np.nonzero(np.column_stack([cells.rows - cells.wrong, cells.wrong]))
+        says_event, is_answered = np.asarray(cells.says_event == int(not is_swapped))[cell], self.score >= 0
+        score, weight = np.where(is_answered, event_probability(self.score, says_event), _NO_ANSWER), self.values[0]
+        return replace(self, score=score, values=[weight, weight * is_answered * (says_event != is_wrong)])
+
+    def measure(self, compute: Compute) -> dict[str, Array]:
         """Compute the figures from every distinct score."""
         counts, column = Counts.indexed(self.score, self.rows, self.rows)
         sums = np.array([np.bincount(column, self.rows * value) for value in self.values])
-        return compute_figures(counts.score, sums, target)
+        return compute(counts.score, sums)
 
 
 def join_runs(old: GateCells, new: GateCells) -> Sample:
@@ -57,7 +69,7 @@ def join_runs(old: GateCells, new: GateCells) -> Sample:
 
 
 def measure_shuffles(
-    old: GateCells, new: GateCells, shuffles: Shuffles, scores: int, target: float
+    old: GateCells, new: GateCells, shuffles: Shuffles, scores: int, compute: Compute
 ) -> dict[str, Array]:
     """Compute the figures of both runs in each shuffle, with neighbouring scores merged into about `scores`.
 
@@ -71,7 +83,7 @@ def measure_shuffles(
     column = np.empty(len(score), int)
     column[order] = merged[distinct_score]
     sums = shuffles.sum_by_sample(sample.in_second, values, column, len(merged_scores))
-    return compute_figures(merged_scores, sums, target)
+    return compute(merged_scores, sums)
 
 
 def compute_figures(score: Array, sums: Array, target: float) -> dict[str, Array]:
@@ -96,6 +108,17 @@ def compute_figures(score: Array, sums: Array, target: float) -> dict[str, Array
         # Rises as the scores use fewer bins, and as the fullest holds more of them: 0 with one bin, else under -1.
         "one_bin": ratio(bin_rows.max(axis=-1), answers) - np.count_nonzero(bin_rows, axis=-1),
     }
+
+
+def compute_decided_share(score: Array, sums: Array, target: float, target_miss: float) -> dict[str, Array]:
+    """Coverage under `target_miss`: the most rows that two cuts flag and clear, with the observed rates on target."""
+    all_rows, answered = sums[0].sum(axis=0), np.count_nonzero(score >= 0)
+    rows, events = np.moveaxis(sums[:, :answered], 1, -1)
+    flagged = _accept_most(Counts(score[:answered], rows, rows - events), [target, target / 2])
+    cleared, missed, all_events = running(rows[..., ::-1]), running(events[..., ::-1]), total(events)[..., None]
+    limits = [all_events * (share + ROUNDING) for share in (target_miss, target_miss / 2)]
+    most_cleared = np.mean([(cleared * (missed <= limit)).max(axis=-1, initial=0) for limit in limits], axis=0)
+    return {"coverage": ratio(np.minimum(flagged + most_cleared, total(rows)), all_rows)}
 
 
 def _accept_most(counts: Counts, targets: list[float]) -> Array:

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from harn_eval.certificate.events import find_classes, find_unmet_need
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.accounting import Accounting
 from harn_eval.contracts.base import by_key, defined, identity
@@ -58,6 +59,8 @@ class Comparison:
         self.served, self.pairs = ServedPolicy(baseline.policy, evidence), pair_groups(baseline.tally, evidence)
         pseudonym_keys = {tally.origin.pseudonym_key for tally in (baseline.tally, evidence.tally)}
         self.is_unmatched = self.pairs[0].role is not None and len(pseudonym_keys) > 1
+        has_two_cuts = evidence.study.target_miss and not find_unmet_need(baseline.tally)
+        self.classes = find_classes(evidence.tally, evidence.study) if has_two_cuts else None
         # The groups whose rows are all answers that a policy accepts, and so no sample of the traffic.
         self.audited = {identity(pair.key) for pair in self.pairs if pair.is_shared and self.served.is_audit(pair)}
 
@@ -103,7 +106,12 @@ def compare(comparison: Comparison, current_rules: list[PolicyGroup], others: li
         for rules in (policy.groups, current_rules)
     )
     with_rows = [
-        SharedGroup(pair, is_audit(pair), (old_coverage[identity(pair.key)], new_coverage[identity(pair.key)]))
+        SharedGroup(
+            pair,
+            is_audit(pair),
+            (old_coverage[identity(pair.key)], new_coverage[identity(pair.key)]),
+            comparison.classes,
+        )
         for pair in shared
         if all(group.rows for group in pair.groups)
     ]

@@ -3,17 +3,28 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from harn_eval.analyses.verdicts import above
 from harn_eval.contracts.base import defined, identity
+from harn_eval.contracts.events import Classes
 from harn_eval.contracts.gate import Finding, Metric, Outcome, Reason
-from harn_eval.gate.measures import Check, GateCells, join_runs, list_checks, measure_shuffles
+from harn_eval.gate.measures import (
+    Check,
+    Compute,
+    GateCells,
+    compute_decided_share,
+    compute_figures,
+    join_runs,
+    list_checks,
+    measure_shuffles,
+)
 from harn_eval.gate.pairs import Pair, name_lacking
 from harn_eval.stats.counts import Array, ratio
 from harn_eval.stats.numbering import distinct
-from harn_eval.stats.permutation import SHUFFLES, adjust_p_value, find_detectable_rise, shuffle, standardise
+from harn_eval.stats.permutation import SHUFFLES, Shuffles, adjust_p_value, find_detectable_rise, shuffle, standardise
 from harn_eval.stats.resample import generator
 from harn_eval.tally.model import Group, Key
 
@@ -31,6 +42,8 @@ class SharedGroup:
     is_audit: bool
     # In the baseline and in the current run.
     certified_coverage: tuple[float, float]
+    # Set where coverage is that of the two cuts of `target_miss`.
+    classes: Classes | None
 
 
 @dataclass(frozen=True)
@@ -184,6 +197,27 @@ def _drop_harmless_one_bin(findings: list[Finding]) -> list[Finding]:
     ]
 
 
+def _measure(
+    shared: SharedGroup, old: GateCells, new: GateCells, shuffles: Shuffles | None, scores: int
+) -> tuple[dict[str, Array], dict[str, Array], dict[str, Array]]:
+    """Return the figures of the baseline, of the current run, and of both in each shuffle."""
+    pair, target = shared.pair, shared.pair.new.target_error
+    views: list[tuple[GateCells, GateCells, Compute]] = [(old, new, partial(compute_figures, target=target))]
+    if shared.classes and (target_miss := pair.study.target_miss):
+        is_swapped, compute = (
+            shared.classes.is_swapped,
+            partial(compute_decided_share, target=target, target_miss=target_miss),
+        )
+        views.append((old.by_event(pair.old.group, is_swapped), new.by_event(pair.new.group, is_swapped), compute))
+    before, after, shuffled = dict[str, Array](), dict[str, Array](), dict[str, Array]()
+    for first, second, figures in views:
+        before |= first.measure(figures)
+        after |= second.measure(figures)
+        if shuffles:
+            shuffled |= measure_shuffles(first, second, shuffles, scores, figures)
+    return before, after, shuffled
+
+
 def find_regressions(
     groups: list[SharedGroup], may_pool: bool, obstacle: Reason | None
 ) -> tuple[list[Finding], list[Finding], float]:
@@ -203,9 +237,8 @@ def find_regressions(
     # With many groups, fewer scores in each keep the test quick.
     scores = min(max(1024 // len(groups), 16), 128)
     for shared, (old, new) in zip(groups, cells, strict=True):
-        pair, target = shared.pair, shared.pair.new.target_error
-        before, after = old.measure(target), new.measure(target)
-        shuffled = measure_shuffles(old, new, next(every_shuffle), scores, target) if study.gate.noise_guard else {}
+        pair, shuffles = shared.pair, next(every_shuffle) if study.gate.noise_guard else None
+        before, after, shuffled = _measure(shared, old, new, shuffles, scores)
         rows, certified = np.array([before["rows"], after["rows"]]), np.array(shared.certified_coverage)
         units = _count_units([pair])
         for check in list_checks(pair):

@@ -1,18 +1,19 @@
 """Where the baseline's policy meets the current rows: do the thresholds that it serves still hold?"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from harn_eval.analyses.verdicts import above
+from harn_eval.certificate.events import score_by_event, score_tally_by_event
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.fitting.fitted import lacking_signals
 from harn_eval.certificate.fitting.score import scored
-from harn_eval.certificate.holdout import check_thresholds
+from harn_eval.certificate.holdout import check_lower_cuts, check_thresholds
 from harn_eval.column_names import fold, usual_names
 from harn_eval.contracts.base import Identity, by_key, identity
-from harn_eval.contracts.gate import PREDICTED, Finding, IdentityChange, Outcome, Reason
+from harn_eval.contracts.gate import PREDICTED, Finding, IdentityChange, Metric, Outcome, Reason
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
 from harn_eval.contracts.selective_risk import Holdout, HoldoutGroup
 from harn_eval.gate.pairs import Pair
@@ -49,9 +50,11 @@ class ServedPolicy:
 
     @cached_property
     def _rescored(self) -> dict[Identity, GroupEvidence]:
-        """The current groups under the baseline's score. Empty where neither run has a fitted score."""
+        """The current groups under the baseline's score. Empty where that is their confidence already."""
         fit, rows = self.policy.fit, self.current.unscored or self.current.tally
-        if not (fit or self.current.unscored):
+        if self.policy.target_miss:
+            rows = score_tally_by_event(rows, self.policy.classes, "gate.baseline: its target_miss")
+        elif not (fit or self.current.unscored):
             return {}
         absent = [] if rows.has_confidence else ["confidence"]
         if fit:
@@ -84,7 +87,8 @@ class ServedPolicy:
 
     def count_thresholds(self, pair: Pair) -> int:
         rule = self.rules.get(identity(pair.key))
-        return sum(value is not None for value in (rule.threshold, *rule.budgets.values())) if rule else 0
+        cuts = (rule.threshold, rule.clear_below, *rule.budgets.values()) if rule else ()
+        return sum(cut is not None for cut in cuts)
 
     def accepts_all(self, pair: Pair) -> bool:
         """Whether the policy accepts every current row, though it withheld some of the baseline's."""
@@ -104,32 +108,46 @@ class ServedPolicy:
         old, new = pair.groups
         return abs(new.rows - old.rows) > old.rows * (1 - self.rules[identity(pair.key)].coverage) / 2
 
+    def _score_baseline(self, pair: Pair) -> GroupEvidence:
+        if not (self.policy.target_miss and self.policy.classes):
+            return pair.old
+        return replace(pair.old, group=score_by_event(pair.old.group, self.policy.classes.is_swapped))
+
     def check(self, pairs: list[Pair], level: float) -> tuple[Holdout, list[Finding]]:
-        policy, found = self.policy, by_key(pairs)
-        sides = [pair.old for pair in pairs], [self.rescore(pair) for pair in pairs]
-        checks, findings = dict[str | None, list[HoldoutGroup]](), []
-        for budget, target in [(None, policy.target_error), *policy.budgets.items()]:
-            old, new = (by_key(check_thresholds(policy.groups, side, target, level, budget)) for side in sides)
+        policy, pair_of, findings = self.policy, by_key(pairs), []
+        runs = [self._score_baseline(pair) for pair in pairs], [self.rescore(pair) for pair in pairs]
+
+        def compare(metric: Metric, budget: str | None, tests: list[list[HoldoutGroup]]) -> list[HoldoutGroup]:
+            old, new = map(by_key, tests)
             for name, check in new.items():
                 if check.threshold is not None and check.rows:
-                    finding = self._make_finding(found[name], old[name], check, level)
+                    finding = self._make_finding(metric, pair_of[name], old[name], check, level)
                     findings.append(finding.model_copy(update={"budget": budget}))
                     if check.refuted and finding.outcome == "inconclusive":
                         new[name] = check.model_copy(update={"consistent": None})
-            checks[budget] = list(new.values())
-        budgets = {name: checks[name] for name in policy.budgets}
+            return list(new.values())
+
+        def check_budget(budget: str | None, target: float) -> list[HoldoutGroup]:
+            tests = [check_thresholds(policy.groups, run, target, level, budget) for run in runs]
+            return compare("threshold", budget, tests)
+
+        misses = []
+        if target_miss := policy.target_miss:
+            tests = [check_lower_cuts(policy.groups, run, target_miss, level) for run in runs]
+            misses = compare("clear_cut", None, tests)
         holdout = Holdout(
             corpus_digest=self.current.tally.digest,
             target_error=policy.target_error,
-            groups=checks[None],
-            budgets=budgets,
+            groups=check_budget(None, policy.target_error),
+            budgets={name: check_budget(name, target) for name, target in policy.budgets.items()},
+            misses=misses,
         )
         return holdout, findings
 
-    def _make_finding(self, pair: Pair, old: HoldoutGroup, new: HoldoutGroup, level: float) -> Finding:
+    def _make_finding(self, metric: Metric, pair: Pair, old: HoldoutGroup, new: HoldoutGroup, level: float) -> Finding:
         outcome, reason = self._judge(pair, new, level)
         return pair.finding(
-            "threshold",
+            metric,
             outcome,
             reason,
             baseline=None if old.unlabelled else old.error,

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
@@ -5,7 +7,7 @@ from release_rows import answers, blinded, cells
 from scipy.stats import binom
 
 from harn_eval import evaluate
-from harn_eval.gate.measures import GateCells
+from harn_eval.gate.measures import GateCells, compute_figures
 from harn_eval.study.layers import study_from
 from harn_eval.workflows.inputs import read_table
 
@@ -98,10 +100,12 @@ def test_one_bad_group_among_many_fails(gated):
 def test_coverage_is_the_mean_of_what_the_target_and_its_half_allow():
     rows = pl.DataFrame({"confidence": np.linspace(0.99, 0.6, 40), "correct": ~np.isin(np.arange(1, 41), [21, 39, 40])})
     (group,) = read_table(rows, study_from({})).groups
-    assert GateCells.of(group, None).measure(0.05)["coverage"] == pytest.approx((0.95 + 0.5) / 2)
+    figures = GateCells.of(group, None).measure(partial(compute_figures, target=0.05))
+    assert figures["coverage"] == pytest.approx((0.95 + 0.5) / 2)
     rows = pl.concat([rows.with_columns(abstained=flag) for flag in (False, True)])
     (group,) = read_table(rows, study_from({})).groups
-    assert GateCells.of(group, None).measure(0.05)["coverage"] == pytest.approx((0.95 + 0.5) / 4)
+    figures = GateCells.of(group, None).measure(partial(compute_figures, target=0.05))
+    assert figures["coverage"] == pytest.approx((0.95 + 0.5) / 4)
 
 
 def test_coverage_fails_only_if_both_the_rows_and_the_certificate_lose_it(gated):
