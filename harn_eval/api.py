@@ -125,10 +125,10 @@ def _study_for_serving(mode: str, run: str | PathLike[str], options: Options) ->
 @_returning_refusals
 def apply(run: Run, rows: Any, options: Options = None) -> Applied:
     """Write the decisions of a run's policy on new rows, and the sheet that audits them, to the folder `output`."""
-    from harn_eval.workflows.apply import apply
+    from harn_eval.workflows import serve
 
     with run_folder(run) as folder:
-        return apply(_study_for_serving("apply", folder, options), sources_of(rows))
+        return serve.apply(_study_for_serving("apply", folder, options), sources_of(rows))
 
 
 @_returning_refusals
@@ -137,8 +137,8 @@ def monitor(run: Run, audits: Any = (), options: Options = None) -> Monitor:
 
     The page is written only if `output` names a folder.
     """
-    from harn_eval.workflows.monitor import monitor
+    from harn_eval.workflows import serve
 
     with run_folder(run) as folder:
         study = _study_for_serving("monitor", folder, options)
-        return monitor(study, named_sources_of(audits), writes=bool(study.output))[0]
+        return serve.monitor(study, named_sources_of(audits), writes=bool(study.output))[0]

@@ -22,11 +22,11 @@ from harn_eval.refusal import RefusalError
 from harn_eval.render.page import gate_comment, page
 from harn_eval.render.text import plural
 from harn_eval.report import RunInputs, analyse, require_confidence
-from harn_eval.store.folder import LABEL_NEXT
+from harn_eval.store.folder import LABEL_NEXT, check_output
 from harn_eval.store.run import RunFolder
 from harn_eval.version import VERSION
 from harn_eval.workflows.evaluate import write_run
-from harn_eval.workflows.inputs import refuse_overwriting
+from harn_eval.workflows.inputs import list_paths_in_use
 
 # Run inside the folder that `write` made.
 _COMMAND = "harn-eval study.yaml tally.parquet"
@@ -91,9 +91,8 @@ class Evaluation(Report):
 
     def write(self, folder: str | PathLike[str] | None = None) -> Path:
         """Save the run folder and return its path. Raises `RefusalError` where that would lose something."""
-        named = folder or self._inputs.study.output
-        output = as_local(named) if named else None
-        refuse_overwriting(output, [self._inputs.study])
+        output = as_local(folder) if folder else self._inputs.study.output_folder
+        check_output(output, list_paths_in_use(self._inputs.study))
         if self._release != VERSION:
             cause = f"This run was written by harn-eval {self._release}, whose figures this release would change."
             raise RefusalError("invalid_options", f"{cause} Copy its folder, or run its study.yaml again.")

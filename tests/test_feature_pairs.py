@@ -16,7 +16,7 @@ from harn_eval.study.layers import study_from
 from harn_eval.text import hashes
 from harn_eval.workflows.evaluate import write_run
 from harn_eval.workflows.inputs import output_of, read_for_run
-from harn_eval.workflows.sweep import Planned, sweep
+from harn_eval.workflows.sweep import PlannedJob, sweep
 from harn_eval.workflows.verify import verification
 
 USUAL = {"target_error": 0.2, "thresholds": [0.6, 0.8, 0.9], "figures": False, "data.missing": "count"}
@@ -93,7 +93,7 @@ def certified(features, options):
     lock = make_lock(studies) if "lock" in features else None
     if "sweep" not in features:
         return run(studies[0], lock)
-    jobs = [Planned([], {}, study, "harn-eval", str(number)) for number, study in enumerate(studies)]
+    jobs = [PlannedJob([], {}, study, "harn-eval", str(number)) for number, study in enumerate(studies)]
     summary, folder = sweep(jobs, Path("run"), "harn-eval", lock)
     assert (summary.families, [job.detail for job in summary.jobs]) == (2, [None, None])
     return Report.model_validate_json((folder / "0" / "report.json").read_bytes()), folder / "0"

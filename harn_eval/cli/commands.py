@@ -12,23 +12,23 @@ from string import Template
 
 from harn_eval.cli.arguments import Arguments
 from harn_eval.cli.composed import Command
-from harn_eval.cli.streams import answer, say
-from harn_eval.contracts.report import Lock
+from harn_eval.cli.streams import print_message, print_result
 from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError, as_override
 from harn_eval.render.text import printable
 from harn_eval.scan.scan import Progress
-from harn_eval.store.lock import read_lock
-from harn_eval.study.compose import CONFIG_NAME, loader, refusing_faults, register
+from harn_eval.scan.source import sources_of
+from harn_eval.store.lock import declare
+from harn_eval.study.compose import CONFIG_NAME, get_loader, refusing_faults, register
 from harn_eval.study.tags import PATH_KEYS
-from harn_eval.workflows.exit_codes import DONE, FAILED
-from harn_eval.workflows.inputs import output_of, read_for_run
+from harn_eval.workflows import DONE, FAILED
+from harn_eval.workflows.inputs import read_for_run
 
 _QUIET_SECONDS = 0.5
 
 
-def _say(lines: Iterable[str]) -> None:
-    say("\n".join(map(printable, lines)))
+def _print_lines(lines: Iterable[str]) -> None:
+    print_message("\n".join(map(printable, lines)))
 
 
 @contextmanager
@@ -47,48 +47,42 @@ def _showing_progress() -> Iterator[Progress | None]:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def _read_plan(command: Command) -> Lock | None:
-    return read_lock(command.study_file) if command.study_file else None
-
-
 def _evaluate(command: Command) -> int:
     if command.is_sweep:
         return _sweep(command)
     with _showing_progress() as progress:
-        inputs = read_for_run(command.study, _read_plan(command), progress)
+        inputs = read_for_run(command.study, command.lock, progress)
     from harn_eval.render import terminal
     from harn_eval.workflows.evaluate import exit_code, write_run
 
-    report, folder = write_run(inputs, output_of(command.study), command.text)
-    _say(terminal.run_lines(report, folder))
+    report, folder = write_run(inputs, command.study.output_folder, command.text)
+    _print_lines(terminal.run_lines(report, folder))
     return exit_code(report)
 
 
 def _sweep(command: Command) -> int:
     from harn_eval.cli.launch import launch
-    from harn_eval.cli.sweep import planned
+    from harn_eval.cli.sweep import plan_jobs
     from harn_eval.render import terminal
     from harn_eval.workflows.sweep import sweep, worst_exit_code
 
     launcher = partial(launch, command.for_launcher) if command.for_launcher else None
     with _showing_progress() as progress:
-        summary, folder = sweep(*planned(command), command.text, _read_plan(command), launcher, progress)
-    _say(terminal.sweep_lines(summary, folder))
+        summary, folder = sweep(*plan_jobs(command), command.text, command.lock, launcher, progress)
+    _print_lines(terminal.sweep_lines(summary, folder))
     for job in summary.jobs:
         if job.kind != "report":
-            say(printable(job.failure), sys.stderr)
+            print_message(printable(job.failure), sys.stderr)
     return worst_exit_code(summary)
 
 
 def _declare(command: Command) -> int:
-    from harn_eval.workflows.declare import declare
-
     if not command.study_file:
         raise RefusalError("invalid_options", "mode=declare locks a study file. Run: harn-eval STUDY.yaml mode=declare")
     studies = [command.study_of(command.compose_job(job)) for job in command.jobs]
     sweep = f", a sweep of {len(studies):,} jobs. Run it with -m." if len(studies) > 1 else ""
     path = declare(studies, command.study_file)
-    _say([f"Declared: {path}{sweep}", "Commit it before you run the study: that proves the order."])
+    _print_lines([f"Declared: {path}{sweep}", "Commit it before you run the study: that proves the order."])
     return DONE
 
 
@@ -100,31 +94,29 @@ def _verify(command: Command) -> int:
         raise RefusalError("invalid_options", "mode=verify needs the folder to check. Add run=FOLDER.")
     differences, unchecked = verification(as_local(study.run))
     if differences:
-        _say([f"{study.run} does not verify:", *(f"  {line}" for line in differences)])
+        _print_lines([f"{study.run} does not verify:", *(f"  {line}" for line in differences)])
         return FAILED
     lines = [f"Verified: {study.run} recomputes from its own tally and study."]
     if unchecked:
         lines += ["Not recomputed, and checked only by the hash of its file:", *(f"  {line}" for line in unchecked)]
-    _say(lines)
+    _print_lines(lines)
     return DONE
 
 
 def _apply(command: Command) -> int:
     from harn_eval.render.terminal import applied_lines
-    from harn_eval.scan.source import sources_of
-    from harn_eval.workflows.apply import apply
+    from harn_eval.workflows.serve import apply
 
-    _say(applied_lines(apply(command.study, sources_of(command.study.data.paths))))
+    _print_lines(applied_lines(apply(command.study, sources_of(command.study.data.paths))))
     return DONE
 
 
 def _monitor(command: Command) -> int:
     from harn_eval.render.monitor import verdict
-    from harn_eval.scan.source import sources_of
-    from harn_eval.workflows.monitor import PAGE, monitor
+    from harn_eval.workflows.serve import PAGE, monitor
 
     result, folder = monitor(command.study, sources_of(command.study.data.paths))
-    _say([verdict(result), *result.notes, f"Page: {folder and folder / PAGE}"])
+    _print_lines([verdict(result), *result.notes, f"Page: {folder and folder / PAGE}"])
     return FAILED if result.outcome == "alarm" else DONE
 
 
@@ -132,7 +124,7 @@ def _index(command: Command) -> int:
     from harn_eval.render.terminal import index_lines
     from harn_eval.workflows.index import write_index
 
-    _say(index_lines(write_index(command.study)))
+    _print_lines(index_lines(write_index(command.study)))
     return DONE
 
 
@@ -150,7 +142,7 @@ def _describe_config(command: Command) -> str:
     """What Hydra prints for --cfg and --info. In a sweep, that is of the first job."""
     from hydra._internal.hydra import Hydra
 
-    flags, hydra = command.arguments.flags, Hydra("harn-eval", loader())
+    flags, hydra = command.arguments.flags, Hydra("harn-eval", get_loader())
     job, paths = command.jobs[0], []
     with suppress(RefusalError):  # A config with a `???` in it can still be shown.
         composition = command.compose_job(job)
@@ -168,10 +160,10 @@ def _describe_config(command: Command) -> str:
 def execute(arguments: Arguments) -> int:
     if arguments.flags.hydra_help:
         text = Template(files("harn_eval.cli").joinpath("hydra_help.txt").read_text("utf-8").rstrip())
-        return answer(text.safe_substitute(launchers=", ".join(loader().get_group_options("hydra/launcher"))))
+        return print_result(text.safe_substitute(launchers=", ".join(get_loader().get_group_options("hydra/launcher"))))
     command = Command(arguments)
     if arguments.flags.cfg or arguments.flags.info:
-        return answer(_describe_config(command))
+        return print_result(_describe_config(command))
     try:
         return _MODES[command.mode if command.is_sweep else command.study.mode](command)
     except RefusalError as error:

@@ -20,9 +20,9 @@ _QUIET = ("hydra/job_logging=disabled", "hydra/hydra_logging=disabled", "hydra.o
 
 
 def _run(scratch: str, number: str) -> None:
-    from harn_eval.workflows.sweep import run_stored
+    from harn_eval.workflows.sweep import run_pickled_task
 
-    run_stored(Path(scratch), int(number))
+    run_pickled_task(Path(scratch), int(number))
 
 
 def _start_job(config: DictConfig) -> None:

@@ -12,7 +12,7 @@ from importlib.resources import files
 from string import Template
 
 from harn_eval.cli.arguments import OUTPUT, Arguments, command_with, parse
-from harn_eval.cli.streams import answer, prepare_streams, release_streams, say
+from harn_eval.cli.streams import prepare_streams, print_message, print_result, release_streams
 from harn_eval.hashing import start_hashing
 from harn_eval.refusal import RefusalError
 from harn_eval.version import VERSION
@@ -37,7 +37,7 @@ def _refuse(error: RefusalError, argv: Sequence[str]) -> int:
     from harn_eval.paths import as_local
     from harn_eval.render.text import printable
     from harn_eval.store.run import write_refusal
-    from harn_eval.workflows.exit_codes import REFUSED
+    from harn_eval.workflows import REFUSED
 
     refused = Refused.of(error, partial(command_with, argv))
     if output := error.output or _find_typed_output(argv):
@@ -47,7 +47,7 @@ def _refuse(error: RefusalError, argv: Sequence[str]) -> int:
     as_json = json.dumps(refused.model_dump(), ensure_ascii=is_ascii)
     as_json = "".join(char if printable(char) == char else json.dumps(char)[1:-1] for char in as_json)
     lines = f"Refused: {refused.detail}".rsplit("\n", 2 * len(error.choices))  # A choice takes two lines.
-    say("\n".join(map(printable, lines)) if sys.stderr.isatty() else as_json, sys.stderr)
+    print_message("\n".join(map(printable, lines)) if sys.stderr.isatty() else as_json, sys.stderr)
     return REFUSED
 
 
@@ -62,11 +62,11 @@ def main(argv: Sequence[str]) -> int:
         arguments = parse(argv)
         flags = arguments.flags
         if flags.help or flags.version:
-            answer(_format_help(arguments) if flags.help else f"harn-eval {VERSION}")
+            print_result(_format_help(arguments) if flags.help else f"harn-eval {VERSION}")
         elif flags.schema:
             from harn_eval.schema import json_schema
 
-            answer(json.dumps(json_schema(flags.schema), indent=1))
+            print_result(json.dumps(json_schema(flags.schema), indent=1))
         else:
             start_hashing(arguments.data)
             from harn_eval.cli.commands import execute

@@ -13,13 +13,13 @@ def prepare_streams() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
 
-def say(text: str, stream: TextIO | None = None) -> None:
+def print_message(text: str, stream: TextIO | None = None) -> None:
     with suppress(OSError):
         print(text, file=stream, flush=True)
 
 
-def answer(text: str) -> int:
-    """For a command whose whole result is what it prints."""
+def print_result(text: str) -> int:
+    """Print the whole result of a command, such as --help, and return the exit code."""
     try:
         with suppress(BrokenPipeError):
             print(text, flush=True)
@@ -29,7 +29,7 @@ def answer(text: str) -> int:
 
 
 def release_streams() -> None:
-    """Python flushes once more on its way out, and exits with 120 if that fails."""
+    """Discard output that cannot be flushed. Python flushes again on its way out, and exits with 120 if that fails."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

@@ -13,10 +13,10 @@ from harn_eval.study.file import escape_references
 from harn_eval.study.keys import Study
 from harn_eval.study.layers import GROUPS, is_config_key
 from harn_eval.study.overrides import key_of
-from harn_eval.workflows.sweep import Planned
+from harn_eval.workflows.sweep import PlannedJob
 
 
-def _plan_job(command: Command, number: int, varied: list[int]) -> Planned:
+def _plan_job(command: Command, number: int, varied: list[int]) -> PlannedJob:
     job, folder = command.jobs[number], str(number)
     plain = [text.lstrip("+") if key_of(text) in GROUPS or is_config_key(key_of(text)) else text for text in job]
     shown = shlex.split(portable_command(shlex.join(plain)))
@@ -33,10 +33,10 @@ def _plan_job(command: Command, number: int, varied: list[int]) -> Planned:
     except RefusalError as error:
         study = error
     shown = [override for override in shown if key_of(override) != "output"]
-    return Planned(shown, swept, study, command.arguments.command(shown), folder)
+    return PlannedJob(shown, swept, study, command.arguments.command(shown), folder)
 
 
-def planned(command: Command) -> tuple[list[Planned], Path | None]:
+def plan_jobs(command: Command) -> tuple[list[PlannedJob], Path | None]:
     """The jobs, and the sweep's folder. With output=runs/${delta}, that is the folder that holds them all."""
     varied = [index for index, values in enumerate(zip(*command.jobs, strict=True)) if len(set(values)) > 1]
     jobs = [_plan_job(command, number, varied) for number in range(len(command.jobs))]

@@ -140,7 +140,7 @@ class Audits:
             return _SCHEMA.to_frame()
         batch = replace(whole, frame=whole.frame.filter(wanted), locate=lambda row: whole.locate(places[row]))
         rows = rows.with_columns(is_audited=IS_AUDITED, has_review=~IS_ACCEPTED.all()).filter(wanted)
-        columns = {"loss": self._losses(batch, rows["is_audited"])}
+        columns = {"loss": self._read_losses(batch, rows["is_audited"])}
         if ids := self._run.id_columns(batch):
             columns["id"] = CellReader(batch, self._decider.reader.spec).joined(ids)
         if AUDIT_ID in batch.frame:
@@ -176,7 +176,7 @@ class Audits:
                     raise RefusalError("invalid_options", detail, choices=[choice])
         return not others
 
-    def _losses(self, batch: Batch, needs_label: pl.Series) -> pl.Series:
+    def _read_losses(self, batch: Batch, needs_label: pl.Series) -> pl.Series:
         run, role = self._run, self._run.label_role
         if not (label := run.column(role, batch)):
             cause = f"there is no column of labels, {quoted(run.label_column)}, among {listed(batch.frame.columns, 30)}"

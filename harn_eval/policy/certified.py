@@ -25,8 +25,8 @@ _FREE_KEYS = (
 )
 
 
-def _last_names(paths: str | list[str] | None) -> list[str]:
-    """A run stores its paths from another folder than the one that they were given from."""
+def _list_file_names(paths: str | list[str] | None) -> list[str]:
+    """The last part of each path. A run stores its paths from another folder than they were given from."""
     return [PurePath(path).name for path in ([paths] if isinstance(paths, str) else paths or [])]
 
 
@@ -34,7 +34,7 @@ def _last_names(paths: str | list[str] | None) -> list[str]:
 class CertifiedRun:
     # Its `sizing` names every cluster's columns, since an audit needs them even where a decision does not.
     policy: PolicyFile
-    # The run's own config by dotted key, and the column that it found for each role.
+    # The run's config by dotted key, and the column that it found for each role.
     config: dict[str, Any]
     mapping: dict[str, str]
     # The config of this call.
@@ -63,7 +63,7 @@ class CertifiedRun:
 
     def _is_as_certified(self, key: str, value: Any) -> bool:
         if Tag.PATH in TAGS[key]:
-            return _last_names(value) == _last_names(self.config.get(key))
+            return _list_file_names(value) == _list_file_names(self.config.get(key))
         return bool(value == self.config.get(key, value))
 
     def audit_spec(self, served: ReadSpec, label: str, answer: str | None) -> ReadSpec:
@@ -97,7 +97,7 @@ class CertifiedRun:
 
     @property
     def naming_columns(self) -> list[str]:
-        """Those that may tell a person which row this is, what it answered, and when."""
+        """The columns that may tell a person which row this is, what it answered, and when."""
         names = [name for role in ("id", "predicted", "time") for name in self.names(role)]
         return [*names, *(self.setting("columns.id") or []), *filter(None, [self.setting("time_blocks")])]
 

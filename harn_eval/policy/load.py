@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     import polars as pl
     from numpy.typing import NDArray
 
-    from harn_eval.policy.one_row import OneRow
+    from harn_eval.policy.one_row import RowDecider
 
 
 class Policy(PolicyFile):
     """The thresholds that a run certified, and how to apply them to new rows."""
 
     # In a slot, since a copy or a pickle must not take along what was worked out for this one.
-    __slots__ = ("_run", "_servers")
+    __slots__ = ("_deciders", "_run")
 
     def accepts(self, rows: Any, budget: str | None = None) -> "NDArray[np.bool_]":
         """For each row, in order, whether it needs no review. Under `target_miss`, `decide` says what to do with it.
@@ -30,28 +30,28 @@ class Policy(PolicyFile):
         An unknown group, an abstention, a missing answer and a cluster over the cap are never accepted. A confidence
         that cannot be read raises `RefusalError`, since it means that the rows are not the ones that were certified.
         """
-        return self._server(budget).decider.accepts(rows)
+        return self._get_decider(budget).decider.accepts(rows)
 
     def decide(self, rows: Any, budget: str | None = None) -> "pl.DataFrame":
         """As `accepts`, in a frame with the columns `accept` and `reason` of decisions.csv.
 
         With two classes it also has `decision`: the label to act on, as text, or null for review.
         """
-        return self._server(budget).decider.decide_all(rows)
+        return self._get_decider(budget).decider.decide_all(rows)
 
     def accepts_one(self, row: Mapping[str, Any], budget: str | None = None) -> bool:
         """As `accepts([row])[0]`, in microseconds once it has seen a row of the kind.
 
         One row cannot show its cluster's size, so a policy whose cap was read off the sample raises `RefusalError`.
         """
-        server = self._server(budget)
-        if server.decider.needs_whole_clusters:
+        one_row = self._get_decider(budget)
+        if one_row.decider.needs_whole_clusters:
             from harn_eval.policy.decide import OWN_CAP
 
             cause = "This policy reviews clusters over a certain size, which one row cannot show."
             remedy = f"Pass each whole cluster to `accepts`, or {OWN_CAP}."
             raise RefusalError("needs_whole_clusters", f"{cause} {remedy}")
-        return server.accepts(row)
+        return one_row.accepts(row)
 
     @property
     def run(self) -> object:
@@ -62,17 +62,17 @@ class Policy(PolicyFile):
         object.__setattr__(self, "_run", run)
         return self
 
-    def _server(self, budget: str | None) -> "OneRow":
+    def _get_decider(self, budget: str | None) -> "RowDecider":
         try:
-            return self._servers[budget]  # type: ignore[attr-defined,no-any-return]
+            return self._deciders[budget]  # type: ignore[attr-defined,no-any-return]
         except (AttributeError, KeyError):
             pass
         from harn_eval.policy.decide import Decider
-        from harn_eval.policy.one_row import OneRow
+        from harn_eval.policy.one_row import RowDecider
 
-        server = OneRow(Decider(self, budget))
-        object.__setattr__(self, "_servers", getattr(self, "_servers", {}) | {budget: server})
-        return server
+        one_row = RowDecider(Decider(self, budget))
+        object.__setattr__(self, "_deciders", getattr(self, "_deciders", {}) | {budget: one_row})
+        return one_row
 
 
 def load_policy(path: str | PathLike[str]) -> Policy:

@@ -1,7 +1,7 @@
 """One row's decision in microseconds, for a request handler.
 
 `parse_rows` takes milliseconds, so it is asked once for each kind of row: each set of keys, group, abstention and so
-on. Later rows of that kind only have their score compared with its threshold. Any doubt goes back to `parse_rows`.
+on. Later rows of that kind only have their score compared with its threshold. A close call goes to `parse_rows`.
 """
 
 import math
@@ -15,7 +15,7 @@ from harn_eval.formats.floats import restore_decimal
 from harn_eval.formats.memory import read_rows
 from harn_eval.formats.nested import child_path
 from harn_eval.policy.decide import Decided, Decider, Reason
-from harn_eval.policy.one_score import OneScore
+from harn_eval.policy.one_score import RowScorer
 from harn_eval.rows.layouts import CLASSES, EVENT
 
 Row = Mapping[Any, Any]
@@ -25,20 +25,20 @@ _ROUNDING, _OPTIONS_ROUNDING = 1e-12, 2e-6
 _FILLED = object()
 
 
-def _number(cell: Any) -> float:
-    """NaN for all but the plainest spellings."""
+def _read_plain_number(cell: Any) -> float:
+    """The number in a cell, or NaN for all but the plainest spellings."""
     if isinstance(cell, float) or type(cell) is int:
         return cell
     text = cell if type(cell) is str else str(cell) if type(cell).__name__ in ("float32", "int64") else ""
     return float(text) if text.isascii() and text.removeprefix("-").replace(".", "", 1).isdecimal() else math.nan
 
 
-def _score(cell: Any) -> float:
-    return restore_decimal(_number(cell))
+def _read_decimal(cell: Any) -> float:
+    return restore_decimal(_read_plain_number(cell))
 
 
-def _stem(cell: Any) -> str:
-    """The same for any two cells that `parse_rows` takes for the same word."""
+def _fold_word(cell: Any) -> str:
+    """A text that is the same for any two cells that `parse_rows` takes for the same word."""
     return normalize("NFC", str(cell)).strip().lower().partition(".")[0]
 
 
@@ -48,7 +48,9 @@ def _remember(memory: dict[Any, Any], key: Any, value: Any) -> None:
     memory[key] = value
 
 
-class _Route(NamedTuple):
+class _Rule(NamedTuple):
+    """How to decide the rows of one kind from their scores."""
+
     # Infinite where no score is high enough.
     threshold: float
     # Which of the options the model answered, where it says so itself. Under `target_miss`, the event.
@@ -58,8 +60,8 @@ class _Route(NamedTuple):
     clear_below: float = -math.inf
 
 
-class _Shape:
-    """Rows that have the same keys."""
+class _SameKeys:
+    """Decides rows that have the same keys."""
 
     def __init__(self, decider: Decider, decided: Decided) -> None:
         roles, data = decided.served.roles, decider.reader.spec.data
@@ -67,8 +69,8 @@ class _Shape:
         self._scale = data.scale
         self._top = (100 if data.scale == "percent" else 1) if isinstance(data.scale, str) else data.scale
         self._scores = roles.score_columns
-        self._read_number = _number if decider.policy.floats_as_stored else _score
-        self._fitted = OneScore(decider.policy.fit, roles.signals, self._read_number) if decider.policy.fit else None
+        self._read_number = _read_plain_number if decider.policy.floats_as_stored else _read_decimal
+        self._fitted = RowScorer(decider.policy.fit, roles.signals, self._read_number) if decider.policy.fit else None
         self._signals = [column for column in roles.signals.values() if column]
         self._has_answer = roles.layout.is_classifier and "predicted" in roles.columns
         is_as_saved = data.scale == "probability" and not roles.layout.is_classifier
@@ -82,7 +84,7 @@ class _Shape:
         apart -= {*grouping, roles.columns.get("abstained"), roles.columns.get("count")} - {*self._scores}
         apart -= {roles.columns.get("predicted")} if roles.layout.is_classifier else set()
         self._others = [name for name in decided.served.deciding_columns if name not in apart]
-        self._blanks = {"", "nan", *map(_stem, data.blank_values or [])}
+        self._blanks = {"", "nan", *map(_fold_word, data.blank_values or [])}
         # Otherwise the score chooses the group too, or is one of two that are each checked.
         self._is_plain = (
             grouping.isdisjoint(self._scores)
@@ -91,10 +93,10 @@ class _Shape:
             and not (roles.classes and isinstance(roles.classes, str))
             and None not in roles.signals.values()
         )
-        self._routes: dict[Any, _Route] = {}
+        self._rules: dict[Any, _Rule] = {}
         self._decisions: dict[Any, bool] = {}
 
-    def _scores_of(self, row: Row) -> list[float] | None:
+    def _read_scores(self, row: Row) -> list[float] | None:
         """The score of each answer that the row could give, or None to leave it to `parse_rows`."""
         numbers = [self._read_number(row[name]) for name in self._scores]
         if self._scale == "logprob":
@@ -117,69 +119,73 @@ class _Shape:
         cells = [row[name] for name in self._others]
         for name in self._free:
             cell = row[name]
-            cells.append(_FILLED if type(cell) in (str, int, float) and _stem(cell) not in self._blanks else cell)
-        kind, scores = (*cells, *map(type, cells)), self._scores_of(row)  # The types tell 1 from True.
+            cells.append(_FILLED if type(cell) in (str, int, float) and _fold_word(cell) not in self._blanks else cell)
+        kind, scores = (*cells, *map(type, cells)), self._read_scores(row)  # The types tell 1 from True.
         try:
-            if scores and (route := self._routes.get(kind)):
+            if scores and (rule := self._rules.get(kind)):
                 if self._fitted:
-                    score = self._fitted.of(row, route.group)
+                    score = self._fitted.compute(row, rule.group)
                 else:
-                    score = max(scores) if route.answer is None else scores[route.answer]
-                if abs(score - route.threshold) >= self._margin and abs(score - route.clear_below) >= self._margin:
-                    return bool(score >= route.threshold or score < route.clear_below)
+                    score = max(scores) if rule.answer is None else scores[rule.answer]
+                if abs(score - rule.threshold) >= self._margin and abs(score - rule.clear_below) >= self._margin:
+                    return bool(score >= rule.threshold or score < rule.clear_below)
             exact = (kind, *[(row[name], type(row[name])) for name in (*self._scores, *self._signals)])
             accept = self._decisions.get(exact)
         except TypeError:  # A cell holds a list.
             return bool(self._decider.accepts([row])[0])
         if accept is None:
-            decided = _decided(self._decider, row)
+            decided = _decide_row(self._decider, row)
             decision = self._decider.with_sizes(decided.rows).row(0, named=True)
             if self._fitted:
                 self._fitted.learn(row, decided.served.rows)
-            _remember(self._decisions, exact, accept := decision["reason"] == Reason.ACCEPTED)
-            if scores and (route := self._route(decision, scores)):
-                _remember(self._routes, kind, route)
+            accept = decision["reason"] == Reason.ACCEPTED
+            _remember(self._decisions, exact, accept)
+            if scores and (rule := self._learn_rule(decision, scores)):
+                _remember(self._rules, kind, rule)
         return accept
 
-    def _route(self, decision: dict[str, Any], scores: list[float]) -> _Route | None:
-        """None unless this module found the score that `parse_rows` did."""
+    def _learn_rule(self, decision: dict[str, Any], scores: list[float]) -> _Rule | None:
+        """The rule for rows of this kind, or None unless this module found the score that `parse_rows` did."""
         if decision["reason"] > Reason.BELOW_THRESHOLD:
-            return _Route(math.inf, None)
+            return _Rule(math.inf, None)
         if self._fitted:
-            return _Route(self._decider.thresholds[decision["group"]] or 0.0, None, decision["group"])
+            return _Rule(self._decider.thresholds[decision["group"]] or 0.0, None, decision["group"])
         policy, group = self._decider.policy, decision["group"]
         candidates = enumerate(scores) if self._has_answer or policy.target_miss else [(None, max(scores))]
         found = [answer for answer, score in candidates if abs(score - decision["score"]) <= self._margin]
         if len(found) != 1:
             return None
         threshold, clear_below = self._decider.thresholds[group], policy.groups[group].clear_below
-        return _Route(math.inf if threshold is None else threshold, found[0], group, clear_below or -math.inf)
+        return _Rule(math.inf if threshold is None else threshold, found[0], group, clear_below or -math.inf)
 
 
-def _decided(decider: Decider, row: Row) -> Decided:
+def _decide_row(decider: Decider, row: Row) -> Decided:
     (batch,) = read_rows([row], decider.reader.request())
     return decider.decide(batch)
 
 
-class OneRow:
+class RowDecider:
     def __init__(self, decider: Decider) -> None:
         self.decider = decider
-        self._shapes: dict[tuple[Any, ...], _Shape | None] = {}
+        self._by_keys: dict[tuple[Any, ...], _SameKeys | None] = {}
 
     def accepts(self, row: Row) -> bool:
         if type(row) is dict or isinstance(row, Mapping):
             keys = tuple(row)
-            if (shape := self._shapes.get(keys)) is None and keys not in self._shapes:
-                _remember(self._shapes, keys, shape := self._shape(row))
-            if shape:
-                return shape.accepts(row)
+            if (same_keys := self._by_keys.get(keys)) is None and keys not in self._by_keys:
+                same_keys = self._prepare(row)
+                _remember(self._by_keys, keys, same_keys)
+            if same_keys:
+                return same_keys.accepts(row)
         return bool(self.decider.accepts([dict(row) if hasattr(row, "keys") else row])[0])
 
-    def _shape(self, row: Row) -> _Shape | None:
-        """None where the keys do not show which cells will be read: a value is nested, or a name is spelled twice."""
+    def _prepare(self, row: Row) -> _SameKeys | None:
+        """A decider for rows with these keys, or None if a value is nested or a name is spelled twice."""
         picker = Picker(self.decider.reader.request())
         read = [path for key in row if picker.needs(path := child_path("", key))]
         if len(set(map(fold, read))) < len(read) or any(map(picker.leads_on, read)):
             return None
-        decided = _decided(self.decider, row)
-        return _Shape(self.decider, decided) if all(name in row for name in decided.served.deciding_columns) else None
+        decided = _decide_row(self.decider, row)
+        return (
+            _SameKeys(self.decider, decided) if all(name in row for name in decided.served.deciding_columns) else None
+        )

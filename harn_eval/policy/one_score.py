@@ -18,7 +18,7 @@ _MOST_WORDS = 100_000
 _NEAR_A_TIE = 1e-4
 
 
-def _height(term: Term, number: float) -> float | None:
+def _weigh_number(term: Term, number: float) -> float | None:
     knots, heights = term.knots, term.heights
     if term.words and (word := int(number_words(np.array([number + 0.0]))[0])) in term.words:
         return term.words[word]
@@ -31,7 +31,7 @@ def _height(term: Term, number: float) -> float | None:
     return heights[after - 1] + along * (heights[after] - heights[after - 1])
 
 
-class OneScore:
+class RowScorer:
     def __init__(self, scoring: Scoring, columns: Mapping[str, str | None], number: Callable[[Any], float]) -> None:
         """`columns` has the column of each signal, and `number` reads the plainest spellings of one."""
         self._scores, self._number = scoring.groups, number
@@ -43,8 +43,8 @@ class OneScore:
             if len(parsed) and len(self._words) < _MOST_WORDS and (word := parsed[WORD + name][0]) is not None:
                 self._words[type(row[column]), str(row[column])] = int(word)
 
-    def of(self, row: Mapping[Any, Any], group: int) -> float:
-        """NaN where only `parse_rows` can tell."""
+    def compute(self, row: Mapping[Any, Any], group: int) -> float:
+        """The row's score in this group, or NaN where only `parse_rows` can tell."""
         numbers, words, score = {}, {}, self._scores[group]
         for name, column in self._columns.items():
             cell = row[column]
@@ -57,7 +57,7 @@ class OneScore:
         odds = score.intercept
         for term in score.terms:
             name = term.signal
-            weight = _height(term, numbers[name]) if name in numbers else term.words.get(words[name], term.other)
+            weight = _weigh_number(term, numbers[name]) if name in numbers else term.words.get(words[name], term.other)
             if weight is None:
                 return UNSEEN
             odds += weight

@@ -54,7 +54,7 @@ class ServedRows:
 
 
 class RowReader:
-    """`keys` say how the new files are saved, and `time_blocks` asks for each row's block."""
+    """Reads rows for a policy. `keys` say how the new files are saved, and `time_blocks` asks for each row's block."""
 
     def __init__(
         self, policy: PolicyFile, keys: Mapping[str, Any] | None = None, time_blocks: str | None = None
@@ -78,7 +78,7 @@ class RowReader:
             floats_as_stored=policy.floats_as_stored,
         )
         self._emptiness = [FIELD, IS_EMPTY] if policy.unjudged_fields else []
-        # Where a blank names a group of its own, rows that lack the column could be of any.
+        # Where a blank names a group, rows that lack the column could be of any.
         self._required_groups = [
             name
             for name in ([] if policy.group_columns_optional else policy.group_by)
@@ -104,7 +104,7 @@ class RowReader:
             if len(cells):
                 parsed = parse_rows(cells)
                 date_order.observe(parsed, self._dates)
-                roles, frame = parsed.roles, self._without_unjudged(cells, parsed.frame, emptiness)
+                roles, frame = parsed.roles, self._blank_unjudged(cells, parsed.frame, emptiness)
             else:
                 roles = find_roles(cells.finder)
             self._require_deciding_columns(cells, roles)
@@ -114,7 +114,7 @@ class RowReader:
         return ServedRows(roles, frame, cells.kept, [*conditions, *emptiness])
 
     def check_dates(self) -> None:
-        """Once all the rows are read."""
+        """Refuse dates whose order of day and month is unclear. Call it once all the rows are read."""
         if refusal := date_order.check(self._dates):
             raise refusal
 
@@ -137,7 +137,7 @@ class RowReader:
                     f"without {name!r}, these rows would pass for those in which it is blank", ""
                 )
 
-    def _without_unjudged(self, cells: CellReader, frame: pl.DataFrame, emptiness: list[str]) -> pl.DataFrame:
+    def _blank_unjudged(self, cells: CellReader, frame: pl.DataFrame, emptiness: list[str]) -> pl.DataFrame:
         """An empty extracted value has no score, if the certificate did not count those of its field."""
         if not emptiness:
             return frame

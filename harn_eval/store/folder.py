@@ -27,7 +27,6 @@ MANIFEST = "run.json"
 LABEL_NEXT, TALLY, SUMMARY = "label_next.csv", "tally.parquet", "summary.json"
 # A script takes a folder with one of these for a result, so they come last and go first.
 _RESULTS = ("report.json", SUMMARY)
-_WRITTEN_AT_ONCE = 8 << 20
 
 Kind = Literal["run", "sweep", "apply", "monitor", "index"]
 _DESCRIPTIONS = {"run": "a run", "sweep": "a sweep", "apply": "decisions", "monitor": "a monitor", "index": "an index"}
@@ -38,7 +37,7 @@ def _stays_inside(name: str) -> bool:
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
-    """None where the folder has no manifest of ours."""
+    """The folder's run.json, or None where it has no manifest of ours."""
     try:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         newer = manifest["format"] > FORMAT_VERSION
@@ -53,7 +52,7 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
 
 
 def with_plain_line_ends(text: bytes) -> bytes:
-    """Git can rewrite the line ends of a committed folder, and that is no edit."""
+    """The text with LF for CRLF. Git can rewrite the line ends of a committed folder, and that is no edit."""
     return text.replace(b"\r\n", b"\n")
 
 
@@ -79,7 +78,7 @@ def _find_runs(files: Iterable[str]) -> set[Path]:
 
 
 def _get_kind(manifest: dict[str, Any]) -> Kind | None:
-    """None where the folder holds only refusals, which anything may replace."""
+    """The kind of result in a folder, or None where it holds only refusals, which anything may replace."""
     mode: Kind | None = manifest.get("mode")
     if mode in ("apply", "monitor", "index"):
         return mode
@@ -113,8 +112,10 @@ def _refusing_os_errors(folder: Path) -> Iterator[None]:
         raise RefusalError("cannot_write", detail) from None
 
 
-def check_output(output: Path, in_use: Iterable[Path], kind: Kind = "run") -> None:
+def check_output(output: Path | None, in_use: Iterable[Path], kind: Kind = "run") -> None:
     """Refuse, before any work is done, a folder that may not be replaced or whose files the command reads."""
+    if output is None:
+        return
     with _refusing_os_errors(output):
         settled(output)  # It can be a job's folder in a sweep that was killed.
         if not os.path.lexists(output):
@@ -124,10 +125,10 @@ def check_output(output: Path, in_use: Iterable[Path], kind: Kind = "run") -> No
             raise RefusalError("output_in_use", f"output: {output} is {found}. Name a folder.")
         with lock_folder(output):
             replaced = {os.path.realpath(output / name) for name in _list_replaceable(output, kind)}
-    names = {Path(path).name for path in replaced}
-    for path in in_use if replaced else ():
-        is_plain_file = path.name not in names and not path.is_symlink() and path.is_file()
-        if not is_plain_file and replaced & {os.path.realpath(path), os.path.realpath(path / MANIFEST)}:
+    if not replaced:
+        return
+    for path in in_use:
+        if replaced & {os.path.realpath(path), os.path.realpath(path / MANIFEST)}:
             detail = f"output: writing to {output} would replace {path}, which this run reads."
             raise RefusalError("output_in_use", f"{detail} Choose another output.")
 
@@ -149,7 +150,6 @@ class Draft:
         self.notes: dict[str, Any] = {}
         # Why each job of a sweep that has no result failed.
         self.failures: list[str] = []
-        self._digests: dict[Path, str] = {}
 
     def write(self, name: str, content: str) -> None:
         (self.path / name).parent.mkdir(exist_ok=True)
@@ -158,21 +158,9 @@ class Draft:
     def write_json(self, name: str, content: BaseModel) -> None:
         self.write(name, content.model_dump_json(indent=1) + "\n")
 
-    def write_large(self, name: str, parts: Iterable[bytes | memoryview]) -> None:
-        """Written and hashed in few calls, so that on a thread it seldom waits for the GIL."""
-        digest, pending = hashlib.sha256(), bytearray()
-        with (self.path / name).open("wb") as file:
-            for part in itertools.chain(parts, [None]):
-                pending += part or b""
-                if part is None or len(pending) > _WRITTEN_AT_ONCE:
-                    file.write(pending)
-                    digest.update(pending)
-                    pending.clear()
-        self._digests[self.path / name] = digest.hexdigest()
-
     def publish(self) -> None:
         paths = sorted(path for path in self.path.rglob("*") if path.is_file())
-        files = {path.relative_to(self.path).as_posix(): self._digests.get(path) or sha256(path) for path in paths}
+        files = {path.relative_to(self.path).as_posix(): sha256(path) for path in paths}
         manifest = {"format": FORMAT_VERSION, "harn_eval": VERSION, **self.notes, "files": files}
         self.write(MANIFEST, json.dumps(manifest, indent=1) + "\n")
         first_choice = self.folder

@@ -2,10 +2,8 @@
 
 import json
 import os
-from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -73,13 +71,9 @@ def write_inputs(draft: Draft, inputs: RunInputs, home: Path) -> None:
 def write_results(draft: Draft, report: Report, to_label: pl.DataFrame | None, command: str) -> None:
     indent = 1 if len(report.accounting.groups) <= _INDENTED_GROUPS else None
     stored = report.model_copy(update={"study": with_paths(report.study, portable)})
-    with ThreadPoolExecutor(1) as pool:
-        written = pool.submit(draft.write_large, REPORT, chain(json_parts(stored, indent), [b"\n"]))
-        _write_beside_report(draft, report, to_label, command)
-        written.result()
-
-
-def _write_beside_report(draft: Draft, report: Report, to_label: pl.DataFrame | None, command: str) -> None:
+    with (draft.path / REPORT).open("wb") as file:
+        file.writelines(json_parts(stored, indent))
+        file.write(b"\n")
     command = draft.notes["command"] = portable_command(command)
     draft.notes["date"] = date.today().isoformat()
     markdown, figures = page(report, command), {figure_file(name): svg for name, svg in draw_figures(report).items()}

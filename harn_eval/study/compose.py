@@ -60,7 +60,7 @@ _one_at_a_time = threading.Lock()  # Hydra's store is global.
 
 
 @cache
-def loader() -> ConfigLoaderImpl:
+def get_loader() -> ConfigLoaderImpl:
     """A loader apart from that of `hydra.initialize`, since the caller can be a Hydra application too."""
     setup_globals()  # Hydra's resolvers, such as ${now:...}.
     return ConfigLoaderImpl(create_config_search_path(None))
@@ -255,7 +255,7 @@ def compose(project: Project, overrides: Sequence[str], *, skip_missing: bool = 
     """Compose the config. `skip_missing` leaves out a group that is `???`, which a sweep has yet to choose."""
     with _one_at_a_time, refusing_faults():
         applied, folders, choices = register(project, overrides, skip_missing=skip_missing)
-        config = loader().load_configuration(CONFIG_NAME, applied, RunMode.RUN, from_shell=False)
+        config = get_loader().load_configuration(CONFIG_NAME, applied, RunMode.RUN, from_shell=False)
         config.hydra.runtime.choices = dict(config.hydra.runtime.choices) | escape_references(choices)
         unresolved: Any = OmegaConf.to_container(config)
     check_expansion(unresolved)

@@ -1,10 +1,12 @@
 """Every config key, with its type, tags and meaning. The defaults are in conf/."""
 
 from enum import Enum, Flag, auto
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
+from harn_eval.paths import as_local
 from harn_eval.study.types import (
     ANY_CASE,
     NUMBER,
@@ -411,6 +413,10 @@ class Study(Settings):
         if self.method == "sequential":
             object.__setattr__(self, "data", self.data.model_copy(update={"unlabelled": "pending"}))
         return self
+
+    @property
+    def output_folder(self) -> Path | None:
+        return as_local(self.output) if self.output else None
 
     @property
     def labels_in_turn(self) -> bool:

@@ -1,1 +1,3 @@
-"""One file for each thing that a user does. The command line and the API both call these."""
+"""What a user can do with a study, and the exit codes that say how it ended."""
+
+DONE, CRASHED, REFUSED, FAILED, UNDECIDED = 0, 1, 2, 3, 4

@@ -11,7 +11,7 @@ from harn_eval.report import RunInputs, analyse
 from harn_eval.store.folder import Draft, drafting, read_manifest
 from harn_eval.store.run import write_inputs, write_results
 from harn_eval.tally.cells import Status
-from harn_eval.workflows.exit_codes import DONE, FAILED, UNDECIDED
+from harn_eval.workflows import DONE, FAILED, UNDECIDED
 
 
 def exit_code(report: Report) -> int:
@@ -19,7 +19,7 @@ def exit_code(report: Report) -> int:
 
 
 def _note_round(draft: Draft, inputs: RunInputs) -> None:
-    """Labels that are typed into the answers have no fingerprint, but the round that they follow may be in `output`."""
+    """Record the round of labelling. Labels typed into the answers name no round, so check the one in `output`."""
     if inputs.study.labels_in_turn and inputs.fingerprint:
         has_labels = any(group.by_status[Status.ANSWERED] for group in inputs.tally.groups)
         if has_labels and draft.is_named and not inputs.tally.origin.pool_checks:

@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
 from harn_eval.render.index import CHART, Index, index_files
 from harn_eval.store.folder import check_output, drafting
@@ -15,11 +14,10 @@ from harn_eval.study.keys import Study
 def write_index(study: Study) -> Index:
     if not study.data.paths:
         raise RefusalError("missing_run", "mode=index needs run folders, as in 'releases/*'. Name them.")
-    output = as_local(study.output) if study.output else None
+    output = study.output_folder
     # The index may stand among its runs, where the same pattern matches what it wrote last time.
     written = [output.resolve(), (output / CHART).parent.resolve()] if output else []
-    if output:
-        check_output(output, [], "index")
+    check_output(output, [], "index")
     folders = [folder for folder in find_folders(study.data.paths) if folder.resolve() not in written]
     paths = [Path(os.path.abspath(folder)) for folder in folders]  # noqa: PTH100 (a link keeps its own name)
     top = os.path.commonpath([path.parent for path in paths] or [Path()])

@@ -162,7 +162,7 @@ def _refuse_unused_fit_keys(study: Study) -> None:
     refuse_unused_keys({"fit.paths": fit.paths, "fit.share": fit.share}, is_met)
 
 
-def paths_in_use(study: Study) -> Iterator[Path]:
+def list_paths_in_use(study: Study) -> Iterator[Path]:
     """What a run reads, and so must not replace."""
     yield from (as_local(path) for path in (study.gate.baseline, study.template) if path)
     for spec in read_specs(study).values():
@@ -171,14 +171,9 @@ def paths_in_use(study: Study) -> Iterator[Path]:
                 yield from (file.path for file in find_files([pattern]))
 
 
-def refuse_overwriting(output: Path | None, studies: Sequence[Study]) -> None:
-    if output:
-        check_output(output, (path for study in studies for path in paths_in_use(study)))
-
-
 def read_for_run(study: Study, lock: Lock | None = None, progress: Progress | None = None) -> RunInputs:
     """Read the inputs of a run that is to be written to the study's `output`."""
-    refuse_overwriting(output_of(study), [study])
+    check_output(study.output_folder, list_paths_in_use(study))
     _refuse_unused_fit_keys(study)
     reader = InputReader(lock, progress)
     if not study.gate.baseline:  # That is read first, and needs the analyses.
@@ -186,7 +181,3 @@ def read_for_run(study: Study, lock: Lock | None = None, progress: Progress | No
         with importing("harn_eval.workflows.evaluate", "markdown_it", *drawing):
             reader.read_files([study])
     return reader.run_inputs(study)
-
-
-def output_of(study: Study) -> Path | None:
-    return as_local(study.output) if study.output else None

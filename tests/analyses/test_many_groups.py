@@ -72,7 +72,6 @@ def test_a_large_table_is_written_as_pydantic_writes_its_rows(options, at_once, 
 
 def test_a_large_report_is_written_whole_without_being_held_whole(monkeypatch):
     monkeypatch.setattr("harn_eval.contracts.tables._ROWS_AT_ONCE", 1000)
-    monkeypatch.setattr("harn_eval.store.folder._WRITTEN_AT_ONCE", 100_000)
     thresholds = {"start": 0, "stop": 1, "step": 0.001}
     report = harn_eval.evaluate(answers(), BY_QUESTION | {"thresholds": thresholds, "figures": False})
     tracemalloc.start()

@@ -6,7 +6,7 @@ import pytest
 
 from harn_eval.cli.arguments import parse
 from harn_eval.cli.composed import Command
-from harn_eval.cli.sweep import planned
+from harn_eval.cli.sweep import plan_jobs
 from harn_eval.study.layers import study_from
 from harn_eval.study.tags import with_keys
 
@@ -35,5 +35,5 @@ def test_files_presets_and_overrides_give_keys(tmp_path, words, given):
 
 
 def test_each_job_of_a_sweep_knows_its_keys():
-    jobs, _ = planned(Command(parse(["a.csv", "-m", "seed=1,2", "grid=standard,coarse"])))
+    jobs, _ = plan_jobs(Command(parse(["a.csv", "-m", "seed=1,2", "grid=standard,coarse"])))
     assert [job.study.given for job in jobs] == [{"data.paths", "seed", "thresholds"}] * 4

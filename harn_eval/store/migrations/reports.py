@@ -65,6 +65,8 @@ class Replaced:
 
 # What is worked out from the thresholds that a run serves.
 _AFTER_THRESHOLDS = ["served", "holdout", "slices", "cost", "gate"]
+# The fields of a group that say what was certified.
+_CERTIFICATE = ["candidates", "recommendation", "error_of_all_rows", "budgets", "advice"]
 
 REPLACED = [
     Replaced("0.1.0", "the report's digest", ["report_digest", "reading", "title"]),
@@ -76,11 +78,7 @@ REPLACED = [
             "holdout",
             "labelling",
             "sweep",
-            "selective_risk.groups.CLUSTERED.candidates",
-            "selective_risk.groups.CLUSTERED.recommendation",
-            "selective_risk.groups.CLUSTERED.error_of_all_rows",
-            "selective_risk.groups.CLUSTERED.budgets",
-            "selective_risk.groups.CLUSTERED.advice",
+            *(f"selective_risk.groups.CLUSTERED.{name}" for name in _CERTIFICATE),
             "calibration.groups.CLUSTERED.recommendation",
         ],
         lambda run: run.has_clusters,
@@ -129,12 +127,8 @@ REPLACED = [
             "fit.groups.*.fitted.coverage",
             "fit.groups.*.raw.coverage",
             "selective_risk.groups.CLUSTERED.clusters.max_run_rows",
-            "selective_risk.groups.CLUSTERED.candidates",
-            "selective_risk.groups.CLUSTERED.recommendation",
             "selective_risk.groups.CLUSTERED.labelled",
-            "selective_risk.groups.CLUSTERED.error_of_all_rows",
-            "selective_risk.groups.CLUSTERED.budgets",
-            "selective_risk.groups.CLUSTERED.advice",
+            *(f"selective_risk.groups.CLUSTERED.{name}" for name in _CERTIFICATE),
             "calibration.groups.CLUSTERED.recommendation",
         ],
         lambda run: run.has_sampled_caps,
@@ -167,11 +161,7 @@ REPLACED = [
             "labelling",
             "sweep",
             "fit.groups.*.raw.coverage",
-            "selective_risk.groups.*.candidates",
-            "selective_risk.groups.*.recommendation",
-            "selective_risk.groups.*.error_of_all_rows",
-            "selective_risk.groups.*.budgets",
-            "selective_risk.groups.*.advice",
+            *(f"selective_risk.groups.*.{name}" for name in _CERTIFICATE),
         ],
         lambda run: run.used("fallback_chain"),
     ),

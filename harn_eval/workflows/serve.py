@@ -1,27 +1,66 @@
-"""A run's policy on new rows: their decisions, and the sheet that audits them."""
+"""Serves a certified run: applies its policy to new rows, and monitors whether its certificate still holds."""
 
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any
 
-from harn_eval.contracts.base import identity
-from harn_eval.contracts.monitor import Applied
+from harn_eval.checks.date_order import MonthFirstError
+from harn_eval.contracts.base import identity, read_stored
+from harn_eval.contracts.monitor import Applied, Monitor
+from harn_eval.contracts.policy import POLICY, PolicyFile
 from harn_eval.formats.columns import source_columns
 from harn_eval.policy.audit_sheet import AuditDraw
 from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import Reason
 from harn_eval.policy.decision_stream import DecisionStream
+from harn_eval.policy.watch import watch
 from harn_eval.refusal import RefusalError
+from harn_eval.render.html import page_files
+from harn_eval.render.monitor import CHART, draw_monitor, monitor_page
 from harn_eval.render.text import plural
 from harn_eval.safe_csv import as_csv
-from harn_eval.scan.source import Source
+from harn_eval.scan.source import Source, files_of, sources_of
 from harn_eval.store.decisions import DecisionsFile
-from harn_eval.store.serving import drafting_output, read_certified
+from harn_eval.store.folder import Draft, check_output, drafting
+from harn_eval.store.run import REPORT, RunFolder
 from harn_eval.study.keys import Study
+from harn_eval.study.tags import flattened, with_keys
 from harn_eval.threads import read_ahead
 
 AUDIT = "audit.csv"
+PAGE, RESULT = "monitor.md", "monitor.json"
+
+
+def _read_certified(study: Study) -> tuple[CertifiedRun, dict[str, Any]]:
+    """The run that `study.run` names, and its report.json."""
+    if not study.run:
+        raise RefusalError("invalid_options", f"mode={study.mode} needs the run that certified. Add run=FOLDER.")
+    run, remedy = RunFolder(study.run, "run"), "Restore the folder, or certify again."
+    if POLICY not in run.files:
+        detail = f"run: {run.path} has no policy, since its rows had no confidence. Name another."
+        raise RefusalError("missing_run", detail)
+    run.refuse_edited([POLICY, REPORT], remedy)
+    policy = read_stored(PolicyFile, run.path / POLICY, remedy, context=run.report)
+    config, mapping = flattened(run.report["study"]), run.report["mapping"]
+    roles = {group.clusters.role for group in policy.groups if group.clusters} | ({"count"} & set(mapping))
+    sizing = {
+        role: names if len(names := config.get(f"columns.{role}") or []) > 1 and role != "count" else [mapping[role]]
+        for role in sorted(roles)
+    }
+    policy = policy.model_copy(update={"sizing": sizing | policy.sizing})
+    return CertifiedRun(policy, config, mapping, study), run.report
+
+
+@contextmanager
+def _drafting_output(study: Study, sources: Iterable[Source]) -> Iterator[Draft]:
+    """A draft of `output`. It replaces only what the same mode wrote, and nothing edited, such as a filled sheet."""
+    in_use = (file.path for file in files_of(sources))
+    check_output(study.output_folder, in_use, "apply" if study.mode == "apply" else "monitor")
+    with drafting(study.output_folder) as draft:
+        draft.notes["mode"] = study.mode
+        yield draft
 
 
 def _warn_about_run(report: dict[str, Any], is_exploratory: bool) -> list[str]:
@@ -45,7 +84,8 @@ def _count_accepted_per_cluster(run: CertifiedRun, report: dict[str, Any]) -> li
 
 
 def apply(study: Study, sources: Sequence[Source]) -> Applied:
-    run, report = read_certified(study)
+    """Write the decisions on new rows, and the sheet that audits them."""
+    run, report = _read_certified(study)
     if not sources:
         raise RefusalError("empty_corpus", "mode=apply needs the rows to decide. Name a file of new answers.")
     decider = run.decider()
@@ -54,7 +94,7 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
     is_parquet, done, has_counts = all(source.is_parquet for source in sources), Counter[str](), False
     labels = Counter[str]()
     with (
-        drafting_output(study, sources) as draft,
+        _drafting_output(study, sources) as draft,
         DecisionsFile(draft.path, is_parquet=is_parquet, separator=separator) as decisions,
         closing(read_ahead(stream.decide_all(sources))) as batches,
     ):
@@ -98,3 +138,24 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
         audit_rows=0 if sheet is None else len(sheet),
         notes=notes,
     )
+
+
+def monitor(study: Study, audits: Sequence[Source], *, writes: bool = True) -> tuple[Monitor, Path | None]:
+    """Judge the certificate by all the audits and traffic so far. Returns the result and the folder of its page."""
+    run, _ = _read_certified(study)
+    traffic = sources_of(study.monitor.traffic)
+    if not audits and not traffic:
+        raise RefusalError("empty_corpus", "mode=monitor needs filled audit sheets, as in 'audits/*.csv'. Name them.")
+    try:
+        result = watch(run, audits, traffic)
+    except MonthFirstError as error:
+        return monitor(with_keys(study, error.choices[0].overrides), audits, writes=writes)
+    if not writes:
+        return result, None
+    with _drafting_output(study, [*audits, *traffic]) as draft:
+        chart = draw_monitor(result) if study.figures else None
+        markdown = monitor_page(result, has_chart=bool(chart))
+        for name, content in page_files("monitor", markdown, "Monitor", {CHART: chart} if chart else {}).items():
+            draft.write(name, content)
+        draft.write_json(RESULT, result)
+    return result, draft.folder

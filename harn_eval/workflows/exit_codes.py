@@ -1,3 +1,0 @@
-"""How a command ends."""
-
-DONE, CRASHED, REFUSED, FAILED, UNDECIDED = 0, 1, 2, 3, 4
