@@ -36,6 +36,7 @@ _ITEM_WORDS = {
     "passage",
     "image",
 }
+_ITEM_WORDS |= {"idx", "index", "pid", "patient", "group"}
 _NOT_ITEMS = {
     "model",
     "run",
@@ -77,7 +78,7 @@ def is_like_an_id(name: str) -> bool:
 
 
 def is_like_an_item(name: str) -> bool:
-    """Whether it may hold the item itself, as `text` does."""
+    """Whether it may hold the item itself, as `text` does, or name it only if it has many values, as `group` does."""
     return not _ITEM_WORDS.isdisjoint(name_words(name)[-1:]) and _NOT_ITEMS.isdisjoint(name_words(name))
 
 

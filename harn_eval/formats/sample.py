@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from harn_eval.formats.batch import Request
@@ -17,6 +18,8 @@ from harn_eval.formats.readers import read_file
 SAMPLE_ROWS = 2000
 # They are spread over so many times as many, since a file that is sorted by label begins with one class.
 _SPREAD = 10
+# A wide table gives fewer rows.
+_MOST_CELLS, _FEWEST_ROWS = 300_000, 100
 # Of a list or an object inside a cell, only so many items become columns.
 MOST_ITEMS, MOST_FIELDS = 10, 100
 # So that keys which are data, such as names, cannot make a column for each row.
@@ -36,13 +39,25 @@ def sample_columns(source: Path | Any, request: Request, rows: int = SAMPLE_ROWS
     # Long rows give fewer, so that the time does not depend on the file.
     frames = [source_columns(batch, request) for batch in islice(batches, 2)]
     first_rows = pl.concat(frames, how="diagonal_relaxed").head(_SPREAD * rows) if frames else pl.DataFrame()
+    rows = min(rows, max(_MOST_CELLS // (first_rows.width or 1), _FEWEST_ROWS))
+    sample = first_rows.gather_every(-(-len(first_rows) // rows) or 1)
     columns: dict[str, pl.Series] = {}
-    for column in first_rows.gather_every(-(-len(first_rows) // rows) or 1):
+    for column in sample:
+        if _holds_only_numbers(column):
+            columns[column.name] = column.cast(pl.String)
+            continue
         cells = column.to_list()
         columns[column.name] = text_series(cells)
         for name, values in islice(_list_inner_columns(column.name, cells), MOST_INNER_COLUMNS):
             columns.setdefault(name, text_series(values))
     return pl.DataFrame(columns)
+
+
+def _holds_only_numbers(column: pl.Series) -> bool:
+    """They have nothing inside them, so no cell needs to be looked at in Python."""
+    if column.dtype == pl.String:
+        return column.cast(pl.Float64, strict=False).count() == column.count()
+    return column.dtype.is_integer() or (column.dtype.is_float() and not np.isnan(column.to_numpy()).any())
 
 
 def _list_inner_columns(path: str, cells: list[Any]) -> Iterator[tuple[str, list[Any]]]:

@@ -4,7 +4,7 @@ Evidence is counted in points. A telling name is worth about 3, as is a telling 
 """
 
 import re
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,10 @@ from harn_eval.text import canonical
 _TRUTH = (
     r"true|truth|gold|actual|expected|target|reference|observed|outcome|manual|human|annotat|\b(gt|ref)\b|^correct \w"
 )
-_ANSWER = r"pred|guess|hat\b|decision|chosen|generat|output|response|estimat|extracted|\b(llm|model|ai)\b"
+_ANSWER = r"pred|guess|\by?hat\b|decision|chosen|generat|output|response|estimat|extracted|\b(llm|model|ai)\b"
 _NO_ROLE = (
-    r"index|time|latency|tokens|cost|count\b|temperature|seed|threshold|length|trial|epoch|weight|random|noise|baseline"
-    r"|\b(id|idx|date|n|num|len|std|low|high|lower|upper|width|fold|split|parse)\b"
+    r"index|latency|tokens|temperature|threshold|length|epoch|baseline|\b(time|cost|seed|trial|random(?! ?forest))"
+    r"|\b(count|weight|noise|runtime|id|idx|date|n|num|len|std|low|high|lower|upper|width|fold|split|parse)\b"
 )
 # For each role, the points of a name that matches each pattern. Only the first match counts.
 _NAME_POINTS: dict[str, dict[str, float]] = {
@@ -50,6 +50,16 @@ _NAME_POINTS: dict[str, dict[str, float]] = {
 _MOST_CLASSES = 2000
 
 
+@lru_cache(4096)
+def name_points(name: str, role: str) -> float:
+    words = " ".join(name_words(name))
+    return next((points for pattern, points in _NAME_POINTS[role].items() if re.search(pattern, words)), 0)
+
+
+def has_telling_name(name: str) -> bool:
+    return any(name_points(name, role) > 0 for role in _NAME_POINTS)
+
+
 class Column:
     def __init__(self, cells: pl.Series) -> None:
         self.name, self.words = cells.name, name_words(cells.name)
@@ -60,8 +70,15 @@ class Column:
         self.vocabulary: list[str] = self.text.drop_nulls().unique().sort().to_list()
 
     def points(self, role: str) -> float:
-        name = " ".join(self.words)
-        return next((points for pattern, points in _NAME_POINTS[role].items() if re.search(pattern, name)), 0)
+        return name_points(self.name, role)
+
+    def label_points(self, role: str) -> float | None:
+        """For the truth or the answer. Among equals, a column with few values is the likelier."""
+        is_list_of_truths = role == "truth" and self.lists is not None and self.matrix is None
+        return self.points(role) + 1 / (1 + len(self.vocabulary)) if self.could_be_labels or is_list_of_truths else None
+
+    def equals(self, word: str) -> Array:
+        return (self.text == word).fill_null(False).to_numpy()
 
     @cached_property
     def handicap(self) -> float:
@@ -77,14 +94,15 @@ class Column:
     @cached_property
     def flags(self) -> Array | None:
         """1 for true, 0 for false and NaN for anything else. None unless most are true or false."""
+        if len(self.vocabulary) > 4:
+            return None
         flags = values.booleans(self.text)
-        is_flag = len(self.vocabulary) <= 4 and flags.count() > 0.6 * self.text.count()
-        return flags.cast(pl.Float64).to_numpy() if is_flag else None
+        return flags.cast(pl.Float64).to_numpy() if flags.count() > 0.6 * self.text.count() else None
 
     @cached_property
     def lists(self) -> list[list[object]] | None:
         """Each cell's items, if every cell is a list of single values."""
-        if not self.vocabulary or not self.vocabulary[0].startswith(("[", "(")):
+        if not self.vocabulary[0].startswith(("[", "(")):
             return None
         cells: list[Any] = [[] if cell is None else parse_cell(cell) for cell in self.text]
         is_flat = all(
@@ -102,13 +120,9 @@ class Column:
             return None
         return np.array([cell or [np.nan] * width for cell in self.lists], float)
 
-    @property
-    def is_nested(self) -> bool:
-        return bool(self.vocabulary) and not isinstance(parse_cell(self.vocabulary[0]), str)
-
     @cached_property
     def could_be_labels(self) -> bool:
-        if not self.vocabulary or self.is_nested:
+        if not isinstance(parse_cell(self.vocabulary[0]), str):  # A list or an object
             return False
         if self.numbers is None or len(self.vocabulary) <= 3:
             return True

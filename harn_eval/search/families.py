@@ -4,28 +4,33 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from os.path import commonprefix
 
 import numpy as np
 import polars as pl
+from numpy.lib.stride_tricks import sliding_window_view
 
 from harn_eval.column_names import fold
 from harn_eval.search.columns import Column
 from harn_eval.stats.counts import Array
 
+_ROUNDING, _MOST_UNNAMED_CLASSES = 0.02, 20
+
 
 @dataclass(frozen=True)
 class Family:
-    # The column of each class, and the one column of lists that holds them all, if there is one.
+    truth: Column
+    # The column of each class.
     columns: dict[str, str]
-    of_lists: str | None
     scores: Array
-    name_points: float
     # Whether the columns are named for their classes. Otherwise they are matched by their order.
     is_named: bool
+    # The one column of lists that holds them all, if there is one.
+    of_lists: str | None = None
 
     @property
     def adds_up(self) -> bool:
-        return bool(np.nanmedian(np.abs(self.scores.sum(axis=1) - 1)) < 0.02)
+        return bool(np.nanmedian(np.abs(self.scores.sum(axis=1) - 1)) < _ROUNDING)
 
     @property
     def scale(self) -> str:
@@ -47,23 +52,30 @@ class Family:
             return np.asarray(shares.max(axis=1) / shares.sum(axis=1))
 
 
-def find_families(columns: list[Column], truth: Column) -> Iterator[Family]:
-    numeric = {column.name: column for column in columns if column.numbers is not None and column is not truth}
-    numeric = {name: column for name, column in numeric.items() if not set(column.vocabulary) <= {"0", "1"}}
-    for names in _named_for_classes(list(numeric), truth.vocabulary):
-        scores = np.column_stack([numeric[name].numbers for name in names.values()])  # type: ignore[misc]
-        yield Family(names, None, scores, numeric[next(iter(names.values()))].points("score"), is_named=True)
-    matrices = {column.name: column for column in columns if column.matrix is not None}
-    for names_in_order in _numbered([name for name in numeric if name.rpartition(".")[0] not in matrices]):
-        scores = np.column_stack([numeric[name].numbers for name in names_in_order])  # type: ignore[misc]
-        for classes in _class_orders(truth, len(names_in_order)):
-            names = dict(zip(classes, names_in_order, strict=True))
-            yield Family(names, None, scores, numeric[names_in_order[0]].points("score"), is_named=False)
-    for name, column in matrices.items():
-        assert column.matrix is not None
-        for classes in _class_orders(truth, column.matrix.shape[1]):
-            names = {label: f"{name}.{index}" for index, label in enumerate(classes)}
-            yield Family(names, name, column.matrix, column.points("score"), is_named=False)
+def find_families(frame: pl.DataFrame, columns: list[Column], truths: list[Column]) -> Iterator[Family]:
+    """`columns` are those of `frame` that were examined. The rest can only be members, and only as plain numbers."""
+    matrices = {column.name: column.matrix for column in columns if column.matrix is not None}
+    numbers = dict(zip(frame.columns, frame.cast(pl.Float64, strict=False).to_numpy().T, strict=True))
+    numbers |= {column.name: column.numbers for column in columns if column.numbers is not None}
+    # A flag holds only 0 and 1, and is no score.
+    numbers = {name: cells for name, cells in numbers.items() if not np.isin(np.nan_to_num(cells), (0, 1)).all()}
+    for truth in truths:
+        names = [name for name in numbers if name != truth.name]
+        found = [(members, True) for members in _named_for_classes(names, truth.vocabulary)]
+        names = [name for name in names if name.rpartition(".")[0] not in matrices]
+        for in_order in (*_numbered(names), *_adding_up({name: numbers[name] for name in names}, truth)):
+            found += [(dict(zip(order, in_order, strict=True)), False) for order in _class_orders(truth, in_order)]
+        families = [
+            Family(truth, members, np.column_stack([numbers[name] for name in members.values()]), is_named)
+            for members, is_named in found
+        ]
+        for name, matrix in matrices.items():
+            items = [f"{name}.{index}" for index in range(matrix.shape[1])]
+            for order in _class_orders(truth, items):
+                families.append(Family(truth, dict(zip(order, items, strict=True)), matrix, False, of_lists=name))
+        # Where the first score is always the highest, they are sorted, and are not those of fixed classes.
+        families = [family for family in families if family.is_named or family.scores.argmax(axis=1).any()]
+        yield from [family for family in families if family.adds_up] or families
 
 
 def _named_for_classes(names: list[str], labels: list[str]) -> Iterator[dict[str, str]]:
@@ -94,12 +106,23 @@ def _numbered(names: list[str]) -> Iterator[list[str]]:
     yield from ([members[number] for number in sorted(members)] for members in families.values() if len(members) > 1)
 
 
-def _class_orders(truth: Column, count: int) -> list[list[str]]:
-    """The classes from 0, from 1, in the order of numbers and in the order of text."""
-    labels = truth.vocabulary
-    orders = [[str(number) for number in range(start, start + count)] for start in (0, 1)]
+def _adding_up(numbers: dict[str, Array], truth: Column) -> Iterator[list[str]]:
+    """Neighbouring columns, one for each label, that add up to 1. Of two, either is an event's probability."""
+    count, names = len(truth.vocabulary), list(numbers)
+    if 3 <= count <= min(len(names), _MOST_UNNAMED_CLASSES):
+        totals = sliding_window_view(np.column_stack([*numbers.values()]), count, axis=1).sum(axis=2)
+        for start in np.flatnonzero((np.abs(totals - 1) < _ROUNDING).mean(axis=0) > 0.5):
+            yield names[start : start + count]
+
+
+def _class_orders(truth: Column, names: list[str]) -> list[list[str]]:
+    """The class of each column: by its initial, as `H` is for `p_home`, or else from 0, from 1 or in sorted order."""
+    labels, prefix = truth.vocabulary, commonprefix(names)  # noqa: RUF071 (these are no paths)
+    initials = [name.removeprefix(prefix)[:1] for name in names]
+    orders = [[initial.upper() for initial in initials]]
+    orders += [[str(number) for number in range(start, start + len(names))] for start in (0, 1)]
     if all(re.fullmatch(r"-?[0-9]+", label) for label in labels):
         orders.append(sorted(labels, key=int))
     orders.append(labels)
-    fitting = (tuple(order) for order in orders if len(order) == count and set(labels) <= set(order))
+    fitting = (tuple(order) for order in orders if len(set(order)) == len(names) and set(labels) <= set(order))
     return [list(order) for order in dict.fromkeys(fitting)] if len(labels) > 1 else []

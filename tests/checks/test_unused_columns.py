@@ -26,7 +26,17 @@ def right_answers(rows):
 
 
 @pytest.mark.parametrize(
-    ("column", "items"), [("image_id", 10), ("docHash", 10), ("text", 40), ("question", 40), ("user prompt", 40)]
+    ("column", "items"),
+    [
+        ("image_id", 10),
+        ("docHash", 10),
+        ("text", 40),
+        ("question", 40),
+        ("user prompt", 40),
+        ("idx", 40),
+        ("base_pid", 40),
+        ("group", 40),
+    ],
 )
 def test_rows_that_share_an_item_are_asked_about(cli, column, items):
     right_answers(320).with_columns((pl.int_range(320) % items).alias(column)).write_csv("a.csv")

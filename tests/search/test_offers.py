@@ -41,6 +41,36 @@ TABLES = {
         {"species": ANIMALS[CLASS]} | {f"{name}_share": MATRIX[:, n] for n, name in enumerate(ANIMALS)},
         CLASSES,
     ),
+    "class columns that only add up": (
+        {"result": CLASS} | {f"chance_{name}": MATRIX[:, n] for n, name in enumerate(["win", "tie", "loss"])},
+        CLASSES,
+    ),
+    "classes by their initials": (
+        {"result": np.array(list("HDA"))[CLASS]}
+        | {f"elo_{name}": MATRIX[:, n] for n, name in enumerate(["home", "draw", "away"])},
+        CLASSES,
+    ),
+    "an event's probability beside its verdict": (
+        {"rain_prob": PROBABILITY, "rained": EVENT, "called_correctly": SIDE == EVENT},
+        BINARY,
+    ),
+    "a verdict that the labels contradict": (
+        {
+            "target": ANIMALS[CLASS],
+            "vote_sample": ANIMALS[np.where(NOISE["member"], CLASS, MATRIX.argmax(1))],
+            "is_correct": MATRIX.argmax(1) == CLASS,
+            "conf_vote": MATRIX.max(1),
+        },
+        CLASSES,
+    ),
+    "sentiment is not about time": ({"gold": EVENT, "sentiment_prob": PROBABILITY}, BINARY),
+    "a random forest is not random": ({"gold": EVENT, "random_forest_prob": PROBABILITY}, BINARY),
+    "results amid many features": (
+        {f"x{n}": np.roll(NOISE["load"], n) for n in range(120)}
+        | {"truth_flag": EVENT, "model_prob": PROBABILITY}
+        | {f"z{n}": np.roll(NOISE["age"], n) for n in range(120)},
+        BINARY,
+    ),
     "class columns by order": ({"actual": ANIMALS[CLASS]} | {f"out{n + 1}": MATRIX[:, n] for n in range(3)}, CLASSES),
     "lists, with labels from one": ({"gold": CLASS + 1, "dist": list(map(json.dumps, MATRIX.tolist()))}, CLASSES),
     "logits": ({"gold": CLASS} | {f"logit_{n}": np.log(MATRIX[:, n] + 1e-12) + 3 for n in range(3)}, CLASSES),
