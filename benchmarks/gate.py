@@ -21,8 +21,8 @@ from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.selective_risk import selective_risk
 from harn_eval.certificate.served import proposed
 from harn_eval.contracts.gate import Gate
+from harn_eval.contracts.report import build_policy
 from harn_eval.gate.outcome import Baseline, Comparison, compare
-from harn_eval.policy.build import policy
 from harn_eval.report import RunInputs, analyse
 from harn_eval.stats.calibration import Bins
 from harn_eval.stats.counts import Counts
@@ -152,7 +152,7 @@ def simulate(case: Case, draws: int, seed: int = 1) -> list[tuple[Gate, Gate, fl
         old = read_table(case.baseline(random), old_study)
         new = read_table((case.current or case.baseline)(random), old_study)
         # A whole report for each draw would double the time, and only the thresholds differ.
-        served = served or policy(analyse(RunInputs(old_study, old))[0])
+        served = served or build_policy(analyse(RunInputs(old_study, old))[0])
         old_rules, new_rules = (
             proposed(selective_risk(Evidence(tally, old_study), exploratory=False), None) for tally in (old, new)
         )

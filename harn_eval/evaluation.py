@@ -13,10 +13,9 @@ from pydantic import PrivateAttr, ValidationError
 from harn_eval.analyses.risk_coverage import full_curves
 from harn_eval.contracts.base import by_key, identity, share
 from harn_eval.contracts.policy import POLICY, PolicyGroup
-from harn_eval.contracts.report import Report
+from harn_eval.contracts.report import Report, build_policy
 from harn_eval.contracts.selective_risk import CertifiedGroup, Threshold
 from harn_eval.paths import as_local
-from harn_eval.policy.build import policy
 from harn_eval.policy.load import Policy, load_policy
 from harn_eval.refusal import RefusalError
 from harn_eval.render.page import gate_comment, page
@@ -112,7 +111,7 @@ class Evaluation(Report):
         if self._policy:
             return self._policy
         require_confidence(self._inputs.evidence.tally, "A policy")
-        return Policy(**dict(policy(self))).with_run(self)
+        return Policy(**dict(build_policy(self))).with_run(self)
 
 
 def _describe_threshold(served: PolicyGroup, certified: CertifiedGroup) -> dict[str, float | None]:

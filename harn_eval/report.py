@@ -70,7 +70,7 @@ class RunInputs:
 
     @cached_property
     def to_certify(self) -> Evidence:
-        """The same, but under `target_miss` scored by the probability of the event."""
+        """The evidence, which under `target_miss` is scored by the probability of the event."""
         return evidence_to_certify(self.evidence)
 
     @cached_property
@@ -96,11 +96,11 @@ def require_confidence(tally: Tally, purpose: str) -> None:
         raise RefusalError("invalid_confidence", detail)
 
 
-def _input_files(tally: Tally) -> list[InputFile]:
+def _list_input_files(tally: Tally) -> list[InputFile]:
     return [InputFile(path=i.path, sha256=i.sha256, rows=i.rows, holds=i.holds) for i in tally.origin.inputs]
 
 
-def _title(inputs: RunInputs) -> str:
+def _choose_title(inputs: RunInputs) -> str:
     answers = [item.path for item in inputs.tally.origin.inputs if item.holds == "answers"]
     if inputs.study.title or not answers:
         return inputs.study.title or "Saved answers"
@@ -109,23 +109,23 @@ def _title(inputs: RunInputs) -> str:
     return name if len(answers) == 1 else f"{folder or name + ' and others'}: {len(answers):,} files"
 
 
-def _sizing(origin: Origin, rules: list[PolicyGroup]) -> dict[str, list[str]]:
+def _find_sizing_columns(origin: Origin, rules: list[PolicyGroup]) -> dict[str, list[str]]:
     capped = {rule.clusters.role for rule in rules if rule.clusters and rule.clusters.max_rows}
     counted = {"count": [origin.mapping["count"]]} if capped and "count" in origin.mapping else {}
     capped |= {"run" for rule in rules if rule.clusters and rule.clusters.max_run_rows}
     return {role: origin.units[role] for role in sorted(capped)} | counted
 
 
-def _cost(inputs: RunInputs, accounts: Accounting, rules: list[PolicyGroup]) -> Cost | None:
-    """Costs are tallied apart from the rows and cannot be split, so they are of the fitting rows too."""
+def _compute_cost(inputs: RunInputs, accounts: Accounting, rules: list[PolicyGroup]) -> Cost | None:
+    """The costs, which include those of the fitting rows, since they are tallied apart and cannot be split."""
     if inputs.fitted and any(group.amounts for group in inputs.tally.groups):
         whole = Evidence(inputs.tally, inputs.study)
         return cost(whole, accounting(whole), rules)
     return cost(inputs.evidence, accounts, rules)
 
 
-def _risk_coverage(inputs: RunInputs) -> RiskCoverage:
-    """With its comparisons it is most of a large job, and the keys that are swept most do not bear on it."""
+def _reuse_or_compute_curves(inputs: RunInputs) -> RiskCoverage:
+    """Share the risk curves between a sweep's jobs. They are most of a large job, and few swept keys bear on them."""
     known = inputs.known_curves
     if known is None or inputs.fitted:
         return risk_coverage(inputs.evidence)
@@ -151,7 +151,7 @@ def analyse(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
 
 
 def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
-    """The report and the rows to label next, with no question asked. A stored run is verified with this."""
+    """As `analyse`, without the refusals that are meant for new runs. Verification uses this."""
     study, tally, evidence = inputs.study, inputs.evidence.tally, inputs.evidence
     to_certify = inputs.to_certify
     declared, accounts, to_label = check_plan(study, inputs.lock, inputs.sweep), accounting(evidence), None
@@ -182,22 +182,24 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         if inputs.held_out:
             sections["holdout"] = holdout(to_certify, thresholds, inputs.held_out)
         comparison = Comparison(inputs.baseline, evidence) if inputs.baseline else None
-        audited = by_key(thresholds).keys() if tally.origin.is_audit else comparison.audited if comparison else ()
+        audited = comparison.audited if comparison else set()
+        if tally.origin.is_audit:
+            audited = set(by_key(thresholds))
         thresholds = served(thresholds, sections["holdout"], accounts, audited)
         sections["events"] = describe_events(evidence, thresholds)
         if is_gated(study):
             sections["gate"] = gate(evidence, thresholds, calibrated, accounts, comparison)
     report = Report(
-        title=_title(inputs),
+        title=_choose_title(inputs),
         corpus_digest=tally.digest,
         report_digest="",
         study=study.model_dump() | {"output": None, "execution": {"scheduler": None}},
-        inputs=_input_files(tally),
-        baseline_inputs=_input_files(inputs.baseline.tally) if inputs.baseline else [],
+        inputs=_list_input_files(tally),
+        baseline_inputs=_list_input_files(inputs.baseline.tally) if inputs.baseline else [],
         mapping=dict(sorted(tally.origin.mapping.items())),
         reading=tally.origin.reading,
         outdated_for=tally.origin.outdated_for,
-        sizing=_sizing(tally.origin, thresholds),
+        sizing=_find_sizing_columns(tally.origin, thresholds),
         unjudged_fields=reviewed_fields(tally.origin),
         usual_fields=[
             UsualField(name=name, results=results, lacking=tally.origin.results_lacking[name])
@@ -209,10 +211,10 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         label_selectors=tally.origin.label_selectors,
         plan=declared,
         accounting=accounts,
-        risk_coverage=None if evidence.pending else _risk_coverage(inputs),
+        risk_coverage=None if evidence.pending else _reuse_or_compute_curves(inputs),
         slices=None if study.target_miss else slices(evidence, thresholds),
         whole_documents=[] if study.target_miss else count_whole_documents(evidence, thresholds),
-        cost=_cost(inputs, accounts, thresholds),
+        cost=_compute_cost(inputs, accounts, thresholds),
         sweep=sweep,
         served=thresholds,
         **sections,

@@ -13,12 +13,12 @@ from harn_eval.study.layers import DEFAULT_PRESETS, GROUPS, defaults, list_prese
 _RESULTS: dict[str, type[BaseModel]] = {"report": Report, "summary": Summary, "policy": PolicyFile}
 
 
-def _with_defaults(section: dict[str, Any], values: dict[str, Any], definitions: dict[str, Any]) -> None:
-    """A study holds only what differs, so no key is required."""
+def _add_defaults(section: dict[str, Any], values: dict[str, Any], definitions: dict[str, Any]) -> None:
+    """Give each key its default and make it optional, since a study holds only what differs."""
     del section["required"]
     for key, field in section["properties"].items():
         if "$ref" in field:
-            _with_defaults(definitions[field["$ref"].rpartition("/")[2]], values[key], definitions)
+            _add_defaults(definitions[field["$ref"].rpartition("/")[2]], values[key], definitions)
         else:
             field["default"] = values[key]
 
@@ -28,7 +28,7 @@ def json_schema(name: str) -> dict[str, Any]:
         schema = _RESULTS[name].model_json_schema(mode="serialization")
     else:
         schema = Study.model_json_schema()
-        _with_defaults(schema, defaults(), schema["$defs"])
+        _add_defaults(schema, defaults(), schema["$defs"])
         for group in GROUPS:
             preset = {
                 "type": ["string", "null"],

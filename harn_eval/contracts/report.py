@@ -1,4 +1,4 @@
-"""The whole report."""
+"""The whole report, and the policy that is drawn from it."""
 
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from harn_eval.contracts.cost import Cost
 from harn_eval.contracts.events import Events
 from harn_eval.contracts.fit import Fit
 from harn_eval.contracts.gate import Gate
-from harn_eval.contracts.policy import OutdatedFor, PolicyGroup
+from harn_eval.contracts.policy import OutdatedFor, PolicyFile, PolicyGroup
 from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.selective_risk import Holdout, Labelling, SelectiveRisk
 from harn_eval.contracts.slices import Slices, WholeDocuments
@@ -122,3 +122,29 @@ def report_digest(fields: dict[str, Any]) -> str:
     results = {name: value for name, value in sorted(fields.items()) if name not in PROVENANCE}
     # The corpus digest already holds the effect of the keys that read the rows.
     return digest_of([tagged(fields["study"], Tag.CHOICE, without=Tag.READING), results])
+
+
+def build_policy(report: Report) -> PolicyFile:
+    """The part of a report that serving needs."""
+    study = report.study
+    return PolicyFile(
+        model_revision=study["model_revision"],
+        served_model_id=study["served_model_id"],
+        method=study["method"],
+        target_error=study["target_error"],
+        target_miss=study.get("target_miss"),
+        classes=report.events.classes if report.events else None,
+        budgets=study["budgets"] or {},
+        delta=study["delta"],
+        exploratory=report.plan.status == "deviates",
+        corpus_digest=report.corpus_digest,
+        report_digest=report.report_digest,
+        group_by=list(report.accounting.groups[0].key),
+        reading=report.reading,
+        outdated_for=report.outdated_for,
+        sizing=report.sizing,
+        unjudged_fields=report.unjudged_fields,
+        usual_fields=[field.name for field in report.usual_fields],
+        groups=report.served,
+        fit=report.fit.scoring if report.fit else None,
+    )

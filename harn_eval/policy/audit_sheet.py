@@ -151,9 +151,9 @@ class AuditDraw:
         max_rows = self._clusters.max_rows if self._clusters else np.ones(len(self._is_uncut), np.int64)
         hidden: dict[str, pl.Expr | pl.Series] = {
             # Sheets that were drawn from the same inputs are one batch for the monitor.
-            INPUTS: pl.lit(_digest(sorted(self._digests))),
+            INPUTS: pl.lit(_hash_texts(sorted(self._digests))),
             # These let the monitor put a sheet together again, and name any row that is missing.
-            SHEET: pl.lit(_digest([*drawn["name"], str(max_rows.tolist()), *self._digests])),
+            SHEET: pl.lit(_hash_texts([*drawn["name"], str(max_rows.tolist()), *self._digests])),
             LINE: pl.int_range(pl.len()) + 2,
             LAST_LINE: pl.len() + 1,
             MAX_ROWS: pl.Series(max_rows[drawn["group"].to_numpy()]),
@@ -162,5 +162,5 @@ class AuditDraw:
         return cells.with_columns(codes.alias(AUDIT_ID), pl.lit(None, pl.String).alias(self._run.label_column))
 
 
-def _digest(texts: Sequence[str]) -> str:
+def _hash_texts(texts: Sequence[str]) -> str:
     return hashlib.sha256(" ".join(texts).encode()).hexdigest()[:12]

@@ -105,15 +105,14 @@ class Batches:
         return self._is_order_chosen or _are_numbered([self.sources[file].name for file in batches["file"].unique()])
 
     def _sort_by_time(self, batches: pl.DataFrame) -> pl.DataFrame | None:
-        """None unless every batch has a different time."""
-        order, clues = self._run.setting("data.date_order"), order_clues(batches["time"])
-        times = parse_times(batches["time"], order or ("mdy" if "mdy" in clues else "dmy"))
+        """The batches in the order of time, or None unless each has a different time."""
+        order, rows_by_order = self._run.setting("data.date_order"), order_clues(batches["time"])
+        times = parse_times(batches["time"], order or ("mdy" if "mdy" in rows_by_order else "dmy"))
         if times.has_nulls() or times.is_duplicated().any():
             return None
-        if not order and clues.keys() == {"either"}:
-            cause = (
-                f"{listed(batches['time'].filter(clues['either']).to_list(), 1)} could have the day or the month first"
-            )
+        if not order and rows_by_order.keys() == {"either"}:
+            unclear = batches["time"].filter(rows_by_order["either"]).to_list()
+            cause = f"{listed(unclear, 1)} could have the day or the month first"
             raise RefusalError("ambiguous_date", f"The batches' dates: {cause}. Set data.date_order to dmy or mdy.")
         return batches[times.arg_sort()]
 

@@ -23,7 +23,7 @@ from harn_eval.tally.group_keys import GroupIndex
 from harn_eval.text import hashes
 
 CLUSTER = ("group", "cluster")
-OWN_CAP = "certify one run of each with clusters.max_rows, and keep to that yourself"
+DECLARE_A_CAP = "certify one run of each with clusters.max_rows, and keep to that yourself"
 
 
 class Reason(IntEnum):
@@ -61,7 +61,7 @@ class Decided:
 
 
 def _needs_clusters(group: PolicyGroup) -> bool:
-    """Where each cluster was one row, a row that names none is one too. Who declares a cap can keep to it."""
+    """Whether rows must name their cluster. Not if each cluster was one row, or the user declared the cap."""
     if not ((clusters := group.clusters) and clusters.max_rows):
         return False
     return (clusters.max_run_rows or 1) > 1 or (not clusters.declared and (clusters.max_rows > 1 or clusters.exceeded))
@@ -107,9 +107,9 @@ class Decider:
         return scores_by_group(self.policy.fit.groups, group, served.rows).set(confidence.is_null(), None)
 
     def decide(self, batch: Batch) -> Decided:
-        """Final only after `with_sizes`, since a cluster's other rows may be in any batch."""
+        """Decide a batch. That is final only after `apply_caps`, since a cluster's other rows may be in any batch."""
         served = self.reader.read(batch)
-        rows = self._decisions(batch, served) if len(served.rows) else _NO_ROWS
+        rows = self._decide_rows(batch, served) if len(served.rows) else _NO_ROWS
         if (kept := served.kept) is not None:
             rows = rows.select(pl.all().gather((kept.cum_sum() - 1).set(~kept, None)))
             rows = rows.with_columns(pl.col("reason").fill_null(int(Reason.OUTSIDE_WHERE)))
@@ -117,7 +117,7 @@ class Decider:
             rows = rows.with_columns(pl.lit(None, pl.Int64).alias(name) for name in ("cluster", "run", "size"))
         return Decided(batch, served, rows)
 
-    def _decisions(self, batch: Batch, served: ServedRows) -> pl.DataFrame:
+    def _decide_rows(self, batch: Batch, served: ServedRows) -> pl.DataFrame:
         rows, group = served.rows, self._groups.of(served.rows)
         is_event, threshold = self._says_event(batch, rows), self._thresholds.gather(group)
         score = self._score(served, group, is_event)
@@ -140,27 +140,27 @@ class Decider:
         if self.has_clusters:
             size = (status <= int(Status.ABSTAINED)).cast(pl.Int64) * columns.get("rows", 1)
             run = hashes(pl.col("run")) if "run" in rows else pl.lit(None, pl.Int64)
-            columns |= {"cluster": self._cluster(batch, rows, group), "run": run, "size": size}
+            columns |= {"cluster": self._hash_clusters(batch, rows, group), "run": run, "size": size}
         columns |= {"is_under_cut": is_under_cut, "is_event": pl.lit(is_event)}
         return rows.select(group=group, score=score, reason=reason, **columns)
 
-    def _cluster(self, batch: Batch, rows: pl.DataFrame, group: pl.Series) -> pl.Expr:
+    def _hash_clusters(self, batch: Batch, rows: pl.DataFrame, group: pl.Series) -> pl.Expr:
         roles, cluster = self._roles.gather(group), pl.lit(None, pl.Int64)
         for role in (role for role in UNITS if role in self.policy.sizing):
             if role in rows:
                 cluster = pl.when(roles == role).then(hashes(pl.col(role))).otherwise(cluster)
             elif (self._needs_clusters.gather(group) & (roles == role)).any():
                 cause = f"the policy reviews a {role} that is larger than any it was certified on, so it needs"
-                remedy = f"Add that to the rows, or {OWN_CAP}."
+                remedy = f"Add that to the rows, or {DECLARE_A_CAP}."
                 detail = f"{batch.locate(0)}: {cause} {listed(self.policy.sizing[role])}. {remedy}"
                 raise RefusalError("unmapped_columns", detail)
         return cluster
 
-    def with_sizes(self, rows: pl.DataFrame, sizes: pl.DataFrame | None = None) -> pl.DataFrame:
-        """With the whole cluster's `size`, and clusters over the cap reviewed. By default these are all the rows."""
+    def apply_caps(self, rows: pl.DataFrame, sizes: pl.DataFrame | None = None) -> pl.DataFrame:
+        """Send clusters over the cap to review, and give each row its cluster's `size`, by default among `rows`."""
         if not self.has_clusters:
             return rows
-        sizes = cluster_sizes([rows]) if sizes is None else sizes
+        sizes = add_up_cluster_sizes([rows]) if sizes is None else sizes
         whole = rows.select(CLUSTER).join(sizes, on=CLUSTER, how="left", maintain_order="left")
         caps, run_caps = (each.gather(rows["group"]) for each in (self._caps, self._run_caps))
         too_large = ((whole["size"] > caps) | (whole["run_size"] > run_caps)).fill_null(False).cast(pl.UInt8)
@@ -173,7 +173,7 @@ class Decider:
         with refusing_changes(files_of(sources)):
             batches = (batch for source in sources for batch in source.batches(request) if len(batch.frame))
             frames = [self.decide(batch).rows for batch in batches]
-        return self.with_sizes(pl.concat(frames, how="diagonal")) if frames else _NO_ROWS
+        return self.apply_caps(pl.concat(frames, how="diagonal")) if frames else _NO_ROWS
 
     def accepts(self, rows: Any) -> NDArray[np.bool_]:
         return self._decide_table(rows).select(IS_ACCEPTED).to_series().to_numpy().copy()
@@ -190,15 +190,15 @@ class Decider:
         return rows.select(**columns)
 
 
-def cluster_sizes(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    """Of decided rows. Memory grows with the clusters, and not with their rows."""
+def add_up_cluster_sizes(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """The size of each cluster of decided rows, and of its largest run. Memory grows only with the clusters."""
 
-    def summed(rows: pl.DataFrame) -> pl.DataFrame:
+    def add_up(rows: pl.DataFrame) -> pl.DataFrame:
         return rows.drop_nulls("cluster").group_by(*CLUSTER, "run").agg(pl.col("size").sum())
 
     parts = [pl.DataFrame(schema={"group": pl.UInt32, "cluster": pl.Int64, "run": pl.Int64, "size": pl.Int64})]
     for rows in frames:
-        parts.append(summed(rows))
+        parts.append(add_up(rows))
         if sum(map(len, parts)) > 2 * len(parts[0]):
-            parts = [summed(pl.concat(parts))]
-    return summed(pl.concat(parts)).group_by(CLUSTER).agg(pl.col("size").sum(), run_size=pl.col("size").max())
+            parts = [add_up(pl.concat(parts))]
+    return add_up(pl.concat(parts)).group_by(CLUSTER).agg(pl.col("size").sum(), run_size=pl.col("size").max())

@@ -10,7 +10,7 @@ import polars as pl
 
 from harn_eval.certificate.fitting.score import UNSEEN
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.policy.decide import Decided, Decider, Reason, cluster_sizes
+from harn_eval.policy.decide import Decided, Decider, Reason, add_up_cluster_sizes
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.scan.files import refusing_changes
 from harn_eval.scan.source import Source, files_of
@@ -22,7 +22,7 @@ _MOST_NAMED = 5
 
 
 def _leave_out_sheet_rows(decided: Decided) -> pl.DataFrame:
-    """An audit's rows passed the cap when they were drawn, and one file may hold a cluster's rows of many weeks."""
+    """The rows that count towards a cluster's size. Those of a sheet passed the cap when they were drawn."""
     frame = decided.batch.frame
     return decided.rows.filter(frame[SHEET].is_null()) if SHEET in frame else decided.rows
 
@@ -34,27 +34,27 @@ class DecisionStream:
     read: Callable[[Source, Request], Iterator[Batch]] = Source.batches
     reasons: Counter[Reason] = field(default_factory=Counter)
     # Where the policy has clusters, those of the sources that are being read. Known before the first decision.
-    cluster_sizes: pl.DataFrame | None = None
+    add_up_cluster_sizes: pl.DataFrame | None = None
     _unknown: dict[str, None] = field(default_factory=dict)
     # Rows by what they lack: a group's column, or their cluster's.
     _lacking: Counter[str] = field(default_factory=Counter)
 
     def decide_all(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Decided]]:
-        """A cluster may be anywhere in these sources, so where there are clusters they are read twice."""
+        """Decide every batch. Where there are clusters the sources are read twice, first for their sizes."""
         with refusing_changes(files_of(sources)):
             if self.decider.has_clusters:
                 request = replace(self.request, whole=False)
-                self.cluster_sizes = cluster_sizes(
+                self.cluster_sizes = add_up_cluster_sizes(
                     _leave_out_sheet_rows(each) for source in sources for each in self._decide(source, request)
                 )
             for source in sources:
                 before = self.reasons.copy()
                 for each in self._decide(source, self.request):
-                    each = replace(each, rows=self.decider.with_sizes(each.rows, self.cluster_sizes))
+                    each = replace(each, rows=self.decider.apply_caps(each.rows, self.cluster_sizes))
                     self._count(each)
                     yield source, each
                 if (self.reasons - before).keys() - {Reason.OUTSIDE_WHERE} == {Reason.UNKNOWN_GROUP}:
-                    raise self._no_known_group(source)
+                    raise self._no_known_group_error(source)
 
     def _decide(self, source: Source, request: Request) -> Iterator[Decided]:
         with closing(read_ahead(self.read(source, request))) as batches:
@@ -86,7 +86,7 @@ class DecisionStream:
             unseen = ((decided.rows["score"] == UNSEEN) & decided.rows["group"].is_not_null()).sum()
             self._lacking += Counter({"have a signal's value that no fitting row had, and so score 0": int(unseen)})
 
-    def _no_known_group(self, source: Source) -> RefusalError:
+    def _no_known_group_error(self, source: Source) -> RefusalError:
         policy = self.decider.policy
         known = listed([" / ".join(group.key[name] for name in policy.group_by) for group in policy.groups])
         cause = f"no row is of a group that the policy knows. By {listed(policy.group_by)}, it knows {known}"

@@ -46,10 +46,10 @@ class Policy(PolicyFile):
         """
         one_row = self._get_decider(budget)
         if one_row.decider.needs_whole_clusters:
-            from harn_eval.policy.decide import OWN_CAP
+            from harn_eval.policy.decide import DECLARE_A_CAP
 
             cause = "This policy reviews clusters over a certain size, which one row cannot show."
-            remedy = f"Pass each whole cluster to `accepts`, or {OWN_CAP}."
+            remedy = f"Pass each whole cluster to `accepts`, or {DECLARE_A_CAP}."
             raise RefusalError("needs_whole_clusters", f"{cause} {remedy}")
         return one_row.accepts(row)
 

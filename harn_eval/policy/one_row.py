@@ -135,7 +135,7 @@ class _SameKeys:
             return bool(self._decider.accepts([row])[0])
         if accept is None:
             decided = _decide_row(self._decider, row)
-            decision = self._decider.with_sizes(decided.rows).row(0, named=True)
+            decision = self._decider.apply_caps(decided.rows).row(0, named=True)
             if self._fitted:
                 self._fitted.learn(row, decided.served.rows)
             accept = decision["reason"] == Reason.ACCEPTED

@@ -67,7 +67,7 @@ def _is_as_written(path: Path, digest: str | None) -> bool:
     return any(hashlib.sha256(text).hexdigest() == digest for text in (plain, plain.replace(b"\n", b"\r\n")))
 
 
-def changed_files(folder: Path, manifest: dict[str, Any], names: Sequence[str]) -> list[str]:
+def find_changed_files(folder: Path, manifest: dict[str, Any], names: Sequence[str]) -> list[str]:
     """Those of `names` that are gone, or are not as the run wrote them. A text file's line ends may differ."""
     return [name for name in names if not _is_as_written(folder / name, manifest["files"].get(name))]
 
@@ -97,7 +97,7 @@ def _list_replaceable(folder: Path, kind: Kind | None) -> list[str]:
         detail = f"output: {folder} holds {_DESCRIPTIONS[earlier_kind]}, which this command would remove."
         raise RefusalError("output_in_use", f"{detail} Choose another folder, or delete that one.")
     names = [name for name in [*manifest["files"], MANIFEST] if (folder / name).is_file() and is_inside(folder, name)]
-    if edited := changed_files(folder, manifest, [name for name in names if name != MANIFEST]):
+    if edited := find_changed_files(folder, manifest, [name for name in names if name != MANIFEST]):
         detail = f"output: in {folder}, {listed(edited)} has been edited, and a new run would replace it."
         raise RefusalError("output_in_use", f"{detail} Move it out of the folder, delete it, or choose another output.")
     return names

@@ -16,13 +16,12 @@ from harn_eval.certificate.fitting.score import scored
 from harn_eval.certificate.fitting.split import split
 from harn_eval.contracts.base import Refused, by_key, read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
-from harn_eval.contracts.report import Lock, Report
+from harn_eval.contracts.report import Lock, Report, build_policy
 from harn_eval.contracts.rows import json_parts
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.formats.standard_input import STANDARD_INPUT
 from harn_eval.gate.outcome import Baseline
 from harn_eval.paths import as_local, portable, portable_command, relative
-from harn_eval.policy.build import policy
 from harn_eval.refusal import RefusalError, listed
 from harn_eval.render.figures import draw_figures, figure_file
 from harn_eval.render.html import html_page
@@ -31,7 +30,7 @@ from harn_eval.render.tables import ERRORS_FILE, table_files
 from harn_eval.replacement import settled
 from harn_eval.report import RunInputs
 from harn_eval.safe_csv import as_csv
-from harn_eval.store.folder import LABEL_NEXT, MANIFEST, TALLY, Draft, changed_files, drafting, read_manifest
+from harn_eval.store.folder import LABEL_NEXT, MANIFEST, TALLY, Draft, drafting, find_changed_files, read_manifest
 from harn_eval.study.file import as_yaml, read_yaml, unescape_references
 from harn_eval.study.layers import restore_study
 from harn_eval.study.tags import with_paths
@@ -82,7 +81,7 @@ def write_results(draft: Draft, report: Report, to_label: pl.DataFrame | None, c
     for name, table in table_files(report).items():
         draft.write(name, table)
     if report.selective_risk:
-        draft.write_json(POLICY, policy(report))
+        draft.write_json(POLICY, build_policy(report))
     if report.gate:
         draft.write(GATE_PAGE, gate_comment(report))
     if to_label is not None:
@@ -129,7 +128,7 @@ class RunFolder:
         self.release: str = manifest.get("harn_eval", "")
 
     def refuse_edited(self, names: list[str], remedy: str) -> None:
-        if changed := changed_files(self.path, self.manifest, names):
+        if changed := find_changed_files(self.path, self.manifest, names):
             detail = f"{self._key}: in {self.path}, {listed(changed)} is missing or edited. {remedy}"
             raise RefusalError("damaged_run", detail)
 

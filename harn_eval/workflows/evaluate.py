@@ -14,7 +14,7 @@ from harn_eval.tally.cells import Status
 from harn_eval.workflows import DONE, FAILED, UNDECIDED
 
 
-def exit_code(report: Report) -> int:
+def choose_exit_code(report: Report) -> int:
     return {"fail": FAILED, "inconclusive": UNDECIDED}.get(report.gate.outcome, DONE) if report.gate else DONE
 
 

@@ -32,7 +32,7 @@ from harn_eval.store.folder import SUMMARY, Draft, check_output, drafting
 from harn_eval.store.run import describe_failure, write_refusal
 from harn_eval.study.keys import Study
 from harn_eval.workflows import CRASHED, DONE, REFUSED
-from harn_eval.workflows.evaluate import exit_code, write_run
+from harn_eval.workflows.evaluate import choose_exit_code, write_run
 from harn_eval.workflows.inputs import InputReader, list_paths_in_use, read_specs
 
 _NO_RESULT = "The job ended without a result."
@@ -101,7 +101,7 @@ def _record_report(row: Job, report: Report) -> Job:
 
     fields = {
         "kind": "report",
-        "exit_code": exit_code(report),
+        "exit_code": choose_exit_code(report),
         "detail": None,
         "target_error": max(targets, default=report.study["target_error"]),
         "targets_differ": len(targets) > 1,

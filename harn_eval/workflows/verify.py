@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 from harn_eval.certificate.evidence import GroupEvidence
 from harn_eval.contracts.base import digest_of
 from harn_eval.contracts.policy import POLICY
-from harn_eval.contracts.report import Report, report_digest
-from harn_eval.policy.build import policy
+from harn_eval.contracts.report import Report, build_policy, report_digest
 from harn_eval.refusal import RefusalError
 from harn_eval.render.page import gate_comment, page
 from harn_eval.render.tables import table_files
 from harn_eval.report import compute_report
-from harn_eval.store.folder import LABEL_NEXT, MANIFEST, changed_files, with_plain_line_ends
+from harn_eval.store.folder import LABEL_NEXT, MANIFEST, find_changed_files, with_plain_line_ends
 from harn_eval.store.migrations.reports import StoredRun, drop_replaced
 from harn_eval.store.run import GATE_PAGE, PAGE, REPORT, RunFolder
 from harn_eval.study.tags import PATH_KEYS, flattened
@@ -27,16 +26,16 @@ TOLERANCE = 1e-9
 _MOST_DIFFERENCES = 20
 
 
-def _differences(stored: Any, fresh: Any, place: str, exact_keys: bool) -> Iterator[str]:
+def _find_differences(stored: Any, fresh: Any, place: str, exact_keys: bool) -> Iterator[str]:
     if isinstance(stored, dict) and isinstance(fresh, dict):
         # A later release may add fields.
         for key in sorted(stored.keys() | fresh.keys() if exact_keys else stored.keys()):
-            yield from _differences(
+            yield from _find_differences(
                 stored.get(key, "(absent)"), fresh.get(key, "(absent)"), f"{place}.{key}", exact_keys
             )
     elif isinstance(stored, list) and isinstance(fresh, list) and len(stored) == len(fresh):
         for index, pair in enumerate(zip(stored, fresh, strict=True)):
-            yield from _differences(*pair, f"{place}[{index}]", exact_keys)
+            yield from _find_differences(*pair, f"{place}[{index}]", exact_keys)
     elif stored != fresh:
         is_decision = place.endswith(".threshold") or place.startswith((POLICY, f"{REPORT}.study"))
         is_measure = isinstance(stored, float) and isinstance(fresh, float) and not is_decision
@@ -70,7 +69,7 @@ def _recompute(run: RunFolder, skipped: list[str]) -> Iterator[str]:
         yield f"the plan in {MANIFEST} does not match its digest"
     report = _with_digests_of(stored, compute_report(inputs)[0])
     served = json.loads((run.path / POLICY).read_bytes()) if report.selective_risk else {}
-    expected = policy(report).model_dump(mode="json") if served else {}
+    expected = build_policy(report).model_dump(mode="json") if served else {}
     if not is_current:
         # The policy must agree with the stored report, whose figures are checked below unless they were replaced.
         expected |= deepcopy({"groups": stored["served"], "reading": stored["reading"]})
@@ -79,8 +78,10 @@ def _recompute(run: RunFolder, skipped: list[str]) -> Iterator[str]:
         held_out = inputs.holdout.groups if inputs.holdout else []
         holdout_has_clusters = any(GroupEvidence(group, inputs.study).cluster_by for group in held_out)
         skipped += drop_replaced(StoredRun(run.release, stored, holdout_has_clusters))
-    yield from _differences(_without_paths(stored), _without_paths(report.model_dump(mode="json")), REPORT, is_current)
-    yield from _differences(served, expected, POLICY, is_current)
+    yield from _find_differences(
+        _without_paths(stored), _without_paths(report.model_dump(mode="json")), REPORT, is_current
+    )
+    yield from _find_differences(served, expected, POLICY, is_current)
     if not is_current:
         skipped.append("the wording of the pages, which was that of another release")
         return
@@ -99,7 +100,7 @@ class Verification(NamedTuple):
 def verification(folder: Path) -> Verification:
     run = RunFolder(folder, "run")
     kept = [name for name in run.files if name != LABEL_NEXT]  # That one is meant to be filled in.
-    found = [f"{name} is missing or was edited" for name in changed_files(run.path, run.manifest, kept)]
+    found = [f"{name} is missing or was edited" for name in find_changed_files(run.path, run.manifest, kept)]
     skipped: list[str] = []
     try:
         for difference in islice(_recompute(run, skipped), _MOST_DIFFERENCES):

@@ -14,7 +14,7 @@ import harn_eval
 from harn_eval.certificate import evidence
 from harn_eval.contracts.report import Report, report_digest
 from harn_eval.contracts.rows import json_parts
-from harn_eval.workflows.verify import _differences, verification
+from harn_eval.workflows.verify import _find_differences, verification
 
 
 def answers(groups=40):
@@ -54,7 +54,7 @@ def test_groups_side_by_side_give_what_each_gives_alone(options, monkeypatch):
     together = figures()
     monkeypatch.setattr(evidence, "_ALONE_CELLS", 0)
     alone = figures()
-    assert [found for found in _differences(together, alone, "", True) if "report_digest" not in found] == []
+    assert [found for found in _find_differences(together, alone, "", True) if "report_digest" not in found] == []
 
 
 @pytest.mark.parametrize("options", OPTIONS[:3])

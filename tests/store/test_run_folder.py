@@ -11,7 +11,7 @@ from unittest.mock import patch
 import pytest
 
 from harn_eval.refusal import RefusalError
-from harn_eval.store.folder import changed_files, drafting, read_manifest
+from harn_eval.store.folder import drafting, find_changed_files, read_manifest
 
 NAMES = ("report.json", "report.md", "figures/a.svg", "label_next.csv", "tally.parquet")
 
@@ -29,7 +29,7 @@ def contents(folder):
 
 def is_whole(folder):
     manifest = read_manifest(folder)
-    return bool(manifest) and not changed_files(folder, manifest, NAMES)
+    return bool(manifest) and not find_changed_files(folder, manifest, NAMES)
 
 
 def test_a_run_replaces_the_earlier_one_and_nothing_else(cli, save, answers):
@@ -110,7 +110,7 @@ def test_other_line_ends_are_no_edit_of_a_text_file(tmp_path, save, written, fou
         for name in names:
             draft.write(name, written)
     save("out/report.md", found), save("out/tally.parquet", found), save("out/study.yaml", found + "\r\n")
-    assert changed_files(draft.folder, read_manifest(draft.folder), names) == names[1:]
+    assert find_changed_files(draft.folder, read_manifest(draft.folder), names) == names[1:]
 
 
 @pytest.mark.parametrize("words", [["out/tally.parquet"], ["answers.csv", "gate.baseline=out"], ["absent.csv"]])
