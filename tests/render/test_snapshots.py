@@ -134,3 +134,12 @@ def test_the_page_is_as_it_was_last_read(cli, case):
     if os.environ.get("UPDATE_SNAPSHOTS"):
         snapshot.write_text(text, "utf-8")
     assert text == snapshot.read_text("utf-8")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [case for case in CASES if case is not sweep], ids=lambda case: case.__name__)
+def test_a_template_that_only_extends_the_page_says_the_same_in_the_sandbox(cli, case):
+    Path("same.md.j2").write_text('{% extends "report.md.j2" %}')
+    runs = cli(*case()), cli(*case(), "template=same.md.j2")
+    ours, theirs = ((run.folder / "report.html").read_text("utf-8").partition('id="reproduce"')[0] for run in runs)
+    assert theirs.split() == ours.split()
