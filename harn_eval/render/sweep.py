@@ -26,6 +26,11 @@ class JobView:
         return name_job(self.job)
 
     @property
+    def target_miss(self) -> str:
+        """As it was typed, where the jobs differ in it."""
+        return self.job.swept.get("target_miss", "")
+
+    @property
     def link(self) -> Markup:
         return Markup(f"{quote(self.job.folder)}/report.md")
 
@@ -47,7 +52,7 @@ def build_context(summary: Summary) -> dict[str, object]:
     by_target = defaultdict(list)
     for view in views:
         if view.job.groups and not view.job.withdrawn:
-            by_target[view.job.target_error or 0.0].append(view)
+            by_target[view.job.target_error or 0.0, view.target_miss].append(view)
     targets = sorted(by_target)[:_MOST_TARGETS]
     best = [max(by_target[target], key=lambda view: view.job.joint_coverage or 0) for target in targets]
     return {"summary": summary, "jobs": views, "best": best}

@@ -117,12 +117,17 @@ def sweep():
     return "-m", rows, *GRID, "target_error=0.001,0.05,0.2"
 
 
+def sweep_of_miss_targets():
+    return "-m", *rare_events(), "target_miss=0.1,0.3"
+
+
 CASES = [one_group, cannot_rank, no_errors, at_the_target, few_documents, rivals, models_by_tasks]
 CASES += [bad_slice_and_holdout, refuted, clusters_counted_once, graded, forecast, selectors_over_time]
-CASES += [labels_pending, fitted, sweep, rare_events, two_cuts, two_cuts_by_group, weighted]
+CASES += [labels_pending, fitted, rare_events, two_cuts, two_cuts_by_group, weighted]
+SWEEPS = [sweep, sweep_of_miss_targets]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
+@pytest.mark.parametrize("case", CASES + SWEEPS, ids=lambda case: case.__name__)
 def test_the_page_is_as_it_was_last_read(cli, case):
     run = cli(*case())
     assert not run.stderr
@@ -137,7 +142,7 @@ def test_the_page_is_as_it_was_last_read(cli, case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", [case for case in CASES if case is not sweep], ids=lambda case: case.__name__)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
 def test_a_template_that_only_extends_the_page_says_the_same_in_the_sandbox(cli, case):
     Path("same.md.j2").write_text('{% extends "report.md.j2" %}')
     runs = cli(*case()), cli(*case(), "template=same.md.j2")
