@@ -34,7 +34,7 @@ class DecisionStream:
     read: Callable[[Source, Request], Iterator[Batch]] = Source.batches
     reasons: Counter[Reason] = field(default_factory=Counter)
     # Where the policy has clusters, those of the sources that are being read. Known before the first decision.
-    add_up_cluster_sizes: pl.DataFrame | None = None
+    cluster_sizes: pl.DataFrame | None = None
     _unknown: dict[str, None] = field(default_factory=dict)
     # Rows by what they lack: a group's column, or their cluster's.
     _lacking: Counter[str] = field(default_factory=Counter)
