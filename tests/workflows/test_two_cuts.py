@@ -175,6 +175,7 @@ def test_the_pages_name_a_miss_rate_that_rose(cli, target_error):
     watched = cli("mode=monitor", "run=old", "new.csv")
     assert watched.code and "events that are missed rose above 10%" in watched.stdout
     assert "## Missed events" in (watched.folder / "monitor.md").read_text("utf-8")
+    assert 'accepted as "0"' in cli("mode=apply", "run=old", "new.csv").stdout
 
 
 @pytest.mark.parametrize("labelled", ["cleared", "accepted", "not cleared", "most"])
