@@ -15,7 +15,7 @@ from harn_eval.stats.numbering import hash_with_seed
 from harn_eval.study.layers import study_from
 from harn_eval.text import hashes
 from harn_eval.workflows.evaluate import write_run
-from harn_eval.workflows.inputs import output_of, read_for_run
+from harn_eval.workflows.inputs import read_for_run
 from harn_eval.workflows.sweep import PlannedJob, sweep
 from harn_eval.workflows.verify import verification
 
@@ -80,7 +80,7 @@ def answers(features, first=0, size=1500):
 
 
 def run(study, lock=None):
-    return write_run(read_for_run(study, lock), output_of(study), "harn-eval")
+    return write_run(read_for_run(study, lock), study.output_folder, "harn-eval")
 
 
 def certified(features, options):
