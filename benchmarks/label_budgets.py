@@ -8,7 +8,7 @@ from label_methods import DELTA, MAPIE_SETTINGS, NOTHING, Rows, staircase
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.methods.fixed_sequence import FixedSequence
 from harn_eval.certificate.methods.sequential import BATCH_ROWS, interleave
-from harn_eval.certificate.stream import Stream, make_stream
+from harn_eval.certificate.shuffle import ShuffledUnits, shuffle_units
 from harn_eval.stats.counts import Array
 from harn_eval.study.layers import study_from
 from harn_eval.workflows.inputs import read_table
@@ -20,15 +20,15 @@ _REACHED = 16_000
 _STUDY = study_from({"method": "sequential"})
 
 
-def drawn(population: Rows, rng: np.random.Generator) -> tuple[Rows, Stream]:
+def drawn(population: Rows, rng: np.random.Generator) -> tuple[Rows, ShuffledUnits]:
     picks = rng.integers(len(population.scores), size=POOL)
     pool = Rows(population.scores[picks], population.wrong[picks])
     tally = read_table({"id": np.arange(POOL), "confidence": pool.scores, "correct": ~pool.wrong}, _STUDY)
-    stream = make_stream(Evidence(tally, _STUDY).groups[0])
+    stream = shuffle_units(Evidence(tally, _STUDY).groups[0])
     return pool, replace(stream, cells=stream.cells[:_REACHED])
 
 
-def as_you_go(stream: Stream, target: float) -> list[float]:
+def as_you_go(stream: ShuffledUnits, target: float) -> list[float]:
     """The threshold at each budget, in the product's own batches and with its advice to stop."""
     cells, pending, found = stream.cells, np.ones(len(stream.cells), bool), []
 
@@ -46,7 +46,7 @@ def as_you_go(stream: Stream, target: float) -> list[float]:
     return found
 
 
-def thresholds(pool: Rows, stream: Stream, target: float) -> dict[str, list[float]]:
+def thresholds(pool: Rows, stream: ShuffledUnits, target: float) -> dict[str, list[float]]:
     """Each method's threshold at each budget. The others label that many random rows, unless their name says more."""
     samples, doubled = ([Rows(pool.scores[: n * k], pool.wrong[: n * k]) for n in BUDGETS] for k in (1, 2))
     return {
@@ -60,7 +60,7 @@ def thresholds(pool: Rows, stream: Stream, target: float) -> dict[str, list[floa
     }
 
 
-def mean_coverage(population: Rows, pools: list[tuple[Rows, Stream]], target: float) -> dict[str, Array]:
+def mean_coverage(population: Rows, pools: list[tuple[Rows, ShuffledUnits]], target: float) -> dict[str, Array]:
     """Of the population, at each budget."""
     found = [thresholds(pool, stream, target) for pool, stream in pools]
     accepted = {name: population.accepted([each[name] for each in found]) for name in found[0]}

@@ -1,4 +1,4 @@
-"""Runs, documents and exclusions of each group."""
+"""Counts the runs, documents and exclusions of each group."""
 
 import numpy as np
 from scipy.special import betainc
@@ -21,10 +21,10 @@ _BY_CHANCE = 0.05
 
 
 def accounting(evidence: Evidence) -> Accounting:
-    return Accounting(groups=evidence.each(_account))
+    return Accounting(groups=evidence.each(_account_for_group))
 
 
-def _account(evidence: GroupEvidence) -> AccountingGroup:
+def _account_for_group(evidence: GroupEvidence) -> AccountingGroup:
     group, cells = evidence.group, evidence.group.eligible
     excluded = {status.name.lower(): group.by_status[status] for status in EXCLUSIONS}
     lost = sum(excluded.values())
@@ -41,12 +41,12 @@ def _account(evidence: GroupEvidence) -> AccountingGroup:
         excluded=Excluded(**excluded),
         provisional=excluded["unread"] > 0,
         directional=bool(runs and lost > LOST_SHARE * (runs + lost)),
-        confidence_values_per_run=_distinct_values(group.answered) if has_runs else None,
-        concentration=None if group.unlabelled or cells.shortfall is not None else _concentration(evidence),
+        confidence_values_per_run=_count_scores_per_run(group.answered) if has_runs else None,
+        concentration=None if group.unlabelled or cells.shortfall is not None else _find_concentration(evidence),
     )
 
 
-def _distinct_values(cells: Cells) -> DistinctValues | None:
+def _count_scores_per_run(cells: Cells) -> DistinctValues | None:
     run, count = runs_of(cells)
     if not count:
         return None
@@ -57,7 +57,8 @@ def _distinct_values(cells: Cells) -> DistinctValues | None:
     return DistinctValues(min=int(distinct.min()), median=float(np.median(distinct)), max=int(distinct.max()))
 
 
-def _concentration(evidence: GroupEvidence) -> Concentration | None:
+def _find_concentration(evidence: GroupEvidence) -> Concentration | None:
+    """Find whether a few runs or clusters hold most of the errors."""
     cells = evidence.group.answered
     if "run" in cells.units:
         name, (unit, count) = "run", runs_of(cells)

@@ -1,4 +1,4 @@
-"""Calibration and ranking of each group."""
+"""Measures how well each group's confidence is calibrated, and how well it ranks the answers."""
 
 import math
 from collections.abc import Iterator
@@ -7,8 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from harn_eval.analyses.selectors import cell_losses
-from harn_eval.analyses.verdicts import Binned, find_contrasts, flags, in_doubt, is_calibrated, ranking
+from harn_eval.analyses.selectors import sum_cell_losses
+from harn_eval.analyses.verdicts import (
+    Binned,
+    find_contrasts,
+    is_calibrated,
+    is_ranking_uncertain,
+    judge_ranking,
+    list_flags,
+)
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.base import defined
 from harn_eval.contracts.calibration import (
@@ -51,7 +58,7 @@ _NO_ROWS = Counts.of([], [], [])
 
 
 class _Sums(NamedTuple):
-    """A batch of groups by confidence: with their losses, and with each row right or wrong."""
+    """The stacked counts of a batch of groups: once with their losses, and once with each row right or wrong."""
 
     counts: Counts
     verdicts: Counts
@@ -66,7 +73,7 @@ class _Sums(NamedTuple):
 
 
 class _Figures(NamedTuple):
-    """Those of one group's figures that are computed for a batch of groups at once. NaN where undefined."""
+    """One group's figures, which are computed for a whole batch of groups at once. NaN where undefined."""
 
     accuracy: float
     # How many uniform rows the accuracy is worth.
@@ -84,7 +91,7 @@ class _Figures(NamedTuple):
 
     @classmethod
     def of_each(cls, sums: _Sums, bins: stats.Bins, squares: _Sums | None) -> list["_Figures"]:
-        """`squares` are the sums with squared weights, if the rows have weights."""
+        """Compute each group's figures. `squares` are the sums with squared weights, if the rows have weights."""
         counts, verdicts = sums
         binned_verdicts = bins if verdicts is counts else stats.Bins.equal_width(verdicts)
         scored, errors, area = total(counts.rows), total(counts.wrong), auroc(verdicts)
@@ -115,11 +122,11 @@ def _sum_classes(verdicts: Counts) -> Array:
 
 
 def calibration(evidence: Evidence) -> Calibration:
-    groups = evidence.in_batches(partial(_calibrated, tally=evidence.tally))
+    groups = evidence.in_batches(partial(_measure_batch, tally=evidence.tally))
     return Calibration(groups=groups, contrasts=find_contrasts(groups))
 
 
-def _calibrated(batch: list[GroupEvidence], tally: Tally) -> Iterator[CalibrationGroup]:
+def _measure_batch(batch: list[GroupEvidence], tally: Tally) -> Iterator[CalibrationGroup]:
     study, groups, has_verdicts = batch[0].study, [each.group for each in batch], tally.has_verdicts
     sample = sums = _Sums.of(groups, tally)
     sample_bins = bins = stats.Bins.equal_width(sample.counts)
@@ -127,20 +134,20 @@ def _calibrated(batch: list[GroupEvidence], tally: Tally) -> Iterator[Calibratio
     if tally.has_unequal_weights:
         sums, squares = (_Sums.of([group.weigh(power) for group in groups], tally) for power in (1, 2))
         bins = stats.Bins.equal_width(sums.counts)
-    bin_table = _bins(sample_bins, bins, stats.Bins.equal_width(squares.counts) if squares else None)
-    threshold_table = _thresholds(sample.counts, sums.counts, groups, study.thresholds)
+    bin_table = _tabulate_bins(sample_bins, bins, stats.Bins.equal_width(squares.counts) if squares else None)
+    threshold_table = _tabulate_thresholds(sample.counts, sums.counts, groups, study.thresholds)
     counted_errors = total(sample.counts.wrong).tolist()
     each = zip(batch, _Figures.of_each(sums, bins, squares), Binned.of_each(bins, sample_bins), strict=True)
     for place, (evidence, figures, binned) in enumerate(each):
         group, population, scored = evidence.group, evidence.group.weighted, int(binned.rows)
         errors = counted_errors[place]
         area, binned_area = defined(figures.auroc), defined(figures.auroc_binned)
-        intervals = _intervals(evidence, figures) if scored else _NO_INTERVALS
-        raised = [] if group.unlabelled else flags(binned, binned_area, study.bars)
-        verdict = ranking(scored, area, intervals["auroc_interval"], intervals["descriptive"], raised, study.bars)
+        intervals = _estimate_intervals(evidence, figures) if scored else _NO_INTERVALS
+        raised = [] if group.unlabelled else list_flags(binned, binned_area, study.bars)
+        verdict = judge_ranking(scored, area, intervals["auroc_interval"], intervals["descriptive"], raised, study.bars)
         brier = figures.brier
         if tally.is_graded and scored:
-            brier = cell_losses(population.answered, "brier").sum() / population.answered.rows.sum()
+            brier = sum_cell_losses(population.answered, "brier").sum() / population.answered.rows.sum()
         yield CalibrationGroup(
             key=group.key,
             rows=group.rows,
@@ -160,19 +167,19 @@ def _calibrated(batch: list[GroupEvidence], tally: Tally) -> Iterator[Calibratio
             brier=defined(brier),
             auroc=area,
             auroc_binned=binned_area,
-            event_auroc=_event_auroc(population.answered, tally) if scored and has_verdicts else None,
+            event_auroc=_measure_event_auroc(population.answered, tally) if scored and has_verdicts else None,
             bin_coverage=binned.filled,
             bins=Rows(bin_table, place),
             thresholds=[] if group.unlabelled else Rows(threshold_table, place),
             flags=raised,
             ranking=verdict,
-            ranking_in_doubt=in_doubt(verdict, intervals["auroc_interval"], raised, study.bars),
+            ranking_in_doubt=is_ranking_uncertain(verdict, intervals["auroc_interval"], raised, study.bars),
             ece_hides_ranking=verdict == "does_not_rank" and is_calibrated(binned, study.bars),
-            recommendation=_marginal(evidence),
-            power_floor=_power_floor(scored, figures.accuracy_low) if scored and not errors else None,
-            cost_usd=_spread(group, "cost"),
-            latency_ms=_spread(group, "latency_ms"),
-            mean_absolute_level_error=None if group.unlabelled else _level_error(population.eligible),
+            recommendation=_find_marginal_threshold(evidence),
+            power_floor=_describe_power_floor(scored, figures.accuracy_low) if scored and not errors else None,
+            cost_usd=_summarise_amount(group, "cost"),
+            latency_ms=_summarise_amount(group, "latency_ms"),
+            mean_absolute_level_error=None if group.unlabelled else _average_level_error(population.eligible),
             **intervals,
         )
 
@@ -185,8 +192,8 @@ _NO_INTERVALS: dict[str, Any] = {
 }
 
 
-def _intervals(evidence: GroupEvidence, figures: _Figures) -> dict[str, Any]:
-    """The fields whose method depends on whether the rows are independent."""
+def _estimate_intervals(evidence: GroupEvidence, figures: _Figures) -> dict[str, Any]:
+    """Estimate the intervals of accuracy and AUROC, whose method depends on whether the rows are independent."""
     area = defined(figures.auroc)
     if not evidence.cluster_by:
         interval, smaller_class = None, int(figures.smaller_class)
@@ -225,7 +232,7 @@ def _intervals(evidence: GroupEvidence, figures: _Figures) -> dict[str, Any]:
     return fields
 
 
-def _bins(sample: stats.Bins, weighted: stats.Bins, squares: stats.Bins | None) -> Table[Bin]:
+def _tabulate_bins(sample: stats.Bins, weighted: stats.Bins, squares: stats.Bins | None) -> Table[Bin]:
     accuracy, size, right = ratio(weighted.right, weighted.rows), sample.rows, sample.right
     if squares:
         size = stats.effective_rows(weighted.rows, weighted.right, squares.rows, squares.right)
@@ -242,7 +249,9 @@ def _bins(sample: stats.Bins, weighted: stats.Bins, squares: stats.Bins | None) 
     )
 
 
-def _thresholds(sample: Counts, weighted: Counts, groups: list[Group], grid: list[float]) -> Table[ThresholdRow]:
+def _tabulate_thresholds(
+    sample: Counts, weighted: Counts, groups: list[Group], grid: list[float]
+) -> Table[ThresholdRow]:
     thresholds, rows = np.unique(grid) + 0.0, np.array([[group.rows] for group in groups])
 
     def sum_outcomes(counts: Counts) -> tuple[Array, Array, Array]:
@@ -266,7 +275,7 @@ def _thresholds(sample: Counts, weighted: Counts, groups: list[Group], grid: lis
     )
 
 
-def _marginal(evidence: GroupEvidence) -> Marginal:
+def _find_marginal_threshold(evidence: GroupEvidence) -> Marginal:
     sample, threshold, accepted, errors, coverage = evidence.sample, None, 0, 0.0, 0.0
     if not evidence.group.unlabelled:
         design, losses, size = sample.design, sample.counts, float(sample.rows)
@@ -286,7 +295,7 @@ def _marginal(evidence: GroupEvidence) -> Marginal:
     )
 
 
-def _power_floor(rows: int, accuracy_at_least: float) -> PowerFloor:
+def _describe_power_floor(rows: int, accuracy_at_least: float) -> PowerFloor:
     rate = 1 - accuracy_at_least
     return PowerFloor(
         accuracy_at_least=accuracy_at_least,
@@ -297,27 +306,27 @@ def _power_floor(rows: int, accuracy_at_least: float) -> PowerFloor:
 
 
 @cache
-def _no_spread() -> Spread:
+def _get_empty_spread() -> Spread:
     return Spread(rows=0, p50=None, p90=None, max=None)
 
 
-def _spread(group: Group, name: str) -> Spread:
+def _summarise_amount(group: Group, name: str) -> Spread:
     if name not in group.amounts:
-        return _no_spread()
+        return _get_empty_spread()
     amounts = group.amounts[name]
     p50, p90 = stats.quantiles(amounts.values, amounts.weigh(), (0.5, 0.9))
     return Spread(rows=int(amounts.rows.sum()), p50=p50, p90=p90, max=amounts.values[-1])
 
 
-def _level_error(cells: Cells) -> float | None:
+def _average_level_error(cells: Cells) -> float | None:
     if cells.level_error is None:
         return None
     known = ~np.isnan(cells.level_error)
     return defined(ratio(dot(cells.level_error[known], cells.rows[known]), cells.rows[known].sum()))
 
 
-def _event_auroc(cells: Cells, tally: Tally) -> float | None:
-    """How well the event's probability ranks the rows where it happened above the others."""
+def _measure_event_auroc(cells: Cells, tally: Tally) -> float | None:
+    """Measure how well the event's probability ranks the rows where it happened above the others."""
     has_second_score = "confidence" in tally.origin.mapping  # The confidence then does not tell that probability.
     if has_second_score or cells.says_event is None or np.isnan(cells.says_event).any():
         return None

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from harn_eval.analyses.pairing import Pairing
-from harn_eval.analyses.selectors import Ranked, cell_losses, loss_of, scored_by, scores, selectors_of
+from harn_eval.analyses.selectors import Ranked, get_scores, list_selectors, name_loss, select_scored, sum_cell_losses
 from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
 from harn_eval.contracts.base import Identity, by_key, identity
 from harn_eval.contracts.risk_coverage import Arm, Comparison, Difference
@@ -57,7 +57,7 @@ Measures = dict[str, _Measure]
 
 
 @dataclass(frozen=True)
-class _Measured:
+class _PendingComparison:
     """A comparison that waits for the number of all comparisons, which sets the width of its intervals."""
 
     fields: dict[str, Any]
@@ -67,31 +67,31 @@ class _Measured:
 
 @dataclass(frozen=True)
 class _Side:
-    """One group's cells, as it meets others. Sides of one `kind` have the same items in the same units."""
+    """One group in a paired comparison. Sides with equal `item_digest` have the same items in the same units."""
 
     evidence: GroupEvidence
     cells: Cells
     item: str
-    kind: bytes
+    item_digest: bytes
 
     @cached_property
     def items(self) -> Array:
         return distinct(self.cells.units[self.item])
 
-    def shared_with(self, other: "_Side") -> tuple[Array, int]:
-        """The positions of the cells whose item the other has too, and the number of those items."""
+    def find_shared(self, other: "_Side") -> tuple[Array, int]:
+        """Find the cells whose item the other side has too, and count those items."""
         is_shared = np.isin(self.items, other.items, assume_unique=True)
         return np.flatnonzero(is_shared.take(self.cells.numbered(self.item)[0])), int(np.count_nonzero(is_shared))
 
 
-def comparisons(evidence: Evidence, pairing: Pairing) -> tuple[list[Comparison], str | None]:
-    """The comparisons, and which were left out."""
-    lines, skipped = pairing.lines(), None
+def compare_in_pairs(evidence: Evidence, pairing: Pairing) -> tuple[list[Comparison], str | None]:
+    """Compare groups and selectors in pairs. Also return a note on the pairs that were left out, if any."""
+    lines, skipped = pairing.list_peers(), None
     possible = sum(math.comb(len(peers), 2) for _, peers in lines)
     if possible <= MOST_PAIRS:
         pairs = [(axis, *pair) for axis, peers in lines for pair in combinations(peers, 2)]
     else:
-        best = [_best(evidence, peers) for _, peers in lines]
+        best = [_find_best(evidence, peers) for _, peers in lines]
         pairs = [(axis, top, peer) for (axis, peers), top in zip(lines, best, strict=True) for peer in peers]
         pairs = [pair for pair in pairs if pair[1] is not pair[2]]
     if len(pairs) < possible:
@@ -99,35 +99,37 @@ def comparisons(evidence: Evidence, pairing: Pairing) -> tuple[list[Comparison],
             f"There are {possible:,} pairs of groups, so each group is compared only with the best, which comes first."
             " The intervals are as wide as for all the pairs, and so allow for that choice."
         )
-    measured = list(_between_groups(evidence, pairing.item or "", pairs))
+    measured = list(_compare_groups(evidence, pairing.item or "", pairs))
     # The best was picked from the same rows, so the pairs that were passed over count as tested.
     passed_over = (possible - len(pairs)) * max((len(found.metrics) for found in measured), default=0)
-    measured += [found for each in evidence.groups for found in _between_selectors(evidence, each)]
+    measured += [found for each in evidence.groups for found in _compare_selectors(evidence, each)]
     tests = sum(len(found.metrics) for found in measured) + passed_over
-    return [_decided(found, tests) for found in measured], skipped
+    return [_decide(found, tests) for found in measured], skipped
 
 
-def _best(evidence: Evidence, peers: list[GroupEvidence]) -> GroupEvidence:
-    """The lowest AURC. A group that answered far less than another would leave little to compare."""
-    selector, loss = selectors_of(evidence.study)[0], loss_of(evidence.tally, evidence.study)
+def _find_best(evidence: Evidence, peers: list[GroupEvidence]) -> GroupEvidence:
+    """Find the group with the lowest AURC, passing over any that answered too little to be compared."""
+    selector, loss = list_selectors(evidence.study)[0], name_loss(evidence.tally, evidence.study)
     counts = [Ranked(each.group, selector, loss).counts for each in peers]
     enough = max(1, *(each.size / 2 for each in counts))
     return peers[int(np.argmin([float(aurc(each)) if each.size >= enough else np.inf for each in counts]))]
 
 
-def _measures(sample: Cells, selector: Selector, evidence: Evidence, blocks: Blocks, calibration: bool) -> Measures:
+def _measure_metrics(
+    sample: Cells, selector: Selector, evidence: Evidence, blocks: Blocks, calibration: bool
+) -> Measures:
     cells = sample.weigh()
 
-    def resampled(score: Array, wrong: Array) -> WithoutBlocks:
+    def resample(score: Array, wrong: Array) -> WithoutBlocks:
         return WithoutBlocks(score, cells.rows, wrong, blocks)
 
     def measure(value: Array, without_each_block: Array, size: int = blocks.count) -> _Measure:
         return _Measure(float(value), without_each_block, size - 1)
 
-    tally, score = evidence.tally, scores(cells, selector)
-    losses = cell_losses(cells, loss_of(tally, evidence.study))
-    by_loss = resampled(score, losses)
-    by_errors = by_loss if losses is cells.wrong else resampled(score, cells.wrong)
+    tally, score = evidence.tally, get_scores(cells, selector)
+    losses = sum_cell_losses(cells, name_loss(tally, evidence.study))
+    by_loss = resample(score, losses)
+    by_errors = by_loss if losses is cells.wrong else resample(score, cells.wrong)
     measures = {"aurc": measure(aurc(by_loss.exact), by_loss.aurc())}
     if tally.has_verdicts:
         # An AUROC's variance is known only from the blocks that hold the rarer class, which can be very few.
@@ -143,78 +145,80 @@ def _measures(sample: Cells, selector: Selector, evidence: Evidence, blocks: Blo
             measures["auroc"] = measures["auroc"]._replace(least_variance=floor)
     if calibration:
         is_plain = score is cells.confidence and not tally.is_graded
-        by_confidence = by_errors if is_plain else resampled(cells.confidence, cells.errors)
+        by_confidence = by_errors if is_plain else resample(cells.confidence, cells.errors)
         bins = by_confidence.bins()
         measures["ece"] = measure(ece(by_confidence.exact), bins.ece())._replace(bias=ece_bias(bins))
         if tally.is_graded:
-            squared = resampled(np.zeros(len(cells)), cell_losses(cells, "brier"))
+            squared = resample(np.zeros(len(cells)), sum_cell_losses(cells, "brier"))
             measures["brier"] = measure(mean_loss(squared.exact), squared.mean_loss())
         else:
             measures["brier"] = measure(brier(by_confidence.exact), by_confidence.brier())
     return measures
 
 
-def _gap(metric: str, first: _Measure, second: _Measure) -> _Gap:
+def _measure_gap(metric: str, first: _Measure, second: _Measure) -> _Gap:
     variance = jackknife_variance(first.without_each_block - second.without_each_block)
     error = math.sqrt(np.max([variance, first.least_variance, second.least_variance]))  # NaN stays NaN.
     return _Gap(metric, first.value, second.value, error, min(first.freedom, second.freedom), first.bias, second.bias)
 
 
-def _measured(first: Measures, second: Measures, /, units: int, **fields: Any) -> _Measured:
+def _pair_measures(first: Measures, second: Measures, /, units: int, **fields: Any) -> _PendingComparison:
     defined = [name for name in first if not math.isnan(first[name].value + second[name].value)]
-    return _Measured(fields, units, [_gap(name, first[name], second[name]) for name in defined])
+    return _PendingComparison(fields, units, [_measure_gap(name, first[name], second[name]) for name in defined])
 
 
-def _between_groups(
+def _compare_groups(
     evidence: Evidence, item: str, pairs: list[tuple[str, GroupEvidence, GroupEvidence]]
-) -> Iterator[_Measured]:
-    """A group is measured once for each kind of side that it meets: once in all, if all answered the same items."""
-    study, selector = evidence.study, selectors_of(evidence.study)[0]
+) -> Iterator[_PendingComparison]:
+    """Measure each pair of groups. A group is measured once for each set of items that its partners have."""
+    study, selector = evidence.study, list_selectors(evidence.study)[0]
     unit = cluster_role(evidence.tally.columns, study) or item
 
-    def side(group_evidence: GroupEvidence) -> _Side:
-        cells = scored_by(group_evidence.group.answered, selector)
+    def make_side(group_evidence: GroupEvidence) -> _Side:
+        cells = select_scored(group_evidence.group.answered, selector)
         # Both are hashes, so their sum stands for the two together.
         places = cells.units[item] if unit == item else cells.units[item] + 3 * cells.units[unit]
         return _Side(group_evidence, cells, item, hashlib.sha256(distinct(places).data).digest())
 
-    def measure(meeting: tuple[_Side, _Side]) -> tuple[Measures, int, int] | None:
-        this, other = meeting
-        if this.kind == other.kind:
+    def measure(pair: tuple[_Side, _Side]) -> tuple[Measures, int, int] | None:
+        this, other = pair
+        if this.item_digest == other.item_digest:
             cells, items = this.cells, None if unit == item else this.cells.unit_count(item)
             units = cells.numbered(unit)[0] if unit == this.evidence.cluster_by else cells.units[unit]
         else:
-            shared, items = this.shared_with(other)
+            shared, items = this.find_shared(other)
             cells, units = this.cells[shared], this.cells.numbered(item)[0][shared]
             if unit != item:  # The two may put an item in different clusters.
-                units = np.concatenate([cells.units[unit], other.cells.units[unit][other.shared_with(this)[0]]])
+                units = np.concatenate([cells.units[unit], other.cells.units[unit][other.find_shared(this)[0]]])
         if not len(cells):
             return None
         blocks = blocks_of_units(units, study.seed)
         blocks = replace(blocks, of_cell=blocks.of_cell[: len(cells)])
-        measures = _measures(cells, selector, evidence, blocks, evidence.tally.has_confidence)
+        measures = _measure_metrics(cells, selector, evidence, blocks, evidence.tally.has_confidence)
         return measures, blocks.units, items or blocks.units
 
-    def name(this: _Side, other: _Side) -> tuple[Identity, bytes]:
-        return identity(this.evidence.key), other.kind
+    def identify(this: _Side, other: _Side) -> tuple[Identity, bytes]:
+        return identity(this.evidence.key), other.item_digest
 
     compared = by_key(each for _, *both in pairs for each in both)
     size = sum(len(each.group.cells) for each in compared.values())
-    sides = dict(zip(compared, in_parallel(side, list(compared.values()), size), strict=True))
-    met = [(axis, sides[identity(first.key)], sides[identity(second.key)]) for axis, first, second in pairs]
-    meetings = {name(*both): both for _, first, second in met for both in ((first, second), (second, first))}
-    size = sum(len(this.cells) for this, _ in meetings.values())
-    found = dict(zip(meetings, in_parallel(measure, list(meetings.values()), size), strict=True))
-    for axis, first, second in met:
-        ours, theirs = found[name(first, second)], found[name(second, first)]
+    sides = dict(zip(compared, in_parallel(make_side, list(compared.values()), size), strict=True))
+    paired = [(axis, sides[identity(first.key)], sides[identity(second.key)]) for axis, first, second in pairs]
+    ordered_pairs = {
+        identify(*both): both for _, first, second in paired for both in ((first, second), (second, first))
+    }
+    size = sum(len(this.cells) for this, _ in ordered_pairs.values())
+    found = dict(zip(ordered_pairs, in_parallel(measure, list(ordered_pairs.values()), size), strict=True))
+    for axis, first, second in paired:
+        ours, theirs = found[identify(first, second)], found[identify(second, first)]
         if ours and theirs:
             arms = [Arm(key=each.evidence.key, selector=selector.column) for each in (first, second)]
             fields = {"axis": axis, "first": arms[0], "second": arms[1], "paired_by": item, "items": ours[2]}
-            yield _measured(ours[0], theirs[0], ours[1], **fields)
+            yield _pair_measures(ours[0], theirs[0], ours[1], **fields)
 
 
-def _in_blocks(cells: Cells, seed: int) -> tuple[Cells, Blocks]:
-    """Independent rows, dealt into blocks. Each cell is first parted into its right rows and its wrong ones."""
+def _deal_into_blocks(cells: Cells, seed: int) -> tuple[Cells, Blocks]:
+    """Deal independent rows into blocks. Each cell is first split into its right rows and its wrong ones."""
     outcomes = np.concatenate([cells.rows - cells.wrong, cells.wrong])
     present = np.flatnonzero(outcomes)
     source, rows, blocks = blocks_of_rows(outcomes[present], seed)
@@ -222,35 +226,37 @@ def _in_blocks(cells: Cells, seed: int) -> tuple[Cells, Blocks]:
     return replace(cells[cell], rows=rows, wrong=is_wrong * rows), blocks
 
 
-def _between_selectors(evidence: Evidence, group_evidence: GroupEvidence) -> Iterator[_Measured]:
-    """Pairs that score the same rows share their blocks, and each selector is measured on those once."""
+def _compare_selectors(evidence: Evidence, group_evidence: GroupEvidence) -> Iterator[_PendingComparison]:
+    """Measure each pair of a group's selectors. Pairs that score the same rows share their blocks and measures."""
     study, answered = group_evidence.study, group_evidence.group.answered
     if len(study.selectors or []) < 2:
         return
-    selectors = selectors_of(study)
-    blanks = {selector: np.packbits(np.isnan(scores(answered, selector))).tobytes() for selector in selectors}
+    selectors = list_selectors(study)
+    blanks = {selector: np.packbits(np.isnan(get_scores(answered, selector))).tobytes() for selector in selectors}
     pairs_by_blanks, found = defaultdict(list), {}
     for pair in combinations(selectors, 2):
         pairs_by_blanks[frozenset(blanks[selector] for selector in pair)].append(pair)
     for pairs in pairs_by_blanks.values():
-        cells = scored_by(answered, *pairs[0])
+        cells = select_scored(answered, *pairs[0])
         if not len(cells):
             continue
         if group_evidence.cluster_by:
             blocks = blocks_of_units(cells.numbered(group_evidence.cluster_by)[0], study.seed)
         else:
-            cells, blocks = _in_blocks(cells, study.seed)
-        measures = {selector: _measures(cells, selector, evidence, blocks, False) for selector in set().union(*pairs)}
+            cells, blocks = _deal_into_blocks(cells, study.seed)
+        measures = {
+            selector: _measure_metrics(cells, selector, evidence, blocks, False) for selector in set().union(*pairs)
+        }
         fields = {"axis": None, "paired_by": "row", "items": int(cells.rows.sum())}
         for pair in pairs:
             first, second = (Arm(key=group_evidence.key, selector=selector.column) for selector in pair)
-            found[pair] = _measured(
+            found[pair] = _pair_measures(
                 measures[pair[0]], measures[pair[1]], blocks.units, first=first, second=second, **fields
             )
     yield from (found[pair] for pair in combinations(selectors, 2) if pair in found)
 
 
-def _decided(found: _Measured, tests: int) -> Comparison:
+def _decide(found: _PendingComparison, tests: int) -> Comparison:
     descriptive, differences = found.units < DECISIVE_UNITS, []
     for metric, first, second, error, freedom, first_bias, second_bias in found.metrics:
         gap, interval, better = first - second, None, None

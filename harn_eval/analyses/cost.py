@@ -16,41 +16,43 @@ from harn_eval.tally.model import Amounts, Group
 _ANSWERS = 1000
 
 
-def _total(amounts: Amounts | None) -> float:
+def _add_up(amounts: Amounts | None) -> float:
     return math.fsum(amounts.values * amounts.rows) if amounts else 0.0
 
 
 def _weigh_total(group: Group, name: str, *, is_over_all_rows: bool) -> float:
-    """The total, with weights that have a mean of 1 over the rows that have a cost, or over all."""
+    """Add up a cost with weights that have a mean of 1 over the rows that have a cost, or over all."""
     amounts, cells = group.amounts.get(name), group.eligible
     if amounts is None or amounts.weight is None or cells.weight is None or cells.relative_weights is None:
-        return _total(amounts)
+        return _add_up(amounts)
     rows = amounts.weigh()
     if is_over_all_rows:
         rows = amounts.rows * amounts.weight / np.average(cells.weight, weights=cells.rows)
     return math.fsum(amounts.values * rows)
 
 
-def _costed_rows(group: Group, name: str = "cost") -> int:
+def _count_costed_rows(group: Group, name: str = "cost") -> int:
     return int(group.amounts[name].rows.sum()) if name in group.amounts else 0
 
 
-def _readings(groups: list[Group]) -> dict[str, list[float]]:
-    """Each group's total, for each way to read the cost that holds of all the rows."""
+def _list_readings(groups: list[Group]) -> dict[str, list[float]]:
+    """Add up each group's cost per row, document, run and cluster, keeping the readings that fit all the rows."""
     names = {"row": "cost"} | COST_PER
     return {
-        unit: [_total(group.amounts.get(name)) for group in groups]
+        unit: [_add_up(group.amounts.get(name)) for group in groups]
         for unit, name in names.items()
-        if all(_costed_rows(group, name) == _costed_rows(group) for group in groups)
+        if all(_count_costed_rows(group, name) == _count_costed_rows(group) for group in groups)
     }
 
 
-def _open_readings(evidence: Evidence) -> dict[str, list[float]]:
-    """The one that the study names, or else all that give different totals."""
+def _choose_readings(evidence: Evidence) -> dict[str, list[float]]:
+    """Keep the reading of the cost that the study names, or else all that give different totals."""
     groups, named = [each.group for each in evidence.groups], evidence.study.data.cost_per
-    readings = _readings(groups)
+    readings = _list_readings(groups)
     if named and named not in readings:
-        where = next(group for group in groups if _costed_rows(group, COST_PER[named]) != _costed_rows(group))
+        where = next(
+            group for group in groups if _count_costed_rows(group, COST_PER[named]) != _count_costed_rows(group)
+        )
         cause = f"the rows have no {named}, or the cost differs within one ({describe(where.key)})"
         raise RefusalError(
             "invalid_options", f"data.cost_per={named}: {cause}. Remove the key, or set columns.{named}."
@@ -62,10 +64,10 @@ def _open_readings(evidence: Evidence) -> dict[str, list[float]]:
     return distinct
 
 
-def _group_cost(
+def _cost_group(
     group: Group, totals: dict[str, float], account: AccountingGroup, coverage: float, review: float | None
 ) -> CostGroup:
-    costed, lost = _costed_rows(group), _total(group.amounts.get(EXCLUDED_COST))
+    costed, lost = _count_costed_rows(group), _add_up(group.amounts.get(EXCLUDED_COST))
     total = sum(totals.values()) + lost if len(totals) == 1 and (costed or lost) else None
     runs = account.runs and account.runs + sum(dict(account.excluded).values())
     # Where there are runs, a blank is usually a row whose run has its cost on another row.
@@ -73,9 +75,8 @@ def _group_cost(
     per_answer = None
     if total is not None and answers:
         (unit,) = totals
-        per_answer = (
-            _weigh_total(group, COST_PER.get(unit, "cost"), is_over_all_rows=bool(account.runs)) + lost
-        ) / answers
+        weighted = _weigh_total(group, COST_PER.get(unit, "cost"), is_over_all_rows=bool(account.runs))
+        per_answer = (weighted + lost) / answers
 
     def with_review(reviewed: float) -> float | None:
         return None if review is None or not group.rows else _ANSWERS * ((per_answer or 0) + reviewed * review)
@@ -98,17 +99,10 @@ def cost(evidence: Evidence, accounts: Accounting, rules: list[PolicyGroup]) -> 
     groups, review = [each.group for each in evidence.groups], evidence.study.review.cost
     if review is None and not any({"cost", EXCLUDED_COST} & group.amounts.keys() for group in groups):
         return None
-    readings, account_of = _open_readings(evidence), by_key(accounts.groups)
+    readings, account_of = _choose_readings(evidence), by_key(accounts.groups)
     coverage = {identity(rule.key): rule.coverage for rule in rules}
-    return Cost(
-        groups=[
-            _group_cost(
-                group,
-                {unit: totals[place] for unit, totals in readings.items()},
-                account_of[identity(group.key)],
-                coverage.get(identity(group.key), 0.0),
-                review,
-            )
-            for place, group in enumerate(groups)
-        ]
-    )
+    costs = []
+    for place, group in enumerate(groups):
+        name, totals = identity(group.key), {unit: amounts[place] for unit, amounts in readings.items()}
+        costs.append(_cost_group(group, totals, account_of[name], coverage.get(name, 0.0), review))
+    return Cost(groups=costs)

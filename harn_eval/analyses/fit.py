@@ -18,7 +18,7 @@ def fit_section(fitted: Fitted, certificate: SelectiveRisk) -> Fit:
     evidence, rows, certified = fitted.evidence, fitted.rows, by_key(certificate.groups)
     study, has_verdicts = evidence.study, evidence.tally.has_verdicts
     fitting_rows = {identity(group.key): group.rows for group in rows.fitting.groups}
-    raw = _raw_qualities(fitted) if rows.certifying.has_confidence and not evidence.pending else {}
+    raw = _measure_raw_scores(fitted) if rows.certifying.has_confidence and not evidence.pending else {}
 
     def describe(group_evidence: GroupEvidence) -> FitGroup:
         name = identity(group_evidence.key)
@@ -29,7 +29,7 @@ def fit_section(fitted: Fitted, certificate: SelectiveRisk) -> Fit:
             unfitted=fitted.models[name].unfitted,
             thresholds=sorted(group_evidence.study.thresholds),
             signals=fitted.models[name].signals,
-            fitted=_quality(group_evidence, coverage_of(certified[name].recommendation), has_verdicts),
+            fitted=_measure_quality(group_evidence, coverage_of(certified[name].recommendation), has_verdicts),
             raw=raw.get(name),
         )
 
@@ -53,7 +53,7 @@ def fit_section(fitted: Fitted, certificate: SelectiveRisk) -> Fit:
     )
 
 
-def _raw_qualities(fitted: Fitted) -> dict[object, Quality | None]:
+def _measure_raw_scores(fitted: Fitted) -> dict[object, Quality | None]:
     study, rows = fitted.evidence.study, fitted.rows.certifying
     grid = study.thresholds or defaults()["thresholds"]
     evidence = Evidence(rows, with_keys(study, {"fit.signals": [], "thresholds": grid}))
@@ -61,14 +61,14 @@ def _raw_qualities(fitted: Fitted) -> dict[object, Quality | None]:
 
     def describe(group_evidence: GroupEvidence) -> tuple[object, Quality | None]:
         passed = not rows.origin.from_label and method.of(group_evidence, level).recommend(group_evidence.target_error)
-        return identity(group_evidence.key), _quality(
+        return identity(group_evidence.key), _measure_quality(
             group_evidence, coverage_of(passed) if passed else 0.0, rows.has_verdicts
         )
 
     return dict(evidence.each(describe))
 
 
-def _quality(evidence: GroupEvidence, coverage: float, has_verdicts: bool) -> Quality | None:
+def _measure_quality(evidence: GroupEvidence, coverage: float, has_verdicts: bool) -> Quality | None:
     group = evidence.group
     if group.unlabelled or not len(group.answered):
         return None

@@ -1,4 +1,4 @@
-"""Which groups were asked the same items, and so can be compared."""
+"""Finds which groups were asked the same items, and so can be compared."""
 
 from collections import defaultdict
 
@@ -36,25 +36,25 @@ class Pairing:
                 self._count_lacking(peers)
 
     def _split(self, axes: list[str]) -> list[list[GroupEvidence]]:
-        """Sets of two or more groups that differ only in these columns."""
+        """Find the sets of two or more groups that differ only in these columns."""
         alike = defaultdict(list)
         for evidence in self.groups:
             alike[tuple(value for name, value in evidence.key.items() if name not in axes)].append(evidence)
         return [peers for peers in alike.values() if len(peers) > 1]
 
-    def _item_counts(self, peers: list[GroupEvidence]) -> tuple[int, list[int]]:
-        """How many items the groups have between them, and how many each has."""
+    def _count_items(self, peers: list[GroupEvidence]) -> tuple[int, list[int]]:
+        """Count the items that the groups have between them, and those that each has."""
         item, cells, name = self.item or "", [each.group.eligible for each in peers], tuple(map(id, peers))
         if name not in self._counted:
             self._counted[name] = len(distinct(np.concatenate([peer.units[item] for peer in cells])))
         return self._counted[name], [peer.unit_count(item) for peer in cells]
 
     def _share_items(self, peers: list[GroupEvidence]) -> bool:
-        together, each = self._item_counts(peers)
+        together, each = self._count_items(peers)
         return together < sum(each)
 
     def _count_lacking(self, peers: list[GroupEvidence]) -> None:
-        together, each = self._item_counts(peers)
+        together, each = self._count_items(peers)
         if together == min(each):
             return
         cells = [each.group.eligible for each in peers]
@@ -74,13 +74,13 @@ class Pairing:
                 self._lacking_weight[name] = lacking * float(peer.rows.sum() / weight.sum())
 
     def lacking(self, evidence: GroupEvidence) -> int:
-        """The rows of items that others which are compared with the group have, and it has not."""
+        """Count the rows of the items that a group lacks, and that those it is compared with have."""
         return self._lacking.get(identity(evidence.key), 0)
 
     def eligible(self, evidence: GroupEvidence) -> float:
-        """What coverage is a share of: the group's rows and those that it lacks, by their relative weights."""
+        """Return the denominator of coverage: the group's rows and those that it lacks, by their relative weights."""
         return evidence.group.rows + self._lacking_weight.get(identity(evidence.key), self.lacking(evidence))
 
-    def lines(self) -> list[tuple[str, list[GroupEvidence]]]:
-        """Each axis with each set of groups that differ on it alone."""
+    def list_peers(self) -> list[tuple[str, list[GroupEvidence]]]:
+        """List each axis with each set of groups that differ on it alone."""
         return [(axis, peers) for axis in self.axes for peers in self._split([axis])]

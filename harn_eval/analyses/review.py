@@ -58,13 +58,22 @@ def _rank_documents(cells: Cells) -> Counts:
     return Counts.of(lowest, weights, np.bincount(document, weighted.wrong, count))
 
 
+def _size_audit(unit: str, total: int, to_review: int, study: Study) -> int:
+    """Count the unreviewed items that an audit must find right to confirm the target accuracy."""
+    if to_review == total:
+        return 0
+    # Reviewed rows are right, so the rest may err more often. How many rows the rest of the documents hold can vary.
+    unreviewed = (total - to_review) / total if unit == "row" else 1.0
+    allowed = (1 - study.review.target_accuracy) / unreviewed
+    if allowed == 0:
+        return total - to_review
+    return clean_rows_needed(allowed, study.delta) if allowed < 1 else 0
+
+
 def _estimate_effort(
     unit: Literal["row", "document"], items: Counts, needed: Fraction, study: Study, drawn: bool
 ) -> Effort:
     total, to_review = items.size, _count_items_to_review(items, needed)
-    # Reviewed rows are right, so the rest may err more often. How many rows the rest of the documents hold can vary.
-    unreviewed = (total - to_review) / total if total and (unit == "row" or to_review == total) else float(bool(total))
-    allowed = (1 - study.review.target_accuracy) / unreviewed if unreviewed else 1
     curve = []
     if drawn:
         reviewed, caught = running(items.rows[::-1]), running(items.wrong[::-1])
@@ -75,7 +84,7 @@ def _estimate_effort(
         to_review=to_review,
         at_random=min(total, -int(-needed.numerator * total // (needed.denominator * items.errors))) if needed else 0,
         to_catch_half=_count_items_to_review(items, Fraction(items.errors) / 2),
-        audit=clean_rows_needed(allowed, study.delta) if 0 < allowed < 1 else 0 if allowed else total - to_review,
+        audit=_size_audit(unit, total, to_review, study),
         curve=curve,
     )
 

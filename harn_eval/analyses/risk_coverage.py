@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from harn_eval.analyses.comparisons import comparisons
+from harn_eval.analyses.comparisons import compare_in_pairs
 from harn_eval.analyses.pairing import Pairing
-from harn_eval.analyses.selectors import Ranked, loss_of, require_columns, selectors_of
-from harn_eval.analyses.stability import composition, sensitivity
+from harn_eval.analyses.selectors import Ranked, list_selectors, name_loss, require_columns
+from harn_eval.analyses.stability import describe_compositions, measure_sensitivity
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.base import defined, identity
 from harn_eval.contracts.risk_coverage import CurveGroup, Level, RiskCoverage
@@ -25,21 +25,21 @@ _ORACLE_POINTS = 60
 def risk_coverage(evidence: Evidence) -> RiskCoverage:
     study, tally = evidence.study, evidence.tally
     require_columns(tally, study)
-    loss_name = loss_of(tally, study)
+    loss_name = name_loss(tally, study)
     pairing, levels = Pairing(evidence), sorted({*study.coverage_levels, 1.0})
 
     def curves(batch: list[GroupEvidence]) -> Iterator[CurveGroup]:
         lacking, eligible = list(map(pairing.lacking, batch)), list(map(pairing.eligible, batch))
-        views = [[Ranked(each.group, selector, loss_name) for each in batch] for selector in selectors_of(study)]
-        by_selector = [list(_curves(each, views[0], lacking, eligible, levels, evidence)) for each in views]
+        views = [[Ranked(each.group, selector, loss_name) for each in batch] for selector in list_selectors(study)]
+        by_selector = [list(_measure_curves(each, views[0], lacking, eligible, levels, evidence)) for each in views]
         return (curve for of_group in zip(*by_selector, strict=True) for curve in of_group)
 
-    compared, not_compared = comparisons(evidence, pairing)
+    compared, not_compared = compare_in_pairs(evidence, pairing)
     groups = evidence.in_batches(curves)
     return RiskCoverage(loss=loss_name, groups=groups, comparisons=compared, not_compared=not_compared)
 
 
-def _curves(
+def _measure_curves(
     views: list[Ranked],
     references: list[Ranked],
     lacking: list[int],
@@ -47,7 +47,7 @@ def _curves(
     levels: list[float],
     evidence: Evidence,
 ) -> Iterator[CurveGroup]:
-    """One selector's curve in each group of a batch."""
+    """Measure one selector's curve in each group of a batch."""
     counts = Counts.stacked([view.counts for view in views])
     if views[0].loss == "zero_one":
         oracles = right_first(total(counts.rows), total(counts.wrong))
@@ -57,7 +57,7 @@ def _curves(
     retained, loss = running(counts.rows), running(counts.wrong)
     if evidence.tally.is_weighted:  # Rounding error must not keep the last row from reaching full coverage.
         retained = np.where(np.abs(retained - retained.round()) < 1e-9 * retained, retained.round(), retained)
-    table = _levels(views, counts, retained, loss, levels, eligible)
+    table = _tabulate_levels(views, counts, retained, loss, levels, eligible)
     for place, (view, (risk, area, generalised, oracle_area)) in enumerate(zip(views, figures, strict=True)):
         group, rows, at_levels, curve = view.group, eligible[place], Rows(table, place), []
         if identity(group.key) in evidence.drawn:
@@ -80,13 +80,13 @@ def _curves(
             oracle_aurc=defined(oracle_area),
             levels=at_levels,
             curve=curve,
-            oracle_curve=_oracle_curve(oracles.rows[place], oracles.wrong[place], rows) if curve else [],
-            composition=composition(view, at_levels, evidence.tally, evidence.study),
-            sensitivity=sensitivity(view, references[place], evidence.tally),
+            oracle_curve=_trace_oracle_curve(oracles.rows[place], oracles.wrong[place], rows) if curve else [],
+            composition=describe_compositions(view, at_levels, evidence.tally, evidence.study),
+            sensitivity=measure_sensitivity(view, references[place], evidence.tally),
         )
 
 
-def _levels(
+def _tabulate_levels(
     views: list[Ranked], counts: Counts, retained: Array, loss: Array, levels: list[float], eligible: list[float]
 ) -> Table[Level]:
     by_size = {rows: [rows_at(level, rows) for level in levels] for rows in set(eligible)}
@@ -124,18 +124,18 @@ def _levels(
     )
 
 
-def _oracle_curve(sizes: Array, losses: Array, eligible: float) -> list[tuple[float, float]]:
+def _trace_oracle_curve(sizes: Array, losses: Array, eligible: float) -> list[tuple[float, float]]:
     rows = np.unique(np.linspace(1, sizes.sum(), _ORACLE_POINTS).round().clip(min=1).clip(max=sizes.sum()))
     loss = np.interp(rows, np.append(0, running(sizes)), np.append(0, running(losses)))
     return list(zip((rows / eligible).tolist(), (loss / rows).tolist(), strict=True))
 
 
 def full_curves(evidence: Evidence) -> pl.DataFrame:
-    """One row for each group, selector and distinct value: nothing is thinned."""
+    """Tabulate the curves unthinned, with a row for each group, selector and distinct score."""
     pairing, frames = Pairing(evidence), []
     for group_evidence in evidence.groups:
-        for selector in selectors_of(evidence.study):
-            view = Ranked(group_evidence.group, selector, loss_of(evidence.tally, evidence.study))
+        for selector in list_selectors(evidence.study):
+            view = Ranked(group_evidence.group, selector, name_loss(evidence.tally, evidence.study))
             counts, retained, eligible = view.counts, running(view.counts.rows), pairing.eligible(group_evidence)
             curve = {
                 "cutoff": counts.score if selector.direction == "higher" else 0.0 - counts.score,

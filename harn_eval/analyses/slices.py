@@ -56,7 +56,7 @@ class _Served:
         return np.asarray(self.evidence.group.answered.status == Status.ANSWERED)
 
     def judge(self, places: Array, level: float) -> tuple[Interval | None, bool]:
-        """The interval of these cells' error rate, and whether it is above the target."""
+        """Return the interval of these cells' error rate, and whether it is above the target."""
         if not len(places):
             return None, False
         cells, target = self.evidence.group.answered, self.evidence.target_error
@@ -82,7 +82,7 @@ class _Served:
 
 
 def _estimate_interval(design: Design) -> Interval | None:
-    """Wilson's, at an effective size. A loss between 0 and 1 varies no more than a 0 or a 1."""
+    """Estimate Wilson's interval at an effective size. A loss between 0 and 1 varies no more than a 0 or a 1."""
     cells, weighted = design.cells, design.cells.weigh()
     size, loss = float(weighted.rows.sum()), float(weighted.errors.sum())
     effective = size
@@ -101,7 +101,7 @@ def _estimate_interval(design: Design) -> Interval | None:
 
 
 def _find_hotspot(group: Group, value: Array, values: int) -> int | None:
-    """The value that has most of the errors, and far more than its share. `value` is that of each answered cell."""
+    """Find a value that has most of the errors, and far more than its share. `value` is each answered cell's."""
     cells = group.weighted.answered
     answers, errors = np.bincount(value, cells.rows, values), np.bincount(value, cells.errors, values)
     if group.unlabelled or not errors.any():
@@ -120,18 +120,18 @@ def _slice_group(served: _Served, column: str, evidence: Evidence, level: float)
     codes, every = np.unique(group.eligible.slices[column], return_inverse=True)
     value, judged = every[: len(cells)], served.accepted & served.labelled
 
-    def summed(amounts: Array) -> Array:
+    def sum_by_value(amounts: Array) -> Array:
         return np.bincount(value, amounts, len(codes))
 
-    rows, accepted = np.bincount(every, group.eligible.rows), summed(cells.rows * served.accepted)
-    labelled, errors = summed(cells.rows * judged), summed(cells.errors * judged)
-    answers, all_errors = summed(cells.rows * served.labelled), summed(cells.errors * served.labelled)
+    rows, accepted = np.bincount(every, group.eligible.rows), sum_by_value(cells.rows * served.accepted)
+    labelled, errors = sum_by_value(cells.rows * judged), sum_by_value(cells.errors * judged)
+    answers, all_errors = sum_by_value(cells.rows * served.labelled), sum_by_value(cells.errors * served.labelled)
     order = np.flatnonzero(judged)[np.argsort(value[judged], kind="stable")]
     places = np.split(order, np.searchsorted(value[order], np.arange(1, len(codes))))
     verdicts = [served.judge(each, level) for each in places[: len(codes)]]
     names = [evidence.tally.names[SLICE + column][int(code)] if code >= 0 else "" for code in codes]
     weighted, hottest = group.weighted.answered, _find_hotspot(group, value, len(codes))
-    weighted_errors = ratio(summed(weighted.errors * judged), summed(weighted.rows * judged))
+    weighted_errors = ratio(sum_by_value(weighted.errors * judged), sum_by_value(weighted.rows * judged))
     ranked = sorted(range(len(codes)), key=lambda i: (not verdicts[i][1], i != hottest, -errors[i], -all_errors[i]))
     values = [
         Slice(
@@ -159,7 +159,7 @@ def _slice_group(served: _Served, column: str, evidence: Evidence, level: float)
 
 
 def slices(evidence: Evidence, rules: list[PolicyGroup]) -> Slices | None:
-    """By the study's `slices`, or else by whatever the rows were sliced by when they were read."""
+    """Measure the errors by each of the study's `slices`, or else by the slices that the tally was made with."""
     stored, named = evidence.tally.groups[0].cells.slices, evidence.study.slices
     columns = list(stored) if named is None else [name for name in dict.fromkeys(named) if name in stored]
     if not columns:

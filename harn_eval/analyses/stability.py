@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from harn_eval import limits
-from harn_eval.analyses.selectors import Ranked, cell_losses, scored_by, scores
+from harn_eval.analyses.selectors import Ranked, get_scores, select_scored, sum_cell_losses
 from harn_eval.contracts.base import defined
 from harn_eval.contracts.risk_coverage import Composition, Level, Part, Sensitivity, WithoutBlock
 from harn_eval.refusal import RefusalError
@@ -21,14 +21,16 @@ _MOST_PARTS = 24
 _NOISE = 3
 
 
-def composition(view: Ranked, levels: Sequence[Level], tally: Tally, study: Study) -> list[Composition]:
+def describe_compositions(view: Ranked, levels: Sequence[Level], tally: Tally, study: Study) -> list[Composition]:
     columns = {name: PART + name for name in study.composition_by}
     if study.time_blocks:
         columns.setdefault(study.time_blocks, "block")
-    return [_composition(view, levels, name, column, tally) for name, column in columns.items() if len(view.score)]
+    return [
+        _describe_composition(view, levels, name, column, tally) for name, column in columns.items() if len(view.score)
+    ]
 
 
-def _composition(view: Ranked, levels: Sequence[Level], name: str, column: str, tally: Tally) -> Composition:
+def _describe_composition(view: Ranked, levels: Sequence[Level], name: str, column: str, tally: Tally) -> Composition:
     whole = view.group.weighted.eligible
     values, index = np.unique(whole.columns[column], return_inverse=True)
     rows = np.bincount(index, whole.rows)
@@ -36,11 +38,10 @@ def _composition(view: Ranked, levels: Sequence[Level], name: str, column: str, 
     part_of = np.full(len(values), len(largest))
     part_of[largest] = np.arange(len(largest))
     names = [tally.names[column][int(value)] if value >= 0 else "" for value in values[largest]]
-    names += [None] * (len(values) > len(largest))
-    part, sign = (
-        part_of[np.searchsorted(values, view.cells.columns[column])],
-        1 if view.selector.direction == "higher" else -1,
-    )
+    if len(values) > len(largest):
+        names.append(None)  # All the other values together.
+    part = part_of[np.searchsorted(values, view.cells.columns[column])]
+    sign = 1 if view.selector.direction == "higher" else -1
     retained = [
         [None] * len(names)
         if level.cutoff is None
@@ -54,18 +55,18 @@ def _composition(view: Ranked, levels: Sequence[Level], name: str, column: str, 
     return Composition(column=name, parts=parts)
 
 
-def sensitivity(view: Ranked, reference: Ranked, tally: Tally) -> list[Sensitivity]:
-    """Against random order, and against the study's first selector on the rows that both rank."""
+def measure_sensitivity(view: Ranked, reference: Ranked, tally: Tally) -> list[Sensitivity]:
+    """Compare a selector without each time block: with random order, and with the first selector on shared rows."""
     if view.cells.block is None:
         return []
-    cells = scored_by(view.group.answered, view.selector)
-    found = [_against(view, None, cells, tally)]
+    cells = select_scored(view.group.answered, view.selector)
+    found = [_compare_without_blocks(view, None, cells, tally)]
     if view is not reference:
-        found.append(_against(view, reference, scored_by(cells, reference.selector), tally))
+        found.append(_compare_without_blocks(view, reference, select_scored(cells, reference.selector), tally))
     return [result for result in found if result]
 
 
-def _against(view: Ranked, rival: Ranked | None, cells: Cells, tally: Tally) -> Sensitivity | None:
+def _compare_without_blocks(view: Ranked, rival: Ranked | None, cells: Cells, tally: Tally) -> Sensitivity | None:
     assert cells.block is not None
     codes, block = np.unique(cells.block, return_inverse=True)
     if len(codes) > limits.TIME_BLOCKS:
@@ -74,9 +75,9 @@ def _against(view: Ranked, rival: Ranked | None, cells: Cells, tally: Tally) -> 
     if len(codes) < 2:
         return None
     rows, cells = np.bincount(block, cells.rows), cells.weigh()
-    blocks, losses = Blocks(block, len(codes), len(codes)), cell_losses(cells, view.loss)
-    this = leave_one_out(scores(cells, view.selector), cells.rows, losses, blocks)
-    other = leave_one_out(scores(cells, rival.selector), cells.rows, losses, blocks) if rival else this
+    blocks, losses = Blocks(block, len(codes), len(codes)), sum_cell_losses(cells, view.loss)
+    this = leave_one_out(get_scores(cells, view.selector), cells.rows, losses, blocks)
+    other = leave_one_out(get_scores(cells, rival.selector), cells.rows, losses, blocks) if rival else this
     area = aurc if rival else mean_loss
     advantage, without = (area(theirs) - aurc(ours) for theirs, ours in zip(other, this, strict=True))
     names = tally.names["block"].gather(codes).to_list()

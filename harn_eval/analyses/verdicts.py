@@ -33,7 +33,7 @@ class Binned(NamedTuple):
 
     @classmethod
     def of_each(cls, bins: Bins, sample: Bins) -> list["Binned"]:
-        """`bins` may be weighted, and `sample` is not."""
+        """Summarise each group's bins. `bins` may be weighted, and `sample` is not."""
         filled = np.count_nonzero(bins.rows, axis=-1)
         columns = (sample.rows.sum(axis=-1), filled, bins.ece(), bins.midpoint_ece(), bins.overconfidence())
         return list(map(cls, *(column.tolist() for column in columns)))
@@ -43,7 +43,7 @@ def is_calibrated(bins: Binned, bars: BarKeys) -> bool:
     return not above(max(bins.ece, bins.midpoint_ece), bars.ece)
 
 
-def flags(bins: Binned, binned_auroc: float | None, bars: BarKeys) -> list[Flag]:
+def list_flags(bins: Binned, binned_auroc: float | None, bars: BarKeys) -> list[Flag]:
     if bins.rows < max(bars.min_rows, 1):
         return ["too_few_rows"]
     raised: list[Flag] = []
@@ -56,7 +56,7 @@ def flags(bins: Binned, binned_auroc: float | None, bars: BarKeys) -> list[Flag]
     return raised
 
 
-def ranking(
+def judge_ranking(
     rows: int,
     auroc: float | None,
     interval: Interval | None,
@@ -64,7 +64,7 @@ def ranking(
     raised: list[Flag],
     bars: BarKeys,
 ) -> Ranking:
-    """The flags read ten bins, which misjudges scores that crowd near 1. So a decisive interval comes first."""
+    """Judge whether a score ranks. A decisive interval outweighs the flags, whose bins misjudge scores near 1."""
     if auroc is None or rows < bars.min_rows_auroc:
         return "unmeasured"
     low, high = interval or (0.0, 1.0)
@@ -76,8 +76,8 @@ def ranking(
     return "unclear"
 
 
-def in_doubt(verdict: Ranking, interval: Interval | None, raised: list[Flag], bars: BarKeys) -> bool:
-    """A score in too few bins cannot rank whatever its AUROC, but another may only have had too few errors."""
+def is_ranking_uncertain(verdict: Ranking, interval: Interval | None, raised: list[Flag], bars: BarKeys) -> bool:
+    """Whether `does_not_rank` may be due only to too few errors. A score in too few bins can never rank."""
     could_be_useful = interval is None or above(interval[1], bars.auroc + _USEFUL_ABOVE_BAR)
     return verdict == "does_not_rank" and "degenerate" not in raised and could_be_useful
 

@@ -10,23 +10,23 @@ from harn_eval.stats.numbering import numbered
 from harn_eval.tally.cells import Cells, Status, runs_of
 
 
-def _served_rows(cells: Cells) -> Array:
-    """The rows that a policy will see: those with an answer or an abstention."""
+def _count_served_rows(cells: Cells) -> Array:
+    """Count each cell's rows that a policy will see: those with an answer or an abstention."""
     return np.asarray(cells.rows * ((cells.status <= Status.ABSTAINED) | (cells.status == Status.UNJUDGED)))
 
 
 def cluster_sizes(cells: Cells, role: str) -> Array:
     index, count = cells.numbered(role)
-    return np.bincount(index, _served_rows(cells), count)
+    return np.bincount(index, _count_served_rows(cells), count)
 
 
-def _longest_runs(cells: Cells, role: str) -> Array:
-    """For each cluster, the rows of its longest run."""
+def _measure_longest_runs(cells: Cells, role: str) -> Array:
+    """Count the rows of each cluster's longest run."""
     (cluster, clusters), (name, names) = cells.numbered(role), cells.numbered("run")
     run, runs = numbered(cluster.astype(np.int64) * names + name)
     cluster_of_run, longest = np.zeros(runs, np.int64), np.zeros(clusters)
     cluster_of_run[run] = cluster
-    np.maximum.at(longest, cluster_of_run, np.bincount(run, _served_rows(cells), runs))
+    np.maximum.at(longest, cluster_of_run, np.bincount(run, _count_served_rows(cells), runs))
     return longest
 
 
@@ -37,7 +37,7 @@ def with_run_cap(cells: Cells, clusters: Clusters) -> Clusters:
     """
     if not (clusters.max_rows and clusters.role != "id" and "run" in cells.units):
         return clusters
-    sizes, longest = cluster_sizes(cells, clusters.role), _longest_runs(cells, clusters.role)
+    sizes, longest = cluster_sizes(cells, clusters.role), _measure_longest_runs(cells, clusters.role)
     has_reruns = bool((longest < sizes).any())
     if has_reruns and "document" in cells.units:
         has_reruns = runs_of(cells)[1] > cells.unit_count("document")
@@ -51,17 +51,19 @@ def with_run_cap(cells: Cells, clusters: Clusters) -> Clusters:
 
 
 def count_sampled_caps(clusters: Clusters) -> int:
-    """How many of the caps were read off the sample. A cap of 1 does not count, since none could be smaller."""
+    """Count the caps that were read off the sample. A cap of 1 does not count, since none could be smaller."""
     caps = [clusters.max_run_rows] if clusters.declared else [clusters.max_rows, clusters.max_run_rows]
     return sum(cap is not None and cap > 1 for cap in caps)
 
 
 def within_caps(cells: Cells, sizes: Array, clusters: Clusters) -> Array:
-    """Which clusters, of these sizes, a policy serves."""
+    """Say for each cluster, given its size, whether a policy serves it."""
     fits = sizes <= (clusters.max_rows or math.inf)
     if not clusters.max_run_rows:
         return fits
-    return fits & ((_longest_runs(cells, clusters.role) if "run" in cells.units else sizes) <= clusters.max_run_rows)
+    return fits & (
+        (_measure_longest_runs(cells, clusters.role) if "run" in cells.units else sizes) <= clusters.max_run_rows
+    )
 
 
 def repeats_unevenly(cells: Cells) -> bool:
@@ -71,4 +73,4 @@ def repeats_unevenly(cells: Cells) -> bool:
     rows = np.bincount(index, cells.rows, count)[cluster_sizes(cells, "id") > 0]
     if not len(rows) or rows.min() == rows.max():
         return False
-    return "run" not in cells.units or bool(_longest_runs(cells, "id").max() > 1)
+    return "run" not in cells.units or bool(_measure_longest_runs(cells, "id").max() > 1)

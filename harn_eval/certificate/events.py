@@ -31,12 +31,12 @@ def has_two_classes(tally: Tally) -> bool:
 
 
 def count_events(cells: Cells, is_swapped: bool) -> Array:
-    """The events in each answered cell of two classes."""
+    """Count the events in each answered cell of two classes."""
     return np.where(cells.says_event == int(not is_swapped), cells.rows - cells.wrong, cells.wrong)
 
 
 def find_classes(tally: Tally, study: Study) -> Classes | None:
-    """None unless the rows are those of a classifier of two classes."""
+    """Find the two classes and which is the event, or return None if the rows are not of two classes."""
     if not has_two_classes(tally):
         return None
     labels = name_labels(tally.origin.reading, tally.origin.outcomes)
@@ -59,7 +59,7 @@ def find_classes(tally: Tally, study: Study) -> Classes | None:
 
 
 def find_unmet_need(tally: Tally) -> str | None:
-    """What the rows lack, if the user's probability of the event and every outcome cannot be recovered from them."""
+    """Say what the rows lack, if the event's probability and every outcome cannot be recovered from them."""
     reading = tally.origin.reading
     if not has_two_classes(tally):
         return "the probability of an event. Add columns.probability=COLUMN, or columns.probabilities for two classes"
@@ -75,7 +75,7 @@ def find_unmet_need(tally: Tally) -> str | None:
 
 
 def score_by_event(group: Group, is_swapped: bool) -> Group:
-    """The group as if every answer were "event": its score is the event's probability, and a non-event is wrong."""
+    """Rescore a group as if every answer were "event": by the event's probability, with each non-event wrong."""
     cells = group.cells
     columns = dict(cells.columns)
     says_event, is_answered = columns.pop(SAYS_EVENT) == int(not is_swapped), cells.status == Status.ANSWERED
@@ -85,7 +85,7 @@ def score_by_event(group: Group, is_swapped: bool) -> Group:
 
 
 def score_tally_by_event(tally: Tally, classes: Classes | None, key: str) -> Tally:
-    """It goes by the digest of the rows as they were read. `key` is what a refusal names."""
+    """Rescore every group by event, keeping the tally's digest. `key` is what a refusal names."""
     if need := find_unmet_need(tally):
         raise RefusalError("invalid_options", f"{key} needs {need}.")
     assert classes
@@ -94,7 +94,7 @@ def score_tally_by_event(tally: Tally, classes: Classes | None, key: str) -> Tal
 
 
 def evidence_to_certify(evidence: Evidence) -> Evidence:
-    """The rows under the score that the thresholds are on."""
+    """Return the rows under the score that the thresholds are on."""
     study, tally = evidence.study, evidence.tally
     if not study.target_miss:
         return evidence
@@ -129,7 +129,7 @@ class MissRate:
         return gaffke.Units(np.ones(2), np.array([1.0, 0.0]), np.array([missed, self.events.sum() - missed]), 1.0)
 
     def find_highest_cut(self, target: float, level: float) -> float | None:
-        """The base does not depend on the cut, so the p-value rises with it, and the search needs no correction."""
+        """Find the highest certified cut. The p-value rises with the cut, so the search needs no correction."""
         cuts = np.unique(self.design.cells.confidence[self.events > 0])
         passed = bisect_left(cuts, True, key=lambda cut: gaffke.p_value(self.sum_units(cut), target) > level)
         return float(cuts[passed - 1]) if passed else None
@@ -138,7 +138,7 @@ class MissRate:
 def certify_clearing(
     group: Group, sample: Sample, target: float, level: float, flag_from: float | None, *, can_serve: bool
 ) -> Clearing:
-    """Any cut under a certified one misses less. So it is lowered to `flag_from`, and then to a short number."""
+    """Certify the lower cut. Any cut under it misses less, so it is lowered to `flag_from` and then shortened."""
     rate, cells = MissRate(sample.design), sample.design.cells
     highest = rate.find_highest_cut(target, level) if can_serve else None
     cut = min(highest or 0.0, 1.0 if flag_from is None else flag_from)
@@ -163,5 +163,5 @@ def certify_clearing(
 
 
 def weigh(cells: Cells, counts: Array) -> float:
-    """The weighted total of a count of rows in each cell."""
+    """Add up a count of rows in each cell, by their sampling weights."""
     return float(counts.sum() if cells.weight is None else dot(counts, cells.weight))

@@ -39,7 +39,7 @@ def describe(key: Key) -> str:
 
 
 def cluster_role(columns: list[str], study: Study) -> str | None:
-    """The column whose equal values make rows dependent."""
+    """Find the column whose equal values make rows dependent."""
     return None if study.declares_independence else next((unit for unit in UNITS if unit in columns), None)
 
 
@@ -90,7 +90,7 @@ class GroupEvidence:
 
     @property
     def max_weight(self) -> float | None:
-        """None for a uniform sample. Rows that only check a threshold go by their own largest weight."""
+        """The largest weight of a unit, or None for a uniform sample. A holdout uses the largest that it has."""
         if self.design_max_weight or self.group.weighted is self.group:
             return self.design_max_weight
         weights = self.group.eligible.weight
@@ -98,10 +98,10 @@ class GroupEvidence:
 
     @cached_property
     def sample(self) -> Sample:
-        """What a certificate may be built on. Unlabelled rows count as wrong."""
-        return self._sample_with(self.group.answered.errors)
+        """The sample that a certificate is built on. Unlabelled rows count as wrong."""
+        return self._make_sample(self.group.answered.errors)
 
-    def _sample_with(self, errors: Array) -> Sample:
+    def _make_sample(self, errors: Array) -> Sample:
         cells, answered = self.group.eligible, self.group.answered
         return sample_of(cells, answered, errors, self.clusters, caps_from_sample=True, max_weight=self.max_weight)
 
@@ -110,21 +110,21 @@ class GroupEvidence:
         return {}
 
     def once(self, derive: Callable[["GroupEvidence"], Result]) -> Result:
-        """What a method derives from these rows, kept for its next call."""
+        """Call `derive` on this group, and keep the result for later calls."""
         if derive not in self._derived:
             self._derived[derive] = derive(self)
         return cast(Result, self._derived[derive])
 
     def best_case_errors(self, down_to: float = -math.inf) -> Array:
-        """The loss of each answered cell, if every unlabelled row with at least this confidence were right."""
+        """Return each answered cell's loss, if every unlabelled row with at least this confidence were right."""
         cells = self.group.answered
         return np.where((cells.status == Status.UNLABELLED) & (cells.confidence >= down_to), 0, cells.errors)
 
     def best_case_sample(self, down_to: float = -math.inf) -> Sample:
-        return self._sample_with(self.best_case_errors(down_to)) if self.group.unlabelled else self.sample
+        return self._make_sample(self.best_case_errors(down_to)) if self.group.unlabelled else self.sample
 
     def served_by(self, certified: Clusters | None) -> Clusters | None:
-        """How to count these rows when they check a policy that was certified on others."""
+        """Choose how to count these rows when they check a policy that was certified on others."""
         if certified and certified.role in self.group.cells.units:
             return certified.model_copy(update={"declared": certified.max_rows is not None})
         return self.clusters
@@ -139,7 +139,7 @@ class Evidence:
     grids: dict[Identity, list[float]] = field(default_factory=dict)
     unscored: Tally | None = None
 
-    def _study_of(self, key: Key) -> Study:
+    def _get_study(self, key: Key) -> Study:
         return self.study.model_copy(update={"thresholds": self.grids[identity(key)]}) if self.grids else self.study
 
     @cached_property
@@ -157,20 +157,20 @@ class Evidence:
 
     @cached_property
     def groups(self) -> list[GroupEvidence]:
-        """In key order, with the declared ones that have no rows."""
+        """The groups in key order, including declared ones that have no rows."""
         self._check_cluster_keys()
         if self.study.groups is None:
             return [
-                GroupEvidence(group, self._study_of(group.key), None, self.max_weight) for group in self.tally.groups
+                GroupEvidence(group, self._get_study(group.key), None, self.max_weight) for group in self.tally.groups
             ]
-        declared = self._declared()
+        declared = self._read_declared_groups()
         found = by_key(self.tally.groups)
-        if strays := [group for name, group in found.items() if name not in declared]:
-            cause = f"the rows have groups that are not declared: {listed([describe(g.key) for g in strays])}"
+        if undeclared := [group for name, group in found.items() if name not in declared]:
+            cause = f"the rows have groups that are not declared: {listed([describe(g.key) for g in undeclared])}"
             remedy = "Add them to `groups`, or leave their rows out with data.where."
-            raise RefusalError("undeclared_group", f"groups: {cause}. {remedy}", sum(g.rows for g in strays))
+            raise RefusalError("undeclared_group", f"groups: {cause}. {remedy}", sum(g.rows for g in undeclared))
         groups = [
-            GroupEvidence(found.get(name) or self.tally.empty_group(key), self._study_of(key), target, self.max_weight)
+            GroupEvidence(found.get(name) or self.tally.empty_group(key), self._get_study(key), target, self.max_weight)
             for name, (key, target) in declared.items()
         ]
         return sorted(groups, key=lambda each: list(each.key.values()))
@@ -187,7 +187,7 @@ class Evidence:
             raise RefusalError("invalid_options", detail)
 
     def refuse_uneven_repeats(self) -> None:
-        """A policy serves every repeat of an id, so counting each id once would certify another error rate."""
+        """Ask what unevenly repeated ids are. A policy serves every repeat, so counting each once could be wrong."""
         if self.study.clusters.count or self.study.clusters.max_rows:
             return
         for evidence in self.groups:
@@ -202,8 +202,8 @@ class Evidence:
                 )
                 raise RefusalError("duplicate_id", detail, evidence.group.rows - len(sizes), _KINDS_OF_REPEAT)
 
-    def _declared(self) -> dict[Identity, tuple[Key, float | None]]:
-        """Each declared group's key, and its target if it has one."""
+    def _read_declared_groups(self) -> dict[Identity, tuple[Key, float | None]]:
+        """Read each declared group's key, and its target if it has one."""
         columns, values, targets = self.tally.group_by, [], []
         if not self.study.groups:
             raise RefusalError("empty_family", "groups: the list is empty. Declare some, or set groups=null.")
@@ -213,8 +213,10 @@ class Evidence:
                 named = {name: str(value) for name, value in entry.items() if name != "target_error"}
                 named = {name: value for name, value in named.items() if name in columns or value != DEFAULT_GROUP}
                 named = {role: DEFAULT_GROUP for role in GROUP_ROLES if role in columns} | named
-                entry = [named[name] for name in columns] if named.keys() == set(columns) else [""] * (len(columns) + 1)
-            if len(entry) != len(columns):
+                fits, entry = named.keys() == set(columns), [named.get(name, "") for name in columns]
+            else:
+                fits = len(entry) == len(columns)
+            if not fits:
                 example = ", ".join(f"{name}: VALUE" for name in columns)
                 cause = f"each entry needs one value for each group column, and those are [{', '.join(columns)}]"
                 raise RefusalError("invalid_options", f"groups: {cause}. Write each as {{{example}}}, or set group_by.")
@@ -255,7 +257,7 @@ class Evidence:
         return batches
 
     def in_batches(self, analyse: Callable[[list[GroupEvidence]], Iterable[Result]]) -> list[Result]:
-        """Like `each`, for an analysis that takes many small groups at once. They share their study and targets."""
+        """Run an analysis that takes many small groups at once. Those of a batch share their study and targets."""
         # Small groups keep Python busy even in a batch, so only their size makes threads worthwhile.
         cells = self.tally.cell_count // len(self.groups) * len(self._batches)
         results = in_parallel(lambda batch: list(analyse(batch)), self._batches, cells)

@@ -14,8 +14,8 @@ from harn_eval.tally.cells import Status
 from harn_eval.tally.model import Tally
 
 
-def _served_sample(evidence: GroupEvidence, rule: PolicyGroup) -> Sample:
-    """Only a label can refute a threshold, so here a pending row does not count against it."""
+def _make_served_sample(evidence: GroupEvidence, rule: PolicyGroup) -> Sample:
+    """Make the sample that checks a rule. Only a label can refute a threshold, so a pending row counts as right."""
     group, clusters = evidence.group, evidence.served_by(rule.clusters)
     return sample_of(
         group.eligible, group.answered, evidence.best_case_errors(), clusters, max_weight=evidence.max_weight
@@ -25,7 +25,7 @@ def _served_sample(evidence: GroupEvidence, rule: PolicyGroup) -> Sample:
 def check_thresholds(
     rules: list[PolicyGroup], groups: list[GroupEvidence], target: float, level: float, budget: str | None = None
 ) -> list[HoldoutGroup]:
-    """Tests whether the rows that each rule accepts err more than its target."""
+    """Test whether the rows that each rule accepts err more than its target."""
     found = by_key(groups)
 
     def check(rule: PolicyGroup) -> HoldoutGroup:
@@ -35,7 +35,7 @@ def check_thresholds(
         evidence, accepted, errors, unlabelled, p_value = found.get(identity(rule.key)), 0, 0.0, 0, 1.0
         weighted_error = None
         if evidence and threshold is not None:
-            sample = _served_sample(evidence, rule)
+            sample = _make_served_sample(evidence, rule)
             (accepted, errors), p_value = sample.at(threshold), sample.excess_p_value(threshold, group_target)
             weighted_error = sample.estimate(threshold)[1] if accepted else None
             cells = sample.design.cells
@@ -59,14 +59,14 @@ def check_thresholds(
 def check_lower_cuts(
     rules: list[PolicyGroup], groups: list[GroupEvidence], target: float, level: float
 ) -> list[HoldoutGroup]:
-    """Tests whether each rule clears more of the events than `target`. The groups are scored by event."""
+    """Test whether each rule clears more of the events than `target`. The groups are scored by event."""
     found = by_key(groups)
 
     def check(rule: PolicyGroup) -> HoldoutGroup:
         evidence, cut, events, missed, p_value = found.get(identity(rule.key)), rule.clear_below, 0, 0, 1.0
         weighted_error = None
         if evidence and cut:
-            rate = MissRate(_served_sample(evidence, rule).design)
+            rate = MissRate(_make_served_sample(evidence, rule).design)
             events, missed = int(rate.events.sum()), int(rate.missed(cut).sum())
             units = rate.sum_units(cut)
             p_value = gaffke.excess_p_value(units, target) if missed else 1.0
@@ -91,10 +91,12 @@ def check_lower_cuts(
 def holdout(evidence: Evidence, proposed: list[PolicyGroup], rows: Tally) -> Holdout:
     study = evidence.study
     known = by_key(proposed)
-    if strays := [group for group in rows.groups if identity(group.key) not in known]:
-        cause = f"the holdout has groups that the calibration rows lack: {listed([describe(g.key) for g in strays])}"
+    if undeclared := [group for group in rows.groups if identity(group.key) not in known]:
+        cause = (
+            f"the holdout has groups that the calibration rows lack: {listed([describe(g.key) for g in undeclared])}"
+        )
         remedy = "Give both the same group columns, and declare such groups in `groups`."
-        raise RefusalError("undeclared_group", f"holdout.paths: {cause}. {remedy}", sum(g.rows for g in strays))
+        raise RefusalError("undeclared_group", f"holdout.paths: {cause}. {remedy}", sum(g.rows for g in undeclared))
     if rows.is_graded != evidence.tally.is_graded:
         detail = (
             "holdout.paths: only one of the holdout and the calibration rows is graded. Read both with columns.credit."

@@ -21,41 +21,43 @@ _SET_ASIDE = "Use rows that were set aside; an `id` column shows that they are."
 def refuse_overlap(
     evidence: Evidence, held: Tally, key: str = "holdout.paths", others: str = "the calibration rows"
 ) -> None:
-    """`key` names the files of `held`, and `others` the rows of `evidence`."""
+    """Refuse `held` if it repeats rows of `evidence`. In messages, `key` names the former and `others` the latter."""
     tally, section = evidence.tally, key.partition(".")[0]
-    subject = "the holdout" if section == "holdout" else "it"
+    held_name = "the holdout" if section == "holdout" else "it"
 
-    def overlap(cause: str, rows: int) -> RefusalError:
+    def overlap_error(cause: str, rows: int) -> RefusalError:
         return RefusalError(f"{section}_overlap", f"{key}: {cause}", rows)
 
-    own_files, held_files = ({item.sha256 for item in side.origin.answer_files} for side in (tally, held))
-    if held.digest == tally.digest or own_files & held_files:
-        raise overlap(f"it shares a file with {others}, or has the very same outcomes. {_SET_ASIDE}", held.rows)
+    our_files, held_files = ({item.sha256 for item in side.origin.answer_files} for side in (tally, held))
+    if held.digest == tally.digest or our_files & held_files:
+        raise overlap_error(f"it shares a file with {others}, or has the very same outcomes. {_SET_ASIDE}", held.rows)
     for role in dict.fromkeys(("id", cluster_role(tally.columns, evidence.study))):
         if role is None or role not in tally.columns:
             continue
         if role not in held.columns:
-            raise overlap(f"{subject} has no `{role}`, so it cannot be shown disjoint. Add that column.", held.rows)
-        own, theirs = _units(tally, role), _units(held, role)
-        if common := sum(
-            len(np.intersect1d(own[name], theirs[name], assume_unique=True)) for name in own.keys() & theirs
-        ):
+            raise overlap_error(
+                f"{held_name} has no `{role}`, so it cannot be shown disjoint. Add that column.", held.rows
+            )
+        ours, theirs = _list_units(tally, role), _list_units(held, role)
+        shared = (np.intersect1d(ours[name], theirs[name], assume_unique=True) for name in ours.keys() & theirs)
+        if common := sum(map(len, shared)):
             remedy = f"Split the rows by {role}. If it starts again in each set, use 'columns.{role}=[SET,ITEM]'."
-            raise overlap(f"{subject} shares {common:,} of `{role}` with {others}. {remedy}", common)
+            raise overlap_error(f"{held_name} shares {common:,} of `{role}` with {others}. {remedy}", common)
     if can_hide_copies(tally, evidence.study.declares_independence):
         if _share_whole_rows(tally.whole_rows, held.whole_rows):
-            raise overlap(f"far more of its rows equal one of {others} than chance allows. {_SET_ASIDE}", held.rows)
+            raise overlap_error(
+                f"far more of its rows equal one of {others} than chance allows. {_SET_ASIDE}", held.rows
+            )
         groups = by_key(tally.groups)
         for group in held.groups:
-            if (own_group := groups.get(identity(group.key))) and any(
-                map(_share_rows, count_outcomes(own_group, group))
-            ):
+            other = groups.get(identity(group.key))
+            if other and any(map(_share_rows, count_outcomes(other, group))):
                 cause = f"in {describe(group.key)}, far more of its rows equal one of {others} than chance allows"
-                raise overlap(f"{cause}. {_SET_ASIDE}", group.rows)
+                raise overlap_error(f"{cause}. {_SET_ASIDE}", group.rows)
 
 
-def _units(tally: Tally, role: str) -> dict[str, Array]:
-    """The units that a tally has rows of. An id may start again in each question; a cluster may not."""
+def _list_units(tally: Tally, role: str) -> dict[str, Array]:
+    """List the units that a tally has rows of. An id may start again in each question; a cluster may not."""
     found = defaultdict(list)
     for group in tally.groups:
         # A shared file of labels leaves the other side's ids here as missing answers.

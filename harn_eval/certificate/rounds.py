@@ -70,7 +70,7 @@ def _hash_distinct(texts: Iterable[str]) -> str:
 
 
 def with_method_of_sheets(study: Study, tally: Tally) -> Study:
-    """A study that names no method goes on under `bonferroni` if its labelled sheets were drawn under that."""
+    """Keep `bonferroni` for a study that names no method, if its labelled sheets were drawn under that."""
     if "method" in study.given:
         return study
     bonferroni = _hash_distinct([json.dumps("bonferroni")])[: _DIGITS[_METHOD]]

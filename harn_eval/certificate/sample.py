@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -72,24 +72,24 @@ class Design:
 
     @cached_property
     def _cluster_weights(self) -> Array:
-        """As `row_weights`, for each cluster. The rows of a cluster share its sampling weight."""
+        """What one row of each cluster counts for. The rows of a cluster share its sampling weight."""
         weights = np.ones(len(self.sizes))
         if self.max_weight and self.clusters:
             weights[self.eligible.numbered(self.clusters.role)[0]] = self._scale_weights(self.eligible)
         return weights * self._row_shares
 
     def total_weight(self) -> float:
-        """What all of the group's rows count for, accepted or not."""
+        """Sum what all of the group's rows count for, accepted or not."""
         if self.clusters:
             return float(dot(self.sizes, self._cluster_weights))
         return float(dot(self.eligible.rows, self._scale_weights(self.eligible)))
 
     def sum_units(self, loss: Array, base: Array) -> gaffke.Units:
-        """Each unit's weighted loss and base, from the unweighted sums of each of `cells`."""
+        """Sum each unit's weighted loss and base, from the unweighted sums of each of `cells`."""
         return next(self.sum_prefixes(loss, base, [len(self.cells)]))
 
     def sum_prefixes(self, loss: Array, base: Array, ends: Iterable[int]) -> Iterator[gaffke.Units]:
-        """As `sum_units`, over only the first so many cells. `ends` rise."""
+        """Yield each unit's loss and base over the first `end` cells, for each of the rising `ends`."""
         return self._sum_clusters(loss, base, ends) if self.clusters else self._sum_rows(loss, base, ends)
 
     def _sum_rows(self, loss: Array, base: Array, ends: Iterable[int]) -> Iterator[gaffke.Units]:
@@ -113,7 +113,7 @@ class Design:
             yield gaffke.Units(unit_base, unit_loss, np.ones(count), self.cap, self.left_out)
 
     def mean_base(self) -> float:
-        """That of a unit whose rows are all accepted."""
+        """Return the mean base of a unit whose rows are all accepted."""
         if self.clusters:
             is_served = self.sizes * self._row_shares <= self.cap + 1e-9
             size = float(np.mean(self.sizes * self._cluster_weights * is_served))
@@ -124,7 +124,7 @@ class Design:
 
 @dataclass(frozen=True)
 class Sample(ABC):
-    """A design with the loss of `target_error`."""
+    """A group's rows as the tests of `target_error` see them: a design, and each cell's errors."""
 
     # All of the group's rows, answered or not.
     rows: int
@@ -135,51 +135,50 @@ class Sample(ABC):
     # The summed loss of each of the design's cells.
     errors: Array
 
+    bound: ClassVar[Literal["clopper_pearson", "gaffke"]]
+
     @property
     def units(self) -> int:
         return len(self.design.sizes) if self.design.clusters else self.rows
 
-    @property
-    @abstractmethod
-    def bound(self) -> Literal["clopper_pearson", "gaffke"]: ...
-
     @abstractmethod
     def upper_bounds(self, thresholds: Array, level: float) -> Array:
-        """On the error among the rows that each threshold accepts."""
+        """Bound the error rate among the rows that each threshold accepts."""
 
     @abstractmethod
     def excess_p_value(self, threshold: float, target: float) -> float:
-        """Small if the error is over the target."""
+        """Return the p-value for the claim that a threshold's error rate is over the target."""
 
     @abstractmethod
     def growth_needed(self, thresholds: Array, target: float, level: float) -> float:
-        """About how many times as many units would certify one of the thresholds, at the rates seen."""
+        """Estimate how many times as many units would certify one of the thresholds, at the rates seen."""
 
     def fewest_units(self, target: float, level: float) -> int:
-        """What it takes to certify when every row is accepted and right."""
+        """Count the units that it takes to certify when every row is accepted and right."""
         return clean_rows_needed(target, level)
 
     def smaller_cap(self) -> int | None:
+        """Suggest a lower cap on the size of a cluster, if a few large ones weaken the bound."""
         return None
 
     @property
     def digest(self) -> str:
-        """Equal for samples that give every test the same result."""
+        """A hash that is equal for samples on which every test gives the same result."""
         digest = hashlib.sha256(repr([self.rows, self.clusters]).encode())
-        for values in self._tested():
+        for values in self._list_tested_arrays():
             digest.update(np.ascontiguousarray(values, np.float64).round(9).data)  # Sums depend on their order.
         return digest.hexdigest()
 
-    def _tested(self) -> list[Array]:
+    def _list_tested_arrays(self) -> list[Array]:
         return [self.counts.score, self.counts.rows, self.counts.wrong]
 
     def at(self, threshold: float) -> tuple[int, float]:
-        """The accepted rows and their loss."""
+        """Return the rows that a threshold accepts, and their loss."""
         return self.counts.at(threshold)
 
     @cached_property
     def weighted_counts(self) -> Counts:
-        """As `counts`, with each row counted by its weight over the mean weight of the group's rows."""
+        """The counts, with each row counted by its weight over the mean weight of the group's rows."""
         cells, eligible = self.design.cells, self.design.eligible
         if cells.weight is None or eligible.weight is None or eligible.relative_weights is None:
             return self.counts
@@ -187,7 +186,7 @@ class Sample(ABC):
         return Counts.of(cells.confidence, cells.rows * weights, self.errors * weights)
 
     def estimate(self, threshold: float) -> tuple[float, float | None]:
-        """The share of the population that a threshold accepts and, if the rows are weighted, its error."""
+        """Estimate the share of the population that a threshold accepts and, if the rows are weighted, its error."""
         if not self.design.max_weight:
             return self.at(threshold)[0] / self.rows, None
         (accepted,), (loss,) = self.weighted_counts.sum_accepted(np.array([threshold]))
@@ -196,7 +195,7 @@ class Sample(ABC):
 
 
 def binary_bounds(accepted: Array, errors: Array, level: float) -> Array:
-    """Small groups have the same few counts again and again, so each pair of them is bounded once."""
+    """Compute Clopper-Pearson bounds, once for each distinct pair of counts, since small groups repeat them."""
     (sizes, _), (wrongs, kinds) = numbered(accepted.ravel()), numbered(errors.ravel().astype(np.int64))
     pair, count = numbered(sizes * kinds + wrongs)
     distinct = np.zeros((2, count))
@@ -205,19 +204,17 @@ def binary_bounds(accepted: Array, errors: Array, level: float) -> Array:
 
 
 def binary_growth(accepted: Array, errors: Array, target: float, level: float) -> Array:
-    """Along the last axis, the least factor by which the accepted rows must grow to certify the target."""
-    hopeful, growth = errors < target * accepted, np.full(accepted.shape, math.inf)
-    rates, place = np.unique(errors[hopeful] / accepted[hopeful], return_inverse=True)
-    growth[hopeful] = rows_to_certify(rates, target, level)[place] / accepted[hopeful]
+    """Find, along the last axis, the least factor by which the accepted rows must grow to certify the target."""
+    is_reachable, growth = errors < target * accepted, np.full(accepted.shape, math.inf)
+    rates, place = np.unique(errors[is_reachable] / accepted[is_reachable], return_inverse=True)
+    growth[is_reachable] = rows_to_certify(rates, target, level)[place] / accepted[is_reachable]
     return np.asarray(growth.min(axis=-1, initial=math.inf))
 
 
 class BinaryRows(Sample):
     """Independent rows, each right or wrong."""
 
-    @property
-    def bound(self) -> Literal["clopper_pearson"]:
-        return "clopper_pearson"
+    bound = "clopper_pearson"
 
     def upper_bounds(self, thresholds: Array, level: float) -> Array:
         return binary_bounds(*self.counts.accepted(thresholds), level)
@@ -233,39 +230,36 @@ class BinaryRows(Sample):
 class BoundedUnits(Sample):
     """Clusters, graded rows or weighted rows: units whose base and loss lie between 0 and a cap."""
 
-    @property
-    def bound(self) -> Literal["gaffke"]:
-        return "gaffke"
+    bound = "gaffke"
 
-    def _prefixes(self, ends: Array) -> Iterator[gaffke.Units]:
+    def _sum_prefixes(self, ends: Array) -> Iterator[gaffke.Units]:
         return self.design.sum_prefixes(self.errors, self.design.cells.rows, ends)
 
-    def _ends(self, thresholds: Array) -> tuple[Array, Array]:
+    def _find_ends(self, thresholds: Array) -> tuple[Array, Array]:
         cells = self.design.cells
         return np.unique(Counts(cells.confidence, cells.rows, self.errors).cut(thresholds), return_inverse=True)
 
-    def _each(self, thresholds: Array, measure: Callable[[gaffke.Units], float]) -> Array:
-        ends, place = self._ends(thresholds)
-        return np.array([measure(units) for units in self._prefixes(ends)])[place]
+    def _measure_each(self, thresholds: Array, measure: Callable[[gaffke.Units], float]) -> Array:
+        ends, place = self._find_ends(thresholds)
+        return np.array([measure(units) for units in self._sum_prefixes(ends)])[place]
 
     def upper_bounds(self, thresholds: Array, level: float) -> Array:
-        ends, place = self._ends(thresholds)
-        return np.array(list(gaffke.upper_bounds(self._prefixes(ends), level)))[place]
+        ends, place = self._find_ends(thresholds)
+        return np.array(list(gaffke.upper_bounds(self._sum_prefixes(ends), level)))[place]
 
     def p_values(self, thresholds: Array, target: float) -> Array:
-        """Small where the error is under the target."""
-        return self._each(thresholds, lambda units: gaffke.p_value(units, target))
+        """Return each threshold's p-value for the claim that its error rate is at most the target."""
+        return self._measure_each(thresholds, lambda units: gaffke.p_value(units, target))
 
     def excess_p_value(self, threshold: float, target: float) -> float:
-        return float(self._each(np.array([threshold]), lambda units: gaffke.excess_p_value(units, target))[0])
+        return float(self._measure_each(np.array([threshold]), lambda units: gaffke.excess_p_value(units, target))[0])
 
     def growth_needed(self, thresholds: Array, target: float, level: float) -> float:
-        return float(
-            self._each(thresholds, lambda units: gaffke.units_needed(units, target, level)).min(initial=math.inf)
-        )
+        growths = self._measure_each(thresholds, lambda units: gaffke.units_needed(units, target, level))
+        return float(growths.min(initial=math.inf))
 
-    def _tested(self) -> list[Array]:
-        design, tested = self.design, super()._tested()
+    def _list_tested_arrays(self) -> list[Array]:
+        design, tested = self.design, super()._list_tested_arrays()
         cells = design.cells
         if design.clusters:
             losses = np.bincount(design.cluster, self.errors, self.units)
@@ -304,8 +298,9 @@ def sample_of(
     caps_from_sample: bool = False,
     max_weight: float | None = None,
 ) -> Sample:
-    """`cells` are all of a group's rows. They start with the `answered` ones, whose summed losses are `errors`.
+    """Make the kind of sample that fits a group's rows.
 
+    `cells` are all of those rows. They start with the `answered` ones, whose summed losses are `errors`.
     `caps_from_sample` says that `clusters` were worked out from these very rows.
     """
     design = Design(answered, cells, max_weight)

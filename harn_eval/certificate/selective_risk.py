@@ -20,30 +20,32 @@ from harn_eval.text import DEFAULT_GROUP
 
 
 def count_tests(evidence: Evidence) -> int:
-    """Under `target_miss` the method has half of delta, and the lower cuts have the rest."""
+    """Count the shares of delta. Under `target_miss` the method has half of them, and the lower cuts the rest."""
     return method_of(evidence.study).count_tests(evidence) * (2 if evidence.study.target_miss else 1)
 
 
 def level_of(evidence: Evidence, families: int = 1) -> float:
-    """Each test's share of delta."""
+    """Return each test's share of delta."""
     return evidence.study.delta / families / count_tests(evidence)
 
 
-def _clear(evidence: Evidence, group: GroupEvidence, flag: Recommendation, families: int = 1) -> Clearing | None:
+def _certify_lower_cut(
+    evidence: Evidence, group: GroupEvidence, flag: Recommendation, families: int = 1
+) -> Clearing | None:
     if not (target := evidence.study.target_miss):
         return None
     level, can_serve = evidence.study.delta / families / len(evidence.groups) / 2, not evidence.tally.origin.from_label
     return certify_clearing(group.group, group.sample, target, level, threshold_of(flag), can_serve=can_serve)
 
 
-def _recommended(
+def _recommend(
     evidence: Evidence, group_evidence: GroupEvidence, tests: Method
 ) -> tuple[Recommendation, dict[str, Budget]]:
     def recommend(target: float) -> Recommendation:
         # A new row has no label, so a policy could not tell whether it is one of the rows that were certified.
-        return (
-            NoThreshold(reason="known_only_from_label") if evidence.tally.origin.from_label else tests.recommend(target)
-        )
+        if evidence.tally.origin.from_label:
+            return NoThreshold(reason="known_only_from_label")
+        return tests.recommend(target)
 
     named = (evidence.study.budgets or {}).items()
     budgets = {name: Budget(target_error=target, recommendation=recommend(target)) for name, target in named}
@@ -56,7 +58,7 @@ def selective_risk(evidence: Evidence, *, exploratory: bool = False) -> Selectiv
 
     def certify(group_evidence: GroupEvidence, tests: Method) -> CertifiedGroup:
         group, sample, target = group_evidence.group, tests.sample, group_evidence.target_error
-        found, budgets = _recommended(evidence, group_evidence, tests)
+        found, budgets = _recommend(evidence, group_evidence, tests)
         # While rows are pending, advice drawn from the error rate would mislead.
         advised = can_serve and not found and not group.unlabelled
         is_partial = bool(group.unlabelled)
@@ -79,7 +81,7 @@ def selective_risk(evidence: Evidence, *, exploratory: bool = False) -> Selectiv
             error_of_all_rows=found.error if is_measured and isinstance(found, Threshold) else None,
             budgets=budgets,
             advice=tests.advise(target) if advised else None,
-            clearing=_clear(evidence, group_evidence, found),
+            clearing=_certify_lower_cut(evidence, group_evidence, found),
         )
 
     section = SelectiveRisk(
@@ -101,7 +103,7 @@ def selective_risk(evidence: Evidence, *, exploratory: bool = False) -> Selectiv
 
 
 def joint_certificate(evidence: Evidence, certificate: SelectiveRisk | None, place: SweepPlace) -> InSweep:
-    """The same job certified again with its share of a sweep's delta."""
+    """Certify a job again, with its share of a sweep's delta."""
     if certificate is None:
         return InSweep(**dict(place), groups=[])
     alone, level = by_key(certificate.groups), level_of(evidence, place.families)
@@ -110,7 +112,7 @@ def joint_certificate(evidence: Evidence, certificate: SelectiveRisk | None, pla
         group = alone[identity(group_evidence.key)]
         joint, budgets = group.recommendation, group.budgets
         if place.families > 1:
-            joint, budgets = _recommended(evidence, group_evidence, tests)
+            joint, budgets = _recommend(evidence, group_evidence, tests)
         return JointGroup(
             key=group.key,
             rows=group.rows,
@@ -118,7 +120,7 @@ def joint_certificate(evidence: Evidence, certificate: SelectiveRisk | None, pla
             joint_recommendation=joint,
             joint_budgets=budgets,
             clearing=group.clearing,
-            joint_clearing=_clear(evidence, group_evidence, joint, place.families),
+            joint_clearing=_certify_lower_cut(evidence, group_evidence, joint, place.families),
         )
 
     groups = evidence.in_batches(lambda batch: map(certify, batch, method_of(evidence.study).of_each(batch, level)))

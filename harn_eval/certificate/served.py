@@ -16,13 +16,13 @@ from harn_eval.contracts.selective_risk import (
 from harn_eval.contracts.sweep import InSweep
 
 
-def _withdrawn(rule: PolicyGroup, reason: str) -> PolicyGroup:
+def _withdraw(rule: PolicyGroup, reason: str) -> PolicyGroup:
     nothing = {"threshold": None, "clear_below": None, "coverage": 0.0, "budgets": dict.fromkeys(rule.budgets)}
     return rule.model_copy(update=nothing | {"action": "review_everything", "reason": reason})
 
 
 def proposed(certificate: SelectiveRisk, sweep: InSweep | None) -> list[PolicyGroup]:
-    """Each group's certified thresholds. In a sweep the joint ones, since picking a policy is picking among jobs."""
+    """Make each group's rule from its certified thresholds: in a sweep the joint ones, since a job gets picked."""
     joint, rules = by_key(sweep.groups if sweep else []), []
     for group in certificate.groups:
         found, budgets, clearing = group.recommendation, group.budgets, group.clearing
@@ -47,19 +47,20 @@ def proposed(certificate: SelectiveRisk, sweep: InSweep | None) -> list[PolicyGr
 def served(
     rules: list[PolicyGroup], holdout: Holdout | None, accounting: Accounting, audited: Iterable[Identity]
 ) -> list[PolicyGroup]:
-    """The proposed thresholds, less those that a holdout refutes, or that rest on unread runs or on an audit."""
-    checks: dict[str | None, list[HoldoutGroup]] = {None: holdout.groups + holdout.misses} if holdout else {}
-    checks |= holdout.budgets.items() if holdout else []
-    refuted = {(budget, identity(group.key)) for budget, groups in checks.items() for group in groups if group.refuted}
+    """Withdraw the thresholds that a holdout refutes, or that rest on unread runs or on an audit."""
+    checks: list[tuple[str | None, list[HoldoutGroup]]] = []
+    if holdout:
+        checks = [(None, holdout.groups + holdout.misses), *holdout.budgets.items()]
+    refuted = {(budget, identity(group.key)) for budget, groups in checks for group in groups if group.refuted}
     reasons = dict.fromkeys(audited, "accepted_rows_only")
     reasons |= {identity(group.key): "unread_runs" for group in accounting.groups if group.provisional}
     reasons |= {name: "refuted_by_holdout" for budget, name in refuted if budget is None}
 
-    def standing(rule: PolicyGroup) -> PolicyGroup:
+    def revise(rule: PolicyGroup) -> PolicyGroup:
         name = identity(rule.key)
         if reason := reasons.get(name):
-            return _withdrawn(rule, reason)
+            return _withdraw(rule, reason)
         failed = {budget: None for budget in rule.budgets if (budget, name) in refuted}
         return rule.model_copy(update={"budgets": rule.budgets | failed}) if failed else rule
 
-    return list(map(standing, rules))
+    return list(map(revise, rules))

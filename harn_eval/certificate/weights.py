@@ -49,7 +49,7 @@ def _refuse_absent_weights(tally: Tally, key: str) -> None:
 
 
 def _refuse_mixed_clusters(evidence: Evidence, key: str) -> None:
-    """Such rows are a sample of their cluster, so its size here is not the size that a policy would meet."""
+    """Refuse a cluster whose rows differ in weight. They are a sample of it, and a policy would meet more rows."""
     for group in evidence.groups:
         cells, role = group.group.eligible, group.cluster_by
         if role is None or cells.weight is None:
@@ -72,7 +72,7 @@ def _refuse_weights_above(tally: Tally, max_weight: float) -> None:
 
 
 def _refuse_rare_largest(evidence: Evidence, largest: float) -> None:
-    """A weight that few units have suggests larger ones that the sample missed, and those could all be wrong."""
+    """Refuse a largest weight that few units have. The sample may have missed larger ones, all of them wrong."""
     units = 0
     for group in evidence.groups:
         heaviest = group.group.eligible[np.flatnonzero(group.group.eligible.weight == largest)]

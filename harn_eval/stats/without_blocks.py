@@ -22,15 +22,15 @@ from harn_eval.stats.resample import (
 )
 
 
-def _before(values: Array) -> Array:
-    """The sum before each position, and lastly the sum of all."""
+def _sum_before(values: Array) -> Array:
+    """Return the sum before each position, and lastly the sum of all."""
     sums = np.zeros(len(values) + 1, values.dtype)
     values.cumsum(out=sums[1:])
     return sums
 
 
-def _summed_by(key: Array, size: int, rows: Array, wrong: Array) -> list[Array]:
-    """The distinct keys, which are below `size`, and the rows and the errors of each."""
+def _sum_by_key(key: Array, size: int, rows: Array, wrong: Array) -> list[Array]:
+    """Return the distinct keys, which are below `size`, and the rows and the errors of each."""
     if 16 * len(key) > size:
         rows, wrong = np.bincount(key, rows), np.bincount(key, wrong)
         present = np.flatnonzero(rows > 0)
@@ -47,7 +47,7 @@ def _tie_area(rows_before: Array, loss_before: Array, rows: Array, loss: Array, 
 
 
 class WithoutBlocks:
-    """Each method gives a value for each block. `exact` is the counts of all the cells."""
+    """Leave-one-block-out statistics: each method gives a value for each block. `exact` counts all the cells."""
 
     def __init__(self, score: Array, rows: Array, wrong: Array, blocks: Blocks) -> None:
         self.exact, index = Counts.indexed(score, rows, wrong)
@@ -57,7 +57,7 @@ class WithoutBlocks:
 
         # An entry for each block and each place among the merged scores that holds rows, in that order.
         key = blocks.of_cell * len(scores) + place.take(index)
-        key, rows, self._wrong = _summed_by(key, blocks.count * len(scores), rows, wrong)
+        key, rows, self._wrong = _sum_by_key(key, blocks.count * len(scores), rows, wrong)
         self._is_whole = np.array_equal(whole := rows.astype(np.intp), rows)  # Weighted rows are not.
         self._block, self._rows = key // len(scores), whole if self._is_whole else rows
         self._place = key - self._block * len(scores)
@@ -68,8 +68,8 @@ class WithoutBlocks:
         )
         self._other_rows, self._other_wrong = (sums.sum() - sums for sums in (self._block_rows, self._block_wrong))
         # What lies at the higher scores of an entry's block.
-        self._rows_above = _before(self._rows)[:-1] - _before(self._block_rows).take(self._block)
-        self._wrong_above = _before(self._wrong)[:-1] - _before(self._block_wrong).take(self._block)
+        self._rows_above = _sum_before(self._rows)[:-1] - _sum_before(self._block_rows).take(self._block)
+        self._wrong_above = _sum_before(self._wrong)[:-1] - _sum_before(self._block_wrong).take(self._block)
 
     def _per_block(self, values: Array) -> Array:
         return np.bincount(self._block, values, self._count)
@@ -92,7 +92,7 @@ class WithoutBlocks:
         return Bins(*(table.sum(axis=0) - table for table in tables))
 
     def auroc(self) -> Array:
-        """A block takes away the pairs of its right rows, and those of its errors with the right rows of others."""
+        """Subtract a block's pairs: those of its right rows, and those of its errors with the right rows of others."""
         wrong, right, entry_right = self._merged.wrong, self._merged.rows - self._merged.wrong, self._rows - self._wrong
         right_above, wrong_below = running(right) - right / 2, wrong.sum() - running(wrong) + wrong / 2
         others_above = right_above.take(self._place) - (self._rows_above - self._wrong_above + entry_right / 2)
@@ -100,15 +100,16 @@ class WithoutBlocks:
         return ratio((wrong * right_above).sum() - lost, (self._other_rows - self._other_wrong) * self._other_wrong)
 
     def aurc(self) -> Array:
-        """Below each of its entries, a block has taken so many rows and so much loss from every prefix.
+        """Compute the AURC without each block, from what it takes out of the prefixes.
 
+        Below each of its entries, a block has taken so many rows and so much loss from every prefix.
         The area is linear in that loss, so it needs a table only by the number of rows, which is small if blocks are.
         """
         merged, place, most = self._merged, self._place, int(self._block_rows.max())
         if 2 * most > self._count or not self._is_whole:
             table = tabulate_by_block(merged.score, place, self._block, self._count, self._rows, self._wrong)
             return map_resamples(curve.aurc, subtract_each_block(table))
-        retained, loss = _before(merged.rows.astype(np.intp)), _before(merged.wrong)
+        retained, loss = _sum_before(merged.rows.astype(np.intp)), _sum_before(merged.wrong)
         harmonic = digamma(np.arange(1.0, merged.size + 2))
 
         # By the rows taken and the place. Where more are taken than lie above, the value is never used.

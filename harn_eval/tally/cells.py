@@ -58,7 +58,7 @@ EXCLUSIONS = [status for status in Status if status >= Status.DID_NOT_COMPLETE]
 
 @dataclass(frozen=True)
 class Cells:
-    """Parallel arrays. A number is NaN where a cell has none; a hash or a position in `Tally.names` is -1."""
+    """A group's cells, as parallel arrays. A blank is NaN for a number, and -1 for a hash or a position."""
 
     # The summed measures.
     rows: Array
@@ -129,7 +129,7 @@ class Cells:
         return scale_to_mean_of_one(self.weight, self.rows)
 
     def weigh(self, power: int = 1) -> "Cells":
-        """These cells with each row counted by its relative weight. Variances need the `power` 2."""
+        """Return these cells with each row counted by its relative weight. Variances need the `power` 2."""
         if self.relative_weights is None:
             return self
         weights = self.relative_weights**power
@@ -140,32 +140,28 @@ class Cells:
         return {}
 
     def numbered(self, role: str) -> tuple[Array, int]:
-        """Each cell's unit as a number from 0, and how many units there are."""
+        """Number each cell's unit from 0, and count the units."""
         if role not in self._numbered:
             self._numbered[role] = numbered(self.columns[role])
         return self._numbered[role]
 
     @cached_property
-    def _unit_counts(self) -> dict[str, int]:
-        return {}
+    def _id_count(self) -> int:
+        return len(distinct(self.units["id"]))
 
     def unit_count(self, role: str) -> int:
-        """As `numbered(role)[1]`. Ids seldom need their numbers, and are counted in a fraction of the time."""
-        if role != "id":
-            return self.numbered(role)[1]
-        if role not in self._unit_counts:
-            self._unit_counts[role] = len(distinct(self.columns[role]))
-        return self._unit_counts[role]
+        """Count the distinct units. Ids seldom need numbering, and are counted without it in far less time."""
+        return self._id_count if role == "id" else self.numbered(role)[1]
 
 
 def runs_of(cells: Cells) -> tuple[Array, int]:
-    """Each cell's run, numbered from 0. One run of one document is a run, however the runs are named."""
+    """Number each cell's run from 0. One run of one document is a run, however the runs are named."""
     parts = [cells.numbered(role) for role in ("run", "document") if role in cells.units]
     return parts[0] if len(parts) == 1 else numbered(parts[0][0] * parts[1][1] + parts[1][0])
 
 
 def key_order(columns: Mapping[str, object] | list[str]) -> list[str]:
-    """The keys, in the order that cells are sorted by. The label comes late, so labelling a row hardly moves it."""
+    """List the keys in the order that cells are sorted by. The label comes late, so labelling hardly moves a row."""
     leading = ("confidence", *UNITS, POSITION, "status")
     return [*(name for name in leading if name in columns), *sorted(set(columns) - {*leading, *MEASURES})]
 
@@ -186,15 +182,18 @@ class Descriptions(Protocol):
 
 
 def described_columns(study: Descriptions) -> dict[str, tuple[str, str]]:
-    """Each column that the study's descriptive keys need, with that key and the name that it gives."""
+    """Map each column that the study's descriptive keys need to that key and the name that it gives."""
     selectors = [selector.column for selector in study.selectors or [] if selector.column != "confidence"]
     needed = {SELECTOR + name: ("selectors", name) for name in selectors}
     needed |= {PART + name: ("composition_by", name) for name in study.composition_by}
     needed |= {SLICE + name: ("slices", name) for name in study.slices or []}
-    needed |= {"block": ("time_blocks", study.time_blocks)} if study.time_blocks else {}
-    return needed | ({} if study.loss in BUILT_IN_LOSSES else {"loss": ("loss", study.loss)})
+    if study.time_blocks:
+        needed["block"] = "time_blocks", study.time_blocks
+    if study.loss not in BUILT_IN_LOSSES:
+        needed["loss"] = "loss", study.loss
+    return needed
 
 
 def number_words(numbers: Array) -> Array:
-    """The word of each number that names a category: its first 52 bits."""
+    """Turn numbers that name categories into words, by taking their first 52 bits."""
     return (numbers.view(np.uint64) >> 12).astype(np.float64)

@@ -44,8 +44,9 @@ class Group:
 
     @cached_property
     def answered(self) -> Cells:
-        others = any(self.by_status[Status.ABSTAINED :]) and np.count_nonzero(self.cells.status > Status.UNLABELLED)
-        return self.cells[: len(self.cells) - others] if others else self.cells
+        if not any(self.by_status[Status.ABSTAINED :]):
+            return self.cells
+        return self.cells[: np.count_nonzero(self.cells.status <= Status.UNLABELLED)]
 
     @cached_property
     def eligible(self) -> Cells:
@@ -81,7 +82,7 @@ class Group:
 
     @cached_property
     def verdicts(self) -> Counts:
-        """The same with each row right or wrong, which differs only where outcomes are graded."""
+        """The answered rows by confidence, each right or wrong. They differ from `counts` only if they are graded."""
         cells = self.answered
         return self.counts if cells.shortfall is None else Counts.of(cells.confidence, cells.rows, cells.wrong)
 
@@ -95,7 +96,7 @@ class Group:
         return None if self.cells.weight is None else self.weigh()
 
     def weigh(self, power: int = 1) -> "Group":
-        """As `Cells.weigh`. A group whose rows all have the same weight stays as it is."""
+        """Count each row by its relative weight, to a power. A group of equal weights stays as it is."""
         if self.cells.weight is None or self.eligible.relative_weights is None:
             return self
         return _WeightedGroup(self.key, self.eligible.weigh(power), sample=self)
@@ -103,7 +104,7 @@ class Group:
 
 @dataclass(frozen=True, kw_only=True)
 class _WeightedGroup(Group):
-    """Its cells hold weighted sums, while its sizes remain those of the sample."""
+    """A group whose cells hold weighted sums, while its sizes remain those of the sample."""
 
     sample: Group
 
@@ -172,7 +173,7 @@ class Tally:
         return sum(len(group.cells) for group in self.groups)
 
     def known_by(self, digest: str) -> "Tally":
-        """A copy that states this digest in place of the computed one. Further copies compute theirs again."""
+        """Copy the tally, to state this digest in place of the computed one. Further copies compute theirs again."""
         tally = replace(self)
         object.__setattr__(tally, "stored_digest", digest)
         return tally
@@ -183,15 +184,15 @@ class Tally:
     @cached_property
     def digest(self) -> str:
         """SHA-256 of the outcomes, whatever the files' format, order or number."""
+        if self.stored_digest:
+            return self.stored_digest
         layout = [self.columns, self.has_confidence]
         if self.is_graded:
             layout.append(self.has_verdicts)
-        return self.stored_digest or whole_digest(
-            layout, self.names, in_parallel(_digest, self.groups, self.cell_count)
-        )
+        return whole_digest(layout, self.names, in_parallel(_hash_cells_and_amounts, self.groups, self.cell_count))
 
 
-def _digest(group: Group) -> bytes:
+def _hash_cells_and_amounts(group: Group) -> bytes:
     amounts = []
     for name, each in group.amounts.items():
         amounts += [np.frombuffer(name.encode(), "u1"), *each.arrays.values()]

@@ -46,7 +46,7 @@ class Origin:
     versions: list[str] = field(default_factory=list)
     # The worst and the best grade, where the rows are graded.
     credit_range: list[float] | None = None
-    # Whether the rows are those of an audit sheet, and the marks of the labelling sheets that gave them labels.
+    # Whether the rows are those of an audit sheet, and the codes of the labelling sheets that gave them labels.
     is_audit: bool = False
     pool_checks: list[str] = field(default_factory=list)
     # Extraction: hashes of the fields with an empty value that the truth lacks, and with one that it confirms.

@@ -27,7 +27,7 @@ _FEW_GROUPS = 256
 _DAMAGE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError, LookupError, TypeError)
 
 
-def _cells_frame(tally: Tally) -> pl.DataFrame:
+def _tabulate_cells(tally: Tally) -> pl.DataFrame:
     sizes = [len(group.cells) for group in tally.groups]
     if len(sizes) <= _FEW_GROUPS:  # Without copying, which matters for millions of cells.
         frame = pl.concat(
@@ -43,7 +43,7 @@ def _cells_frame(tally: Tally) -> pl.DataFrame:
     )
 
 
-def _amounts_frames(tally: Tally) -> list[pl.DataFrame]:
+def _tabulate_amounts(tally: Tally) -> list[pl.DataFrame]:
     found = [(number, *item) for number, group in enumerate(tally.groups) for item in group.amounts.items()]
     if not found:
         return []
@@ -54,13 +54,13 @@ def _amounts_frames(tally: Tally) -> list[pl.DataFrame]:
     return [owners[owner].with_columns(**columns)]
 
 
-def _by_amount(amounts: pl.DataFrame) -> dict[str, pl.DataFrame]:
+def _split_by_amount(amounts: pl.DataFrame) -> dict[str, pl.DataFrame]:
     parts = amounts.partition_by("amount", as_dict=True, include_key=False)
     return {str(name): frame for (name,), frame in parts.items()}
 
 
 def add_to(builder: TallyBuilder, tally: Tally, group_by: list[str]) -> pl.DataFrame:
-    """Add the tally's rows, grouped by some or all of its group columns. Returns the cells that were added."""
+    """Add the tally's rows, grouped by some or all of its group columns. Return the cells that were added."""
     if tally.origin.outdated_for == "all_rows":
         detail = "This tally is grouped by `predicted`, but judged the likeliest label and not that answer."
         raise RefusalError("outdated_policy", f"{detail} Certify again from the original rows.")
@@ -73,10 +73,10 @@ def _add_groups(builder: TallyBuilder, tally: Tally, group_by: list[str]) -> pl.
     def keyed(frame: pl.DataFrame) -> pl.DataFrame:
         return frame.select(*(key.gather(frame["group"]) for key in keys), pl.exclude("group"))
 
-    cells = keyed(_cells_frame(tally)).with_columns(pl.col(pl.Float64).fill_nan(None))
+    cells = keyed(_tabulate_cells(tally)).with_columns(pl.col(pl.Float64).fill_nan(None))
     builder.add_cells(cells)
-    for frame in _amounts_frames(tally):
-        builder.add_amounts(_by_amount(keyed(frame)).items())
+    for frame in _tabulate_amounts(tally):
+        builder.add_amounts(_split_by_amount(keyed(frame)).items())
     return cells
 
 
@@ -92,11 +92,11 @@ def write_tally(tally: Tally, path: Path) -> None:
         "origin": tally.origin,
     }
     text = json.dumps(header, default=vars)  # Unlike `asdict`, it copies nothing.
-    frame = pl.concat([_cells_frame(tally), *_amounts_frames(tally)], how="diagonal_relaxed")
+    frame = pl.concat([_tabulate_cells(tally), *_tabulate_amounts(tally)], how="diagonal_relaxed")
     try:
         with path.open("wb") as file:
             frame.write_parquet(file, compression="lz4", statistics=False, metadata={_METADATA_KEY: text})
-    except pl.exceptions.ComputeError as error:  # Polars reports a full disk as a fault of its own.
+    except pl.exceptions.ComputeError as error:  # Polars reports a full disk as a ComputeError.
         if "IO error: " not in str(error):
             raise
         raise OSError(str(error).partition("IO error: ")[2]) from error
@@ -114,7 +114,7 @@ def is_tally(path: Path) -> bool:
 
 
 def read_tally(path: Path, *, as_written: bool = False) -> Tally:
-    """The stored tally, checked against the digest that it states.
+    """Read a stored tally, and check it against the digest that it states.
 
     An earlier format is migrated. `as_written` keeps its order and its digest, on which its run's figures depend.
     """
@@ -127,7 +127,7 @@ def read_tally(path: Path, *, as_written: bool = False) -> Tally:
         frame, header, cells_changed = upgrade_tally(frame, header, as_written)
         tally = _from_frame(frame, header)
         if cells_changed:
-            return tally.known_by(header["digest"]) if as_written else _in_canonical_order(tally)
+            return tally.known_by(header["digest"]) if as_written else _sort_again(tally)
         if tally.digest != header["digest"]:
             raise ValueError("its counts do not match its digest")
     except _DAMAGE as error:
@@ -140,7 +140,7 @@ def _from_frame(frame: pl.DataFrame, header: dict[str, Any]) -> Tally:
     keys = [dict(zip(header["group_by"], values, strict=True)) for values in header["keys"]]
     amounts = {}
     if "amount" in frame:
-        frames = _by_amount(frame.select("group", "amount", "value", "rows", "^weight$").drop_nulls("amount"))
+        frames = _split_by_amount(frame.select("group", "amount", "value", "rows", "^weight$").drop_nulls("amount"))
         amounts = {name: [as_arrays(values)[0]] for name, values in frames.items()}
         frame = frame.filter(pl.col("amount").is_null()).drop("amount", "value").cast({"rows": frame["wrong"].dtype})
     arrays, names = as_arrays(frame)
@@ -150,7 +150,7 @@ def _from_frame(frame: pl.DataFrame, header: dict[str, Any]) -> Tally:
     return Tally(header["group_by"], groups, names, header["has_confidence"], origin, header["has_verdicts"])
 
 
-def _in_canonical_order(tally: Tally) -> Tally:
+def _sort_again(tally: Tally) -> Tally:
     builder = TallyBuilder()
     _add_groups(builder, tally, tally.group_by)
     _, groups, names = builder.finish()

@@ -1,7 +1,7 @@
 import pytest
 from made_answers import calibrated, tallied
 
-from harn_eval.analyses.verdicts import ranking
+from harn_eval.analyses.verdicts import judge_ranking
 from harn_eval.study.layers import study_from
 
 
@@ -57,4 +57,4 @@ def test_flags(cells, bars, expected):
     ],
 )
 def test_ranking(rows, auroc, interval, descriptive, flags, expected):
-    assert ranking(rows, auroc, interval, descriptive, flags, study_from({}).bars) == expected
+    assert judge_ranking(rows, auroc, interval, descriptive, flags, study_from({}).bars) == expected

@@ -148,8 +148,8 @@ def test_past_the_pair_limit_each_is_compared_with_the_best_as_widely_as_among_a
 
 
 def test_each_backend_and_selector_is_measured_once(monkeypatch):
-    calls, measures = [], comparisons._measures
-    monkeypatch.setattr(comparisons, "_measures", lambda *given: calls.append(1) or measures(*given))
+    calls, measures = [], comparisons._measure_metrics
+    monkeypatch.setattr(comparisons, "_measure_metrics", lambda *given: calls.append(1) or measures(*given))
     assert len(evaluated(side_by_side(**{f"m{n}": drawn(n, 50) for n in range(8)})).risk_coverage.comparisons) == 28
     assert len(calls) == 8
     scores = {f"s{n}": drawn(n, 50)["confidence"] for n in range(6)}

@@ -13,7 +13,7 @@ from made_answers import drawn, evaluated, quick
 import harn_eval
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.methods.fixed_sequence import FixedSequence
-from harn_eval.certificate.stream import make_stream
+from harn_eval.certificate.shuffle import shuffle_units
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.numbering import hash_with_seed
 from harn_eval.study.layers import study_from
@@ -64,7 +64,7 @@ def coverages(report):
 
 def stream(rows, **options):
     study = study_from({"method": "sequential"} | options)
-    return make_stream(Evidence(read_table(rows, study), study).groups[0])
+    return shuffle_units(Evidence(read_table(rows, study), study).groups[0])
 
 
 def flat(size, correct=True):

@@ -36,7 +36,7 @@ class Fitted:
 
 
 def lacking_signals(tally: Tally, signals: list[str]) -> list[str]:
-    """Those that some answered rows were read without."""
+    """Find the signals that some answered rows were read without."""
 
     def lacks(name: str) -> bool:
         sides = (signal_of(g.answered.columns, name, len(g.answered)) for g in tally.groups)
@@ -46,7 +46,7 @@ def lacking_signals(tally: Tally, signals: list[str]) -> list[str]:
 
 
 def fit(tally: Tally, study: Study, other_rows: Tally | None = None, holdout: Tally | None = None) -> Fitted:
-    """`other_rows` are those of fit.paths."""
+    """Fit each group's score, on a share of the tally or on `other_rows`, which are those of fit.paths."""
     whole = Evidence(tally, study)
     for key, rows in (("data.paths", tally), ("fit.paths", other_rows), ("holdout.paths", holdout)):
         if rows and (absent := lacking_signals(rows, study.fit.signals)):
@@ -82,25 +82,25 @@ def fit(tally: Tally, study: Study, other_rows: Tally | None = None, holdout: Ta
 
 
 def rescored(tally: Tally, scores: dict[Identity, Score], digest: str) -> Tally:
-    """It goes by the digest of the rows as they were read, which are the ones that a run stores."""
-    return replace(scored(tally, scores), unlabelled=_rescored_queue(tally, scores)).known_by(digest)
+    """Give a tally its fitted scores, under the digest of the rows as they were read, which a run stores."""
+    return replace(scored(tally, scores), unlabelled=_rescore_queue(tally, scores)).known_by(digest)
 
 
-def _scores_of(rows: pl.DataFrame, tally: Tally, scores: dict[Identity, Score]) -> pl.Series:
+def _score_rows(rows: pl.DataFrame, tally: Tally, scores: dict[Identity, Score]) -> pl.Series:
     group = GroupIndex(tally.group_by, [score.key for score in scores.values()]).of(rows)
     return scores_by_group(list(scores.values()), group, rows)
 
 
-def _rescored_queue(tally: Tally, scores: dict[Identity, Score]) -> pl.DataFrame | None:
+def _rescore_queue(tally: Tally, scores: dict[Identity, Score]) -> pl.DataFrame | None:
     if (queue := tally.unlabelled) is None:
         return None
     saved = pl.col("confidence") if tally.has_confidence else pl.lit(None, pl.Float64)
-    return queue.with_columns(saved.alias(SAVED_CONFIDENCE), confidence=_scores_of(queue, tally, scores))
+    return queue.with_columns(saved.alias(SAVED_CONFIDENCE), confidence=_score_rows(queue, tally, scores))
 
 
 def rescored_mistakes(rows: pl.DataFrame, tally: Tally, scores: dict[Identity, Score]) -> pl.DataFrame:
-    """The wrong rows that the policy is surest of, with that score before their saved confidence."""
-    fitted = _scores_of(rows, tally, scores) if len(rows) else pl.Series(dtype=pl.Float64)
+    """List the wrong rows with the highest fitted score, which comes before their saved confidence."""
+    fitted = _score_rows(rows, tally, scores) if len(rows) else pl.Series(dtype=pl.Float64)
     internal = [name for name in rows.columns if name.startswith((KEY, NUMBER, WORD))]
     rows = rows.drop(*internal, *([] if tally.has_confidence else ["confidence"]))
     rows = rows.rename({_FITTED: f"{_FITTED} (input)"}, strict=False).insert_column(2, fitted.alias(_FITTED))

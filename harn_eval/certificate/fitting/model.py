@@ -1,4 +1,4 @@
-"""One group's score, from its fitting rows."""
+"""Fits one group's score on its fitting rows."""
 
 import math
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class _Design:
+class _SignalColumns:
     """One signal's columns: ramps between the knots of its numbers, and an indicator for each level of its words."""
 
     name: str
@@ -54,16 +54,19 @@ class _Design:
     def left_out(self) -> Literal["blank", "constant", "rare"] | None:
         if len(self.knots) + self.levels > 1:
             return None
-        return "rare" if len(self.rare) else "blank" if BLANK_WORD in self.common else "constant"
+        if len(self.rare):
+            return "rare"
+        return "blank" if BLANK_WORD in self.common else "constant"
 
-    def blocks(self) -> list[Any]:
+    def make_blocks(self) -> list[Any]:
         return [make_ramps(self.numbers, self.knots), make_indicators(self.level, self.levels)]
 
-    def term(self, rises: Array, weights: Array) -> Term:
+    def make_term(self, rises: Array, weights: Array) -> Term:
         heights = np.cumsum([0, *rises])[: len(self.knots)]
         heights, weights = (values.round(_DECIMALS) + 0.0 for values in (heights, weights))
         words = dict(zip(map(int, self.common), weights.tolist(), strict=False))
-        words |= {} if self.is_open else {int(word): float(weights[-1]) for word in self.rare}
+        if not self.is_open:
+            words |= {int(word): float(weights[-1]) for word in self.rare}
         return Term(
             signal=self.name,
             knots=self.knots.tolist(),
@@ -73,7 +76,7 @@ class _Design:
         )
 
 
-def _design(name: str, cells: Cells, cluster: Array | None) -> _Design:
+def _encode_signal(name: str, cells: Cells, cluster: Array | None) -> _SignalColumns:
     numbers, words = signal_of(cells.columns, name, len(cells))
     is_word, knots = ~np.isnan(words), []
     numbers = np.where(is_word, np.nan, numbers)
@@ -81,20 +84,20 @@ def _design(name: str, cells: Cells, cluster: Array | None) -> _Design:
         knots = quantiles(numbers[~is_word], cells.rows[~is_word], (0, 0.25, 0.5, 0.75, 1))
     distinct, word = np.unique(words[is_word], return_inverse=True)
 
-    def units(kind: Array, kinds: int) -> Array:
-        """How many independent units have each kind of word."""
+    def count_units(kind: Array, kinds: int) -> Array:
+        """Count the independent units that have each kind of word."""
         if cluster is None:
             return np.bincount(kind, cells.rows[is_word], kinds)
         return np.bincount(np.unique(cluster[is_word] * kinds + kind) % max(kinds, 1), minlength=kinds)
 
-    seen = units(word, len(distinct))
+    seen = count_units(word, len(distinct))
     common = np.sort(np.argsort(-seen, kind="stable")[: min(MOST_WORDS, np.count_nonzero(seen >= FEWEST_UNITS))])
     level_of = np.full(len(distinct), len(common))
     level_of[common] = np.arange(len(common))
     level, is_rare = np.full(len(cells), -1), level_of == len(common)
     level[is_word] = level_of[word]
-    is_open = units(is_rare[word].astype(int), 2)[1] >= FEWEST_UNITS
-    return _Design(name, numbers, np.unique(knots), distinct[common], distinct[is_rare], level, bool(is_open))
+    is_open = count_units(is_rare[word].astype(int), 2)[1] >= FEWEST_UNITS
+    return _SignalColumns(name, numbers, np.unique(knots), distinct[common], distinct[is_rare], level, bool(is_open))
 
 
 def fit_group(evidence: GroupEvidence) -> Model:
@@ -109,21 +112,21 @@ def fit_group(evidence: GroupEvidence) -> Model:
         return Model(score, scores_of(score, {}, 1).tolist(), [], "too_few_rows" if is_small else "one_outcome")
 
     cluster = numbered(cells.units[evidence.cluster_by])[0] if evidence.cluster_by else None
-    designs = [_design(name, cells, cluster) for name in sorted(set(evidence.study.fit.signals))]
-    used = [design for design in designs if not design.left_out]
-    intercept, weights = logistic([block for design in used for block in design.blocks()], rows, right)
+    signals = [_encode_signal(name, cells, cluster) for name in sorted(set(evidence.study.fit.signals))]
+    used = [signal for signal in signals if not signal.left_out]
+    intercept, weights = logistic([block for signal in used for block in signal.make_blocks()], rows, right)
     terms = [
-        design.term(*coefficients) for design, *coefficients in zip(used, weights[::2], weights[1::2], strict=True)
+        signal.make_term(*coefficients) for signal, *coefficients in zip(used, weights[::2], weights[1::2], strict=True)
     ]
     score = Score(key=key, intercept=round(intercept, _DECIMALS) + 0.0, terms=terms)
 
     grid = quantiles(scores_of(score, cells.columns, len(cells)), weighted.rows, _GRID_SHARES)
-    spread = {term.signal: _variance(term, weighted) for term in terms}
+    spread = {term.signal: _measure_variance(term, weighted) for term in terms}
     whole = sum(spread.values()) or 1.0
-    uses = [SignalUse(name=d.name, left_out=d.left_out, share=round(spread.get(d.name, 0) / whole, 6)) for d in designs]
+    uses = [SignalUse(name=d.name, left_out=d.left_out, share=round(spread.get(d.name, 0) / whole, 6)) for d in signals]
     return Model(score, sorted(set(grid)), sorted(uses, key=lambda use: -use.share))
 
 
-def _variance(term: Term, cells: Cells) -> float:
+def _measure_variance(term: Term, cells: Cells) -> float:
     weights, size = weights_of(term, *signal_of(cells.columns, term.signal, len(cells))), cells.rows.sum()
     return float(dot(np.square(weights - dot(weights, cells.rows) / size), cells.rows) / size)

@@ -13,7 +13,7 @@ from harn_eval.tally.cells import NUMBER, SAYS_EVENT, WORD, Cells, Status, numbe
 from harn_eval.tally.model import Group, Tally
 from harn_eval.tally.sorting import in_order
 
-# A score is a whole number of these parts, and so is exactly what a threshold of as many decimals means.
+# A score is a whole number of millionths, and so is exactly what a threshold of as many decimals means.
 PARTS = 1_000_000
 # The score of a row that has a value which the fitting rows give no ground to judge. No other row has it.
 UNSEEN = 0.0
@@ -22,21 +22,21 @@ Columns = Mapping[str, Array]
 
 
 def signal_of(columns: Columns, name: str, size: int) -> tuple[Array, Array]:
-    """Each row's number and its word, NaN where it has none. A tally leaves out a column that is NaN throughout."""
+    """Return a signal's numbers and words, NaN where a row has none. A tally omits a column that is all NaN."""
     absent = np.broadcast_to(np.nan, size)
     return columns.get(NUMBER + name, absent), columns.get(WORD + name, absent)
 
 
 def weights_of(term: Term, numbers: Array, words: Array) -> Array:
-    """NaN for a value that the term cannot judge."""
+    """Return what a signal adds to each row's log odds, or NaN for a value that the term cannot judge."""
     weights = np.full(len(numbers), np.nan if term.other is None else term.other)
     if term.knots:
         np.copyto(weights, np.interp(numbers, term.knots, term.heights), where=~np.isnan(numbers))
     if term.words:
         words = np.where(np.isnan(numbers), words, number_words(numbers))
-        hashes, own = np.array(sorted(term.words.items())).T
+        hashes, word_weights = np.array(sorted(term.words.items())).T
         place = np.searchsorted(hashes, words).clip(max=len(hashes) - 1)
-        np.copyto(weights, own[place], where=hashes[place] == words)
+        np.copyto(weights, word_weights[place], where=hashes[place] == words)
     return weights
 
 
@@ -51,23 +51,25 @@ def scores_of(score: Score | None, columns: Columns, size: int) -> Array:
 
 
 def scores_by_group(scores: list[Score], group: pl.Series, rows: pl.DataFrame) -> pl.Series:
-    """Of rows as the boundary gives them. `group` is each one's position in `scores`, or null."""
+    """Score parsed rows. `group` is the position of each row's group in `scores`, or null."""
     columns = {name: rows[name].to_numpy() for name in rows.columns if name.startswith((NUMBER, WORD))}
     numbers, found = group.cast(pl.Int64).fill_null(-1).to_numpy(), np.full(len(rows), UNSEEN)
     order = np.argsort(numbers, kind="stable")
-    for own in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-        if len(own) and (number := numbers[own[0]]) >= 0:
-            found[own] = scores_of(scores[number], {name: values[own] for name, values in columns.items()}, len(own))
+    for members in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+        if len(members) and (number := numbers[members[0]]) >= 0:
+            found[members] = scores_of(
+                scores[number], {name: values[members] for name, values in columns.items()}, len(members)
+            )
     return pl.Series(found)
 
 
 def scored(tally: Tally, scores: Mapping[Identity, Score]) -> Tally:
-    """The tally with the fitted score as its confidence, and without the signals."""
-    groups = [_scored_group(group, scores.get(identity(group.key))) for group in tally.groups]
+    """Replace a tally's confidence by the fitted score, and drop the signals."""
+    groups = [_score_group(group, scores.get(identity(group.key))) for group in tally.groups]
     return replace(tally, groups=groups, has_confidence=True)
 
 
-def _scored_group(group: Group, score: Score | None) -> Group:
+def _score_group(group: Group, score: Score | None) -> Group:
     cells = group.cells
     columns = {name: values for name, values in cells.columns.items() if not name.startswith((NUMBER, WORD))}
     columns.pop(SAYS_EVENT, None)  # It turns a confidence back into the event's probability, which this is not.

@@ -1,4 +1,4 @@
-"""Fixed-sequence testing of a stream: its thresholds from the highest, each by betting, until one fails.
+"""Fixed-sequence testing of shuffled units: the thresholds from the highest, each by betting, until one fails.
 
 A wrong certificate needs the first bad threshold to pass, which has a chance of at most the level. A test stops at the
 first unit that lacks a label, so whichever rows have labels, it certifies no more than it would with all of them.
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harn_eval.certificate.stream import OrderedCells, Stream
+from harn_eval.certificate.shuffle import OrderedCells, ShuffledUnits
 from harn_eval.contracts.selective_risk import Outlook
 from harn_eval.stats import betting
 from harn_eval.stats.counts import Array, dot, shorten_threshold
@@ -43,14 +43,14 @@ class Forecast(NamedTuple):
 
 @dataclass(frozen=True)
 class FixedSequence:
-    stream: Stream
+    shuffled: ShuffledUnits
     target: float
     level: float
 
     @cached_property
     def thresholds(self) -> list[float]:
-        """The thresholds to test. They depend only on the set-aside scores and the pool's size, not on the stream."""
-        aside = self.stream.aside
+        """The thresholds to test. They depend only on the set-aside scores and the pool's size."""
+        aside = self.shuffled.aside
         if not len(aside):
             return []
         ranked = np.argsort(-aside.confidence)
@@ -61,7 +61,7 @@ class FixedSequence:
         # None is skipped later, so a small pool must not start at one that accepts too few units to pass.
         for start, threshold in enumerate(thresholds):
             accepted_cells = aside.accept(threshold)
-            expected_units = len(accepted_cells.sum_by_unit(accepted_cells.rows)) * self.stream.units_per_aside
+            expected_units = len(accepted_cells.sum_by_unit(accepted_cells.rows)) * self.shuffled.units_per_aside
             if _ROOM_FOR_ERRORS * self._count_fewest_units(accepted_cells) <= expected_units:
                 return thresholds[start:]
         return thresholds[-1:]
@@ -91,14 +91,14 @@ class FixedSequence:
     def _test(self, threshold: float, *, best_case: bool) -> OrderedCells | None:
         """Return the accepted cells up to the unit at which the threshold passes, or None if it does not."""
         length = _FIRST_PREFIX_CELLS
-        while True:  # Most tests end early in a long stream, so try ever longer prefixes of it.
-            cells = self.stream.cells.head(length).accept(threshold)
+        while True:  # Most tests end early among many units, so try ever longer prefixes.
+            cells = self.shuffled.cells.head(length).accept(threshold)
             terms, lacks_label = cells.compute_terms(self.target), not best_case and cells.pending.any()
             if lacks_label:
                 terms = terms[: np.flatnonzero(cells.sum_by_unit(cells.pending))[0]]
             if (last := betting.find_first_crossing(terms, self.level)) is not None:
                 return cells[: int(cells.sum_by_unit(np.ones(len(cells)))[: last + 1].sum())]
-            if lacks_label or length >= len(self.stream.cells):
+            if lacks_label or length >= len(self.shuffled.cells):
                 return None
             length *= 8
 
@@ -112,9 +112,9 @@ class FixedSequence:
         reachable = next(self.test_best_case(), None)
         if reachable is None:
             return Forecast("settled")
-        threshold, stream = reachable[0], self.stream.cells
-        first_pending = int(np.argmax(stream.pending & (stream.confidence >= threshold)))
-        cells = stream.head(first_pending + _FORECAST_CELLS).accept(threshold)
+        threshold, ordered = reachable[0], self.shuffled.cells
+        first_pending = int(np.argmax(ordered.pending & (ordered.confidence >= threshold)))
+        cells = ordered.head(first_pending + _FORECAST_CELLS).accept(threshold)
         terms, pending = cells.compute_terms(self.target), cells.sum_by_unit(cells.rows * cells.pending)
         tested = int(np.flatnonzero(pending)[0])
         expected, shares, standard_error = self._predict_terms(cells, terms, pending == 0)

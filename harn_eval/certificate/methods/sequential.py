@@ -11,7 +11,7 @@ from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.methods.base import PerTargetMethod
 from harn_eval.certificate.methods.fixed_sequence import FixedSequence
 from harn_eval.certificate.sample import sample_of
-from harn_eval.certificate.stream import Stream, make_stream
+from harn_eval.certificate.shuffle import ShuffledUnits, shuffle_units
 from harn_eval.contracts.selective_risk import LabellingGroup
 from harn_eval.tally.cells import Status
 
@@ -22,7 +22,7 @@ _BATCH_UNITS = 10
 
 @dataclass(frozen=True)
 class Sequential(PerTargetMethod):
-    stream: Stream
+    shuffled: ShuffledUnits
     _sequences: dict[float, FixedSequence] = field(default_factory=dict, init=False)
 
     contract = "harn_eval.sequential.v1"
@@ -31,23 +31,23 @@ class Sequential(PerTargetMethod):
     def of_each(cls, groups: list[GroupEvidence], level: float) -> list[Self]:
         methods = []
         for group in groups:
-            tallied, stream = group.group, group.once(make_stream)
-            sample = sample_of(tallied.eligible, tallied.answered, group.best_case_errors(), stream.clusters)
-            methods.append(cls(group.study, sample, level, stream))
+            tallied, shuffled = group.group, group.once(shuffle_units)
+            sample = sample_of(tallied.eligible, tallied.answered, group.best_case_errors(), shuffled.clusters)
+            methods.append(cls(group.study, sample, level, shuffled))
         return methods
 
     @classmethod
     def describe_tests(cls, evidence: Evidence) -> object:
-        return [super().describe_tests(evidence), [group.once(make_stream).digest for group in evidence.groups]]
+        return [super().describe_tests(evidence), [group.once(shuffle_units).digest for group in evidence.groups]]
 
     def _get_sequence(self, target: float) -> FixedSequence:
-        return self._sequences.setdefault(target, FixedSequence(self.stream, target, self.level))
+        return self._sequences.setdefault(target, FixedSequence(self.shuffled, target, self.level))
 
     def find_threshold(self, target: float) -> float | None:
         return self._get_sequence(target).certified
 
     def count_labelled(self, threshold: float) -> int:
-        parts = (self.stream.aside, self.stream.cells)
+        parts = (self.shuffled.aside, self.shuffled.cells)
         return sum(int(part.rows[~part.pending & (part.confidence >= threshold)].sum()) for part in parts)
 
     def plan_labels(
@@ -79,7 +79,7 @@ class Sequential(PerTargetMethod):
         return 0.0 if threshold is None else self.sample.at(threshold)[0] / self.sample.rows
 
     def _choose_batch(self, sequences: list[FixedSequence], queue: pl.DataFrame) -> pl.DataFrame:
-        aside, role = self.stream.aside, self.stream.role
+        aside, role = self.shuffled.aside, self.shuffled.role
         rows_per_unit = aside.sum_by_unit(aside.rows).mean()
         size = self.study.data.label_batch or max(BATCH_ROWS, round(_BATCH_UNITS * rows_per_unit))
         wanted = interleave([sequence.list_cells_to_label() for sequence in sequences], size)

@@ -54,12 +54,14 @@ class OrderedCells:
 
 
 @dataclass(frozen=True)
-class Stream:
+class ShuffledUnits:
+    """A group's cells in the order of their units: those that are set aside, and those that are tested."""
+
     # The tally's column that tells the units apart.
     role: str
     aside: OrderedCells
     cells: OrderedCells
-    # How many units the stream has for each that was set aside.
+    # How many units are tested for each that was set aside.
     units_per_aside: float
     clusters: Clusters | None
 
@@ -85,7 +87,7 @@ def _find_unit_role(group: GroupEvidence) -> str:
     raise RefusalError("invalid_options", f"method={group.study.method}: {cause}. {remedy}")
 
 
-def make_stream(group: GroupEvidence) -> Stream:
+def shuffle_units(group: GroupEvidence) -> ShuffledUnits:
     """Order the group's units by a seeded hash of their names, which no label can change."""
     role, clusters = _find_unit_role(group), group.clusters
     cells, answered = group.group.eligible, group.group.answered
@@ -112,4 +114,4 @@ def make_stream(group: GroupEvidence) -> Stream:
     order = served[np.argsort(hashes[served], kind="stable" if group.cluster_by else None)]
     ordered = OrderedCells(answered.columns[role], answered.confidence, answered.rows, amount, loss, pending)[order]
     cut = np.count_nonzero(hashes[served] <= last_aside)
-    return Stream(role, ordered[:cut], ordered[cut:], len(present) / max(count, 1) - 1, clusters)
+    return ShuffledUnits(role, ordered[:cut], ordered[cut:], len(present) / max(count, 1) - 1, clusters)
