@@ -22,7 +22,7 @@ ROWS = signal_rows(3000)
 
 
 def scores(result, rows):
-    decider = result.policy()._server(None).decider
+    decider = result.policy()._get_decider(None).decider
     (batch,) = sources_of(rows)[0].batches(decider.reader.request())
     return decider.decide(batch).rows["score"].to_numpy()
 

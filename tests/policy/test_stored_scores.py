@@ -75,6 +75,12 @@ def test_a_category_that_was_never_seen_is_reviewed(stored):
     assert [policy.accepts_one({"kind": kind}) for kind in new * 2] == expected * 2
 
 
+def test_it_is_reviewed_also_where_every_certified_row_passes():
+    rows = {"kind": ["a", "b", "c"] * 1000, "correct": np.arange(3000) % 100 > 0}
+    policy = report(rows, fit__signals=["kind"], method="staircase").policy()
+    assert policy.accepts({"kind": ["a", "b", "c", "new"]}).tolist() == [True, True, True, False]
+
+
 def test_an_earlier_policy_reads_floats_as_it_was_certified():
     run = report({"confidence": [0.99] * 400, "correct": [1] * 400}, thresholds=[0.9])
     stored = json.loads((run.write("run") / "policy.json").read_text())

@@ -80,8 +80,8 @@ class Staircase(PerTargetMethod):
         if not passed.any():
             return None
         # The proof covers every cut that accepts the same rows of the sample.
-        if passed[-1]:
-            return 0.0
+        if passed[-1]:  # A fitted score of 0 stands for a value that the fit never saw, which stays under review.
+            return shorten_threshold(counts.score[-1], 0) if self.study.fit.signals else 0.0
         lowest = len(passed) - 1 - int(passed[::-1].argmax())
         return shorten_threshold(counts.score[lowest], counts.score[lowest + 1])
 
