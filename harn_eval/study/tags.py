@@ -88,7 +88,9 @@ def tagged(options: Options, tag: Tag, without: Tag = Tag.NONE) -> Options:
 
 def choices(options: Options) -> Options:
     """The statistical choices among the options, which are what a plan declares."""
-    return tagged(options, Tag.CHOICE)
+    found = tagged(options, Tag.CHOICE)
+    # Rows are unweighted either way. A run may ask for `none`, after its plan was declared.
+    return found | {"columns.weight": None} if found.get("columns.weight") == "none" else found
 
 
 def map_texts(value: Any, change: Callable[[str], str]) -> Any:

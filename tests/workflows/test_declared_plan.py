@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import polars as pl
 import pytest
 from release_rows import answers, saved
 
@@ -57,3 +58,9 @@ def test_a_key_that_the_lock_lacks_was_declared_at_its_default(cli):
 
 def test_declaring_needs_a_study_file(cli):
     assert cli("rows.csv", "mode=declare").refusal["reason"] == "invalid_options"
+
+
+def test_saying_that_a_column_is_no_weight_is_no_deviation(cli):
+    saved("rows.csv", answers(500).with_columns(weight=pl.int_range(500) % 3 + 1))
+    assert "columns.weight=none" in cli("study.yaml").stderr
+    assert cli("study.yaml", "columns.weight=none").report["plan"]["status"] == "declared"
