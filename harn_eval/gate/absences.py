@@ -10,7 +10,7 @@ from harn_eval.gate.pairs import Pair, name_lacking
 from harn_eval.stats.counts import Array
 from harn_eval.stats.numbering import distinct
 from harn_eval.stats.shares import design_effect, fisher_mid_p
-from harn_eval.tally.cells import EXCLUSIONS, Status, runs_of
+from harn_eval.tally.cells import EXCLUSIONS, UNITS, Status, runs_of
 from harn_eval.tally.model import Group
 
 # An unread run may yet give rows.
@@ -30,20 +30,34 @@ def find_absences(pair: Pair, is_audit: bool) -> Iterator[Finding]:
         yield pair.finding("rows", "inconclusive", "no_labels", missing=new.unlabelled, **sizes)
     elif is_audit:
         yield pair.finding("rows", "inconclusive", "accepted_rows_only", **sizes)
-    elif gate.noise_guard and pair.role:
-        yield from _find_lost_units(pair, pair.role)
+    elif gate.noise_guard:
+        yield from _find_lost_units(pair)
     if old.by_status[Status.UNREAD] and (pair.is_shared or gate.groups == "all"):
         yield pair.finding("provisional", "inconclusive", "unread_runs", lacking="baseline")
 
 
-def _find_lost_units(pair: Pair, role: str) -> Iterator[Finding]:
-    """A rerun that leaves items out may have left out those that it gets wrong. Mostly new items are a new sample."""
-    old, new = (distinct(group.cells.units[role]) for group in pair.groups)
-    lost = len(distinct(np.concatenate([old, new]))) - len(new)
-    is_rerun = len(old) - lost > len(new) / 2
-    if is_rerun and lost:
-        outcome: Outcome = "inconclusive" if above(lost / len(old), _MOST_LOST_UNITS) else "pass"
-        yield pair.finding("rows", outcome, "lost_units", missing=lost, baseline_rows=len(old), current_rows=len(new))
+def _find_lost_units(pair: Pair) -> Iterator[Finding]:
+    """A rerun that leaves items out may have left out those that it gets wrong."""
+    findings = [_count_lost_units(pair, role) for role in UNITS if role in pair.old.group.cells.units]
+    worst = max(findings, key=lambda found: (found.missing or 0) / (found.baseline_rows or 1), default=None)
+    if worst and worst.missing:
+        yield worst
+
+
+def _count_lost_units(pair: Pair, role: str) -> Finding:
+    before, after = pair.groups
+    old = distinct(before.cells.units[role])
+    new = distinct(after.cells.units[role]) if role in after.cells.units else None
+    count = int(after.cells.rows.sum()) if new is None else len(new)
+    if new is None or pair.is_unmatched:  # Only their number shows that some are gone.
+        lost = max(len(old) - count, 0)
+    else:
+        kept = len(old) + count - len(distinct(np.concatenate([old, new])))
+        lost = len(old) - kept if kept > count / 2 else 0  # Mostly new items are a new sample.
+    outcome: Outcome = "inconclusive" if above(lost / len(old), _MOST_LOST_UNITS) else "pass"
+    return pair.finding(
+        "rows", outcome, "lost_units", missing=lost, unit=role, baseline_rows=len(old), current_rows=count
+    )
 
 
 def _count_runs(group: Group, role: str | None) -> tuple[Array, Array]:

@@ -57,8 +57,6 @@ class Comparison:
     def __init__(self, baseline: Baseline, evidence: Evidence) -> None:
         _refuse_other_outcomes(baseline, evidence)
         self.served, self.pairs = ServedPolicy(baseline.policy, evidence), pair_groups(baseline.tally, evidence)
-        pseudonym_keys = {tally.origin.pseudonym_key for tally in (baseline.tally, evidence.tally)}
-        self.is_unmatched = self.pairs[0].role is not None and len(pseudonym_keys) > 1
         has_two_cuts = evidence.study.target_miss and not find_unmet_need(baseline.tally)
         self.classes = find_classes(evidence.tally, evidence.study) if has_two_cuts else None
         # The groups whose rows are all answers that a policy accepts, and so no sample of the traffic.
@@ -135,7 +133,7 @@ def compare(comparison: Comparison, current_rules: list[PolicyGroup], others: li
         identity_changes=_list_identity_changes(policy, evidence),
         other_model=served.is_for_other_model,
         unit=pairs[0].role,
-        unmatched=comparison.is_unmatched,
+        unmatched=pairs[0].is_unmatched,
         graded=evidence.tally.is_graded,
         reading_changes=served.reading_changes,
         only_accepted=[pair.key for pair in shared if is_audit(pair) or served.accepts_all(pair)],

@@ -20,6 +20,8 @@ class Pair:
     has_verdicts: bool
     # The clusters or ids that both runs record, if any. It is the same for every group.
     role: str | None
+    # Whether pseudonyms keep those from being matched.
+    is_unmatched: bool
 
     @property
     def key(self) -> Key:
@@ -59,6 +61,7 @@ def pair_groups(baseline: Tally, current: Evidence) -> list[Pair]:
             new.get(name) or GroupEvidence(current.tally.empty_group(group.key), study),
             baseline.has_verdicts and current.tally.has_verdicts,
             role,
+            role is not None and baseline.origin.pseudonym_key != current.tally.origin.pseudonym_key,
         )
         for name, group in (old | new).items()
     ]

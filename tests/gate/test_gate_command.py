@@ -293,3 +293,19 @@ def test_pseudonyms_keep_the_rows_from_being_paired(cli):
     cli(saved("old.csv", ITEMS.with_columns(salary=pl.col("id") * 3)), private, output="base")
     run = cli(saved("new.csv", ITEMS.with_columns(salary=pl.col("id") * 5)), private, "gate.baseline=base")
     assert run.code == 0 and "could not be paired" in comment_of(run)
+
+
+@pytest.mark.parametrize(
+    ("added", "dropped", "words"),
+    [
+        ({"document": pl.col("id") // 10}, [], []),
+        ({"salary": pl.col("id") * 3}, [], ["selectors=[{column:salary}]"]),
+        ({}, ["id"], []),
+    ],
+    ids=["within documents", "under pseudonyms", "with their column"],
+)
+def test_lost_ids_leave_the_gate_undecided(cli, added, dropped, words):
+    rows = ITEMS.with_columns(**added)
+    cli(saved("old.csv", rows), *words, output="base")
+    run = cli(saved("new.csv", rows.filter(pl.col("id") % 10 > 0).drop(dropped)), *words, "gate.baseline=base")
+    assert run.code == 4 and "lacks 200 of the baseline's 2,000 ids" in comment_of(run)
