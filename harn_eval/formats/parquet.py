@@ -28,5 +28,5 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
             yield batch
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise damaged_file_error("Parquet file", error) from None
-    if done != rows:
+    if done != rows and not request.most_rows:
         raise damaged_file_error("Parquet file", ValueError(f"{done:,} of its {rows:,} rows can be read"))

@@ -49,8 +49,8 @@ class ParsedRows:
         roles, frame = self.roles, self.cells.batch.frame
         used = {*roles.columns.values(), *roles.groups.values(), *self.scores, *roles.class_columns}
         used |= {*roles.labels_to_cross_check.values(), *(name for names in roles.units.values() for name in names)}
-        names = (name for name in self.cells.finder.names if name not in used and name in frame)
-        return [name for name in names if values.is_scalar(frame[name])]
+        scalars = {column.name for column in frame if values.is_scalar(column)}
+        return [name for name in self.cells.finder.names if name in scalars and name not in used]
 
 
 class _Statuses:

@@ -158,6 +158,11 @@ def test_a_providers_log_is_offered_its_dotted_names(cli):
     assert figures(offered(cli, "log.jsonl", "data.labels=labels.csv")[0]) == (0.5, 0.75)
 
 
+def test_a_parquet_file_that_is_longer_than_the_sample_gets_offers():
+    pl.DataFrame({"relapsed": np.tile(EVENT, 60), "p_hat": np.tile(PROBABILITY, 60)}).write_parquet("a.parquet")
+    assert refused("a.parquet", "missing_label").choices[0].options["columns.outcome"] == "relapsed"
+
+
 def test_evidence_never_chooses():
     rows = {"actual": EVENT, "risk": PROBABILITY}
     assert report(rows, **refused(rows, "missing_label").choices[0].options).mapping["outcome"] == "actual"
