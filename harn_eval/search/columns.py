@@ -100,6 +100,13 @@ class Column:
         return flags.cast(pl.Float64).to_numpy() if flags.count() > 0.6 * self.text.count() else None
 
     @cached_property
+    def true_word(self) -> str | None:
+        """How it says that an event happened, if all its values are true or false."""
+        words = pl.Series(self.vocabulary)
+        is_true = values.event_words(words)
+        return None if is_true.has_nulls() else next(iter(words.filter(is_true)), "1")
+
+    @cached_property
     def lists(self) -> list[list[object]] | None:
         """Each cell's items, if every cell is a list of single values."""
         if not self.vocabulary[0].startswith(("[", "(")):

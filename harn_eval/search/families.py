@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from os.path import commonprefix
 
 import numpy as np
@@ -28,7 +29,7 @@ class Family:
     # The one column of lists that holds them all, if there is one.
     of_lists: str | None = None
 
-    @property
+    @cached_property
     def adds_up(self) -> bool:
         return bool(np.nanmedian(np.abs(self.scores.sum(axis=1) - 1)) < _ROUNDING)
 
@@ -75,7 +76,9 @@ def find_families(frame: pl.DataFrame, columns: list[Column], truths: list[Colum
                 families.append(Family(truth, dict(zip(order, items, strict=True)), matrix, False, of_lists=name))
         # Where the first score is always the highest, they are sorted, and are not those of fixed classes.
         families = [family for family in families if family.is_named or family.scores.argmax(axis=1).any()]
-        yield from [family for family in families if family.adds_up] or families
+        # Only the most convincing kind is offered: columns that add up, and of those the ones named for their classes.
+        best = max(((family.adds_up, family.is_named) for family in families), default=None)
+        yield from (family for family in families if (family.adds_up, family.is_named) == best)
 
 
 def _named_for_classes(names: list[str], labels: list[str]) -> Iterator[dict[str, str]]:

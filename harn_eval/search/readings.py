@@ -132,7 +132,7 @@ def read_events(sample: Shortlist) -> Iterator[Reading]:
         roles = {"probability": score.name, "outcome": truth.name, "predicted": answer.name if answer else "none"}
         ending = f", and {quoted(answer.name)} is the answer" if answer else ""
         for event in events:
-            keys = {} if event == _find_true_word(truth) else {"columns.event": event}
+            keys = {} if event == truth.true_word else {"columns.event": event}
             yield Reading(points, describe_event(score.name, truth.name, event) + ending, roles, keys, figures)
             points, figures = points - 4, None
 
@@ -167,16 +167,9 @@ def _could_be_outcomes(column: Column) -> bool:
     return len(column.vocabulary) == 2 or column.vocabulary == ["0", "0.5", "1"] or is_one_sided
 
 
-def _find_true_word(column: Column) -> str | None:
-    """How the column says that the event happened, if all its values are true or false."""
-    words = pl.Series(column.vocabulary)
-    is_true = values.event_words(words)
-    return None if is_true.has_nulls() else next(iter(words.filter(is_true)), "1")
-
-
 def _rank_events(truth: Column, score: Column) -> list[str]:
     """The values that the score could be the probability of. A score that is merely bad must not be reversed."""
-    if word := _find_true_word(truth) or ("1" if len(truth.vocabulary) > 2 else None):
+    if word := truth.true_word or ("1" if len(truth.vocabulary) > 2 else None):
         return [word]
 
     def evidence(word: str) -> tuple[bool, float]:

@@ -163,6 +163,12 @@ def test_a_parquet_file_that_is_longer_than_the_sample_gets_offers():
     assert refused("a.parquet", "missing_label").choices[0].options["columns.outcome"] == "relapsed"
 
 
+def test_columns_named_for_their_classes_are_not_also_offered_in_another_order():
+    table = {"gold": np.where(CLASS == 0, 1, CLASS)} | {f"out_{n}": MATRIX[:, n] for n in range(3)}
+    (choice,) = [each for each in refused(pl.DataFrame(table), "missing_label").choices if "classes" in each.meaning]
+    assert choice.options["columns.probabilities"] == {str(n): f"out_{n}" for n in range(3)}
+
+
 def test_evidence_never_chooses():
     rows = {"actual": EVENT, "risk": PROBABILITY}
     assert report(rows, **refused(rows, "missing_label").choices[0].options).mapping["outcome"] == "actual"
