@@ -87,7 +87,8 @@ class GateView:
     @property
     def current(self) -> Release:
         report, study = self.report, self.report.study
-        return _name_release(report.title, study["served_model_id"], study["model_revision"], report.inputs)
+        release = _name_release(report.title, study["served_model_id"], study["model_revision"], report.inputs)
+        return Release(release.name, release.detail or text.series(report.versions))
 
     @property
     def baseline(self) -> Release | None:
