@@ -8,6 +8,8 @@ from functools import cache, partial
 import polars as pl
 
 from harn_eval.checks.mismatched_classes import check_for_verdicts
+from harn_eval.contracts.base import by_key, identity
+from harn_eval.contracts.events import EventGroup
 from harn_eval.formats.batch import Batch, Request
 from harn_eval.policy.audit_sheet import AUDIT_BUDGET
 from harn_eval.policy.batch_order import Batches
@@ -21,6 +23,7 @@ from harn_eval.rows.parse import parse_rows
 from harn_eval.scan.sheet import not_a_sample, read_restored
 from harn_eval.scan.source import Source
 from harn_eval.sheet_code import AUDIT_ID, LAST_LINE, LINE, MAX_ROWS, POOL_CHECK, SHEET, read_names
+from harn_eval.stats.bounds import upper_tail
 from harn_eval.tally.cells import SAYS_EVENT, Status
 from harn_eval.text import canonical
 
@@ -85,6 +88,7 @@ class Audits:
         rows, is_cleared = rows.with_columns(log_chance=coverages.log()), pl.col("is_under_cut")
         may_be_whole = pl.col("has_review").any() | (pl.sum("log_chance") > math.log(_BY_CHANCE))
         is_unfiltered = (is_cleared.any() & ~is_cleared.all() & may_be_whole).over("file")
+        is_unfiltered |= pl.col("file").is_in(self._find_files_with_many_misses(rows))
         full = rows.filter(is_unfiltered, pl.col("loss").is_not_null().all().over("file", "block"))
         has_cut = any(group.clear_below for group in self._run.policy.groups)
         not_sheets = rows.filter(pl.col(AUDIT_ID).is_null())
@@ -96,6 +100,23 @@ class Audits:
             names_listed = listed([block or self._sources[file].name for file, block in names])
             self.notes.append(_NO_FULL_BATCH.format(f" on {names_listed}"))
         return full.filter(pl.col("loss") == 0).with_columns(loss=pl.col("is_under_cut").cast(pl.Float64))
+
+    def _find_files_with_many_misses(self, rows: pl.DataFrame) -> list[int]:
+        """Scores that collapse make a whole file look filtered. But no filter puts more events among cleared rows."""
+        run, found = self._run, []
+        events = by_key(map(EventGroup.model_validate, run.report["events"]["groups"]))
+        # For each group, the share of its cleared rows that are events when it just meets its target.
+        allowed = [0.0] * len(run.policy.groups)
+        for index, rule in enumerate(run.policy.groups):
+            if (group := events.get(identity(rule.key))) and group.cleared_share:
+                allowed[index] = min((run.policy.target_miss or 0) * (group.base_rate or 0) / group.cleared_share, 1)
+        cleared = rows.filter("is_under_cut", pl.col(AUDIT_ID).is_null()).drop_nulls("loss")
+        for (file,), some in cleared.partition_by("file", as_dict=True).items():
+            size, missed = int(some["rows"].sum()), int(some.filter(loss=0)["rows"].sum())
+            expected = (pl.Series(allowed).gather(some["group"]) * some["rows"]).sum()
+            if missed and upper_tail(missed, size, float(expected) / size) < _BY_CHANCE:
+                found.append(file)
+        return found
 
     def _read_restored(self, source: Source, request: Request) -> Iterator[Batch]:
         """The source's batches, with the cells of a sheet as `apply` wrote them."""

@@ -39,6 +39,8 @@ class CertifiedRun:
     mapping: dict[str, str]
     # The config of this call.
     study: Study
+    # The run's report.json, parsed.
+    report: dict[str, Any]
 
     @cached_property
     def _given(self) -> dict[str, Any]:

@@ -33,8 +33,8 @@ AUDIT = "audit.csv"
 PAGE, RESULT = "monitor.md", "monitor.json"
 
 
-def _read_certified(study: Study) -> tuple[CertifiedRun, dict[str, Any]]:
-    """The run that `study.run` names, and its report.json."""
+def _read_certified(study: Study) -> CertifiedRun:
+    """The run that `study.run` names."""
     if not study.run:
         raise RefusalError("invalid_options", f"mode={study.mode} needs the run that certified. Add run=FOLDER.")
     run, remedy = RunFolder(study.run, "run"), "Restore the folder, or certify again."
@@ -50,7 +50,7 @@ def _read_certified(study: Study) -> tuple[CertifiedRun, dict[str, Any]]:
         for role in sorted(roles)
     }
     policy = policy.model_copy(update={"sizing": sizing | policy.sizing})
-    return CertifiedRun(policy, config, mapping, study), run.report
+    return CertifiedRun(policy, config, mapping, study, run.report)
 
 
 @contextmanager
@@ -74,10 +74,10 @@ def _warn_about_run(report: dict[str, Any], is_exploratory: bool) -> list[str]:
     return warnings
 
 
-def _count_accepted_per_cluster(run: CertifiedRun, report: dict[str, Any]) -> list[float]:
+def _count_accepted_per_cluster(run: CertifiedRun) -> list[float]:
     """For each of the policy's groups, the mean among the rows that certified it."""
     means = {}
-    for group in report["selective_risk"]["groups"]:
+    for group in run.report["selective_risk"]["groups"]:
         found = (group["budgets"][run.study.budget] if run.study.budget else group)["recommendation"]
         means[identity(group["key"])] = found.get("accepted", 0) / max(group["independent_rows"], 1)
     return [means[identity(group.key)] for group in run.policy.groups]
@@ -85,7 +85,7 @@ def _count_accepted_per_cluster(run: CertifiedRun, report: dict[str, Any]) -> li
 
 def apply(study: Study, sources: Sequence[Source]) -> Applied:
     """Write the decisions on new rows, and the sheet that audits them."""
-    run, report = _read_certified(study)
+    run = _read_certified(study)
     if not sources:
         raise RefusalError("empty_corpus", "mode=apply needs the rows to decide. Name a file of new answers.")
     decider = run.decider()
@@ -99,7 +99,7 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
         closing(read_ahead(stream.decide_all(sources))) as batches,
     ):
         digests = {source.name: source.digest(request) for source in sources}
-        draw, accepted_per_cluster = None, _count_accepted_per_cluster(run, report)
+        draw, accepted_per_cluster = None, _count_accepted_per_cluster(run)
         for source, decided in batches:
             added = decider.describe(decided.rows)
             decisions.write(source_columns(decided.batch, request), added)
@@ -115,7 +115,7 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
         if sheet is not None:
             draft.write(AUDIT, as_csv(sheet, separator))
         draft.notes |= {"report_digest": run.policy.report_digest, "budget": study.budget, "seed": study.seed}
-    notes = [*_warn_about_run(report, run.policy.exploratory), *stream.notes]
+    notes = [*_warn_about_run(run.report, run.policy.exploratory), *stream.notes]
     if run.policy.target_miss:
         notes.append("Only flagged rows are audited. To watch the miss rate, give mode=monitor a fully labelled batch.")
     if has_counts:
@@ -142,7 +142,7 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
 
 def monitor(study: Study, audits: Sequence[Source], *, writes: bool = True) -> tuple[Monitor, Path | None]:
     """Judge the certificate by all the audits and traffic so far. Returns the result and the folder of its page."""
-    run, _ = _read_certified(study)
+    run = _read_certified(study)
     traffic = sources_of(study.monitor.traffic)
     if not audits and not traffic:
         raise RefusalError("empty_corpus", "mode=monitor needs filled audit sheets, as in 'audits/*.csv'. Name them.")

@@ -193,6 +193,12 @@ def test_the_monitor_says_when_it_has_no_fully_labelled_batch(labelled):
     assert "miss rate" in " ".join(watched.notes)
 
 
+@pytest.mark.parametrize("score", [pl.lit(0.0), (pl.col("p") > 0.9).cast(pl.Float64)], ids=["all 0", "0 or 1"])
+def test_scores_that_collapse_raise_the_alarm(score):
+    watched = harn_eval.monitor(evaluate(payments(), TWO_CUTS), payments(1).with_columns(p=score))
+    assert watched.outcome == "alarm" and watched.groups[0].misses.alarm_at
+
+
 def test_an_audit_sheet_holds_flagged_rows_alone():
     result, rows = evaluate(payments(), TWO_CUTS), payments(1).drop("y", "word")
     sheet = pl.read_csv(harn_eval.apply(result, rows, {"output": "applied"}).audit)
