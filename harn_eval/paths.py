@@ -58,6 +58,12 @@ def _make_match_portable(match: re.Match[str]) -> str:
     return portable(match[0]) if os.path.isdir(Path(*Path(match[0]).parts[:2])) else match[0]  # noqa: PTH112
 
 
+def natural_sort_key(name: str) -> list[tuple[int, str]]:
+    """A key that sorts `week2` before `week10`. It has text at the even places and numbers at the odd ones."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [(len(part.lstrip("0")), part.lstrip("0")) if place % 2 else (0, part) for place, part in enumerate(parts)]
+
+
 def as_local(path: str | os.PathLike[str]) -> Path:
     """The path with a leading `~` expanded. Path.expanduser would raise on a name such as `~old`."""
     return Path(os.path.expanduser(path))

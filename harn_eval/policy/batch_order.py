@@ -8,6 +8,7 @@ from pathlib import PurePath
 import polars as pl
 
 from harn_eval import limits
+from harn_eval.paths import natural_sort_key
 from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import Decided
 from harn_eval.refusal import RefusalError, listed
@@ -29,7 +30,7 @@ class Batches:
         self._is_order_chosen = not paths or not _is_alphabetical(paths)
         self.sources = list(sources)
         if not self._is_order_chosen or _are_numbered([source.name for source in sources]):
-            self.sources.sort(key=lambda source: _split_numbers(source.name))
+            self.sources.sort(key=lambda source: natural_sort_key(source.name))
         self._run, self._parts, self._rows_seen = run, [_PARTS.to_frame()], 0
 
     @property
@@ -70,7 +71,7 @@ class Batches:
             detail = f"time_blocks gives {len(names):,} batches. Use a longer period, such as time_blocks=week."
             raise RefusalError("invalid_options", detail)
         if _are_numbered(names):
-            return sorted(names, key=_split_numbers)
+            return sorted(names, key=natural_sort_key)
         if (by_time := self._sort_by_time(blocks)) is not None:
             return by_time["block"].to_list()
         if self._are_files_in_order(blocks) and not _are_interleaved(blocks) and not _is_alphabetical(names):
@@ -131,15 +132,9 @@ def _ask_for_order(names: list[str], remedy: str) -> RefusalError:
     return RefusalError("unordered_batches", f"{cause} {remedy} Or name a column of dates with columns.time=COLUMN.")
 
 
-def _split_numbers(name: str) -> list[tuple[int, str]]:
-    """Text at the even places and numbers at the odd ones, as a key that sorts `week2` before `week10`."""
-    parts = re.split(r"([0-9]+)", name.casefold())
-    return [(len(part.lstrip("0")), part.lstrip("0")) if place % 2 else (0, part) for place, part in enumerate(parts)]
-
-
 def _are_numbered(names: Sequence[str]) -> bool:
     """Whether it is always a number that decides which of two names sorts first."""
-    for first, second in pairwise(sorted(map(_split_numbers, names))):
+    for first, second in pairwise(sorted(map(natural_sort_key, names))):
         differences = [place for place, (one, other) in enumerate(zip(first, second, strict=False)) if one != other]
         if not differences or differences[0] % 2 == 0:
             return False

@@ -16,6 +16,7 @@ from harn_eval.formats.memory import read_rows
 from harn_eval.formats.nested import child_path
 from harn_eval.policy.decide import Decided, Decider, Reason
 from harn_eval.policy.one_score import RowScorer
+from harn_eval.policy.reading import ServedRows
 from harn_eval.rows.layouts import CLASSES, EVENT
 
 Row = Mapping[Any, Any]
@@ -60,34 +61,42 @@ class _Rule(NamedTuple):
     clear_below: float = -math.inf
 
 
+def _sort_columns(served: ServedRows) -> tuple[list[str], list[str]]:
+    """The columns that make a row's kind: those whose value matters, and those that only need to be filled in."""
+    roles, answer = served.roles, served.roles.columns.get("predicted")
+    grouping = {*roles.groups.values(), *served.conditions}
+    naming = [name for names in roles.units.values() for name in names]
+    if answer and not roles.layout.is_classifier:
+        naming.append(answer)
+    only_filled = [name for name in naming if name not in grouping]
+    # A column can have two roles, and then its value matters if it does in either.
+    by_value = {*grouping, roles.columns.get("abstained"), roles.columns.get("count")} - {*roles.score_columns}
+    if roles.layout.is_classifier:
+        by_value.add(answer)
+    others = {*only_filled, *roles.score_columns, *roles.signals.values()} - by_value
+    return [name for name in served.deciding_columns if name not in others], only_filled
+
+
 class _SameKeys:
     """Decides rows that have the same keys."""
 
-    def __init__(self, decider: Decider, decided: Decided) -> None:
-        roles, data = decided.served.roles, decider.reader.spec.data
-        self._decider, self._layout, self._normalise = decider, roles.layout, data.normalise
-        self._scale = data.scale
+    def __init__(self, decider: Decider, served: ServedRows) -> None:
+        roles, data = served.roles, decider.reader.spec.data
+        self._decider, self._layout, self._normalise, self._scale = decider, roles.layout, data.normalise, data.scale
         self._top = (100 if data.scale == "percent" else 1) if isinstance(data.scale, str) else data.scale
         self._scores = roles.score_columns
         self._read_number = _read_plain_number if decider.policy.floats_as_stored else _read_decimal
         self._fitted = RowScorer(decider.policy.fit, roles.signals, self._read_number) if decider.policy.fit else None
         self._signals = [column for column in roles.signals.values() if column]
         self._has_answer = roles.layout.is_classifier and "predicted" in roles.columns
-        is_as_saved = data.scale == "probability" and not roles.layout.is_classifier
-        self._margin = 0 if is_as_saved else _OPTIONS_ROUNDING if roles.layout is CLASSES else _ROUNDING
-        grouping = {*roles.groups.values(), *decided.served.conditions}
-        # Of these, all that matters is whether they are filled in.
-        free = [name for names in roles.units.values() for name in names]
-        free += [roles.columns["predicted"]] if "predicted" in roles.columns and not roles.layout.is_classifier else []
-        self._free = [name for name in free if name not in grouping]
-        apart = {*self._free, *self._scores, *self._signals}
-        apart -= {*grouping, roles.columns.get("abstained"), roles.columns.get("count")} - {*self._scores}
-        apart -= {roles.columns.get("predicted")} if roles.layout.is_classifier else set()
-        self._others = [name for name in decided.served.deciding_columns if name not in apart]
+        self._margin = _OPTIONS_ROUNDING if roles.layout is CLASSES else _ROUNDING
+        if data.scale == "probability" and not roles.layout.is_classifier:  # The score is the number as it was saved.
+            self._margin = 0
+        self._by_value, self._only_filled = _sort_columns(served)
         self._blanks = {"", "nan", *map(_fold_word, data.blank_values or [])}
         # Otherwise the score chooses the group too, or is one of two that are each checked.
         self._is_plain = (
-            grouping.isdisjoint(self._scores)
+            {*roles.groups.values(), *served.conditions}.isdisjoint(self._scores)
             and roles.groups.get("predicted", "") is not None
             and not (roles.layout.is_classifier and "confidence" in roles.columns)
             and not (roles.classes and isinstance(roles.classes, str))
@@ -116,8 +125,8 @@ class _SameKeys:
         return [mass, 1 - mass] if self._layout is EVENT else scores
 
     def accepts(self, row: Row) -> bool:
-        cells = [row[name] for name in self._others]
-        for name in self._free:
+        cells = [row[name] for name in self._by_value]
+        for name in self._only_filled:
             cell = row[name]
             cells.append(_FILLED if type(cell) in (str, int, float) and _fold_word(cell) not in self._blanks else cell)
         kind, scores = (*cells, *map(type, cells)), self._read_scores(row)  # The types tell 1 from True.
@@ -185,7 +194,5 @@ class RowDecider:
         read = [path for key in row if picker.needs(path := child_path("", key))]
         if len(set(map(fold, read))) < len(read) or any(map(picker.leads_on, read)):
             return None
-        decided = _decide_row(self.decider, row)
-        return (
-            _SameKeys(self.decider, decided) if all(name in row for name in decided.served.deciding_columns) else None
-        )
+        served = _decide_row(self.decider, row).served
+        return _SameKeys(self.decider, served) if all(name in row for name in served.deciding_columns) else None

@@ -1,7 +1,8 @@
 """From audits and traffic to each group's alarm."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -26,8 +27,14 @@ _HAS_CLUSTER = pl.col("cluster").is_not_null()
 class _History:
     """Each group's units in each batch. A unit is an independent piece of evidence: a row, or a sample's cluster."""
 
-    def __init__(self, names: list[str], units: pl.DataFrame) -> None:
-        units = units.sort("group", "batch", pl.exclude("group", "batch"))
+    def __init__(
+        self, rows: pl.DataFrame, batches: Batches, make_units: Callable[[pl.DataFrame], pl.DataFrame]
+    ) -> None:
+        names, position = batches.arrange()
+        # A cluster stays whole, in the batch where it starts.
+        whole = pl.when(_HAS_CLUSTER).then(pl.col("batch").min().over("sample", *CLUSTER)).otherwise("batch")
+        rows = rows.with_columns(batch=position).with_columns(batch=whole).drop_nulls("batch")
+        units = make_units(rows).sort("group", "batch", pl.exclude("group", "batch"))
         columns, start = {column.name: column.to_numpy() for column in units}, 0
         self.names, self._no_units = names, {name: values[:0] for name, values in columns.items()}
         self._units: dict[tuple[int, int], dict[str, Array]] = {}
@@ -40,13 +47,6 @@ class _History:
 
     def name_alarm(self, watch: Watch) -> str | None:
         return None if watch.alarm_at is None else self.names[watch.alarm_at]
-
-
-def _place_in_batches(rows: pl.DataFrame, batches: Batches) -> tuple[list[str], pl.DataFrame]:
-    """The batches' names, and the rows with `batch`. A cluster stays whole, in the batch where it starts."""
-    names, position = batches.arrange()
-    whole = pl.when(_HAS_CLUSTER).then(pl.col("batch").min().over("sample", *CLUSTER)).otherwise("batch")
-    return names, rows.with_columns(batch=position).with_columns(batch=whole).drop_nulls("batch")
 
 
 def _make_audit_units(run: CertifiedRun, rows: pl.DataFrame) -> pl.DataFrame:
@@ -166,12 +166,9 @@ def watch(run: CertifiedRun, audit_sources: Sequence[Source], traffic_sources: S
     stream = DecisionStream(decider, decider.reader.request(traffic_batches.time_columns), _read_decisions)
     served = pl.concat(_count_traffic(stream, traffic_batches))
     decider.reader.check_dates()
-    names, rows = _place_in_batches(audited.rows, audit_batches)
-    audits = _History(names, _make_audit_units(run, rows))
-    names, rows = _place_in_batches(audited.events, audit_batches)
-    events = _History(names, _make_audit_units(run, rows))
-    names, rows = _place_in_batches(served, traffic_batches)
-    traffic = _History(names, _make_traffic_units(rows))
+    audits = _History(audited.rows, audit_batches, partial(_make_audit_units, run))
+    events = _History(audited.events, audit_batches, partial(_make_audit_units, run))
+    traffic = _History(served, traffic_batches, _make_traffic_units)
     budget = run.study.budget
     groups = [_watch_group(decider, budget, index, audits, events, traffic) for index in range(len(policy.groups))]
     watches = [each for group in groups for each in (group, group.traffic, group.misses) if each]

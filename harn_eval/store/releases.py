@@ -2,14 +2,13 @@
 
 import glob
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from harn_eval.contracts.base import identity
 from harn_eval.contracts.releases import Release, ReleaseGroup
-from harn_eval.paths import as_local
+from harn_eval.paths import as_local, natural_sort_key
 from harn_eval.refusal import RefusalError
 from harn_eval.replacement import settled
 from harn_eval.store.folder import TALLY, read_manifest
@@ -19,17 +18,12 @@ Json = dict[str, Any]
 _REMEDY = "Restore the folder, or leave it out."
 
 
-def _natural_order(name: str) -> list[int | str]:
-    """v0.9 comes before v0.10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
-
-
 def find_folders(patterns: Sequence[str]) -> list[Path]:
     """In the order of the patterns, and of the names that each one matches."""
     found: dict[Path, Path] = {}
     for pattern in (str(as_local(pattern)) for pattern in patterns):
         names = [pattern] if os.path.isdir(pattern) else glob.glob(pattern, recursive=True)  # noqa: PTH112, PTH207
-        folders = [Path(name) for name in sorted(names, key=_natural_order) if Path(name).is_dir()]
+        folders = [Path(name) for name in sorted(names, key=natural_sort_key) if Path(name).is_dir()]
         if not folders:
             raise RefusalError("missing_run", f"{pattern}: there is no such folder. Name the folders of finished runs.")
         for folder in folders:

@@ -221,9 +221,8 @@ class DefaultsList:
         order = {
             index: self._sort_key(index) for index, entry in enumerate(self._entries) if entry.config_path != _ROOT
         }
-        self.layers = [
-            self._make_layer(self._entries[index], order[index][0]) for index in sorted(order, key=order.__getitem__)
-        ]
+        in_order = sorted(order.items(), key=lambda item: item[1])
+        self.layers = [self._make_layer(self._entries[index], rank) for index, (rank, _) in in_order]
 
     def _walk(self, appended: list[str]) -> None:
         """Expand a defaults list of the study and an entry for every bundled group, for overrides to act on."""

@@ -19,7 +19,7 @@ def write_index(study: Study) -> Index:
     written = [output.resolve(), (output / CHART).parent.resolve()] if output else []
     check_output(output, [], "index")
     folders = [folder for folder in find_folders(study.data.paths) if folder.resolve() not in written]
-    paths = [Path(os.path.abspath(folder)) for folder in folders]  # noqa: PTH100 (a link keeps its own name)
+    paths = [Path(os.path.abspath(folder)) for folder in folders]  # noqa: PTH100 (a link keeps its name)
     top = os.path.commonpath([path.parent for path in paths] or [Path()])
     names = [path.relative_to(top).as_posix() for path in paths]
     found = {name: read_release(folder, name) for name, folder in zip(names, folders, strict=True)}

@@ -69,9 +69,8 @@ class InputReader:
         for (_, scheduler), sharing in passes.items():
             with self._keeping_refusal(list(sharing)):
                 specs = list(sharing.values())
-                self._results |= zip(
-                    sharing, scan(_open_files(specs[0]), specs, scheduler, self._progress), strict=True
-                )
+                results = scan(_open_files(specs[0]), specs, scheduler, self._progress)
+                self._results |= zip(sharing, results, strict=True)
 
     @contextmanager
     def _keeping_refusal(self, keys: list[str]) -> Iterator[None]:
@@ -95,9 +94,9 @@ class InputReader:
             self._improved.add(spec.key)
             with suppress(RefusalError, OSError):  # Files that cannot be found have nothing to offer.
                 self._results[spec.key] = _add_offers(result, _open_files(with_truth_folder(spec)), study)
-        return self._tally(spec)
+        return self._get_tally(spec)
 
-    def _tally(self, spec: ReadSpec) -> Tally:
+    def _get_tally(self, spec: ReadSpec) -> Tally:
         if isinstance(result := self._results[spec.key], RefusalError):
             raise result
         return result
@@ -111,7 +110,9 @@ class InputReader:
             self._baselines[folder] = read_baseline(folder)
         tally, specs = self.answers(study, rows), read_specs(study)
         self.read_files([study])
-        holdout, fitting = (self._tally(specs[key]) if key in specs else None for key in ("holdout.paths", "fit.paths"))
+        holdout, fitting = (
+            self._get_tally(specs[key]) if key in specs else None for key in ("holdout.paths", "fit.paths")
+        )
         # One of the two can be a stored tally, or have other columns. A fitted score is worked out for both.
         if holdout and not study.fit.signals and combine_readings(tally.origin.reading, holdout.origin.reading) is None:
             ways = f"by {json.dumps(holdout.origin.reading)}, and the answers by {json.dumps(tally.origin.reading)}"
