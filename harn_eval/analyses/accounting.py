@@ -4,13 +4,7 @@ import numpy as np
 from scipy.special import betainc
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.contracts.accounting import (
-    Accounting,
-    AccountingGroup,
-    Concentration,
-    DistinctValues,
-    Excluded,
-)
+from harn_eval.contracts.accounting import Accounting, AccountingGroup, Concentration, DistinctValues, Excluded
 from harn_eval.rules import LOST_SHARE
 from harn_eval.stats.counts import tidy
 from harn_eval.stats.numbering import run_starts

@@ -44,11 +44,7 @@ from harn_eval.stats.ranking import (
     t_quantile,
     tie_share,
 )
-from harn_eval.stats.resample import (
-    blocks_of_units,
-    jackknife_variance,
-    leave_one_out,
-)
+from harn_eval.stats.resample import blocks_of_units, jackknife_variance, leave_one_out
 from harn_eval.tally.cells import Cells, Status
 from harn_eval.tally.model import Group, Tally
 

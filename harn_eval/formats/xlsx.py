@@ -29,7 +29,6 @@ FAR_COLUMN = re.compile(rb' r="([A-Z]{2,7})\d++"[^>/]*+>')
 UNCALCULATED = re.compile(
     rb'<c r="([A-Z]+)(\d+)"(?![^>]*t="str")[^>]*+><f(?:[^<]*+</f>|[^<]*/>)(?:<v ?/>|<v></v>)?</c>'
 )
-LONG_NUMBER = (re.compile(rb"\.\d{10}"), re.compile(rb"-(?<=[eE]-)\d++\s*+<"))
 ERRORS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?"}
 
 # A cell with no usable value: its row and column, both from 1, and what it holds.
@@ -60,14 +59,11 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     import fastexcel
 
     try:
-        uncalculated, has_long_numbers = _scan_workbook(path)
+        uncalculated = _scan_workbook(path)
         # From bytes, since the reader would take a path's extension for its format.
         workbook = fastexcel.read_excel(path.read_bytes())
         sheet = _choose_sheet(workbook, request)
-        if has_long_numbers:
-            numbers = workbook.load_sheet(sheet.name, header_row=None, skip_rows=0, dtypes="float").to_polars()
-        else:
-            numbers = sheet.cells.cast(pl.Float64, strict=False)
+        numbers = workbook.load_sheet(sheet.name, header_row=None, skip_rows=0, dtypes="float").to_polars()
     except (fastexcel.FastExcelError, pl.exceptions.PanicException, *ZIP_ERRORS) as error:
         raise damaged_file_error("workbook", error) from None
     refuse_data_above(sheet.sample, sheet.header, sheet.locate)
@@ -145,12 +141,8 @@ def _refuse_bad_cells(cells: list[BadCell], sheet: Sheet, names: list[str], requ
         raise RefusalError("error_cell", f"{detail} {remedy}", len({cell[0] for cell in bad}))
 
 
-def _scan_workbook(path: Path) -> tuple[dict[str, list[BadCell]], bool]:
-    """Look through a workbook's XML, and refuse one that is too large to load.
-
-    Return the formulas that have no value, by archive member, and whether a number may have over nine decimals.
-    """
-    has_long_numbers = False
+def _scan_workbook(path: Path) -> dict[str, list[BadCell]]:
+    """Refuse a workbook that is too large to load, and find the formulas with no value in each of its members."""
     found: dict[str, list[BadCell]] = {}
     with zipfile.ZipFile(path) as package:
         _check_size(sum(member.file_size for member in package.infolist()), "the workbook unpacks to")
@@ -163,7 +155,6 @@ def _scan_workbook(path: Path) -> tuple[dict[str, list[BadCell]], bool]:
             with package.open(member) as file:
                 chunks = iter(lambda: file.read(BLOCK_BYTES).replace(b"\n", b" ").replace(b"<row", b"\n<row"), b"")
                 for _, xml in cut_at_line_ends(chunk for chunk in chunks if "/worksheets/" in member):
-                    has_long_numbers = has_long_numbers or any(pattern.search(xml) for pattern in LONG_NUMBER)
                     height = max(height, *map(int, ROW_NUMBER.findall(xml)), 0)
                     width = max(width, *map(_parse_column_letters, set(FAR_COLUMN.findall(xml))), 0)
                     _check_size(height * width * CELL_BYTES, f"a sheet of {height:,} rows by {width:,} columns takes")
@@ -173,7 +164,7 @@ def _scan_workbook(path: Path) -> tuple[dict[str, list[BadCell]], bool]:
                         found[member].append(
                             (int(row), _parse_column_letters(column), "a formula that was never calculated")
                         )
-    return found, has_long_numbers
+    return found
 
 
 def _parse_column_letters(letters: bytes) -> int:

@@ -2,14 +2,10 @@
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtr, rel_entr
 
 from harn_eval.stats.bounds import lower_tail
 from harn_eval.stats.counts import Array
 from harn_eval.stats.staircase_design import Steps, find_most_errors, make_design
-
-# Up to this many binomial tails cost less to evaluate than to bound.
-_FEW_TAILS = 16
 
 
 def certify(accepted: ArrayLike, errors: ArrayLike, rows: int, target: float, level: float) -> NDArray[np.bool_]:
@@ -62,38 +58,11 @@ def scan(accepted: Array, errors: Array, steps: Steps, target: float) -> NDArray
         if not len(at):
             continue
         allowance = mass_before[reached[at]] - mass_before[forfeited]
-        failure = _find_first_failure(allowance, errors[at], accepted[at], target)
-        if failure < len(at):
-            passed[edges[stretch] : at[failure]] = True
+        # An empty sum certifies nothing, even if the tail underflows to 0.
+        fails = (allowance <= 0) | (lower_tail(errors[at], accepted[at], target) > allowance)
+        if fails.any():
+            passed[edges[stretch] : at[fails.argmax()]] = True
             forfeited = stretch
         else:
             passed[edges[stretch] : edges[stretch + 1]] = True
     return passed
-
-
-def _find_first_failure(allowance: Array, errors: Array, rows: Array, rate: float) -> int:
-    """Find the first index where P(Binomial(rows, rate) <= errors) exceeds a rising allowance, or else the length."""
-    if allowance[0] <= 0:  # an empty sum certifies nothing, even if the tail underflows to 0
-        return 0
-    end = len(rows)
-    undecided = np.arange(end)
-    if end > _FEW_TAILS:
-        end = _find_first(_bound_tail_below(errors, rows, rate) > allowance)
-        undecided = np.flatnonzero(_bound_tail_below(errors[:end] + 1, rows[:end], rate) > allowance[:end])
-    tails = lower_tail(errors[undecided], rows[undecided], rate)
-    failure = _find_first(tails > allowance[undecided])
-    return int(undecided[failure]) if failure < len(undecided) else end
-
-
-def _bound_tail_below(errors: Array, rows: Array, rate: float) -> Array:
-    """Return B(e) = Phi(sign(e - n p) sqrt(2 n KL(e / n, p))).
-
-    For e < n, B(e) <= P(Binomial(n, p) <= e) <= B(e + 1). Zubkov and Serov (2013).
-    """
-    expected = rows * rate
-    divergence = rel_entr(errors, expected) + rel_entr(rows - errors, rows - expected)
-    return np.asarray(ndtr(np.copysign(np.sqrt(2 * np.abs(divergence)), errors - expected)))
-
-
-def _find_first(flags: NDArray[np.bool_]) -> int:
-    return int(flags.argmax()) if flags.any() else len(flags)

@@ -11,7 +11,6 @@ from harn_eval.rules import BINS
 from harn_eval.stats import curve
 from harn_eval.stats.calibration import EDGES, Bins, brier_loss
 from harn_eval.stats.counts import Array, Counts, ratio, running
-from harn_eval.stats.numbering import run_starts
 from harn_eval.stats.resample import (
     MOST_CELLS,
     Blocks,
@@ -27,18 +26,6 @@ def _sum_before(values: Array) -> Array:
     sums = np.zeros(len(values) + 1, values.dtype)
     values.cumsum(out=sums[1:])
     return sums
-
-
-def _sum_by_key(key: Array, size: int, rows: Array, wrong: Array) -> list[Array]:
-    """Return the distinct keys, which are below `size`, and the rows and the errors of each."""
-    if 16 * len(key) > size:
-        rows, wrong = np.bincount(key, rows), np.bincount(key, wrong)
-        present = np.flatnonzero(rows > 0)
-        return [present, rows.take(present), wrong.take(present)]
-    packed = np.sort(key << 32 | np.arange(len(key)))  # Several times quicker than argsort.
-    key, order = packed >> 32, packed & 0xFFFFFFFF
-    starts = run_starts(key)
-    return [key.take(starts), *(np.add.reduceat(values.take(order), starts, dtype=float) for values in (rows, wrong))]
 
 
 def _tie_area(rows_before: Array, loss_before: Array, rows: Array, loss: Array, weight: Array) -> Array:
@@ -57,7 +44,9 @@ class WithoutBlocks:
 
         # An entry for each block and each place among the merged scores that holds rows, in that order.
         key = blocks.of_cell * len(scores) + place.take(index)
-        key, rows, self._wrong = _sum_by_key(key, blocks.count * len(scores), rows, wrong)
+        rows, wrong = np.bincount(key, rows), np.bincount(key, wrong)
+        key = np.flatnonzero(rows > 0)
+        rows, self._wrong = rows.take(key), wrong.take(key)
         self._is_whole = np.array_equal(whole := rows.astype(np.intp), rows)  # Weighted rows are not.
         self._block, self._rows = key // len(scores), whole if self._is_whole else rows
         self._place = key - self._block * len(scores)

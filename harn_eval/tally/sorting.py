@@ -97,16 +97,10 @@ def sort_keys(keys: Columns) -> tuple[Array, Array]:
 
 def in_order(columns: Columns) -> Columns:
     """Sort cells, by `group` first if they have one, and add up equal ones. `columns` is used up."""
-    if not (size := len(columns["rows"])):
+    if not len(columns["rows"]):
         return columns
     varying = [name for name, values in columns.items() if _varies(values)]
     names = [name for name in dict.fromkeys(["group", *key_order(columns)]) if name in varying]
-    # Costs or latencies of one group need no order to carry other columns along.
-    if varying == ["value"] and "weight" not in columns:
-        columns["value"].sort()
-        starts = run_starts(columns["value"])
-        rows = np.diff(starts, append=size) * columns["rows"][0]
-        return {"group": columns["group"][starts], "value": columns["value"][starts], "rows": rows}
     keys = {name: columns.pop(name) for name in names or key_order(columns)[:1]}
     order, is_first = sort_keys(keys)
     columns |= {name: columns[name].take(order) for name in MEASURES if name in varying} | keys

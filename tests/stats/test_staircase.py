@@ -191,7 +191,7 @@ def test_scan_of_a_path_that_hovers_at_the_boundary(extra_errors):
     fast = make_design(rows, target, 0.05)
     steps = list(map(Step, fast.errors, fast.rows, fast.mass, fast.right, fast.earliest))
     allowed = np.append(0, fast.mass.cumsum())
-    # Each row is wrong if rule (ii) still passes with it, so the bounds on the tail settle little.
+    # Each row is wrong if rule (ii) still passes with it.
     errors, wrong = [], 0
     for size in range(1, rows + 1):
         reached = np.searchsorted(fast.right, size - wrong - 1, side="right")

@@ -12,14 +12,7 @@ from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.methods.from_the_top import plan_from_the_top
 from harn_eval.certificate.methods.grid import Grid
 from harn_eval.certificate.sample import Sample
-from harn_eval.contracts.selective_risk import (
-    Advice,
-    Candidate,
-    LabellingGroup,
-    NoThreshold,
-    Recommendation,
-    Threshold,
-)
+from harn_eval.contracts.selective_risk import Advice, Candidate, LabellingGroup, NoThreshold, Recommendation, Threshold
 from harn_eval.stats.counts import tidy
 from harn_eval.study.keys import Study
 

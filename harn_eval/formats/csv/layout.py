@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import Request
-from harn_eval.formats.header import SAMPLE_ROWS, find_header, name_columns, refuse_data_above
+from harn_eval.formats.header import SAMPLE_ROWS, Header, find_header, name_columns, refuse_data_above
 from harn_eval.refusal import RefusalError, quoted
 
 SEPARATORS = ",\t;|"
@@ -42,12 +42,8 @@ class FirstRows:
         return f"line {self.lines[row][0]}"
 
 
-def find_layout(head: str, request: Request) -> CsvLayout:
-    declared = SEPARATOR_LINE.match(head)
-    if declared:
-        head = "\n" + head[declared.end() :]
-    usual = "\t" if request.options.format == "tsv" else SEPARATORS
-    candidates = request.options.separator or (declared[1] if declared else usual)
+def _choose_separator(head: str, candidates: str, request: Request) -> tuple[str, FirstRows, Header]:
+    """Choose the candidate that gives the most plausible header. Also return the rows and the header under it."""
     if not candidates.isascii() or candidates.isalnum() or set(candidates) & set('"\r\n\0'):
         detail = f"{quoted(candidates)} cannot separate cells. Set data.separator to one ASCII symbol."
         raise RefusalError("invalid_options", detail)
@@ -58,11 +54,19 @@ def find_layout(head: str, request: Request) -> CsvLayout:
         raise RefusalError("empty_corpus", "there is no header and no row. Check that this is the right file.")
     separator = max(headers, key=lambda key: headers[key].plausibility)
     sample, header = samples[separator], headers[separator]
-    aligned = False
     # A space is the last resort, since names and cells hold spaces too.
     is_spaced = (" " in sample.rows[header.index][0].strip() and not header.known_names) or NAMED_ROW.match(head)
     if candidates == SEPARATORS and len(sample.rows[header.index]) == 1 and is_spaced:
         separator = " "
+    return separator, sample, header
+
+
+def find_layout(head: str, request: Request) -> CsvLayout:
+    candidates = "\t" if request.options.format == "tsv" else SEPARATORS
+    if declared := SEPARATOR_LINE.match(head):
+        head, candidates = "\n" + head[declared.end() :], declared[1]
+    separator, sample, header = _choose_separator(head, request.options.separator or candidates, request)
+    aligned = False
     if separator == " ":
         sample, aligned = _read_spaced_rows(head)
         header = find_header(sample.rows, request)

@@ -70,17 +70,7 @@ def add_unanswered(labels: LabelTable, builder: TallyBuilder, origin: Origin) ->
     keys = key_columns(cells)
     cells = cells.with_columns(group_names(cells[name], name.removeprefix(KEY)) for name in keys)
     on = ["id", *(name for name in keys if name in labels.frame)]
-    if "credit" in labels.frame or "correct" in origin.mapping:
-        role = "credit" if "credit" in labels.frame else "correct"
-        remedy = f"`{role}` is about one answer: give both files the group_by columns or an id that single it out."
-        _refuse_repeats(labels, cells, on, remedy)
-    elif not {"cluster", "run"} & set(cells.columns):
-        remedy = "Keep one in each group, or if they are repeats of one question, name its id in columns.cluster."
-        _refuse_repeats(labels, cells, ["id", *keys], remedy)
-    elif labels.spec.labels_are_pending and (units := [unit for unit in SHARED_UNITS if unit in cells]):
-        remedy = f"A sheet names a row by its id alone, so name the item in full: 'columns.id=[{units[0]},ID]'."
-        _refuse_repeats(labels, cells.unique(["id", *keys, *units]), ["id", *keys], remedy)
-
+    _refuse_repeated_answers(labels, cells, on, origin)
     counted = labels.spec.data.missing == "count"
     # Every backend was asked every item, but another group column belongs to the item itself.
     asked_all = [KEY + name for name in (origin.backend_key or "", FILE)]
@@ -109,6 +99,21 @@ def add_unanswered(labels: LabelTable, builder: TallyBuilder, origin: Origin) ->
         raise RefusalError("unmatched_id", f"{place} {remedy}", len(unanswered))
     status = pl.lit(int(Status.MISSING), pl.UInt8)
     builder.add_cells(unanswered.select("id", *keys, *units, status=status, rows=1, wrong=0))
+
+
+def _refuse_repeated_answers(labels: LabelTable, cells: pl.DataFrame, on: list[str], origin: Origin) -> None:
+    """Refuse several answers to one label, unless the study says how they differ. `on` are the join's columns."""
+    keys = key_columns(cells)
+    if "credit" in labels.frame or "correct" in origin.mapping:
+        role = "credit" if "credit" in labels.frame else "correct"
+        remedy = f"`{role}` is about one answer: give both files the group_by columns or an id that single it out."
+        _refuse_repeats(labels, cells, on, remedy)
+    elif not {"cluster", "run"} & set(cells.columns):
+        remedy = "Keep one in each group, or if they are repeats of one question, name its id in columns.cluster."
+        _refuse_repeats(labels, cells, ["id", *keys], remedy)
+    elif labels.spec.labels_are_pending and (units := [unit for unit in SHARED_UNITS if unit in cells]):
+        remedy = f"A sheet names a row by its id alone, so name the item in full: 'columns.id=[{units[0]},ID]'."
+        _refuse_repeats(labels, cells.unique(["id", *keys, *units]), ["id", *keys], remedy)
 
 
 def _refuse_repeats(labels: LabelTable, cells: pl.DataFrame, within: list[str], remedy: str) -> None:
