@@ -152,7 +152,8 @@ def _normalised(cells: CellReader, scores: Probabilities, among: Mask) -> Array:
         shares = (shares / np.sort(shares, axis=1).sum(axis=1, keepdims=True)).round(DECIMALS)
     impossible = pl.Series(too_much | (np.isnan(shares).any(axis=1) & ~np.isnan(total))) & among
     cause, remedy = "is one of a row of probabilities that add up to 0, or to over 1", "Save one probability per label."
-    choices = [LOGITS] if too_much.any() else []
+    # Scores that all lie between 0 and 1 are each the probability of one class against the rest, and are no logits.
+    choices = [LOGITS] if too_much.any() and scale == "logprob" else []
     cells.note_fault(impossible, "invalid_confidence", next(iter(scores)), cause, remedy, choices)
     if scale == "logit":
         return np.asarray(shares)

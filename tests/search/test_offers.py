@@ -169,6 +169,12 @@ def test_columns_named_for_their_classes_are_not_also_offered_in_another_order()
     assert choice.options["columns.probabilities"] == {str(n): f"out_{n}" for n in range(3)}
 
 
+def test_probabilities_that_do_not_add_up_are_not_offered_as_logits():
+    table = {"gold": CLASS} | {f"out_{n}": np.sqrt(MATRIX[:, n]) for n in range(3)}
+    refusal = refused(pl.DataFrame(table), "missing_label")
+    assert not [choice for choice in refusal.choices if choice.options.get("data.scale") == "logit"]
+
+
 def test_evidence_never_chooses():
     rows = {"actual": EVENT, "risk": PROBABILITY}
     assert report(rows, **refused(rows, "missing_label").choices[0].options).mapping["outcome"] == "actual"
