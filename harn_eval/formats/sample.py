@@ -40,7 +40,8 @@ def sample_columns(source: Path | Any, request: Request, rows: int = SAMPLE_ROWS
     frames = [source_columns(batch, request) for batch in islice(batches, 2)]
     first_rows = pl.concat(frames, how="diagonal_relaxed").head(_SPREAD * rows) if frames else pl.DataFrame()
     rows = min(rows, max(_MOST_CELLS // (first_rows.width or 1), _FEWEST_ROWS))
-    sample = first_rows.gather_every(-(-len(first_rows) // rows) or 1)
+    step = -(-len(first_rows) // rows) or 1
+    sample = first_rows[np.arange(0, len(first_rows), step)]  # `gather_every` is slow on a wide table.
     columns: dict[str, pl.Series] = {}
     for column in sample:
         if _holds_only_numbers(column):
