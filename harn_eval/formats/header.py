@@ -96,8 +96,13 @@ def _clean_name(cell: str, request: Request) -> str:
 
 def _describe_row(row: Row) -> str:
     """Describe a row with one character a cell: 9 for a number, a for other text, a space for none."""
-    cells = map(str.strip, row)
-    return "".join("9" if NUMBER.fullmatch(cell[:40]) else "a" if cell else " " for cell in cells).rstrip()
+    return "".join(_describe_cell(cell.strip()) for cell in row).rstrip()
+
+
+def _describe_cell(cell: str) -> str:
+    if not cell:
+        return " "
+    return "9" if NUMBER.fullmatch(cell[:40]) else "a"
 
 
 def _is_above_data(rows: Sequence[Row]) -> bool:

@@ -58,7 +58,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
 
 
 def _as_columns(arrays: dict[str, Any]) -> dict[str, Any]:
-    """Repeat each single value, such as the model's name, for every row. An array that was not read is such a None."""
+    """Repeat each single value, such as the model's name, for every row. An unread array is a single None."""
     height = next((len(array) for array in arrays.values() if np.ndim(array)), 1)
     return {name: array if np.ndim(array) else _as_column(array, height) for name, array in arrays.items()}
 

@@ -16,7 +16,7 @@ _saved: dict[object, str] = {}
 
 
 class StandardInput(_LocalPath):  # type: ignore[valid-type, misc]
-    """Opens as the temporary copy, but is written as `-`: that copy's path means nothing in a message or a run."""
+    """A path that opens the saved copy of standard input, but is written as `-` in messages and in a run."""
 
     def __fspath__(self) -> str:
         return _saved[sys.stdin] if self.name == STANDARD_INPUT else str(self)
@@ -39,5 +39,5 @@ def standard_input() -> Path:
 
 
 def openable(path: str | Path) -> Path:
-    """For the path of an input that was kept as text."""
+    """Turn an input's path, which may be `-`, into one that can be opened."""
     return standard_input() if str(path) == STANDARD_INPUT else Path(path)

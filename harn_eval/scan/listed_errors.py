@@ -27,9 +27,9 @@ _SCHEMA = {POSITION: pl.Int64, "confidence": pl.Float64}
 
 @dataclass
 class ListedErrors:
-    # With each row's position among all the rows, which only at the end becomes a file and a row.
+    """The wrong rows that may be listed, each with its position among all the rows."""
+
     kept: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_SCHEMA))
-    has_tallies: bool = False
     # Under a fit, all are kept with their signals: which are the most confident is known only once there is a score.
     awaits_score: bool = False
     # The least confidence that can still be among those listed.
@@ -53,7 +53,7 @@ class ListedErrors:
 
     def add_cells(self, cells: pl.DataFrame, path: str) -> None:
         """Add a stored tally's cells, which say how many rows were wrong but not which."""
-        self.has_tallies, places = True, self._find_candidates(cells)
+        places = self._find_candidates(cells)
         count = cells["rows" if "shortfall" in cells else "wrong"][places].cast(pl.Int64)
         self._keep(pl.DataFrame(_describe_rows(cells, places)).with_columns(count=count, file=pl.lit(portable(path))))
 
@@ -82,12 +82,12 @@ class ListedErrors:
             self.floor = self.kept["confidence"][-1]
 
     def merge(self, later: "ListedErrors", first_row: int) -> None:
-        self.has_tallies |= later.has_tallies
         self._keep(later.kept.with_columns(pl.col(POSITION) + first_row))
 
     def defer_table(self, inputs: list[Input], names: list[str]) -> Callable[[], pl.DataFrame]:
         """Return a function that makes the table, which most calls of the API never need. `names` are the inputs'."""
-        places = [n for n, item in enumerate(inputs) if not (self.has_tallies and is_tally(Path(item.path)))]
+        has_tallies = "file" in self.kept  # Only a tally's cells come with their file.
+        places = [n for n, item in enumerate(inputs) if not (has_tallies and is_tally(Path(item.path)))]
         return partial(self._make_table, dict(enumerate(names[n] for n in places)), [inputs[n].rows for n in places])
 
     def _make_table(self, paths: dict[int, str], rows: list[int]) -> pl.DataFrame:

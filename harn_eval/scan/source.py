@@ -117,10 +117,12 @@ class Source:
             yield replace(batch, openings=openings)
 
     def _read_documents(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
+        if not self.row_files:
+            return
         by_path = {str(file.path.absolute()): file for file in self.row_files}
         columns = {file.path: {"file": file.name, **read_partitions(file.path)} for file in self.row_files}
         every_result = [] if self.is_partial else [file.path for file in self.files]
-        for batch in read_results(columns, request, every_result) if columns else []:
+        for batch in read_results(columns, request, every_result):
             counts.update({by_path[path]: span.stop - span.start for path, span in batch.openings.items()})
             yield batch
 

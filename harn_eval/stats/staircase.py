@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from harn_eval.stats.bounds import lower_tail
 from harn_eval.stats.counts import Array
-from harn_eval.stats.staircase_design import Steps, find_most_errors, make_design
+from harn_eval.stats.staircase_design import StaircaseDesign, find_most_errors, make_design
 
 
 def certify(accepted: ArrayLike, errors: ArrayLike, rows: int, target: float, level: float) -> NDArray[np.bool_]:
@@ -30,7 +30,7 @@ def certify(accepted: ArrayLike, errors: ArrayLike, rows: int, target: float, le
     return passed
 
 
-def scan(accepted: Array, errors: Array, steps: Steps, target: float) -> NDArray[np.bool_]:
+def scan(accepted: Array, errors: Array, steps: StaircaseDesign, target: float) -> NDArray[np.bool_]:
     """Apply rules (i) and (ii) of `certify` to given steps, one stretch r_(l-1) <= N < r_l at a time.
 
     Every failure in a stretch forfeits the same steps, those before l. A threshold of the stretch that

@@ -18,7 +18,7 @@ LEAST_LEVEL = 1e-200
 
 
 @dataclass(frozen=True, eq=False)
-class Steps:
+class StaircaseDesign:
     """Step l is met when the first `rows[l]` rows hold at most `errors[l]` errors.
 
     `mass[l]` is the chance that it is the first step met, if rows err independently at the target rate.
@@ -73,7 +73,7 @@ class _Walk:
 
 
 @lru_cache(maxsize=1024)
-def make_design(rows: int, target: float, level: float) -> Steps:
+def make_design(rows: int, target: float, level: float) -> StaircaseDesign:
     """Choose steps (k, m) whose masses add up to at most level x sqrt(m / rows), each with the least such m.
 
     k counts up from 0, by 1 + floor(k / 50). When the next k fits nowhere, the last step takes the largest
@@ -114,7 +114,7 @@ def make_design(rows: int, target: float, level: float) -> Steps:
         if is_last:
             break
         walk = walk.advance(k, m)
-    return Steps(np.array(ks[1:], dtype=np.int64), np.array(ms[1:], dtype=np.int64), np.array(masses))
+    return StaircaseDesign(np.array(ks[1:], dtype=np.int64), np.array(ms[1:], dtype=np.int64), np.array(masses))
 
 
 @lru_cache(maxsize=1024)

@@ -143,7 +143,7 @@ class Tally:
 
     @property
     def unit_roles(self) -> list[str]:
-        """Those of `UNITS` that the rows have, the strongest claim first."""
+        """The roles of unit that the rows have (cluster, document, id), the strongest claim first."""
         return [role for role in UNITS if role in self.columns]
 
     @property

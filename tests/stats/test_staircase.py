@@ -23,7 +23,7 @@ from staircase_reference import (
 
 from harn_eval.limits import STAIRCASE_ROWS
 from harn_eval.stats.staircase import certify, scan
-from harn_eval.stats.staircase_design import Steps, find_most_errors, make_design
+from harn_eval.stats.staircase_design import StaircaseDesign, find_most_errors, make_design
 
 
 def passes(rules):
@@ -209,7 +209,7 @@ def test_scan_of_a_path_that_hovers_at_the_boundary(extra_errors):
 
 
 def test_an_empty_sum_certifies_nothing_when_the_tail_underflows():
-    one_late_step = Steps(np.array([0]), np.array([5000]), np.array([0.01]))
+    one_late_step = StaircaseDesign(np.array([0]), np.array([5000]), np.array([0.01]))
     assert scan(np.array([4000.0]), np.array([0.0]), one_late_step, 0.5).tolist() == [False]
 
 
@@ -314,7 +314,7 @@ def test_counting_steps_that_end_after_the_failure_breaks_the_bound(corners):
 def test_the_fast_scan_holds_on_every_sample_where_a_broken_rule_fails(corners, broken_rule):
     rate, rows = Fraction(1, 2), 12
     steps = exact_steps(corners, rate)
-    fast = Steps(*np.array(corners).T, np.array([float(step.w) for step in steps]))
+    fast = StaircaseDesign(*np.array(corners).T, np.array([float(step.w) for step in steps]))
     broken, ranks = worst_violation(steps, rows, rate, broken_rule)
     accepted = np.array(ranks)
     samples = itertools.product([0, 1], repeat=rows)

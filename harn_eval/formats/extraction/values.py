@@ -51,7 +51,9 @@ class ValueComparer:
         self, extracted: list[tuple[Value, ...]], truths: list[tuple[Value, ...]], address: str
     ) -> None:
         """Refuse unmatched values that would match under a setting that the study has left open."""
-        for convention, reason, remedy in self._undecided if extracted and truths else []:
+        if not (extracted and truths):
+            return
+        for convention, reason, remedy in self._undecided:
             by_meaning = {convention.normalise(truth): truth for truth in truths}
             for values in extracted:
                 if truth := by_meaning.get(convention.normalise(values)):

@@ -209,8 +209,11 @@ def read_path_columns(path: Path, backend: str | None) -> dict[str, str]:
     """Return the columns that a file's path gives: its task, its folder and when its run started."""
     # The harness saves each model's files in a folder named after it.
     columns = {"question_id": AROUND_TASK.sub("", path.name), "folder": path.absolute().parent.name}
-    started = STARTED.match(path.name)
-    return columns | ({"started": started[1]} if started else {}) | ({"backend": backend} if backend else {})
+    if started := STARTED.match(path.name):
+        columns["started"] = started[1]
+    if backend:
+        columns["backend"] = backend
+    return columns
 
 
 def is_results_summary(path: Path) -> bool:

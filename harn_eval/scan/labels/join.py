@@ -28,23 +28,25 @@ def join_labels(labels: LabelTable, batch: Batch, first_row: int, use: LabelUse)
         _find_fields_in_answers(labels, answers.finder),
     )
     keys = {KEY + key: group_names(answers.joined(in_answers[key]), key) for key in labels.keys if in_answers[key]}
-    if ids:  # An id need differ from the others only within its group.
+    if ids:  # An id needs to be unique only within its group.
         found = _look_up(labels, pl.DataFrame({"id": answers.joined(ids)} | keys), first_row)
     else:
         positions = pl.int_range(first_row + 1, first_row + 1 + len(answers)).cast(pl.String)
         found = _look_up(labels, pl.select(id=positions), first_row)
 
     # For each column that both files have, the rows where they disagree.
-    differing = {} if ids else {in_answers[key.removeprefix(KEY)][0]: name != found[key] for key, name in keys.items()}
+    differing = {}
+    if not ids:
+        differing = {in_answers[key.removeprefix(KEY)][0]: name != found[key] for key, name in keys.items()}
     # columns.id may give the id's name among the labels only.
     roles = {"id": ids} if ids and set(map(fold, spec.named("id") or [])) <= labels.header else {}
     columns = {ASKED_AT: found[ASKED_AT]} if ASKED_AT in found else {}
     for field, names in in_answers.items():
-        if not names:
+        if not names:  # Only the labels have it.
             name = ", ".join(labels.names[field])
             roles[field] = [field if answers.finder.has(name) else name]
             columns[roles[field][0]] = found[field]
-        elif field in LABEL_ROLES:
+        elif field in LABEL_ROLES:  # Both files have a label, and either may be blank.
             label, roles[field] = answers.joined(names), names
             differing[names[0]], columns[names[0]] = label != found[field], label.fill_null(found[field])
 
