@@ -52,12 +52,15 @@ def main() -> None:
     answers = answers.select("correct", task="qset", confidence="stated_confidence")
     is_hard = pl.col("correct").mean().over("task") < pl.col("correct").mean()
     rarely_hard = partial(draw_rows, answers, pl.when(is_hard).then(3000).otherwise(1))
+    easy_weight = pl.int_range(pl.len()) % 2 + 1
+    three_strata = partial(draw_rows, answers, pl.when(is_hard).then(3000).otherwise(easy_weight))
     designs: dict[str, tuple[Draw, float | None]] = {
-        "Uniform": (partial(draw_rows, answers, pl.lit(1)), None),
+        "Uniform": (partial(draw_rows, answers, pl.lit(1)), 1),
         "300 of each task": (partial(draw_quotas, answers), None),
         "Easy tasks 3 times as likely": (partial(draw_rows, answers, pl.when(is_hard).then(3).otherwise(1)), None),
         "Easy tasks 3,000 times as likely": (rarely_hard, None),
-        "The same with `data.max_weight=3000`": (rarely_hard, 3000),
+        "The same, with two chances among the easy rows": (three_strata, None),
+        "That with `data.max_weight=3000`": (three_strata, 3000),
     }
     print("| Sample | False, unweighted | False, weighted | Mean coverage, weighted |\n|---|--:|--:|--:|")
     for name, (draw, max_weight) in designs.items():

@@ -10,6 +10,7 @@ from harn_eval.tally.model import Tally
 
 # The sample's largest weight is taken for the design's if this many units have it, as in a stratum.
 FEWEST_IN_STRATUM = 5
+_GIVE_MAX_WEIGHT = "Add data.max_weight=NUMBER: the weight of a row with the smallest chance of being drawn."
 _DRAWN_ONE_BY_ONE = Choice("each row was drawn on its own, whatever it shares with others", {"columns.cluster": "none"})
 
 
@@ -38,6 +39,8 @@ def refuse_unusable_weights(tally: Tally, study: Study, holdout: Tally | None, f
         _refuse_weights_above(tally, study.data.max_weight)
     elif evidence.max_weight:
         _refuse_rare_largest(evidence, evidence.max_weight)
+    else:
+        _refuse_single_weight(tally)
 
 
 def _refuse_absent_weights(tally: Tally, key: str) -> None:
@@ -84,5 +87,13 @@ def _refuse_rare_largest(evidence: Evidence, largest: float) -> None:
             f"the largest weight is {largest:.15g}, but no group has {FEWEST_IN_STRATUM} independent units with it, "
             "so the population may have larger ones that were not drawn"
         )
-        remedy = "Add data.max_weight=NUMBER: the weight of a row with the smallest chance of being drawn."
-        raise RefusalError("invalid_weight", f"columns.weight: {cause}. {remedy}")
+        raise RefusalError("invalid_weight", f"columns.weight: {cause}. {_GIVE_MAX_WEIGHT}")
+
+
+def _refuse_single_weight(tally: Tally) -> None:
+    """A sample that missed the heavier of two strata looks uniform."""
+    largest = tally.largest_weight
+    if largest and all(np.all(group.eligible.weight == largest) for group in tally.groups):
+        cause = f"every row has the weight {largest:.15g}, so any rows with a smaller chance were not drawn"
+        uniform = Choice("every row had the same chance", {"data.max_weight": largest})
+        raise RefusalError("invalid_weight", f"columns.weight: {cause}. {_GIVE_MAX_WEIGHT}", choices=[uniform])

@@ -104,7 +104,8 @@ def test_only_the_ratios_of_the_weights_matter(rows, options):
     found = results(rows, **WEIGHTED, **options)
     for factor in (1e-25, 0.37, 1e25):
         assert results(rows.with_columns(pl.col("w") * factor), **WEIGHTED, **options) == pytest.approx(found, abs=1e-7)
-    assert results(rows.with_columns(w=2.5), **WEIGHTED, **options) == results(rows.drop("w"), **options)
+    uniform = WEIGHTED | {"data.max_weight": 2.5}
+    assert results(rows.with_columns(w=2.5), **uniform, **options) == results(rows.drop("w"), **options)
 
 
 def test_sizes_are_counts_of_labels():
@@ -185,5 +186,6 @@ def test_the_cost_of_an_answer_is_the_populations_and_the_total_is_what_was_spen
     (cost,), (calibration,) = whole.report["cost"]["groups"], whole.report["calibration"]["groups"]
     assert (cost["total"], cost["per_answer"]) == pytest.approx((2200, 2))
     assert (calibration["latency_ms"]["p90"], calibration["latency_ms"]["max"]) == (2, 22)
-    tallies = [str(cli(f"{name}.csv", *options).folder / "tally.parquet") for name in ("cheap", "dear")]
+    parts = (cli(f"{name}.csv", *options, "data.max_weight=100") for name in ("cheap", "dear"))
+    tallies = [str(part.folder / "tally.parquet") for part in parts]
     assert cli(*tallies, *options).report["report_digest"] == whole.report["report_digest"]

@@ -108,7 +108,8 @@ def test_one_heavy_document_is_no_stratum():
 
 
 def test_a_declared_largest_weight_covers_a_stratum_that_gave_no_rows():
-    assert only_candidate(strata((1, 100, 0))).certified
+    assert "data.max_weight" in refusal(strata((1, 100, 0))).detail
+    assert only_candidate(strata((1, 100, 0)), **{"data.max_weight": 1}).certified
     assert not only_candidate(strata((1, 100, 0)), **{"data.max_weight": 50}).certified
 
 
@@ -182,7 +183,8 @@ def test_tallies_of_strata_add_up_to_the_weighted_sample(cli):
     heavy, light = strata((4, 100, 1), id=range(100)), strata((1, 200, 12), id=range(100, 300))
     for name, rows in {"heavy": heavy, "light": light, "whole": pl.concat([heavy, light])}.items():
         rows.write_csv(f"{name}.csv")
-    heavy, light, whole = (cli(f"{name}.csv", "columns.weight=w") for name in ("heavy", "light", "whole"))
+    heavy, light = (cli(f"{name}.csv", "columns.weight=w", "data.max_weight=4") for name in ("heavy", "light"))
+    whole = cli("whole.csv", "columns.weight=w")
     tallies = [str(run.folder / "tally.parquet") for run in (heavy, light)]
     assert cli(*tallies).report["report_digest"] == whole.report["report_digest"]
 
