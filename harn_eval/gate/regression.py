@@ -186,7 +186,7 @@ def _count_units(pairs: list[Pair]) -> float:
 
 
 def _drop_harmless_one_bin(findings: list[Finding]) -> list[Finding]:
-    """A fall into one bin is a second test of a crossed AUROC bar. Every row is evidence of it, not only the errors."""
+    """Keep a fall into one bin only if the AUROC bar is crossed too. It is a second test of that, on every row."""
     crossed = {
         (f.metric, identity(f.key)) for f in findings if f.outcome != "not_compared" and f.reason != "within_limit"
     }
@@ -199,23 +199,23 @@ def _drop_harmless_one_bin(findings: list[Finding]) -> list[Finding]:
 
 def _measure(
     shared: SharedGroup, old: GateCells, new: GateCells, shuffles: Shuffles | None, scores: int
-) -> tuple[dict[str, Array], dict[str, Array], dict[str, Array]]:
-    """Return the figures of the baseline, of the current run, and of both in each shuffle."""
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Return the figures as observed, and in each shuffle. The first axis of each is the run."""
     pair, target = shared.pair, shared.pair.new.target_error
-    views: list[tuple[GateCells, GateCells, Compute]] = [(old, new, partial(compute_figures, target=target))]
-    if shared.classes and (target_miss := pair.study.target_miss):
-        is_swapped, compute = (
-            shared.classes.is_swapped,
-            partial(compute_decided_share, target=target, target_miss=target_miss),
-        )
-        views.append((old.by_event(pair.old.group, is_swapped), new.by_event(pair.new.group, is_swapped), compute))
-    before, after, shuffled = dict[str, Array](), dict[str, Array](), dict[str, Array]()
-    for first, second, figures in views:
-        before |= first.measure(figures)
-        after |= second.measure(figures)
+    observed, shuffled = dict[str, Array](), dict[str, Array]()
+
+    def add_figures(first: GateCells, second: GateCells, compute: Compute) -> None:
+        before, after = first.measure(compute), second.measure(compute)
+        observed.update({name: np.array([before[name], after[name]]) for name in before})
         if shuffles:
-            shuffled |= measure_shuffles(first, second, shuffles, scores, figures)
-    return before, after, shuffled
+            shuffled.update(measure_shuffles(first, second, shuffles, scores, compute))
+
+    add_figures(old, new, partial(compute_figures, target=target))
+    if shared.classes and (target_miss := pair.study.target_miss):  # Coverage is then that of the two cuts.
+        is_swapped = shared.classes.is_swapped
+        by_event = old.by_event(pair.old.group, is_swapped), new.by_event(pair.new.group, is_swapped)
+        add_figures(*by_event, partial(compute_decided_share, target=target, target_miss=target_miss))
+    return observed, shuffled
 
 
 def find_regressions(
@@ -238,26 +238,24 @@ def find_regressions(
     scores = min(max(1024 // len(groups), 16), 128)
     for shared, (old, new) in zip(groups, cells, strict=True):
         pair, shuffles = shared.pair, next(every_shuffle) if study.gate.noise_guard else None
-        before, after, shuffled = _measure(shared, old, new, shuffles, scores)
-        rows, certified = np.array([before["rows"], after["rows"]]), np.array(shared.certified_coverage)
+        observed, shuffled = _measure(shared, old, new, shuffles, scores)
+        rows, certified = observed["rows"], np.array(shared.certified_coverage)
         units = _count_units([pair])
         for check in list_checks(pair):
             if finding := _explain_skip(check, shared):
                 skipped.append(finding)
                 continue
             metric = check.metric
-            observed = np.array([before[metric], after[metric]])
             sizes = _count_rows(pair.old.group, metric), _count_rows(pair.new.group, metric)
-            single.add(Change(pair.key, check, observed, sizes, certified, units), shuffled.get(metric))
+            single.add(Change(pair.key, check, observed[metric], sizes, certified, units), shuffled.get(metric))
             if is_pooled and not check.is_bar:
-                observed_means[check].add(observed, rows)
+                observed_means[check].add(observed[metric], rows)
                 shuffled_means[check].add(shuffled[metric], shuffled["rows"])
             if metric == "coverage":
                 certified_mean.add(certified, rows)
 
     units = _count_units(pairs)
     for check, mean in observed_means.items():
-        pooled.add(
-            Change({}, check, mean.value, (None, None), certified_mean.value, units), shuffled_means[check].value
-        )
+        change = Change({}, check, mean.value, (None, None), certified_mean.value, units)
+        pooled.add(change, shuffled_means[check].value)
     return _drop_harmless_one_bin([*skipped, *single.list_findings()]), list(pooled.list_findings()), level

@@ -26,10 +26,11 @@ def test_every_example_in_the_help_runs(cli, save, rows):
     save("pool.csv", [row | {"expected": ""} if row["id"] % 2 else row for row in rows])
     cli(save("study.yaml", {"data": {"paths": "answers.csv"}}), output="last-release")
     cli("answers.csv", output="outputs/RUN")
+    cli("answers.csv", output="releases/v1")
     save("new.csv", rows)
     save("audits/week1.csv", rows)
     examples = re.findall(r"^  harn-eval ?(.*?)(?:  .*)?$", cli("--help").stdout, re.MULTILINE)
-    assert len(examples) == 12
+    assert len(examples) == 13
     assert {example: cli(*shlex.split(example)).code for example in examples} == dict.fromkeys(examples, 0)
 
 
