@@ -1,10 +1,10 @@
-"""NumPy's .npz, with an array for each column, and .npy. Nothing is unpickled."""
+"""Reads NumPy's .npz, with an array for each column, and .npy. Nothing is unpickled."""
 
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
+from statistics import mode
 from tokenize import TokenError
 from typing import Any
 
@@ -27,41 +27,43 @@ def recognises(head: bytes) -> bool:
 
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
-    name = "the array"
     try:
         with path.open("rb") as file:
             saved = np.load(file, allow_pickle=False)
-            if isinstance(saved, np.ndarray):
-                table: Any = saved if saved.dtype.names else {LABELS if request.labels else "array": saved}
-            else:
-                if sum(member.file_size for member in saved.zip.infolist()) > limits.WORKBOOK_BYTES:
-                    detail = f"the arrays unpack to more than {limits.WORKBOOK_BYTES >> 30} GiB. Save them as Parquet."
-                    raise RefusalError("record_too_large", detail)
-                table, picker = dict.fromkeys(saved.files), Picker(request)
-                for key in filter(picker.needs, saved.files):
-                    name = f"array {quoted(key)}"
-                    table[key] = saved[key]
-                table = _as_columns(table)
-                for key in saved.files:
-                    if request.whole and not picker.needs(key):
-                        with suppress(ValueError):  # It holds objects, or is no column.
-                            table[key] = _as_column(saved[key], len(table[key]))
+            table = saved if isinstance(saved, np.ndarray) else _load_columns(saved, request)
     except ERRORS as error:
-        if "Object arrays" in str(error):
-            detail = f"{name} holds Python objects, which only a pickle can load, and that can run code."
-            raise RefusalError(
-                "unknown_format", f"{detail} Save it as numbers, or as text with .astype(str)."
-            ) from None
-        raise damaged_file_error("NumPy file", error) from None
+        raise _explain_failure(error, "the array") from None
+    if isinstance(table, np.ndarray) and not table.dtype.names:
+        table = {LABELS if request.labels else "array": table}
     request.advance(path.stat().st_size)
     yield from read_rows(table, request)
 
 
-def _as_columns(arrays: dict[str, Any]) -> dict[str, Any]:
-    """Repeat each single value, such as the model's name, for every row. An unread array is a single None."""
-    height = next((len(array) for array in arrays.values() if np.ndim(array)), 1)
-    return {name: array if np.ndim(array) else _as_column(array, height) for name, array in arrays.items()}
+def _load_columns(saved: Any, request: Request) -> dict[str, Any]:
+    """Load the arrays of an .npz. One that cannot be a column is left out, unless it is wanted."""
+    if sum(member.file_size for member in saved.zip.infolist()) > limits.WORKBOOK_BYTES:
+        detail = f"the arrays unpack to more than {limits.WORKBOOK_BYTES >> 30} GiB. Save them as Parquet."
+        raise RefusalError("record_too_large", detail)
+    arrays, needs = {}, Picker(request).needs
+    for name in saved.files:
+        try:
+            arrays[name] = np.asarray(saved[name])
+        except ERRORS as error:
+            if needs(name):
+                raise _explain_failure(error, f"array {quoted(name)}") from None
+    lengths = {name: len(array) for name, array in arrays.items() if array.ndim}
+    height = mode([lengths[name] for name in lengths if needs(name)] or lengths.values() or [1])
+    columns = {}
+    for name, array in arrays.items():
+        if not array.ndim:  # A single value, such as the model's name, holds for every row.
+            columns[name] = np.broadcast_to(array, height)
+        elif needs(name) or len(array) == height:
+            columns[name] = array
+    return columns
 
 
-def _as_column(array: Any, height: int) -> Any:
-    return np.broadcast_to(array, (height, *np.shape(array)[1:]))
+def _explain_failure(error: Exception, name: str) -> RefusalError:
+    if "Object arrays" not in str(error):
+        return damaged_file_error("NumPy file", error)
+    detail = f"{name} holds Python objects, which only a pickle can load, and that can run code."
+    return RefusalError("unknown_format", f"{detail} Save it as numbers, or as text with .astype(str).")
