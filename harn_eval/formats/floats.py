@@ -1,9 +1,4 @@
-"""Gives a score one value, whatever the width of the float that held it.
-
-A 32-bit 0.9 is 0.8999999761581421 once `.tolist()` has widened it, and a 16-bit one is 0.89990234375. Either is `0.9`
-when NumPy prints it. A threshold of 0.9 must treat them alike, so a number that is exactly a 16-bit or 32-bit float is
-read as the shortest decimal that gives that float.
-"""
+"""Gives a score one value, whatever the width of the float that held it."""
 
 import math
 
@@ -14,16 +9,20 @@ import polars as pl
 _EXACT_PARTS = 128
 # The bits of a 32-bit float that a 16-bit float lacks.
 _LOW_BITS = 0x1FFF
-_LARGEST = 65_504
+_LARGEST_FLOAT16 = 65_504
 
 
 def restore_decimals(numbers: pl.Series) -> pl.Series:
-    """Replace each 16-bit or 32-bit value in a column of 64-bit floats by its shortest decimal."""
+    """Replace each 16-bit or 32-bit value in a column of 64-bit floats by the shortest decimal that gives it.
+
+    A 32-bit 0.9 is 0.8999999761581421 once `.tolist()` has widened it, and a 16-bit one is 0.89990234375. NumPy prints
+    either as `0.9`, and a threshold of 0.9 must treat them alike.
+    """
     wide = numbers.to_numpy()
     with np.errstate(over="ignore", invalid="ignore"):
         single = wide.astype(np.float32)
         rows = np.flatnonzero((single == wide) | (single.view(np.uint32) & _LOW_BITS == 0))
-        rows = rows[(wide[rows] * _EXACT_PARTS % 1 > 0) & (abs(wide[rows]) < _LARGEST)]
+        rows = rows[(wide[rows] * _EXACT_PARTS % 1 > 0) & (abs(wide[rows]) < _LARGEST_FLOAT16)]
     if not len(rows):
         return numbers
     wide, single = wide[rows], single[rows]
@@ -39,7 +38,7 @@ def restore_decimals(numbers: pl.Series) -> pl.Series:
 
 def restore_decimal(number: float) -> float:
     """Do the same as `restore_decimals` for one number, in about a microsecond."""
-    if not abs(number) < _LARGEST or number * _EXACT_PARTS % 1 == 0:
+    if not abs(number) < _LARGEST_FLOAT16 or number * _EXACT_PARTS % 1 == 0:
         return number
     # Most numbers are neither a 32-bit float nor near a 16-bit one, which their last bits show.
     mantissa = math.frexp(number)[0]
