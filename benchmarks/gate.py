@@ -18,16 +18,16 @@ import numpy as np
 import polars as pl
 
 from harn_eval.certificate.evidence import Evidence
-from harn_eval.certificate.selective_risk import selective_risk
-from harn_eval.certificate.served import proposed
+from harn_eval.certificate.selective_risk import certify_thresholds
+from harn_eval.certificate.served import propose_rules
 from harn_eval.contracts.gate import Gate
 from harn_eval.contracts.report import build_policy
-from harn_eval.gate.outcome import Baseline, Comparison, compare
+from harn_eval.gate.outcome import Baseline, BaselineComparison, compare
 from harn_eval.report import RunInputs, analyse
 from harn_eval.stats.calibration import Bins
 from harn_eval.stats.counts import Counts
 from harn_eval.stats.ranking import auroc
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 from harn_eval.workflows.inputs import read_table
 
 Draw = Callable[[np.random.Generator], pl.DataFrame]
@@ -154,12 +154,13 @@ def simulate(case: Case, draws: int, seed: int = 1) -> list[tuple[Gate, Gate, fl
         # A whole report for each draw would double the time, and only the thresholds differ.
         served = served or build_policy(analyse(RunInputs(old_study, old))[0])
         old_rules, new_rules = (
-            proposed(selective_risk(Evidence(tally, old_study), exploratory=False), None) for tally in (old, new)
+            propose_rules(certify_thresholds(Evidence(tally, old_study), exploratory=False), None)
+            for tally in (old, new)
         )
         baseline, gates, seconds = Baseline(served.model_copy(update={"groups": old_rules}), old), [], []
         for study in studies:
             started = time.process_time()
-            comparison = Comparison(baseline, Evidence(new, study.model_copy(update={"seed": draw})))
+            comparison = BaselineComparison(baseline, Evidence(new, study.model_copy(update={"seed": draw})))
             gates.append(compare(comparison, new_rules, []))
             seconds.append(time.process_time() - started)
         results.append((gates[0], gates[1], seconds[0]))

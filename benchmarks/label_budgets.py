@@ -10,7 +10,7 @@ from harn_eval.certificate.methods.fixed_sequence import FixedSequence
 from harn_eval.certificate.methods.sequential import BATCH_ROWS, interleave
 from harn_eval.certificate.shuffle import ShuffledUnits, shuffle_units
 from harn_eval.stats.counts import Array
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 from harn_eval.workflows.inputs import read_table
 
 BUDGETS = (200, 400, 500, 1000)

@@ -19,7 +19,7 @@ from mapie.risk_control.methods import compute_hoeffding_bentkus_p_value  # type
 
 from harn_eval.stats.bounds import upper_bound
 from harn_eval.stats.counts import Array
-from harn_eval.stats.numbering import run_starts
+from harn_eval.stats.numbering import find_run_starts
 from harn_eval.stats.staircase import certify
 
 DELTA = 0.05
@@ -55,7 +55,7 @@ class Rows:
 
     @cached_property
     def distinct(self) -> Array:
-        return np.asarray(self.ranked.scores[run_starts(self.ranked.scores)])
+        return np.asarray(self.ranked.scores[find_run_starts(self.ranked.scores)])
 
     @cached_property
     def split(self) -> tuple["Rows", "Rows"]:

@@ -13,7 +13,7 @@ from mapie.risk_control.methods import compute_hoeffding_bentkus_p_value  # type
 from scipy.special import ndtr
 
 import harn_eval
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 
 DELTA, FIELDS = 0.05, 35
 Rows = dict[str, np.ndarray]

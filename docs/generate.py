@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from harn_eval.cli.main import main
 from harn_eval.study.file import read_yaml
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import CONF, DEFAULT_PRESETS, defaults, list_presets
-from harn_eval.study.tags import flattened
+from harn_eval.study.options import CONF, DEFAULT_PRESETS, get_defaults, list_presets
+from harn_eval.study.tags import flatten
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -48,7 +48,7 @@ def _keys(model: type[BaseModel], prefix: str = "") -> list[str]:
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             rows += _keys(field.annotation, f"{name}.")
         else:
-            default = flattened(defaults())[prefix + name]
+            default = flatten(get_defaults())[prefix + name]
             shown = "see `grid`" if name == "thresholds" else "" if default in (None, []) else _shown(default)
             rows.append(f"| `{prefix}{name}` | {shown} | {field.description} |")
     return rows
@@ -58,7 +58,7 @@ def config_reference() -> str:
     presets = [
         f"| `{group}={name}`{' (default)' * (name == default)} | "
         + ", ".join(
-            f"{key}: {_shown(value)}" for key, value in flattened(read_yaml(CONF / group / f"{name}.yaml")).items()
+            f"{key}: {_shown(value)}" for key, value in flatten(read_yaml(CONF / group / f"{name}.yaml")).items()
         )
         + " |"
         for group, default in DEFAULT_PRESETS.items()

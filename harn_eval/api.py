@@ -8,10 +8,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from harn_eval.analyses.calibration import calibration
-from harn_eval.certificate.methods import method_of
+from harn_eval.analyses.calibration import measure_calibration
+from harn_eval.certificate.methods import get_method
 from harn_eval.certificate.plan import with_locked_method
-from harn_eval.certificate.selective_risk import selective_risk
+from harn_eval.certificate.selective_risk import certify_thresholds
 from harn_eval.contracts.base import Refused
 from harn_eval.contracts.calibration import Calibration
 from harn_eval.contracts.monitor import Applied, Monitor
@@ -20,10 +20,10 @@ from harn_eval.evaluation import Evaluation, Run, run_folder
 from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
 from harn_eval.report import RunInputs, analyse, refuse_invalid_test, require_confidence
-from harn_eval.scan.source import named_sources_of, sources_of
+from harn_eval.scan.source import make_named_sources, make_sources
 from harn_eval.store.lock import read_lock
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import dotted, study_from, validated
+from harn_eval.study.options import study_from, to_dotted_keys, validate_study
 from harn_eval.study.tags import SECTIONS, with_keys
 from harn_eval.workflows.inputs import InputReader
 
@@ -48,7 +48,9 @@ def _returning_refusals(function: Callable[Arguments, Result]) -> Callable[Argum
 def _compose_study(options: Options, keys: Mapping[str, Any]) -> Study:
     """The study that `options` gives. `keys` are dotted, and win over it."""
     if not isinstance(options, str | PathLike):
-        return study_from(dotted(options or {}) | dict(keys) if isinstance(options, Mapping | None) else options)
+        return study_from(
+            to_dotted_keys(options or {}) | dict(keys) if isinstance(options, Mapping | None) else options
+        )
     from harn_eval.study.compose import compose_study
 
     return compose_study(as_local(options), keys)
@@ -64,7 +66,7 @@ def _study_for_rows(rows: Any, options: Options, keys: Mapping[str, Any] | None 
     paths = rows if isinstance(rows, list | tuple) else [rows]
     are_paths = all(isinstance(path, str | PathLike) for path in paths)
     data = dict(study.data) | {"paths": list(paths) if are_paths else []}
-    return validated(dict(study) | {"data": data}, given=study.given)
+    return validate_study(dict(study) | {"data": data}, given=study.given)
 
 
 def _read_inputs(study: Study, rows: Any, purpose: str) -> RunInputs:
@@ -81,17 +83,17 @@ def selective_risk_report(rows: Any, options: Options) -> SelectiveRisk:
     if "method" not in study.given:
         study = with_keys(study, {"method": "bonferroni"})
     has_grid = study.fit.signals or "thresholds" in study.given
-    if method_of(study).uses_grid and not has_grid:
+    if get_method(study).uses_grid and not has_grid:
         raise RefusalError("invalid_options", "thresholds: declare the grid, as in {'thresholds': [0.9, 0.95]}.")
     inputs = _read_inputs(study, rows, "A certificate")
     refuse_invalid_test(inputs)
-    return selective_risk(inputs.to_certify)
+    return certify_thresholds(inputs.to_certify)
 
 
 @_returning_refusals
 def calibration_report(rows: Any, options: Options = None) -> Calibration:
     """Calibration and ranking alone."""
-    return calibration(_read_inputs(_study_for_rows(rows, options), rows, "Calibration").evidence)
+    return measure_calibration(_read_inputs(_study_for_rows(rows, options), rows, "Calibration").evidence)
 
 
 @_returning_refusals
@@ -101,8 +103,8 @@ def evaluate(rows: Any, options: Options = None, **keys: Any) -> Evaluation:
     `options` holds config keys, or is the path of a study. Keys that are given by keyword win.
     """
     presets = {group: name for group, name in keys.items() if group in SECTIONS and isinstance(name, str)}
-    keys = dotted({key: value for key, value in keys.items() if key not in presets}) | presets
-    baseline = ((dotted(options) if isinstance(options, Mapping) else {}) | keys).get("gate.baseline")
+    keys = to_dotted_keys({key: value for key, value in keys.items() if key not in presets}) | presets
+    baseline = ((to_dotted_keys(options) if isinstance(options, Mapping) else {}) | keys).get("gate.baseline")
     lock = read_lock(as_local(options)) if isinstance(options, str | PathLike) else None
     with run_folder(baseline) if baseline else nullcontext() as folder:
         study = _study_for_rows(
@@ -119,7 +121,7 @@ def evaluate(rows: Any, options: Options = None, **keys: Any) -> Evaluation:
 
 def _study_for_serving(mode: str, run: str | PathLike[str], options: Options) -> Study:
     study = _compose_study(options, {})
-    return validated(dict(study) | {"mode": mode, "run": run}, given=study.given | {"mode", "run"})
+    return validate_study(dict(study) | {"mode": mode, "run": run}, given=study.given | {"mode", "run"})
 
 
 @_returning_refusals
@@ -128,7 +130,7 @@ def apply(run: Run, rows: Any, options: Options = None) -> Applied:
     from harn_eval.workflows import serve
 
     with run_folder(run) as folder:
-        return serve.apply(_study_for_serving("apply", folder, options), sources_of(rows))
+        return serve.apply(_study_for_serving("apply", folder, options), make_sources(rows))
 
 
 @_returning_refusals
@@ -141,4 +143,4 @@ def monitor(run: Run, audits: Any = (), options: Options = None) -> Monitor:
 
     with run_folder(run) as folder:
         study = _study_for_serving("monitor", folder, options)
-        return serve.monitor(study, named_sources_of(audits), writes=bool(study.output))[0]
+        return serve.monitor(study, make_named_sources(audits), writes=bool(study.output))[0]

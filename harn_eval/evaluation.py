@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 from pydantic import PrivateAttr, ValidationError
 
-from harn_eval.analyses.risk_coverage import full_curves
+from harn_eval.analyses.risk_coverage import tabulate_full_curves
 from harn_eval.contracts.base import by_key, identity, share
 from harn_eval.contracts.policy import POLICY, PolicyGroup
 from harn_eval.contracts.report import Report, build_policy
@@ -101,7 +101,7 @@ class Evaluation(Report):
         """The whole risk-coverage curves: one row for each group, selector and distinct value."""
         if self.risk_coverage is None:
             raise RefusalError("missing_label", "Curves need every label, and some are pending.")
-        return full_curves(self._inputs.evidence)
+        return tabulate_full_curves(self._inputs.evidence)
 
     def label_next(self) -> pl.DataFrame:
         """The rows of label_next.csv. Empty once more labels cannot help."""

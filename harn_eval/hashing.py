@@ -15,7 +15,7 @@ _READ_BYTES = 8 << 20
 _started: dict[Version | None, tuple[threading.Thread, list[str]]] = {}
 
 
-def version(path: str | Path) -> Version | None:
+def read_version(path: str | Path) -> Version | None:
     """Numbers that change whenever the file's content does, or None if there is no such file."""
     try:
         found = os.stat(path)  # noqa: PTH116 (a Path for each of many truth files is slow)
@@ -28,7 +28,7 @@ def version(path: str | Path) -> Version | None:
 def start_hashing(names: Iterable[str]) -> None:
     """Hash the first large file on another core, which is idle while the libraries load."""
     large = (Path(name) for name in names if os.path.isfile(name) and Path(name).stat().st_size > _READ_BYTES)  # noqa: PTH113
-    if not (path := next(large, None)) or not (before := version(path)):
+    if not (path := next(large, None)) or not (before := read_version(path)):
         return
     digests: list[str] = []
 
@@ -44,7 +44,7 @@ def sha256(path: Path, first_bytes: int | None = None) -> str:
     if first_bytes:
         with path.open("rb") as file, mmap.mmap(file.fileno(), first_bytes, access=mmap.ACCESS_READ) as start:
             return hashlib.sha256(start).hexdigest()
-    if _started and (early := _started.pop(version(path), None)):
+    if _started and (early := _started.pop(read_version(path), None)):
         thread, digests = early
         thread.join()
         if digests:

@@ -4,7 +4,35 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
+
+# The stable name of each kind of fault, which programs may act on.
+# fmt: off
+RefusalReason = Literal[
+    # The study, and its plan.
+    "invalid_options", "invalid_template", "already_declared", "changed_plan", "missing_extra",
+    "unreachable_scheduler", "cluster_failed",
+    # Files.
+    "unreadable_file", "damaged_file", "changed_file", "duplicate_file", "unknown_format", "invalid_encoding",
+    "invalid_json", "malformed_row", "invalid_record", "invalid_rows", "unfinished_log", "ambiguous_sheet",
+    # Columns and cells.
+    "unmapped_columns", "duplicate_column", "error_cell", "invalid_value", "ambiguous_value", "invalid_boolean",
+    "invalid_number", "invalid_count", "invalid_weight", "invalid_time", "ambiguous_date", "invalid_confidence",
+    "no_confidence", "invalid_score", "metric_mismatch", "ambiguous_answer",
+    # Labels and ids.
+    "missing_label", "label_mismatch", "ambiguous_truth", "unmatched_list", "missing_id", "duplicate_id",
+    "unmatched_id", "changed_sheet", "changed_pool",
+    # Rows that cannot support a certificate.
+    "empty_corpus", "single_row", "too_few_rows", "tiny_groups", "empty_family", "undeclared_group", "repeated_rows",
+    "not_a_sample", "holdout_overlap", "fit_overlap", "known_only_from_label", "scored_after_outcome",
+    # Limits.
+    "record_too_large", "nesting_too_deep", "workbook_too_large", "too_many_groups", "too_many_rows",
+    "family_too_large",
+    # Stored runs, and serving them.
+    "missing_run", "damaged_run", "newer_format", "inconsistent_tally", "output_in_use", "cannot_write",
+    "unfinished_sweep", "outdated_policy", "needs_whole_clusters", "unordered_batches",
+]
+# fmt: on
 
 # Config values by dotted key.
 Overrides = dict[str, Any]
@@ -34,14 +62,14 @@ def _spell(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_spell, value))}]"
     if isinstance(value, dict):
-        names = [name if _PLAIN_NAME.fullmatch(name) else _quote(name) for name in map(str, value)]
+        names = [name if _PLAIN_NAME.fullmatch(name) else _quote_for_hydra(name) for name in map(str, value)]
         return "{" + ",".join(f"{name}:{_spell(item)}" for name, item in zip(names, value.values(), strict=True)) + "}"
     if not isinstance(value, str):
         return "null" if value is None else str(value).lower()
-    return value if _PLAIN_WORD.fullmatch(value) else _quote(re.sub(r"(\\*)\$\{", r"\1\1\\${", value))
+    return value if _PLAIN_WORD.fullmatch(value) else _quote_for_hydra(re.sub(r"(\\*)\$\{", r"\1\1\\${", value))
 
 
-def _quote(text: str) -> str:
+def _quote_for_hydra(text: str) -> str:
     """In Hydra's grammar a backslash is doubled only before a quote, the closing one included."""
     return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", text).replace('"', '\\"') + '"'
 
@@ -53,7 +81,13 @@ class RefusalError(Exception):
     """
 
     def __init__(
-        self, reason: str, detail: str, rows: int = 0, choices: Sequence[Choice] = (), *, has_place: bool = False
+        self,
+        reason: RefusalReason,
+        detail: str,
+        rows: int = 0,
+        choices: Sequence[Choice] = (),
+        *,
+        has_place: bool = False,
     ) -> None:
         super().__init__(reason, detail, rows)
         self.reason = reason
@@ -76,13 +110,13 @@ class RefusalError(Exception):
         return self.detail + "".join(f"\nIf {each.meaning}:\n  {spell(each.overrides)}" for each in self.choices)
 
 
-def quoted(value: object, width: int = 60) -> str:
+def quote(value: object, width: int = 60) -> str:
     """A user's value as it appears in a message: quoted, escaped and cut short."""
     text = str(value)
     return repr(text if len(text) <= width else text[:width] + "...")
 
 
-def listed(values: list[str], most: int = 8) -> str:
+def quote_all(values: list[str], most: int = 8) -> str:
     """The first few of a user's values, and how many more there are."""
     more = f" and {len(values) - most:,} more" if len(values) > most else ""
-    return ", ".join(map(quoted, values[:most])) + more
+    return ", ".join(map(quote, values[:most])) + more

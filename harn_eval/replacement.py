@@ -1,7 +1,8 @@
 """Replaces some files of a folder so that, wherever a kill falls, the next reader finds all the old or all the new.
 
 The new files wait in a hidden folder, with links to the old ones and a journal. While that journal exists the old files
-are the truth, and `settled` puts them back. Deleting it is the one step that makes the new files count.
+are the truth, and `recover_interrupted_write` puts them back.
+Deleting the journal is the one step that makes the new files count.
 """
 
 import glob
@@ -79,7 +80,7 @@ def undo(folder: Path) -> None:
     shutil.rmtree(work, ignore_errors=True)
 
 
-def settled(path: Path) -> Path:
+def recover_interrupted_write(path: Path) -> Path:
     """Where to read a run folder, a file of one, or a glob of those. Call it before looking at the path.
 
     That is the path itself, after any unfinished replacement there has ended or been undone. Where it cannot be

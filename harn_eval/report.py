@@ -8,36 +8,35 @@ from typing import Any
 
 import polars as pl
 
-from harn_eval.analyses.accounting import accounting
-from harn_eval.analyses.calibration import calibration
-from harn_eval.analyses.cost import cost
+from harn_eval.analyses.accounting import account_for_rows
+from harn_eval.analyses.calibration import measure_calibration
+from harn_eval.analyses.cost import add_up_costs
 from harn_eval.analyses.documents import count_whole_documents
 from harn_eval.analyses.events import describe_events
-from harn_eval.analyses.fit import fit_section
-from harn_eval.analyses.review import review
-from harn_eval.analyses.risk_coverage import risk_coverage
-from harn_eval.analyses.slices import slices
+from harn_eval.analyses.fit import describe_fit
+from harn_eval.analyses.review import estimate_review
+from harn_eval.analyses.risk_coverage import measure_risk_coverage
+from harn_eval.analyses.slices import measure_slices
 from harn_eval.certificate.events import evidence_to_certify, find_classes, score_tally_by_event
 from harn_eval.certificate.evidence import Evidence
-from harn_eval.certificate.fitting.fitted import Fitted, fit, rescored
-from harn_eval.certificate.holdout import holdout
+from harn_eval.certificate.fitting.fitted import Fitted, fit_scores, rescore_tally
+from harn_eval.certificate.holdout import check_holdout
 from harn_eval.certificate.labelling import plan_labelling
 from harn_eval.certificate.plan import check_plan
 from harn_eval.certificate.rounds import is_in_rounds, make_fingerprint, refuse_second_test
-from harn_eval.certificate.selective_risk import joint_certificate, selective_risk
-from harn_eval.certificate.served import proposed, served
+from harn_eval.certificate.selective_risk import certify_jointly, certify_thresholds
+from harn_eval.certificate.served import propose_rules, withdraw_unsafe_rules
 from harn_eval.certificate.weights import refuse_unusable_weights
-from harn_eval.contracts.accounting import Accounting
+from harn_eval.contracts.accounting import Accounting, Cost
 from harn_eval.contracts.base import by_key
-from harn_eval.contracts.cost import Cost
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.report import InputFile, Lock, Report, UsualField, report_digest
 from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.sweep import SweepPlace
-from harn_eval.gate.outcome import Baseline, Comparison, gate, is_gated
-from harn_eval.paths import shared_folder
+from harn_eval.gate.outcome import Baseline, BaselineComparison, is_gated, run_gate
+from harn_eval.paths import find_shared_folder
 from harn_eval.refusal import RefusalError
-from harn_eval.scan.empty_fields import reviewed_fields
+from harn_eval.scan.empty_fields import list_reviewed_fields
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Origin
@@ -62,7 +61,7 @@ class RunInputs:
 
     @cached_property
     def fitted(self) -> Fitted | None:
-        return fit(self.tally, self.study, self.fitting, self.holdout) if self.study.fit.signals else None
+        return fit_scores(self.tally, self.study, self.fitting, self.holdout) if self.study.fit.signals else None
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -79,7 +78,7 @@ class RunInputs:
         rows = self.holdout
         if rows and self.study.target_miss:
             return score_tally_by_event(rows, find_classes(self.tally, self.study), "holdout.paths: target_miss")
-        return rescored(rows, self.evidence.scores, rows.digest) if rows and self.fitted else rows
+        return rescore_tally(rows, self.evidence.scores, rows.digest) if rows and self.fitted else rows
 
     @cached_property
     def fingerprint(self) -> str:
@@ -104,7 +103,7 @@ def _choose_title(inputs: RunInputs) -> str:
     answers = [item.path for item in inputs.tally.origin.inputs if item.holds == "answers"]
     if inputs.study.title or not answers:
         return inputs.study.title or "Saved answers"
-    first, folder = Path(answers[0]).name, shared_folder(answers).name.strip(".")
+    first, folder = Path(answers[0]).name, find_shared_folder(answers).name.strip(".")
     name = re.sub(r"(\.[A-Za-z]\w*){1,2}$", "", first) or first
     return name if len(answers) == 1 else f"{folder or name + ' and others'}: {len(answers):,} files"
 
@@ -120,17 +119,17 @@ def _compute_cost(inputs: RunInputs, accounts: Accounting, rules: list[PolicyGro
     """The costs, which include those of the fitting rows, since they are tallied apart and cannot be split."""
     if inputs.fitted and any(group.amounts for group in inputs.tally.groups):
         whole = Evidence(inputs.tally, inputs.study)
-        return cost(whole, accounting(whole), rules)
-    return cost(inputs.evidence, accounts, rules)
+        return add_up_costs(whole, account_for_rows(whole), rules)
+    return add_up_costs(inputs.evidence, accounts, rules)
 
 
 def _reuse_or_compute_curves(inputs: RunInputs) -> RiskCoverage:
     """Share the risk curves between a sweep's jobs. They are most of a large job, and few swept keys bear on them."""
     known = inputs.known_curves
     if known is None or inputs.fitted:
-        return risk_coverage(inputs.evidence)
+        return measure_risk_coverage(inputs.evidence)
     name = repr(inputs.study.model_dump(exclude={"target_error", "budgets", "delta", "thresholds", "method", "output"}))
-    found = known.get(name) or risk_coverage(inputs.evidence)
+    found = known.get(name) or measure_risk_coverage(inputs.evidence)
     if len(known) < _KEPT_CURVES:
         known[name] = found
     return found
@@ -154,7 +153,7 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
     """As `analyse`, without the refusals that are meant for new runs. Verification uses this."""
     study, tally, evidence = inputs.study, inputs.evidence.tally, inputs.evidence
     to_certify = inputs.to_certify
-    declared, accounts, to_label = check_plan(study, inputs.lock, inputs.sweep), accounting(evidence), None
+    declared, accounts, to_label = check_plan(study, inputs.lock, inputs.sweep), account_for_rows(evidence), None
     sections: dict[str, Any] = dict.fromkeys(
         ("selective_risk", "calibration", "review", "labelling", "holdout", "gate")
     )
@@ -165,30 +164,30 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
     if inputs.baseline:
         require_confidence(inputs.baseline.tally, "gate.baseline")
     is_exploratory = declared.status == "deviates"
-    certificate = selective_risk(to_certify, exploratory=is_exploratory) if tally.has_confidence else None
-    sweep = joint_certificate(to_certify, certificate, inputs.sweep) if inputs.sweep else None
+    certificate = certify_thresholds(to_certify, exploratory=is_exploratory) if tally.has_confidence else None
+    sweep = certify_jointly(to_certify, certificate, inputs.sweep) if inputs.sweep else None
     thresholds = []
     if certificate:
-        calibrated = calibration(evidence)
+        calibrated = measure_calibration(evidence)
         sections |= {"selective_risk": certificate, "calibration": calibrated}
         if study.data.unlabelled == "pending" or evidence.pending:
             families = sweep.families if sweep else 1
             sections["labelling"], to_label = plan_labelling(evidence, inputs.fingerprint, families)
         if tally.has_verdicts and not evidence.pending:
-            sections["review"] = review(evidence, calibrated)
-        thresholds = proposed(certificate, sweep)
+            sections["review"] = estimate_review(evidence, calibrated)
+        thresholds = propose_rules(certificate, sweep)
         if inputs.fitted:
-            sections["fit"] = fit_section(inputs.fitted, certificate)
+            sections["fit"] = describe_fit(inputs.fitted, certificate)
         if inputs.held_out:
-            sections["holdout"] = holdout(to_certify, thresholds, inputs.held_out)
-        comparison = Comparison(inputs.baseline, evidence) if inputs.baseline else None
+            sections["holdout"] = check_holdout(to_certify, thresholds, inputs.held_out)
+        comparison = BaselineComparison(inputs.baseline, evidence) if inputs.baseline else None
         audited = comparison.audited if comparison else set()
         if tally.origin.is_audit:
             audited = set(by_key(thresholds))
-        thresholds = served(thresholds, sections["holdout"], accounts, audited)
+        thresholds = withdraw_unsafe_rules(thresholds, sections["holdout"], accounts, audited)
         sections["events"] = describe_events(evidence, thresholds)
         if is_gated(study):
-            sections["gate"] = gate(evidence, thresholds, calibrated, accounts, comparison)
+            sections["gate"] = run_gate(evidence, thresholds, calibrated, accounts, comparison)
     report = Report(
         title=_choose_title(inputs),
         corpus_digest=tally.digest,
@@ -200,7 +199,7 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         reading=tally.origin.reading,
         outdated_for=tally.origin.outdated_for,
         sizing=_find_sizing_columns(tally.origin, thresholds),
-        unjudged_fields=reviewed_fields(tally.origin),
+        unjudged_fields=list_reviewed_fields(tally.origin),
         usual_fields=[
             UsualField(name=name, results=results, lacking=tally.origin.results_lacking[name])
             for name, results in tally.origin.results_owing.items()
@@ -212,7 +211,7 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         plan=declared,
         accounting=accounts,
         risk_coverage=None if evidence.pending else _reuse_or_compute_curves(inputs),
-        slices=None if study.target_miss else slices(evidence, thresholds),
+        slices=None if study.target_miss else measure_slices(evidence, thresholds),
         whole_documents=[] if study.target_miss else count_whole_documents(evidence, thresholds),
         cost=_compute_cost(inputs, accounts, thresholds),
         sweep=sweep,

@@ -16,7 +16,7 @@ def _escape(text: pl.Series) -> pl.Series:
     return text.zip_with(is_number, text.str.replace_many(_STAND_INS).str.replace(f"^{_NEEDS_APOSTROPHE}", "'${0}"))
 
 
-def unescaped(text: pl.Series, joiner: str | None = None) -> pl.Series:
+def unescape(text: pl.Series, joiner: str | None = None) -> pl.Series:
     """The text as it was before `as_csv` wrote it. With `joiner`, each value is several cells, joined by that."""
     start = f"^|{joiner}" if joiner else "^"
     bare = text.str.replace_all(f"({start})'({_NEEDS_APOSTROPHE})", "${1}${2}")

@@ -8,7 +8,7 @@ from harn_eval.contracts.policy import PolicyFile
 from harn_eval.contracts.report import Report
 from harn_eval.contracts.sweep import Summary
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import DEFAULT_PRESETS, GROUPS, defaults, list_presets
+from harn_eval.study.options import DEFAULT_PRESETS, GROUPS, get_defaults, list_presets
 
 _RESULTS: dict[str, type[BaseModel]] = {"report": Report, "summary": Summary, "policy": PolicyFile}
 
@@ -28,7 +28,7 @@ def json_schema(name: str) -> dict[str, Any]:
         schema = _RESULTS[name].model_json_schema(mode="serialization")
     else:
         schema = Study.model_json_schema()
-        _add_defaults(schema, defaults(), schema["$defs"])
+        _add_defaults(schema, get_defaults(), schema["$defs"])
         for group in GROUPS:
             preset = {
                 "type": ["string", "null"],

@@ -23,8 +23,8 @@ from typing import Self
 import polars as pl
 
 from harn_eval.column_names import fold
-from harn_eval.refusal import RefusalError, quoted
-from harn_eval.safe_csv import unescaped
+from harn_eval.refusal import RefusalError, quote
+from harn_eval.safe_csv import unescape
 
 VERSION = 2
 # The column that holds the codes in each kind of sheet, and the form of their names.
@@ -99,7 +99,7 @@ def restore_rows(sheet: pl.DataFrame, code_column: str, locate: Callable[[int], 
         for row, text in enumerate(_read_texts(sheet[code_column]))
         if text and pattern.match(text.strip())
     }
-    sheet = sheet.with_columns(unescaped(column) for column in sheet if column.dtype == pl.String)
+    sheet = sheet.with_columns(unescape(column) for column in sheet if column.dtype == pl.String)
     written: dict[str, dict[int, str | None]] = {}
     shown: dict[str, dict[int, str | None]] = {}
     for row, code in codes.items():
@@ -155,7 +155,7 @@ def _refuse_changes(
             changed.append(row)
     if changed:
         row = changed[0]
-        cause = f"{quoted(column.name)} is {quoted(found[row])}, but the sheet had {quoted(written[row] or '')} there"
+        cause = f"{quote(column.name)} is {quote(found[row])}, but the sheet had {quote(written[row] or '')} there"
         if others := changed[1:]:
             more = f" and {len(others) - 5:,} more" if len(others) > 5 else ""
             cause += f". It has also changed in {'; '.join(map(locate, others[:5]))}{more}"

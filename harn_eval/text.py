@@ -19,12 +19,12 @@ def repeats_heavily(values: pl.Series) -> bool:
     return sample.n_unique() * 4 < len(sample) * 3
 
 
-def canonical(values: pl.Series) -> pl.Series:
+def canonicalise(values: pl.Series) -> pl.Series:
     """Text, trimmed and in NFC, with `1.0` as `1` and `TRUE` as `true`. Null where blank."""
-    return canonical_with_vocabulary(values)[0]
+    return canonicalise_with_vocabulary(values)[0]
 
 
-def canonical_with_vocabulary(values: pl.Series) -> tuple[pl.Series, pl.Series]:
+def canonicalise_with_vocabulary(values: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Also a series that holds each of the values: a short one, if they repeat."""
     if values.dtype.is_float():
         values = values.fill_nan(None)
@@ -43,16 +43,16 @@ def _needs_work(words: pl.Series) -> bool:
     return words.str.contains(_NEEDS_WORK).any()
 
 
-def canonical_list(values: list[str]) -> list[str]:
-    return canonical(pl.Series(values, dtype=pl.String)).fill_null("").to_list()
+def canonicalise_all(values: list[str]) -> list[str]:
+    return canonicalise(pl.Series(values, dtype=pl.String)).fill_null("").to_list()
 
 
-def group_names(values: pl.Series, column: str) -> pl.Series:
-    names = canonical(values)
+def name_groups(values: pl.Series, column: str) -> pl.Series:
+    names = canonicalise(values)
     return names.fill_null(DEFAULT_GROUP if column in GROUP_ROLES else "") if names.has_nulls() else names
 
 
-def hashes(text: pl.Expr) -> pl.Expr:
+def hash_texts(text: pl.Expr) -> pl.Expr:
     """63 bits of XXH3, which unlike Polars' own hash is the same in every version."""
     import polars_hash  # noqa: F401 (it registers `nchash`)
 

@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 _WORTHWHILE_CELLS = range(50_000, 4_000_000)
 
 
-def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], cells: int) -> list[Result]:
+def map_in_parallel(work: Callable[[Item], Result], items: Sequence[Item], cells: int) -> list[Result]:
     """`work` on each item, in order; `cells` is the size of all their arrays together."""
     if len(items) < 2 or cells // len(items) not in _WORTHWHILE_CELLS:
         return [work(item) for item in items]
@@ -33,7 +33,7 @@ def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
             yield item
 
 
-def made_ahead(work: Callable[[Item], Result], items: Iterator[Item]) -> Iterator[Result]:
+def map_ahead(work: Callable[[Item], Result], items: Iterator[Item]) -> Iterator[Result]:
     """As `map`, with two items in work at once. What `work` or `items` raises comes in its turn."""
     yield from map(work, islice(items, 1))  # Most inputs have no second, and need no thread.
     waiting: deque[Future[Result]] = deque()

@@ -12,12 +12,12 @@ from harn_eval.certificate.plan import make_lock
 from harn_eval.contracts.report import Report
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.numbering import hash_with_seed
-from harn_eval.study.layers import study_from
-from harn_eval.text import hashes
+from harn_eval.study.options import study_from
+from harn_eval.text import hash_texts
 from harn_eval.workflows.evaluate import write_run
 from harn_eval.workflows.inputs import read_for_run
 from harn_eval.workflows.sweep import PlannedJob, sweep
-from harn_eval.workflows.verify import verification
+from harn_eval.workflows.verify import verify
 
 USUAL = {"target_error": 0.2, "thresholds": [0.6, 0.8, 0.9], "figures": False, "data.missing": "count"}
 FEATURES = {
@@ -111,7 +111,7 @@ def test_a_pair_works_or_is_refused_by_name(features):
         assert all(name in refusal.value.detail for name in REFUSED[features])
         return
     report, folder = certified(features, options)
-    assert verification(folder).differences == []
+    assert verify(folder).differences == []
     assert report.plan.status == ("declared" if "lock" in features else "undeclared")
     assert not report.gate or report.gate.outcome != "fail"
 
@@ -161,5 +161,5 @@ def certifying_ids(report, rows):
     if not report.study["fit"]["signals"]:
         return rows["id"]
 
-    unit = rows.select(hashes(pl.col(report.mapping.get("cluster", "id")).cast(pl.String))).to_series().to_numpy()
+    unit = rows.select(hash_texts(pl.col(report.mapping.get("cluster", "id")).cast(pl.String))).to_series().to_numpy()
     return rows["id"].filter(hash_with_seed(unit, report.study["seed"]) >= np.uint64(0.3 * 2**64))

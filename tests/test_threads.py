@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harn_eval.threads import made_ahead
+from harn_eval.threads import map_ahead
 
 
 def taken(results):
@@ -17,7 +17,7 @@ def taken(results):
 
 @pytest.mark.parametrize("size", range(7))
 def test_results_come_in_order(size):
-    assert list(made_ahead(str, iter(range(size)))) == list(map(str, range(size)))
+    assert list(map_ahead(str, iter(range(size)))) == list(map(str, range(size)))
 
 
 @pytest.mark.parametrize("bad_item", range(7))
@@ -32,7 +32,7 @@ def test_the_earlier_fault_is_raised_after_all_that_came_before_it(bad_item, las
             raise ValueError("work")
         return item
 
-    assert taken(made_ahead(work, items())) == taken(map(work, items()))
+    assert taken(map_ahead(work, items())) == taken(map(work, items()))
 
 
 def test_reading_can_start_before_the_analyses_are_imported():

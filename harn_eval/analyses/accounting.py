@@ -6,15 +6,15 @@ from scipy.special import betainc
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.accounting import Accounting, AccountingGroup, Concentration, DistinctValues, Excluded
 from harn_eval.rules import LOST_SHARE
-from harn_eval.stats.counts import tidy
-from harn_eval.stats.numbering import run_starts
-from harn_eval.tally.cells import EXCLUSIONS, Cells, Status, runs_of
+from harn_eval.stats.counts import int_if_whole
+from harn_eval.stats.numbering import find_run_starts
+from harn_eval.tally.cells import EXCLUSIONS, Cells, Status, number_runs
 
 _FEW_UNITS = 0.25
 _BY_CHANCE = 0.05
 
 
-def accounting(evidence: Evidence) -> Accounting:
+def account_for_rows(evidence: Evidence) -> Accounting:
     return Accounting(groups=evidence.each(_account_for_group))
 
 
@@ -23,13 +23,13 @@ def _account_for_group(evidence: GroupEvidence) -> AccountingGroup:
     excluded = {status.name.lower(): group.by_status[status] for status in EXCLUSIONS}
     lost = sum(excluded.values())
     has_runs = "run" in cells.units or "document" in cells.units
-    runs = runs_of(cells)[1] if has_runs else None
+    runs = number_runs(cells)[1] if has_runs else None
     return AccountingGroup(
         key=group.key,
         runs=runs,
-        documents=cells.numbered("document")[1] if "document" in cells.units else None,
+        documents=cells.number_units("document")[1] if "document" in cells.units else None,
         rows=group.rows,
-        errors=tidy(group.counts.errors - group.unlabelled),
+        errors=int_if_whole(group.counts.errors - group.unlabelled),
         not_extracted=group.by_status[Status.NOT_EXTRACTED],
         unscored=group.by_status[Status.UNSCORED] + group.by_status[Status.UNJUDGED],
         excluded=Excluded(**excluded),
@@ -41,13 +41,13 @@ def _account_for_group(evidence: GroupEvidence) -> AccountingGroup:
 
 
 def _count_scores_per_run(cells: Cells) -> DistinctValues | None:
-    run, count = runs_of(cells)
+    run, count = number_runs(cells)
     if not count:
         return None
-    starts = run_starts(cells.confidence)
+    starts = find_run_starts(cells.confidence)
     score = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(run)))
     pairs = np.sort(score * count + run)
-    distinct = np.bincount(pairs[run_starts(pairs)] % count)
+    distinct = np.bincount(pairs[find_run_starts(pairs)] % count)
     return DistinctValues(min=int(distinct.min()), median=float(np.median(distinct)), max=int(distinct.max()))
 
 
@@ -55,9 +55,9 @@ def _find_concentration(evidence: GroupEvidence) -> Concentration | None:
     """Find whether a few runs or clusters hold most of the errors."""
     cells = evidence.group.answered
     if "run" in cells.units:
-        name, (unit, count) = "run", runs_of(cells)
+        name, (unit, count) = "run", number_runs(cells)
     elif evidence.cluster_by:
-        name, (unit, count) = evidence.cluster_by, cells.numbered(evidence.cluster_by)
+        name, (unit, count) = evidence.cluster_by, cells.number_units(evidence.cluster_by)
     else:
         return None
     rows, wrong = (np.bincount(unit, column) for column in (cells.rows, cells.wrong))

@@ -17,7 +17,7 @@ from harn_eval.analyses.verdicts import (
     list_flags,
 )
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.contracts.base import defined
+from harn_eval.contracts.base import finite_or_none
 from harn_eval.contracts.calibration import (
     Bin,
     Calibration,
@@ -32,9 +32,9 @@ from harn_eval.contracts.tables import Table
 from harn_eval.rules import DECISIVE_UNITS
 from harn_eval.stats import calibration as stats
 from harn_eval.stats.bounds import wilson
-from harn_eval.stats.counts import Array, Counts, dot, ratio, tidy, total
+from harn_eval.stats.counts import Array, Counts, dot, int_if_whole, ratio, total
 from harn_eval.stats.curve import mean_loss
-from harn_eval.stats.numbering import numbered
+from harn_eval.stats.numbering import renumber
 from harn_eval.stats.ranking import (
     auroc,
     delong_variance,
@@ -44,7 +44,7 @@ from harn_eval.stats.ranking import (
     t_quantile,
     tie_share,
 )
-from harn_eval.stats.resample import blocks_of_units, jackknife_variance, leave_one_out
+from harn_eval.stats.resample import deal_units_into_blocks, jackknife_variance, leave_one_out
 from harn_eval.tally.cells import Cells, Status
 from harn_eval.tally.model import Group, Tally
 
@@ -117,7 +117,7 @@ def _sum_classes(verdicts: Counts) -> Array:
     return np.array([wrong, total(verdicts.rows) - wrong])
 
 
-def calibration(evidence: Evidence) -> Calibration:
+def measure_calibration(evidence: Evidence) -> Calibration:
     groups = evidence.in_batches(partial(_measure_batch, tally=evidence.tally))
     return Calibration(groups=groups, contrasts=find_contrasts(groups))
 
@@ -137,7 +137,7 @@ def _measure_batch(batch: list[GroupEvidence], tally: Tally) -> Iterator[Calibra
     for place, (evidence, figures, binned) in enumerate(each):
         group, population, scored = evidence.group, evidence.group.weighted, int(binned.rows)
         errors = counted_errors[place]
-        area, binned_area = defined(figures.auroc), defined(figures.auroc_binned)
+        area, binned_area = finite_or_none(figures.auroc), finite_or_none(figures.auroc_binned)
         intervals = _estimate_intervals(evidence, figures) if scored else _NO_INTERVALS
         raised = [] if group.unlabelled else list_flags(binned, binned_area, study.bars)
         verdict = judge_ranking(scored, area, intervals["auroc_interval"], intervals["descriptive"], raised, study.bars)
@@ -150,17 +150,17 @@ def _measure_batch(batch: list[GroupEvidence], tally: Tally) -> Iterator[Calibra
             scored_rows=scored,
             abstained_rows=group.by_status[Status.ABSTAINED],
             missing_rows=group.missing,
-            correct_rows=tidy(scored - errors),
-            wrong_rows=tidy(errors),
+            correct_rows=int_if_whole(scored - errors),
+            wrong_rows=int_if_whole(errors),
             left_out=LABELS_PENDING if group.unlabelled else None,
             ranking_left_out=None if has_verdicts else NO_VERDICTS,
-            accuracy=defined(figures.accuracy),
+            accuracy=finite_or_none(figures.accuracy),
             accuracy_interval=(figures.accuracy_low, figures.accuracy_high) if scored else None,
-            mean_confidence=defined(figures.mean_confidence),
-            expected_calibration_error=defined(binned.ece),
-            ece_midpoint=defined(binned.midpoint_ece),
-            ece_equal_mass=defined(figures.ece_equal_mass),
-            brier=defined(brier),
+            mean_confidence=finite_or_none(figures.mean_confidence),
+            expected_calibration_error=finite_or_none(binned.ece),
+            ece_midpoint=finite_or_none(binned.midpoint_ece),
+            ece_equal_mass=finite_or_none(figures.ece_equal_mass),
+            brier=finite_or_none(brier),
             auroc=area,
             auroc_binned=binned_area,
             event_auroc=_measure_event_auroc(population.answered, tally) if scored and has_verdicts else None,
@@ -190,7 +190,7 @@ _NO_INTERVALS: dict[str, Any] = {
 
 def _estimate_intervals(evidence: GroupEvidence, figures: _Figures) -> dict[str, Any]:
     """Estimate the intervals of accuracy and AUROC, whose method depends on whether the rows are independent."""
-    area = defined(figures.auroc)
+    area = finite_or_none(figures.auroc)
     if not evidence.cluster_by:
         interval, smaller_class = None, int(figures.smaller_class)
         if area in (0, 1):
@@ -201,8 +201,8 @@ def _estimate_intervals(evidence: GroupEvidence, figures: _Figures) -> dict[str,
         return _NO_INTERVALS | {"auroc_interval": interval}
 
     cells, counts = evidence.group.weighted.answered, evidence.group.counts
-    cluster = cells.numbered(evidence.cluster_by)[0]
-    blocks = blocks_of_units(cluster, evidence.study.seed)
+    cluster = cells.number_units(evidence.cluster_by)[0]
+    blocks = deal_units_into_blocks(cluster, evidence.study.seed)
     fields = _NO_INTERVALS | {"clusters": blocks.units, "descriptive": blocks.units < DECISIVE_UNITS}
     if blocks.count < 2:
         return fields
@@ -217,7 +217,7 @@ def _estimate_intervals(evidence: GroupEvidence, figures: _Figures) -> dict[str,
     )
     if area is None:
         return fields
-    rarer = min(numbered(cluster[has_class])[1] for has_class in (cells.wrong > 0, cells.wrong < cells.rows))
+    rarer = min(renumber(cluster[has_class])[1] for has_class in (cells.wrong > 0, cells.wrong < cells.rows))
     if area in (0, 1):
         fields["auroc_interval"] = separated_interval(area, rarer)
     else:
@@ -286,7 +286,7 @@ def _find_marginal_threshold(evidence: GroupEvidence) -> Marginal:
         threshold=threshold,
         strictly_above=math.nextafter(threshold, 0.0) if threshold else None,
         accepted=accepted,
-        errors=tidy(errors),
+        errors=int_if_whole(errors),
         coverage=coverage if sample.rows else None,
     )
 
@@ -318,7 +318,7 @@ def _average_level_error(cells: Cells) -> float | None:
     if cells.level_error is None:
         return None
     known = ~np.isnan(cells.level_error)
-    return defined(ratio(dot(cells.level_error[known], cells.rows[known]), cells.rows[known].sum()))
+    return finite_or_none(ratio(dot(cells.level_error[known], cells.rows[known]), cells.rows[known].sum()))
 
 
 def _measure_event_auroc(cells: Cells, tally: Tally) -> float | None:
@@ -330,4 +330,4 @@ def _measure_event_auroc(cells: Cells, tally: Tally) -> float | None:
     event, other = cells[cells.says_event == 1], cells[cells.says_event == 0][::-1]
     score = np.concatenate([event.confidence, 1 - other.confidence]).round(15)
     rows, absent = np.concatenate([event.rows, other.rows]), np.concatenate([event.wrong, other.rows - other.wrong])
-    return defined(auroc(Counts.of(score, rows, absent)))
+    return finite_or_none(auroc(Counts.of(score, rows, absent)))

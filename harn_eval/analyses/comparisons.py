@@ -13,20 +13,20 @@ import numpy as np
 
 from harn_eval.analyses.pairing import Pairing
 from harn_eval.analyses.selectors import Ranked, get_scores, list_selectors, name_loss, select_scored, sum_cell_losses
-from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
+from harn_eval.certificate.evidence import Evidence, GroupEvidence, find_cluster_role
 from harn_eval.contracts.base import Identity, by_key, identity
 from harn_eval.contracts.risk_coverage import Arm, Comparison, Difference
 from harn_eval.rules import DECISIVE_UNITS, MISS, ROUNDING
 from harn_eval.stats.calibration import brier, ece, ece_bias
 from harn_eval.stats.counts import Array
 from harn_eval.stats.curve import aurc, mean_loss
-from harn_eval.stats.numbering import distinct
+from harn_eval.stats.numbering import find_distinct
 from harn_eval.stats.ranking import FEWEST_OF_A_CLASS, auroc, least_variance, t_quantile, tie_share
-from harn_eval.stats.resample import Blocks, blocks_of_rows, blocks_of_units, jackknife_variance
+from harn_eval.stats.resample import Blocks, deal_rows_into_blocks, deal_units_into_blocks, jackknife_variance
 from harn_eval.stats.without_blocks import WithoutBlocks
 from harn_eval.study.types import Selector
 from harn_eval.tally.cells import Cells
-from harn_eval.threads import in_parallel
+from harn_eval.threads import map_in_parallel
 
 MOST_PAIRS = 1000
 _HIGHER_IS_BETTER = {"auroc"}
@@ -76,12 +76,12 @@ class _Side:
 
     @cached_property
     def items(self) -> Array:
-        return distinct(self.cells.units[self.item])
+        return find_distinct(self.cells.units[self.item])
 
     def find_shared(self, other: "_Side") -> tuple[Array, int]:
         """Find the cells whose item the other side has too, and count those items."""
         is_shared = np.isin(self.items, other.items, assume_unique=True)
-        return np.flatnonzero(is_shared.take(self.cells.numbered(self.item)[0])), int(np.count_nonzero(is_shared))
+        return np.flatnonzero(is_shared.take(self.cells.number_units(self.item)[0])), int(np.count_nonzero(is_shared))
 
 
 def compare_in_pairs(evidence: Evidence, pairing: Pairing) -> tuple[list[Comparison], str | None]:
@@ -172,27 +172,27 @@ def _compare_groups(
 ) -> Iterator[_PendingComparison]:
     """Measure each pair of groups. A group is measured once for each set of items that its partners have."""
     study, selector = evidence.study, list_selectors(evidence.study)[0]
-    unit = cluster_role(evidence.tally.columns, study) or item
+    unit = find_cluster_role(evidence.tally.columns, study) or item
 
     def make_side(group_evidence: GroupEvidence) -> _Side:
         cells = select_scored(group_evidence.group.answered, selector)
         # Both are hashes, so their sum stands for the two together.
         places = cells.units[item] if unit == item else cells.units[item] + 3 * cells.units[unit]
-        return _Side(group_evidence, cells, item, hashlib.sha256(distinct(places).data).digest())
+        return _Side(group_evidence, cells, item, hashlib.sha256(find_distinct(places).data).digest())
 
     def measure(pair: tuple[_Side, _Side]) -> tuple[Measures, int, int] | None:
         this, other = pair
         if this.item_digest == other.item_digest:
-            cells, items = this.cells, None if unit == item else this.cells.unit_count(item)
-            units = cells.numbered(unit)[0] if unit == this.evidence.cluster_by else cells.units[unit]
+            cells, items = this.cells, None if unit == item else this.cells.count_units(item)
+            units = cells.number_units(unit)[0] if unit == this.evidence.cluster_by else cells.units[unit]
         else:
             shared, items = this.find_shared(other)
-            cells, units = this.cells[shared], this.cells.numbered(item)[0][shared]
+            cells, units = this.cells[shared], this.cells.number_units(item)[0][shared]
             if unit != item:  # The two may put an item in different clusters.
                 units = np.concatenate([cells.units[unit], other.cells.units[unit][other.find_shared(this)[0]]])
         if not len(cells):
             return None
-        blocks = blocks_of_units(units, study.seed)
+        blocks = deal_units_into_blocks(units, study.seed)
         blocks = replace(blocks, of_cell=blocks.of_cell[: len(cells)])
         measures = _measure_metrics(cells, selector, evidence, blocks, evidence.tally.has_confidence)
         return measures, blocks.units, items or blocks.units
@@ -202,13 +202,13 @@ def _compare_groups(
 
     compared = by_key(each for _, *both in pairs for each in both)
     size = sum(len(each.group.cells) for each in compared.values())
-    sides = dict(zip(compared, in_parallel(make_side, list(compared.values()), size), strict=True))
+    sides = dict(zip(compared, map_in_parallel(make_side, list(compared.values()), size), strict=True))
     paired = [(axis, sides[identity(first.key)], sides[identity(second.key)]) for axis, first, second in pairs]
     ordered_pairs = {
         identify(*both): both for _, first, second in paired for both in ((first, second), (second, first))
     }
     size = sum(len(this.cells) for this, _ in ordered_pairs.values())
-    found = dict(zip(ordered_pairs, in_parallel(measure, list(ordered_pairs.values()), size), strict=True))
+    found = dict(zip(ordered_pairs, map_in_parallel(measure, list(ordered_pairs.values()), size), strict=True))
     for axis, first, second in paired:
         ours, theirs = found[identify(first, second)], found[identify(second, first)]
         if ours and theirs:
@@ -221,7 +221,7 @@ def _deal_into_blocks(cells: Cells, seed: int) -> tuple[Cells, Blocks]:
     """Deal independent rows into blocks. Each cell is first split into its right rows and its wrong ones."""
     outcomes = np.concatenate([cells.rows - cells.wrong, cells.wrong])
     present = np.flatnonzero(outcomes)
-    source, rows, blocks = blocks_of_rows(outcomes[present], seed)
+    source, rows, blocks = deal_rows_into_blocks(outcomes[present], seed)
     is_wrong, cell = np.divmod(present[source], len(cells))
     return replace(cells[cell], rows=rows, wrong=is_wrong * rows), blocks
 
@@ -241,7 +241,7 @@ def _compare_selectors(evidence: Evidence, group_evidence: GroupEvidence) -> Ite
         if not len(cells):
             continue
         if group_evidence.cluster_by:
-            blocks = blocks_of_units(cells.numbered(group_evidence.cluster_by)[0], study.seed)
+            blocks = deal_units_into_blocks(cells.number_units(group_evidence.cluster_by)[0], study.seed)
         else:
             cells, blocks = _deal_into_blocks(cells, study.seed)
         measures = {

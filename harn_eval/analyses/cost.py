@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from harn_eval.certificate.evidence import Evidence, describe
-from harn_eval.contracts.accounting import Accounting, AccountingGroup
+from harn_eval.contracts.accounting import Accounting, AccountingGroup, Cost, CostGroup
 from harn_eval.contracts.base import by_key, identity
-from harn_eval.contracts.cost import Cost, CostGroup
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.refusal import RefusalError
 from harn_eval.tally.cells import COST_PER, EXCLUDED_COST
@@ -95,7 +94,7 @@ def _cost_group(
     )
 
 
-def cost(evidence: Evidence, accounts: Accounting, rules: list[PolicyGroup]) -> Cost | None:
+def add_up_costs(evidence: Evidence, accounts: Accounting, rules: list[PolicyGroup]) -> Cost | None:
     groups, review = [each.group for each in evidence.groups], evidence.study.review.cost
     if review is None and not any({"cost", EXCLUDED_COST} & group.amounts.keys() for group in groups):
         return None

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from harn_eval.certificate.clusters import cluster_sizes, within_caps
+from harn_eval.certificate.clusters import count_cluster_rows, within_caps
 from harn_eval.certificate.evidence import Evidence
+from harn_eval.contracts.accounting import WholeDocuments
 from harn_eval.contracts.base import by_key, identity
 from harn_eval.contracts.policy import PolicyGroup
-from harn_eval.contracts.slices import WholeDocuments
-from harn_eval.tally.cells import Cells, Status, runs_of
+from harn_eval.tally.cells import Cells, Status, number_runs
 
 
 def _count_documents(cells: Cells, rule: PolicyGroup) -> WholeDocuments:
     accepted = (cells.status <= Status.UNLABELLED) & (cells.confidence >= (rule.threshold or 0))
     if rule.clusters:
-        cluster, sizes = cells.numbered(rule.clusters.role)[0], cluster_sizes(cells, rule.clusters.role)
+        cluster, sizes = cells.number_units(rule.clusters.role)[0], count_cluster_rows(cells, rule.clusters.role)
         accepted &= within_caps(cells, sizes, rule.clusters)[cluster]
-    document, count = runs_of(cells)
+    document, count = number_runs(cells)
 
     def has_any(chosen: np.ndarray) -> np.ndarray:
         return np.bincount(document[chosen], minlength=count) > 0

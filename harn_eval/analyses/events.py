@@ -4,7 +4,7 @@ import numpy as np
 
 from harn_eval.certificate.events import count_events, find_classes, weigh
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.certificate.fitting.score import scores_of
+from harn_eval.certificate.fitting.score import compute_scores
 from harn_eval.contracts.base import by_key, identity, share
 from harn_eval.contracts.events import EventGroup, Events
 from harn_eval.contracts.fit import Score
@@ -37,7 +37,7 @@ def _describe_group(evidence: GroupEvidence, rule: PolicyGroup, fitted: Score | 
         probability = event_probability(cells.confidence, says_event)
         is_flagged, is_cleared = probability >= threshold, probability < (rule.clear_below or 0)
     else:
-        is_accepted = (scores_of(fitted, cells.columns, len(cells)) if fitted else cells.confidence) >= threshold
+        is_accepted = (compute_scores(fitted, cells.columns, len(cells)) if fitted else cells.confidence) >= threshold
         is_flagged, is_cleared = is_accepted & says_event, is_accepted & ~says_event
     all_events, events = count_events(answered, is_swapped), count_events(cells, is_swapped)
     cleared, missed = cells.rows * is_cleared, events * is_cleared

@@ -2,19 +2,19 @@
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.fitting.fitted import Fitted
-from harn_eval.certificate.methods import method_of
-from harn_eval.certificate.selective_risk import level_of
+from harn_eval.certificate.methods import get_method
+from harn_eval.certificate.selective_risk import divide_delta
 from harn_eval.column_names import fold
-from harn_eval.contracts.base import by_key, defined, identity
+from harn_eval.contracts.base import by_key, finite_or_none, identity
 from harn_eval.contracts.fit import Fit, FitGroup, Point, Quality, Scoring
 from harn_eval.contracts.selective_risk import SelectiveRisk, coverage_of
 from harn_eval.stats.calibration import Bins
 from harn_eval.stats.ranking import auroc
-from harn_eval.study.layers import defaults
+from harn_eval.study.options import get_defaults
 from harn_eval.study.tags import with_keys
 
 
-def fit_section(fitted: Fitted, certificate: SelectiveRisk) -> Fit:
+def describe_fit(fitted: Fitted, certificate: SelectiveRisk) -> Fit:
     evidence, rows, certified = fitted.evidence, fitted.rows, by_key(certificate.groups)
     study, has_verdicts = evidence.study, evidence.tally.has_verdicts
     fitting_rows = {identity(group.key): group.rows for group in rows.fitting.groups}
@@ -55,9 +55,9 @@ def fit_section(fitted: Fitted, certificate: SelectiveRisk) -> Fit:
 
 def _measure_raw_scores(fitted: Fitted) -> dict[object, Quality | None]:
     study, rows = fitted.evidence.study, fitted.rows.certifying
-    grid = study.thresholds or defaults()["thresholds"]
+    grid = study.thresholds or get_defaults()["thresholds"]
     evidence = Evidence(rows, with_keys(study, {"fit.signals": [], "thresholds": grid}))
-    method, level = method_of(study), level_of(evidence)
+    method, level = get_method(study), divide_delta(evidence)
 
     def describe(group_evidence: GroupEvidence) -> tuple[object, Quality | None]:
         passed = not rows.origin.from_label and method.of(group_evidence, level).recommend(group_evidence.target_error)
@@ -75,8 +75,8 @@ def _measure_quality(evidence: GroupEvidence, coverage: float, has_verdicts: boo
     bins, labels = Bins.equal_width(group.weighted.counts), Bins.equal_width(group.counts).rows
     return Quality(
         coverage=coverage,
-        ece=defined(bins.ece()),
-        auroc=defined(auroc(group.weighted.verdicts)) if has_verdicts else None,
+        ece=finite_or_none(bins.ece()),
+        auroc=finite_or_none(auroc(group.weighted.verdicts)) if has_verdicts else None,
         reliability=[
             Point(rows=int(count), mean_score=score / rows, accuracy=right / rows)
             for count, rows, score, right in zip(labels, bins.rows, bins.confidence, bins.right, strict=True)

@@ -4,23 +4,23 @@ from collections import defaultdict
 
 import numpy as np
 
-from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
+from harn_eval.certificate.evidence import Evidence, GroupEvidence, find_cluster_role
 from harn_eval.contracts.base import Identity, identity
-from harn_eval.refusal import RefusalError, listed
+from harn_eval.refusal import RefusalError, quote_all
 from harn_eval.stats.counts import Array
-from harn_eval.stats.numbering import distinct, numbered
+from harn_eval.stats.numbering import find_distinct, renumber
 
 
 class Pairing:
     def __init__(self, evidence: Evidence) -> None:
         tally, study = evidence.tally, evidence.study
         self.groups = [each for each in evidence.groups if each.group.rows]
-        self.item = "id" if "id" in tally.columns else cluster_role(tally.columns, study)
+        self.item = "id" if "id" in tally.columns else find_cluster_role(tally.columns, study)
         self.axes: list[str] = []
         self._counted: dict[tuple[int, ...], int] = {}
         if study.compare_by is not None:
             if unknown := [name for name in study.compare_by if name not in tally.group_by]:
-                raise RefusalError("invalid_options", f"compare_by: {listed(unknown)} must be in group_by too.")
+                raise RefusalError("invalid_options", f"compare_by: {quote_all(unknown)} must be in group_by too.")
             if study.compare_by and not self.item:
                 raise RefusalError("invalid_options", "compare_by needs items to pair. Add columns.id=COLUMN.")
             self.axes = study.compare_by
@@ -46,8 +46,8 @@ class Pairing:
         """Count the items that the groups have between them, and those that each has."""
         item, cells, name = self.item or "", [each.group.eligible for each in peers], tuple(map(id, peers))
         if name not in self._counted:
-            self._counted[name] = len(distinct(np.concatenate([peer.units[item] for peer in cells])))
-        return self._counted[name], [peer.unit_count(item) for peer in cells]
+            self._counted[name] = len(find_distinct(np.concatenate([peer.units[item] for peer in cells])))
+        return self._counted[name], [peer.count_units(item) for peer in cells]
 
     def _share_items(self, peers: list[GroupEvidence]) -> bool:
         together, each = self._count_items(peers)
@@ -58,7 +58,7 @@ class Pairing:
         if together == min(each):
             return
         cells = [each.group.eligible for each in peers]
-        index, count = numbered(np.concatenate([peer.units["id"] for peer in cells]))
+        index, count = renumber(np.concatenate([peer.units["id"] for peer in cells]))
         items = np.split(index, np.cumsum([len(peer) for peer in cells])[:-1])
 
         def sum_lacking(amounts: list[Array]) -> list[float]:

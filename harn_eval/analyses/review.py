@@ -11,15 +11,15 @@ from harn_eval.contracts.accounting import Effort, Review, ReviewGroup
 from harn_eval.contracts.base import by_key, identity
 from harn_eval.contracts.calibration import Calibration
 from harn_eval.stats.bounds import clean_rows_needed
-from harn_eval.stats.counts import Counts, decimal, running, tidy
-from harn_eval.stats.curve import thinned
+from harn_eval.stats.counts import Counts, cumulate, decimal, int_if_whole
+from harn_eval.stats.curve import thin_curve
 from harn_eval.study.keys import Study
-from harn_eval.tally.cells import Cells, runs_of
+from harn_eval.tally.cells import Cells, number_runs
 
 _CURVE_POINTS = 80
 
 
-def review(evidence: Evidence, calibration: Calibration) -> Review:
+def estimate_review(evidence: Evidence, calibration: Calibration) -> Review:
     study = evidence.study
     calibrated = by_key(calibration.groups)
 
@@ -48,7 +48,7 @@ def review(evidence: Evidence, calibration: Calibration) -> Review:
 
 def _rank_documents(cells: Cells) -> Counts:
     """Rank documents by their lowest confidence, with the errors that each holds."""
-    document, count = runs_of(cells)
+    document, count = number_runs(cells)
     lowest = np.ones(count)
     np.minimum.at(lowest, document, cells.confidence)
     weighted, weights = cells.weigh(), np.ones(count)
@@ -76,8 +76,11 @@ def _estimate_effort(
     total, to_review = items.size, _count_items_to_review(items, needed)
     curve = []
     if drawn:
-        reviewed, caught = running(items.rows[::-1]), running(items.wrong[::-1])
-        curve = [(tidy(reviewed[point]), tidy(caught[point])) for point in thinned(reviewed, _CURVE_POINTS)]
+        reviewed, caught = cumulate(items.rows[::-1]), cumulate(items.wrong[::-1])
+        curve = [
+            (int_if_whole(reviewed[point]), int_if_whole(caught[point]))
+            for point in thin_curve(reviewed, _CURVE_POINTS)
+        ]
     return Effort(
         unit=unit,
         total=total,
@@ -103,10 +106,10 @@ def _count_items_to_review(items: Counts, needed: Fraction) -> int:
     if not needed:
         return 0
     size, wrong = items.rows[::-1], items.wrong[::-1]
-    caught = running(wrong)
+    caught = cumulate(wrong)
     last = int(caught.searchsorted(min(float(needed), caught[-1])))
-    before, in_tie = tidy(size[:last].sum()), tidy(wrong[last])
+    before, in_tie = int_if_whole(size[:last].sum()), int_if_whole(wrong[last])
     # Without weights these are whole numbers, which are exact and far quicker than fractions.
-    still_needed = needed.numerator - (tidy(caught[last]) - in_tie) * needed.denominator
+    still_needed = needed.numerator - (int_if_whole(caught[last]) - in_tie) * needed.denominator
     divisor = in_tie * needed.denominator
-    return min(-int(-(before * divisor + still_needed * tidy(size[last])) // divisor), items.size)
+    return min(-int(-(before * divisor + still_needed * int_if_whole(size[last])) // divisor), items.size)

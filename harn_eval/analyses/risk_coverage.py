@@ -10,19 +10,19 @@ from harn_eval.analyses.pairing import Pairing
 from harn_eval.analyses.selectors import Ranked, list_selectors, name_loss, require_columns
 from harn_eval.analyses.stability import describe_compositions, measure_sensitivity
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.contracts.base import defined, identity
+from harn_eval.contracts.base import finite_or_none, identity
 from harn_eval.contracts.risk_coverage import CurveGroup, Level, RiskCoverage
 from harn_eval.contracts.rows import Rows
 from harn_eval.contracts.tables import Table
-from harn_eval.stats.counts import Array, Counts, dot, positions, ratio, running, total
-from harn_eval.stats.curve import augrc, aurc, mean_loss, prefix_loss, right_first, rows_at, thinned
+from harn_eval.stats.counts import Array, Counts, cumulate, dot, ratio, search_sorted_rows, total
+from harn_eval.stats.curve import augrc, aurc, count_rows_at, mean_loss, prefix_loss, rank_right_first, thin_curve
 from harn_eval.tally.cells import Status
 
 _CURVE_POINTS = 150
 _ORACLE_POINTS = 60
 
 
-def risk_coverage(evidence: Evidence) -> RiskCoverage:
+def measure_risk_coverage(evidence: Evidence) -> RiskCoverage:
     study, tally = evidence.study, evidence.tally
     require_columns(tally, study)
     loss_name = name_loss(tally, study)
@@ -50,18 +50,18 @@ def _measure_curves(
     """Measure one selector's curve in each group of a batch."""
     counts = Counts.stacked([view.counts for view in views])
     if views[0].loss == "zero_one":
-        oracles = right_first(total(counts.rows), total(counts.wrong))
+        oracles = rank_right_first(total(counts.rows), total(counts.wrong))
     else:
         oracles = Counts.stacked([view.oracle() for view in views])
     figures = np.array([mean_loss(counts), aurc(counts), augrc(counts), aurc(oracles)]).T.tolist()
-    retained, loss = running(counts.rows), running(counts.wrong)
+    retained, loss = cumulate(counts.rows), cumulate(counts.wrong)
     if evidence.tally.is_weighted:  # Rounding error must not keep the last row from reaching full coverage.
         retained = np.where(np.abs(retained - retained.round()) < 1e-9 * retained, retained.round(), retained)
     table = _tabulate_levels(views, counts, retained, loss, levels, eligible)
     for place, (view, (risk, area, generalised, oracle_area)) in enumerate(zip(views, figures, strict=True)):
         group, rows, at_levels, curve = view.group, eligible[place], Rows(table, place), []
         if identity(group.key) in evidence.drawn:
-            points = thinned(retained[place, : len(view.counts.score)], _CURVE_POINTS).tolist()
+            points = thin_curve(retained[place, : len(view.counts.score)], _CURVE_POINTS).tolist()
             curve = [(retained[place, point] / rows, loss[place, point] / retained[place, point]) for point in points]
         acted = group.eligible.acted
         yield CurveGroup(
@@ -74,10 +74,10 @@ def _measure_curves(
             answered=group.by_status[Status.ANSWERED],
             acted=None if acted is None else int(dot(np.nan_to_num(acted), group.eligible.rows)),
             ranked=int(view.labels.sum()),
-            risk=defined(risk),
-            aurc=defined(area),
-            augrc=defined(generalised),
-            oracle_aurc=defined(oracle_area),
+            risk=finite_or_none(risk),
+            aurc=finite_or_none(area),
+            augrc=finite_or_none(generalised),
+            oracle_aurc=finite_or_none(oracle_area),
             levels=at_levels,
             curve=curve,
             oracle_curve=_trace_oracle_curve(oracles.rows[place], oracles.wrong[place], rows) if curve else [],
@@ -89,13 +89,13 @@ def _measure_curves(
 def _tabulate_levels(
     views: list[Ranked], counts: Counts, retained: Array, loss: Array, levels: list[float], eligible: list[float]
 ) -> Table[Level]:
-    by_size = {rows: [rows_at(level, rows) for level in levels] for rows in set(eligible)}
+    by_size = {rows: [count_rows_at(level, rows) for level in levels] for rows in set(eligible)}
     matched = np.array([by_size[rows] for rows in eligible])
-    position = positions(retained, matched).clip(max=retained.shape[-1] - 1)
+    position = search_sorted_rows(retained, matched).clip(max=retained.shape[-1] - 1)
     is_reached = (matched > 0) & (matched <= retained[:, -1:])
     labels = retained
     if any(view.labels is not view.counts.rows for view in views):
-        labels = running(Counts.stacked([Counts(view.counts.score, view.labels, view.labels) for view in views]).rows)
+        labels = cumulate(Counts.stacked([Counts(view.counts.score, view.labels, view.labels) for view in views]).rows)
 
     def at(values: Array, back: int = 0) -> Array:
         return np.where(is_reached, np.take_along_axis(values, position - back, axis=-1), np.nan)
@@ -104,7 +104,7 @@ def _tabulate_levels(
     before, taken = np.where(position > 0, at(loss, back=1), 0), matched - (kept - tie_rows)
     expected, split = tie_loss * taken / tie_rows, taken < tie_rows
     if views[0].loss == "zero_one":
-        ties = right_first(tie_rows[split], tie_loss[split])
+        ties = rank_right_first(tie_rows[split], tie_loss[split])
     else:
         ties = Counts.stacked([views[group].oracle(position[group, level]) for group, level in np.argwhere(split)])
     best, worst = expected.copy(), expected.copy()
@@ -126,22 +126,22 @@ def _tabulate_levels(
 
 def _trace_oracle_curve(sizes: Array, losses: Array, eligible: float) -> list[tuple[float, float]]:
     rows = np.unique(np.linspace(1, sizes.sum(), _ORACLE_POINTS).round().clip(min=1).clip(max=sizes.sum()))
-    loss = np.interp(rows, np.append(0, running(sizes)), np.append(0, running(losses)))
+    loss = np.interp(rows, np.append(0, cumulate(sizes)), np.append(0, cumulate(losses)))
     return list(zip((rows / eligible).tolist(), (loss / rows).tolist(), strict=True))
 
 
-def full_curves(evidence: Evidence) -> pl.DataFrame:
+def tabulate_full_curves(evidence: Evidence) -> pl.DataFrame:
     """Tabulate the curves unthinned, with a row for each group, selector and distinct score."""
     pairing, frames = Pairing(evidence), []
     for group_evidence in evidence.groups:
         for selector in list_selectors(evidence.study):
             view = Ranked(group_evidence.group, selector, name_loss(evidence.tally, evidence.study))
-            counts, retained, eligible = view.counts, running(view.counts.rows), pairing.eligible(group_evidence)
+            counts, retained, eligible = view.counts, cumulate(view.counts.rows), pairing.eligible(group_evidence)
             curve = {
                 "cutoff": counts.score if selector.direction == "higher" else 0.0 - counts.score,
-                "retained": running(view.labels).astype(np.int64),
+                "retained": cumulate(view.labels).astype(np.int64),
                 "coverage": retained / max(eligible, 1),
-                "risk": running(counts.wrong) / retained,
+                "risk": cumulate(counts.wrong) / retained,
             }
             labels = group_evidence.key | {"selector": selector.column}
             named = [pl.lit(value).alias(f"key:{name}" if name in curve else name) for name, value in labels.items()]

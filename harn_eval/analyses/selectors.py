@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from harn_eval.refusal import RefusalError, listed
+from harn_eval.refusal import RefusalError, quote_all
 from harn_eval.stats.calibration import brier_loss
 from harn_eval.stats.counts import Array, Counts
-from harn_eval.stats.curve import by_loss
+from harn_eval.stats.curve import rank_by_loss
 from harn_eval.study.keys import BUILT_IN_LOSSES, Study
 from harn_eval.study.types import Selector
-from harn_eval.tally.cells import Cells, described_columns
+from harn_eval.tally.cells import Cells, list_descriptive_columns
 from harn_eval.tally.model import Group, Tally
 
 CONFIDENCE, SHORTFALL = "confidence", "shortfall"
@@ -28,12 +28,12 @@ def name_loss(tally: Tally, study: Study) -> str:
 
 def require_columns(tally: Tally, study: Study) -> None:
     """Refuse a study that needs a column which the tally lacks, as it does one that is blank throughout."""
-    absent = [name for column, (_, name) in described_columns(study).items() if column not in tally.columns]
+    absent = [name for column, (_, name) in list_descriptive_columns(study).items() if column not in tally.columns]
     if not tally.has_confidence and any(selector.column == CONFIDENCE for selector in list_selectors(study)):
         absent.append(CONFIDENCE)
     if absent and any(len(group.answered) for group in tally.groups):
         remedy = "Remove it from the study, or use rows that have it."
-        raise RefusalError("unmapped_columns", f"No answered row has a value of {listed(absent)}. {remedy}")
+        raise RefusalError("unmapped_columns", f"No answered row has a value of {quote_all(absent)}. {remedy}")
 
 
 def _get_row_losses(cells: Cells, loss: str) -> Array | None:
@@ -103,6 +103,6 @@ class Ranked:
         """
         cells = self.cells if position is None else self.cells[self.score == self.counts.score[position]]
         if (each := _get_row_losses(cells, self.loss)) is not None:
-            return by_loss(each, cells.rows)
+            return rank_by_loss(each, cells.rows)
         losses = np.concatenate([np.square(1 - cells.confidence), np.square(cells.confidence)])
-        return by_loss(losses, np.concatenate([cells.rows - cells.wrong, cells.wrong]))
+        return rank_by_loss(losses, np.concatenate([cells.rows - cells.wrong, cells.wrong]))

@@ -6,17 +6,17 @@ from functools import cached_property
 import numpy as np
 from scipy.special import betainc
 
-from harn_eval.certificate.clusters import cluster_sizes, within_caps
+from harn_eval.certificate.clusters import count_cluster_rows, within_caps
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.sample import Design
-from harn_eval.contracts.base import Interval, by_key, defined, identity
+from harn_eval.contracts.accounting import Slice, SlicedGroup, Slices
+from harn_eval.contracts.base import Interval, by_key, finite_or_none, identity
 from harn_eval.contracts.policy import PolicyGroup
-from harn_eval.contracts.slices import Slice, SlicedGroup, Slices
 from harn_eval.rules import MISS
 from harn_eval.stats import gaffke
 from harn_eval.stats.bounds import upper_tail, wilson
 from harn_eval.stats.calibration import clustered_wilson, effective_rows
-from harn_eval.stats.counts import Array, ratio, tidy
+from harn_eval.stats.counts import Array, int_if_whole, ratio
 from harn_eval.stats.ranking import t_quantile
 from harn_eval.stats.resample import jackknife_variance
 from harn_eval.tally.cells import SLICE, Status
@@ -40,8 +40,8 @@ class _Served:
         group, clusters = self.evidence.group, self.rule.clusters if self.rule else None
         if not clusters:
             return np.ones(len(group.answered)), np.ones(len(group.answered), bool)
-        cluster = group.eligible.numbered(clusters.role)[0][: len(group.answered)]
-        sizes = cluster_sizes(group.eligible, clusters.role)
+        cluster = group.eligible.number_units(clusters.role)[0][: len(group.answered)]
+        sizes = count_cluster_rows(group.eligible, clusters.role)
         return sizes[cluster], within_caps(group.eligible, sizes, clusters)[cluster]
 
     @cached_property
@@ -75,7 +75,7 @@ class _Served:
         cells, clusters = self.evidence.group.answered[places], self.rule.clusters if self.rule else None
         if not (self.evidence.cluster_by and clusters):
             return Design(cells, cells, self.evidence.max_weight)
-        cluster, count = cells.numbered(clusters.role)
+        cluster, count = cells.number_units(clusters.role)
         sizes = np.zeros(count)
         sizes[cluster] = self._clusters[0][places]
         return Design(cells, cells, self.evidence.max_weight, clusters, cluster, sizes)
@@ -139,12 +139,12 @@ def _slice_group(served: _Served, column: str, evidence: Evidence, level: float)
             rows=int(rows[i]),
             accepted=int(accepted[i]),
             labelled=int(labelled[i]),
-            errors=tidy(errors[i]),
-            weighted_error=defined(weighted_errors[i]) if served.evidence.max_weight else None,
+            errors=int_if_whole(errors[i]),
+            weighted_error=finite_or_none(weighted_errors[i]) if served.evidence.max_weight else None,
             interval=verdicts[i][0],
             above_target=bool(verdicts[i][1]),
             answers=int(answers[i]),
-            all_errors=tidy(all_errors[i]),
+            all_errors=int_if_whole(all_errors[i]),
         )
         for i in ranked[:_MOST_VALUES]
     ]
@@ -158,7 +158,7 @@ def _slice_group(served: _Served, column: str, evidence: Evidence, level: float)
     )
 
 
-def slices(evidence: Evidence, rules: list[PolicyGroup]) -> Slices | None:
+def measure_slices(evidence: Evidence, rules: list[PolicyGroup]) -> Slices | None:
     """Measure the errors by each of the study's `slices`, or else by the slices that the tally was made with."""
     stored, named = evidence.tally.groups[0].cells.slices, evidence.study.slices
     columns = list(stored) if named is None else [name for name in dict.fromkeys(named) if name in stored]

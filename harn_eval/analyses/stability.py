@@ -6,7 +6,7 @@ import numpy as np
 
 from harn_eval import limits
 from harn_eval.analyses.selectors import Ranked, get_scores, select_scored, sum_cell_losses
-from harn_eval.contracts.base import defined
+from harn_eval.contracts.base import finite_or_none
 from harn_eval.contracts.risk_coverage import Composition, Level, Part, Sensitivity, WithoutBlock
 from harn_eval.refusal import RefusalError
 from harn_eval.rules import ROUNDING, SURVIVING_SHARE
@@ -92,7 +92,7 @@ def _compare_without_blocks(view: Ranked, rival: Ranked | None, cells: Cells, ta
         against=rival.selector.column if rival else None,
         advantage=float(advantage),
         without=[
-            WithoutBlock(block=name, rows=int(size), advantage=defined(value))
+            WithoutBlock(block=name, rows=int(size), advantage=finite_or_none(value))
             for name, size, value in zip(names, rows, without, strict=True)
         ],
         rests_on=names[int(surviving.argmin())] if fragile else None,

@@ -18,7 +18,7 @@ _MOST_CONTRASTS = 2
 _MISCALIBRATED = {"overconfident", "miscalibrated"}
 
 
-def above(value: float, bar: float) -> bool:
+def is_above(value: float, bar: float) -> bool:
     return value > bar + ROUNDING
 
 
@@ -40,7 +40,7 @@ class Binned(NamedTuple):
 
 
 def is_calibrated(bins: Binned, bars: BarKeys) -> bool:
-    return not above(max(bins.ece, bins.midpoint_ece), bars.ece)
+    return not is_above(max(bins.ece, bins.midpoint_ece), bars.ece)
 
 
 def list_flags(bins: Binned, binned_auroc: float | None, bars: BarKeys) -> list[Flag]:
@@ -49,9 +49,9 @@ def list_flags(bins: Binned, binned_auroc: float | None, bars: BarKeys) -> list[
     raised: list[Flag] = []
     if bins.filled < bars.min_bins:
         raised.append("degenerate")
-    if above(bins.midpoint_ece, bars.ece):
-        raised.append("overconfident" if above(bins.overconfidence, _OVERCONFIDENT_BY) else "miscalibrated")
-    if bins.rows >= bars.min_rows_auroc and binned_auroc is not None and not above(binned_auroc, bars.auroc):
+    if is_above(bins.midpoint_ece, bars.ece):
+        raised.append("overconfident" if is_above(bins.overconfidence, _OVERCONFIDENT_BY) else "miscalibrated")
+    if bins.rows >= bars.min_rows_auroc and binned_auroc is not None and not is_above(binned_auroc, bars.auroc):
         raised.append("undiscriminating")
     return raised
 
@@ -69,16 +69,16 @@ def judge_ranking(
         return "unmeasured"
     low, high = interval or (0.0, 1.0)
     is_flagged = "degenerate" in raised or "undiscriminating" in raised
-    if above(low, bars.auroc) and not (descriptive and is_flagged):
+    if is_above(low, bars.auroc) and not (descriptive and is_flagged):
         return "ranks"
-    if is_flagged or not (descriptive or above(high, bars.auroc)):
+    if is_flagged or not (descriptive or is_above(high, bars.auroc)):
         return "does_not_rank"
     return "unclear"
 
 
 def is_ranking_uncertain(verdict: Ranking, interval: Interval | None, raised: list[Flag], bars: BarKeys) -> bool:
     """Whether `does_not_rank` may be due only to too few errors. A score in too few bins can never rank."""
-    could_be_useful = interval is None or above(interval[1], bars.auroc + _USEFUL_ABOVE_BAR)
+    could_be_useful = interval is None or is_above(interval[1], bars.auroc + _USEFUL_ABOVE_BAR)
     return verdict == "does_not_rank" and "degenerate" not in raised and could_be_useful
 
 

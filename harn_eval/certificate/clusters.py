@@ -6,8 +6,8 @@ import numpy as np
 
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.stats.counts import Array
-from harn_eval.stats.numbering import numbered
-from harn_eval.tally.cells import Cells, Status, runs_of
+from harn_eval.stats.numbering import renumber
+from harn_eval.tally.cells import Cells, Status, number_runs
 
 
 def _count_served_rows(cells: Cells) -> Array:
@@ -15,15 +15,15 @@ def _count_served_rows(cells: Cells) -> Array:
     return np.asarray(cells.rows * ((cells.status <= Status.ABSTAINED) | (cells.status == Status.UNJUDGED)))
 
 
-def cluster_sizes(cells: Cells, role: str) -> Array:
-    index, count = cells.numbered(role)
+def count_cluster_rows(cells: Cells, role: str) -> Array:
+    index, count = cells.number_units(role)
     return np.bincount(index, _count_served_rows(cells), count)
 
 
 def _measure_longest_runs(cells: Cells, role: str) -> Array:
     """Count the rows of each cluster's longest run."""
-    (cluster, clusters), (name, names) = cells.numbered(role), cells.numbered("run")
-    run, runs = numbered(cluster.astype(np.int64) * names + name)
+    (cluster, clusters), (name, names) = cells.number_units(role), cells.number_units("run")
+    run, runs = renumber(cluster.astype(np.int64) * names + name)
     cluster_of_run, longest = np.zeros(runs, np.int64), np.zeros(clusters)
     cluster_of_run[run] = cluster
     np.maximum.at(longest, cluster_of_run, np.bincount(run, _count_served_rows(cells), runs))
@@ -37,10 +37,10 @@ def with_run_cap(cells: Cells, clusters: Clusters) -> Clusters:
     """
     if not (clusters.max_rows and clusters.role != "id" and "run" in cells.units):
         return clusters
-    sizes, longest = cluster_sizes(cells, clusters.role), _measure_longest_runs(cells, clusters.role)
+    sizes, longest = count_cluster_rows(cells, clusters.role), _measure_longest_runs(cells, clusters.role)
     has_reruns = bool((longest < sizes).any())
     if has_reruns and "document" in cells.units:
-        has_reruns = runs_of(cells)[1] > cells.unit_count("document")
+        has_reruns = number_runs(cells)[1] > cells.count_units("document")
     if not has_reruns:
         return clusters.model_copy(update={"max_run_rows": None})
     # A cluster that its runs took over the cap is not tested, so one run of that length must not be served.
@@ -68,9 +68,9 @@ def within_caps(cells: Cells, sizes: Array, clusters: Clusters) -> Array:
 
 def repeats_unevenly(cells: Cells) -> bool:
     """Whether some ids have more rows than others, for a reason that no `run` column gives."""
-    index, count = cells.numbered("id")
+    index, count = cells.number_units("id")
     # A file of labels can bring ids that were never answered.
-    rows = np.bincount(index, cells.rows, count)[cluster_sizes(cells, "id") > 0]
+    rows = np.bincount(index, cells.rows, count)[count_cluster_rows(cells, "id") > 0]
     if not len(rows) or rows.min() == rows.max():
         return False
     return "run" not in cells.units or bool(_measure_longest_runs(cells, "id").max() > 1)

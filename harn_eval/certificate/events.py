@@ -13,7 +13,7 @@ import numpy as np
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.sample import Design, Sample
 from harn_eval.contracts.events import Classes, Clearing
-from harn_eval.refusal import Choice, RefusalError, listed, quoted
+from harn_eval.refusal import Choice, RefusalError, quote, quote_all
 from harn_eval.rows.two_classes import event_probability, find_true_word, name_labels
 from harn_eval.stats import gaffke
 from harn_eval.stats.bounds import clean_rows_needed
@@ -21,8 +21,8 @@ from harn_eval.stats.counts import Array, dot, shorten_threshold
 from harn_eval.study.keys import Study
 from harn_eval.tally.cells import SAYS_EVENT, Cells, Status
 from harn_eval.tally.model import Group, Tally
-from harn_eval.tally.sorting import in_order
-from harn_eval.text import canonical_list
+from harn_eval.tally.sorting import sort_cells
+from harn_eval.text import canonicalise_all
 
 
 def has_two_classes(tally: Tally) -> bool:
@@ -43,7 +43,7 @@ def find_classes(tally: Tally, study: Study) -> Classes | None:
     # One column of probabilities is that of the event. With two, either class can be.
     candidates = list(labels if "probabilities" in tally.origin.reading.get("columns", {}) else labels[1:])
     if study.columns.event:
-        *words, named = canonical_list([*candidates, study.columns.event])
+        *words, named = canonicalise_all([*candidates, study.columns.event])
         event = dict(zip(words, candidates, strict=True)).get(named)
     else:
         event = candidates[0] if len(candidates) == 1 else find_true_word(labels)
@@ -52,8 +52,8 @@ def find_classes(tally: Tally, study: Study) -> Classes | None:
     # Figures that only describe are about the rarer class. A guarantee must not rest on that guess.
     candidates.sort(key=lambda label: sum(count_events(g.answered, label == labels[0]).sum() for g in tally.groups))
     if study.target_miss:
-        choices = [Choice(f"the event is {quoted(label)}", {"columns.event": label}) for label in candidates]
-        detail = f"target_miss: name the event with columns.event. In these rows it can be {listed(candidates)}."
+        choices = [Choice(f"the event is {quote(label)}", {"columns.event": label}) for label in candidates]
+        detail = f"target_miss: name the event with columns.event. In these rows it can be {quote_all(candidates)}."
         raise RefusalError("invalid_options", detail, choices=choices)
     return Classes(labels=labels, event=candidates[0])
 
@@ -81,7 +81,7 @@ def score_by_event(group: Group, is_swapped: bool) -> Group:
     says_event, is_answered = columns.pop(SAYS_EVENT) == int(not is_swapped), cells.status == Status.ANSWERED
     columns["confidence"] = event_probability(cells.confidence, says_event)
     columns["wrong"] = np.where(is_answered & ~says_event, cells.rows - cells.wrong, cells.wrong)
-    return replace(group, cells=Cells.of(in_order(columns)))
+    return replace(group, cells=Cells.of(sort_cells(columns)))
 
 
 def score_tally_by_event(tally: Tally, classes: Classes | None, key: str) -> Tally:
@@ -90,7 +90,7 @@ def score_tally_by_event(tally: Tally, classes: Classes | None, key: str) -> Tal
         raise RefusalError("invalid_options", f"{key} needs {need}.")
     assert classes
     groups = [score_by_event(group, classes.is_swapped) for group in tally.groups]
-    return replace(tally, groups=groups).known_by(tally.digest)
+    return replace(tally, groups=groups).with_stored_digest(tally.digest)
 
 
 def evidence_to_certify(evidence: Evidence) -> Evidence:

@@ -10,19 +10,19 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from harn_eval.certificate.clusters import cluster_sizes, repeats_unevenly, with_run_cap
-from harn_eval.certificate.sample import Sample, sample_of
+from harn_eval.certificate.clusters import count_cluster_rows, repeats_unevenly, with_run_cap
+from harn_eval.certificate.sample import Sample, make_sample
 from harn_eval.contracts.base import Identity, by_key, identity
 from harn_eval.contracts.fit import Score
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.limits import CURVES, PANELS
-from harn_eval.refusal import Choice, RefusalError, listed
+from harn_eval.refusal import Choice, RefusalError, quote_all
 from harn_eval.stats.counts import Array
 from harn_eval.study.keys import Study
 from harn_eval.tally.cells import UNITS, Status
 from harn_eval.tally.model import Group, Key, Tally
-from harn_eval.text import DEFAULT_GROUP, GROUP_ROLES, canonical_list
-from harn_eval.threads import in_parallel
+from harn_eval.text import DEFAULT_GROUP, GROUP_ROLES, canonicalise_all
+from harn_eval.threads import map_in_parallel
 
 Result = TypeVar("Result")
 # The most cells of groups side by side, each filled up to the largest, and the size at which a group goes alone.
@@ -38,7 +38,7 @@ def describe(key: Key) -> str:
     return ", ".join(f"{name}={value}" for name, value in key.items()) or "all rows"
 
 
-def cluster_role(columns: list[str], study: Study) -> str | None:
+def find_cluster_role(columns: list[str], study: Study) -> str | None:
     """Find the column whose equal values make rows dependent."""
     return None if study.declares_independence else next((unit for unit in UNITS if unit in columns), None)
 
@@ -71,20 +71,20 @@ class GroupEvidence:
     def cluster_by(self) -> str | None:
         """The role that some rows share, if any."""
         cells = self.group.eligible
-        role = cluster_role(list(cells.units), self.study)
+        role = find_cluster_role(list(cells.units), self.study)
         # Documents of one row each say nothing about an item that comes back.
         roles = [role, "id"] if role == "document" and "id" in cells.units else [role]
-        return next((name for name in roles if name and cells.unit_count(name) < self.group.rows), None)
+        return next((name for name in roles if name and cells.count_units(name) < self.group.rows), None)
 
     @cached_property
     def clusters(self) -> Clusters | None:
         cells, declared = self.group.eligible, self.study.clusters
-        role = self.cluster_by or cluster_role(list(cells.units), self.study)
+        role = self.cluster_by or find_cluster_role(list(cells.units), self.study)
         if role is None:
             return None
         if (declared.count or ("once" if role == "id" and not declared.max_rows else "rows")) == "once":
             return Clusters(role=role, count="once", max_rows=None, declared=False) if self.cluster_by else None
-        largest = declared.max_rows or int(cluster_sizes(cells, role).max(initial=1))
+        largest = declared.max_rows or int(count_cluster_rows(cells, role).max(initial=1))
         capped = Clusters(role=role, count="rows", max_rows=largest, declared=bool(declared.max_rows))
         return with_run_cap(cells, capped)
 
@@ -103,7 +103,7 @@ class GroupEvidence:
 
     def _make_sample(self, errors: Array) -> Sample:
         cells, answered = self.group.eligible, self.group.answered
-        return sample_of(cells, answered, errors, self.clusters, caps_from_sample=True, max_weight=self.max_weight)
+        return make_sample(cells, answered, errors, self.clusters, caps_from_sample=True, max_weight=self.max_weight)
 
     @cached_property
     def _derived(self) -> dict[object, Any]:
@@ -166,7 +166,7 @@ class Evidence:
         declared = self._read_declared_groups()
         found = by_key(self.tally.groups)
         if undeclared := [group for name, group in found.items() if name not in declared]:
-            cause = f"the rows have groups that are not declared: {listed([describe(g.key) for g in undeclared])}"
+            cause = f"the rows have groups that are not declared: {quote_all([describe(g.key) for g in undeclared])}"
             remedy = "Add them to `groups`, or leave their rows out with data.where."
             raise RefusalError("undeclared_group", f"groups: {cause}. {remedy}", sum(g.rows for g in undeclared))
         groups = [
@@ -180,7 +180,7 @@ class Evidence:
         if keys.max_rows and keys.count == "once":
             detail = "clusters.max_rows: under clusters.count=once a cluster of any size is served. Remove one of them."
             raise RefusalError("invalid_options", detail)
-        if (keys.max_rows or keys.count) and not cluster_role(self.tally.columns, self.study):
+        if (keys.max_rows or keys.count) and not find_cluster_role(self.tally.columns, self.study):
             detail = (
                 "clusters: the rows have no cluster, document or id. Add columns.cluster=COLUMN, or remove the key."
             )
@@ -193,7 +193,7 @@ class Evidence:
         for evidence in self.groups:
             cells = evidence.group.eligible
             if evidence.cluster_by == "id" and repeats_unevenly(cells):
-                sizes = cluster_sizes(cells, "id")
+                sizes = count_cluster_rows(cells, "id")
                 place = f" in {describe(evidence.key)}" if evidence.key else ""
                 detail = (
                     f"id: {evidence.group.rows:,} rows{place} have {len(sizes):,} ids, and some ids repeat more than "
@@ -221,7 +221,7 @@ class Evidence:
                 cause = f"each entry needs one value for each group column, and those are [{', '.join(columns)}]"
                 raise RefusalError("invalid_options", f"groups: {cause}. Write each as {{{example}}}, or set group_by.")
             values += entry
-        clean, declared = iter(canonical_list(values)), dict[Identity, tuple[Key, float | None]]()
+        clean, declared = iter(canonicalise_all(values)), dict[Identity, tuple[Key, float | None]]()
         for target in targets:
             key = {name: next(clean) for name in columns}
             if declared.setdefault(identity(key), (key, target))[1] != target:
@@ -241,7 +241,7 @@ class Evidence:
         return {identity(group.key) for group in answering}
 
     def each(self, analyse: Callable[[GroupEvidence], Result]) -> list[Result]:
-        return in_parallel(analyse, self.groups, self.tally.cell_count)
+        return map_in_parallel(analyse, self.groups, self.tally.cell_count)
 
     @cached_property
     def _batches(self) -> list[list[GroupEvidence]]:
@@ -260,5 +260,5 @@ class Evidence:
         """Run an analysis that takes many small groups at once. Those of a batch share their study and targets."""
         # Small groups keep Python busy even in a batch, so only their size makes threads worthwhile.
         cells = self.tally.cell_count // len(self.groups) * len(self._batches)
-        results = in_parallel(lambda batch: list(analyse(batch)), self._batches, cells)
+        results = map_in_parallel(lambda batch: list(analyse(batch)), self._batches, cells)
         return [result for batch in results for result in batch]

@@ -3,13 +3,13 @@
 from harn_eval.certificate.events import MissRate
 from harn_eval.certificate.evidence import Evidence, GroupEvidence, describe
 from harn_eval.certificate.overlap import refuse_overlap
-from harn_eval.certificate.sample import Sample, sample_of
+from harn_eval.certificate.sample import Sample, make_sample
 from harn_eval.contracts.base import by_key, identity, share
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.selective_risk import Holdout, HoldoutGroup
-from harn_eval.refusal import RefusalError, listed
+from harn_eval.refusal import RefusalError, quote_all
 from harn_eval.stats import gaffke
-from harn_eval.stats.counts import dot, tidy
+from harn_eval.stats.counts import dot, int_if_whole
 from harn_eval.tally.cells import Status
 from harn_eval.tally.model import Tally
 
@@ -17,7 +17,7 @@ from harn_eval.tally.model import Tally
 def _make_served_sample(evidence: GroupEvidence, rule: PolicyGroup) -> Sample:
     """Make the sample that checks a rule. Only a label can refute a threshold, so a pending row counts as right."""
     group, clusters = evidence.group, evidence.served_by(rule.clusters)
-    return sample_of(
+    return make_sample(
         group.eligible, group.answered, evidence.best_case_errors(), clusters, max_weight=evidence.max_weight
     )
 
@@ -46,7 +46,7 @@ def check_thresholds(
             target_error=group_target,
             rows=evidence.group.rows if evidence else 0,
             accepted=accepted,
-            errors=tidy(errors),
+            errors=int_if_whole(errors),
             weighted_error=weighted_error,
             unlabelled=unlabelled,
             p_value=p_value,
@@ -88,12 +88,12 @@ def check_lower_cuts(
     return list(map(check, rules))
 
 
-def holdout(evidence: Evidence, proposed: list[PolicyGroup], rows: Tally) -> Holdout:
+def check_holdout(evidence: Evidence, proposed: list[PolicyGroup], rows: Tally) -> Holdout:
     study = evidence.study
     known = by_key(proposed)
     if undeclared := [group for group in rows.groups if identity(group.key) not in known]:
         cause = (
-            f"the holdout has groups that the calibration rows lack: {listed([describe(g.key) for g in undeclared])}"
+            f"the holdout has groups that the calibration rows lack: {quote_all([describe(g.key) for g in undeclared])}"
         )
         remedy = "Give both the same group columns, and declare such groups in `groups`."
         raise RefusalError("undeclared_group", f"holdout.paths: {cause}. {remedy}", sum(g.rows for g in undeclared))

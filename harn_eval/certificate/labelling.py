@@ -3,13 +3,13 @@
 import polars as pl
 
 from harn_eval.certificate.evidence import Evidence
-from harn_eval.certificate.methods import method_of
-from harn_eval.certificate.selective_risk import level_of
+from harn_eval.certificate.methods import get_method
+from harn_eval.certificate.selective_risk import divide_delta
 from harn_eval.contracts.selective_risk import Labelling
 from harn_eval.sheet_code import POOL_CHECK, make_codes
 from harn_eval.tally.cells import CONTEXT, KEY, SAVED_CONFIDENCE, SHOWN
 from harn_eval.tally.model import Tally
-from harn_eval.text import group_names
+from harn_eval.text import name_groups
 
 _MANY_LABELS = 1000
 # Whatever could move a cursor, end a line or turn text around.
@@ -18,8 +18,8 @@ _CONTROLS = r"[\p{Cc}\p{Zl}\p{Zp}\u202a-\u202e\u2066-\u2069]+"
 
 def plan_labelling(evidence: Evidence, fingerprint: str, families: int = 1) -> tuple[Labelling, pl.DataFrame | None]:
     """Return each group's progress, and the next sheet if the tally still has its unlabelled rows."""
-    method, queues = method_of(evidence.study), _split_queue(evidence.tally)
-    level, joint_level = level_of(evidence), level_of(evidence, families)
+    method, queues = get_method(evidence.study), _split_queue(evidence.tally)
+    level, joint_level = divide_delta(evidence), divide_delta(evidence, families)
     groups, batches = [], []
     for group in evidence.groups:
         queue = queues.get(tuple(group.key.values()))
@@ -58,5 +58,5 @@ def _split_queue(tally: Tally) -> dict[tuple[object, ...], pl.DataFrame]:
         return {}
     if not tally.group_by:
         return {(): tally.unlabelled}
-    queue = tally.unlabelled.with_columns(group_names(tally.unlabelled[KEY + name], name) for name in tally.group_by)
+    queue = tally.unlabelled.with_columns(name_groups(tally.unlabelled[KEY + name], name) for name in tally.group_by)
     return queue.partition_by([KEY + name for name in tally.group_by], as_dict=True)

@@ -5,9 +5,9 @@ from collections import defaultdict
 import numpy as np
 import polars as pl
 
-from harn_eval.certificate.evidence import Evidence, cluster_role, describe
+from harn_eval.certificate.evidence import Evidence, describe, find_cluster_role
 from harn_eval.contracts.base import by_key, identity
-from harn_eval.refusal import RefusalError
+from harn_eval.refusal import RefusalError, RefusalReason
 from harn_eval.stats.bounds import upper_tail
 from harn_eval.stats.counts import Array
 from harn_eval.tally.cells import Status
@@ -26,12 +26,13 @@ def refuse_overlap(
     held_name = "the holdout" if section == "holdout" else "it"
 
     def overlap_error(cause: str, rows: int) -> RefusalError:
-        return RefusalError(f"{section}_overlap", f"{key}: {cause}", rows)
+        reason: RefusalReason = "holdout_overlap" if section == "holdout" else "fit_overlap"
+        return RefusalError(reason, f"{key}: {cause}", rows)
 
     our_files, held_files = ({item.sha256 for item in side.origin.answer_files} for side in (tally, held))
     if held.digest == tally.digest or our_files & held_files:
         raise overlap_error(f"it shares a file with {others}, or has the very same outcomes. {_SET_ASIDE}", held.rows)
-    for role in dict.fromkeys(("id", cluster_role(tally.columns, evidence.study))):
+    for role in dict.fromkeys(("id", find_cluster_role(tally.columns, evidence.study))):
         if role is None or role not in tally.columns:
             continue
         if role not in held.columns:

@@ -9,8 +9,8 @@ from harn_eval.contracts.base import digest_of
 from harn_eval.contracts.report import SWEEP, Lock, Plan
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.study.keys import Study, Tag
-from harn_eval.study.layers import study_from, validated
-from harn_eval.study.tags import choices, tagged, with_keys
+from harn_eval.study.options import study_from, validate_study
+from harn_eval.study.tags import select_choices, select_tagged, with_keys
 
 Choices = dict[str, Any]
 
@@ -22,12 +22,16 @@ def _serialise(job: Choices) -> str:
 def _list_jobs(studies: Sequence[Study]) -> list[Choices]:
     """List each distinct job's choices. Studies that differ only in presentation are one job."""
     dumps = [study.model_dump() for study in studies]
-    return list({_serialise(choices(dump) | tagged(dump, Tag.READING)): choices(dump) for dump in dumps}.values())
+    return list(
+        {
+            _serialise(select_choices(dump) | select_tagged(dump, Tag.READING)): select_choices(dump) for dump in dumps
+        }.values()
+    )
 
 
 def _list_declared_jobs(lock: Lock) -> list[Choices]:
     """List the choices of each job in the lock. A key that is newer than the lock has its default."""
-    shared = choices(study_from().model_dump()) | lock.choices
+    shared = select_choices(study_from().model_dump()) | lock.choices
     swept = shared.pop(SWEEP, [{}])
     return [shared | job for job in swept]
 
@@ -50,7 +54,7 @@ def with_locked_method(study: Study, lock: Lock | None) -> Study:
     """A study that names no method keeps the one that it locked, whatever the default is now."""
     if lock is None or "method" in study.given or "method" not in lock.choices:
         return study
-    return validated(dict(study) | {"method": lock.choices["method"]}, given=study.given)
+    return validate_study(dict(study) | {"method": lock.choices["method"]}, given=study.given)
 
 
 def make_lock(studies: Sequence[Study]) -> Lock:
@@ -80,7 +84,7 @@ def check_plan(study: Study, lock: Lock | None, sweep: SweepPlace | None = None)
     """Compare a study with the declared job that is closest to it."""
     if lock is None:
         return Plan(status="undeclared", digest=None, deviations=[])
-    current = choices(_blank_undeclared_model(study, lock).model_dump())
+    current = select_choices(_blank_undeclared_model(study, lock).model_dump())
     deviations = min((_list_differing_keys(job, current) for job in _list_declared_jobs(lock)), key=len)
     if SWEEP in lock.choices and not (sweep and sweep.whole_plan):  # A job was picked, and nothing pays for that.
         deviations = sorted([*deviations, SWEEP])

@@ -8,7 +8,7 @@ from pathlib import PurePath
 import numpy as np
 
 from harn_eval.certificate.evidence import Evidence
-from harn_eval.certificate.methods import method_of
+from harn_eval.certificate.methods import get_method
 from harn_eval.refusal import RefusalError
 from harn_eval.sheet_code import POOL_CHECK
 from harn_eval.stats.counts import dot
@@ -49,7 +49,7 @@ def _list_fixed_parts(evidence: Evidence) -> list[object]:
         [study.model_revision, study.served_model_id, study.data.where, files],
         study.method,
         [[group.key, group.clusters and group.clusters.model_dump()] for group in answering],
-        method_of(study).describe_tests(evidence),
+        get_method(study).describe_tests(evidence),
     ]
 
 

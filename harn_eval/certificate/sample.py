@@ -15,12 +15,12 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from harn_eval.certificate.clusters import cluster_sizes, count_sampled_caps, within_caps
+from harn_eval.certificate.clusters import count_cluster_rows, count_sampled_caps, within_caps
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.stats import gaffke
 from harn_eval.stats.bounds import clean_rows_needed, rows_to_certify, upper_bound, upper_tail
 from harn_eval.stats.counts import Array, Counts, dot
-from harn_eval.stats.numbering import numbered
+from harn_eval.stats.numbering import renumber
 from harn_eval.tally.cells import Cells
 
 # A cap this many times the mean size is worth lowering, to the size that holds this share of the rows.
@@ -75,7 +75,7 @@ class Design:
         """What one row of each cluster counts for. The rows of a cluster share its sampling weight."""
         weights = np.ones(len(self.sizes))
         if self.max_weight and self.clusters:
-            weights[self.eligible.numbered(self.clusters.role)[0]] = self._scale_weights(self.eligible)
+            weights[self.eligible.number_units(self.clusters.role)[0]] = self._scale_weights(self.eligible)
         return weights * self._row_shares
 
     def total_weight(self) -> float:
@@ -196,8 +196,8 @@ class Sample(ABC):
 
 def binary_bounds(accepted: Array, errors: Array, level: float) -> Array:
     """Compute Clopper-Pearson bounds, once for each distinct pair of counts, since small groups repeat them."""
-    (sizes, _), (wrongs, kinds) = numbered(accepted.ravel()), numbered(errors.ravel().astype(np.int64))
-    pair, count = numbered(sizes * kinds + wrongs)
+    (sizes, _), (wrongs, kinds) = renumber(accepted.ravel()), renumber(errors.ravel().astype(np.int64))
+    pair, count = renumber(sizes * kinds + wrongs)
     distinct = np.zeros((2, count))
     distinct[:, pair] = errors.ravel(), accepted.ravel()
     return np.asarray(upper_bound(distinct[0], distinct[1], level)[pair].reshape(accepted.shape))
@@ -289,7 +289,7 @@ class BoundedUnits(Sample):
         return int(typical) if typical < cap else None
 
 
-def sample_of(
+def make_sample(
     cells: Cells,
     answered: Cells,
     errors: Array,
@@ -305,8 +305,8 @@ def sample_of(
     """
     design = Design(answered, cells, max_weight)
     if clusters:
-        sizes = cluster_sizes(cells, clusters.role)
-        cluster = cells.numbered(clusters.role)[0][: len(answered)]
+        sizes = count_cluster_rows(cells, clusters.role)
+        cluster = cells.number_units(clusters.role)[0][: len(answered)]
         if not (fits := within_caps(cells, sizes, clusters)).all():
             served = fits[cluster]
             answered, errors, cluster = answered[served], errors[served], cluster[served]

@@ -1,8 +1,10 @@
-"""The certified threshold of each group."""
+"""Certifies each group's threshold, alone or in a sweep."""
 
-from harn_eval.certificate.events import certify_clearing
+import json
+
+from harn_eval.certificate.events import certify_clearing, evidence_to_certify
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.certificate.methods import method_of
+from harn_eval.certificate.methods import get_method
 from harn_eval.certificate.methods.base import Method
 from harn_eval.contracts.base import by_key, digest_of, identity
 from harn_eval.contracts.events import Clearing
@@ -21,10 +23,10 @@ from harn_eval.text import DEFAULT_GROUP
 
 def count_tests(evidence: Evidence) -> int:
     """Count the shares of delta. Under `target_miss` the method has half of them, and the lower cuts the rest."""
-    return method_of(evidence.study).count_tests(evidence) * (2 if evidence.study.target_miss else 1)
+    return get_method(evidence.study).count_tests(evidence) * (2 if evidence.study.target_miss else 1)
 
 
-def level_of(evidence: Evidence, families: int = 1) -> float:
+def divide_delta(evidence: Evidence, families: int = 1) -> float:
     """Return each test's share of delta."""
     return evidence.study.delta / families / count_tests(evidence)
 
@@ -52,8 +54,8 @@ def _recommend(
     return recommend(group_evidence.target_error), budgets
 
 
-def selective_risk(evidence: Evidence, *, exploratory: bool = False) -> SelectiveRisk:
-    study, tally, level, method = evidence.study, evidence.tally, level_of(evidence), method_of(evidence.study)
+def certify_thresholds(evidence: Evidence, *, exploratory: bool = False) -> SelectiveRisk:
+    study, tally, level, method = evidence.study, evidence.tally, divide_delta(evidence), get_method(evidence.study)
     can_serve = not tally.origin.from_label
 
     def certify(group_evidence: GroupEvidence, tests: Method) -> CertifiedGroup:
@@ -102,11 +104,11 @@ def selective_risk(evidence: Evidence, *, exploratory: bool = False) -> Selectiv
     return section.model_copy(update={"report_digest": digest_of(section)})
 
 
-def joint_certificate(evidence: Evidence, certificate: SelectiveRisk | None, place: SweepPlace) -> InSweep:
+def certify_jointly(evidence: Evidence, certificate: SelectiveRisk | None, place: SweepPlace) -> InSweep:
     """Certify a job again, with its share of a sweep's delta."""
     if certificate is None:
         return InSweep(**dict(place), groups=[])
-    alone, level = by_key(certificate.groups), level_of(evidence, place.families)
+    alone, level = by_key(certificate.groups), divide_delta(evidence, place.families)
 
     def certify(group_evidence: GroupEvidence, tests: Method) -> JointGroup:
         group = alone[identity(group_evidence.key)]
@@ -123,5 +125,22 @@ def joint_certificate(evidence: Evidence, certificate: SelectiveRisk | None, pla
             joint_clearing=_certify_lower_cut(evidence, group_evidence, joint, place.families),
         )
 
-    groups = evidence.in_batches(lambda batch: map(certify, batch, method_of(evidence.study).of_each(batch, level)))
+    groups = evidence.in_batches(lambda batch: map(certify, batch, get_method(evidence.study).of_each(batch, level)))
     return InSweep(**dict(place), groups=groups)
+
+
+def describe_family(evidence: Evidence) -> str:
+    """Describe a job's tests. Picking among the jobs of a sweep that have equal descriptions costs nothing.
+
+    It is made from what was read and what is tested, and not from the keys that asked for it.
+    The files and columns count too, since two sets of rows can have equal outcomes by chance.
+    """
+    evidence = evidence_to_certify(evidence)
+    origin, study = evidence.tally.origin, evidence.study
+    read = [sorted(item.sha256 for item in origin.inputs), origin.mapping, study.data.where]
+    tested = [[group.key, group.sample.digest] for group in evidence.groups]
+    scores = [score.model_dump() for score in evidence.scores.values()]
+    tests = [study.method, get_method(study).describe_tests(evidence)]
+    if study.target_miss:  # A lower cut is certified for one target and one level alone.
+        tests += [study.target_miss, study.delta]
+    return json.dumps([read, tested, scores, *tests], sort_keys=True)

@@ -21,7 +21,7 @@ def _withdraw(rule: PolicyGroup, reason: str) -> PolicyGroup:
     return rule.model_copy(update=nothing | {"action": "review_everything", "reason": reason})
 
 
-def proposed(certificate: SelectiveRisk, sweep: InSweep | None) -> list[PolicyGroup]:
+def propose_rules(certificate: SelectiveRisk, sweep: InSweep | None) -> list[PolicyGroup]:
     """Make each group's rule from its certified thresholds: in a sweep the joint ones, since a job gets picked."""
     joint, rules = by_key(sweep.groups if sweep else []), []
     for group in certificate.groups:
@@ -44,7 +44,7 @@ def proposed(certificate: SelectiveRisk, sweep: InSweep | None) -> list[PolicyGr
     return rules
 
 
-def served(
+def withdraw_unsafe_rules(
     rules: list[PolicyGroup], holdout: Holdout | None, accounting: Accounting, audited: Iterable[Identity]
 ) -> list[PolicyGroup]:
     """Withdraw the thresholds that a holdout refutes, or that rest on unread runs or on an audit."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harn_eval.certificate.clusters import cluster_sizes, with_run_cap, within_caps
+from harn_eval.certificate.clusters import count_cluster_rows, with_run_cap, within_caps
 from harn_eval.certificate.evidence import GroupEvidence
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.refusal import RefusalError
 from harn_eval.stats import betting
 from harn_eval.stats.counts import Array
-from harn_eval.stats.numbering import hash_with_seed, run_starts
+from harn_eval.stats.numbering import find_run_starts, hash_with_seed
 from harn_eval.tally.cells import POSITION, UNITS, Status
 
 _ASIDE_ONE_IN, _MOST_ASIDE = 5, 2000
@@ -46,7 +46,7 @@ class OrderedCells:
         return self[: cells + np.count_nonzero(self.unit[cells:] == self.unit[cells - 1])]
 
     def sum_by_unit(self, values: Array) -> Array:
-        return np.add.reduceat(values, run_starts(self.unit), dtype=float) if len(self) else np.zeros(0)
+        return np.add.reduceat(values, find_run_starts(self.unit), dtype=float) if len(self) else np.zeros(0)
 
     def compute_terms(self, target: float) -> Array:
         """Return each unit's term in the betting test, as if its pending rows were right."""
@@ -69,7 +69,7 @@ class ShuffledUnits:
     def digest(self) -> str:
         """A hash of the units in their order. It ignores the cells, since a label can split one."""
         units = np.concatenate([self.aside.unit, self.cells.unit])
-        return hashlib.sha256(units[run_starts(units)].tobytes() if len(units) else b"").hexdigest()
+        return hashlib.sha256(units[find_run_starts(units)].tobytes() if len(units) else b"").hexdigest()
 
 
 def _find_unit_role(group: GroupEvidence) -> str:
@@ -78,9 +78,9 @@ def _find_unit_role(group: GroupEvidence) -> str:
     if group.clusters:
         return group.clusters.role
     for role in reversed(UNITS):
-        if role in cells.units and cells.numbered(role)[1] == rows:
+        if role in cells.units and cells.number_units(role)[1] == rows:
             return role
-    if cells.position is not None and cells.position.min(initial=0) >= 0 and cells.numbered(POSITION)[1] == rows:
+    if cells.position is not None and cells.position.min(initial=0) >= 0 and cells.number_units(POSITION)[1] == rows:
         return POSITION
     cause = "the rows are asked for one by one, but a `count` column or a stored tally has merged them"
     remedy = "Use the original rows, one to a line, or another method."
@@ -91,7 +91,7 @@ def shuffle_units(group: GroupEvidence) -> ShuffledUnits:
     """Order the group's units by a seeded hash of their names, which no label can change."""
     role, clusters = _find_unit_role(group), group.clusters
     cells, answered = group.group.eligible, group.group.answered
-    sizes, unit = cluster_sizes(cells, role), cells.numbered(role)[0]
+    sizes, unit = count_cluster_rows(cells, role), cells.number_units(role)[0]
     hashes, unit_hashes = hash_with_seed(cells.columns[role], group.study.seed), np.zeros(len(sizes), np.uint64)
     unit_hashes[unit] = hashes
     # A file of labels can bring units that have only missing answers, and those must not move the others.

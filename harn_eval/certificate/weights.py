@@ -4,7 +4,7 @@ import numpy as np
 
 from harn_eval.certificate.evidence import Evidence, describe
 from harn_eval.refusal import Choice, RefusalError
-from harn_eval.stats.numbering import distinct
+from harn_eval.stats.numbering import find_distinct
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Tally
 
@@ -57,10 +57,10 @@ def _refuse_mixed_clusters(evidence: Evidence, key: str) -> None:
         cells, role = group.group.eligible, group.cluster_by
         if role is None or cells.weight is None:
             continue
-        cluster, count = cells.numbered(role)
+        cluster, count = cells.number_units(role)
         largest = np.zeros(count)
         np.maximum.at(largest, cluster, cells.weight)
-        if mixed := len(distinct(cluster[cells.weight < largest[cluster]])):
+        if mixed := len(find_distinct(cluster[cells.weight < largest[cluster]])):
             place = f" in {describe(group.key)}" if group.key else ""
             cause = f"for {mixed:,} of the {count:,} values of `{role}`{place}, the rows have different weights"
             remedy = f"Each {role} is drawn whole, so give all of its rows the same weight."
@@ -79,7 +79,7 @@ def _refuse_rare_largest(evidence: Evidence, largest: float) -> None:
     units = 0
     for group in evidence.groups:
         heaviest = group.group.eligible[np.flatnonzero(group.group.eligible.weight == largest)]
-        in_group = heaviest.unit_count(group.cluster_by) if group.cluster_by else int(heaviest.rows.sum())
+        in_group = heaviest.count_units(group.cluster_by) if group.cluster_by else int(heaviest.rows.sum())
         # Groups can hold the same items, so their units are not added up.
         units = max(units, in_group)
     if units < FEWEST_IN_STRATUM:

@@ -14,12 +14,11 @@ from harn_eval.checks.dependent_rows import INDEPENDENT, has_no_clusters
 from harn_eval.checks.profile import COUNT, Profiles
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import could_keep
+from harn_eval.formats.chunks import as_openable_path, read_chunks
 from harn_eval.formats.logs.lm_eval import STARTED, add_exclusion, read_path_columns
-from harn_eval.formats.standard_input import openable
-from harn_eval.formats.stream import unpacked_chunks
 from harn_eval.hashing import sha256
-from harn_eval.paths import portable, relative
-from harn_eval.refusal import Choice, RefusalError, listed
+from harn_eval.paths import make_portable, make_relative
+from harn_eval.refusal import Choice, RefusalError, quote_all
 from harn_eval.rows.parse import ParsedRows
 from harn_eval.rows.spec import ReadSpec
 from harn_eval.rows.values import is_scalar
@@ -48,35 +47,35 @@ class FileCopies:
     """What tells each input file from the others."""
 
     # By absolute path.
-    openings: dict[str, _Opening] = field(default_factory=dict)
+    file_spans: dict[str, _Opening] = field(default_factory=dict)
     # The files of answers that stored tallies were made from, each with its tally.
     tallied: list[tuple[Input, str]] = field(default_factory=list)
 
-    def add_rows(self, rows: pl.DataFrame, openings: dict[str, slice]) -> None:
-        if not openings:
+    def add_rows(self, rows: pl.DataFrame, file_spans: dict[str, slice]) -> None:
+        if not file_spans:
             return
-        rows = rows.head(max(span.start for span in openings.values()) + _FIRST_ROWS)
+        rows = rows.head(max(span.start for span in file_spans.values()) + _FIRST_ROWS)
         # `status` is there only if some row of the batch needs it.
         hashes = rows.drop("status", strict=False).hash_rows().to_numpy()
         scores = rows.select(
             name for name in rows.columns if name == "confidence" or name.startswith((SELECTOR, NUMBER, WORD))
         )
         score_hashes = scores.hash_rows().to_numpy()
-        for path, span in openings.items():
+        for path, span in file_spans.items():
             digest = hashlib.sha256(hashes[span][:_FIRST_ROWS].tobytes()).digest()
-            self.openings[path] = _Opening(digest, len(set(score_hashes[span][:_FIRST_ROWS].tolist())))
+            self.file_spans[path] = _Opening(digest, len(set(score_hashes[span][:_FIRST_ROWS].tolist())))
 
     def add_tally(self, tally: Tally, place: str) -> None:
         self.tallied += [(item, place) for item in tally.origin.answer_files]
 
     def merge(self, other: "FileCopies") -> None:
-        self.openings |= other.openings
+        self.file_spans |= other.file_spans
         self.tallied += other.tallied
 
     def refuse(self, answers: list[Input]) -> None:
         named = [(item, f"{item.path} (which {place} already counts)", None) for item, place in self.tallied]
         # An absolute path is its own key, which spares making a Path for each of many files.
-        find = self.openings.get
+        find = self.file_spans.get
         given = [(item, item.path, find(item.path) or find(str(Path(item.path).absolute()))) for item in answers]
         alike: Counter[Hashable] = Counter((item.rows, opening) for item, _, opening in given if opening)
         seen: dict[Hashable, str] = {}
@@ -94,7 +93,7 @@ class FileCopies:
 
 def _has_grown_into(earlier: Input, item: Input) -> bool:
     is_suspect = Path(earlier.path).name == Path(item.path).name and 0 < earlier.size < item.size
-    return is_suspect and sha256(openable(item.path), earlier.size) == earlier.sha256
+    return is_suspect and sha256(as_openable_path(item.path), earlier.size) == earlier.sha256
 
 
 @dataclass(frozen=True)
@@ -135,7 +134,7 @@ def check_repeated_rows(tally: Tally, spec: ReadSpec) -> RefusalError | None:
     if not can_hide_copies(tally, spec.declares_independence):
         return None
     for group in tally.groups:
-        where = f"group {listed(list(group.key.values()))}: " if group.key else ""
+        where = f"group {quote_all(list(group.key.values()))}: " if group.key else ""
         for (sizes,) in count_outcomes(group):
             if refusal := _check_sizes(sizes, "pairs of confidence and outcome", where):
                 return refusal
@@ -144,15 +143,15 @@ def check_repeated_rows(tally: Tally, spec: ReadSpec) -> RefusalError | None:
 
 def _fingerprints(item: Input, shared: _Opening | None) -> Iterator[Hashable]:
     """What only a copy has in common with this file. `shared` is its opening, if another file has it too."""
-    yield item.sha256 if item.rows >= _MANY_ROWS else (item.sha256, portable(item.path))
-    if item.rows < _MANY_ROWS and Path(item.path).is_absolute() and not relative(item.path):
+    yield item.sha256 if item.rows >= _MANY_ROWS else (item.sha256, make_portable(item.path))
+    if item.rows < _MANY_ROWS and Path(item.path).is_absolute() and not make_relative(item.path):
         parts = Path(item.path).parts  # A tally may have stored it with some of its folders.
         yield from ((item.sha256, str(Path(*parts[start:]))) for start in range(1, len(parts) - 1))
     if shared and shared.scores >= _MANY_SCORES:
         yield item.rows, shared
     elif shared and item.rows >= _MANY_ROWS:
         unpacked = hashlib.sha256()
-        for chunk in unpacked_chunks(Path(item.path)):
+        for chunk in read_chunks(Path(item.path)):
             unpacked.update(chunk)
         yield unpacked.hexdigest()
 

@@ -8,13 +8,13 @@ import polars as pl
 
 from harn_eval.checks.profile import COUNT, Profile, Profiles
 from harn_eval.column_names import RUN_NAMES, fold, is_like_an_id, is_like_an_item
-from harn_eval.refusal import Choice, RefusalError, listed, quoted
+from harn_eval.refusal import Choice, RefusalError, quote, quote_all
 from harn_eval.rows.parse import ParsedRows
 from harn_eval.rows.spec import ReadSpec
-from harn_eval.stats.numbering import distinct
+from harn_eval.stats.numbering import find_distinct
 from harn_eval.tally.cells import KEY
 from harn_eval.tally.model import Group, Tally
-from harn_eval.text import canonical
+from harn_eval.text import canonicalise
 
 INDEPENDENT = Choice("each row is about an item of its own", {"columns.cluster": "none"})
 # Rows are asked about where this share of a group's repeat an item, in a group with enough of them.
@@ -70,14 +70,14 @@ def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
         # The column with the fewest values makes the largest clusters, which is the safest.
         repeated.sort(key=lambda name: (found[_ByGroup(name, "item")].distinct, name))
         choices = [
-            Choice(f"rows with the same {quoted(name)} belong together", {"columns.cluster": name})
+            Choice(f"rows with the same {quote(name)} belong together", {"columns.cluster": name})
             for name in repeated[:2]
         ]
-        cause = f"rows of one group share their {quoted(repeated[0])}, and would each count as independent evidence"
+        cause = f"rows of one group share their {quote(repeated[0])}, and would each count as independent evidence"
         return RefusalError("missing_id", f"{cause}. Say whether they are.", choices=[*choices, INDEPENDENT])
     for topic, profile in found.items():
         if topic.holds == "run" and (_by_group(profile)["values"] > 1).any():
-            cause = f"a group has several values of {quoted(topic.column)}, and its rows have no id"
+            cause = f"a group has several values of {quote(topic.column)}, and its rows have no id"
             remedy = "Repeats of an item are not independent evidence: name the item's column with columns.id."
             return RefusalError("missing_id", f"{cause}. {remedy}", choices=[INDEPENDENT])
     return None
@@ -85,7 +85,7 @@ def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
 
 def _by_group(profile: Profile) -> pl.DataFrame:
     """The `rows` and the distinct `values` of each group, among those that the profile has kept."""
-    keys = [canonical(column) for column in profile.counts if column.name.startswith(KEY)]
+    keys = [canonicalise(column) for column in profile.counts if column.name.startswith(KEY)]
     groups = profile.counts.with_columns(keys).group_by([key.name for key in keys] or pl.lit(0))
     return groups.agg(rows=pl.col(COUNT).sum(), values=pl.col("value").n_unique())
 
@@ -118,9 +118,9 @@ def check_nesting(tally: Tally, spec: ReadSpec) -> RefusalError | None:
     for inner in others:
         if any(_crosses(group, outer, inner) for group in tally.groups):
             names = {role: tally.origin.units.get(role, [role]) for role in (inner, outer)}
-            cause = f"rows with the same {listed(names[inner])} are in more than one {outer}"
+            cause = f"rows with the same {quote_all(names[inner])} are in more than one {outer}"
             choices = [
-                Choice(f"rows with the same {listed(columns)} err together", {"columns.cluster": columns})
+                Choice(f"rows with the same {quote_all(columns)} err together", {"columns.cluster": columns})
                 for columns in names.values()
             ]
             remedy = "Say which of the two is one piece of evidence, with columns.cluster."
@@ -131,9 +131,9 @@ def check_nesting(tally: Tally, spec: ReadSpec) -> RefusalError | None:
 def _crosses(group: Group, outer: str, inner: str) -> bool:
     cells = group.eligible
     # Where each document is one row, the certificate counts the ids.
-    if cells.unit_count(inner) == len(cells) or (outer == "document" and cells.unit_count(outer) == group.rows):
+    if cells.count_units(inner) == len(cells) or (outer == "document" and cells.count_units(outer) == group.rows):
         return False
-    (item, _), (cluster, clusters) = cells.numbered(inner), cells.numbered(outer)
-    pairs = distinct(item.astype(np.int64) * clusters + cluster)
+    (item, _), (cluster, clusters) = cells.number_units(inner), cells.number_units(outer)
+    pairs = find_distinct(item.astype(np.int64) * clusters + cluster)
     most = np.bincount(pairs // clusters).max()
     return bool(most > 1 and (most <= _EVERYWHERE * clusters or len(pairs) < 2 * clusters))

@@ -7,12 +7,12 @@ import polars as pl
 
 from harn_eval.checks.profile import COUNT, Profile, Profiles
 from harn_eval.checks.unknown_event import describe_event
-from harn_eval.refusal import Choice, Overrides, RefusalError, quoted
+from harn_eval.refusal import Choice, Overrides, RefusalError, quote
 from harn_eval.rows import values
 from harn_eval.rows.layouts import LABELS
 from harn_eval.rows.parse import ParsedRows
 from harn_eval.rows.spec import ReadSpec
-from harn_eval.text import canonical
+from harn_eval.text import canonicalise
 
 # Models cut at different probabilities overlap a little. Confidences in two answers overlap more than this.
 _MOST_OVERLAP = 0.4
@@ -59,7 +59,9 @@ def _answers(profile: Profile) -> list[_Answer]:
     if not profile.rows:
         return []
     score, count, sign = pl.col("score").cast(pl.Float64), pl.col(COUNT), 1 - 2 * (pl.col("wrong") == "true")
-    by_answer = profile.counts.with_columns(canonical(profile.counts["answer"])).drop_nulls("answer").group_by("answer")
+    by_answer = (
+        profile.counts.with_columns(canonicalise(profile.counts["answer"])).drop_nulls("answer").group_by("answer")
+    )
     sums = by_answer.agg(
         mean=score.dot(count) / count.sum(),
         least=score.min(),
@@ -101,5 +103,5 @@ def _refusal(columns: _ScoresByAnswer, spec: ReadSpec, event: str, other: str) -
         Choice(describe_event(columns.score, columns.label, event), as_event),
         Choice("it is the probability that the answer is right", {"columns.probability": "none"}),
     ]
-    cause = f"{quoted(columns.score)} is high where the answer is {quoted(event)} and low where it is {quoted(other)}"
+    cause = f"{quote(columns.score)} is high where the answer is {quote(event)} and low where it is {quote(other)}"
     return RefusalError("unmapped_columns", f"{cause}, so it may be no confidence. Say what it is.", choices=choices)

@@ -5,7 +5,7 @@ import unicodedata
 
 import numpy as np
 
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.refusal import RefusalError, quote
 from harn_eval.rows.spec import Purpose, ReadSpec
 from harn_eval.tally.model import Tally
 
@@ -36,7 +36,7 @@ def check_spelling(tally: Tally, spec: ReadSpec) -> RefusalError | None:
             other = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
             if other != name:
                 rows = min(sum(g.rows for g in tally.groups if g.key[column] == one) for one in (name, other))
-                cause = f"{quoted(other)} and {quoted(name)} differ only in letter case, width or a final period"
+                cause = f"{quote(other)} and {quote(name)} differ only in letter case, width or a final period"
                 remedy = "Spell the name in one way, or add data.label_case=exact if they are two groups."
-                return RefusalError("label_mismatch", f"group {quoted(column)}: {cause}. {remedy}", rows)
+                return RefusalError("label_mismatch", f"group {quote(column)}: {cause}. {remedy}", rows)
     return None

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import polars as pl
 
 from harn_eval.checks.profile import COUNT, Profile, Profiles
-from harn_eval.refusal import RefusalError, listed
+from harn_eval.refusal import RefusalError, quote_all
 from harn_eval.rows import values
 from harn_eval.rows.cells import CellReader
 from harn_eval.rows.parse import ParsedRows
 from harn_eval.rows.roles import FILE
 from harn_eval.rows.spec import LABEL_ROLES, ReadSpec
-from harn_eval.text import GROUP_ROLES, canonical
+from harn_eval.text import GROUP_ROLES, canonicalise
 
 # Fewer rows pair off by chance.
 _FEWEST_ROWS = 20
@@ -61,10 +61,10 @@ def _pairs(topic: _BesideLabels, profile: Profile) -> dict[str, pl.DataFrame]:
     """For each role, the distinct pairs of the column's `value` and that role's `label`, with their counts."""
     if not profile.rows:
         return {}
-    labels = {role: canonical(profile.values(role)) for role in topic.roles}
+    labels = {role: canonicalise(profile.values(role)) for role in topic.roles}
     if "correct" not in labels and labels.keys() >= {"expected", "predicted"}:
         labels["correct"] = labels["expected"] == labels["predicted"]
-    value, pairs = canonical(profile.values("value")), {}
+    value, pairs = canonicalise(profile.values("value")), {}
     for role, label in labels.items():
         both = pl.DataFrame({"value": value, "label": label, COUNT: profile.counts[COUNT]}).drop_nulls()
         pairs[role] = both.group_by("value", "label").sum()
@@ -98,7 +98,7 @@ def leaking_names(profiles: Profiles) -> list[str]:
 def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
     """Only a signal is refused. The others can still describe the rows, and the report says what they cannot do."""
     if spec.signals and (leaks := [name for name in leaking_names(profiles) if name in spec.signals]):
-        cause = f"{listed(leaks)} is the label or a copy of it, so a new row would not have it"
+        cause = f"{quote_all(leaks)} is the label or a copy of it, so a new row would not have it"
         detail = f"fit.signals: {cause}. Use what is known before the label."
         return RefusalError("known_only_from_label", detail, has_place=True)
     return None

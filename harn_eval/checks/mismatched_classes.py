@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from harn_eval.checks.profile import COUNT, Profile, Profiles
-from harn_eval.refusal import Choice, RefusalError, listed, quoted
+from harn_eval.refusal import Choice, RefusalError, quote, quote_all
 from harn_eval.rows.layouts import CLASSES, LABELS
 from harn_eval.rows.parse import ParsedRows
 from harn_eval.rows.spec import ReadSpec
@@ -64,7 +64,7 @@ def _check_one(errors: _Errors, profile: Profile, spec: ReadSpec) -> RefusalErro
     mapping = best_mapping(profile.counts)
     gained = profile.counts.filter(pl.col("answer").replace(mapping) == pl.col("label"))[COUNT].sum()
     if not profile.flagged and not set(answers) & set(labels):
-        cause = f"no answer is one of the labels: the answers are {listed(answers)}, the labels {listed(labels)}"
+        cause = f"no answer is one of the labels: the answers are {quote_all(answers)}, the labels {quote_all(labels)}"
     elif gained >= max(profile.flagged + _CLEAR_GAIN * rows, _ROWS_PER_CLASS * len(mapping)):
         now, renamed = profile.flagged / rows, gained / rows
         cause = f"{now:.0%} of the answers are right, but at least {renamed:.0%} would be if they were renamed"
@@ -76,7 +76,8 @@ def _check_one(errors: _Errors, profile: Profile, spec: ReadSpec) -> RefusalErro
 def _choices(errors: _Errors, mapping: dict[str, str]) -> list[Choice]:
     if not errors.matrix:
         renaming = Choice(
-            f"the answers {listed([*mapping], 4)} mean {listed([*mapping.values()], 4)}", {"data.label_map": mapping}
+            f"the answers {quote_all([*mapping], 4)} mean {quote_all([*mapping.values()], 4)}",
+            {"data.label_map": mapping},
         )
         return [renaming, Choice("they are to be compared as they are", {"data.label_map": {}})]
     places = [str(place) for place in range(errors.classes)]
@@ -84,7 +85,7 @@ def _choices(errors: _Errors, mapping: dict[str, str]) -> list[Choice]:
     for classes in ([mapping.get(place, place) for place in places], places):
         columns = {label: f"{errors.matrix}.{place}" for place, label in enumerate(classes)}
         if len(columns) == len(places):
-            meaning = f"{quoted(errors.matrix)} has the classes in the order {listed(classes, 4)}"
+            meaning = f"{quote(errors.matrix)} has the classes in the order {quote_all(classes, 4)}"
             choices.append(Choice(meaning, {"columns.probabilities": columns}))
     return choices
 
@@ -107,6 +108,6 @@ def check_for_verdicts(answers: pl.Series | None, labels: pl.Series | None, colu
     answered, typed = (set(words.cast(pl.String).drop_nulls().str.to_lowercase()) for words in (answers, labels))
     if not typed or not typed <= _VERDICTS or answered & _VERDICTS:
         return None
-    cause = f"{quoted(column)} should hold the true label, but has only {listed(sorted(typed))}, unlike any answer"
-    choice = Choice(f"{quoted(column)} says whether the answer is right", {"columns.correct": column})
+    cause = f"{quote(column)} should hold the true label, but has only {quote_all(sorted(typed))}, unlike any answer"
+    choice = Choice(f"{quote(column)} says whether the answer is right", {"columns.correct": column})
     return RefusalError("label_mismatch", f"{cause}. Write the labels in the words of the answers.", choices=[choice])

@@ -10,7 +10,7 @@ import polars as pl
 
 from harn_eval.checks.dependent_rows import INDEPENDENT, has_no_clusters
 from harn_eval.checks.profile import Profiles
-from harn_eval.refusal import Choice, RefusalError, listed
+from harn_eval.refusal import Choice, RefusalError, quote_all
 from harn_eval.rows.parse import ParsedRows
 from harn_eval.rows.spec import ReadSpec
 from harn_eval.stats.counts import Array
@@ -73,7 +73,7 @@ def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
         columns, choices = list(found.columns), [INDEPENDENT]
         if columns:
             choices.insert(
-                0, Choice(f"rows with the same {listed(columns)} belong together", {"columns.cluster": columns})
+                0, Choice(f"rows with the same {quote_all(columns)} belong together", {"columns.cluster": columns})
             )
         cause = (
             f"neighbouring rows are wrong together (a correlation of {found.correlation}), so they are not independent"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from harn_eval.checks.profile import Profiles
-from harn_eval.refusal import Choice, RefusalError, listed
+from harn_eval.refusal import Choice, RefusalError, quote_all
 from harn_eval.rows.parse import ParsedRows
 from harn_eval.rows.spec import ReadSpec
 from harn_eval.rows.values import PLACEHOLDERS
@@ -32,7 +32,7 @@ def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
         return None
     words = sorted(profile.values("word"))
     choices = [
-        Choice(f"{listed(words)} means that there is none", {"data.blank_values": words}),
+        Choice(f"{quote_all(words)} means that there is none", {"data.blank_values": words}),
         Choice("it is a label like any other", {"data.blank_values": []}),
     ]
     detail = f"{profile.first_flagged} could be a label, or stand for none. Say which with data.blank_values."

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from harn_eval.checks.profile import Profiles
 from harn_eval.column_names import fold, is_like_a_weight, usual_names
-from harn_eval.refusal import Choice, RefusalError, quoted
+from harn_eval.refusal import Choice, RefusalError, quote
 from harn_eval.rows import values
 from harn_eval.rows.parse import ParsedRows
 from harn_eval.rows.spec import ROLES, ReadSpec
@@ -13,7 +13,7 @@ _NAMES_IN_A_QUERY = {name for role in ROLES if role != "id" for name in usual_na
 
 
 @dataclass(frozen=True)
-class _Counts:
+class _CountColumn:
     """A column named `count`, which as often counts words or tokens as rows. Values other than 1 are flagged."""
 
     column: str
@@ -32,20 +32,22 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
     for name in rows.unused_columns:
         if fold(name) == "count" and spec.columns.count is None and not count:
             is_from_a_query = all(fold(other) in _NAMES_IN_A_QUERY for other in cells.finder.names)
-            profiles[_Counts(name, is_from_a_query)].flag(cells, name, values.numbers(cells.raw(name)).ne_missing(1))
+            profiles[_CountColumn(name, is_from_a_query)].flag(
+                cells, name, values.numbers(cells.raw(name)).ne_missing(1)
+            )
     if spec.columns.weight is None:
         for name in filter(is_like_a_weight, filter(None, [*rows.unused_columns, count])):
             profiles[_Weights(name, name == count)].add(cells, {"weight": values.numbers(cells.raw(name))})
 
 
 def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
-    for counts, profile in profiles.of(_Counts).items():
+    for counts, profile in profiles.of(_CountColumn).items():
         if profile.flagged:
             choices = [
                 Choice("each row is one answer", {"columns.count": "none"}),
                 Choice("each row stands for that many answers", {"columns.count": counts.column}),
             ]
-            cause = f"{quoted(counts.column)} could say how many rows each row stands for"
+            cause = f"{quote(counts.column)} could say how many rows each row stands for"
             choices = choices[::-1] if counts.is_from_a_query else choices
             return RefusalError("unmapped_columns", f"{cause}. Say whether, with columns.count.", choices=choices)
     for weights, profile in profiles.of(_Weights).items():
@@ -55,7 +57,7 @@ def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
 
 
 def _ask_about_weights(weights: _Weights) -> RefusalError:
-    name, overrides = quoted(weights.column), {"columns.weight": weights.column}
+    name, overrides = quote(weights.column), {"columns.weight": weights.column}
     if weights.is_read_as_count:
         cause = f"columns.count takes {name} for so many labelled rows, but a sampling weight adds no evidence"
         overrides["columns.count"], otherwise = "none", "each row stands for that many labelled answers"

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from harn_eval.checks.profile import COUNT, Profile, Profiles
-from harn_eval.refusal import Choice, RefusalError, quoted
+from harn_eval.refusal import Choice, RefusalError, quote
 from harn_eval.rows import values
 from harn_eval.rows.layouts import CLASSES
 from harn_eval.rows.parse import ParsedRows
@@ -93,7 +93,7 @@ def _crowds_below_one(just_below: int, profile: Profile) -> bool:
 
 
 def _fitted(column: str) -> Choice:
-    meaning = f"a score is to be fitted from {quoted(column)}"
+    meaning = f"a score is to be fitted from {quote(column)}"
     return Choice(meaning, {"fit.signals": [column], "columns.confidence": "none"})
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
-from harn_eval.refusal import Overrides, RefusalError, as_overrides, quoted
+from harn_eval.refusal import Overrides, RefusalError, as_overrides, quote
 
 _OVERRIDE = re.compile(r"[+~]{0,2}[A-Za-z_][\w.@/-]*=|~[A-Za-z_][\w.@/-]*$")
 # The keys that name a result's folder.
@@ -89,7 +89,7 @@ def parse(argv: Sequence[str]) -> Arguments:
         *([_find_named_study(flags)] if flags.config_name or flags.config_path else []),
     ]
     if len(studies) > 1:
-        raise RefusalError("invalid_options", f"{quoted(studies[1])} is a second study. Run one at a time.")
+        raise RefusalError("invalid_options", f"{quote(studies[1])} is a second study. Run one at a time.")
     if absent := [folder for folder in flags.config_dir if not os.path.isdir(folder)]:  # noqa: PTH112
         raise RefusalError("invalid_options", f"--config-dir: there is no folder {absent[0]}. Check its path.")
     flags.study = os.path.expanduser(studies[0]) if studies else None  # noqa: PTH111

@@ -17,7 +17,7 @@ from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError, as_override
 from harn_eval.render.text import printable
 from harn_eval.scan.scan import Progress
-from harn_eval.scan.source import sources_of
+from harn_eval.scan.source import make_sources
 from harn_eval.store.lock import declare
 from harn_eval.study.compose import CONFIG_NAME, get_loader, refusing_faults, register
 from harn_eval.study.tags import PATH_KEYS
@@ -87,12 +87,12 @@ def _declare(command: Command) -> int:
 
 
 def _verify(command: Command) -> int:
-    from harn_eval.workflows.verify import verification
+    from harn_eval.workflows.verify import verify
 
     study = command.study
     if not study.run:
         raise RefusalError("invalid_options", "mode=verify needs the folder to check. Add run=FOLDER.")
-    differences, unchecked = verification(as_local(study.run))
+    differences, unchecked = verify(as_local(study.run))
     if differences:
         _print_lines([f"{study.run} does not verify:", *(f"  {line}" for line in differences)])
         return FAILED
@@ -107,7 +107,7 @@ def _apply(command: Command) -> int:
     from harn_eval.render.terminal import applied_lines
     from harn_eval.workflows.serve import apply
 
-    _print_lines(applied_lines(apply(command.study, sources_of(command.study.data.paths))))
+    _print_lines(applied_lines(apply(command.study, make_sources(command.study.data.paths))))
     return DONE
 
 
@@ -115,7 +115,7 @@ def _monitor(command: Command) -> int:
     from harn_eval.render.monitor import verdict
     from harn_eval.workflows.serve import PAGE, monitor
 
-    result, folder = monitor(command.study, sources_of(command.study.data.paths))
+    result, folder = monitor(command.study, make_sources(command.study.data.paths))
     _print_lines([verdict(result), *result.notes, f"Page: {folder and folder / PAGE}"])
     return FAILED if result.outcome == "alarm" else DONE
 

@@ -19,7 +19,7 @@ from harn_eval.refusal import RefusalError
 from harn_eval.store.lock import read_lock
 from harn_eval.study.compose import ComposedConfig, compose, refusing_faults
 from harn_eval.study.keys import Need, Study
-from harn_eval.study.needs import NEEDS, unused_keys_refusal
+from harn_eval.study.options import NEEDS, check_unused_keys
 from harn_eval.study.overrides import find_single_values, key_of, list_jobs, parse_override
 from harn_eval.study.project import PARAMS, Project
 
@@ -150,5 +150,5 @@ def _refuse_serving_keys(typed: list[Override]) -> None:
     """Refuse a typed key of another mode, since it shows that `mode` was forgotten. A study file may hold one."""
     given = {override.key_or_group: override.value() for override in typed if override.key_or_group in NEEDS}
     modes = dict.fromkeys((Need.STORED_RUN, Need.SERVING, Need.APPLY, Need.MONITOR), False)
-    if refusal := unused_keys_refusal(given, modes):
+    if refusal := check_unused_keys(given, modes):
         raise _refusal(refusal.detail)

@@ -21,14 +21,14 @@ _INTERRUPTED = 130
 
 
 def _format_help(arguments: Arguments) -> str:
-    from harn_eval.study.layers import GROUPS, defaults, list_presets
+    from harn_eval.study.options import GROUPS, get_defaults, list_presets
     from harn_eval.study.project import Project
 
     folders = Project.of(arguments.flags.study, arguments.flags.config_dir).folders
     names = {group: ", ".join(list_presets(group, folders)) for group in GROUPS}
     presets = "\n".join(f"  {group + '=':<12}{names[group]}" for group in GROUPS if names[group])
     text = files("harn_eval.cli").joinpath("help.txt").read_text("utf-8")
-    return Template(text).substitute(defaults(), presets=presets).rstrip()
+    return Template(text).substitute(get_defaults(), presets=presets).rstrip()
 
 
 def _refuse(error: RefusalError, argv: Sequence[str]) -> int:

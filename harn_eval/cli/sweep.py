@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from harn_eval.cli.composed import Command
-from harn_eval.paths import as_local, portable_command
+from harn_eval.paths import as_local, make_command_portable
 from harn_eval.refusal import RefusalError
 from harn_eval.study.file import escape_references
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import GROUPS, is_config_key
+from harn_eval.study.options import GROUPS, is_config_key
 from harn_eval.study.overrides import key_of
 from harn_eval.workflows.sweep import PlannedJob
 
@@ -19,7 +19,7 @@ from harn_eval.workflows.sweep import PlannedJob
 def _plan_job(command: Command, number: int, varied: list[int]) -> PlannedJob:
     job, folder = command.jobs[number], str(number)
     plain = [text.lstrip("+") if key_of(text) in GROUPS or is_config_key(key_of(text)) else text for text in job]
-    shown = shlex.split(portable_command(shlex.join(plain)))
+    shown = shlex.split(make_command_portable(shlex.join(plain)))
     swept = {key_of(job[index]): shown[index].partition("=")[2].strip("'") for index in varied}
     name = ",".join(map("=".join, swept.items())).replace("/", "_")
     study: Study | RefusalError

@@ -1,8 +1,8 @@
-"""What was run, what was left out, and what review would cost."""
+"""What was run and left out, where the errors are, and what it all costs."""
 
 from typing import Literal
 
-from harn_eval.contracts.base import Contract, Keyed, about
+from harn_eval.contracts.base import Contract, Interval, Keyed, WeightedError, about, share
 
 
 class Excluded(Contract):
@@ -67,3 +67,59 @@ class ReviewGroup(Effort, Keyed):
 class Review(Contract):
     target_accuracy: float
     groups: list[ReviewGroup]
+
+
+class CostGroup(Keyed):
+    total: float | None = about("With that of excluded runs. Null if no row has a cost, or if `readings` differ.")
+    readings: dict[str, float] = about(
+        "Where a cost is repeated on a unit's rows and data.cost_per is not set: the total for each value of that key."
+    )
+    excluded_runs: float = about("What the runs that gave no rows cost.")
+    rows_without: int = about("The rows that have no cost.")
+    per_answer: float | None = about("With sampling weights, the population's. The other amounts are what was spent.")
+    per_run: float | None = about("Over all runs, the excluded ones too. Each run of a document is one.")
+    per_document: float | None = about("For all of a document's runs together.")
+    with_policy: float | None = about("For 1,000 answers: `per_answer` if it is known, and review of what is withheld.")
+    reviewing_all: float | None = about("The same if every answer is reviewed.")
+
+
+class Cost(Contract):
+    groups: list[CostGroup]
+
+
+class Slice(Contract):
+    value: str = about("Empty for a blank cell.")
+    rows: int
+    accepted: int = about("By the policy that is served.")
+    labelled: int = about("The accepted rows that have a label. `errors` are among those alone.")
+    errors: int | float = about("Wrong answers among the accepted; under credit, their summed loss.")
+    weighted_error: WeightedError = None
+    interval: Interval | None = about("95% for the error rate, widened for clusters. Null where one holds them all.")
+    above_target: bool = about("Beyond noise: all slices of the report share one 5% chance of a false mark.")
+    answers: int = about("The labelled answers, accepted or not.")
+    all_errors: int | float = about("The errors among those.")
+
+    @property
+    def error(self) -> float | None:
+        """The error rate among the accepted rows that have a label."""
+        return share(self.errors, self.labelled) if self.weighted_error is None else self.weighted_error
+
+
+class SlicedGroup(Keyed):
+    column: str
+    values: list[Slice] = about("Those above the target first, then by their errors. At most 100.")
+    value_count: int = about("How many values the group has.")
+    hotspot: str | None = about("The value that has most of the group's errors, and far more than its share.")
+    from_label: bool = about("The column gives the label away, so no policy can be grouped by it.")
+
+
+class Slices(Contract):
+    groups: list[SlicedGroup]
+
+
+class WholeDocuments(Keyed):
+    """Counts in the sample. Each run of a document is one."""
+
+    documents: int
+    accepted: int = about("Those in which the served policy accepts every extracted field.")
+    with_error: int = about("Those of them that have a wrong field.")

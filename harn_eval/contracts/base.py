@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Protocol, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from harn_eval.contracts.rows import Rows, json_parts
-from harn_eval.refusal import Overrides, RefusalError, as_overrides
+from harn_eval.refusal import Overrides, RefusalError, RefusalReason, as_overrides
 
 Interval = tuple[float, float]
 
@@ -73,7 +73,7 @@ class _RefusedAttributeError(RefusalError, AttributeError):
 
 class Refused(Contract):
     kind: Literal["refused"] = "refused"
-    reason: str = about("A stable name for the kind of fault.")
+    reason: RefusalReason = about("A stable name for the kind of fault.")
     detail: str = about("The place, the cause and the remedy.")
     rows: int = about("How many rows share the fault; 0 where it is not about rows.")
     choices: list[Offer] = Field(
@@ -113,7 +113,7 @@ def read_stored(model: type[Stored], path: Path, remedy: str, context: Any = Non
         raise RefusalError("damaged_run", f"{path}: the file is damaged. {remedy}") from None
 
 
-def defined(value: Any) -> float | None:
+def finite_or_none(value: Any) -> float | None:
     number = float(value)
     return number if math.isfinite(number) else None
 

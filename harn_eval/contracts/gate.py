@@ -70,7 +70,7 @@ class Finding(Keyed):
     flags: list[str] = Field([], description="The forbidden flags that the group has.")
 
 
-class Figures(Contract):
+class RunFigures(Contract):
     rows: int
     errors: int | float
     weighted_error: WeightedError = None
@@ -85,8 +85,8 @@ class Figures(Contract):
 
 
 class Replication(Keyed):
-    baseline: Figures | None
-    current: Figures | None
+    baseline: RunFigures | None
+    current: RunFigures | None
 
 
 class IdentityChange(Contract):

@@ -4,20 +4,18 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from harn_eval.contracts.accounting import Accounting, Review
+from harn_eval.contracts.accounting import Accounting, Cost, Review, Slices, WholeDocuments
 from harn_eval.contracts.base import Contract, about, digest_of
 from harn_eval.contracts.calibration import Calibration
-from harn_eval.contracts.cost import Cost
 from harn_eval.contracts.events import Events
 from harn_eval.contracts.fit import Fit
 from harn_eval.contracts.gate import Gate
 from harn_eval.contracts.policy import OutdatedFor, PolicyFile, PolicyGroup
 from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.selective_risk import Holdout, Labelling, SelectiveRisk
-from harn_eval.contracts.slices import Slices, WholeDocuments
 from harn_eval.contracts.sweep import InSweep
 from harn_eval.study.keys import Tag
-from harn_eval.study.tags import tagged
+from harn_eval.study.tags import select_tagged
 
 
 class Lock(Contract):
@@ -121,7 +119,7 @@ def report_digest(fields: dict[str, Any]) -> str:
     """Of a report's fields, as contracts or as parsed from report.json."""
     results = {name: value for name, value in sorted(fields.items()) if name not in PROVENANCE}
     # The corpus digest already holds the effect of the keys that read the rows.
-    return digest_of([tagged(fields["study"], Tag.CHOICE, without=Tag.READING), results])
+    return digest_of([select_tagged(fields["study"], Tag.CHOICE, without=Tag.READING), results])
 
 
 def build_policy(report: Report) -> PolicyFile:

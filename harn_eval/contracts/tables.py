@@ -11,8 +11,8 @@ import polars as pl
 from pydantic_core import to_json
 
 from harn_eval.contracts.rows import Row
-from harn_eval.stats.counts import Array, tidy
-from harn_eval.stats.numbering import numbered
+from harn_eval.stats.counts import Array, int_if_whole
+from harn_eval.stats.numbering import renumber
 
 # A few megabytes of JSON. That of a whole table takes several times the memory of its numbers.
 _ROWS_AT_ONCE = 40_000
@@ -39,7 +39,7 @@ class Table(Generic[Row]):
         if values.dtype.kind != "f" or annotation is float:
             return list(plain)
         is_count = int in (annotation, *get_args(annotation))
-        return [None if value != value else tidy(value) if is_count else value + 0.0 for value in plain]
+        return [None if value != value else int_if_whole(value) if is_count else value + 0.0 for value in plain]
 
     def records(self, group: int) -> list[dict[str, Any]]:
         columns = [self._to_field_type(name, column[group]) for name, column in self._columns.items()]
@@ -54,7 +54,7 @@ class Table(Generic[Row]):
         if name in self._pairs:
             distinct, place = np.unique(values, return_inverse=True)
         else:
-            place, count = numbered(values.view(np.int64) if values.dtype == float else values.astype(np.int64))
+            place, count = renumber(values.view(np.int64) if values.dtype == float else values.astype(np.int64))
             distinct = np.empty(count, values.dtype)
             distinct[place] = values
         texts = [

@@ -10,7 +10,7 @@ import polars as pl
 from harn_eval.column_names import fold
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.counts import Array
-from harn_eval.text import canonical, canonical_list
+from harn_eval.text import canonicalise, canonicalise_all
 
 # Optional text column, null for an ordinary row. It names a `Status` in lower case: one of the five
 # exclusions (the row then stands for one run), or `not_extracted`, `unscored`, `unjudged` or `abstained`.
@@ -72,8 +72,8 @@ class Request:
     # Whether the file holds labels, which need no names: they may be a bare array, or a map from ids.
     labels: bool = False
     # Whether the columns that are not wanted must be kept too, since they are to be written out again.
-    whole: bool = False
-    # Whether a batch may hold equal rows once, with `Batch.spread`.
+    all_columns: bool = False
+    # Whether a batch may hold equal rows once, with `Batch.inverse`.
     distinct_rows: bool = False
     # Extraction: a new result gives a row with no answer for each of these fields that it lacks.
     usual_fields: tuple[str, ...] = ()
@@ -116,42 +116,42 @@ class Batch:
     # The version of the system that gave the answers, where the file states it.
     version: str | None = None
     # For each file that begins in this batch, by absolute path, its rows here.
-    openings: dict[str, slice] = field(default_factory=dict)
+    file_spans: dict[str, slice] = field(default_factory=dict)
     # The columns of the roles that a join has chosen.
     roles: dict[str, list[str]] = field(default_factory=dict)
     # Where `frame` holds equal rows once: for each row of the source, its row there. `locate` takes the former.
-    spread: Array | None = None
+    inverse: Array | None = None
 
     @property
     def size(self) -> int:
         """The number of source rows that the batch stands for."""
-        return len(self.frame if self.spread is None else self.spread)
+        return len(self.frame if self.inverse is None else self.inverse)
 
-    def in_full(self) -> "Batch":
-        return self if self.spread is None else replace(self, frame=self.frame[self.spread], spread=None)
+    def expand_rows(self) -> "Batch":
+        return self if self.inverse is None else replace(self, frame=self.frame[self.inverse], inverse=None)
 
     @cached_property
-    def by_fold(self) -> dict[str, str]:
+    def by_folded_name(self) -> dict[str, str]:
         """The frame's columns by their folded names."""
         return {fold(name): name for name in self.frame.columns}
 
-    def present(self, names: Iterable[str]) -> list[str]:
+    def find_columns(self, names: Iterable[str]) -> list[str]:
         """Return the frame's spelling of each of these column names that it has."""
-        return [self.by_fold[fold(name)] for name in names if fold(name) in self.by_fold]
+        return [self.by_folded_name[fold(name)] for name in names if fold(name) in self.by_folded_name]
 
-    def placed(self, error: RefusalError) -> RefusalError:
+    def add_place(self, error: RefusalError) -> RefusalError:
         """The refusal with where these rows begin, unless it says so already."""
         place = self.locate(0)
         return error if error.detail.startswith(place) else error.at(place)
 
 
-def named_values(condition: Condition) -> list[str]:
-    return canonical_list(condition["not"] if isinstance(condition, dict) else condition)
+def list_named_values(condition: Condition) -> list[str]:
+    return canonicalise_all(condition["not"] if isinstance(condition, dict) else condition)
 
 
-def meets(condition: Condition, text: pl.Series) -> pl.Series:
+def meets_condition(condition: Condition, text: pl.Series) -> pl.Series:
     """Say which cells meet a condition. `text` is canonical, and the empty text matches a blank cell."""
-    named = text.fill_null("").is_in(named_values(condition))
+    named = text.fill_null("").is_in(list_named_values(condition))
     return ~named if isinstance(condition, dict) else named
 
 
@@ -159,7 +159,7 @@ def could_keep(where: Mapping[str, Condition] | None, cells: Mapping[str, str | 
     """Whether `data.where` could keep a row with these cells. A reader need not check a file that it leaves out."""
     known = {fold(name): cell for name, cell in cells.items()}
     return all(
-        meets(condition, canonical(pl.Series([known[fold(name)]], dtype=pl.String)))[0]
+        meets_condition(condition, canonicalise(pl.Series([known[fold(name)]], dtype=pl.String)))[0]
         for name, condition in (where or {}).items()
         if fold(name) in known
     )

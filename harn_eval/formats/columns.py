@@ -10,8 +10,8 @@ import polars as pl
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import ASKED_AT, OPTIONS, OTHER_TEXTS, STATUS, WHOLE_SUFFIX, Batch, Request
 from harn_eval.formats.header import duplicate_column_error
-from harn_eval.formats.nested import LISTS, child_path, children_of, list_paths, parse_cell, text_series
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.formats.nested import LISTS, get_children, list_paths, make_child_path, make_text_series, parse_cell
+from harn_eval.refusal import RefusalError, quote
 
 BATCH_ROWS = 500_000
 MOST_UNREAD = 200
@@ -22,11 +22,11 @@ Locate = Callable[[int], str]
 Column = tuple[str, pl.Series]
 
 
-class Picker:
+class ColumnPicker:
     """Picks the wanted columns of one source, and keeps each in every batch once it has been seen."""
 
     def __init__(self, request: Request) -> None:
-        self._request, self.whole = request, request.whole
+        self._request, self.all_columns = request, request.all_columns
         self._branches: dict[str, set[int]] = {}
         for path in request.wanted:
             parts = path.split(".")
@@ -41,15 +41,15 @@ class Picker:
         return path == INDEX or self._request.wants(path)
 
     def needs(self, path: str) -> bool:
-        return self.wants(path) or self.leads_on(path)
+        return self.wants(path) or self.has_wanted_children(path)
 
     def name_passed_through(self, path: str) -> str | None:
         """Name a top-level column that is kept only to be written out again, or return None if it is not one."""
-        if self.whole and self.leads_on(path):
+        if self.all_columns and self.has_wanted_children(path):
             return path + WHOLE_SUFFIX
-        return path if self.whole and not self.wants(path) else None
+        return path if self.all_columns and not self.wants(path) else None
 
-    def leads_on(self, path: str) -> bool:
+    def has_wanted_children(self, path: str) -> bool:
         """Whether some wanted path continues from this one, as `a.b` does from `a`."""
         return fold(path) in self._branches
 
@@ -60,7 +60,7 @@ class Picker:
         prefix: str = "",
     ) -> Iterator[Column]:
         for key in dict.fromkeys(chain.from_iterable(records)):
-            path = child_path(prefix, key)
+            path = make_child_path(prefix, key)
             if not prefix and (name := self.name_passed_through(path)):
                 yield name, to_series([record.get(key) for record in records])
             if self.needs(path):
@@ -71,7 +71,7 @@ class Picker:
     def from_values(
         self, path: str, values: list[Any], to_series: Callable[[list[Any]], pl.Series]
     ) -> Iterator[Column]:
-        if self.leads_on(path):
+        if self.has_wanted_children(path):
             values = list(map(parse_cell, values))
             yield from self.from_records([self._pick_children(path, value) for value in values], to_series, path)
             values = [None if isinstance(value, (Mapping, *LISTS)) else value for value in values]
@@ -86,13 +86,13 @@ class Picker:
         """Return an object's fields, or only the wanted items of a list, which can be long."""
         if isinstance(value, LISTS):
             return {index: value[index] for index in self._branches[fold(path)] if index < len(value)}
-        return children_of(value)
+        return get_children(value)
 
     def expand_text(self, columns: Iterable[Column]) -> Iterator[Column]:
         """Replace each text column that a wanted path continues into by the wanted values inside its cells."""
         for path, values in columns:
-            if self.leads_on(path) and _is_text(values.dtype):
-                yield from self.from_values(path, values.to_list(), text_series)
+            if self.has_wanted_children(path) and _is_text(values.dtype):
+                yield from self.from_values(path, values.to_list(), make_text_series)
             else:
                 yield path, values
 
@@ -102,26 +102,26 @@ class Picker:
     def from_schema(self, schema: Mapping[str, Any]) -> list[tuple[str, pl.Expr]]:
         found: list[tuple[str, pl.Expr]] = []
         for index, (name, dtype) in enumerate(schema.items()):
-            if copy := self.name_passed_through(path := child_path("", name)):
+            if copy := self.name_passed_through(path := make_child_path("", name)):
                 found.append((copy, pl.nth(index)))
             found += self._from_type(path, pl.nth(index), dtype)
         return found
 
     def _from_type(self, path: str, column: pl.Expr, dtype: Any) -> Iterator[tuple[str, pl.Expr]]:
-        if _is_text(dtype) and self.leads_on(path):
+        if _is_text(dtype) and self.has_wanted_children(path):
             yield path, column  # For `expand_text`
-        elif self.wants(path) and not (dtype.is_nested() and self.leads_on(path)):
+        elif self.wants(path) and not (dtype.is_nested() and self.has_wanted_children(path)):
             yield path, column.arr.first() if isinstance(dtype, pl.Array) and dtype.size == 1 else column
             if isinstance(dtype, pl.Struct):
                 self.note_unread(path, dict.fromkeys(dtype.to_schema()))
         elif isinstance(dtype, pl.Struct):
             for index, field in enumerate(dtype.fields):
-                yield from self._from_type(child_path(path, field.name), column.struct[index], field.dtype)
-        elif isinstance(dtype, pl.List | pl.Array) and self.leads_on(path):
+                yield from self._from_type(make_child_path(path, field.name), column.struct[index], field.dtype)
+        elif isinstance(dtype, pl.List | pl.Array) and self.has_wanted_children(path):
             items = column.list if isinstance(dtype, pl.List) else column.arr
             for index in sorted(self._branches[fold(path)]):
                 item = items.get(index, null_on_oob=True)
-                yield from self._from_type(child_path(path, index), item, dtype.inner)
+                yield from self._from_type(make_child_path(path, index), item, dtype.inner)
         else:
             self.note_unread(path)
 
@@ -150,7 +150,7 @@ class Picker:
 
 def batch_frame(source: pl.DataFrame | pl.LazyFrame, request: Request) -> Iterator[Batch]:
     """Yield the wanted columns of a typed frame in batches, with their types unchanged."""
-    picker = Picker(request)
+    picker = ColumnPicker(request)
     if request.most_rows:
         source = source.head(request.most_rows)
     wanted = picker.from_schema(source.collect_schema())
@@ -181,7 +181,7 @@ def batch_records(
     skip: int = 0,
 ) -> Iterator[Batch]:
     """Yield records in batches. `unit` names a row in messages; if it is None, `rows` are (place, record) pairs."""
-    picker, done, rows = Picker(request), skip, islice(rows, skip, None)
+    picker, done, rows = ColumnPicker(request), skip, islice(rows, skip, None)
     while records := list(islice(rows, request.most_rows or size)):
         if unit:
             locate = locate_from(done, unit)
@@ -189,7 +189,7 @@ def batch_records(
             locate, records = [place for place, _ in records].__getitem__, [record for _, record in records]
         if not all(issubclass(kind, Mapping) for kind in set(map(type, records))):
             others = [row for row, record in enumerate(records) if not isinstance(record, Mapping)]
-            detail = f"{locate(others[0])}: {quoted(records[others[0]])} is not a record of names and values."
+            detail = f"{locate(others[0])}: {quote(records[others[0]])} is not a record of names and values."
             raise RefusalError("invalid_rows", f'{detail} Give each row as {{"name": value}}.', len(others))
         yield picker.batch(picker.from_records(records, to_series), len(records), locate)
         done += len(records)
@@ -199,9 +199,9 @@ def batch_records(
 
 def add_inner_columns(batches: Iterable[Batch], request: Request) -> Iterator[Batch]:
     """Add the wanted values that are written inside cells, for a reader that gives every column as text."""
-    picker = Picker(request)
+    picker = ColumnPicker(request)
     for batch in batches:
-        outer = [column for column in batch.frame if picker.leads_on(column.name)]
+        outer = [column for column in batch.frame if picker.has_wanted_children(column.name)]
         if not outer:
             yield batch
             continue
@@ -209,14 +209,14 @@ def add_inner_columns(batches: Iterable[Batch], request: Request) -> Iterator[Ba
             picker.expand_text((column.name, column) for column in outer), len(batch.frame), batch.locate
         )
         copies = {column.name: column.name + WHOLE_SUFFIX for column in outer}
-        frame = batch.frame.rename(copies) if request.whole else batch.frame.drop(copies)
+        frame = batch.frame.rename(copies) if request.all_columns else batch.frame.drop(copies)
         # A column that has the dotted name in the header comes first.
         taken = set(map(fold, frame.columns))
         frame = frame.with_columns(column for column in inner.frame if fold(column.name) not in taken)
         yield replace(batch, frame=frame, unread_columns=inner.unread_columns)
 
 
-def source_columns(batch: Batch, request: Request) -> pl.DataFrame:
+def select_source_columns(batch: Batch, request: Request) -> pl.DataFrame:
     """Return a batch's columns as its source has them, without those that the reader added."""
     nested = {
         column.name.removesuffix(WHOLE_SUFFIX): column for column in batch.frame if column.name.endswith(WHOLE_SUFFIX)

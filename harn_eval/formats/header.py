@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import Request
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.refusal import RefusalError, quote
 
 SAMPLE_ROWS = 200
 MOST_COLUMNS = 16_384
@@ -84,7 +84,7 @@ def name_columns(header: Row, request: Request, place: str) -> list[str]:
 
 
 def duplicate_column_error(place: str, first: str, second: str, rows: int = 0) -> RefusalError:
-    detail = f"{place}: {quoted(first)} and {quoted(second)} name the same column. Rename or remove one."
+    detail = f"{place}: {quote(first)} and {quote(second)} name the same column. Rename or remove one."
     return RefusalError("duplicate_column", detail, rows)
 
 

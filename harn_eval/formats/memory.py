@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.columns import BATCH_ROWS, INDEX, Column, Picker, batch_frame, batch_records, locate_from
-from harn_eval.formats.nested import LISTS, child_path, text_series
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.formats.columns import BATCH_ROWS, INDEX, Column, ColumnPicker, batch_frame, batch_records, locate_from
+from harn_eval.formats.nested import LISTS, make_child_path, make_text_series
+from harn_eval.refusal import RefusalError, quote
 
 PLAIN_TYPES: dict[type, Any] = {str: pl.String, float: pl.Float64, int: pl.Int64, bool: pl.Boolean}
 REMEDY = "Pass a list of dicts, a dict of columns, or a Polars, pandas or Arrow table."
@@ -25,9 +25,11 @@ def read_rows(rows: Any, request: Request) -> Iterator[Batch]:
         elif pandas and isinstance(rows, pandas.DataFrame):
             yield from _batch_columns(_list_pandas_columns(rows), request)
         elif isinstance(rows, Mapping):
-            yield from _batch_columns(_list_columns(rows, Picker(request)), request)
+            yield from _batch_columns(_list_columns(rows, ColumnPicker(request)), request)
         elif isinstance(rows, np.ndarray) and rows.dtype.names:
-            yield from _batch_columns(_list_columns({n: rows[n] for n in rows.dtype.names}, Picker(request)), request)
+            yield from _batch_columns(
+                _list_columns({n: rows[n] for n in rows.dtype.names}, ColumnPicker(request)), request
+            )
         elif hasattr(rows, "__arrow_c_stream__") and hasattr(rows, "schema"):
             yield from batch_frame(pl.DataFrame(rows), request)
         elif isinstance(rows, Iterable) and not isinstance(rows, str | bytes):
@@ -56,12 +58,12 @@ def _join_levels(name: Any) -> Any:
 
 
 def _batch_columns(columns: list[tuple[Any, Any]], request: Request) -> Iterator[Batch]:
-    picker, height = Picker(request), _check_lengths(columns)
+    picker, height = ColumnPicker(request), _check_lengths(columns)
     for start in range(0, max(height, 1), BATCH_ROWS):
         picked: list[Column] = []
         for name, column in columns:
-            path = child_path("", name)
-            if picker.needs(path) or picker.whole:
+            path = make_child_path("", name)
+            if picker.needs(path) or picker.all_columns:
                 # A pandas Series is sliced by position only through `iloc`.
                 picked += _pick_column(picker, path, getattr(column, "iloc", column)[start : start + BATCH_ROWS])
             else:
@@ -69,9 +71,9 @@ def _batch_columns(columns: list[tuple[Any, Any]], request: Request) -> Iterator
         yield picker.batch(picked, min(BATCH_ROWS, height - start), locate_from(start))
 
 
-def _list_columns(given: Mapping[Any, Any], picker: Picker) -> list[tuple[Any, Any]]:
+def _list_columns(given: Mapping[Any, Any], picker: ColumnPicker) -> list[tuple[Any, Any]]:
     """List a dict's columns. Any library's matrix becomes a NumPy array, and one of width 1 a plain column."""
-    used = {name: column for name, column in given.items() if picker.needs(child_path("", name))}
+    used = {name: column for name, column in given.items() if picker.needs(make_child_path("", name))}
     _refuse_other_indexes(used)
     # Beside sets of labels, a list of one label is a set too.
     widths = {name: set(map(len, rows)) for name, rows in used.items() if _is_list_of_lists(rows)}
@@ -79,7 +81,7 @@ def _list_columns(given: Mapping[Any, Any], picker: Picker) -> list[tuple[Any, A
     columns: list[tuple[Any, Any]] = []
     for name, column in given.items():
         is_matrix = name in used and len(getattr(column, "shape", ())) > 1
-        is_whole = not picker.leads_on(child_path("", name))
+        is_whole = not picker.has_wanted_children(make_child_path("", name))
         if is_matrix and hasattr(column, "iloc") and column.shape[1] > 1 and list(column) != [*range(column.shape[1])]:
             # Their names, and not their order, say which class is which.
             columns += [(f"{name}.{label}", values.array) for label, values in column.items()]
@@ -101,7 +103,7 @@ def _refuse_other_indexes(columns: Mapping[Any, Any]) -> None:
     """Refuse Series with different indexes: pandas would pair their values by index, and lists by position."""
     indexes = [(name, column.index) for name, column in columns.items() if hasattr(column, "iloc")]
     if differing := [name for name, index in indexes if not index.equals(indexes[0][1])]:
-        cause = f"columns {quoted(indexes[0][0])} and {quoted(differing[0])} have different pandas indexes"
+        cause = f"columns {quote(indexes[0][0])} and {quote(differing[0])} have different pandas indexes"
         remedy = "Pass pandas.DataFrame(columns) to pair their values by index, or .to_numpy() of each for their order."
         raise RefusalError("invalid_rows", f"{cause}. {remedy}")
 
@@ -110,19 +112,21 @@ def _check_lengths(columns: list[tuple[Any, Any]]) -> int:
     for name, column in columns:
         is_array = hasattr(column, "__array__") and getattr(column, "ndim", 1) > 0
         if not (is_array or isinstance(column, list | tuple | range)):
-            detail = f"column {quoted(name)} is a {type(column).__name__}. Give a list or an array for each."
+            detail = f"column {quote(name)} is a {type(column).__name__}. Give a list or an array for each."
             raise RefusalError("invalid_rows", detail)
         if len(column) != len(columns[0][1]):
             raise RefusalError(
                 "invalid_rows",
-                f"column {quoted(name)} has {len(column):,} values and {quoted(columns[0][0])} has "
+                f"column {quote(name)} has {len(column):,} values and {quote(columns[0][0])} has "
                 f"{len(columns[0][1]):,}. Give every column one value for each row.",
             )
     return len(columns[0][1]) if columns else 0
 
 
-def _pick_column(picker: Picker, path: str, column: Any) -> Iterable[Column]:
-    typed = _convert_directly(column) if not picker.leads_on(path) or getattr(column, "ndim", 1) == 2 else None
+def _pick_column(picker: ColumnPicker, path: str, column: Any) -> Iterable[Column]:
+    typed = (
+        _convert_directly(column) if not picker.has_wanted_children(path) or getattr(column, "ndim", 1) == 2 else None
+    )
     if typed is not None:
         return [(name, _nan_as_null(part)) for name, part in picker.select_from(typed.to_frame(path))]
     values = _as_list(column)
@@ -176,12 +180,12 @@ def _make_series(values: Sequence[Any]) -> pl.Series:
     if len(kinds) == 1 and (dtype := PLAIN_TYPES.get(kinds.pop())):
         with suppress(OverflowError, TypeError, UnicodeError):
             return _nan_as_null(pl.Series(values, dtype=dtype))
-    return text_series(list(values))
+    return make_text_series(list(values))
 
 
 def _make_categorical(values: list[Any]) -> pl.Series:
     """Convert the values of a pandas Categorical, which are names even where they are numbers."""
-    return text_series(values).cast(pl.Categorical)
+    return make_text_series(values).cast(pl.Categorical)
 
 
 def _nan_as_null(column: pl.Series) -> pl.Series:

@@ -33,17 +33,17 @@ def list_paths(path: str, example: Any) -> Iterator[str]:
         example = {0: example[0]}
     if isinstance(example, dict) and example and path.count(".") < DEEPEST_PATH:
         for key, value in example.items():
-            yield from list_paths(child_path(path, key), value)
+            yield from list_paths(make_child_path(path, key), value)
     else:
         yield path
 
 
-def child_path(prefix: str, key: Any) -> str:
+def make_child_path(prefix: str, key: Any) -> str:
     name = _make_encodable(str(key).strip())
     return f"{prefix}.{name}" if prefix else name
 
 
-def text_series(values: list[Any]) -> pl.Series:
+def make_text_series(values: list[Any]) -> pl.Series:
     # Most values are plain text, for which a call would take longer than the rest of the reading.
     texts = [value if type(value) is str and value and value.isascii() else as_text(value) for value in values]
     return pl.Series(texts, dtype=pl.String)
@@ -105,7 +105,7 @@ def parse_cell(cell: Any) -> Any:
     return cell
 
 
-def children_of(value: Any) -> Mapping[Any, Any]:
+def get_children(value: Any) -> Mapping[Any, Any]:
     """Return the fields of an object or the items of a list, by key or position. A single value has none."""
     if isinstance(value, LISTS):
         return dict(enumerate(value))

@@ -12,10 +12,10 @@ import numpy as np
 
 from harn_eval import limits
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.columns import LABELS, Picker
+from harn_eval.formats.chunks import damaged_file_error
+from harn_eval.formats.columns import LABELS, ColumnPicker
 from harn_eval.formats.memory import read_rows
-from harn_eval.formats.stream import damaged_file_error
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.refusal import RefusalError, quote
 
 MAGIC = b"\x93NUMPY"
 ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError, SyntaxError, TokenError, ValueError)
@@ -44,13 +44,13 @@ def _load_columns(saved: Any, request: Request) -> dict[str, Any]:
     if sum(member.file_size for member in saved.zip.infolist()) > limits.WORKBOOK_BYTES:
         detail = f"the arrays unpack to more than {limits.WORKBOOK_BYTES >> 30} GiB. Save them as Parquet."
         raise RefusalError("record_too_large", detail)
-    arrays, needs = {}, Picker(request).needs
+    arrays, needs = {}, ColumnPicker(request).needs
     for name in saved.files:
         try:
             arrays[name] = np.asarray(saved[name])
         except ERRORS as error:
             if needs(name):
-                raise _explain_failure(error, f"array {quoted(name)}") from None
+                raise _explain_failure(error, f"array {quote(name)}") from None
     lengths = {name: len(array) for name, array in arrays.items() if array.ndim}
     height = mode([lengths[name] for name in lengths if needs(name)] or lengths.values() or [1])
     columns = {}

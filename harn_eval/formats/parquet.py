@@ -6,8 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from harn_eval.formats.batch import Batch, Request
+from harn_eval.formats.chunks import damaged_file_error
 from harn_eval.formats.columns import batch_frame
-from harn_eval.formats.stream import damaged_file_error
 
 
 def recognises(head: bytes) -> bool:

@@ -7,8 +7,8 @@ from pathlib import Path
 from types import ModuleType
 
 from harn_eval.formats.batch import Batch, Request
+from harn_eval.formats.chunks import read_chunks, read_text
 from harn_eval.formats.columns import add_inner_columns
-from harn_eval.formats.stream import read_text, unpacked_chunks
 from harn_eval.refusal import RefusalError
 
 HEAD_BYTES = 64 << 10
@@ -63,7 +63,7 @@ def _import_reader(name: str) -> ModuleType:
 
 
 def _detect_format(path: Path, request: Request) -> str:
-    head = next(unpacked_chunks(path, size=HEAD_BYTES), b"")
+    head = next(read_chunks(path, size=HEAD_BYTES), b"")
     for magic, what in UNSUPPORTED.items():
         if re.match(magic, head, re.DOTALL):
             raise RefusalError("unknown_format", f"this is {what}")

@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 
 from harn_eval.formats.batch import Request
-from harn_eval.formats.columns import source_columns
+from harn_eval.formats.columns import select_source_columns
 from harn_eval.formats.memory import read_rows
-from harn_eval.formats.nested import DEEPEST_PATH, child_path, children_of, parse_cell, text_series
+from harn_eval.formats.nested import DEEPEST_PATH, get_children, make_child_path, make_text_series, parse_cell
 from harn_eval.formats.readers import read_file
 
 SAMPLE_ROWS = 2000
@@ -33,11 +33,11 @@ def sample_columns(source: Path | Any, request: Request, rows: int = SAMPLE_ROWS
     that value. `request.wanted` only helps to find the header, and should hold the usual names.
     """
     usual_names = frozenset(name for name in request.wanted if "." not in name)
-    request = replace(request.without_progress(), wanted=usual_names, whole=True, distinct_rows=False)
+    request = replace(request.without_progress(), wanted=usual_names, all_columns=True, distinct_rows=False)
     request = replace(request, most_rows=_SPREAD * rows)
     batches = read_file(source, request) if isinstance(source, Path) else read_rows(source, request)
     # Long rows give fewer, so that the time does not depend on the file.
-    frames = [source_columns(batch, request) for batch in islice(batches, 2)]
+    frames = [select_source_columns(batch, request) for batch in islice(batches, 2)]
     first_rows = pl.concat(frames, how="diagonal_relaxed").head(_SPREAD * rows) if frames else pl.DataFrame()
     rows = min(rows, max(_MOST_CELLS // (first_rows.width or 1), _FEWEST_ROWS))
     step = -(-len(first_rows) // rows) or 1
@@ -48,9 +48,9 @@ def sample_columns(source: Path | Any, request: Request, rows: int = SAMPLE_ROWS
             columns[column.name] = column.cast(pl.String)
             continue
         cells = column.to_list()
-        columns[column.name] = text_series(cells)
+        columns[column.name] = make_text_series(cells)
         for name, values in islice(_list_inner_columns(column.name, cells), MOST_INNER_COLUMNS):
-            columns.setdefault(name, text_series(values))
+            columns.setdefault(name, make_text_series(values))
     return pl.DataFrame(columns)
 
 
@@ -63,11 +63,11 @@ def _holds_only_numbers(column: pl.Series) -> bool:
 
 def _list_inner_columns(path: str, cells: list[Any]) -> Iterator[tuple[str, list[Any]]]:
     """The single values inside the cells, at any depth."""
-    parents = [children_of(parse_cell(cell)) for cell in cells] if path.count(".") < DEEPEST_PATH else []
+    parents = [get_children(parse_cell(cell)) for cell in cells] if path.count(".") < DEEPEST_PATH else []
     keys = dict.fromkeys(key for parent in parents for key in islice(parent, MOST_FIELDS))
     shown = (key for key in keys if not isinstance(key, int) or key < MOST_ITEMS)
     for key in islice(shown, MOST_FIELDS):
-        name, values = child_path(path, key), [parent.get(key) for parent in parents]
+        name, values = make_child_path(path, key), [parent.get(key) for parent in parents]
         if any(value is not None and not isinstance(value, dict | list | tuple) for value in values):
             yield name, values
         yield from _list_inner_columns(name, values)

@@ -13,9 +13,9 @@ import polars as pl
 
 from harn_eval import limits
 from harn_eval.formats.batch import Batch, Request
+from harn_eval.formats.chunks import BLOCK_BYTES, cut_at_line_ends, damaged_file_error
 from harn_eval.formats.header import SAMPLE_ROWS, Header, find_header, name_columns, refuse_data_above
-from harn_eval.formats.stream import BLOCK_BYTES, cut_at_line_ends, damaged_file_error
-from harn_eval.refusal import RefusalError, listed, quoted
+from harn_eval.refusal import RefusalError, quote, quote_all
 
 if TYPE_CHECKING:
     from fastexcel import ExcelReader
@@ -48,7 +48,7 @@ class Sheet:
     errors: list[BadCell]
 
     def locate(self, filled_row: int) -> str:
-        return f"sheet {quoted(self.name)}, row {self.filled[filled_row] + 1}"
+        return f"sheet {quote(self.name)}, row {self.filled[filled_row] + 1}"
 
 
 def recognises(head: bytes) -> bool:
@@ -81,16 +81,16 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
 def _choose_sheet(workbook: "ExcelReader", request: Request) -> Sheet:
     names, chosen = workbook.sheet_names, request.options.sheet
     if chosen is not None and chosen not in names:
-        detail = f"there is no sheet {quoted(chosen)}. Set data.sheet to one of {listed(names)}."
+        detail = f"there is no sheet {quote(chosen)}. Set data.sheet to one of {quote_all(names)}."
         raise RefusalError("invalid_options", detail)
     sheets = [sheet for name in names if chosen in (None, name) and (sheet := _load_sheet(workbook, name, request))]
     if not sheets:
-        where = "the workbook" if chosen is None else f"sheet {quoted(chosen)}"
+        where = "the workbook" if chosen is None else f"sheet {quote(chosen)}"
         raise RefusalError("empty_corpus", f"{where} has no cells. Check that it is the right one.")
     enough = min(2, max(sheet.header.known_names for sheet in sheets))
     sheets = [sheet for sheet in sheets if sheet.header.known_names >= enough]
     if len(sheets) > 1:
-        choices = listed([sheet.name for sheet in sheets])
+        choices = quote_all([sheet.name for sheet in sheets])
         raise RefusalError(
             "ambiguous_sheet", f"several sheets could hold the answers. Set data.sheet to one of {choices}."
         )
@@ -136,7 +136,7 @@ def _refuse_bad_cells(cells: list[BadCell], sheet: Sheet, names: list[str], requ
     header_row = sheet.filled[sheet.header.index] + 1
     if bad := [(row, wanted[column], cause) for row, column, cause in cells if column in wanted and row > header_row]:
         row, name, cause = bad[0]
-        detail = f"sheet {quoted(sheet.name)}, row {row}: column {quoted(name)} holds {cause}."
+        detail = f"sheet {quote(sheet.name)}, row {row}: column {quote(name)} holds {cause}."
         remedy = "Fix or clear the cell in a spreadsheet, and save the workbook again."
         raise RefusalError("error_cell", f"{detail} {remedy}", len({cell[0] for cell in bad}))
 

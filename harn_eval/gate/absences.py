@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from harn_eval.analyses.verdicts import above
+from harn_eval.analyses.verdicts import is_above
 from harn_eval.contracts.gate import Finding, Outcome, Reason
 from harn_eval.gate.pairs import Pair, name_lacking
+from harn_eval.stats.bounds import design_effect, fisher_mid_p
 from harn_eval.stats.counts import Array
-from harn_eval.stats.numbering import distinct
-from harn_eval.stats.shares import design_effect, fisher_mid_p
-from harn_eval.tally.cells import EXCLUSIONS, UNITS, Status, runs_of
+from harn_eval.stats.numbering import find_distinct
+from harn_eval.tally.cells import EXCLUSIONS, UNITS, Status, number_runs
 from harn_eval.tally.model import Group
 
 # An unread run may yet give rows.
@@ -46,15 +46,15 @@ def _find_lost_units(pair: Pair) -> Iterator[Finding]:
 
 def _count_lost_units(pair: Pair, role: str) -> Finding:
     before, after = pair.groups
-    old = distinct(before.cells.units[role])
-    new = distinct(after.cells.units[role]) if role in after.cells.units else None
+    old = find_distinct(before.cells.units[role])
+    new = find_distinct(after.cells.units[role]) if role in after.cells.units else None
     count = int(after.cells.rows.sum()) if new is None else len(new)
     if new is None or pair.is_unmatched:  # Only their number shows that some are gone.
         lost = max(len(old) - count, 0)
     else:
-        kept = len(old) + count - len(distinct(np.concatenate([old, new])))
+        kept = len(old) + count - len(find_distinct(np.concatenate([old, new])))
         lost = len(old) - kept if kept > count / 2 else 0  # Mostly new items are a new sample.
-    outcome: Outcome = "inconclusive" if above(lost / len(old), _MOST_LOST_UNITS) else "pass"
+    outcome: Outcome = "inconclusive" if is_above(lost / len(old), _MOST_LOST_UNITS) else "pass"
     return pair.finding(
         "rows", outcome, "lost_units", missing=lost, unit=role, baseline_rows=len(old), current_rows=count
     )
@@ -63,11 +63,11 @@ def _count_lost_units(pair: Pair, role: str) -> Finding:
 def _count_runs(group: Group, role: str | None) -> tuple[Array, Array]:
     """Count the lost runs, and all runs, of each cluster. Where no run or document is named, a row is a run."""
     cells, kept = group.cells, group.eligible
-    unit, count = cells.numbered(role) if role else (np.zeros(len(cells), int), 1)
+    unit, count = cells.number_units(role) if role else (np.zeros(len(cells), int), 1)
     lost = np.bincount(unit, cells.rows * np.isin(cells.status, _LOST), count)
     kept_unit = unit[cells.status < EXCLUSIONS[0]]
     if len(kept) and {"run", "document"} & kept.units.keys():
-        first_cells = np.unique(runs_of(kept)[0], return_index=True)[1]
+        first_cells = np.unique(number_runs(kept)[0], return_index=True)[1]
         return lost, lost + np.bincount(kept_unit[first_cells], minlength=count)
     return lost, lost + np.bincount(kept_unit, kept.rows, count)
 
@@ -86,7 +86,7 @@ def check_excluded_runs(pair: Pair, level: float) -> Finding:
     before, after, gate = counts[0] / counts[2], counts[1] / counts[3], pair.study.gate
     figures = {"baseline": before, "current": after, "baseline_rows": counts[2], "current_rows": counts[3]}
     figures["limit"] = gate.error_worse
-    if not above(after - before, gate.error_worse):
+    if not is_above(after - before, gate.error_worse):
         return pair.finding("excluded_runs", "pass", "within_limit", **figures)
     if not gate.noise_guard:
         return pair.finding("excluded_runs", "fail", "past_limit", **figures)

@@ -11,10 +11,10 @@ from harn_eval.gate.pairs import Pair
 from harn_eval.rows.two_classes import event_probability
 from harn_eval.rules import ROUNDING
 from harn_eval.stats.calibration import EDGES, Bins
-from harn_eval.stats.counts import Array, Counts, ratio, running, total
-from harn_eval.stats.permutation import Sample, Shuffles
+from harn_eval.stats.counts import Array, Counts, cumulate, ratio, total
+from harn_eval.stats.permutation import PooledCells, Shuffles
 from harn_eval.stats.ranking import auroc
-from harn_eval.stats.resample import coarsened
+from harn_eval.stats.resample import coarsen_scores
 from harn_eval.tally.cells import Status
 from harn_eval.tally.model import Group
 
@@ -62,10 +62,10 @@ class GateCells:
         return compute(counts.score, sums)
 
 
-def join_runs(old: GateCells, new: GateCells) -> Sample:
+def join_runs(old: GateCells, new: GateCells) -> PooledCells:
     unit = None if old.unit is None or new.unit is None else np.concatenate([old.unit, new.unit])
     in_second = np.repeat([False, True], [len(old.rows), len(new.rows)])
-    return Sample(np.concatenate([old.rows, new.rows]), in_second, unit)
+    return PooledCells(np.concatenate([old.rows, new.rows]), in_second, unit)
 
 
 def measure_shuffles(
@@ -79,7 +79,7 @@ def measure_shuffles(
     values = [np.concatenate(both) for both in zip(old.values, new.values, strict=True)]
     order = np.argsort(-score, kind="stable")
     counts, distinct_score = Counts.indexed(score[order], sample.rows[order], (sample.rows * values[1])[order])
-    merged_scores, merged = coarsened(counts, scores)
+    merged_scores, merged = coarsen_scores(counts, scores)
     column = np.empty(len(score), int)
     column[order] = merged[distinct_score]
     sums = shuffles.sum_by_sample(sample.in_second, values, column, len(merged_scores))
@@ -115,7 +115,7 @@ def compute_decided_share(score: Array, sums: Array, target: float, target_miss:
     all_rows, answered = sums[0].sum(axis=0), np.count_nonzero(score >= 0)
     rows, events = np.moveaxis(sums[:, :answered], 1, -1)
     flagged = _accept_most(Counts(score[:answered], rows, rows - events), [target, target / 2])
-    cleared, missed, all_events = running(rows[..., ::-1]), running(events[..., ::-1]), total(events)[..., None]
+    cleared, missed, all_events = cumulate(rows[..., ::-1]), cumulate(events[..., ::-1]), total(events)[..., None]
     limits = [all_events * (share + ROUNDING) for share in (target_miss, target_miss / 2)]
     most_cleared = np.mean([(cleared * (missed <= limit)).max(axis=-1, initial=0) for limit in limits], axis=0)
     return {"coverage": ratio(np.minimum(flagged + most_cleared, total(rows)), all_rows)}
@@ -123,7 +123,7 @@ def compute_decided_share(score: Array, sums: Array, target: float, target_miss:
 
 def _accept_most(counts: Counts, targets: list[float]) -> Array:
     """Return the most rows that some cut accepts with an observed error within a target, averaged over the targets."""
-    accepted, loss = running(counts.rows), running(counts.wrong)
+    accepted, loss = cumulate(counts.rows), cumulate(counts.wrong)
     most = [(accepted * (loss <= accepted * (target + ROUNDING))).max(axis=-1, initial=0) for target in targets]
     return np.asarray(np.mean(most, axis=0))
 

@@ -9,13 +9,12 @@ import numpy as np
 from harn_eval.certificate.events import find_classes, find_unmet_need
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.accounting import Accounting
-from harn_eval.contracts.base import by_key, defined, identity
+from harn_eval.contracts.base import by_key, finite_or_none, identity
 from harn_eval.contracts.calibration import Calibration, CalibrationGroup
 from harn_eval.contracts.gate import (
     PREDICTED,
     WHERE,
     BaselineRelease,
-    Figures,
     Finding,
     Gate,
     IdentityChange,
@@ -23,9 +22,10 @@ from harn_eval.contracts.gate import (
     Outcome,
     Reason,
     Replication,
+    RunFigures,
 )
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
-from harn_eval.formats.batch import named_values
+from harn_eval.formats.batch import list_named_values
 from harn_eval.gate.absences import check_excluded_runs, find_absences, loses_some_runs
 from harn_eval.gate.pairs import Pair, pair_groups
 from harn_eval.gate.regression import SharedGroup, find_regressions
@@ -51,7 +51,7 @@ class Baseline:
     credit_range: list[float] | None = None
 
 
-class Comparison:
+class BaselineComparison:
     """A baseline beside the current rows, group by group."""
 
     def __init__(self, baseline: Baseline, evidence: Evidence) -> None:
@@ -70,12 +70,12 @@ def is_gated(study: Study) -> bool:
     return bool(study.gate.baseline or study.gate.forbid_flags) or study.gate.min_coverage is not None
 
 
-def gate(
+def run_gate(
     evidence: Evidence,
     served: list[PolicyGroup],
     calibration: Calibration,
     accounting: Accounting,
-    comparison: Comparison | None,
+    comparison: BaselineComparison | None,
 ) -> Gate:
     findings = _check_bars(evidence.study, served, calibration) + [
         Finding(key=group.key, metric="provisional", outcome="inconclusive", reason="unread_runs", lacking="current")
@@ -87,7 +87,7 @@ def gate(
     return Gate(outcome=_decide(findings, is_compared=bool(findings)), findings=_sort(findings))
 
 
-def compare(comparison: Comparison, current_rules: list[PolicyGroup], others: list[Finding]) -> Gate:
+def compare(comparison: BaselineComparison, current_rules: list[PolicyGroup], others: list[Finding]) -> Gate:
     """The gate with a baseline. `others` are the findings that did not need it."""
     served, pairs, is_audit = comparison.served, comparison.pairs, comparison.is_audit
     policy, evidence = served.policy, served.current
@@ -156,18 +156,18 @@ def _find_obstacle(pairs: list[Pair], served: ServedPolicy) -> Reason | None:
     return None
 
 
-def _summarise(run: GroupEvidence, pair: Pair) -> Figures | None:
+def _summarise(run: GroupEvidence, pair: Pair) -> RunFigures | None:
     group = run.group
     if group.unlabelled or not group.counts.size:
         return None
     weighted = group.weighted
     bins = Bins.equal_width(weighted.counts)
-    return Figures(
+    return RunFigures(
         rows=group.counts.size,
         errors=group.counts.errors,
-        weighted_error=None if weighted is group else defined(mean_loss(weighted.counts)),
-        ece=defined(bins.ece()),
-        auroc=defined(auroc(weighted.verdicts)) if pair.has_verdicts else None,
+        weighted_error=None if weighted is group else finite_or_none(mean_loss(weighted.counts)),
+        ece=finite_or_none(bins.ece()),
+        auroc=finite_or_none(auroc(weighted.verdicts)) if pair.has_verdicts else None,
         bins=np.count_nonzero(bins.rows),
         excluded_runs=sum(group.by_status[status] for status in EXCLUSIONS),
     )
@@ -184,7 +184,7 @@ def _describe_filter(reading: dict[str, Any]) -> str:
     conditions = []
     for column, condition in sorted((reading.get(WHERE) or {}).items()):
         verb = "is not" if isinstance(condition, dict) else "is"
-        conditions.append(f"{column} {verb} {' or '.join(sorted(named_values(condition)))}")
+        conditions.append(f"{column} {verb} {' or '.join(sorted(list_named_values(condition)))}")
     return " and ".join(conditions)
 
 

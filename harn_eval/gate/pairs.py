@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from harn_eval.certificate.evidence import Evidence, GroupEvidence, cluster_role
+from harn_eval.certificate.evidence import Evidence, GroupEvidence, find_cluster_role
 from harn_eval.contracts.base import by_key
 from harn_eval.contracts.gate import Finding, Metric, Outcome, Reason
 from harn_eval.study.keys import Study
@@ -52,7 +52,7 @@ def pair_groups(baseline: Tally, current: Evidence) -> list[Pair]:
     old, new = by_key(GroupEvidence(group, study) for group in baseline.groups), by_key(current.groups)
     common = [role for role in baseline.unit_roles if role in current.tally.unit_roles]
     clustered_by = {group.cluster_by for group in (*old.values(), *new.values())} - {None}
-    role = cluster_role(common, study)
+    role = find_cluster_role(common, study)
     if "id" in common and (role is None or clustered_by == {"id"}):
         role = "id"
     pairs = [

@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from harn_eval.analyses.verdicts import above
-from harn_eval.contracts.base import defined, identity
+from harn_eval.analyses.verdicts import is_above
+from harn_eval.contracts.base import finite_or_none, identity
 from harn_eval.contracts.events import Classes
 from harn_eval.contracts.gate import Finding, Metric, Outcome, Reason
 from harn_eval.gate.measures import (
@@ -23,9 +23,9 @@ from harn_eval.gate.measures import (
 )
 from harn_eval.gate.pairs import Pair, name_lacking
 from harn_eval.stats.counts import Array, ratio
-from harn_eval.stats.numbering import distinct
+from harn_eval.stats.numbering import find_distinct
 from harn_eval.stats.permutation import SHUFFLES, Shuffles, adjust_p_value, find_detectable_rise, shuffle, standardise
-from harn_eval.stats.resample import generator
+from harn_eval.stats.resample import make_generator
 from harn_eval.tally.model import Group, Key
 
 # The chance that the shuffles fail an unchanged model. Where groups are pooled, each family of checks gets half.
@@ -63,8 +63,8 @@ class Change:
     def is_slight_doubling(self) -> bool:
         """Whether the error is within its margin, and rose by only a few rows."""
         rise = self.observed[1] - self.observed[0]
-        is_within_margin = self.check.metric == "error" and not above(rise, self.check.limit)
-        return is_within_margin and above(_FEWEST_ADDED_ERRORS, rise * (self.rows[1] or 0))
+        is_within_margin = self.check.metric == "error" and not is_above(rise, self.check.limit)
+        return is_within_margin and is_above(_FEWEST_ADDED_ERRORS, rise * (self.rows[1] or 0))
 
 
 class CheckFamily:
@@ -105,8 +105,8 @@ class CheckFamily:
                 metric=check.metric,
                 outcome=outcome,
                 reason=reason,
-                baseline=defined(before),
-                current=defined(after),
+                baseline=finite_or_none(before),
+                current=finite_or_none(after),
                 limit=check.limit,
                 baseline_rows=change.rows[0],
                 current_rows=change.rows[1],
@@ -178,7 +178,7 @@ def _count_units(pairs: list[Pair]) -> float:
     groups = [pair.new.group for pair in pairs]
     units = sum(group.counts.size for group in groups)
     if role := pairs[0].role:
-        units = len(distinct(np.concatenate([group.answered.units[role] for group in groups])))
+        units = len(find_distinct(np.concatenate([group.answered.units[role] for group in groups])))
     if all(group.weighted is group for group in groups):
         return units
     squared_weights = sum(float(group.weigh(2).eligible.rows.sum()) for group in groups)
@@ -233,7 +233,7 @@ def find_regressions(
     certified_mean = GroupMean()
 
     cells = [(GateCells.of(pair.old.group, pair.role), GateCells.of(pair.new.group, pair.role)) for pair in pairs]
-    every_shuffle = shuffle([join_runs(*both) for both in cells], generator(study.seed, "gate"))
+    every_shuffle = shuffle([join_runs(*both) for both in cells], make_generator(study.seed, "gate"))
     # With many groups, fewer scores in each keep the test quick.
     scores = min(max(1024 // len(groups), 16), 128)
     for shared, (old, new) in zip(groups, cells, strict=True):

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from harn_eval.analyses.verdicts import above
+from harn_eval.analyses.verdicts import is_above
 from harn_eval.certificate.events import score_by_event, score_tally_by_event
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.certificate.fitting.fitted import lacking_signals
-from harn_eval.certificate.fitting.score import scored
+from harn_eval.certificate.fitting.fitted import find_lacking_signals
+from harn_eval.certificate.fitting.score import score_tally
 from harn_eval.certificate.holdout import check_lower_cuts, check_thresholds
 from harn_eval.column_names import fold, usual_names
 from harn_eval.contracts.base import Identity, by_key, identity
@@ -17,10 +17,10 @@ from harn_eval.contracts.gate import PREDICTED, Finding, IdentityChange, Metric,
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
 from harn_eval.contracts.selective_risk import Holdout, HoldoutGroup
 from harn_eval.gate.pairs import Pair
-from harn_eval.refusal import RefusalError, listed
+from harn_eval.refusal import RefusalError, quote_all
 from harn_eval.study.keys import Tag
-from harn_eval.study.layers import defaults
-from harn_eval.study.tags import tagged
+from harn_eval.study.options import get_defaults
+from harn_eval.study.tags import select_tagged
 
 # Rows look chosen by the policy if it withheld at least this share of the baseline's, and chance hardly explains them.
 _LEAST_WITHHELD, _BY_CHANCE = 0.01, 0.001
@@ -33,7 +33,7 @@ def _describe_reading(reading: Mapping[str, Any]) -> dict[str, str]:
     # Usual names, such as `conf` and `confidence`, are one score.
     columns |= {r: r for r in ("confidence", "probability") if r in columns and fold(columns[r]) in usual_names(r)}
     flat = {**reading, **{f"columns.{role}": column for role, column in columns.items()}}
-    keys = {key: str(flat.get(key, default or "")) for key, default in tagged(defaults(), Tag.SCORE).items()}
+    keys = {key: str(flat.get(key, default or "")) for key, default in select_tagged(get_defaults(), Tag.SCORE).items()}
     if columns.keys() & {"probability", "probabilities"}:
         keys[PREDICTED] = columns.get("predicted", "")
     return keys
@@ -58,12 +58,12 @@ class ServedPolicy:
             return {}
         absent = [] if rows.has_confidence else ["confidence"]
         if fit:
-            absent = lacking_signals(rows, fit.signals)
+            absent = find_lacking_signals(rows, fit.signals)
         if absent:
-            cause = f"its thresholds need {listed(absent)}, which this run does not read"
+            cause = f"its thresholds need {quote_all(absent)}, which this run does not read"
             remedy = "Add that to fit.signals" if fit else "Name it with columns.confidence"
             raise RefusalError("unmapped_columns", f"gate.baseline: {cause}. {remedy}, or start a new baseline.")
-        rows = scored(rows, by_key(fit.groups)) if fit else rows
+        rows = score_tally(rows, by_key(fit.groups)) if fit else rows
         return by_key(GroupEvidence(group, self.current.study) for group in rows.groups)
 
     @cached_property
@@ -166,7 +166,7 @@ class ServedPolicy:
         gate, clusters = pair.study.gate, self.rescore(pair).served_by(self.rules[identity(pair.key)].clusters)
         # Where each cluster counts once, the target is not about the error over all rows.
         by_rows = not (clusters and clusters.count == "once" and pair.new.cluster_by)
-        is_over = new.refuted or (by_rows and above((new.error or 0) - new.target_error, gate.error_worse))
+        is_over = new.refuted or (by_rows and is_above((new.error or 0) - new.target_error, gate.error_worse))
         if not is_over:
             return ("not_compared", "no_labels") if new.unlabelled else ("pass", "within_limit")
         if self.is_for_other_model:

@@ -9,8 +9,8 @@ import polars as pl
 from harn_eval.column_names import fold
 from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import CLUSTER, IS_AUDITED, Decided
-from harn_eval.refusal import RefusalError, listed
-from harn_eval.scan.source import as_plain
+from harn_eval.refusal import RefusalError, quote_all
+from harn_eval.scan.source import as_csv_column
 from harn_eval.sheet_code import AUDIT_ID, INPUTS, LAST_LINE, LINE, MAX_ROWS, SHEET, make_codes
 from harn_eval.stats.counts import Array
 from harn_eval.stats.numbering import hash_with_seed
@@ -108,7 +108,7 @@ class AuditDraw:
             return
         rows = self._keep_lowest(rows)
         cells = [
-            as_plain(decided.batch.frame[name].gather(rows["row"]))
+            as_csv_column(decided.batch.frame[name].gather(rows["row"]))
             .cast(pl.String)
             .alias(_CELL + self._spellings.setdefault(fold(name), name))
             for name in self._choose_columns(decided)
@@ -126,11 +126,11 @@ class AuditDraw:
 
     def _choose_columns(self, decided: Decided) -> list[str]:
         """What a person needs to find the row, and the monitor to read it."""
-        run, batch, columns = self._run, decided.batch, decided.batch.by_fold
+        run, batch, columns = self._run, decided.batch, decided.batch.by_folded_name
         shown = run.setting("show") or []
         if absent := [name for name in shown if fold(name) not in columns]:
-            detail = f"{batch.locate(0)}: show names {listed(absent)}, which is not a column."
-            remedy = f"Name some of {listed(batch.frame.columns)}, or add 'show=[]'."
+            detail = f"{batch.locate(0)}: show names {quote_all(absent)}, which is not a column."
+            remedy = f"Name some of {quote_all(batch.frame.columns)}, or add 'show=[]'."
             raise RefusalError("unmapped_columns", f"{detail} {remedy}")
         answer = run.column("predicted", batch) if "predicted" in run.mapping else None
         naming = [*run.id_columns(batch), run.column("time", batch), run.setting("time_blocks")]

@@ -16,16 +16,16 @@ from harn_eval.policy.batch_order import Batches
 from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import IS_ACCEPTED, IS_AUDITED, Decider, Reason
 from harn_eval.policy.decision_stream import DecisionStream
-from harn_eval.refusal import Choice, RefusalError, listed, quoted
+from harn_eval.refusal import Choice, RefusalError, quote, quote_all
 from harn_eval.rows.cells import CellReader
 from harn_eval.rows.layouts import LABELS
 from harn_eval.rows.parse import parse_rows
-from harn_eval.scan.sheet import not_a_sample, read_restored
+from harn_eval.scan.sheet import not_a_sample_error, read_restored
 from harn_eval.scan.source import Source
 from harn_eval.sheet_code import AUDIT_ID, LAST_LINE, LINE, MAX_ROWS, POOL_CHECK, SHEET, read_names
 from harn_eval.stats.bounds import upper_tail
 from harn_eval.tally.cells import SAYS_EVENT, Status
-from harn_eval.text import canonical
+from harn_eval.text import canonicalise
 
 # Two honest audits do not agree row for row on this many distinct scores.
 _TELLING_SCORES = 10
@@ -66,7 +66,7 @@ class Audits:
             found = f"{self._not_accepted:,} of the sheets' rows are not accepted, and are left out."
             self.notes.append(f"{found} They were drawn for another policy.")
         if self._respelled:
-            found = f"A spreadsheet rewrote the answers {listed(sorted(self._respelled))} as plain numbers."
+            found = f"A spreadsheet rewrote the answers {quote_all(sorted(self._respelled))} as plain numbers."
             self.notes.append(f"{found} A label that is the same number is taken to agree with its answer.")
         rows = pl.concat(frames, how="diagonal_relaxed").with_columns(pl.col("rows").fill_null(1))
         self.rows = self._count_each_code_once(rows)
@@ -97,7 +97,7 @@ class Audits:
             self.notes.append(_NO_FULL_BATCH.format(""))
         elif has_cut and len(left_out):
             names = left_out.unique(maintain_order=True).rows()
-            names_listed = listed([block or self._sources[file].name for file, block in names])
+            names_listed = quote_all([block or self._sources[file].name for file, block in names])
             self.notes.append(_NO_FULL_BATCH.format(f" on {names_listed}"))
         return full.filter(pl.col("loss") == 0).with_columns(loss=pl.col("is_under_cut").cast(pl.Float64))
 
@@ -121,8 +121,8 @@ class Audits:
     def _read_restored(self, source: Source, request: Request) -> Iterator[Batch]:
         """The source's batches, with the cells of a sheet as `apply` wrote them."""
         for saved, batch in read_restored(source.batches, request):
-            if batch.present([AUDIT_ID]):
-                ours = {found: name for name in (AUDIT_ID, AUDIT_BUDGET) for found in batch.present([name])}
+            if batch.find_columns([AUDIT_ID]):
+                ours = {found: name for name in (AUDIT_ID, AUDIT_BUDGET) for found in batch.find_columns([name])}
                 batch = replace(batch, frame=self._respell_labels(saved, batch.frame).rename(ours))
             yield batch
 
@@ -131,7 +131,7 @@ class Audits:
         answer, label = self._run.column("predicted", saved), self._run.column("expected", saved)
         if self._run.label_role != "expected" or not answer or not label or saved.frame[answer].dtype.is_nested():
             return restored
-        original, rewritten, labels = map(canonical, (restored[answer], saved.frame[answer], restored[label]))
+        original, rewritten, labels = map(canonicalise, (restored[answer], saved.frame[answer], restored[label]))
         agrees = (
             (original != rewritten) & (labels == rewritten) & read_names(saved.frame, AUDIT_ID).is_not_null()
         ).fill_null(False)
@@ -139,8 +139,8 @@ class Audits:
         is_same_number = ((before == after) & (before.abs() < 1e15)).fill_null(False)
         if len(lost := (agrees & ~is_same_number).arg_true()):
             row = lost[0]
-            cause = f"a spreadsheet turned the answer {quoted(original[row])} into {quoted(rewritten[row])}"
-            remedy = f"Format the columns {listed([answer, label])} as text, and type those cells again."
+            cause = f"a spreadsheet turned the answer {quote(original[row])} into {quote(rewritten[row])}"
+            remedy = f"Format the columns {quote_all([answer, label])} as text, and type those cells again."
             detail = f"{saved.locate(row)}: {cause}, and may have changed its label too. {remedy}"
             raise RefusalError("changed_sheet", detail, len(lost))
         self._respelled |= set(original.filter(agrees))
@@ -153,7 +153,7 @@ class Audits:
             is_wanted = pl.col("reason") <= int(Reason.BETWEEN_CUTS)
         wanted = rows.select(is_wanted).to_series()
         if read_names(whole.frame, POOL_CHECK).count():
-            raise not_a_sample(whole.locate(0), POOL_CHECK)
+            raise not_a_sample_error(whole.locate(0), POOL_CHECK)
         if AUDIT_ID in whole.frame and self._is_of_this_budget(whole):
             self._check_not_accepted(whole, rows["reason"])
         places = wanted.arg_true()
@@ -190,7 +190,7 @@ class Audits:
             for group, watched in zip(self._run.policy.groups, self._decider.thresholds, strict=True):
                 lowest = group.threshold if name is None else group.budgets.get(name)
                 if watched is not None and (lowest is None or lowest > watched):
-                    drawn_for = "the main threshold" if name is None else f"the budget {quoted(name)}"
+                    drawn_for = "the main threshold" if name is None else f"the budget {quote(name)}"
                     cause = f"this sheet was drawn for {drawn_for}, so it misses answers that are watched"
                     choice = Choice("that is the one to watch", {"budget": name})
                     detail = f"{sheet.locate(0)}: {cause}. Draw one for each budget."
@@ -200,20 +200,22 @@ class Audits:
     def _read_losses(self, batch: Batch, needs_label: pl.Series) -> pl.Series:
         run, role = self._run, self._run.label_role
         if not (label := run.column(role, batch)):
-            cause = f"there is no column of labels, {quoted(run.label_column)}, among {listed(batch.frame.columns, 30)}"
+            cause = (
+                f"there is no column of labels, {quote(run.label_column)}, among {quote_all(batch.frame.columns, 30)}"
+            )
             remedy = f"Add it, or name it with columns.{role}=COLUMN. Rows with no labels go in monitor.traffic."
             raise RefusalError("missing_label", f"{batch.locate(0)}: {cause}. {remedy}")
         cells = CellReader(batch, self._audit_spec(label, run.column("predicted", batch)))
         try:
             parsed = parse_rows(cells)
         except RefusalError as error:
-            raise batch.placed(error) from None
+            raise batch.add_place(error) from None
         rows, answers = parsed.frame, parsed.answers
         if AUDIT_ID in batch.frame and parsed.roles.layout is LABELS and not run.study.columns.expected:
             refusal = check_for_verdicts(answers.predicted, answers.expected, label)
             if refusal:
                 refusal.choices.append(Choice("they are the true labels", {"columns.expected": label}))
-                raise batch.placed(refusal)
+                raise batch.add_place(refusal)
         loss = rows["shortfall" if role == "credit" else "wrong"].cast(pl.Float64)
         if run.policy.target_miss and run.policy.classes:  # A flag is wrong on no event, whatever the model answered.
             says_event = rows[SAYS_EVENT] == int(not run.policy.classes.is_swapped)
@@ -252,9 +254,8 @@ class Audits:
             raise RefusalError("repeated_rows", detail)
         loss = pl.when(pl.col(AUDIT_ID).is_null()).then("loss").otherwise(pl.max("loss").over(AUDIT_ID))
         if len(disputed := rows.filter(pl.col("loss") != loss)):
-            cause = (
-                f"the rows whose {AUDIT_ID} starts {listed(disputed[AUDIT_ID].to_list())} come again with other labels"
-            )
+            codes = quote_all(disputed[AUDIT_ID].to_list())
+            cause = f"the rows whose {AUDIT_ID} starts {codes} come again with other labels"
             detail = f"{self._sources[disputed['file'][0]].name}: {cause}. Keep one label for each."
             raise RefusalError("repeated_rows", detail, len(disputed))
         self.notes.append(f"{len(rows) - len(first_times):,} of the rows repeat an {AUDIT_ID}, and count once.")
@@ -275,7 +276,9 @@ class Audits:
             if first != name:
                 alike.append(name)
         if alike:
-            self.notes.append(f"The rows of {listed(alike)} equal those of an earlier file. Remove any that is a copy.")
+            self.notes.append(
+                f"The rows of {quote_all(alike)} equal those of an earlier file. Remove any that is a copy."
+            )
         elif again := len(rows.drop_nulls("id").filter(pl.col("file") > pl.min("file").over("id", "group", "score"))):
             found = f"{again:,} of the rows have the id and the score of a row in an earlier file, and count again."
             self.notes.append(f"{found} If the files overlap, remove those rows.")

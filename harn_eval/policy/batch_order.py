@@ -11,9 +11,9 @@ from harn_eval import limits
 from harn_eval.paths import natural_sort_key
 from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import Decided
-from harn_eval.refusal import RefusalError, listed
+from harn_eval.refusal import RefusalError, quote_all
 from harn_eval.rows.dates import order_clues, parse_times
-from harn_eval.scan.source import Source, as_plain, files_of
+from harn_eval.scan.source import Source, as_csv_column, list_files
 from harn_eval.sheet_code import INPUTS
 
 # Rows that were sampled together share a `sample`: those of one audit sheet, or else those of one file.
@@ -26,7 +26,7 @@ class Batches:
     """A batch is a sample or, with time_blocks, a block of rows. Read `sources`, and pass all their rows to `add`."""
 
     def __init__(self, run: CertifiedRun, sources: Sequence[Source]) -> None:
-        paths = [str(file.path) for file in files_of(sources)]
+        paths = [str(file.path) for file in list_files(sources)]
         self._is_order_chosen = not paths or not _is_alphabetical(paths)
         self.sources = list(sources)
         if not self._is_order_chosen or _are_numbered([source.name for source in sources]):
@@ -46,7 +46,7 @@ class Batches:
         rows = decided.rows.with_columns(file=file, sample=sample)
         time = self._run.column("time", decided.batch)
         places = rows.with_row_index("place", self._rows_seen).with_columns(
-            time=as_plain(frame[time]) if time else None
+            time=as_csv_column(frame[time]) if time else None
         )
         keys = ["sample", "block"] if "block" in rows else ["sample"]
         spans = {"first": pl.min("place"), "last": pl.max("place"), "time": pl.col("time").min().cast(pl.String)}
@@ -113,7 +113,7 @@ class Batches:
             return None
         if not order and rows_by_order.keys() == {"either"}:
             unclear = batches["time"].filter(rows_by_order["either"]).to_list()
-            cause = f"{listed(unclear, 1)} could have the day or the month first"
+            cause = f"{quote_all(unclear, 1)} could have the day or the month first"
             raise RefusalError("ambiguous_date", f"The batches' dates: {cause}. Set data.date_order to dmy or mdy.")
         return batches[times.arg_sort()]
 
@@ -128,7 +128,7 @@ def _are_interleaved(batches: pl.DataFrame) -> bool:
 
 
 def _ask_for_order(names: list[str], remedy: str) -> RefusalError:
-    cause = f"Nothing says in which order the batches {listed(names, 4)} came, and the alarm depends on it."
+    cause = f"Nothing says in which order the batches {quote_all(names, 4)} came, and the alarm depends on it."
     return RefusalError("unordered_batches", f"{cause} {remedy} Or name a column of dates with columns.time=COLUMN.")
 
 

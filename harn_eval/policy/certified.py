@@ -13,8 +13,8 @@ from harn_eval.policy.reading import RowReader
 from harn_eval.refusal import RefusalError
 from harn_eval.rows.spec import LABEL_ROLES, Purpose, ReadSpec
 from harn_eval.study.keys import Need, Study, Tag
-from harn_eval.study.needs import refuse_unused_keys
-from harn_eval.study.tags import TAGS, flattened, keys_with, tagged
+from harn_eval.study.options import refuse_unused_keys
+from harn_eval.study.tags import TAGS, flatten, keys_with, select_tagged
 
 # The choices that need not be the run's: how the new files are written, and how their audits are drawn and batched.
 _FREE_KEYS = (
@@ -44,7 +44,7 @@ class CertifiedRun:
 
     @cached_property
     def _given(self) -> dict[str, Any]:
-        values = flattened(self.study.model_dump(mode="json"))
+        values = flatten(self.study.model_dump(mode="json"))
         return {key: value for key, value in values.items() if key in self.study.given}
 
     def setting(self, key: str) -> Any:
@@ -58,7 +58,7 @@ class CertifiedRun:
                 detail = f"{key}: the run was certified with another value, and its policy keeps to that."
                 raise RefusalError("invalid_options", f"{detail} Remove the key, or certify again with it.")
         refuse_unused_keys(changed, {Need.EVALUATE: False})
-        keys, time_blocks = tagged(self._given, Tag.SAVING), self.study.time_blocks if in_blocks else None
+        keys, time_blocks = select_tagged(self._given, Tag.SAVING), self.study.time_blocks if in_blocks else None
         if time_blocks:
             keys |= {key: self.setting(key) for key in ("columns.time", "data.date_order")}
         return Decider(self.policy, self.study.budget, RowReader(self.policy, keys, time_blocks))
@@ -70,7 +70,7 @@ class CertifiedRun:
 
     def audit_spec(self, served: ReadSpec, label: str, answer: str | None) -> ReadSpec:
         """How to judge the rows that were `served` as the run judged its rows, given an audit's columns."""
-        values = flattened({"data": dict(served.data), "columns": dict(served.columns)})
+        values = flatten({"data": dict(served.data), "columns": dict(served.columns)})
         keys = {key: values[key] for key in (*keys_with(Tag.SCORE), "columns.predicted")}
         keys |= {key: self.setting(key) for key in keys_with(Tag.SPELLING) if self.setting(key) is not None}
         if not (served.columns.probabilities or served.named("probability")):
@@ -104,11 +104,11 @@ class CertifiedRun:
         return [*names, *(self.setting("columns.id") or []), *filter(None, [self.setting("time_blocks")])]
 
     def column(self, role: str, batch: Batch) -> str | None:
-        return next(iter(batch.present(self.names(role))), None)
+        return next(iter(batch.find_columns(self.names(role))), None)
 
     def id_columns(self, batch: Batch) -> list[str]:
         if len(several := self.setting("columns.id") or []) > 1:
-            return found if len(found := batch.present(several)) == len(several) else []
+            return found if len(found := batch.find_columns(several)) == len(several) else []
         return list(filter(None, [self.column("id", batch)]))
 
     @property

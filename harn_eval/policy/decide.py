@@ -9,18 +9,18 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from harn_eval.certificate.fitting.score import scores_by_group
+from harn_eval.certificate.fitting.score import score_rows
 from harn_eval.contracts.policy import PolicyFile, PolicyGroup
 from harn_eval.formats.batch import Batch
 from harn_eval.policy.reading import RowReader, ServedRows
-from harn_eval.refusal import RefusalError, listed
+from harn_eval.refusal import RefusalError, quote_all
 from harn_eval.rows.scores import to_series
 from harn_eval.rows.two_classes import event_probability
 from harn_eval.scan.files import refusing_changes
-from harn_eval.scan.source import files_of, sources_of
+from harn_eval.scan.source import list_files, make_sources
 from harn_eval.tally.cells import SAYS_EVENT, UNITS, Status
 from harn_eval.tally.group_keys import GroupIndex
-from harn_eval.text import hashes
+from harn_eval.text import hash_texts
 
 CLUSTER = ("group", "cluster")
 DECLARE_A_CAP = "certify one run of each with clusters.max_rows, and keep to that yourself"
@@ -70,7 +70,7 @@ def _needs_clusters(group: PolicyGroup) -> bool:
 class Decider:
     def __init__(self, policy: PolicyFile, budget: str | None = None, reader: RowReader | None = None) -> None:
         if budget is not None and budget not in policy.budgets:
-            detail = f"The policy has no budget {budget!r}, only [{listed(list(policy.budgets))}]."
+            detail = f"The policy has no budget {budget!r}, only [{quote_all(list(policy.budgets))}]."
             raise RefusalError("invalid_options", detail)
         self.policy, self.reader, groups = policy, reader or RowReader(policy), policy.groups
         self.thresholds = [group.threshold if budget is None else group.budgets[budget] for group in groups]
@@ -104,7 +104,7 @@ class Decider:
             return to_series(event_probability(confidence.to_numpy(), says_event.fill_null(True).to_numpy()))
         if not self.policy.fit:
             return confidence
-        return scores_by_group(self.policy.fit.groups, group, served.rows).set(confidence.is_null(), None)
+        return score_rows(self.policy.fit.groups, group, served.rows).set(confidence.is_null(), None)
 
     def decide(self, batch: Batch) -> Decided:
         """Decide a batch. That is final only after `apply_caps`, since a cluster's other rows may be in any batch."""
@@ -139,7 +139,7 @@ class Decider:
         columns = {name: pl.col(name) for name in ("rows", "block") if name in rows}
         if self.has_clusters:
             size = (status <= int(Status.ABSTAINED)).cast(pl.Int64) * columns.get("rows", 1)
-            run = hashes(pl.col("run")) if "run" in rows else pl.lit(None, pl.Int64)
+            run = hash_texts(pl.col("run")) if "run" in rows else pl.lit(None, pl.Int64)
             columns |= {"cluster": self._hash_clusters(batch, rows, group), "run": run, "size": size}
         columns |= {"is_under_cut": is_under_cut, "is_event": pl.lit(is_event)}
         return rows.select(group=group, score=score, reason=reason, **columns)
@@ -148,11 +148,11 @@ class Decider:
         roles, cluster = self._roles.gather(group), pl.lit(None, pl.Int64)
         for role in (role for role in UNITS if role in self.policy.sizing):
             if role in rows:
-                cluster = pl.when(roles == role).then(hashes(pl.col(role))).otherwise(cluster)
+                cluster = pl.when(roles == role).then(hash_texts(pl.col(role))).otherwise(cluster)
             elif (self._needs_clusters.gather(group) & (roles == role)).any():
                 cause = f"the policy reviews a {role} that is larger than any it was certified on, so it needs"
                 remedy = f"Add that to the rows, or {DECLARE_A_CAP}."
-                detail = f"{batch.locate(0)}: {cause} {listed(self.policy.sizing[role])}. {remedy}"
+                detail = f"{batch.locate(0)}: {cause} {quote_all(self.policy.sizing[role])}. {remedy}"
                 raise RefusalError("unmapped_columns", detail)
         return cluster
 
@@ -169,8 +169,8 @@ class Decider:
         )
 
     def _decide_table(self, rows: Any) -> pl.DataFrame:
-        request, sources = self.reader.request(), sources_of(rows)
-        with refusing_changes(files_of(sources)):
+        request, sources = self.reader.request(), make_sources(rows)
+        with refusing_changes(list_files(sources)):
             batches = (batch for source in sources for batch in source.batches(request) if len(batch.frame))
             frames = [self.decide(batch).rows for batch in batches]
         return self.apply_caps(pl.concat(frames, how="diagonal")) if frames else _NO_ROWS

@@ -11,9 +11,9 @@ import polars as pl
 from harn_eval.certificate.fitting.score import UNSEEN
 from harn_eval.formats.batch import Batch, Request
 from harn_eval.policy.decide import Decided, Decider, Reason, add_up_cluster_sizes
-from harn_eval.refusal import RefusalError, listed
+from harn_eval.refusal import RefusalError, quote_all
 from harn_eval.scan.files import refusing_changes
-from harn_eval.scan.source import Source, files_of
+from harn_eval.scan.source import Source, list_files
 from harn_eval.sheet_code import SHEET
 from harn_eval.tally.cells import KEY, UNITS
 from harn_eval.threads import read_ahead
@@ -41,9 +41,9 @@ class DecisionStream:
 
     def decide_all(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Decided]]:
         """Decide every batch. Where there are clusters the sources are read twice, first for their sizes."""
-        with refusing_changes(files_of(sources)):
+        with refusing_changes(list_files(sources)):
             if self.decider.has_clusters:
-                request = replace(self.request, whole=False)
+                request = replace(self.request, all_columns=False)
                 self.cluster_sizes = add_up_cluster_sizes(
                     _leave_out_sheet_rows(each) for source in sources for each in self._decide(source, request)
                 )
@@ -77,7 +77,7 @@ class DecisionStream:
             if column is None and name != "predicted"
         ]
         lacks += [
-            f"do not name their {role} in {listed(names)}, so each is taken as a separate {role}"
+            f"do not name their {role} in {quote_all(names)}, so each is taken as a separate {role}"
             for role, names in self.decider.policy.sizing.items()
             if role in UNITS and role not in served.roles.units
         ]
@@ -88,10 +88,10 @@ class DecisionStream:
 
     def _no_known_group_error(self, source: Source) -> RefusalError:
         policy = self.decider.policy
-        known = listed([" / ".join(group.key[name] for name in policy.group_by) for group in policy.groups])
-        cause = f"no row is of a group that the policy knows. By {listed(policy.group_by)}, it knows {known}"
+        known = quote_all([" / ".join(group.key[name] for name in policy.group_by) for group in policy.groups])
+        cause = f"no row is of a group that the policy knows. By {quote_all(policy.group_by)}, it knows {known}"
         remedy = (
-            f"The rows have {listed(list(self._unknown))}. Give them the columns and the names of the run's groups."
+            f"The rows have {quote_all(list(self._unknown))}. Give them the columns and the names of the run's groups."
         )
         return RefusalError("undeclared_group", f"{source.name}: {cause}. {remedy}")
 
@@ -99,5 +99,5 @@ class DecisionStream:
     def notes(self) -> list[str]:
         notes = [f"{rows:,} of the rows {lack}." for lack, rows in self._lacking.items()]
         if rows := self.reasons[Reason.UNKNOWN_GROUP]:
-            notes.append(f"{rows:,} of the rows name no group that the policy knows: {listed(list(self._unknown))}.")
+            notes.append(f"{rows:,} of the rows name no group that the policy knows: {quote_all(list(self._unknown))}.")
         return notes

@@ -8,7 +8,7 @@ from harn_eval.contracts.base import read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
 from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
-from harn_eval.replacement import settled
+from harn_eval.replacement import recover_interrupted_write
 
 if TYPE_CHECKING:
     import numpy as np
@@ -77,6 +77,6 @@ class Policy(PolicyFile):
 
 def load_policy(path: str | PathLike[str]) -> Policy:
     """From policy.json, or from the run folder that holds it."""
-    path = settled(as_local(path))
+    path = recover_interrupted_write(as_local(path))
     file = path / POLICY if path.is_dir() else path
     return read_stored(Policy, file, "Use the policy.json of a run.").with_run(file.absolute().parent)

@@ -16,15 +16,15 @@ import polars as pl
 from harn_eval.certificate.fitting.score import PARTS, UNSEEN
 from harn_eval.column_names import fold
 from harn_eval.contracts.fit import Scoring, Term
-from harn_eval.formats.columns import Picker
-from harn_eval.formats.floats import restore_decimal
+from harn_eval.formats.columns import ColumnPicker
 from harn_eval.formats.memory import read_rows
-from harn_eval.formats.nested import child_path
+from harn_eval.formats.nested import make_child_path
 from harn_eval.policy.decide import Decided, Decider, Reason
 from harn_eval.policy.reading import ServedRows
 from harn_eval.rows.layouts import CLASSES, EVENT
 from harn_eval.rows.signals import LARGEST
-from harn_eval.tally.cells import WORD, number_words
+from harn_eval.rows.values import restore_decimal
+from harn_eval.tally.cells import WORD, hash_number_categories
 
 Row = Mapping[Any, Any]
 _MOST_REMEMBERED = 100_000
@@ -199,9 +199,9 @@ class RowDecider:
 
     def _prepare(self, row: Row) -> _SameKeys | None:
         """A decider for rows with these keys, or None if a value is nested or a name is spelled twice."""
-        picker = Picker(self.decider.reader.request())
-        read = [path for key in row if picker.needs(path := child_path("", key))]
-        if len(set(map(fold, read))) < len(read) or any(map(picker.leads_on, read)):
+        picker = ColumnPicker(self.decider.reader.request())
+        read = [path for key in row if picker.needs(path := make_child_path("", key))]
+        if len(set(map(fold, read))) < len(read) or any(map(picker.has_wanted_children, read)):
             return None
         served = _decide_row(self.decider, row).served
         return _SameKeys(self.decider, served) if all(name in row for name in served.deciding_columns) else None
@@ -209,7 +209,7 @@ class RowDecider:
 
 def _weigh_number(term: Term, number: float) -> float | None:
     knots, heights = term.knots, term.heights
-    if term.words and (word := int(number_words(np.array([number + 0.0]))[0])) in term.words:
+    if term.words and (word := int(hash_number_categories(np.array([number + 0.0]))[0])) in term.words:
         return term.words[word]
     if not knots:
         return term.other

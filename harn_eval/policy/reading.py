@@ -11,15 +11,15 @@ from harn_eval.checks.profile import Profiles
 from harn_eval.column_names import fold
 from harn_eval.contracts.policy import PolicyFile
 from harn_eval.formats.batch import FIELD, IS_EMPTY, Batch, Request
-from harn_eval.refusal import RefusalError, listed
+from harn_eval.refusal import RefusalError, quote_all
 from harn_eval.rows.cells import CellReader
 from harn_eval.rows.dates import PERIODS
 from harn_eval.rows.parse import parse_rows
 from harn_eval.rows.reading import REQUIRED_ROLES
 from harn_eval.rows.roles import Roles, find_roles, wanted_columns
 from harn_eval.rows.spec import UNIT_ROLES, Purpose, ReadSpec
-from harn_eval.study.tags import flattened
-from harn_eval.text import DEFAULT_GROUP, GROUP_ROLES, hashes
+from harn_eval.study.tags import flatten
+from harn_eval.text import DEFAULT_GROUP, GROUP_ROLES, hash_texts
 
 _OUTDATED = {
     "all_rows": "this run is grouped by `predicted`, but judged the likeliest label and not that answer",
@@ -64,7 +64,7 @@ class RowReader:
                 "outdated_policy", f"run: {_OUTDATED['all_rows']}. Certify again from the original rows."
             )
         self._policy, self._dates = policy, Profiles()
-        self.reading = flattened(dict(policy.reading))
+        self.reading = flatten(dict(policy.reading))
         self._required_roles: list[str] = self.reading.pop(REQUIRED_ROLES, [])
         if policy.fit and not policy.fit.needs_confidence:
             self.reading["columns.confidence"] = "none"
@@ -87,9 +87,11 @@ class RowReader:
             and any(rule.key[name] == DEFAULT_GROUP and rule.accepts_any for rule in policy.groups)
         ]
 
-    def request(self, also: Iterable[str] = (), *, whole: bool = False) -> Request:
+    def request(self, also: Iterable[str] = (), *, all_columns: bool = False) -> Request:
         wanted = wanted_columns(self.spec).union(map(fold, [*also, *self._emptiness]))
-        return Request(self.spec.reader_options, wanted, whole=whole, usual_fields=tuple(self._policy.usual_fields))
+        return Request(
+            self.spec.reader_options, wanted, all_columns=all_columns, usual_fields=tuple(self._policy.usual_fields)
+        )
 
     def read(self, batch: Batch) -> ServedRows:
         if self._policy.outdated_for and batch.from_output:
@@ -109,7 +111,7 @@ class RowReader:
                 roles = find_roles(cells.finder)
             self._require_deciding_columns(cells, roles)
         except RefusalError as error:
-            raise batch.placed(error) from None
+            raise batch.add_place(error) from None
         cells.raise_first_fault()
         return ServedRows(roles, frame, cells.kept, [*conditions, *emptiness])
 
@@ -121,7 +123,7 @@ class RowReader:
     def _require_time_blocks(self, cells: CellReader) -> None:
         blocks, finder = self.spec.time_blocks, cells.finder
         if blocks and not (finder.has(blocks) or (blocks in PERIODS and finder.candidates("time"))):
-            cause = f"time_blocks={blocks} finds no column among {listed(finder.names, 30)}"
+            cause = f"time_blocks={blocks} finds no column among {quote_all(finder.names, 30)}"
             remedy = "Name one, or name the dates with columns.time. Without time_blocks, each file is a batch."
             raise RefusalError("unmapped_columns", f"{cause}. {remedy}")
 
@@ -142,6 +144,6 @@ class RowReader:
         if not emptiness:
             return frame
         field, is_empty = emptiness
-        is_listed = hashes(pl.lit(cells.text(field))).is_in(self._policy.unjudged_fields)
+        is_listed = hash_texts(pl.lit(cells.text(field))).is_in(self._policy.unjudged_fields)
         is_unjudged = is_listed & cells.boolean(is_empty, remedy="Use true or false.").fill_null(True)
         return frame.with_columns(confidence=pl.when(is_unjudged).then(None).otherwise("confidence"))

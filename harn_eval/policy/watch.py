@@ -18,7 +18,7 @@ from harn_eval.safe_csv import unescape_formulas
 from harn_eval.scan.source import Source
 from harn_eval.sheet_code import MAX_ROWS, SHEET
 from harn_eval.stats.betting import compute_terms
-from harn_eval.stats.counts import Array, tidy
+from harn_eval.stats.counts import Array, int_if_whole
 from harn_eval.stats.detector import Watch, watch_errors, watch_traffic
 
 _HAS_CLUSTER = pl.col("cluster").is_not_null()
@@ -127,7 +127,7 @@ def _watch_rate(audits: _History, group: int, target: float, level: float) -> tu
         AuditBatch(
             name=name,
             audited=int(np.sum(each["rows"] - each["waiting"])),
-            errors=tidy(float(each["errors"].sum())),
+            errors=int_if_whole(float(each["errors"].sum())),
             unlabelled=int(each["waiting"].sum()),
             evidence=evidence,
         )

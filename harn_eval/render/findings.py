@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from harn_eval.contracts.accounting import Slice, SlicedGroup
 from harn_eval.contracts.base import Identity, by_key, identity
 from harn_eval.contracts.calibration import Contrast, Spread
 from harn_eval.contracts.fit import FitGroup, Quality, SignalUse
 from harn_eval.contracts.report import Report, UsualField
 from harn_eval.contracts.risk_coverage import Arm, Comparison, CurveGroup, Sensitivity
 from harn_eval.contracts.selective_risk import HoldoutGroup
-from harn_eval.contracts.slices import Slice, SlicedGroup
 from harn_eval.limits import PANELS
 from harn_eval.render.tasks import Tasks
 from harn_eval.render.text import group_name
 from harn_eval.render.views import TABLE_ROWS, GroupView, best_first
-from harn_eval.study.layers import defaults
+from harn_eval.study.options import get_defaults
 
 _GRID_COLUMNS = 8
 # Under this coverage, a better score is worth a try.
@@ -39,7 +39,7 @@ class GroupSlice(NamedTuple):
         return self.counts.error or 0.0
 
 
-class Grid(NamedTuple):
+class TaskGrid(NamedTuple):
     tasks: Tasks
     task_names: list[str]
     # For each model, its group in each task.
@@ -162,7 +162,7 @@ class Findings:
         return bool(self.report.sweep and self.report.sweep.families > 1)
 
     @cached_property
-    def grid(self) -> Grid | None:
+    def grid(self) -> TaskGrid | None:
         """Models by tasks, where a list of the groups would be long."""
         if self.report.study["target_miss"]:
             return None
@@ -173,7 +173,7 @@ class Findings:
         models: dict[str, dict[str, GroupView]] = {model: {} for model in tasks.models(self.filled)}
         for view in self.filled:
             models[tasks.model(view)][tasks.task(view)] = view
-        return Grid(tasks, names, models)
+        return TaskGrid(tasks, names, models)
 
     @cached_property
     def contrast(self) -> Contrast | None:
@@ -197,7 +197,7 @@ class Findings:
     @property
     def has_review_target(self) -> bool:
         """A target that the user did not set must not look like a second instruction."""
-        return bool(self.report.study["review"]["target_accuracy"] != defaults()["review"]["target_accuracy"])
+        return bool(self.report.study["review"]["target_accuracy"] != get_defaults()["review"]["target_accuracy"])
 
     @property
     def fit_scores(self) -> list[tuple[FitGroup, str, Quality]]:

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from harn_eval.contracts.base import Identity, by_key, identity
 from harn_eval.contracts.gate import PREDICTED, WHERE, Finding, Gate, IdentityChange, Metric
 from harn_eval.contracts.report import InputFile, Report
-from harn_eval.paths import portable, shared_folder
+from harn_eval.paths import find_shared_folder, make_portable
 from harn_eval.render import text
 from harn_eval.render.markup import escape, series
 
@@ -20,7 +20,7 @@ _TABLE_METRICS = ("coverage", "error", "auroc", "ece")
 _SHARED_REASONS = ("no_group", "no_answers", "unread_runs", "one_outcome", "too_few_rows", "none_accepted")
 
 
-class Release(NamedTuple):
+class ReleaseName(NamedTuple):
     name: str
     # The model and its revision if the study names them, and otherwise where its answers came from.
     detail: str
@@ -44,15 +44,15 @@ class Row(NamedTuple):
     findings: dict[str, Finding]
 
 
-def _name_release(name: str, served_model_id: str, model_revision: str, inputs: list[InputFile]) -> Release:
+def _name_release(name: str, served_model_id: str, model_revision: str, inputs: list[InputFile]) -> ReleaseName:
     if served_model_id or model_revision:
-        return Release(name, " ".join(filter(None, [served_model_id, model_revision])))
+        return ReleaseName(name, " ".join(filter(None, [served_model_id, model_revision])))
     # Releases are often kept as files of one name, each in a folder that is named for its version.
     paths = [item.path for item in inputs if item.holds == "answers"]
-    folder = shared_folder(paths).name.strip(".") if paths else ""
+    folder = find_shared_folder(paths).name.strip(".") if paths else ""
     source = PurePath(folder, PurePath(paths[0]).name).as_posix() if len(paths) == 1 else folder
     repeats_name = not folder and PurePath(source).stem == name
-    return Release(name, "" if repeats_name else source)
+    return ReleaseName(name, "" if repeats_name else source)
 
 
 def _choose_case(finding: Finding) -> str | None:
@@ -85,16 +85,16 @@ class GateView:
         return any(finding.key for finding in self.gate.findings)
 
     @property
-    def current(self) -> Release:
+    def current(self) -> ReleaseName:
         report, study = self.report, self.report.study
         release = _name_release(report.title, study["served_model_id"], study["model_revision"], report.inputs)
-        return Release(release.name, release.detail or text.series(report.versions))
+        return ReleaseName(release.name, release.detail or text.series(report.versions))
 
     @property
-    def baseline(self) -> Release | None:
+    def baseline(self) -> ReleaseName | None:
         if not (old := self.gate.baseline):
             return None
-        folder = PurePath(portable(self.report.study["gate"]["baseline"])).name or "."
+        folder = PurePath(make_portable(self.report.study["gate"]["baseline"])).name or "."
         return _name_release(folder, old.served_model_id, old.model_revision, self.report.baseline_inputs)
 
     @cached_property

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from harn_eval.contracts.accounting import AccountingGroup, ReviewGroup
+from harn_eval.contracts.accounting import AccountingGroup, CostGroup, ReviewGroup, SlicedGroup
 from harn_eval.contracts.base import Identity, Section, by_key, identity
 from harn_eval.contracts.calibration import CalibrationGroup, ThresholdRow
-from harn_eval.contracts.cost import CostGroup
 from harn_eval.contracts.events import Clearing, EventGroup
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.report import Report
@@ -23,7 +22,6 @@ from harn_eval.contracts.selective_risk import (
     Threshold,
     coverage_of,
 )
-from harn_eval.contracts.slices import SlicedGroup
 from harn_eval.contracts.sweep import JointGroup
 from harn_eval.render.text import group_name
 

@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 
 from harn_eval.column_names import fold
-from harn_eval.formats.batch import Batch, meets
-from harn_eval.refusal import Choice, RefusalError, quoted
+from harn_eval.formats.batch import Batch, meets_condition
+from harn_eval.refusal import Choice, RefusalError, RefusalReason, quote
 from harn_eval.rows import values
 from harn_eval.rows.columns import ColumnFinder
 from harn_eval.rows.dates import order_clues, parse_times
 from harn_eval.rows.spec import ReadSpec
-from harn_eval.text import JOINER, canonical, canonical_with_vocabulary
+from harn_eval.text import JOINER, canonicalise, canonicalise_with_vocabulary
 
 # Which rows a step applies to. True is all of them.
 Mask = pl.Series | bool
@@ -26,7 +26,7 @@ _TOTALS = re.compile(r"\s*((grand |sub-?)?totals?|sum|summe|gesamt|average|mean)
 class Fault:
     """One kind of bad cell in one column: how many rows have it, and the first of them."""
 
-    reason: str
+    reason: RefusalReason
     column: str
     cause: str
     remedy: str
@@ -72,7 +72,7 @@ class CellReader:
     @cached_property
     def repeats(self) -> pl.Series | None:
         """Where the batch holds equal rows once, how often each is in the source."""
-        return None if self.batch.spread is None else pl.Series(np.bincount(self.batch.spread))
+        return None if self.batch.inverse is None else pl.Series(np.bincount(self.batch.inverse))
 
     def filtered(self) -> "CellReader":
         """A reader of the rows that data.where keeps."""
@@ -80,14 +80,14 @@ class CellReader:
             return self
         batch, kept = self.batch, pl.repeat(True, len(self), eager=True)
         for name, condition in self.spec.data.where.items():
-            kept &= meets(condition, self.text(self.finder.lookup(name, "data.where")))
+            kept &= meets_condition(condition, self.text(self.finder.lookup(name, "data.where")))
         rows = kept.arg_true()
         openings = {
             path: slice(int(kept[: span.start].sum()), int(kept[: span.stop].sum()))
-            for path, span in batch.openings.items()
+            for path, span in batch.file_spans.items()
         }
         some = replace(batch, frame=batch.frame.filter(kept), locate=lambda row: batch.locate(rows[row]))
-        reader = CellReader(replace(some, openings=openings), self.spec)
+        reader = CellReader(replace(some, file_spans=openings), self.spec)
         reader.unfiltered, reader.kept = self, kept
         return reader
 
@@ -103,7 +103,7 @@ class CellReader:
     def source_rows(self, where: pl.Series) -> pl.Series:
         """The positions of these rows in the source, each as often as it is there."""
         where = where.fill_null(False)
-        return (where if self.batch.spread is None else where[self.batch.spread]).arg_true()
+        return (where if self.batch.inverse is None else where[self.batch.inverse]).arg_true()
 
     def count(self, where: pl.Series) -> int:
         """How many rows of the source these are."""
@@ -112,14 +112,20 @@ class CellReader:
     def describe(self, column: str, source_row: int) -> str:
         """The place and the value of a cell, to begin a message."""
         value = self.batch.frame[column][self._frame_row(source_row)]
-        shown = "the value" if value is None else quoted(value)
-        return f"{self.batch.locate(source_row)}, column {quoted(column)}: {shown}"
+        shown = "the value" if value is None else quote(value)
+        return f"{self.batch.locate(source_row)}, column {quote(column)}: {shown}"
 
     def _frame_row(self, source_row: int) -> int:
-        return source_row if self.batch.spread is None else int(self.batch.spread[source_row])
+        return source_row if self.batch.inverse is None else int(self.batch.inverse[source_row])
 
     def note_fault(
-        self, where: pl.Series, reason: str, column: str, cause: str, remedy: str, choices: Sequence[Choice] = ()
+        self,
+        where: pl.Series,
+        reason: RefusalReason,
+        column: str,
+        cause: str,
+        remedy: str,
+        choices: Sequence[Choice] = (),
     ) -> None:
         if where.any():
             rows = self.source_rows(where)
@@ -152,7 +158,7 @@ class CellReader:
     def raw(self, name: str) -> pl.Series:
         column = self.batch.frame[name]
         if not values.is_scalar(column):
-            detail = f"{self.batch.locate(0)}: column {quoted(name)} holds {column.dtype}, not text, numbers or dates."
+            detail = f"{self.batch.locate(0)}: column {quote(name)} holds {column.dtype}, not text, numbers or dates."
             raise RefusalError("invalid_value", f"{detail} Map a column or dotted path that holds one of those.")
         return column
 
@@ -160,12 +166,12 @@ class CellReader:
         return pl.Series([None], dtype=dtype).new_from_index(0, len(self))
 
     def text(self, name: str) -> pl.Series:
-        return canonical(self.raw(name))
+        return canonicalise(self.raw(name))
 
     def label(self, name: str) -> tuple[pl.Series, pl.Series]:
         """A column of labels or answers as text, and a series that has each of its values, and is often short."""
         if name not in self._labels:
-            self._labels[name] = canonical_with_vocabulary(self.raw(name))
+            self._labels[name] = canonicalise_with_vocabulary(self.raw(name))
         return self._labels[name]
 
     @property

@@ -6,7 +6,7 @@ Its answer is the one that it states, or else the likeliest. Its confidence is t
 import numpy as np
 import polars as pl
 
-from harn_eval.refusal import Choice, RefusalError, listed, quoted
+from harn_eval.refusal import Choice, RefusalError, quote, quote_all
 from harn_eval.rows import values
 from harn_eval.rows.answers import LETTER_CASE, NOT_THE_ANSWER, Answers, Probabilities
 from harn_eval.rows.cells import CellReader, Mask
@@ -14,7 +14,7 @@ from harn_eval.rows.roles import Roles
 from harn_eval.rows.scores import DECIMALS, LOGITS, to_series
 from harn_eval.rows.verdicts import read_labels
 from harn_eval.stats.counts import Array
-from harn_eval.text import canonical_list
+from harn_eval.text import canonicalise_all
 
 # Probabilities that were rounded to two decimals can add up to a little over 1.
 _ROUNDING_PER_CLASS = 0.005
@@ -51,13 +51,13 @@ def _is_event(cells: CellReader, roles: Roles, role: str, among: Mask) -> pl.Ser
             bad, choices = cells.unreadable(name, parsed, among), [NOT_THE_ANSWER] if role == "predicted" else []
             cells.note_fault(bad, "invalid_boolean", name, "is not true or false", remedy, choices)
         return parsed
-    (event,), (text, words) = canonical_list([roles.event]), cells.label(name)
+    (event,), (text, words) = canonicalise_all([roles.event]), cells.label(name)
     is_event, has_other_case = text == event, ((words.str.to_lowercase() == event.lower()) & (words != event)).any()
     if label_case == "exact" or not has_other_case:
         return is_event
     in_any_case = text.str.to_lowercase() == event.lower()
     if label_case == "refuse":
-        cause, remedy = f"differs from the event {quoted(event)} only in letter case", "Set data.label_case."
+        cause, remedy = f"differs from the event {quote(event)} only in letter case", "Set data.label_case."
         cells.note_fault(in_any_case & ~is_event & among, "label_mismatch", name, cause, remedy, LETTER_CASE)
     return in_any_case
 
@@ -65,7 +65,7 @@ def _is_event(cells: CellReader, roles: Roles, role: str, among: Mask) -> pl.Ser
 def _note_third_class(cells: CellReader, roles: Roles, neither_is_event: pl.Series) -> None:
     """An answer of one other class is not right about a row of a third."""
     answer, outcome = (cells.text(roles.columns[role]).str.to_lowercase() for role in ("predicted", "outcome"))
-    cause = f"is neither the event {quoted(roles.event)} nor the outcome of its row"
+    cause = f"is neither the event {quote(roles.event)} nor the outcome of its row"
     remedy = "Write the answers like the outcomes. For over two classes, use columns.probabilities."
     where = neither_is_event & (answer != outcome)
     cells.note_fault(where, "label_mismatch", roles.columns["predicted"], cause, remedy, [NOT_THE_ANSWER])
@@ -94,12 +94,12 @@ def class_columns(cells: CellReader, roles: Roles) -> dict[str, str]:
 def judge_classes(
     cells: CellReader, roles: Roles, columns: dict[str, str], scores: Probabilities, among: Mask
 ) -> Answers:
-    classes = pl.Series(canonical_list(list(columns)))
+    classes = pl.Series(canonicalise_all(list(columns)))
     if len(set(columns.values())) < max(len(classes), 2) or classes.is_duplicated().any():
         detail = "columns.probabilities: name two or more labels, each with its own column."
         raise RefusalError("invalid_options", detail)
-    if roles.event and (len(classes) > 2 or canonical_list([roles.event])[0] not in classes):
-        detail = f"columns.event: it must be one of two options, not of {listed([*classes])}."
+    if roles.event and (len(classes) > 2 or canonicalise_all([roles.event])[0] not in classes):
+        detail = f"columns.event: it must be one of two options, not of {quote_all([*classes])}."
         raise RefusalError("invalid_options", detail)
     known, (expected, _), (predicted, _) = classes, *(read_labels(cells, roles, r) for r in ("expected", "predicted"))
     if expected.str.starts_with("[").any():
@@ -133,7 +133,7 @@ def _from_one_hot(cells: CellReader, roles: Roles, lists: pl.Series, columns: di
             choices.append(Choice(f"label {index} is the one to judge", keys))
         cause = f"{cells.describe(name, others[0])} has no true class or several, so the task is multi-label"
         raise RefusalError("label_mismatch", f"{cause}. Judge one label at a time.", len(others), choices)
-    return pl.Series(canonical_list(list(columns))).gather(flags.list.arg_max())
+    return pl.Series(canonicalise_all(list(columns))).gather(flags.list.arg_max())
 
 
 def _normalised(cells: CellReader, scores: Probabilities, among: Mask) -> Array:
@@ -171,11 +171,11 @@ def _note_unknown_class(
         if not (numbers := values.numbers(seen)).has_nulls():
             seen = seen.gather(numbers.arg_sort())
         named = {label: f"{roles.classes}.{index}" for index, label in enumerate(seen)}
-        meaning = f"{quoted(roles.classes)} is in the order {listed([*seen])}, as scikit-learn sorts its classes"
+        meaning = f"{quote(roles.classes)} is in the order {quote_all([*seen])}, as scikit-learn sorts its classes"
         choices.append(Choice(meaning, {"columns.probabilities": named}))
     elif role == "predicted":
         choices.append(NOT_THE_ANSWER)
-    cause = f"is not one of the options {listed(classes.to_list())}"
+    cause = f"is not one of the options {quote_all(classes.to_list())}"
     remedy = "Give each label its column in columns.probabilities; for letter case, add data.label_case=ignore."
     cells.note_fault(unknown, "label_mismatch", roles.columns[role], cause, remedy, choices)
 

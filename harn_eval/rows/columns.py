@@ -9,7 +9,7 @@ import polars as pl
 
 from harn_eval.column_names import fold, usual_names
 from harn_eval.formats.batch import ASKED_AT, OPTIONS, OTHER_TEXTS, RECORD, STATUS, Batch
-from harn_eval.refusal import Choice, RefusalError, as_overrides, listed, quoted
+from harn_eval.refusal import Choice, RefusalError, as_overrides, quote, quote_all
 from harn_eval.rows import values
 from harn_eval.rows.spec import ANSWER_ROLES, LABEL_ROLES, ROLES, UNIT_ROLES, ReadSpec
 from harn_eval.text import GROUP_ROLES
@@ -33,7 +33,7 @@ class ColumnFinder:
         self.names = [name for name in (*batch.frame.columns, *batch.unread_columns) if name not in _INTERNAL]
 
     def has(self, name: str) -> bool:
-        return fold(name) in self.batch.by_fold
+        return fold(name) in self.batch.by_folded_name
 
     def columns_of(self, role: str) -> list[str]:
         """The role's columns, if it has any. Refuses a named column that is absent, and names that compete."""
@@ -42,7 +42,7 @@ class ColumnFinder:
         named = self.spec.named(role)
         if named is None:
             return self.by_usual_name(role)
-        if len(present := self.batch.present(named)) == len(named):
+        if len(present := self.batch.find_columns(named)) == len(named):
             return present
         if role in LABEL_ROLES and self.spec.labels_are_pending:  # Before the first round there are no labels.
             return []
@@ -59,8 +59,8 @@ class ColumnFinder:
         found = self._usually_named(role)
         if len(found) > 1 and fold(found[0]) != role:
             remedy = f"Choose one, as in {as_overrides({f'columns.{role}': found[0]})}."
-            choices = [Choice(f"it is {quoted(name)}", {f"columns.{role}": name}) for name in found]
-            refusal = self.refusal(f"{listed(found)} could each be the `{role}` column", remedy, choices)
+            choices = [Choice(f"it is {quote(name)}", {f"columns.{role}": name}) for name in found]
+            refusal = self.refusal(f"{quote_all(found)} could each be the `{role}` column", remedy, choices)
             kind = UnclearColumnsError if role in ANSWER_ROLES else RefusalError
             raise kind(refusal.reason, refusal.detail, choices=refusal.choices)
         return found[:1]
@@ -68,7 +68,9 @@ class ColumnFinder:
     def candidates(self, role: str) -> list[str]:
         """The columns that have the role or could have it. Unlike `columns_of`, this refuses nothing."""
         named = self.spec.named(role)
-        return self.batch.roles.get(role) or (self._usually_named(role) if named is None else self.batch.present(named))
+        return self.batch.roles.get(role) or (
+            self._usually_named(role) if named is None else self.batch.find_columns(named)
+        )
 
     def candidate(self, role: str) -> str | None:
         return next(iter(self.candidates(role)), None)
@@ -78,7 +80,7 @@ class ColumnFinder:
         # A column can be both an id and a document, but an item's id is never also its group.
         rivals = [rival for rival in self._named if rival not in UNIT_ROLES or role == "question_id"]
         taken = [] if role in UNIT_ROLES else [name for rival in rivals for name in self._named[rival]]
-        return self.batch.present(name for name in usual_names(role) if name not in taken)
+        return self.batch.find_columns(name for name in usual_names(role) if name not in taken)
 
     @cached_property
     def _named(self) -> dict[str, list[str]]:
@@ -91,12 +93,12 @@ class ColumnFinder:
 
     def require(self, name: str, key: str) -> str:
         if self.has(name):
-            return self.batch.by_fold[fold(name)]
+            return self.batch.by_folded_name[fold(name)]
         role, close = key.removeprefix("columns."), self._closest(key, name)
         is_whole_value = role in ROLES and self.spec.named(role) == [name]
-        choices = [Choice(f"you meant {quoted(close)}", {key: close})] if close and is_whole_value else []
+        choices = [Choice(f"you meant {quote(close)}", {key: close})] if close and is_whole_value else []
         remedy = f"Name one of them, as in {self.example(key, name)}."
-        raise self.refusal(f"{key} names {quoted(name)}, which is not a column", remedy, choices)
+        raise self.refusal(f"{key} names {quote(name)}, which is not a column", remedy, choices)
 
     def example(self, key: str, like: str) -> str:
         """An override to show in a message, with a column whose name is close to `like` if there is one."""
@@ -119,5 +121,5 @@ class ColumnFinder:
         if self.spec.is_serving:  # A policy takes no overrides, so it is the rows that have to change.
             remedy, choices = "The policy needs it: give the rows exactly one column of that name.", ()
         shown = sum(length <= _LISTED_CHARACTERS for length in accumulate(len(name) + 4 for name in self.names))
-        detail = f"{cause}. The columns are {listed(self.names, max(shown, 1))}. {remedy}"
+        detail = f"{cause}. The columns are {quote_all(self.names, max(shown, 1))}. {remedy}"
         return RefusalError("unmapped_columns", detail, choices=choices)

@@ -8,7 +8,7 @@ import polars as pl
 
 from harn_eval.column_names import fold, usual_names
 from harn_eval.formats.batch import CLASS_PREFIXES
-from harn_eval.refusal import Choice, RefusalError, quoted
+from harn_eval.refusal import Choice, RefusalError, quote
 from harn_eval.rows.columns import ColumnFinder
 from harn_eval.rows.spec import LABEL_ROLES, ReadSpec
 
@@ -122,7 +122,7 @@ def _find_probabilities(finder: ColumnFinder) -> _Probabilities:
         choice = Choice(
             "it has one for each label", {"columns.probabilities": confidence, "columns.confidence": "none"}
         )
-        detail = f"{quoted(confidence)} holds lists, and a confidence is one number."
+        detail = f"{quote(confidence)} holds lists, and a confidence is one number."
         raise RefusalError("invalid_value", detail, choices=[choice])
     if confidence or spec.names_any(("confidence", "correct")) or named == "none":
         return _Probabilities()
@@ -138,13 +138,13 @@ def _probabilities_by_name(finder: ColumnFinder) -> _Probabilities:
     ):
         return _Probabilities()
     classes = _class_columns(finder)
-    matrices = [name for name in finder.batch.present(MATRIX_NAMES) if _holds_lists(finder, name)]
+    matrices = [name for name in finder.batch.find_columns(MATRIX_NAMES) if _holds_lists(finder, name)]
     if len(classes) > 1:
         return _Probabilities(classes)
     if len(matrices) == 1:
         if fold(matrices[0]) == "logits" and spec.data.scale == "probability":
             choices = [Choice("they are logits", {"data.scale": "logit"})]
-            raise RefusalError("invalid_confidence", f"{quoted(matrices[0])} needs data.scale=logit.", choices=choices)
+            raise RefusalError("invalid_confidence", f"{quote(matrices[0])} needs data.scale=logit.", choices=choices)
         return _Probabilities(matrices[0])
     if classes and not candidates:
         ((event, column),) = classes.items()
@@ -196,5 +196,5 @@ def _find_truth(finder: ColumnFinder, layout: Layout) -> str | None:
     found = next((name for role in named or roles for name in finder.columns_of(role)), None)
     if found or named or finder.spec.named(layout.label) == []:
         return found
-    targets = finder.batch.present(TARGET_NAMES)
+    targets = finder.batch.find_columns(TARGET_NAMES)
     return targets[0] if len(targets) == 1 else None

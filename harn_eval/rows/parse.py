@@ -7,8 +7,8 @@ import polars as pl
 
 from harn_eval import limits
 from harn_eval.formats.batch import ASKED_AT, OPTIONS, STATUS
-from harn_eval.formats.nested import text_series
-from harn_eval.refusal import Choice, RefusalError, listed, quoted
+from harn_eval.formats.nested import make_text_series
+from harn_eval.refusal import Choice, RefusalError, RefusalReason, quote, quote_all
 from harn_eval.rows import values
 from harn_eval.rows.answers import Answers, Probabilities
 from harn_eval.rows.cells import CellReader, Mask
@@ -21,7 +21,7 @@ from harn_eval.rows.signals import derived_signal, read_signal
 from harn_eval.rows.spec import LABEL_ROLES
 from harn_eval.rows.verdicts import grade_answers, judge_answers
 from harn_eval.tally.cells import EXCLUSIONS, KEY, PART, SAYS_EVENT, SELECTOR, SLICE, Status
-from harn_eval.text import canonical_list
+from harn_eval.text import canonicalise_all
 
 _STATUS_CODES = {status.name.lower(): int(status) for status in Status}
 # A spreadsheet can save a confidence as it displays it, with two decimals.
@@ -108,9 +108,9 @@ def _respell_labels(cells: CellReader, roles: Roles) -> None:
     """Writes lists of labels as text, as a JSON file has them, and the answers in the words of data.label_map."""
     for name in (roles.columns[role] for role in ("expected", "predicted") if role in roles.columns):
         if isinstance((lists := cells.batch.frame[name]).dtype, pl.List | pl.Array):
-            cells.set_columns({name: text_series(lists.to_list())})
+            cells.set_columns({name: make_text_series(lists.to_list())})
     if (mapping := cells.spec.data.label_map) and (answer := roles.columns.get("predicted")):
-        cells.set_columns({answer: cells.text(answer).replace(canonical_list([*mapping]), [*mapping.values()])})
+        cells.set_columns({answer: cells.text(answer).replace(canonicalise_all([*mapping]), [*mapping.values()])})
 
 
 def _clear_blank_values(cells: CellReader, roles: Roles) -> None:
@@ -170,7 +170,7 @@ def _mark_missing_answers(cells: CellReader, answers: Answers, scores: Probabili
         if not parsed.has_nulls():
             continue
         if cells.spec.data.missing == "refuse":
-            reason = "invalid_confidence" if name in scores else "missing_label"
+            reason: RefusalReason = "invalid_confidence" if name in scores else "missing_label"
             blank = parsed.is_null() & statuses.below(Status.UNLABELLED)
             if name in scores:
                 blank = values.is_blank(cells.raw(name), blank)
@@ -252,7 +252,7 @@ def _level_error(cells: CellReader, roles: Roles, order: list[str], answers: Ans
     """How many steps of `level_order` the answer is from the label."""
     if answers.expected is None or answers.predicted is None or "expected" not in roles.columns:
         raise RefusalError("invalid_options", "level_order needs `expected` and `predicted` labels. Remove it.")
-    levels, labels = pl.Series(canonical_list(order)), [answers.expected, answers.predicted]
+    levels, labels = pl.Series(canonicalise_all(order)), [answers.expected, answers.predicted]
     if cells.spec.data.label_case == "ignore":
         levels, *labels = (text.str.to_lowercase() for text in (levels, *labels))
     if levels.is_duplicated().any():
@@ -264,7 +264,9 @@ def _level_error(cells: CellReader, roles: Roles, order: list[str], answers: Ans
     for role, label, level in zip(("expected", "predicted"), labels, (expected, predicted), strict=True):
         column = roles.columns.get(role, roles.columns["expected"])
         unknown = label.is_not_null() & level.is_null() & ordered & answered
-        cells.note_fault(unknown, "label_mismatch", column, f"is not one of {listed(order)}", "Add it to level_order.")
+        cells.note_fault(
+            unknown, "label_mismatch", column, f"is not one of {quote_all(order)}", "Add it to level_order."
+        )
     return (expected - predicted).abs()
 
 
@@ -299,7 +301,7 @@ def _other_columns(cells: CellReader, roles: Roles, is_row: Mask, answered: Mask
 def _weight(cells: CellReader, columns: dict[str, str], is_row: Mask) -> pl.Series:
     column = columns["weight"]
     if column == columns.get("count"):
-        cause = f"columns.weight and columns.count both name {quoted(column)}"
+        cause = f"columns.weight and columns.count both name {quote(column)}"
         choices = [
             Choice("each row is one label, drawn with this weight", {"columns.count": "none"}),
             Choice("each row stands for that many labels", {"columns.weight": "none"}),

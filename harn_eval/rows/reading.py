@@ -10,10 +10,10 @@ from harn_eval.rows.layouts import CLASSES, EVENT, GRADE, VERDICT
 from harn_eval.rows.parse import ParsedRows
 from harn_eval.rows.spec import ROLES
 from harn_eval.study.keys import Tag
-from harn_eval.study.layers import defaults
+from harn_eval.study.options import get_defaults
 from harn_eval.study.tags import TAGS
 from harn_eval.tally.cells import Status
-from harn_eval.text import canonical, canonical_list
+from harn_eval.text import canonicalise, canonicalise_all
 
 Reading = dict[str, Any]
 # The roles whose column withheld a row that had a score. Without that column, such a row would be accepted.
@@ -26,7 +26,8 @@ def reading_of(rows: ParsedRows) -> Reading:
     reading: Reading = {
         f"data.{name}": value
         for name, value in sorted(spec.data)
-        if Tag.SERVING in TAGS[f"data.{name}"] and (value != defaults()["data"][name] or name in ("normalise", "scale"))
+        if Tag.SERVING in TAGS[f"data.{name}"]
+        and (value != get_defaults()["data"][name] or name in ("normalise", "scale"))
     }
     if roles.layout is not CLASSES:
         del reading["data.normalise"]
@@ -75,7 +76,9 @@ def _credits_blank_answers(rows: ParsedRows) -> bool:
     status = frame.get_column("status", default=pl.Series([int(Status.ANSWERED)]))
     loss = frame.get_column("shortfall", default=frame["wrong"]).cast(pl.Float64)
     credited = ((status == int(Status.ANSWERED)) & (loss < 1)) | (status == int(Status.UNLABELLED))
-    blank = canonical(answers).is_in(canonical_list(values.PLACEHOLDERS if words is None else words)).fill_null(True)
+    blank = (
+        canonicalise(answers).is_in(canonicalise_all(values.PLACEHOLDERS if words is None else words)).fill_null(True)
+    )
     return (blank & credited).any()
 
 

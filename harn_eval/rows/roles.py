@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from harn_eval.column_names import INDEX_NAMES, RUN_NAMES, fold, usual_names
 from harn_eval.formats.batch import OPTIONS
-from harn_eval.refusal import Choice, RefusalError, quoted
+from harn_eval.refusal import Choice, RefusalError, quote
 from harn_eval.rows.columns import ColumnFinder, UnclearColumnsError
 from harn_eval.rows.dates import PERIODS
 from harn_eval.rows.layouts import (
@@ -22,7 +22,7 @@ from harn_eval.rows.layouts import (
 )
 from harn_eval.rows.spec import LABEL_ROLES, ROLES, UNIT_ROLES, Purpose, ReadSpec
 from harn_eval.study.keys import BUILT_IN_LOSSES, Need
-from harn_eval.study.needs import unused_keys_refusal
+from harn_eval.study.options import check_unused_keys
 from harn_eval.text import GROUP_ROLES
 
 FILE = "file"
@@ -213,7 +213,7 @@ def _refuse_misused_labels(finder: ColumnFinder, roles: Roles) -> None:
     labels = {roles.columns[role]: role for role in LABEL_ROLES if role in roles.columns}
     for answer in ("predicted", "confidence", "probability"):
         if truth := labels.get(roles.columns.get(answer, "")):
-            cause = f"{quoted(roles.columns[truth])} is both the `{truth}` and the `{answer}` column"
+            cause = f"{quote(roles.columns[truth])} is both the `{truth}` and the `{answer}` column"
             raise finder.refusal(cause, f"Name another with columns.{truth} or columns.{answer}.")
     joined, used = {role: finder.batch.roles[role] for role in LABEL_ROLES if role in finder.batch.roles}, roles.layout
     if joined and not any(name in labels for names in joined.values() for name in names):
@@ -242,7 +242,7 @@ def _refuse_unused_keys(finder: ColumnFinder, found: FoundLayout) -> None:
         Need.GRADES: bool(spec.named("credit")),
     }
     if not (
-        refusal := unused_keys_refusal(
+        refusal := check_unused_keys(
             keys | {"credit_range": spec.credit_range, "data.label_map": spec.data.label_map}, needs
         )
     ):
@@ -251,7 +251,7 @@ def _refuse_unused_keys(finder: ColumnFinder, found: FoundLayout) -> None:
         probability = found.columns["probability"]
         overrides = {"columns.confidence": probability, "columns.probability": "none"}
         refusal.choices.insert(
-            0, Choice(f"{quoted(probability)} is the probability that the answer is right", overrides)
+            0, Choice(f"{quote(probability)} is the probability that the answer is right", overrides)
         )
     elif layout is VERDICT and keys.get("columns.expected"):
         refusal.choices.append(Choice("the labels are to be compared", {"columns.correct": "none"}))

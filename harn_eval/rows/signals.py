@@ -10,8 +10,8 @@ import polars as pl
 
 from harn_eval.rows import values
 from harn_eval.rows.cells import CellReader, Mask
-from harn_eval.tally.cells import NUMBER, WORD, number_words
-from harn_eval.text import canonical, hashes, repeats_heavily
+from harn_eval.tally.cells import NUMBER, WORD, hash_number_categories
+from harn_eval.text import canonicalise, hash_texts, repeats_heavily
 
 # No sum or difference of smaller numbers overflows.
 LARGEST = 1e150
@@ -30,7 +30,7 @@ def read_signal(reader: CellReader, name: str, column: str, among: Mask) -> dict
     if read["is_ambiguous"].any():
         reader.note_ambiguous_number(read["is_ambiguous"] & among, column)
     if is_categorical:
-        as_words = pl.Series(number_words(read["number"].to_numpy()))
+        as_words = pl.Series(hash_number_categories(read["number"].to_numpy()))
         read = read.with_columns(word=pl.col("word").fill_null(as_words))
     return {NUMBER + name: read["number"], WORD + name: read["word"]}
 
@@ -49,7 +49,7 @@ def _numbers_and_words(cells: pl.Series, numbers: pl.Series) -> pl.DataFrame:
         others = cells.gather(odd)
         # An infinity, such as the log of 0, has no place between knots. However it is spelled, it is one word.
         text = (numbers.gather(odd).sign() * float("inf")).fill_nan(None).cast(pl.String)
-        text = text.fill_null(canonical(others).str.to_lowercase()).set(values.is_blank(others), "").fill_null("")
-        words = words.scatter(odd, text.to_frame().select(hashes(pl.first()) // 2**11).to_series().cast(pl.Float64))
+        text = text.fill_null(canonicalise(others).str.to_lowercase()).set(values.is_blank(others), "").fill_null("")
+        words = words.scatter(odd, text.to_frame().select(hash_texts(pl.first()) // 2**11).to_series().cast(pl.Float64))
         numbers = numbers.scatter(odd, None)
     return pl.DataFrame({"number": numbers, "word": words}).with_columns(is_ambiguous=is_ambiguous)

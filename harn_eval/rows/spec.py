@@ -13,8 +13,8 @@ from harn_eval.formats.batch import ReaderOptions
 from harn_eval.refusal import RefusalError
 from harn_eval.rows.values import PLACEHOLDERS
 from harn_eval.study.keys import Columns, Data, Study
-from harn_eval.study.layers import defaults
-from harn_eval.study.tags import nested
+from harn_eval.study.options import get_defaults
+from harn_eval.study.tags import nest
 from harn_eval.study.types import Selector
 
 # A role is what a column means, such as `confidence`. Each is a key under `columns`.
@@ -97,7 +97,7 @@ class ReadSpec:
     @classmethod
     def of_new_rows(cls, purpose: Purpose, keys: Mapping[str, Any], **others: Any) -> Self:
         """Rows that a policy meets, which may lack an answer or a label. `keys` are under `data` and `columns`."""
-        sections = nested({**keys, "data.missing": "count", "data.unlabelled": "pending"}, defaults())
+        sections = nest({**keys, "data.missing": "count", "data.unlabelled": "pending"}, get_defaults())
         if sections["data"]["blank_values"] is None:  # The certified rows had none, or they would have been refused.
             sections["data"]["blank_values"] = PLACEHOLDERS
         try:
@@ -109,7 +109,7 @@ class ReadSpec:
 
     def with_keys(self, keys: Mapping[str, Any]) -> Self:
         """With other values for some keys under `data` and `columns`. They are not validated."""
-        changes = nested(dict(keys))
+        changes = nest(dict(keys))
         data = self.data.model_copy(update=changes.get("data"))
         return replace(self, data=data, columns=self.columns.model_copy(update=changes.get("columns")))
 

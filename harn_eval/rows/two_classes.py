@@ -9,7 +9,7 @@ from harn_eval.rows import values
 from harn_eval.rows.reading import Reading
 from harn_eval.rows.scores import DECIMALS
 from harn_eval.stats.counts import Array
-from harn_eval.text import canonical_list
+from harn_eval.text import canonicalise_all
 
 
 def event_probability(confidence: Array, says_event: Array) -> Array:
@@ -27,10 +27,10 @@ def name_labels(reading: Reading, outcomes: list[str]) -> tuple[str, str]:
     """The labels that a `says_event` of 0 and of 1 stand for. `outcomes` are those of the rows, if there are few."""
     columns = reading.get("columns", {})
     if isinstance(classes := columns.get("probabilities"), dict):
-        first, second = (label for _, label in sorted(zip(canonical_list(list(classes)), classes, strict=True)))
+        first, second = (label for _, label in sorted(zip(canonicalise_all(list(classes)), classes, strict=True)))
         return first, second
     if event := columns.get("event"):
-        others = [word for word in outcomes if word.lower() != canonical_list([event])[0].lower()]
+        others = [word for word in outcomes if word.lower() != canonicalise_all([event])[0].lower()]
         return others[0] if len(others) == 1 else f"not {event}", event
     meanings = values.event_words(pl.Series(outcomes, dtype=pl.String))
     words = dict(zip(meanings, outcomes, strict=True))

@@ -6,15 +6,15 @@ import numpy as np
 import polars as pl
 
 from harn_eval.formats.batch import OTHER_TEXTS
-from harn_eval.formats.logs.answer_text import PARTS, WRITTEN, part_choices
-from harn_eval.formats.nested import parse_cell, text_series
-from harn_eval.refusal import Choice, RefusalError, as_overrides, listed, quoted
+from harn_eval.formats.logs.answer_text import PARTS, WRITTEN, list_part_choices
+from harn_eval.formats.nested import make_text_series, parse_cell
+from harn_eval.refusal import Choice, RefusalError, as_overrides, quote, quote_all
 from harn_eval.rows.answers import LETTER_CASE, Answers
 from harn_eval.rows.cells import CellReader, Mask
 from harn_eval.rows.layouts import LABELS
 from harn_eval.rows.roles import Roles
 from harn_eval.rows.scores import DECIMALS, to_series
-from harn_eval.text import canonical
+from harn_eval.text import canonicalise
 
 # Floating-point error takes a perfect BLEU to 100.00000000000004.
 _ARITHMETIC_ERROR = 1e-9
@@ -56,7 +56,7 @@ def _parse_lists(text: pl.Series) -> dict[str, list[str]]:
     """The items of each distinct cell that holds a list."""
     parsed = {cell: parse_cell(cell) for cell in text.filter(text.str.starts_with("[")).unique()}
     lists = {cell: items for cell, items in parsed.items() if isinstance(items, list)}
-    written = iter(canonical(text_series([item for items in lists.values() for item in items])).fill_null(""))
+    written = iter(canonicalise(make_text_series([item for items in lists.values() for item in items])).fill_null(""))
     return {cell: [next(written) for _ in items] for cell, items in lists.items()}
 
 
@@ -111,14 +111,16 @@ def _as_the_label_is_written(cells: CellReader, expected: pl.Series, predicted: 
 
     forms = others.field(WRITTEN).list
     for index in range(max(forms.len().fill_null(0))):
-        form = canonical(forms.get(index, null_on_oob=True))
+        form = canonicalise(forms.get(index, null_on_oob=True))
         predicted = form.zip_with(is_label(form), predicted)
     for part in PARTS:
-        misread = is_label(canonical(others.field(part))) & ~is_label(predicted) & among
+        misread = is_label(canonicalise(others.field(part))) & ~is_label(predicted) & among
         if misread.any():
             row = misread.arg_true()[0]
-            cause = f"{quoted(predicted[row])} is not the label, but the output's {part.replace('_', ' ')} is"
-            raise RefusalError("ambiguous_answer", f"{cells.batch.locate(row)}: {cause}.", choices=part_choices(part))
+            cause = f"{quote(predicted[row])} is not the label, but the output's {part.replace('_', ' ')} is"
+            raise RefusalError(
+                "ambiguous_answer", f"{cells.batch.locate(row)}: {cause}.", choices=list_part_choices(part)
+            )
     return predicted
 
 
@@ -130,7 +132,7 @@ def _cross_check(cells: CellReader, roles: Roles, wrong: pl.Series, among: Mask)
     if disagree.any():  # Labels that differ only in case are the scorer's to judge.
         disagree &= wrong | (expected.str.to_lowercase() != predicted.str.to_lowercase())
     choices = [
-        Choice(f"{quoted(column)} says whether the answer is right", {"columns.correct": column}),
+        Choice(f"{quote(column)} says whether the answer is right", {"columns.correct": column}),
         Choice("the labels are to be compared", {"columns.correct": "none"}),
     ]
     remedy = (
@@ -138,7 +140,7 @@ def _cross_check(cells: CellReader, roles: Roles, wrong: pl.Series, among: Mask)
         "or columns.correct=none to compare the labels."
     )
     cells.note_fault(
-        disagree, "label_mismatch", column, f"disagrees with the columns {listed(labels)}", remedy, choices
+        disagree, "label_mismatch", column, f"disagrees with the columns {quote_all(labels)}", remedy, choices
     )
 
 

@@ -56,8 +56,8 @@ def read_batches(file: SourceFile, request: Request, parsed: Batch | None = None
 
 def _add_columns(batch: Batch, values: Mapping[str, str | None], request: Request) -> Batch:
     """Add each column that the batch lacks, with one value for all of its rows."""
-    new = [name for name in values if fold(name) not in batch.by_fold]
-    kept = [name for name in new if request.whole or request.wants(name)]
+    new = [name for name in values if fold(name) not in batch.by_folded_name]
+    kept = [name for name in new if request.all_columns or request.wants(name)]
     columns = [pl.repeat(values[name], len(batch.frame), dtype=pl.String).alias(name) for name in kept]
     unread = (*batch.unread_columns, *(name for name in new if name not in kept))
     return replace(batch, frame=batch.frame.with_columns(columns), unread_columns=unread)
@@ -81,10 +81,10 @@ def concatenate(batches: list[Batch]) -> Batch:
         batches[0],
         frame=pl.concat([batch.frame for batch in batches]).rechunk(),
         locate=locate,
-        openings={
+        file_spans={
             path: slice(start + rows.start, start + rows.stop)
             for start, batch in zip(starts, batches, strict=False)
-            for path, rows in batch.openings.items()
+            for path, rows in batch.file_spans.items()
         },
     )
 
@@ -104,12 +104,16 @@ def coalesce(batches: Iterable[Batch]) -> Iterator[Batch]:
             batch.scored,
             batch.from_output,
         )
-        if waiting and (kind != earlier or batch.spread is not None):
+        if waiting and (kind != earlier or batch.inverse is not None):
             yield concatenate(waiting)
             waiting, rows, size = [], 0, 0
         waiting.append(batch)
         rows += len(frame)
-        if batch.spread is not None or rows >= _ENOUGH_ROWS or (size := size + frame.estimated_size()) >= _ENOUGH_BYTES:
+        if (
+            batch.inverse is not None
+            or rows >= _ENOUGH_ROWS
+            or (size := size + frame.estimated_size()) >= _ENOUGH_BYTES
+        ):
             yield concatenate(waiting)
             waiting, rows, size = [], 0, 0
     if waiting:

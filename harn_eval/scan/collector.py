@@ -16,8 +16,8 @@ from harn_eval.checks.label_leak import leaking_names
 from harn_eval.checks.profile import Profiles
 from harn_eval.checks.unknown_event import list_two_outcomes
 from harn_eval.formats.batch import STATUS, Batch
-from harn_eval.paths import portable_together
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.paths import make_all_portable
+from harn_eval.refusal import RefusalError, quote
 from harn_eval.rows.cells import CellReader, Fault
 from harn_eval.rows.parse import ParsedRows, parse_rows
 from harn_eval.rows.reading import Reading, combine_readings, reading_of
@@ -29,14 +29,14 @@ from harn_eval.scan.labels.coverage import LabelUse, add_unanswered, check_lengt
 from harn_eval.scan.labels.join import join_labels
 from harn_eval.scan.labels.table import LabelTable
 from harn_eval.scan.listed_errors import ListedErrors
-from harn_eval.scan.sheet import add_label_origin, read_sheet_origin, refuse_sheet, rows_to_label
+from harn_eval.scan.sheet import add_label_origin, read_sheet_origin, refuse_sheet, select_rows_to_label
 from harn_eval.scan.stored_tallies import inherit_origin, refuse_other_keys
 from harn_eval.sheet_code import POOL_CHECK
-from harn_eval.tally.builder import TallyBuilder, hashed, stacked
+from harn_eval.tally.builder import TallyBuilder, hash_units, stack_frames
 from harn_eval.tally.cells import KEY, POSITION, SLICE, UNITS, Status
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Input, Origin
-from harn_eval.tally.parquet import add_to
+from harn_eval.tally.parquet import add_tally_to_builder
 from harn_eval.text import GROUP_ROLES
 
 
@@ -112,8 +112,8 @@ class Collector:
     def select(self, batch: Batch) -> CellReader:
         """Return the rows that data.where keeps, with their labels."""
         # Equal rows can be read once for all, unless it matters where each of them stands.
-        if self.labels or self.spec.data.where or self.spec.labels_are_pending or batch.openings:
-            batch = batch.in_full()
+        if self.labels or self.spec.data.where or self.spec.labels_are_pending or batch.file_spans:
+            batch = batch.expand_rows()
         if self.labels:
             return join_labels(self.labels, batch, self.rows, self.label_use)
         with _locating_refusals(batch):
@@ -148,8 +148,8 @@ class Collector:
 
     def _add_to_tally(self, rows: ParsedRows) -> None:
         cells, spec = rows.cells, self.spec
-        self.copies.add_rows(rows.frame, cells.batch.openings)
-        frame = hashed(rows.frame)
+        self.copies.add_rows(rows.frame, cells.batch.file_spans)
+        frame = hash_units(rows.frame)
         self.errors.add(cells, frame, self.rows)
         if cells.repeats is not None:
             frame = frame.with_columns(rows=cells.repeats * frame.get_column("rows", default=1))
@@ -163,7 +163,7 @@ class Collector:
         if spec.is_sequential and (spec.declares_independence or not rows.roles.units.keys() & set(UNITS)):
             frame = frame.with_columns(cells.positions(self.rows).alias(POSITION))
         if "status" in frame and (frame["status"] == int(Status.UNLABELLED)).any():
-            self.unlabelled.append(rows_to_label(cells, frame, rows.roles, self.rows))
+            self.unlabelled.append(select_rows_to_label(cells, frame, rows.roles, self.rows))
         self.builder.add_rows(frame.filter(pl.col("rows") > 0) if "rows" in frame else frame)
         self._refuse_too_many_groups()
 
@@ -178,7 +178,7 @@ class Collector:
             refuse_other_keys(tally, self.spec, group_by, place)
             self.only_sheets = False
             self.copies.add_tally(tally, place)
-            self.errors.add_cells(add_to(self.builder, tally, group_by), place)
+            self.errors.add_cells(add_tally_to_builder(self.builder, tally, group_by), place)
             self.outcome_kinds.add(_OutcomeKind(tally.has_confidence, tally.is_graded, tally.has_verdicts))
             if tally.origin.reading:
                 self.readings.setdefault(json.dumps(tally.origin.reading), place)
@@ -246,7 +246,7 @@ class Collector:
         group_by, groups, names = self.builder.finish()
         for name in self.spec.slices or []:
             if len(names.get(SLICE + name, ())) > limits.SLICE_VALUES:
-                cause = f"{quoted(name)} has over {limits.SLICE_VALUES:,} values, the limit"
+                cause = f"{quote(name)} has over {limits.SLICE_VALUES:,} values, the limit"
                 remedy = "Slice by a coarser column, or name it in `show`."
                 raise RefusalError("invalid_options", f"slices: {cause}. {remedy}")
         origin = self._build_origin(answers, group_by) + Origin(reading=reading) + find_usual_fields(self.field_counts)
@@ -257,7 +257,7 @@ class Collector:
             all(kind.has_confidence for kind in self.outcome_kinds),
             origin,
             all(kind.has_verdicts for kind in self.outcome_kinds),
-            stacked(self.unlabelled) if self.unlabelled else None,
+            stack_frames(self.unlabelled) if self.unlabelled else None,
             self.errors.defer_table(answers, [item.path for item in origin.inputs]),
             whole_rows(self.profiles),
         )
@@ -295,7 +295,7 @@ class Collector:
         inputs = [
             replace(item, path=path)
             for items in (answers, labels)
-            for item, path in zip(items, portable_together([item.path for item in items]), strict=True)
+            for item, path in zip(items, make_all_portable([item.path for item in items]), strict=True)
         ]
         spec, leaks = self.spec, leaking_names(self.profiles)
         return replace(self.origin, inputs=inputs) + Origin(
@@ -312,7 +312,7 @@ def _locating_refusals(batch: Batch) -> Iterator[None]:
     try:
         yield
     except RefusalError as error:
-        raise error if error.reason == "invalid_options" else batch.placed(error) from None
+        raise error if error.reason == "invalid_options" else batch.add_place(error) from None
 
 
 def _count_left_out(cells: CellReader) -> int:

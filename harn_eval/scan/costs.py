@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from harn_eval.tally.builder import stacked
+from harn_eval.tally.builder import stack_frames
 from harn_eval.tally.cells import COST_PER, EXCLUSIONS, KEY
-from harn_eval.tally.group_keys import key_columns
-from harn_eval.text import group_names
+from harn_eval.tally.group_keys import list_key_columns
+from harn_eval.text import name_groups
 
 # The roles that tell one such unit from another. Each run of a document is paid for.
 _NAMED_BY = {"document": ("document", "run"), "run": ("run",), "cluster": ("cluster", "run")}
@@ -34,7 +34,7 @@ class RepeatedCosts:
         costed = rows.lazy().drop_nulls("cost")
         costed = costed.filter(pl.col("status") < EXCLUSIONS[0]) if "status" in rows else costed
         for unit in self.units.keys() & set(rows.columns):
-            names = [*key_columns(rows), *(role for role in _NAMED_BY[unit] if role in rows)]
+            names = [*list_key_columns(rows), *(role for role in _NAMED_BY[unit] if role in rows)]
             by_unit = costed.with_columns(rows=_row_counts(rows), most="cost").group_by(names)
             self._keep(unit, by_unit.agg(pl.min("cost"), pl.max("most"), pl.sum("rows"), _WEIGHT.max()).collect())
 
@@ -52,10 +52,10 @@ class RepeatedCosts:
         for unit, frames in self.units.items():
             if not frames:
                 continue
-            costs = stacked(frames)
-            keys = key_columns(costs)
+            costs = stack_frames(frames)
+            keys = list_key_columns(costs)
             # A unit is one however its group's name is spelled. The builder wants one of the spellings back.
-            clean = [group_names(costs[name], name.removeprefix(KEY)).alias(name + " ") for name in keys]
+            clean = [name_groups(costs[name], name.removeprefix(KEY)).alias(name + " ") for name in keys]
             whole = costs.group_by(*clean, *(role for role in _NAMED_BY[unit] if role in costs))
             costs = whole.agg(pl.col(keys).first(), pl.min("cost"), pl.max("most"), pl.sum("rows"), _WEIGHT.max())
             if (costs["cost"] == costs["most"]).all():

@@ -68,7 +68,7 @@ def map_over_files(
             future.release()  # type: ignore[no-untyped-call]
 
 
-def spec_for_workers(spec: ReadSpec, labels: LabelTable | None) -> ReadSpec:
+def adapt_spec_to_workers(spec: ReadSpec, labels: LabelTable | None) -> ReadSpec:
     """Adapt a specification to workers, which start in other folders and see only some of the rows."""
     if spec.labels_are_pending or (labels and labels.joined_by != "id"):
         pending = "method=sequential" if spec.is_sequential else "data.unlabelled=pending"

@@ -4,7 +4,7 @@ import polars as pl
 
 from harn_eval.formats.batch import FIELD, IS_EMPTY, STATUS, Batch
 from harn_eval.tally.origin import Origin
-from harn_eval.text import hashes
+from harn_eval.text import hash_texts
 
 # A key that few documents have may be data, such as a person's name, and must not be stored.
 FEWEST_DOCUMENTS = 5
@@ -41,12 +41,12 @@ def find_empty_fields(batch: Batch) -> Origin:
         return Origin()
     empty = batch.frame.filter(IS_EMPTY)
     unjudged, confirmed = (
-        empty.filter(rows).select(hashes(pl.col(FIELD).unique())).to_series().to_list()
+        empty.filter(rows).select(hash_texts(pl.col(FIELD).unique())).to_series().to_list()
         for rows in (pl.col(STATUS) == "unjudged", pl.col("correct"))
     )
     return Origin(unjudged_fields=unjudged, confirmed_fields=confirmed)
 
 
-def reviewed_fields(origin: Origin) -> list[int]:
+def list_reviewed_fields(origin: Origin) -> list[int]:
     """List the fields whose empty values were never found right. Reviewing those withholds only errors."""
     return sorted(set(origin.unjudged_fields) - set(origin.confirmed_fields))

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from harn_eval.formats.chunks import STANDARD_INPUT, save_standard_input
 from harn_eval.formats.logs.lm_eval import is_results_summary
-from harn_eval.formats.standard_input import STANDARD_INPUT, standard_input
-from harn_eval.hashing import sha256, version
+from harn_eval.hashing import read_version, sha256
 from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
-from harn_eval.replacement import settled
+from harn_eval.replacement import recover_interrupted_write
 from harn_eval.rows.spec import ReadSpec
 from harn_eval.scan.folders import (
     LEFTOVER,
@@ -47,8 +47,8 @@ def _expand_pattern(pattern: str, documents: bool) -> list[Path]:
     if re.match(r"[a-zA-Z][\w+.-]+://", pattern):
         raise RefusalError("unreadable_file", f"{pattern}: paths are local files, never URLs. Download it first.")
     if pattern == STANDARD_INPUT:
-        return [standard_input()]
-    path = settled(as_local(pattern))
+        return [save_standard_input()]
+    path = recover_interrupted_write(as_local(pattern))
     path = path.absolute() if str(path) == STANDARD_INPUT else path
     if path.is_dir():
         return (documents and drop_run_outputs(sorted(path.rglob("*.json")))) or list_data_files(path)
@@ -127,10 +127,10 @@ def refusing_changes(files: Sequence[SourceFile], specs: Sequence[ReadSpec] = ()
 
     Their rows would be a mixture of two versions, stored under the hash of one.
     """
-    before = {path: version(path) for path in _list_inputs(files, specs)}
+    before = {path: read_version(path) for path in _list_inputs(files, specs)}
 
     def check() -> None:
-        after = {path: version(path) for path in _list_inputs(files, specs)}
+        after = {path: read_version(path) for path in _list_inputs(files, specs)}
         if changed := [path for path in before | after if before.get(path) != after.get(path)]:
             detail = f"{changed[0]}: the file changed while it was read. Run again once it is finished, or on a copy."
             raise RefusalError("changed_file", detail)

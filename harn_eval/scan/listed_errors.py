@@ -10,14 +10,14 @@ import polars as pl
 
 from harn_eval import limits
 from harn_eval.formats.batch import RECORD
-from harn_eval.paths import portable
+from harn_eval.paths import make_portable
 from harn_eval.rows.cells import CellReader
-from harn_eval.tally.builder import stacked
+from harn_eval.tally.builder import stack_frames
 from harn_eval.tally.cells import KEY, NUMBER, POSITION, SHOWN, SLICE, WORD, Status
-from harn_eval.tally.group_keys import key_columns
+from harn_eval.tally.group_keys import list_key_columns
 from harn_eval.tally.origin import Input
 from harn_eval.tally.parquet import is_tally
-from harn_eval.text import group_names
+from harn_eval.text import name_groups
 
 _SHOWN_CHARACTERS = 2000
 # Wrong rows are ranked only once there are this many.
@@ -37,10 +37,10 @@ class ListedErrors:
 
     def add(self, cells: CellReader, rows: pl.DataFrame, first_row: int) -> None:
         shown = {SHOWN + name: cells.raw(cells.finder.require(name, "show")) for name in cells.spec.show}
-        spread = None if cells.batch.spread is None else pl.Series(cells.batch.spread)
-        if not len(positions := self._find_candidates(rows, spread)):
+        inverse = None if cells.batch.inverse is None else pl.Series(cells.batch.inverse)
+        if not len(positions := self._find_candidates(rows, inverse)):
             return
-        places = positions if spread is None else spread[positions]
+        places = positions if inverse is None else inverse[positions]
         columns = {name: texts[places].cast(pl.String).str.head(_SHOWN_CHARACTERS) for name, texts in shown.items()}
         if cells.kept is not None:
             positions = cells.kept.arg_true()[positions]
@@ -55,9 +55,11 @@ class ListedErrors:
         """Add a stored tally's cells, which say how many rows were wrong but not which."""
         places = self._find_candidates(cells)
         count = cells["rows" if "shortfall" in cells else "wrong"][places].cast(pl.Int64)
-        self._keep(pl.DataFrame(_describe_rows(cells, places)).with_columns(count=count, file=pl.lit(portable(path))))
+        self._keep(
+            pl.DataFrame(_describe_rows(cells, places)).with_columns(count=count, file=pl.lit(make_portable(path)))
+        )
 
-    def _find_candidates(self, rows: pl.DataFrame, spread: pl.Series | None = None) -> pl.Series:
+    def _find_candidates(self, rows: pl.DataFrame, inverse: pl.Series | None = None) -> pl.Series:
         """Find the positions in the source of the wrong rows that could be among the most confident."""
         confidence, is_graded = rows["confidence"], "shortfall" in rows
         is_candidate = rows["shortfall"] > 0 if is_graded else rows["wrong"].cast(pl.Boolean)
@@ -67,16 +69,16 @@ class ListedErrors:
             is_candidate &= rows["status"] == int(Status.ANSWERED)
         if "rows" in rows:
             is_candidate &= rows["rows"] > 0
-        places = (is_candidate[spread] if spread is not None and is_candidate.any() else is_candidate).arg_true()
+        places = (is_candidate[inverse] if inverse is not None and is_candidate.any() else is_candidate).arg_true()
         if len(places) <= _UNRANKED or self.awaits_score:
             return places
-        ranks = rows.select(_rank_columns(rows))[places if spread is None else spread[places]].with_columns(
+        ranks = rows.select(_rank_columns(rows))[places if inverse is None else inverse[places]].with_columns(
             place=places
         )
         return ranks.top_k(_UNRANKED, by=[*_rank_columns(rows), -pl.col("place").cast(pl.Int64)])["place"].sort()
 
     def _keep(self, rows: pl.DataFrame) -> None:
-        self.kept = stacked([self.kept, rows])
+        self.kept = stack_frames([self.kept, rows])
         if (len(self.kept) >= _UNRANKED or self.floor is not None) and not self.awaits_score:
             self.kept = _keep_highest(self.kept)
             self.floor = self.kept["confidence"][-1]
@@ -110,7 +112,7 @@ class ListedErrors:
         for prefix in (KEY, SLICE, SHOWN):
             for cells in (cells for cells in kept if cells.name.startswith(prefix)):
                 name = cells.name.removeprefix(prefix)
-                text = group_names(cells, name) if prefix == KEY else cells
+                text = name_groups(cells, name) if prefix == KEY else cells
                 columns.setdefault(f"{name} (input)" if name in reserved else name, text)
         if self.awaits_score:
             columns |= {cells.name: cells for cells in kept if cells.name.startswith((KEY, NUMBER, WORD))}
@@ -127,4 +129,4 @@ def _keep_highest(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _describe_rows(rows: pl.DataFrame, places: pl.Series) -> dict[str, pl.Series]:
     others = (name for name in rows.columns if name.startswith((SLICE, NUMBER, WORD)))
-    return {name: rows[name][places] for name in (*_rank_columns(rows), *key_columns(rows), *others)}
+    return {name: rows[name][places] for name in (*_rank_columns(rows), *list_key_columns(rows), *others)}

@@ -18,14 +18,14 @@ from harn_eval.rows.roles import wanted_columns
 from harn_eval.rows.spec import Purpose, ReadSpec
 from harn_eval.scan.batches import SMALL_FILE_BYTES
 from harn_eval.scan.collector import Collector
-from harn_eval.scan.dask import map_over_files, spec_for_workers
+from harn_eval.scan.dask import adapt_spec_to_workers, map_over_files
 from harn_eval.scan.files import SourceFile, find_files, refusing_changes
 from harn_eval.scan.labels.table import LabelFile, LabelTable
 from harn_eval.scan.sheet import CODE_COLUMNS
 from harn_eval.scan.source import Source
 from harn_eval.scan.stored_tallies import refuse_new_labels_or_columns
 from harn_eval.study.keys import Need
-from harn_eval.study.needs import NEEDS, refuse_unused_keys
+from harn_eval.study.options import NEEDS, refuse_unused_keys
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Input
 from harn_eval.tally.parquet import read_tally
@@ -44,7 +44,7 @@ _FORMATS_THAT_MEET = {
 }
 
 
-def pass_key(spec: ReadSpec) -> str:
+def make_scan_key(spec: ReadSpec) -> str:
     """Return a key that is equal for specifications which get the same batches, and so can share a scan."""
     # Only extraction compares values itself. Asking for a log's `filter` or `folder` changes which rows it gives.
     options = spec.reader_options if spec.data.truth else replace(spec.reader_options, label_case="refuse")
@@ -57,7 +57,7 @@ def scan(
     """Read the source once, and return its tally under each specification, or the refusal that it meets."""
     with refusing_changes(source.files, specs):
         collectors = start_collectors(source, specs)
-        request = replace(request_for(specs), advance=_make_byte_counter(source, progress))
+        request = replace(make_request(specs), advance=_make_byte_counter(source, progress))
         if scheduler and source.files:
             inputs = _collect_on_cluster(scheduler, source, collectors, request)
         else:
@@ -81,7 +81,7 @@ def _correct_spec(spec: ReadSpec, result: Result) -> ReadSpec | None:
     return None
 
 
-def request_for(specs: Sequence[ReadSpec]) -> Request:
+def make_request(specs: Sequence[ReadSpec]) -> Request:
     wanted = frozenset(CODE_COLUMNS).union(*map(wanted_columns, specs))
     return Request(specs[0].reader_options, wanted, distinct_rows=True)
 
@@ -91,7 +91,7 @@ def start_collectors(source: Source, specs: Sequence[ReadSpec]) -> list[Collecto
     collectors = [Collector(spec) for spec in specs]
     if source.files and not source.row_files:  # A run's study.yaml names labels that its tally has already used.
         return collectors
-    read_labels = cache(partial(LabelFile.read, answers=request_for(specs)))
+    read_labels = cache(partial(LabelFile.read, answers=make_request(specs)))
     for collector in collectors:
         with collector.keeping_refusal():
             spec = collector.spec
@@ -163,7 +163,7 @@ def _make_byte_counter(source: Source, progress: Progress | None) -> Callable[[i
 def _collect_on_cluster(
     scheduler: str, source: Source, collectors: Sequence[Collector], request: Request
 ) -> list[Input]:
-    specs = [spec_for_workers(collector.spec, collector.labels) for collector in collectors]
+    specs = [adapt_spec_to_workers(collector.spec, collector.labels) for collector in collectors]
     work, inputs = partial(_collect_on_worker, specs, source.is_extraction), []
     for files, (their_collectors, read) in map_over_files(scheduler, work, source.files):
         for collector, other in zip(collectors, their_collectors, strict=True):
@@ -184,7 +184,7 @@ def _collect_on_worker(
     # A worker can see a change before the client does. The truth is left to the client, which lists it only once.
     with refusing_changes(files, [spec.with_keys({"data.truth": None}) for spec in specs]):
         collectors = start_collectors(source, specs)
-        inputs = collect(source, collectors, request_for(specs))
+        inputs = collect(source, collectors, make_request(specs))
     for collector in collectors:
         collector.labels = None  # The client has them.
     return collectors, inputs

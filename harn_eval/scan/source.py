@@ -21,7 +21,7 @@ from harn_eval.formats.batch import Batch, Request
 from harn_eval.formats.extraction.layout import find_by_products
 from harn_eval.formats.extraction.results import read_results
 from harn_eval.formats.memory import read_rows
-from harn_eval.formats.nested import text_series
+from harn_eval.formats.nested import make_text_series
 from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
 from harn_eval.rows.spec import ReadSpec
@@ -112,9 +112,9 @@ class Source:
 
     def _read_tables(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
         for file, batch in read_files(self.row_files, request):
-            openings = {} if counts[file] else {str(file.path.absolute()): slice(0, batch.size)}
+            file_spans = {} if counts[file] else {str(file.path.absolute()): slice(0, batch.size)}
             counts[file] += batch.size
-            yield replace(batch, openings=openings)
+            yield replace(batch, file_spans=file_spans)
 
     def _read_documents(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
         if not self.row_files:
@@ -123,7 +123,7 @@ class Source:
         columns = {file.path: {"file": file.name, **read_partitions(file.path)} for file in self.row_files}
         every_result = [] if self.is_partial else [file.path for file in self.files]
         for batch in read_results(columns, request, every_result):
-            counts.update({by_path[path]: span.stop - span.start for path, span in batch.openings.items()})
+            counts.update({by_path[path]: span.stop - span.start for path, span in batch.file_spans.items()})
             yield batch
 
     def digest(self, request: Request) -> str:
@@ -132,13 +132,13 @@ class Source:
             return self.files[0].sha256()
         digest = hashlib.sha256()
         for batch in self.batches(request):
-            digest.update(pl.DataFrame(map(as_plain, batch.frame)).write_csv().encode())
+            digest.update(pl.DataFrame(map(as_csv_column, batch.frame)).write_csv().encode())
         return digest.hexdigest()
 
 
-def as_plain(column: pl.Series) -> pl.Series:
+def as_csv_column(column: pl.Series) -> pl.Series:
     """Turn a column of lists, structs or other values that a CSV cannot hold into text."""
-    return column if is_scalar(column) else text_series(column.to_list()).alias(column.name)
+    return column if is_scalar(column) else make_text_series(column.to_list()).alias(column.name)
 
 
 def paths_in(rows: Any) -> list[str] | None:
@@ -147,7 +147,7 @@ def paths_in(rows: Any) -> list[str] | None:
     return list(map(os.fspath, paths)) if all(isinstance(path, str | PathLike) for path in paths) else None
 
 
-def sources_of(rows: Any) -> list[Source]:
+def make_sources(rows: Any) -> list[Source]:
     """Make a source for each file that a path, a glob or a list of them names, or one for a table."""
     if (patterns := paths_in(rows)) is None:
         return [Source("rows", table=list(rows) if isinstance(rows, Iterator) else rows)]  # It may be read twice.
@@ -157,8 +157,8 @@ def sources_of(rows: Any) -> list[Source]:
     return [replace(whole, name=file.name, files=[file]) for file in whole.files]
 
 
-def named_sources_of(rows: Any) -> list[Source]:
-    """Make a source for each table in a dict of tables. Anything else, a dict of columns too, goes to `sources_of`."""
+def make_named_sources(rows: Any) -> list[Source]:
+    """Make a source for each table in a dict. Anything else, a dict of columns too, goes to `make_sources`."""
 
     def is_table(value: Any) -> bool:
         is_records = isinstance(value, list) and all(isinstance(row, Mapping) for row in value)
@@ -166,10 +166,10 @@ def named_sources_of(rows: Any) -> list[Source]:
 
     if isinstance(rows, Mapping) and all(map(is_table, rows.values())):
         return [Source(str(name), table=table) for name, table in rows.items()]
-    return sources_of(rows)
+    return make_sources(rows)
 
 
-def files_of(sources: Iterable[Source]) -> list[SourceFile]:
+def list_files(sources: Iterable[Source]) -> list[SourceFile]:
     return [file for source in sources for file in source.files]
 
 

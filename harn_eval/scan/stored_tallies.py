@@ -4,10 +4,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from harn_eval.column_names import fold
-from harn_eval.refusal import Choice, RefusalError, listed, quoted
+from harn_eval.refusal import Choice, RefusalError, quote, quote_all
 from harn_eval.rows.spec import LABEL_ROLES, ReadSpec
 from harn_eval.scan.files import find_files
-from harn_eval.tally.cells import UNITS, described_columns
+from harn_eval.tally.cells import UNITS, list_descriptive_columns
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Origin
 
@@ -19,9 +19,9 @@ def refuse_other_keys(tally: Tally, spec: ReadSpec, group_by: list[str], place: 
         return RefusalError("unmapped_columns", f"{place}: {cause}. {remedy}, or use the original rows.")
 
     if unknown := [name for name in group_by if name not in tally.group_by]:
-        cause = f"this tally is grouped by {listed(tally.group_by) or 'nothing'}, not {listed(unknown)}"
+        cause = f"this tally is grouped by {quote_all(tally.group_by) or 'nothing'}, not {quote_all(unknown)}"
         raise refusal(cause, "Group by some of its columns")
-    needed = {column: key for column, (key, _) in described_columns(spec).items()}
+    needed = {column: key for column, (key, _) in list_descriptive_columns(spec).items()}
     needed |= {role: f"columns.{role}" for role in UNITS if spec.named(role)}
     if spec.named("credit"):
         needed["shortfall"] = "columns.credit"
@@ -35,9 +35,9 @@ def refuse_other_keys(tally: Tally, spec: ReadSpec, group_by: list[str], place: 
     for role in ("cluster", "document") if spec.data.labels else UNITS:
         names, used = spec.named(role), tally.origin.mapping.get(role, "")
         if names and fold(", ".join(names)) != fold(used):
-            raise refusal(f"this tally's {role} is {quoted(used)}, not the columns.{role} of this study")
+            raise refusal(f"this tally's {role} is {quote(used)}, not the columns.{role} of this study")
     if (names := spec.named("weight")) and fold(names[0]) != fold(used := tally.origin.mapping.get("weight", "")):
-        raise refusal(f"this tally's weight is {quoted(used)}, not the columns.weight of this study")
+        raise refusal(f"this tally's weight is {quote(used)}, not the columns.weight of this study")
     if spec.data.where not in (None, {}, tally.origin.reading.get("data.where")):
         raise refusal("this tally was made without the data.where of this study")
     if (grades := tally.origin.credit_range) not in (None, spec.credit_range):  # Audits are graded by it.
@@ -59,7 +59,7 @@ def refuse_new_labels_or_columns(spec: ReadSpec, origin: Origin) -> None:
     label_roles = () if spec.data.labels or spec.labels_are_pending else LABEL_ROLES
     for role in ("confidence", "probability", *label_roles):
         if unused := [name for name in spec.named(role) or [] if fold(name) not in used_columns]:
-            detail = f"columns.{role}: the tally was made without the column {quoted(unused[0])}."
+            detail = f"columns.{role}: the tally was made without the column {quote(unused[0])}."
             raise RefusalError("unmapped_columns", f"{detail} Remove the key, or use the original rows.")
 
 

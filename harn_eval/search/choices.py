@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from harn_eval.checks.unknown_event import describe_event
-from harn_eval.refusal import Choice, Overrides, quoted
+from harn_eval.refusal import Choice, Overrides, quote
 from harn_eval.rows.columns import ColumnFinder
 from harn_eval.rows.layouts import CLASSES, EVENT, GRADE, LABELS, VERDICT, Layout
 from harn_eval.rows.spec import ANSWER_ROLES, LABEL_ROLES
@@ -61,7 +61,7 @@ def _read_unlabelled(sample: Shortlist) -> Iterator[Reading]:
         meaning = describe_event(score.name, None) + ending
         yield Reading(points - 0.1 * is_of_an_answer, meaning, no_labels | {"probability": score.name}, keys)
     if _allows(sample, VERDICT):
-        meaning = f"{quoted(score.name)} is the probability that the answer is right{ending}"
+        meaning = f"{quote(score.name)} is the probability that the answer is right{ending}"
         yield Reading(points - 0.05, meaning, no_labels | {"confidence": score.name}, keys)
 
 
@@ -69,7 +69,7 @@ def _as_choice(sample: Shortlist, reading: Reading) -> Choice:
     """With no override for a role whose column is found by its name anyway."""
     roles, finder, spec = dict(reading.roles), sample.finder, sample.finder.spec
     if (records := _find_common_list(set(roles.values()) - {"none"})) and not spec.data.records:
-        return Choice(f"each item of {quoted(records)} is a row", {"data.records": records})
+        return Choice(f"each item of {quote(records)} is a row", {"data.records": records})
     if "probability" in roles or "columns.probabilities" in reading.keys:
         if spec.named("confidence"):
             roles["confidence"] = "none"

@@ -14,7 +14,7 @@ from harn_eval.column_names import name_words
 from harn_eval.formats.nested import parse_cell
 from harn_eval.rows import values
 from harn_eval.stats.counts import Array
-from harn_eval.text import canonical
+from harn_eval.text import canonicalise
 
 _TRUTH = (
     r"true|truth|gold|actual|expected|target|reference|observed|outcome|manual|human|annotat|\b(gt|ref)\b|^correct \w"
@@ -63,7 +63,7 @@ def has_telling_name(name: str) -> bool:
 class Column:
     def __init__(self, cells: pl.Series) -> None:
         self.name, self.words = cells.name, name_words(cells.name)
-        text = canonical(cells)
+        text = canonicalise(cells)
         self.text = text.set(values.is_blank(text), None)
         self.lowered = self.text.str.to_lowercase()
         self.is_filled = self.text.is_not_null().to_numpy()

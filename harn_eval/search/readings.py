@@ -9,7 +9,7 @@ import polars as pl
 
 from harn_eval.checks.mismatched_classes import best_mapping
 from harn_eval.checks.unknown_event import describe_event
-from harn_eval.refusal import Overrides, listed, quoted
+from harn_eval.refusal import Overrides, quote, quote_all
 from harn_eval.rows import values
 from harn_eval.search.columns import Column, agreement_points, auroc, name_points, ranking_points
 from harn_eval.search.shortlist import MOST_PER_ROLE, Shortlist
@@ -38,11 +38,11 @@ def read_verdicts(sample: Shortlist) -> Iterator[Reading]:
         right = verdict.flags == (0 if is_error else 1)
         evidence = sample.truth_points(verdict, "wrong" if is_error else "right")
         evidence += 2 * (not values.VERDICT_WORDS.isdisjoint(verdict.lowered)) - 3 * (len(verdict.vocabulary) < 2)
-        meaning, keys = f"{quoted(verdict.name)} says whether the answer is right", {}
+        meaning, keys = f"{quote(verdict.name)} says whether the answer is right", {}
         if is_error or np.isnan(verdict.flags[verdict.is_filled]).any():
             words = [verdict.text.filter(side).drop_nulls().unique().sort().to_list() for side in (right, ~right)]
             keys = {"columns.correct_values": words[0], "columns.wrong_values": words[1]}
-            meaning = f"the answer is right where {quoted(verdict.name)} is {listed(words[0])}"
+            meaning = f"the answer is right where {quote(verdict.name)} is {quote_all(words[0])}"
         if (evidence > 0 or len(verdict.vocabulary) == 2) and all(keys.values()):
             reading = Reading(evidence, meaning, {"correct": verdict.name}, keys)
             yield from _add_each_score(sample, reading, right, verdict.is_filled, verdict)
@@ -59,11 +59,11 @@ def read_labels(sample: Shortlist) -> Iterator[Reading]:
 
 def _compare(sample: Shortlist, truth: Column, answer: Column) -> tuple[Reading, Array] | None:
     """The reading in which these two are compared, and where it finds the answer right."""
-    relation, keys = f"equals {quoted(truth.name)}", {}
+    relation, keys = f"equals {quote(truth.name)}", {}
     if truth.lists is not None:
         pairs = zip(answer.text, truth.lists, strict=True)
         right = np.array([word in [str(item).strip() for item in items] for word, items in pairs])
-        relation, agreement = f"is one of {quoted(truth.name)}", 2.0
+        relation, agreement = f"is one of {quote(truth.name)}", 2.0
     else:
         said = answer.lowered
         if 2 <= len(truth.vocabulary) <= MOST_PER_ROLE and set(said).isdisjoint(truth.lowered.drop_nulls()):
@@ -79,7 +79,7 @@ def _compare(sample: Shortlist, truth: Column, answer: Column) -> tuple[Reading,
     if keys and (names <= 1.5 or agreement <= 0):  # Any two columns agree a little once one is renamed.
         return None
     points = names + agreement + sample.verdict_points(right, truth.is_filled & answer.is_filled) - 1.5
-    meaning = f"the answer {quoted(answer.name)} is right where it {relation}"
+    meaning = f"the answer {quote(answer.name)} is right where it {relation}"
     return Reading(points, meaning, {"expected": truth.name, "predicted": answer.name}, keys), right
 
 
@@ -91,7 +91,7 @@ def read_grades(sample: Shortlist) -> Iterator[Reading]:
         best = next((top for top in (1, 5, 10, 100) if np.nanmax(grade.numbers) <= top), None)
         worst = int(best == 5 and set(grade.vocabulary) <= set("12345"))
         if best and (is_named or grade.points("score") < 3):
-            meaning = f"{quoted(grade.name)} grades the answer from {worst} to {best}"
+            meaning = f"{quote(grade.name)} grades the answer from {worst} to {best}"
             keys = {} if is_named else {"credit_range": [worst, best]}
             reading = Reading(sample.truth_points(grade, "grade"), meaning, {"credit": grade.name}, keys)
             is_good = grade.numbers > np.nanmean(grade.numbers)
@@ -111,10 +111,10 @@ def _add_each_score(sample: Shortlist, base: Reading, right: Array, judged: Arra
             points -= 4  # It is the probability of one class.
         figures = _round_figures(right[judged], area) if rarer else None
         if score.is_probability:
-            meaning = f"{base.meaning}, and {quoted(score.name)} is the probability that it is right"
+            meaning = f"{base.meaning}, and {quote(score.name)} is the probability that it is right"
             yield Reading(points, meaning, base.roles | {"confidence": score.name}, base.keys, figures)
         else:
-            meaning = f"{base.meaning}, and a score is to be fitted from {quoted(score.name)}"
+            meaning = f"{base.meaning}, and a score is to be fitted from {quote(score.name)}"
             keys = base.keys | {"fit.signals": [score.name]}
             yield Reading(points, meaning, base.roles | {"confidence": "none"}, keys, figures)
     if sample.finder.spec.signals and not sample.scores:
@@ -130,7 +130,7 @@ def read_events(sample: Shortlist) -> Iterator[Reading]:
         events = [sample.cuts[answer.name, score.name]] if answer else _rank_events(truth, score)
         points, figures = _weigh_event(sample, truth, score, answer, events[0])
         roles = {"probability": score.name, "outcome": truth.name, "predicted": answer.name if answer else "none"}
-        ending = f", and {quoted(answer.name)} is the answer" if answer else ""
+        ending = f", and {quote(answer.name)} is the answer" if answer else ""
         for event in events:
             keys = {} if event == truth.true_word else {"columns.event": event}
             yield Reading(points, describe_event(score.name, truth.name, event) + ending, roles, keys, figures)
@@ -197,8 +197,8 @@ def read_classes(sample: Shortlist) -> Iterator[Reading]:
         if family.scale != "probability":
             keys["data.scale"] = family.scale
         roles = {"expected": truth.name, "predicted": answer.name if answer else "none"}
-        scores = f"{quoted(family.of_lists)} scores" if family.of_lists else f"{listed(names, 2)} score"
-        meaning = f"{scores} the classes {listed(classes, 3)} of {quoted(truth.name)}"
+        scores = f"{quote(family.of_lists)} scores" if family.of_lists else f"{quote_all(names, 2)} score"
+        meaning = f"{scores} the classes {quote_all(classes, 3)} of {quote(truth.name)}"
         yield Reading(points, meaning, roles, keys, _round_figures(right[judged], area))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from harn_eval.rules import BINS, ROUNDING
 from harn_eval.stats.bounds import Z_95, wilson
-from harn_eval.stats.counts import Array, Counts, decimal, positions, ratio, running, segment_sums, total
+from harn_eval.stats.counts import Array, Counts, cumulate, decimal, ratio, search_sorted_rows, sum_segments, total
 
 EDGES = np.arange(BINS + 1) / BINS
 MIDPOINTS = (np.arange(BINS) + 0.5) / BINS
@@ -27,7 +27,7 @@ class Bins:
     @classmethod
     def between(cls, counts: Counts, cuts: Array) -> Self:
         columns = (counts.rows, counts.wrong, counts.rows * counts.score)
-        rows, wrong, confidence = (segment_sums(values, cuts)[..., ::-1] for values in columns)
+        rows, wrong, confidence = (sum_segments(values, cuts)[..., ::-1] for values in columns)
         return cls(rows, rows - wrong, confidence)
 
     @classmethod
@@ -39,7 +39,7 @@ class Bins:
     def equal_mass(cls, counts: Counts) -> Self:
         """Ten bins of about equal size. Tied rows all go to the bin of the lowest of them."""
         shares = total(counts.rows)[..., None] * np.arange(1, BINS) / BINS
-        return cls.between(counts, positions(running(counts.rows), shares, "right"))
+        return cls.between(counts, search_sorted_rows(cumulate(counts.rows), shares, "right"))
 
     def ece(self) -> Array:
         """Sum over bins of (rows / n) |accuracy - mean confidence|. Naeini, Cooper and Hauskrecht (2015).
@@ -110,7 +110,7 @@ def marginal_threshold(counts: Counts, rows: float, target: float, cap: float = 
     allowed = _allowed_loss(target, int(rows + cap + ROUNDING * rows), int(cap))
     if allowed < 0:
         return None
-    first_too_many = running(counts.wrong).searchsorted(allowed, "right")
+    first_too_many = cumulate(counts.wrong).searchsorted(allowed, "right")
     if first_too_many == len(counts.score):
         return 0.0
     score = float(counts.score[first_too_many])
@@ -124,7 +124,7 @@ def quantiles(values: Array, weights: Array, shares: tuple[float, ...]) -> list[
     [2.0, 2.0, 3.0]
     """
     order = np.argsort(values)
-    seen = running(weights[order])
+    seen = cumulate(weights[order])
     ranks = [-(-decimal(share) * round(seen[-1]) // 1) for share in shares]
     return [float(value) for value in values[order[np.searchsorted(seen, ranks).clip(max=len(seen) - 1)]]]
 

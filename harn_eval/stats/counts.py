@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from harn_eval.stats.numbering import Array as Array
-from harn_eval.stats.numbering import run_starts
+from harn_eval.stats.numbering import find_run_starts
 
 # With no more decimals than this, a score is short already.
 _SHORT_DECIMALS = 4
@@ -25,10 +25,10 @@ def decimal(value: float) -> Fraction:
     return Fraction(repr(float(value)))
 
 
-def tidy(loss: Any) -> float:
+def int_if_whole(loss: Any) -> float:
     """Return a summed loss as an integer if it is whole, and otherwise as a float.
 
-    >>> tidy(np.float64(3)), tidy(0.9)
+    >>> int_if_whole(np.float64(3)), int_if_whole(0.9)
     (3, 0.9)
     """
     return int(loss) if loss == int(loss) else float(loss)
@@ -39,7 +39,7 @@ def _choose_sum_type(values: Array) -> type[np.number]:
     return np.int32 if values.dtype == np.int32 else np.float64
 
 
-def running(values: Array) -> Array:
+def cumulate(values: Array) -> Array:
     """Take cumulative sums along the last axis, in floats: exact for counts, and safe to multiply."""
     if values.dtype == np.int32:
         return values.cumsum(axis=-1, dtype=np.int32).astype(np.float64)
@@ -72,7 +72,7 @@ def scale_to_mean_of_one(weights: Array, rows: Array) -> Array:
     return np.asarray(weights / np.average(weights, weights=rows))
 
 
-def positions(rising: Array, wanted: Array, side: Literal["left", "right"] = "left") -> Array:
+def search_sorted_rows(rising: Array, wanted: Array, side: Literal["left", "right"] = "left") -> Array:
     """Apply `searchsorted` along the last axis. `wanted` is shared, or has a row for each row of `rising`."""
     if rising.ndim == 1:
         return rising.searchsorted(wanted, side)
@@ -80,7 +80,7 @@ def positions(rising: Array, wanted: Array, side: Literal["left", "right"] = "le
     return np.array([row.searchsorted(values, side) for row, values in zip(rising, each, strict=True)])
 
 
-def segment_sums(values: Array, cuts: Array) -> Array:
+def sum_segments(values: Array, cuts: Array) -> Array:
     """Sum along the last axis before, between and after the rising `cuts`, which are shared or given for each row."""
     shape, width = (*values.shape[:-1], cuts.shape[-1] + 1), values.shape[-1]
     starts = np.zeros(shape, np.intp)
@@ -112,7 +112,7 @@ class Counts:
         if is_ready:
             return cls(score, rows, wrong)
         if rows.dtype.kind == wrong.dtype.kind == "i" and len(score) > 1000 and (score[1:] <= score[:-1]).all():
-            starts = run_starts(score)
+            starts = find_run_starts(score)
             return cls(
                 score[starts],
                 *(
@@ -126,7 +126,7 @@ class Counts:
     def indexed(cls, score: Array, rows: Array, wrong: Array) -> tuple[Self, Array]:
         """Add up cells by score, and also return each cell's position among the scores."""
         if (score[1:] <= score[:-1]).all():
-            starts = run_starts(score)
+            starts = find_run_starts(score)
             scores = score[starts]
             index = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(score)))
         else:
@@ -154,17 +154,17 @@ class Counts:
 
     @cached_property
     def errors(self) -> float:
-        return tidy(self.wrong.sum())
+        return int_if_whole(self.wrong.sum())
 
     def cut(self, thresholds: Array) -> Array:
         """Count the distinct scores that are at or above each threshold."""
-        return positions(-self.score, -thresholds, "right")
+        return search_sorted_rows(-self.score, -thresholds, "right")
 
     def sum_accepted(self, thresholds: Array) -> tuple[Array, Array]:
         """Sum the rows, and the errors among them, with a score at or above each threshold."""
         falling = (-thresholds).argsort()
         cuts, back = self.cut(thresholds[falling]), falling.argsort()
-        rows, wrong = (running(segment_sums(values, cuts))[..., back] for values in (self.rows, self.wrong))
+        rows, wrong = (cumulate(sum_segments(values, cuts))[..., back] for values in (self.rows, self.wrong))
         return rows, wrong
 
     def accepted(self, thresholds: Array) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import digamma
 
-from harn_eval.stats.counts import Array, Counts, decimal, dot, ratio, running, total
+from harn_eval.stats.counts import Array, Counts, cumulate, decimal, dot, ratio, total
 
 
 def aurc(counts: Counts) -> Array:
@@ -17,7 +17,7 @@ def aurc(counts: Counts) -> Array:
     >>> round(float(aurc(Counts.of([5, 4, 3, 2, 1], [1] * 5, [0, 0, 1, 0, 1]))) * 300)
     59
     """
-    retained, loss = running(counts.rows), running(counts.wrong)
+    retained, loss = cumulate(counts.rows), cumulate(counts.wrong)
     tied = np.flatnonzero((counts.rows != 1) & (counts.rows > 0))
     size, end = counts.rows.take(tied), retained.take(tied)
     mean = counts.wrong.take(tied) / size
@@ -35,7 +35,7 @@ def augrc(counts: Counts) -> Array:
     >>> round(float(augrc(Counts.of([5, 4, 3, 2, 1], [1] * 5, [0, 0, 1, 0, 1]))), 2)
     0.12
     """
-    area = dot(counts.rows, running(counts.wrong)) - dot(counts.rows, counts.wrong) / 2
+    area = dot(counts.rows, cumulate(counts.wrong)) - dot(counts.rows, counts.wrong) / 2
     return ratio(area, total(counts.rows) ** 2)
 
 
@@ -43,21 +43,21 @@ def mean_loss(counts: Counts) -> Array:
     return ratio(total(counts.wrong), total(counts.rows))
 
 
-def by_loss(losses: Array, rows: Array) -> Counts:
+def rank_by_loss(losses: Array, rows: Array) -> Counts:
     """Rank rows as an oracle that has seen the outcomes would: least loss first."""
     return Counts.of(-losses, rows, losses * rows)
 
 
-def right_first(rows: Any, wrong: Any) -> Counts:
+def rank_right_first(rows: Any, wrong: Any) -> Counts:
     """Rank rows that are each right or wrong as an oracle would: the right ones first."""
     rows, wrong = np.asarray(rows)[..., None], np.asarray(wrong)[..., None]
     return Counts(np.array([0.0, -1.0]), np.concatenate([rows - wrong, wrong], axis=-1), wrong * np.array([0, 1]))
 
 
-def rows_at(level: float, eligible: float) -> int:
+def count_rows_at(level: float, eligible: float) -> int:
     """Count the rows at a level of coverage: ceil(level x eligible), in decimal arithmetic.
 
-    >>> rows_at(0.29, 100), rows_at(0.07, 100)
+    >>> count_rows_at(0.29, 100), count_rows_at(0.07, 100)
     (29, 7)
     """
     return -int(-decimal(level).numerator * eligible // decimal(level).denominator)
@@ -69,11 +69,11 @@ def prefix_loss(counts: Counts, rows: Any) -> Array:
     >>> float(prefix_loss(Counts.of([1], [4], [2]), 2))
     1.0
     """
-    taken = (np.asarray(rows)[..., None] - (running(counts.rows) - counts.rows)).clip(0, counts.rows)
+    taken = (np.asarray(rows)[..., None] - (cumulate(counts.rows) - counts.rows)).clip(0, counts.rows)
     return dot(taken, counts.wrong / np.where(counts.rows > 0, counts.rows, 1))
 
 
-def thinned(retained: Array, most: int) -> Array:
+def thin_curve(retained: Array, most: int) -> Array:
     """Choose the positions of at most `most` points of a curve, closer together where it starts and moves fastest."""
     if len(retained) <= most:
         return np.arange(len(retained))

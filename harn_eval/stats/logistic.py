@@ -30,7 +30,7 @@ def make_indicators(level: Array, levels: int) -> Any:
     return sparse.csr_array((np.ones(len(cells)), (cells, level[cells])), (len(level), levels))
 
 
-def logistic(blocks: list[Any], rows: Array, right: Array) -> tuple[float, list[Array]]:
+def fit_logistic(blocks: list[Any], rows: Array, right: Array) -> tuple[float, list[Array]]:
     """Fit the model. Return the intercept, which is not penalised, and the coefficients of each block of columns.
 
     `right` is each cell's right answers, or its summed credit. Some but not all of the rows must be right.

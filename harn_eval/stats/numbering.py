@@ -18,12 +18,12 @@ def _starts_run(ordered: Array) -> Array:
     return first
 
 
-def run_starts(ordered: Array) -> Array:
+def find_run_starts(ordered: Array) -> Array:
     """Find where each run of equal values begins."""
     return np.flatnonzero(_starts_run(ordered))
 
 
-def distinct(values: Array) -> Array:
+def find_distinct(values: Array) -> Array:
     """Return the sorted distinct values. `np.unique` hashes integers, which is many times slower."""
     ordered = np.sort(values)
     first = _starts_run(ordered)
@@ -33,24 +33,24 @@ def distinct(values: Array) -> Array:
 def sample_distinct(values: Array) -> tuple[Array, float]:
     """Return a sample's distinct values, and the share of it that repeats them. No result may depend on these."""
     sample = values[::17]
-    seen = distinct(sample)
+    seen = find_distinct(sample)
     return seen, 1 - len(seen) / max(len(sample), 1)
 
 
 def factorise(integers: Array) -> tuple[Array, Array]:
     """Return the distinct integers and each one's position among them, several times faster than `np.unique`."""
     if len(integers) < 2000:
-        return (ordered := distinct(integers)), ordered.searchsorted(integers)
+        return (ordered := find_distinct(integers)), ordered.searchsorted(integers)
     seen, repeating = sample_distinct(integers)
     if 0.03 < repeating < 0.7:  # The sample has missed too many.
-        seen = distinct(integers)
+        seen = find_distinct(integers)
     if repeating <= 0.03 or len(seen) > 2**17:
         ordered = integers.take(order := np.argsort(integers))
         places, first = np.empty(len(integers), np.intp), _starts_run(ordered)
         places[order] = np.cumsum(first) - 1
         return ordered[first], places
     places, missed = _look_up(seen, integers)
-    ordered = distinct(np.append(seen, integers[missed])) if len(missed) else seen
+    ordered = find_distinct(np.append(seen, integers[missed])) if len(missed) else seen
     if len(ordered) > len(seen):
         ordered.searchsorted(seen).take(places, out=places, mode="clip")
     places[missed] = ordered.searchsorted(integers[missed])
@@ -74,7 +74,7 @@ def _look_up(seen: Array, integers: Array) -> tuple[Array, Array]:
     return places, np.concatenate(missed)
 
 
-def numbered(units: Array) -> tuple[Array, int]:
+def renumber(units: Array) -> tuple[Array, int]:
     """Renumber integers from 0 in order, and count the distinct ones."""
     if len(units) and 0 <= units[0] < 8 * len(units) and units.max() < 8 * len(units) and units.min() >= 0:
         present = np.bincount(units) > 0
@@ -84,7 +84,7 @@ def numbered(units: Array) -> tuple[Array, int]:
     return places, len(ordered)
 
 
-def examples(index: Array, count: int) -> Array:
+def find_examples(index: Array, count: int) -> Array:
     """Find, for each number below `count`, one position at which `index` has it."""
     places = np.empty(count, np.uint32)
     places[index] = np.arange(len(index), dtype=np.uint32)

@@ -13,7 +13,7 @@ from numpy.random import RandomState
 from scipy.special import ndtri
 
 from harn_eval.stats.counts import Array, ratio
-from harn_eval.stats.numbering import numbered
+from harn_eval.stats.numbering import renumber
 
 SHUFFLES = 999
 # Six pairs can be swapped in only 64 ways, which is too few to reach a level of 2% with several statistics.
@@ -26,7 +26,7 @@ _TIE = 1e-9
 
 
 @dataclass(frozen=True)
-class Sample:
+class PooledCells:
     """The cells of one group. A cell stands for `rows` equal rows."""
 
     rows: Array
@@ -61,7 +61,7 @@ class Shuffles:
         return shuffled.reshape(len(values), columns, 2, -1)
 
 
-def shuffle(samples: list[Sample], random: RandomState) -> Iterator[Shuffles]:
+def shuffle(samples: list[PooledCells], random: RandomState) -> Iterator[Shuffles]:
     """Yield each group's share of the same shuffles. A unit moves in all of its groups at once."""
     # With many groups, fewer blocks in each keep the test quick.
     blocks = min(max(2048 // len(samples), 32), 256)
@@ -97,7 +97,7 @@ def _with_unmoved(moves: Array) -> Array:
     return np.pad(moves, ((1, 0), (1, 0)))
 
 
-def _shuffle_rows(sample: Sample, blocks: int, random: RandomState) -> Shuffles:
+def _shuffle_rows(sample: PooledCells, blocks: int, random: RandomState) -> Shuffles:
     sides = [np.flatnonzero(~sample.in_second), np.flatnonzero(sample.in_second)]
     size, counts = _plan_blocks([int(sample.rows[cells].sum()) for cells in sides], blocks)
     pieces = []
@@ -123,7 +123,7 @@ def _deal_rows(rows: Array, size: int, count: int, random: RandomState) -> tuple
     )
 
 
-def _shuffle_units(samples: list[Sample], blocks: int, random: RandomState) -> Iterator[Shuffles]:
+def _shuffle_units(samples: list[PooledCells], blocks: int, random: RandomState) -> Iterator[Shuffles]:
     lengths = [len(sample.rows) for sample in samples]
     unit = np.concatenate([sample.unit for sample in samples if sample.unit is not None])
     in_second = np.concatenate([sample.in_second for sample in samples])
@@ -136,7 +136,7 @@ def _shuffle_units(samples: list[Sample], blocks: int, random: RandomState) -> I
 
 def _find_samples(unit: Array, in_second: Array) -> tuple[Array, Array]:
     """Number the units from 0, and return for each 1 if it is in the first sample, 2 in the second, or 3 in both."""
-    unit, count = numbered(unit)
+    unit, count = renumber(unit)
     in_samples = np.zeros(count, np.int8)
     in_samples[unit[~in_second]] = 1
     in_samples[unit[in_second]] |= 2

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, stdtrit
 
 from harn_eval.rules import MISS, ROUNDING
-from harn_eval.stats.counts import Array, Counts, dot, ratio, running, total
+from harn_eval.stats.counts import Array, Counts, cumulate, dot, ratio, total
 
 # Fewer units than this say too little about their spread.
 FEWEST_OF_A_CLASS = 5
@@ -15,7 +15,7 @@ FEWEST_OF_A_CLASS = 5
 
 def _count_above(counts: Array) -> Array:
     """Count, for each score, the rows above it, with those that tie counting half."""
-    above = running(counts)
+    above = cumulate(counts)
     above *= 2  # In place, since these can be millions long.
     above -= counts
     above *= 0.5

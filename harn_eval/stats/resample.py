@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from harn_eval.stats.calibration import EDGES
-from harn_eval.stats.counts import Array, Counts, running
-from harn_eval.stats.numbering import distinct, numbered
+from harn_eval.stats.counts import Array, Counts, cumulate
+from harn_eval.stats.numbering import find_distinct, renumber
 
 MOST_BLOCKS = 256
 # The size of a table of blocks by scores. Past it, neighbouring scores are merged for the resamples alone.
@@ -15,7 +15,7 @@ MOST_CELLS = 250_000
 _CACHED_CELLS = 40_000
 
 
-def generator(seed: int, purpose: str) -> np.random.RandomState:
+def make_generator(seed: int, purpose: str) -> np.random.RandomState:
     """Make a seeded generator. numpy promises never to change RandomState, so a run verifies after an upgrade."""
     return np.random.RandomState(np.random.PCG64([seed, *purpose.encode()]))
 
@@ -29,17 +29,17 @@ class Blocks:
     units: int
 
 
-def blocks_of_units(units: Array, seed: int) -> Blocks:
+def deal_units_into_blocks(units: Array, seed: int) -> Blocks:
     """Make each unit a block. Above `MOST_BLOCKS`, units are dealt into that many at random."""
-    index, count = numbered(units)
+    index, count = renumber(units)
     if count <= MOST_BLOCKS:
         return Blocks(index, count, count)
-    return Blocks((generator(seed, "blocks").permutation(count) % MOST_BLOCKS)[index], MOST_BLOCKS, count)
+    return Blocks((make_generator(seed, "blocks").permutation(count) % MOST_BLOCKS)[index], MOST_BLOCKS, count)
 
 
-def blocks_of_rows(rows: Array, seed: int) -> tuple[Array, Array, Blocks]:
+def deal_rows_into_blocks(rows: Array, seed: int) -> tuple[Array, Array, Blocks]:
     """Deal independent rows into blocks. Return the cell and row count of each piece, and the pieces' blocks."""
-    size, random = int(rows.sum()), generator(seed, "rows")
+    size, random = int(rows.sum()), make_generator(seed, "rows")
     count = min(size, MOST_BLOCKS)
     small, large = np.flatnonzero(rows <= 8 * count), np.flatnonzero(rows > 8 * count)
     singles = np.repeat(small, rows[small])
@@ -51,7 +51,7 @@ def blocks_of_rows(rows: Array, seed: int) -> tuple[Array, Array, Blocks]:
     return cells, np.concatenate([np.ones(len(singles), np.int64), *shares]), Blocks(blocks, count, size)
 
 
-def coarsened(counts: Counts, most: int) -> tuple[Array, Array]:
+def coarsen_scores(counts: Counts, most: int) -> tuple[Array, Array]:
     """Merge neighbouring scores into about `most`. Return those, and each score's position among them.
 
     Merged scores hold equal shares of the rows and of the errors, and never cross a calibration bin.
@@ -59,8 +59,8 @@ def coarsened(counts: Counts, most: int) -> tuple[Array, Array]:
     if len(counts.score) <= most:
         return counts.score, np.arange(len(counts.score))
     shares = np.linspace(0, 1, most // 2, endpoint=False)
-    sums = [running(counts.rows), running(np.abs(counts.wrong))]
-    starts = distinct(np.concatenate([counts.cut(EDGES), *(np.searchsorted(s, shares * s[-1]) for s in sums)]))
+    sums = [cumulate(counts.rows), cumulate(np.abs(counts.wrong))]
+    starts = find_distinct(np.concatenate([counts.cut(EDGES), *(np.searchsorted(s, shares * s[-1]) for s in sums)]))
     starts = starts[starts < len(counts.score)]
     ends = np.append(starts[1:], len(counts.score))
     means = np.add.reduceat(counts.score * counts.rows, starts) / np.add.reduceat(counts.rows, starts)
@@ -80,7 +80,7 @@ def subtract_each_block(table: Counts) -> Counts:
 def leave_one_out(score: Array, rows: Array, wrong: Array, blocks: Blocks) -> tuple[Counts, Counts]:
     """Return the counts of the cells, and the counts without each block in turn."""
     counts, index = Counts.indexed(score, rows, wrong)
-    merged, place = coarsened(counts, MOST_CELLS // blocks.count)
+    merged, place = coarsen_scores(counts, MOST_CELLS // blocks.count)
     return counts, subtract_each_block(
         tabulate_by_block(merged, place[index], blocks.of_cell, blocks.count, rows, wrong)
     )

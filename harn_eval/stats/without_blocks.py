@@ -10,11 +10,11 @@ from scipy.special import digamma
 from harn_eval.rules import BINS
 from harn_eval.stats import curve
 from harn_eval.stats.calibration import EDGES, Bins, brier_loss
-from harn_eval.stats.counts import Array, Counts, ratio, running
+from harn_eval.stats.counts import Array, Counts, cumulate, ratio
 from harn_eval.stats.resample import (
     MOST_CELLS,
     Blocks,
-    coarsened,
+    coarsen_scores,
     map_resamples,
     subtract_each_block,
     tabulate_by_block,
@@ -38,7 +38,7 @@ class WithoutBlocks:
 
     def __init__(self, score: Array, rows: Array, wrong: Array, blocks: Blocks) -> None:
         self.exact, index = Counts.indexed(score, rows, wrong)
-        scores, place = coarsened(self.exact, MOST_CELLS // blocks.count)
+        scores, place = coarsen_scores(self.exact, MOST_CELLS // blocks.count)
         self._count = blocks.count
         self._merged = Counts(scores, np.bincount(place, self.exact.rows), np.bincount(place, self.exact.wrong))
 
@@ -83,7 +83,7 @@ class WithoutBlocks:
     def auroc(self) -> Array:
         """Subtract a block's pairs: those of its right rows, and those of its errors with the right rows of others."""
         wrong, right, entry_right = self._merged.wrong, self._merged.rows - self._merged.wrong, self._rows - self._wrong
-        right_above, wrong_below = running(right) - right / 2, wrong.sum() - running(wrong) + wrong / 2
+        right_above, wrong_below = cumulate(right) - right / 2, wrong.sum() - cumulate(wrong) + wrong / 2
         others_above = right_above.take(self._place) - (self._rows_above - self._wrong_above + entry_right / 2)
         lost = self._per_block(entry_right * wrong_below.take(self._place) + self._wrong * others_above)
         return ratio((wrong * right_above).sum() - lost, (self._other_rows - self._other_wrong) * self._other_wrong)

@@ -11,7 +11,7 @@ from harn_eval.column_names import fold
 from harn_eval.formats.columns import INDEX
 from harn_eval.refusal import RefusalError
 from harn_eval.safe_csv import FORMULA
-from harn_eval.scan.source import as_plain
+from harn_eval.scan.source import as_csv_column
 
 _RUNNABLE = f"^{FORMULA}"
 
@@ -42,7 +42,7 @@ class DecisionsFile(ExitStack):
         self._added = decisions.columns
         if "decision" in decisions and not self._is_parquet:  # It holds the user's words.
             decisions = decisions.with_columns(self._escape_formulas(decisions["decision"]))
-        columns = [column if self._is_parquet else self._escape_formulas(as_plain(column)) for column in rows]
+        columns = [column if self._is_parquet else self._escape_formulas(as_csv_column(column)) for column in rows]
         columns = [column.alias(self._spellings.setdefault(fold(column.name), column.name)) for column in columns]
         frame = pl.DataFrame([*columns, *map(pl.Series.alias, decisions, self.names.values())])
         if not self._parts or frame.schema != self._parts[-1][1]:

@@ -18,8 +18,8 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from harn_eval.hashing import sha256
-from harn_eval.refusal import RefusalError, listed
-from harn_eval.replacement import is_inside, lock_folder, replace_files, settled, undo
+from harn_eval.refusal import RefusalError, quote_all
+from harn_eval.replacement import is_inside, lock_folder, recover_interrupted_write, replace_files, undo
 from harn_eval.version import VERSION
 
 FORMAT_VERSION = 1
@@ -98,7 +98,7 @@ def _list_replaceable(folder: Path, kind: Kind | None) -> list[str]:
         raise RefusalError("output_in_use", f"{detail} Choose another folder, or delete that one.")
     names = [name for name in [*manifest["files"], MANIFEST] if (folder / name).is_file() and is_inside(folder, name)]
     if edited := find_changed_files(folder, manifest, [name for name in names if name != MANIFEST]):
-        detail = f"output: in {folder}, {listed(edited)} has been edited, and a new run would replace it."
+        detail = f"output: in {folder}, {quote_all(edited)} has been edited, and a new run would replace it."
         raise RefusalError("output_in_use", f"{detail} Move it out of the folder, delete it, or choose another output.")
     return names
 
@@ -117,7 +117,7 @@ def check_output(output: Path | None, in_use: Iterable[Path], kind: Kind = "run"
     if output is None:
         return
     with _refusing_os_errors(output):
-        settled(output)  # It can be a job's folder in a sweep that was killed.
+        recover_interrupted_write(output)  # It can be a job's folder in a sweep that was killed.
         if not os.path.lexists(output):
             return
         if not output.is_dir():
@@ -188,7 +188,7 @@ class Draft:
         foreign = [name for name in files if name not in earlier and os.path.lexists(folder / name)]
         foreign += [name for name in places if (folder / name).is_symlink() or (folder / name).is_file()]
         if foreign:
-            detail = f"output: {folder} holds {listed(foreign)}, which no run wrote and this one would replace."
+            detail = f"output: {folder} holds {quote_all(foreign)}, which no run wrote and this one would replace."
             raise RefusalError("output_in_use", f"{detail} Choose another folder.")
         arriving = {name: files[name] for name in sorted(files, key=_rank_by_arrival)}
         replace_files(folder, sorted(earlier, key=_rank_by_arrival), self.path, arriving)

@@ -16,10 +16,10 @@ from harn_eval.certificate.fitting.split import split
 from harn_eval.refusal import RefusalError
 from harn_eval.report import RunInputs
 from harn_eval.stats.counts import Array
-from harn_eval.stats.numbering import distinct, hash_with_seed, numbered
+from harn_eval.stats.numbering import find_distinct, hash_with_seed, renumber
 from harn_eval.tally.cells import HASHED, NUMBER, SELECTOR, SLICE, WORD, Cells
 from harn_eval.tally.model import Tally
-from harn_eval.tally.sorting import in_order
+from harn_eval.tally.sorting import sort_cells
 
 # A value of a default slice keeps its name if it is in this many documents, and in this share of them.
 _FEWEST_DOCUMENTS, _LEAST_SHARE = 5, 0.01
@@ -83,7 +83,7 @@ def _replace_columns(tally: Tally, columns: dict[str, Array]) -> Tally:
     for group in tally.groups:
         end = start + len(group.cells)
         changed = {name: values[start:end] for name, values in columns.items()}
-        groups.append(replace(group, cells=Cells.of(in_order(group.cells.columns | changed))))
+        groups.append(replace(group, cells=Cells.of(sort_cells(group.cells.columns | changed))))
         start = end
     return replace(tally, groups=groups)
 
@@ -99,8 +99,10 @@ def _hide_rare_slices(tally: Tally) -> Tally:
         kept = renamed.unique().sort()
         new_codes = np.append(kept.search_sorted(renamed).to_numpy(), -1).astype(codes.dtype)  # A blank stays -1.
         tally = replace(_replace_columns(tally, {column: new_codes[codes]}), names=tally.names | {column: kept})
-        if tally.mistakes:
-            tally = replace(tally, mistakes=partial(_hide_in_errors, tally.mistakes, column.removeprefix(SLICE), kept))
+        if tally.list_errors:
+            tally = replace(
+                tally, list_errors=partial(_hide_in_errors, tally.list_errors, column.removeprefix(SLICE), kept)
+            )
     return tally
 
 
@@ -108,8 +110,8 @@ def _find_common_values(tally: Tally, codes: Array, count: int) -> Array:
     """For each value of a slice, whether enough documents have it. Where none is named, each row is a document."""
     is_filled = codes >= 0
     if "document" in tally.columns:
-        document, total = numbered(_join_column(tally, "document"))
-        pairs = distinct((document.astype(np.int64) * count + codes)[is_filled])
+        document, total = renumber(_join_column(tally, "document"))
+        pairs = find_distinct((document.astype(np.int64) * count + codes)[is_filled])
         documents = np.bincount(pairs % count, minlength=count)
     else:
         total = tally.rows
@@ -188,7 +190,7 @@ class _Pseudonyms:
         return replace(_replace_columns(tally, columns), origin=replace(tally.origin, pseudonym_key=key))
 
     def _look_up(self, role: str, hashes: Array) -> Array:
-        new = np.setdiff1d(distinct(hashes), self._seen[role], assume_unique=True)
+        new = np.setdiff1d(find_distinct(hashes), self._seen[role], assume_unique=True)
         seen = self._seen[role] = np.append(self._seen[role], new)
         pseudonyms = self._draw(role, 0, len(seen))
         if self._split and role == self._split.role:

@@ -11,28 +11,28 @@ import polars as pl
 from pydantic import ValidationError
 
 from harn_eval.certificate.evidence import Evidence
-from harn_eval.certificate.fitting.fitted import rescored_mistakes
-from harn_eval.certificate.fitting.score import scored
+from harn_eval.certificate.fitting.fitted import rescore_errors
+from harn_eval.certificate.fitting.score import score_tally
 from harn_eval.certificate.fitting.split import split
 from harn_eval.contracts.base import Refused, by_key, read_stored
 from harn_eval.contracts.policy import POLICY, PolicyFile
 from harn_eval.contracts.report import Lock, Report, build_policy
 from harn_eval.contracts.rows import json_parts
 from harn_eval.contracts.sweep import SweepPlace
-from harn_eval.formats.standard_input import STANDARD_INPUT
+from harn_eval.formats.chunks import STANDARD_INPUT
 from harn_eval.gate.outcome import Baseline
-from harn_eval.paths import as_local, portable, portable_command, relative
-from harn_eval.refusal import RefusalError, listed
+from harn_eval.paths import as_local, make_command_portable, make_portable, make_relative
+from harn_eval.refusal import RefusalError, quote_all
 from harn_eval.render.figures import draw_figures, figure_file
 from harn_eval.render.html import html_page
 from harn_eval.render.page import gate_comment, page
 from harn_eval.render.tables import ERRORS_FILE, table_files
-from harn_eval.replacement import settled
+from harn_eval.replacement import recover_interrupted_write
 from harn_eval.report import RunInputs
 from harn_eval.safe_csv import as_csv
 from harn_eval.store.folder import LABEL_NEXT, MANIFEST, TALLY, Draft, drafting, find_changed_files, read_manifest
 from harn_eval.study.file import as_yaml, read_yaml, unescape_references
-from harn_eval.study.layers import restore_study
+from harn_eval.study.options import restore_study
 from harn_eval.study.tags import with_paths
 from harn_eval.tally.parquet import read_tally, write_tally
 
@@ -50,9 +50,9 @@ def write_inputs(draft: Draft, inputs: RunInputs, home: Path) -> None:
     """
     draft.write(STUDY, as_yaml(_describe_study(inputs, home)))
     write_tally(inputs.tally, draft.path / TALLY)
-    if inputs.tally.mistakes and (inputs.tally.has_confidence or inputs.study.fit.signals):
-        mistakes, fitted = inputs.tally.mistakes(), inputs.fitted
-        listed_errors = rescored_mistakes(mistakes, inputs.tally, fitted.evidence.scores) if fitted else mistakes
+    if inputs.tally.list_errors and (inputs.tally.has_confidence or inputs.study.fit.signals):
+        wrong_rows, fitted = inputs.tally.list_errors(), inputs.fitted
+        listed_errors = rescore_errors(wrong_rows, inputs.tally, fitted.evidence.scores) if fitted else wrong_rows
         draft.write(ERRORS_FILE, as_csv(listed_errors))
     if inputs.holdout:
         write_tally(inputs.holdout, draft.path / HOLDOUT)
@@ -69,11 +69,11 @@ def write_inputs(draft: Draft, inputs: RunInputs, home: Path) -> None:
 
 def write_results(draft: Draft, report: Report, to_label: pl.DataFrame | None, command: str) -> None:
     indent = 1 if len(report.accounting.groups) <= _INDENTED_GROUPS else None
-    stored = report.model_copy(update={"study": with_paths(report.study, portable)})
+    stored = report.model_copy(update={"study": with_paths(report.study, make_portable)})
     with (draft.path / REPORT).open("wb") as file:
         file.writelines(json_parts(stored, indent))
         file.write(b"\n")
-    command = draft.notes["command"] = portable_command(command)
+    command = draft.notes["command"] = make_command_portable(command)
     draft.notes["date"] = date.today().isoformat()
     markdown, figures = page(report, command), {figure_file(name): svg for name, svg in draw_figures(report).items()}
     for name, content in {PAGE: markdown, HTML_PAGE: html_page(markdown, report.title, figures), **figures}.items():
@@ -94,12 +94,12 @@ def _describe_study(inputs: RunInputs, folder: Path) -> dict[str, Any]:
     options |= {"output": None, "execution": {"scheduler": None}}
     for section, stored in (("data", TALLY), ("holdout", HOLDOUT), ("fit", FITTING)):
         paths = options[section]["paths"]
-        is_in_reach = all(path != STANDARD_INPUT and relative(path, folder) for path in paths)
+        is_in_reach = all(path != STANDARD_INPUT and make_relative(path, folder) for path in paths)
         # The stored pseudonyms match both the run's rows and its tally, where the original files match only the rows.
         needs_pseudonyms = paths and section != "data" and inputs.tally.origin.pseudonym_key
         if needs_pseudonyms or not is_in_reach:
             options[section]["paths"] = [str(folder.resolve() / stored)]
-    return with_paths(options, lambda path: (path != STANDARD_INPUT and relative(path, folder)) or Path(path).name)
+    return with_paths(options, lambda path: (path != STANDARD_INPUT and make_relative(path, folder)) or Path(path).name)
 
 
 def write_refusal(output: Path, refused: Refused) -> None:
@@ -116,7 +116,7 @@ class RunFolder:
     """The folder of a finished run, opened for reading. `key` is the config key that named it, for messages."""
 
     def __init__(self, path: str | os.PathLike[str], key: str) -> None:
-        self.path, self._key = settled(as_local(path)), key
+        self.path, self._key = recover_interrupted_write(as_local(path)), key
         remedy = "Name the folder that a finished run wrote; in a sweep, that of one job."
         if not os.path.isdir(self.path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
             raise RefusalError("missing_run", f"{key}: there is no folder {self.path}. {remedy}")
@@ -129,7 +129,7 @@ class RunFolder:
 
     def refuse_edited(self, names: list[str], remedy: str) -> None:
         if changed := find_changed_files(self.path, self.manifest, names):
-            detail = f"{self._key}: in {self.path}, {listed(changed)} is missing or edited. {remedy}"
+            detail = f"{self._key}: in {self.path}, {quote_all(changed)} is missing or edited. {remedy}"
             raise RefusalError("damaged_run", detail)
 
     @cached_property
@@ -162,5 +162,5 @@ def read_baseline(folder: str) -> Baseline:
     if served.fit:  # Its figures were of its certifying rows, under its fitted score.
         study = restore_study(run.report["study"], run.path / REPORT)
         rows = tally if study.fit.paths else split(Evidence(tally, study)).certifying
-        tally = scored(rows, by_key(served.fit.groups))
+        tally = score_tally(rows, by_key(served.fit.groups))
     return Baseline(served, tally, run.report["study"]["credit_range"] if is_by_credit else None)

@@ -19,18 +19,18 @@ from hydra.types import RunMode
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from harn_eval.refusal import RefusalError, as_override, quoted
+from harn_eval.refusal import RefusalError, as_override, quote
 from harn_eval.study.defaults_list import DefaultsList, Layer
 from harn_eval.study.file import escape_references
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import (
+from harn_eval.study.options import (
     build_study,
-    defaults,
-    dotted,
     explain_unknown_key,
     find_map,
+    get_defaults,
     is_config_key,
     list_entries,
+    to_dotted_keys,
 )
 from harn_eval.study.overrides import (
     keep_last_overrides,
@@ -50,7 +50,7 @@ from harn_eval.study.project import (
     find_references,
     join_path,
 )
-from harn_eval.study.tags import FIELDS, LIST_KEYS, MAP_KEYS, PATH_KEYS, SECTIONS, Options, flattened, map_texts, nested
+from harn_eval.study.tags import FIELDS, LIST_KEYS, MAP_KEYS, PATH_KEYS, SECTIONS, Options, flatten, map_texts, nest
 
 CONFIG_NAME = "harn_eval_study"
 # Hydra logs nothing and prints no help for us, and loading these is a third of its time.
@@ -115,7 +115,7 @@ class ComposedConfig:
 
     def study(self, place: str = "", *, is_sweep: bool = False) -> Study:
         sections = {name: self.value(name) for name in Study.model_fields if name in SECTIONS}
-        values = {key: self._locate(key, value) for key, value in dotted(restore_names(sections)).items()}
+        values = {key: self._locate(key, value) for key, value in to_dotted_keys(restore_names(sections)).items()}
         values |= restore_names({key: self.value(key) for key in FIELDS if "." not in key})
         values["output"] = self.output(is_sweep=is_sweep)
         return build_study(values, frozenset(self.folders.keys() & FIELDS.keys()), place)
@@ -138,7 +138,7 @@ def _check_sweep(key: str, value: Any, folder: Path) -> tuple[str, str]:
     if is_config_key(key.lstrip("+")) or not re.fullmatch(r"\+*(?!hydra)\w[\w/@.-]*", key):
         key, _ = next(list_entries({key.lstrip("+"): sweep}))
     if "$" in sweep or key.startswith("execution."):
-        raise RefusalError("invalid_options", f"{PARAMS}: {quoted(key)}: pass this sweep on the command line.")
+        raise RefusalError("invalid_options", f"{PARAMS}: {quote(key)}: pass this sweep on the command line.")
     if key in PATH_KEYS:
         sweep = map_swept_paths(key, sweep, lambda path: escape_references(join_path(folder, key, path)))
     return key, sweep
@@ -156,7 +156,7 @@ def _refuse_unknown_keys(layers: list[tuple[Layer, Options]], overrides: Sequenc
             inner = str(next(iter(layer.written), key)) if layer.package else key
             if is_config_key(inner):
                 remedy = "Start the file with `# @package _global_`, or with the section that they belong in."
-                raise RefusalError("invalid_options", f"{layer.file}: its keys land under {quoted(key)}. {remedy}")
+                raise RefusalError("invalid_options", f"{layer.file}: its keys land under {quote(key)}. {remedy}")
             raise RefusalError("invalid_options", f"{layer.file}: {explain_unknown_key(inner)}")
     if unused := [key for key in map(key_of, overrides) if is_unused(key)]:
         raise RefusalError("invalid_options", explain_unknown_key(unused[0]))
@@ -172,7 +172,7 @@ def _list_merges(layers: list[tuple[Layer, Options]], last: Options) -> Iterator
     """Each set of values to merge, under its name for --info."""
     # `???` never replaces a value, so such a key must have no default.
     required = {key: MISSING for _, values in layers for key, value in values.items() if value == MISSING}
-    merged = flattened(defaults()) | required
+    merged = flatten(get_defaults()) | required
     yield "defaults", {"hydra.job.name": "harn-eval"} | merged
     for layer, values in layers:
         cleared: Options = {}
@@ -199,7 +199,7 @@ def _prepare_overrides(overrides: Sequence[str], folders: dict[str, Path]) -> tu
         key, _, value = text.lstrip("+~").partition("=")
         holder = PARAMS if key.startswith(PARAMS) else find_map(key)
         if text[0] == "~" and (key in FIELDS or key in SECTIONS):
-            for name, default in flattened(defaults()).items():
+            for name, default in flatten(get_defaults()).items():
                 if key in (name, name.partition(".")[0]):
                     values[name] = default
                     folders.pop(name, None)
@@ -246,7 +246,7 @@ def register(
         if values:
             names.append(re.sub(r"\W", "_", f"{len(names)} {source}"))
             node = {key: _pack_long_list(value) if packed else value for key, value in values.items()}
-            ConfigStore.instance().store(names[-1], nested(node))
+            ConfigStore.instance().store(names[-1], nest(node))
     ConfigStore.instance().store(CONFIG_NAME, {"defaults": [*names, *_UNUSED]})
     return applied, folders, listed.choices
 

@@ -20,10 +20,10 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
 from harn_eval import limits
-from harn_eval.refusal import RefusalError, quoted
-from harn_eval.replacement import settled
+from harn_eval.refusal import RefusalError, quote
+from harn_eval.replacement import recover_interrupted_write
 from harn_eval.study.file import read_header, read_yaml
-from harn_eval.study.layers import DEFAULT_PRESETS, GROUPS, is_config_key, list_presets, no_preset_error
+from harn_eval.study.options import DEFAULT_PRESETS, GROUPS, is_config_key, list_presets, no_preset_error
 from harn_eval.study.project import Project
 from harn_eval.study.tags import Options
 
@@ -94,7 +94,7 @@ class _CheckedFiles(ConfigRepository):
         return ConfigResult("harn-eval", name, OmegaConf.create(), {"package": package}, listed)
 
     def _read(self, name: str, file: Path) -> ConfigResult:
-        settled(file)  # It can be in a run folder whose replacement was cut short.
+        recover_interrupted_write(file)  # It can be in a run folder whose replacement was cut short.
         written = self.contents[name] = read_yaml(file)
         self.files[name] = file
         if name in self._base_studies and file.parent / "conf" not in self.folders:
@@ -121,12 +121,12 @@ class _CheckedFiles(ConfigRepository):
         """An entry of a defaults list as Hydra is to see it, or None to leave it out."""
         if "${" in re.sub(r"\$\{[\w/@.-]+\}", "", str(entry)):
             cause = "a study cannot use resolvers. Name a file, or another group's choice as in `${model}`."
-            raise RefusalError("invalid_options", f"defaults: {quoted(entry)}: {cause}")
+            raise RefusalError("invalid_options", f"defaults: {quote(entry)}: {cause}")
         if isinstance(entry, str):
             return entry if entry == _SELF or "${" in entry else self._check_file_entry(entry, parent)
         if not isinstance(entry, dict) or len(entry) != 1:
             remedy = "Name a study file, or a preset, as in `defaults: [base, {grid: fine}]`."
-            raise RefusalError("invalid_options", f"defaults: {quoted(entry)} cannot be used. {remedy}")
+            raise RefusalError("invalid_options", f"defaults: {quote(entry)} cannot be used. {remedy}")
         ((key, option),) = entry.items()
         *keywords, group = str(key).split(" ")
         if group.lstrip("/").startswith("hydra/"):
@@ -148,7 +148,7 @@ class _CheckedFiles(ConfigRepository):
         beside = [] if path.startswith("/") else [lister.parent]
         file = _find(path, beside, lister) or _find(name, self.folders, lister) or _find(path, self.folders, lister)
         if file is None:
-            raise RefusalError("invalid_options", f"defaults: there is no file {quoted(path)}. Check its path.")
+            raise RefusalError("invalid_options", f"defaults: there is no file {quote(path)}. Check its path.")
         self.files.setdefault(name, file)
         if "/" in path and not is_config_key(name.partition("/")[0]):
             self._base_studies.add(name)
@@ -159,7 +159,7 @@ class _CheckedFiles(ConfigRepository):
             self.launchers.append(option)
         elif group not in _LOGGING and (group, option) != ("hydra/sweeper", "basic"):  # We log nothing anyway.
             cause = f"of Hydra's plugins, a file can choose only a launcher: {', '.join(_LAUNCHERS)}"
-            raise RefusalError("invalid_options", f"defaults: {group}: {quoted(option)} cannot be used: {cause}.")
+            raise RefusalError("invalid_options", f"defaults: {group}: {quote(option)} cannot be used: {cause}.")
 
 
 def _move_preset_keys(listed: list[Any], written: Options) -> list[Any]:

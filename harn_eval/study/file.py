@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from harn_eval import limits
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.refusal import RefusalError, quote
 from harn_eval.study.tags import Options, map_texts
 
 
@@ -19,7 +19,7 @@ class _Loader(yaml.SafeLoader):
         for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(None, None, f"{quoted(key.value)} is set twice", key.start_mark)
+                    raise yaml.MarkedYAMLError(None, None, f"{quote(key.value)} is set twice", key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 

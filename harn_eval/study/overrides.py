@@ -13,8 +13,8 @@ from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from harn_eval import limits
-from harn_eval.refusal import RefusalError, quoted
-from harn_eval.study.layers import explain_unknown_key, find_map, is_config_key, list_presets
+from harn_eval.refusal import RefusalError, quote
+from harn_eval.study.options import explain_unknown_key, find_map, is_config_key, list_presets
 from harn_eval.study.project import Project
 from harn_eval.study.tags import FIELDS, GLOB_KEYS, NAME_KEYS, SECTIONS, TEXT_KEYS, map_texts
 
@@ -103,7 +103,7 @@ def parse_override(typed: str, multirun: bool) -> Override:
     if override := _try_parse(text):
         return override
     remedy = "Write key=value, 'key=[a,b]' or 'key={a:1}', or set it in a study file."
-    raise RefusalError("invalid_options", f"{quoted(typed)} cannot be read. {remedy}")
+    raise RefusalError("invalid_options", f"{quote(typed)} cannot be read. {remedy}")
 
 
 def parse_choice(text: str, project: Project) -> Override | None:
@@ -129,7 +129,7 @@ def keep_last_overrides(overrides: Iterable[str]) -> list[str]:
         earlier = kept.get(key, text)
         if earlier != text and earlier[0] == text[0] == "+" and not (is_config_key(key) or key.startswith("hydra")):
             remedy = f"Keep one, or use both as '+{key}=[a,b]'."
-            raise RefusalError("invalid_options", f"{quoted(earlier)} and {quoted(text)} add {key} twice. {remedy}")
+            raise RefusalError("invalid_options", f"{quote(earlier)} and {quote(text)} add {key} twice. {remedy}")
         kept[key] = text
     return list(kept.values())
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from harn_eval import limits
-from harn_eval.refusal import RefusalError, quoted
-from harn_eval.study.layers import CONF, GROUPS, dotted, is_config_key, list_presets
-from harn_eval.study.tags import GLOB_KEYS, PATH_KEYS, TEXT_KEYS, Options, nested
+from harn_eval.refusal import RefusalError, quote
+from harn_eval.study.options import CONF, GROUPS, is_config_key, list_presets, to_dotted_keys
+from harn_eval.study.tags import GLOB_KEYS, PATH_KEYS, TEXT_KEYS, Options, nest
 
 PARAMS, RUN_DIR, SWEEP_DIR = "hydra.sweeper.params", "hydra.run.dir", "hydra.sweep.dir"
 _HYDRA_KEYS = (RUN_DIR, SWEEP_DIR, "hydra.sweep.subdir", "hydra.job.name")
@@ -66,14 +66,14 @@ def check_values(written: Options, package: str) -> Options:
     """A file's values by dotted key, once they are placed in its Hydra package and shown to be only data."""
     values: Options = {}
     config_keys: Options = {}
-    for key, value in (nested({package: written}) if package else written).items():
+    for key, value in (nest({package: written}) if package else written).items():
         if str(key).partition(".")[0] == "hydra":
             values |= _check_hydra_keys(key, value)
         elif is_config_key(key):
             config_keys[key] = value
         else:
             values[str(key)] = value  # A variable, for `${key}` to name.
-    values |= dotted(config_keys)
+    values |= to_dotted_keys(config_keys)
     if values.get("execution.scheduler") is not None:
         cause = "execution.scheduler: a scheduler can run code on this machine, so a study cannot name one"
         raise RefusalError("invalid_options", f"{cause}. Pass execution.scheduler=ADDRESS as an override.")
@@ -93,7 +93,7 @@ def _check_hydra_keys(key: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield key, value
     elif (key, value) not in _HYDRA_NO_OPS:
         cause = "a file can tell Hydra only what to sweep, where to write, and a launcher's numbers"
-        raise RefusalError("invalid_options", f"{quoted(key)}: {cause}. Set the rest on the command line.")
+        raise RefusalError("invalid_options", f"{quote(key)}: {cause}. Set the rest on the command line.")
 
 
 def _check_references(value: Any, place: list[str]) -> Any:
@@ -120,7 +120,7 @@ def _check_reference(found: re.Match[str], place: list[str]) -> str:
         return f"{found['backslashes']}${{{key}}}"
     cause = "a study cannot use resolvers or read the environment; it can use `${key}` and `${now:%Y-%m-%d}`"
     remedy = "Write the value, or pass it on the command line."
-    raise RefusalError("invalid_options", f"{'.'.join(place)}: {quoted(found.string)}: {cause}. {remedy}")
+    raise RefusalError("invalid_options", f"{'.'.join(place)}: {quote(found.string)}: {cause}. {remedy}")
 
 
 def find_references(value: Any) -> list[tuple[str, ...]]:

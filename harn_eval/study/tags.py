@@ -60,7 +60,7 @@ PATH_KEYS = keys_with(Tag.PATH)
 GLOB_KEYS = [key for key in PATH_KEYS if key in LIST_KEYS]
 
 
-def flattened(options: Options) -> Options:
+def flatten(options: Options) -> Options:
     """The options by dotted key, in alphabetical order."""
     flat: Options = {}
     for key, value in options.items():
@@ -68,7 +68,7 @@ def flattened(options: Options) -> Options:
     return dict(sorted(flat.items()))
 
 
-def nested(flat: Options, under: Options | None = None) -> Options:
+def nest(flat: Options, under: Options | None = None) -> Options:
     """Dotted keys put in their sections, in a copy of `under`."""
     result = {key: dict(value) if key in SECTIONS else value for key, value in (under or {}).items()}
     for key, value in flat.items():
@@ -80,15 +80,15 @@ def nested(flat: Options, under: Options | None = None) -> Options:
     return result
 
 
-def tagged(options: Options, tag: Tag, without: Tag = Tag.NONE) -> Options:
+def select_tagged(options: Options, tag: Tag, without: Tag = Tag.NONE) -> Options:
     """The options that have one tag and lack another, by dotted key."""
     keys = {key for key in keys_with(tag) if not without & TAGS[key]}
-    return {key: value for key, value in flattened(options).items() if key in keys}
+    return {key: value for key, value in flatten(options).items() if key in keys}
 
 
-def choices(options: Options) -> Options:
+def select_choices(options: Options) -> Options:
     """The statistical choices among the options, which are what a plan declares."""
-    found = tagged(options, Tag.CHOICE)
+    found = select_tagged(options, Tag.CHOICE)
     # Rows are unweighted either way. A run may ask for `none`, after its plan was declared.
     return found | {"columns.weight": None} if found.get("columns.weight") == "none" else found
 
@@ -104,12 +104,12 @@ def map_texts(value: Any, change: Callable[[str], str]) -> Any:
 
 def with_paths(options: Options, change: Callable[[str], str]) -> Options:
     """The options with `change` applied to every path."""
-    return nested(map_texts(tagged(options, Tag.PATH), change), options)
+    return nest(map_texts(select_tagged(options, Tag.PATH), change), options)
 
 
 def with_keys(study: Study, values: Options) -> Study:
     """The study as if it had been given these dotted keys too. They are not validated again."""
-    changes = nested(values)
+    changes = nest(values)
     sections = {name: getattr(study, name).model_copy(update=changes[name]) for name in changes if name in SECTIONS}
     changed = study.model_copy(update=changes | sections)
     changed._given = study.given.union(values)

@@ -67,7 +67,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**128), INTEGER]
 Switch = Annotated[bool, Field(strict=False)]  # Also yes, no, on and off.
 
 
-class Steps(Settings):
+class GridRange(Settings):
     start: Share = 0.0
     stop: Share = 1.0
     step: Annotated[float, Field(gt=0), NUMBER]
@@ -85,7 +85,7 @@ class Steps(Settings):
 def _expand_steps(value: Any) -> list[Any]:
     points: list[Any] = []
     for item in _as_list(value):
-        points += Steps.model_validate(item).points() if isinstance(item, dict) else [item]
+        points += GridRange.model_validate(item).points() if isinstance(item, dict) else [item]
         if len(points) > limits.FAMILY:
             raise ValueError(f"the grid has over {limits.FAMILY:,} thresholds, the limit; use fewer")
     return points
@@ -156,7 +156,7 @@ Scale = (
 _Values = Annotated[Labels, Field(min_length=1)]
 Condition = _Values | Annotated[dict[Literal["not"], _Values], Field(min_length=1)]
 Grid = Annotated[
-    list[Share], BeforeValidator(_expand_steps, json_schema_input_type=list[Share | Steps] | Steps | Share)
+    list[Share], BeforeValidator(_expand_steps, json_schema_input_type=list[Share | GridRange] | GridRange | Share)
 ]
 Selectors = Annotated[
     list[Annotated[Selector, BeforeValidator(_as_selector)]],

@@ -21,8 +21,8 @@ from harn_eval.tally.cells import (
 )
 from harn_eval.tally.group_keys import KEY_CODE, KeyEncoder
 from harn_eval.tally.model import Group
-from harn_eval.tally.sorting import places_by_number
-from harn_eval.text import hashes, repeats_heavily
+from harn_eval.tally.sorting import find_positions
+from harn_eval.text import hash_texts, repeats_heavily
 
 # What packed rows are kept apart by: their key code, and `says_event` where they have it.
 _PackKey = tuple[int, int | None]
@@ -38,14 +38,14 @@ def _add_up(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.lazy().group_by(pl.exclude(MEASURES)).agg(pl.col(MEASURES).sum()).collect()
 
 
-def stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
+def stack_frames(frames: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(frames, how="diagonal")
 
 
-def hashed(frame: pl.DataFrame) -> pl.DataFrame:
+def hash_units(frame: pl.DataFrame) -> pl.DataFrame:
     """Replace ids, clusters and the like by hashes, since their text is the user's and must not be stored."""
     roles = [role for role in HASHED if frame.schema.get(role) == pl.String]
-    return frame.with_columns(hashes(pl.col(role)) for role in roles) if roles else frame
+    return frame.with_columns(hash_texts(pl.col(role)) for role in roles) if roles else frame
 
 
 def split_amounts(frame: pl.DataFrame, key: str, *, add_up: bool) -> tuple[pl.DataFrame, dict[str, pl.DataFrame]]:
@@ -91,7 +91,7 @@ class TallyBuilder:
         """Add checked rows. Without `status` they are all answered, and without `rows` each is one."""
         # For a small table, adding up its rows first would take longer than sorting them all.
         skips_adding_up = (len(frame) < _SMALL_TABLE and self.is_empty) or bool({*UNITS, POSITION} & set(frame.columns))
-        frame = self.keys.encode(hashed(frame))
+        frame = self.keys.encode(hash_units(frame))
         if "rows" in frame:
             frame = frame.with_columns(pl.col("wrong") * pl.col("rows"))
         frame, amounts = split_amounts(frame, KEY_CODE, add_up=not skips_adding_up or "rows" in frame)
@@ -115,14 +115,14 @@ class TallyBuilder:
         """Split the rows of large groups now. They are sorted apart, so this saves a copy of them all later."""
         if len(frame) < _PARTED_FROM_ROWS * len(self.keys) or len(self.keys) == 1:
             return [frame] if len(frame) else []
-        parts = places_by_number(frame[KEY_CODE].to_numpy(), len(self.keys))
+        parts = find_positions(frame[KEY_CODE].to_numpy(), len(self.keys))
         return [frame[pl.Series(places.astype(np.uint32))] for places in parts if len(places)]
 
     def _pack(self, frame: pl.DataFrame) -> None:
         for (side,), part in frame.group_by(SAYS_EVENT) if SAYS_EVENT in frame else [((None,), frame)]:
             bits = part["confidence"].to_numpy().view(np.uint64) << np.uint64(1)
             bits |= part["wrong"].to_numpy()
-            for number, places in enumerate(places_by_number(part[KEY_CODE].to_numpy(), len(self.keys))):
+            for number, places in enumerate(find_positions(part[KEY_CODE].to_numpy(), len(self.keys))):
                 if len(places):
                     self._append_packed((number, side), bits.take(places))
 
@@ -146,7 +146,7 @@ class TallyBuilder:
         self.frames.append(cells.cast({KEY_CODE: pl.UInt32, "rows": pl.Int64, "wrong": pl.Int64}))
         self._new_cells += 0 if "id" in cells or POSITION in cells else len(cells)
         if self._new_cells > max(500_000, 3 * self._compacted_cells):
-            self.frames = [_add_up(stacked(self.frames))]
+            self.frames = [_add_up(stack_frames(self.frames))]
             self._compacted_cells, self._new_cells = len(self.frames[0]), 0
 
     def merge(self, other: "TallyBuilder") -> None:
@@ -172,11 +172,11 @@ class TallyBuilder:
         frames = [frame.drop(MEASURES, strict=False) for frame in (*self.frames, *self.unsorted_rows)]
         if not frames:
             return pl.DataFrame()
-        cells = stacked([frame.cast({KEY_CODE: pl.UInt32}) for frame in frames])
+        cells = stack_frames([frame.cast({KEY_CODE: pl.UInt32}) for frame in frames])
         return cells.select(*(text.gather(cells[KEY_CODE]) for text in self.keys.decode()), pl.exclude(KEY_CODE))
 
     def finish(self) -> tuple[list[str], list[Group], dict[str, pl.Series]]:
         """Empty the builder, and return the tally's `group_by`, `groups` and `names`."""
-        frames = self.unsorted_rows + ([stacked(self.frames)] if self.frames else [])
+        frames = self.unsorted_rows + ([stack_frames(self.frames)] if self.frames else [])
         self.unsorted_rows, self.frames = [], []
         return make_groups(self.keys, frames, self.packed, self.amounts)

@@ -11,12 +11,12 @@ import polars as pl
 from harn_eval import limits
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.counts import Array, Counts
-from harn_eval.stats.numbering import run_starts
+from harn_eval.stats.numbering import find_run_starts
 from harn_eval.tally.cells import AMOUNTS, CORE, COST_PER, EXCLUDED_COST, KEY, SAYS_EVENT, Cells, Status
 from harn_eval.tally.group_keys import KEY_CODE, KeyEncoder
 from harn_eval.tally.model import Amounts, Group, Key
-from harn_eval.tally.sorting import Columns, sorted_by_group
-from harn_eval.threads import in_parallel
+from harn_eval.tally.sorting import Columns, sort_by_group
+from harn_eval.threads import map_in_parallel
 
 # A group's packed rows by their `says_event`, which is None where they have none.
 _Packed = dict[Any, list[Array]]
@@ -66,14 +66,14 @@ def _sort_cells(
             _as_cells(group, side, sides.pop(side)) for group, sides in enumerate(packed) for side in list(sides)
         )
         parts = chain(parts, unpacked)
-    cells = sorted_by_group(parts, blanks, len(packed))
+    cells = sort_by_group(parts, blanks, len(packed))
 
     def add_packed(group: int) -> Columns:
         if None in packed[group]:
             return _merge_packed(cells[group], _unpack(packed[group][None], count_type))
         return _merge_two_classes(cells[group], packed[group], count_type) if packed[group] else cells[group]
 
-    return in_parallel(add_packed, range(len(packed)), packed_rows), names
+    return map_in_parallel(add_packed, range(len(packed)), packed_rows), names
 
 
 def _assign_groups(
@@ -103,7 +103,7 @@ def as_groups(keys: list[Key], columns: list[Columns], amounts: Mapping[str, Ite
     for name in (*AMOUNTS, EXCLUDED_COST, *COST_PER.values()):
         if name not in amounts:
             continue
-        for group, arrays in zip(groups, sorted_by_group(amounts[name], blanks, len(keys)), strict=True):
+        for group, arrays in zip(groups, sort_by_group(amounts[name], blanks, len(keys)), strict=True):
             if len(arrays["rows"]):
                 group.amounts[name] = Amounts(arrays["value"], arrays["rows"], arrays.get("weight"))
     return groups
@@ -160,7 +160,7 @@ def _unpack(parts: list[Array], count_type: np.dtype) -> Counts:
     score = bits.view(np.float64)
     if (score[1:] != score[:-1]).all():
         return Counts(score, np.ones(len(score), count_type), wrong)
-    starts = run_starts(score)
+    starts = find_run_starts(score)
     rows = np.diff(starts, append=len(score)).astype(count_type)
     return Counts(score[starts], rows, np.add.reduceat(wrong, starts, dtype=count_type))
 

@@ -9,7 +9,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from harn_eval.stats.counts import Array, scale_to_mean_of_one
-from harn_eval.stats.numbering import distinct, numbered
+from harn_eval.stats.numbering import find_distinct, renumber
 from harn_eval.study.keys import BUILT_IN_LOSSES
 from harn_eval.study.types import Selector
 
@@ -108,7 +108,7 @@ class Cells:
         flat = {name: values for name, values in fields if isinstance(values, np.ndarray)} | self.units
         for family, prefix in _PREFIXES.items():
             flat |= {prefix + name: values for name, values in getattr(self, family).items()}
-        return {name: flat[name] for name in (*key_order(flat), *MEASURES)}
+        return {name: flat[name] for name in (*order_keys(flat), *MEASURES)}
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -139,28 +139,28 @@ class Cells:
     def _numbered(self) -> dict[str, tuple[Array, int]]:
         return {}
 
-    def numbered(self, role: str) -> tuple[Array, int]:
+    def number_units(self, role: str) -> tuple[Array, int]:
         """Number each cell's unit from 0, and count the units."""
         if role not in self._numbered:
-            self._numbered[role] = numbered(self.columns[role])
+            self._numbered[role] = renumber(self.columns[role])
         return self._numbered[role]
 
     @cached_property
     def _id_count(self) -> int:
-        return len(distinct(self.units["id"]))
+        return len(find_distinct(self.units["id"]))
 
-    def unit_count(self, role: str) -> int:
+    def count_units(self, role: str) -> int:
         """Count the distinct units. Ids seldom need numbering, and are counted without it in far less time."""
-        return self._id_count if role == "id" else self.numbered(role)[1]
+        return self._id_count if role == "id" else self.number_units(role)[1]
 
 
-def runs_of(cells: Cells) -> tuple[Array, int]:
+def number_runs(cells: Cells) -> tuple[Array, int]:
     """Number each cell's run from 0. One run of one document is a run, however the runs are named."""
-    parts = [cells.numbered(role) for role in ("run", "document") if role in cells.units]
-    return parts[0] if len(parts) == 1 else numbered(parts[0][0] * parts[1][1] + parts[1][0])
+    parts = [cells.number_units(role) for role in ("run", "document") if role in cells.units]
+    return parts[0] if len(parts) == 1 else renumber(parts[0][0] * parts[1][1] + parts[1][0])
 
 
-def key_order(columns: Mapping[str, object] | list[str]) -> list[str]:
+def order_keys(columns: Mapping[str, object] | list[str]) -> list[str]:
     """List the keys in the order that cells are sorted by. The label comes late, so labelling hardly moves a row."""
     leading = ("confidence", *UNITS, POSITION, "status")
     return [*(name for name in leading if name in columns), *sorted(set(columns) - {*leading, *MEASURES})]
@@ -181,7 +181,7 @@ class Descriptions(Protocol):
     def loss(self) -> str: ...
 
 
-def described_columns(study: Descriptions) -> dict[str, tuple[str, str]]:
+def list_descriptive_columns(study: Descriptions) -> dict[str, tuple[str, str]]:
     """Map each column that the study's descriptive keys need to that key and the name that it gives."""
     selectors = [selector.column for selector in study.selectors or [] if selector.column != "confidence"]
     needed = {SELECTOR + name: ("selectors", name) for name in selectors}
@@ -194,6 +194,6 @@ def described_columns(study: Descriptions) -> dict[str, tuple[str, str]]:
     return needed
 
 
-def number_words(numbers: Array) -> Array:
+def hash_number_categories(numbers: Array) -> Array:
     """Turn numbers that name categories into words, by taking their first 52 bits."""
     return (numbers.view(np.uint64) >> 12).astype(np.float64)

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from harn_eval.stats.counts import Array
-from harn_eval.stats.numbering import examples, numbered
+from harn_eval.stats.numbering import find_examples, renumber
 from harn_eval.tally.cells import KEY
-from harn_eval.text import group_names
+from harn_eval.text import name_groups
 
 # The column that stands in for the key columns.
 KEY_CODE = "key_code"
@@ -16,7 +16,7 @@ KEY_CODE = "key_code"
 _Spelling = frozenset[tuple[str, str]]
 
 
-def key_columns(frame: pl.DataFrame) -> list[str]:
+def list_key_columns(frame: pl.DataFrame) -> list[str]:
     return [name for name in frame.columns if name.startswith(KEY)]
 
 
@@ -37,11 +37,11 @@ class KeyEncoder:
 
     def encode(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Replace a frame's key columns by `KEY_CODE`."""
-        names = key_columns(frame)
+        names = list_key_columns(frame)
         # Numbering hashes is three times faster than grouping text. Two of 10,000 keys share one once in 10^11 times.
         hashes = frame[names].hash_rows().to_numpy().view(np.int64) if names else np.zeros(len(frame), np.int64)
-        place, count = numbered(hashes)
-        rows = pl.Series(examples(place, count))
+        place, count = renumber(hashes)
+        rows = pl.Series(find_examples(place, count))
         values = [frame[name][rows].to_list() for name in names]
         spellings = [
             frozenset((name, text[row]) for name, text in zip(names, values, strict=True) if text[row] is not None)
@@ -58,7 +58,7 @@ class KeyEncoder:
     def find_groups(self) -> tuple[list[dict[str, str]], Array]:
         """Return the groups' keys in order, and each code's group. Several spellings can mean one group."""
         names = [name.removeprefix(KEY) for name in self.columns]
-        columns = [group_names(text, name).to_list() for name, text in zip(names, self.decode(), strict=True)]
+        columns = [name_groups(text, name).to_list() for name, text in zip(names, self.decode(), strict=True)]
         cleaned = list(zip(*columns, strict=True)) if names else [()]
         groups = {values: number for number, values in enumerate(sorted(set(cleaned)))}
         group_of = np.array([groups[values] for values in cleaned], np.min_scalar_type(len(groups)))
@@ -80,5 +80,5 @@ class GroupIndex:
         """Return each row's position in `keys`, or null."""
         if not self._group_by:
             return pl.zeros(len(rows), pl.UInt32, eager=True)
-        cleaned = pl.DataFrame([group_names(rows[KEY + name], name).alias(KEY + name) for name in self._group_by])
+        cleaned = pl.DataFrame([name_groups(rows[KEY + name], name).alias(KEY + name) for name in self._group_by])
         return cleaned.join(self._known, on=cleaned.columns, how="left", maintain_order="left")["group"]

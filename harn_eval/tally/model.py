@@ -13,7 +13,7 @@ import polars as pl
 from harn_eval.stats.counts import Array, Counts, scale_to_mean_of_one
 from harn_eval.tally.cells import EXCLUSIONS, UNITS, Cells, Status
 from harn_eval.tally.origin import Origin
-from harn_eval.threads import in_parallel
+from harn_eval.threads import map_in_parallel
 
 Key = dict[str, str]
 
@@ -131,7 +131,7 @@ class Tally:
     # The rows that still need a label, as they will be shown to whoever labels them.
     unlabelled: pl.DataFrame | None = None
     # Gives the most confident wrong rows, as errors.csv has them. Like those above, they are not stored with the tally.
-    mistakes: Callable[[], pl.DataFrame] | None = None
+    list_errors: Callable[[], pl.DataFrame] | None = None
     # A bottom-k sample of the hashes of whole rows, with their counts, to tell whether other rows repeat these.
     whole_rows: pl.DataFrame | None = None
     # The digest that the tally's file states, once that has been checked.
@@ -172,7 +172,7 @@ class Tally:
     def cell_count(self) -> int:
         return sum(len(group.cells) for group in self.groups)
 
-    def known_by(self, digest: str) -> "Tally":
+    def with_stored_digest(self, digest: str) -> "Tally":
         """Copy the tally, to state this digest in place of the computed one. Further copies compute theirs again."""
         tally = replace(self)
         object.__setattr__(tally, "stored_digest", digest)
@@ -189,24 +189,24 @@ class Tally:
         layout = [self.columns, self.has_confidence]
         if self.is_graded:
             layout.append(self.has_verdicts)
-        return whole_digest(layout, self.names, in_parallel(_hash_cells_and_amounts, self.groups, self.cell_count))
+        return hash_tally(layout, self.names, map_in_parallel(_hash_cells_and_amounts, self.groups, self.cell_count))
 
 
 def _hash_cells_and_amounts(group: Group) -> bytes:
     amounts = []
     for name, each in group.amounts.items():
         amounts += [np.frombuffer(name.encode(), "u1"), *each.arrays.values()]
-    return group_digest(group.key, [*group.cells.columns.values(), *amounts])
+    return hash_group(group.key, [*group.cells.columns.values(), *amounts])
 
 
-def group_digest(key: Key, arrays: list[Array]) -> bytes:
+def hash_group(key: Key, arrays: list[Array]) -> bytes:
     digest = hashlib.sha256(json.dumps([key, len(arrays[0])], sort_keys=True).encode())
     for values in arrays:
         digest.update(np.ascontiguousarray(values).data)
     return digest.digest()
 
 
-def whole_digest(layout: object, names: Mapping[str, pl.Series], groups: Iterable[bytes]) -> str:
+def hash_tally(layout: object, names: Mapping[str, pl.Series], groups: Iterable[bytes]) -> str:
     digest = hashlib.sha256(json.dumps(layout).encode())
     for _, values in sorted(names.items()):
         digest.update(values.str.len_bytes().to_numpy().astype("<u4").tobytes())

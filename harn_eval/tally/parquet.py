@@ -19,7 +19,7 @@ from harn_eval.tally.canonical import as_arrays, as_groups
 from harn_eval.tally.cells import KEY, Status
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Input, Origin
-from harn_eval.tally.sorting import by_group
+from harn_eval.tally.sorting import split_by_group
 
 FORMAT_VERSION = 3
 _METADATA_KEY = "harn_eval.tally"
@@ -59,7 +59,7 @@ def _split_by_amount(amounts: pl.DataFrame) -> dict[str, pl.DataFrame]:
     return {str(name): frame for (name,), frame in parts.items()}
 
 
-def add_to(builder: TallyBuilder, tally: Tally, group_by: list[str]) -> pl.DataFrame:
+def add_tally_to_builder(builder: TallyBuilder, tally: Tally, group_by: list[str]) -> pl.DataFrame:
     """Add the tally's rows, grouped by some or all of its group columns. Return the cells that were added."""
     if tally.origin.outdated_for == "all_rows":
         detail = "This tally is grouped by `predicted`, but judged the likeliest label and not that answer."
@@ -127,7 +127,7 @@ def read_tally(path: Path, *, as_written: bool = False) -> Tally:
         frame, header, cells_changed = upgrade_tally(frame, header, as_written)
         tally = _from_frame(frame, header)
         if cells_changed:
-            return tally.known_by(header["digest"]) if as_written else _sort_again(tally)
+            return tally.with_stored_digest(header["digest"]) if as_written else _sort_again(tally)
         if tally.digest != header["digest"]:
             raise ValueError("its counts do not match its digest")
     except _DAMAGE as error:
@@ -144,7 +144,7 @@ def _from_frame(frame: pl.DataFrame, header: dict[str, Any]) -> Tally:
         amounts = {name: [as_arrays(values)[0]] for name, values in frames.items()}
         frame = frame.filter(pl.col("amount").is_null()).drop("amount", "value").cast({"rows": frame["wrong"].dtype})
     arrays, names = as_arrays(frame)
-    groups = as_groups(keys, by_group(arrays, len(keys)), amounts)
+    groups = as_groups(keys, split_by_group(arrays, len(keys)), amounts)
     files = {name: [Input(**item) for item in header["origin"][name]] for name in ("inputs", "inherited")}
     origin = Origin(**header["origin"] | files)
     return Tally(header["group_by"], groups, names, header["has_confidence"], origin, header["has_verdicts"])

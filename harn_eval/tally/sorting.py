@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from harn_eval.stats.counts import Array
-from harn_eval.stats.numbering import factorise, run_starts, sample_distinct
-from harn_eval.tally.cells import MEASURES, key_order
-from harn_eval.threads import in_parallel
+from harn_eval.stats.numbering import factorise, find_run_starts, sample_distinct
+from harn_eval.tally.cells import MEASURES, order_keys
+from harn_eval.threads import map_in_parallel
 
 # Sorting the groups in this many buckets keeps each sort in the processor's cache, and lets two run at once.
 _BUCKETS = 16
@@ -85,7 +85,7 @@ def sort_keys(keys: Columns) -> tuple[Array, Array]:
     changes, later_keys = _find_changes([words]), [keys[name] for name in remaining]
     if later_keys and len(mixed := np.flatnonzero(_find_changes(later_keys) > changes)):
         tied = words.take(mixed)
-        tied = tied[run_starts(tied)]
+        tied = tied[find_run_starts(tied)]
         starts, ends = words.searchsorted(tied), words.searchsorted(tied, "right")
         places = np.repeat(ends - np.cumsum(ends - starts), ends - starts) + np.arange((ends - starts).sum())
         again = np.lexsort([*(_encode_in_order(name, keys[name][places]) for name in remaining[::-1]), words[places]])
@@ -95,13 +95,13 @@ def sort_keys(keys: Columns) -> tuple[Array, Array]:
     return order, np.append(True, changes)
 
 
-def in_order(columns: Columns) -> Columns:
+def sort_cells(columns: Columns) -> Columns:
     """Sort cells, by `group` first if they have one, and add up equal ones. `columns` is used up."""
     if not len(columns["rows"]):
         return columns
     varying = [name for name, values in columns.items() if _varies(values)]
-    names = [name for name in dict.fromkeys(["group", *key_order(columns)]) if name in varying]
-    keys = {name: columns.pop(name) for name in names or key_order(columns)[:1]}
+    names = [name for name in dict.fromkeys(["group", *order_keys(columns)]) if name in varying]
+    keys = {name: columns.pop(name) for name in names or order_keys(columns)[:1]}
     order, is_first = sort_keys(keys)
     columns |= {name: columns[name].take(order) for name in MEASURES if name in varying} | keys
     if is_first.all():
@@ -116,7 +116,7 @@ def in_order(columns: Columns) -> Columns:
     return columns
 
 
-def by_group(arrays: Columns, groups: int, first: int = 0) -> list[Columns]:
+def split_by_group(arrays: Columns, groups: int, first: int = 0) -> list[Columns]:
     """Split arrays that are sorted by `group` into those of each group."""
     ends = np.searchsorted(arrays["group"], np.arange(first, first + groups + 1, dtype=np.uint32)).tolist()
     return [
@@ -124,7 +124,7 @@ def by_group(arrays: Columns, groups: int, first: int = 0) -> list[Columns]:
     ]
 
 
-def sorted_by_group(parts: Iterable[Columns], blanks: Columns, groups: int) -> list[Columns]:
+def sort_by_group(parts: Iterable[Columns], blanks: Columns, groups: int) -> list[Columns]:
     """Return each group's cells in the canonical order, with equal ones added up.
 
     `blanks` has each column but `group`, with its type and the one value that stands in where a part lacks it.
@@ -139,16 +139,16 @@ def sorted_by_group(parts: Iterable[Columns], blanks: Columns, groups: int) -> l
             while waiting:
                 _distribute(waiting.pop(), bucket_of, buckets)
     if cells < _BUCKETS_FROM_CELLS:
-        return by_group(_sort_and_add_up(waiting, blanks), groups)
+        return split_by_group(_sort_and_add_up(waiting, blanks), groups)
 
     def sort_bucket(bucket: int) -> list[Columns]:
         members = np.flatnonzero(bucket_of == bucket)
-        return by_group(_sort_and_add_up(buckets[bucket], blanks), len(members), int(members[0]))
+        return split_by_group(_sort_and_add_up(buckets[bucket], blanks), len(members), int(members[0]))
 
-    return [group for bucket in in_parallel(sort_bucket, range(count), cells) for group in bucket]
+    return [group for bucket in map_in_parallel(sort_bucket, range(count), cells) for group in bucket]
 
 
-def places_by_number(numbers: Array, count: int) -> list[Array]:
+def find_positions(numbers: Array, count: int) -> list[Array]:
     """Return, for each number below `count`, its positions in an array of small integers."""
     order = np.argsort(numbers, kind="stable")
     starts = np.searchsorted(numbers.take(order), np.arange(1, count, dtype=numbers.dtype)).tolist()
@@ -159,7 +159,7 @@ def _distribute(part: Columns, bucket_of: Array, buckets: list[list[Columns]]) -
     if len(group := part["group"]) and group.min() == group.max():
         buckets[bucket_of[group[0]]].append(part)
         return
-    for bucket, places in zip(buckets, places_by_number(bucket_of.take(group), len(buckets)), strict=True):
+    for bucket, places in zip(buckets, find_positions(bucket_of.take(group), len(buckets)), strict=True):
         if len(places):
             bucket.append({name: values.take(places) for name, values in part.items()})
 
@@ -170,4 +170,4 @@ def _sort_and_add_up(parts: list[Columns], blanks: Columns) -> Columns:
     for name, blank in blanks.items():
         arrays = (part.pop(name) if name in part else np.broadcast_to(blank, size) for part, size in zip(parts, sizes))  # noqa: B905
         joined[name] = np.concatenate([blank[:0], *arrays], dtype=blank.dtype, casting="unsafe")
-    return in_order(joined)
+    return sort_cells(joined)

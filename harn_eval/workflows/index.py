@@ -12,7 +12,7 @@ from harn_eval.contracts.releases import Release, ReleaseGroup
 from harn_eval.paths import as_local, natural_sort_key
 from harn_eval.refusal import RefusalError
 from harn_eval.render.index import CHART, Index, index_files
-from harn_eval.replacement import settled
+from harn_eval.replacement import recover_interrupted_write
 from harn_eval.store.folder import TALLY, check_output, drafting, read_manifest
 from harn_eval.store.run import HTML_PAGE, REPORT, RunFolder
 from harn_eval.study.keys import Study
@@ -108,7 +108,7 @@ def _read_settings(report: Json) -> Json:
 
 def _read_release(folder: Path, name: str) -> Release | None:
     """None where the folder holds no finished run."""
-    manifest = read_manifest(settled(folder))
+    manifest = read_manifest(recover_interrupted_write(folder))
     if not manifest or TALLY not in manifest["files"]:
         return None
     run = RunFolder(folder, "mode=index")

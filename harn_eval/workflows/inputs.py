@@ -18,13 +18,12 @@ from harn_eval.refusal import Overrides, RefusalError
 from harn_eval.rows.reading import combine_readings
 from harn_eval.rows.spec import ReadSpec
 from harn_eval.scan.files import find_files
-from harn_eval.scan.scan import Progress, Result, pass_key, scan
+from harn_eval.scan.scan import Progress, Result, make_scan_key, scan
 from harn_eval.scan.source import Source, with_truth_folder
 from harn_eval.store.folder import check_output
 from harn_eval.study.keys import Need, Study
-from harn_eval.study.layers import study_from
-from harn_eval.study.needs import refuse_unused_keys
-from harn_eval.study.tags import flattened
+from harn_eval.study.options import refuse_unused_keys, study_from
+from harn_eval.study.tags import flatten
 from harn_eval.tally.model import Tally
 from harn_eval.threads import importing
 
@@ -65,7 +64,7 @@ class InputReader:
                 if spec.data.paths and spec.key not in self._results:
                     with self._keeping_refusal([spec.key]):
                         whole = with_truth_folder(spec)
-                        passes.setdefault((pass_key(whole), study.execution.scheduler), {})[spec.key] = whole
+                        passes.setdefault((make_scan_key(whole), study.execution.scheduler), {})[spec.key] = whole
         for (_, scheduler), sharing in passes.items():
             with self._keeping_refusal(list(sharing)):
                 specs = list(sharing.values())
@@ -151,7 +150,7 @@ def _add_offers(refusal: RefusalError, source: Source, study: Study) -> RefusalE
     from harn_eval.scan.offers import Offers
 
     def spec_with(overrides: Overrides) -> ReadSpec:
-        given = {key: value for key, value in flattened(study.model_dump()).items() if key in study.given}
+        given = {key: value for key, value in flatten(study.model_dump()).items() if key in study.given}
         return ReadSpec.of_answers(study_from(given | overrides) if overrides else study)
 
     return Offers(source, spec_with).improve(refusal)

@@ -10,7 +10,7 @@ from harn_eval.checks.date_order import MonthFirstError
 from harn_eval.contracts.base import identity, read_stored
 from harn_eval.contracts.monitor import Applied, Monitor
 from harn_eval.contracts.policy import POLICY, PolicyFile
-from harn_eval.formats.columns import source_columns
+from harn_eval.formats.columns import select_source_columns
 from harn_eval.policy.audit_sheet import AuditDraw
 from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import Reason
@@ -21,12 +21,12 @@ from harn_eval.render.html import page_files
 from harn_eval.render.monitor import CHART, draw_monitor, monitor_page
 from harn_eval.render.text import plural
 from harn_eval.safe_csv import as_csv
-from harn_eval.scan.source import Source, files_of, sources_of
+from harn_eval.scan.source import Source, list_files, make_sources
 from harn_eval.store.decisions import DecisionsFile
 from harn_eval.store.folder import Draft, check_output, drafting
 from harn_eval.store.run import REPORT, RunFolder
 from harn_eval.study.keys import Study
-from harn_eval.study.tags import flattened, with_keys
+from harn_eval.study.tags import flatten, with_keys
 from harn_eval.threads import read_ahead
 
 AUDIT = "audit.csv"
@@ -43,7 +43,7 @@ def _read_certified(study: Study) -> CertifiedRun:
         raise RefusalError("missing_run", detail)
     run.refuse_edited([POLICY, REPORT], remedy)
     policy = read_stored(PolicyFile, run.path / POLICY, remedy, context=run.report)
-    config, mapping = flattened(run.report["study"]), run.report["mapping"]
+    config, mapping = flatten(run.report["study"]), run.report["mapping"]
     roles = {group.clusters.role for group in policy.groups if group.clusters} | ({"count"} & set(mapping))
     sizing = {
         role: names if len(names := config.get(f"columns.{role}") or []) > 1 and role != "count" else [mapping[role]]
@@ -56,7 +56,7 @@ def _read_certified(study: Study) -> CertifiedRun:
 @contextmanager
 def _drafting_output(study: Study, sources: Iterable[Source]) -> Iterator[Draft]:
     """A draft of `output`. It replaces only what the same mode wrote, and nothing edited, such as a filled sheet."""
-    in_use = (file.path for file in files_of(sources))
+    in_use = (file.path for file in list_files(sources))
     check_output(study.output_folder, in_use, "apply" if study.mode == "apply" else "monitor")
     with drafting(study.output_folder) as draft:
         draft.notes["mode"] = study.mode
@@ -89,7 +89,7 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
     if not sources:
         raise RefusalError("empty_corpus", "mode=apply needs the rows to decide. Name a file of new answers.")
     decider = run.decider()
-    request = decider.reader.request([*run.naming_columns, *(run.setting("show") or [])], whole=True)
+    request = decider.reader.request([*run.naming_columns, *(run.setting("show") or [])], all_columns=True)
     stream, separator = DecisionStream(decider, request), request.options.separator or ","
     is_parquet, done, has_counts = all(source.is_parquet for source in sources), Counter[str](), False
     labels = Counter[str]()
@@ -102,7 +102,7 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
         draw, accepted_per_cluster = None, _count_accepted_per_cluster(run)
         for source, decided in batches:
             added = decider.describe(decided.rows)
-            decisions.write(source_columns(decided.batch, request), added)
+            decisions.write(select_source_columns(decided.batch, request), added)
             if "decision" in added:
                 labels += Counter(dict(added["decision"].drop_nulls().value_counts().rows()))
             has_counts |= "rows" in decided.rows and (decided.rows["rows"] != 1).any()
@@ -143,7 +143,7 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
 def monitor(study: Study, audits: Sequence[Source], *, writes: bool = True) -> tuple[Monitor, Path | None]:
     """Judge the certificate by all the audits and traffic so far. Returns the result and the folder of its page."""
     run = _read_certified(study)
-    traffic = sources_of(study.monitor.traffic)
+    traffic = make_sources(study.monitor.traffic)
     if not audits and not traffic:
         raise RefusalError("empty_corpus", "mode=monitor needs filled audit sheets, as in 'audits/*.csv'. Name them.")
     try:

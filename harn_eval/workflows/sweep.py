@@ -13,16 +13,16 @@ from statistics import fmean
 
 from polars.exceptions import PanicException
 
-from harn_eval.certificate.family import family
 from harn_eval.certificate.plan import runs_whole_plan
 from harn_eval.certificate.rounds import is_in_rounds, make_fingerprint
+from harn_eval.certificate.selective_risk import describe_family
 from harn_eval.contracts.base import Refused
 from harn_eval.contracts.report import SWEEP, Lock, Report
 from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.selective_risk import coverage_of
 from harn_eval.contracts.sweep import Job, Summary, SweepPlace
-from harn_eval.paths import portable_command
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.paths import make_command_portable
+from harn_eval.refusal import RefusalError, quote
 from harn_eval.render.figures import draw_sweep
 from harn_eval.render.html import page_files
 from harn_eval.render.page import summary_page
@@ -126,7 +126,7 @@ def _check_folders(jobs: Sequence[PlannedJob]) -> None:
             or count > 1
             or any(parent in names for parent in name.parents)
         ):
-            detail = f"Each job needs a folder of its own inside the sweep's, and {quoted(name)} is not one."
+            detail = f"Each job needs a folder of its own inside the sweep's, and {quote(name)} is not one."
             raise RefusalError("invalid_options", f"{detail} Use every swept key in output or hydra.sweep.subdir.")
 
 
@@ -193,7 +193,7 @@ def _prepare_tasks(jobs: Sequence[PlannedJob], reader: InputReader, draft: Draft
             inputs = reader.run_inputs(job.study)
             # Pseudonyms are made in a copy of the tally, and jobs that read the same rows need only one.
             inputs = replace(shared.setdefault(_inputs_key(job.study), inputs), study=inputs.study)
-            families.add(family(replace(inputs).evidence))
+            families.add(describe_family(replace(inputs).evidence))
             tasks.append(Task(row, inputs, job.command, folder, (draft.folder / job.folder).absolute()))
         except RefusalError as error:
             failed.append(_record_refusal(row, error, folder))
@@ -236,7 +236,7 @@ def sweep(
         summary = Summary(families=count, delta=delta, jobs=ordered)
         has_figure = any(study.figures for study in studies) and any(row.groups for row in ordered)
         figures = {"figures/coverage.svg": draw_sweep(summary)} if has_figure else {}
-        markdown = summary_page(summary, portable_command(command), has_figure)
+        markdown = summary_page(summary, make_command_portable(command), has_figure)
         for name, content in page_files("summary", markdown, "Sweep", figures).items():
             draft.write(name, content)
         draft.write_json(SUMMARY, summary)

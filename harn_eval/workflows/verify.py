@@ -19,7 +19,7 @@ from harn_eval.report import compute_report
 from harn_eval.store.folder import LABEL_NEXT, MANIFEST, find_changed_files, with_plain_line_ends
 from harn_eval.store.migrations.reports import StoredRun, drop_replaced
 from harn_eval.store.run import GATE_PAGE, PAGE, REPORT, RunFolder
-from harn_eval.study.tags import PATH_KEYS, flattened
+from harn_eval.study.tags import PATH_KEYS, flatten
 from harn_eval.version import VERSION
 
 TOLERANCE = 1e-9
@@ -59,7 +59,7 @@ def _render_texts(report: Report, command: str) -> dict[str, str]:
 
 
 def _without_paths(report: dict[str, Any]) -> dict[str, Any]:
-    return report | {"study": {key: value for key, value in flattened(report["study"]).items() if key not in PATH_KEYS}}
+    return report | {"study": {key: value for key, value in flatten(report["study"]).items() if key not in PATH_KEYS}}
 
 
 def _recompute(run: RunFolder, skipped: list[str]) -> Iterator[str]:
@@ -97,7 +97,7 @@ class Verification(NamedTuple):
     not_recomputed: list[str]
 
 
-def verification(folder: Path) -> Verification:
+def verify(folder: Path) -> Verification:
     run = RunFolder(folder, "run")
     kept = [name for name in run.files if name != LABEL_NEXT]  # That one is meant to be filled in.
     found = [f"{name} is missing or was edited" for name in find_changed_files(run.path, run.manifest, kept)]

@@ -2,7 +2,7 @@ import pytest
 from made_answers import calibrated, tallied
 
 from harn_eval.analyses.verdicts import judge_ranking
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 
 
 @pytest.mark.parametrize(

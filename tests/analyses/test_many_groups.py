@@ -14,7 +14,7 @@ import harn_eval
 from harn_eval.certificate import evidence
 from harn_eval.contracts.report import Report, report_digest
 from harn_eval.contracts.rows import json_parts
-from harn_eval.workflows.verify import _find_differences, verification
+from harn_eval.workflows.verify import _find_differences, verify
 
 
 def answers(groups=40):
@@ -80,7 +80,7 @@ def test_a_large_report_is_written_whole_without_being_held_whole(monkeypatch):
     finally:
         tracemalloc.stop()
     assert peak < size / 5
-    assert verification(report.write("run")).differences == []
+    assert verify(report.write("run")).differences == []
 
 
 def test_rows_behave_as_a_list():

@@ -5,7 +5,7 @@ from scipy.stats import t
 
 import harn_eval
 from harn_eval.analyses import comparisons
-from harn_eval.stats.resample import blocks_of_rows, jackknife_variance
+from harn_eval.stats.resample import deal_rows_into_blocks, jackknife_variance
 
 
 def side_by_side(**backends):
@@ -188,7 +188,7 @@ def test_backends_that_abstain_apart_compare_as_on_their_common_items_alone(clus
 
 def test_blocks_vary_as_independent_rows_do_when_errors_are_few_and_right_answers_many():
     rows = np.array([50_000, 500])
-    cell, pieces, blocks = blocks_of_rows(rows, 0)
+    cell, pieces, blocks = deal_rows_into_blocks(rows, 0)
     sizes, errors = (np.bincount(blocks.of_cell, values) for values in (pieces, pieces * (cell == 1)))
     variance = jackknife_variance((errors.sum() - errors) / (sizes.sum() - sizes))
     rate = rows[1] / rows.sum()

@@ -7,7 +7,7 @@ from scipy.stats import beta
 
 from harn_eval import RefusalError, evaluate
 from harn_eval.certificate.methods.staircase import CHAIN
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 
 ONE_TEST = {"thresholds": [0.9], "target_error": 0.2}
 MIXED = [(40, 10, 8, 0), (15, 20, 20, 1), (5, 40, 40, 4)]

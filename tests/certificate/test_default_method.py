@@ -10,7 +10,7 @@ from scipy.stats import multinomial
 
 import harn_eval
 from harn_eval.stats.staircase_design import make_design
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ from sklearn.metrics import roc_auc_score
 import harn_eval
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.fitting.split import split
-from harn_eval.scan.source import sources_of
-from harn_eval.stats.logistic import logistic, make_indicators
-from harn_eval.study.layers import study_from
+from harn_eval.scan.source import make_sources
+from harn_eval.stats.logistic import fit_logistic, make_indicators
+from harn_eval.study.options import study_from
 from harn_eval.workflows.inputs import read_table
 
 INDEX = pl.int_range(pl.len())
@@ -23,7 +23,7 @@ ROWS = signal_rows(3000)
 
 def scores(result, rows):
     decider = result.policy()._get_decider(None).decider
-    (batch,) = sources_of(rows)[0].batches(decider.reader.request())
+    (batch,) = make_sources(rows)[0].batches(decider.reader.request())
     return decider.decide(batch).rows["score"].to_numpy()
 
 
@@ -64,7 +64,7 @@ def test_a_wide_design_is_fitted_as_scikit_learn_fits_it():
     random = np.random.RandomState(0)
     level, number, right = random.randint(-1, 80, 2000), random.random_sample((2000, 1)), random.randint(0, 2, 2000)
     blocks = [number, make_indicators(level, 80)]
-    intercept, weights = logistic(blocks, np.ones(2000), right.astype(float))
+    intercept, weights = fit_logistic(blocks, np.ones(2000), right.astype(float))
     oracle = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(
         np.hstack([number, blocks[1].toarray()]), right
     )

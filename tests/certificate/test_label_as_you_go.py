@@ -16,8 +16,8 @@ from harn_eval.certificate.methods.fixed_sequence import FixedSequence
 from harn_eval.certificate.shuffle import shuffle_units
 from harn_eval.refusal import RefusalError
 from harn_eval.stats.numbering import hash_with_seed
-from harn_eval.study.layers import study_from
-from harn_eval.tally.builder import hashed
+from harn_eval.study.options import study_from
+from harn_eval.tally.builder import hash_units
 from harn_eval.workflows.inputs import read_table
 
 SHAPES = {
@@ -108,7 +108,7 @@ def test_labelling_only_the_right_answers_certifies_nothing():
 
 def test_labels_of_set_aside_rows_change_nothing():
     rows = flat(1000)
-    aside = np.isin(hashed(rows.cast(pl.String))["id"], stream(rows).aside.unit)
+    aside = np.isin(hash_units(rows.cast(pl.String))["id"], stream(rows).aside.unit)
     assert aside.sum() == 200 and not aside[in_order(rows)].any()
     assert coverages(evaluated(rows.with_columns(correct=~aside), method="sequential")) == 1
     assert coverages(partly(rows, aside)) == 0

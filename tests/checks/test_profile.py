@@ -10,7 +10,7 @@ from harn_eval.checks.profile import COUNT, MOST_VALUES, Profile
 from harn_eval.formats.batch import Batch
 from harn_eval.rows.cells import CellReader
 from harn_eval.rows.spec import ReadSpec
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 
 
 def profile_of(*parts):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import harn_eval
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import random
 import pytest
 from table_reading import NAMES, ROWS, batches, places, refusal, saved, table
 
-from harn_eval.formats import stream
-from harn_eval.formats.stream import zstd
+from harn_eval.formats import chunks
+from harn_eval.formats.chunks import zstd
 
 HEADER = "expected,predicted,confidence\n"
 BODY = "cat,cat,0.9\ndog,café,0.25\n007,NA,1\n"
@@ -133,7 +133,7 @@ def test_utf16_with_no_mark_must_be_declared(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("block_bytes", range(200, 212))
 def test_the_first_accent_may_come_late_and_at_the_end_of_a_block(tmp_path, monkeypatch, encoding, block_bytes):
-    monkeypatch.setattr(stream, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(chunks, "BLOCK_BYTES", block_bytes)
     path = saved(tmp_path, (HEADER + "a,b,0.5\n" * 47 + "€ – x,très,1\n").encode(encoding))
     assert table(path, encoding="cp1252").row(-1) == ("€ – x", "très", "1")
 
@@ -212,7 +212,7 @@ def test_a_late_fault_has_its_line(tmp_path):
 @pytest.mark.parametrize("seed", range(20))
 def test_rows_and_lines_agree_with_the_csv_module_across_blocks(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(stream, "BLOCK_BYTES", rng.randint(5, 200))
+    monkeypatch.setattr(chunks, "BLOCK_BYTES", rng.randint(5, 200))
     text, rows, lines = io.StringIO(), [], []
     writer = csv.writer(text, quoting=rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]))
     writer.writerow(NAMES)

@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from harn_eval.formats import stream
+from harn_eval.formats import chunks
 from harn_eval.formats.csv import reader as delimited
 from harn_eval.refusal import RefusalError
 from harn_eval.scan import batches, collector
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 from harn_eval.workflows.inputs import InputReader
 
 HEADER = "backend,expected,predicted,confidence,n,cost,date"
@@ -47,13 +47,13 @@ def outcome(path, options):
     except RefusalError as refusal:
         return refusal.reason, refusal.detail, refusal.rows
     waiting = tally.unlabelled.rows() if tally.unlabelled is not None else None
-    return tally.digest, tally.origin, tally.mistakes().rows(), waiting
+    return tally.digest, tally.origin, tally.list_errors().rows(), waiting
 
 
 @pytest.fixture
 def taken(monkeypatch):
     """Whether each batch was parsed as its distinct lines."""
-    monkeypatch.setattr(stream, "BLOCK_BYTES", 40_000)
+    monkeypatch.setattr(chunks, "BLOCK_BYTES", 40_000)
     monkeypatch.setattr(delimited, "HEAD_BYTES", 20_000)
     monkeypatch.setattr(batches, "_ENOUGH_ROWS", 1)
     found, parse = [], collector.parse_rows

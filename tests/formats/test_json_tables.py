@@ -5,7 +5,7 @@ import pytest
 from table_reading import NAMES, ROWS, batches, places, refusal, request, saved, table
 
 from harn_eval import limits
-from harn_eval.formats import stream
+from harn_eval.formats import chunks
 from harn_eval.formats.json import lines as json_rows
 from harn_eval.formats.json.text import read_json, read_json_lines
 from harn_eval.refusal import RefusalError
@@ -80,7 +80,7 @@ def test_dotted_paths_reach_into_objects_and_lists(tmp_path, either_parser):
 
 
 def test_late_types_and_late_fields_are_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(stream, "BLOCK_BYTES", 1 << 19)
+    monkeypatch.setattr(chunks, "BLOCK_BYTES", 1 << 19)
     usual = '{"expected": 1}\n' * 120_000
     found = batches(saved(tmp_path, usual + '{"expected": "cat", "Backend": "m"}\n' + usual))
     assert found[0].frame.columns == ["expected"]
@@ -143,7 +143,7 @@ def test_a_streamed_array_is_read_as_a_small_one(tmp_path, monkeypatch, wrapper)
     path = saved(tmp_path, wrapper % json.dumps([{"expected": value} for value in values]))
     whole = table(path)
     monkeypatch.setattr(limits, "RECORD_BYTES", 300)
-    monkeypatch.setattr(stream, "BLOCK_BYTES", 37)
+    monkeypatch.setattr(chunks, "BLOCK_BYTES", 37)
     assert table(path).equals(whole) and whole.height == 99
     text = path.read_text()
     assert refusal(saved(tmp_path, text[:-1])).reason == "damaged_file"
@@ -153,7 +153,7 @@ def test_a_streamed_array_is_read_as_a_small_one(tmp_path, monkeypatch, wrapper)
 
 @pytest.mark.parametrize("late", [{"expected": "}, {"}, {"expected": "z", "x": [{}, {}]}])
 def test_a_late_record_that_cannot_be_cut_apart_loses_and_repeats_no_row(tmp_path, monkeypatch, late):
-    monkeypatch.setattr(stream, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(chunks, "BLOCK_BYTES", 100)
     records = [*({"expected": str(n)} for n in range(30)), late, {"expected": "last"}]
     path = saved(tmp_path, json.dumps(records))
     assert table(path)["expected"].to_list() == [record["expected"] for record in records]
@@ -169,7 +169,7 @@ def test_a_lone_record_and_an_empty_array(tmp_path):
 @pytest.mark.parametrize("seed", range(10))
 def test_rows_and_places_hold_across_blocks(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(stream, "BLOCK_BYTES", rng.randint(3, 90))
+    monkeypatch.setattr(chunks, "BLOCK_BYTES", rng.randint(3, 90))
     monkeypatch.setattr(limits, "RECORD_BYTES", 300)
     labels = ["".join(rng.choices('\\"[]{},é\n', k=rng.randint(1, 5))) for _ in range(20)]
     records = [{"x": [label] * rng.randint(0, 2), "expected": label} for label in labels]

@@ -16,7 +16,7 @@ from input_reading import refused, report, scores, statuses, tally, write
 from table_reading import batches, places, refusal, request, saved, table
 
 from harn_eval import evaluate, limits
-from harn_eval.formats.columns import source_columns
+from harn_eval.formats.columns import select_source_columns
 from harn_eval.formats.memory import read_rows
 from harn_eval.formats.readers import read_file
 
@@ -139,7 +139,7 @@ def test_each_array_of_several_is_offered(cli, save):
     ids=["lines", "array", "concatenated"],
 )
 def test_each_line_is_a_cluster(tmp_path, monkeypatch, text, record_bytes):
-    monkeypatch.setattr("harn_eval.formats.stream.BLOCK_BYTES", 280)
+    monkeypatch.setattr("harn_eval.formats.chunks.BLOCK_BYTES", 280)
     monkeypatch.setattr(limits, "RECORD_BYTES", record_bytes)
     path = saved(tmp_path, text)
     rows = table(path, records="claims", wanted=["correct", "cluster", "model"])
@@ -164,7 +164,7 @@ def test_a_line_lends_its_rows_only_what_they_lack(tmp_path):
 
 
 def test_records_deep_in_a_document_too_large_to_hold(tmp_path, monkeypatch):
-    monkeypatch.setattr("harn_eval.formats.stream.BLOCK_BYTES", 50)
+    monkeypatch.setattr("harn_eval.formats.chunks.BLOCK_BYTES", 50)
     monkeypatch.setattr(limits, "RECORD_BYTES", 200)
     path = saved(tmp_path, json.dumps({"a": {"b": RECORDS * 9, "c": RECORDS}}))
     assert [choice.overrides["data.records"] for choice in refusal(path).choices] == ["a.b", "a.c"]
@@ -304,18 +304,18 @@ def test_a_key_that_the_format_does_not_use_is_refused(cli, answers, rows, key):
 @pytest.mark.parametrize("form", ["write_ndjson", "write_json", "write_parquet", "to_dicts", "to_dict", "to_pandas"])
 def test_every_column_can_be_passed_on_in_order(tmp_path, form, nested):
     row = {"note": "a", "confidence": "0.9", "Note": "b"} | nested
-    frame, asked = pl.DataFrame([row] * 2), replace(request(["confidence", "out.p"]), whole=True)
+    frame, asked = pl.DataFrame([row] * 2), replace(request(["confidence", "out.p"]), all_columns=True)
     if form.startswith("write"):
         getattr(frame, form)(tmp_path / "rows")
     (batch,) = read_file(tmp_path / "rows", asked) if form[0] == "w" else read_rows(getattr(frame, form)(), asked)
     assert not nested or str(batch.frame["out.p"][1]) == "0.5"
-    found = source_columns(batch, asked).row(1, named=True)
+    found = select_source_columns(batch, asked).row(1, named=True)
     assert [(k, json.loads(v) if k in nested and isinstance(v, str) else v) for k, v in found.items()] == [*row.items()]
 
 
 def test_the_other_arrays_of_an_npz_can_be_passed_on(tmp_path):
     path = saved(tmp_path, npz(note=["a", "b"], confidence=[0.9, 0.8], classes=[1, 2, 3]))
-    (batch,) = read_file(path, replace(request(), whole=True))
+    (batch,) = read_file(path, replace(request(), all_columns=True))
     assert batch.frame.select("note", "confidence").rows() == [("a", 0.9), ("b", 0.8)]
 
 

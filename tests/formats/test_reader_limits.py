@@ -10,7 +10,7 @@ import pytest
 from table_reading import saved
 
 from harn_eval import limits
-from harn_eval.formats.stream import zstd
+from harn_eval.formats.chunks import zstd
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps are those of Linux")
 
@@ -23,7 +23,7 @@ from pathlib import Path
 from harn_eval.refusal import RefusalError
 from harn_eval.formats.batch import Request
 from harn_eval.formats.readers import read_file
-from harn_eval.study.layers import defaults
+from harn_eval.study.options import defaults
 from harn_eval.formats.batch import ReaderOptions
 request = Request(ReaderOptions(), frozenset("ab"))
 try:

@@ -8,7 +8,7 @@ from scipy.stats import binom
 
 from harn_eval import evaluate
 from harn_eval.gate.measures import GateCells, compute_figures
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 from harn_eval.workflows.inputs import read_table
 
 BARE = {"gate_bars": "bare"}

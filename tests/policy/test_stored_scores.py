@@ -10,7 +10,7 @@ import pytest
 from input_reading import report
 
 from harn_eval import load_policy
-from harn_eval.formats.floats import restore_decimal, restore_decimals
+from harn_eval.rows.values import restore_decimal, restore_decimals
 
 
 def saved(name, write):

@@ -6,7 +6,7 @@ from harn_eval.refusal import RefusalError
 from harn_eval.rows.cells import CellReader
 from harn_eval.rows.parse import parse_rows
 from harn_eval.rows.spec import ReadSpec
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 
 
 def graded(table, **options):

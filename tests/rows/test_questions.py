@@ -13,7 +13,7 @@ from harn_eval.formats.batch import Batch
 from harn_eval.refusal import as_overrides
 from harn_eval.rows.spec import ReadSpec
 from harn_eval.scan.collector import Collector
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 
 WORDS = "text,count,expected,predicted,confidence", "x,412,a,a,0.9", "y,388,b,b,0.8", "z,530,a,a,0.95"
 EVENTS = "y_true,y_pred,y_prob", *["0,0,0.05"] * 10, *["1,1,0.95"] * 10, *["1,0,0.45"] * 5

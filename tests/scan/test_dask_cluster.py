@@ -51,7 +51,7 @@ def test_the_same_report(remote, shards, options):
 
 
 def test_the_same_list_of_errors(remote, shards):
-    theirs, ours = (tally(shards, show=["id"], **options).mistakes() for options in (remote, {}))
+    theirs, ours = (tally(shards, show=["id"], **options).list_errors() for options in (remote, {}))
     assert theirs.equals(ours) and ours["file"].n_unique() == 6
 
 
@@ -104,7 +104,7 @@ def test_a_file_that_changes_under_a_worker(client, remote, tmp_path, monkeypatc
         Collector.add = add_and_append
 
     client.run(append_while_reading, tmp_path / name)
-    monkeypatch.setattr("harn_eval.scan.files.version", lambda _: None)  # Only the workers can see it.
+    monkeypatch.setattr("harn_eval.scan.files.read_version", lambda _: None)  # Only the workers can see it.
     answers, labels = (
         write("growing.csv", "id,predicted,confidence", "1,a,0.9"),
         write("labels.csv", "id,expected", "1,a"),

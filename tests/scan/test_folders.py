@@ -96,7 +96,7 @@ def test_partitions_are_columns(hive, path):
 @pytest.mark.parametrize("is_far", [False, True])
 def test_several_files_are_known_by_the_folder_that_they_share(hive, cli, tmp_path, monkeypatch, is_far):
     if is_far:
-        monkeypatch.setattr("harn_eval.paths.relative", lambda _: None)
+        monkeypatch.setattr("harn_eval.paths.make_relative", lambda _: None)
     run = cli(tmp_path / "hive")
     paths = [item["path"] for item in run.report["inputs"]]
     assert run.report["title"] == "hive: 2 files" and [path[:13] for path in paths] == ["hive/backend="] * 2
@@ -106,7 +106,7 @@ def test_several_files_are_known_by_the_folder_that_they_share(hive, cli, tmp_pa
 
 def test_a_small_file_out_of_reach_is_still_known_to_its_tally(cli, tmp_path, monkeypatch):
     for module in ("paths", "checks.copies"):
-        monkeypatch.setattr(f"harn_eval.{module}.relative", lambda _: None)
+        monkeypatch.setattr(f"harn_eval.{module}.make_relative", lambda _: None)
     write("in/a.csv", *ROWS), write("in/b.csv", *ROWS, "1,0.7")
     stored = cli(tmp_path / "in").folder / "tally.parquet"
     assert cli(stored, tmp_path / "in/a.csv").refusal["reason"] == "duplicate_file"

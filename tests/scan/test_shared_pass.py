@@ -5,7 +5,7 @@ import json
 from input_reading import write
 
 from harn_eval.scan import batches
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 from harn_eval.workflows.inputs import InputReader
 
 

@@ -5,15 +5,17 @@ import numpy as np
 import pytest
 from scipy.stats import binom, hypergeom, permutation_test
 
-from harn_eval.stats.permutation import Sample, adjust_p_value, shuffle, standardise
-from harn_eval.stats.resample import generator
-from harn_eval.stats.shares import fisher_mid_p
+from harn_eval.stats.bounds import fisher_mid_p
+from harn_eval.stats.permutation import PooledCells, adjust_p_value, shuffle, standardise
+from harn_eval.stats.resample import make_generator
 
 
 def shuffle_means(*groups):
     """For each group of (sample, loss of one row), the rise in the mean loss in every shuffle, the observed first."""
     rises = []
-    for (sample, loss), shuffles in zip(groups, shuffle([g[0] for g in groups], generator(1, "test")), strict=True):
+    for (sample, loss), shuffles in zip(
+        groups, shuffle([g[0] for g in groups], make_generator(1, "test")), strict=True
+    ):
         rows, losses = shuffles.sum_by_sample(sample.in_second, [np.ones(len(loss)), loss], np.zeros(len(loss), int), 1)
         before, after = (losses / rows)[0]
         rises.append(after - before)
@@ -23,7 +25,7 @@ def shuffle_means(*groups):
 def joined(first, second, units=None):
     loss = np.concatenate([first, second]).astype(float)
     unit = None if units is None else np.concatenate(units)
-    return Sample(np.ones(len(loss), int), np.arange(len(loss)) >= len(first), unit), loss
+    return PooledCells(np.ones(len(loss), int), np.arange(len(loss)) >= len(first), unit), loss
 
 
 def p_value(group):
@@ -93,7 +95,7 @@ def test_units_in_blocks_have_the_spread_of_single_ones(shift):
 @pytest.mark.parametrize(("before", "after"), [(10**4, 10**4), (10**11, 10**11), (10**11, 1000)])
 def test_cells_of_any_size_have_the_spread_of_their_rows(before, after):
     rows = np.array([4, 1, 0, 0]) * before // 5 + np.array([0, 0, 4, 1]) * after // 5
-    (rises,) = shuffle_means((Sample(rows, np.arange(4) >= 2, None), np.array([0.0, 1, 0, 1])))
+    (rises,) = shuffle_means((PooledCells(rows, np.arange(4) >= 2, None), np.array([0.0, 1, 0, 1])))
     assert rises[0] == pytest.approx(0, abs=1e-12)
     assert rises.std() == pytest.approx(math.sqrt(0.16 / before + 0.16 / after), rel=0.15)
 
@@ -110,7 +112,7 @@ def test_a_unit_moves_in_all_of_its_groups_at_once(shift):
 def test_groups_keep_their_sizes_when_the_mix_has_changed():
     large_first = joined(np.zeros(90), np.zeros(30), [np.arange(90), np.arange(100, 130)])[0]
     large_second = joined(np.zeros(30), np.zeros(90), [np.arange(200, 230), np.arange(300, 390)])[0]
-    shuffles = next(shuffle([large_first, large_second], generator(1, "test")))
+    shuffles = next(shuffle([large_first, large_second], make_generator(1, "test")))
     sizes = shuffles.sum_by_sample(large_first.in_second, [np.ones(120)], np.zeros(120, int), 1)[0, 0]
     assert (sizes == [[90], [30]]).all()
 

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import pytest
 
 from harn_eval.refusal import RefusalError
-from harn_eval.replacement import settled
+from harn_eval.replacement import recover_interrupted_write
 from harn_eval.store.folder import drafting
 
 OLD = {"report.json": "old", "study.yaml": "same", "0/policy.json": "old", "gone/a.svg": "old"}
@@ -72,8 +72,8 @@ def test_a_kill_at_any_step_leaves_one_run_whole(tmp_path, old, before):
             break
         assert "report.json" not in visible(folder) or visible(folder) in (old, NEW)
         with read_only():
-            unmended = visible(settled(folder))
-        assert settled(folder) == folder
+            unmended = visible(recover_interrupted_write(folder))
+        assert recover_interrupted_write(folder) == folder
         assert visible(folder) == unmended
         assert not unmended or json.loads((folder / "run.json").read_bytes())["files"].keys() == unmended.keys()
         found.append(unmended)
@@ -87,7 +87,7 @@ def test_a_kill_at_any_step_of_the_mending_loses_nothing(tmp_path):
         folder = publish(tmp_path / str(step), OLD)
         assert is_killed(PUBLISH, folder, HALF_WAY + 1)
         killed = is_killed("settled(folder)", folder, step)
-        assert visible(settled(folder)) == OLD
+        assert visible(recover_interrupted_write(folder)) == OLD
         if not killed:
             break
     assert step > len(OLD) + len(NEW)
@@ -98,19 +98,19 @@ def test_a_kill_at_any_step_of_the_mending_loses_nothing(tmp_path):
 )
 def test_any_way_of_naming_the_folder_mends_it(half_replaced, tmp_path, name):
     (tmp_path / "link").symlink_to(half_replaced / "report.json")
-    assert settled(tmp_path / name) == tmp_path / name
+    assert recover_interrupted_write(tmp_path / name) == tmp_path / name
     assert visible(half_replaced) == OLD
     assert {path.name for path in half_replaced.iterdir()} == {"run.json", "report.json", "study.yaml", "0", "gone"}
 
 
 def test_a_read_only_folder_gives_the_earlier_files(half_replaced, tmp_path):
     with read_only():
-        assert settled(half_replaced / "0/policy.json").read_text() == "old"
-        assert settled(half_replaced / "*/policy.json") == half_replaced / WORK / ".old/*/policy.json"
-        assert not settled(half_replaced / "added/a.svg").exists()
-        assert settled(half_replaced / "mine.csv") == half_replaced / "mine.csv"
+        assert recover_interrupted_write(half_replaced / "0/policy.json").read_text() == "old"
+        assert recover_interrupted_write(half_replaced / "*/policy.json") == half_replaced / WORK / ".old/*/policy.json"
+        assert not recover_interrupted_write(half_replaced / "added/a.svg").exists()
+        assert recover_interrupted_write(half_replaced / "mine.csv") == half_replaced / "mine.csv"
         with pytest.raises(RefusalError, match="Make it writable"):
-            settled(tmp_path / "*/report.json")
+            recover_interrupted_write(tmp_path / "*/report.json")
 
 
 def test_a_new_run_mends_the_folder_first(half_replaced):
@@ -119,21 +119,21 @@ def test_a_new_run_mends_the_folder_first(half_replaced):
 
 def test_what_the_user_wrote_after_the_kill_is_kept(half_replaced):
     (half_replaced / "added/a.svg").write_text("mine"), (half_replaced / "study.yaml").write_text("mine")
-    assert visible(settled(half_replaced)) == OLD | {"added/a.svg": "mine", "study.yaml": "mine"}
+    assert visible(recover_interrupted_write(half_replaced)) == OLD | {"added/a.svg": "mine", "study.yaml": "mine"}
 
 
 @pytest.mark.parametrize("journal", ["{", "[]", '{"old": ["../mine"], "new": {}}', '{"old": [1], "new": {}}'])
 def test_a_damaged_journal_is_refused(half_replaced, journal):
     (half_replaced / WORK / ".journal.json").write_text(journal)
     with pytest.raises(RefusalError, match="Copy the earlier run out"):
-        settled(half_replaced)
+        recover_interrupted_write(half_replaced)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs owners")
 def test_the_journal_of_another_user_in_a_shared_folder_is_ignored(half_replaced):
     half_replaced.chmod(0o1777)
     with patch("os.getuid", return_value=os.getuid() + 1):
-        assert visible(settled(half_replaced)) == {"0/policy.json": "new", "added/a.svg": "new"}
+        assert visible(recover_interrupted_write(half_replaced)) == {"0/policy.json": "new", "added/a.svg": "new"}
 
 
 @pytest.mark.parametrize("step", range(len(NEW) + 1))

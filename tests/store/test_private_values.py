@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import spearmanr
 
 from harn_eval.store.privacy import RARE
-from harn_eval.text import hashes
+from harn_eval.text import hash_texts
 
 USES = ["fit.signals=[salary]", "fit.signals=[salary,confidence]", "selectors=[salary]", "loss=salary"]
 
@@ -23,7 +23,7 @@ def write_people(name="people.csv", first=0, model=0):
         {"id": ids, "salary": salary, "confidence": confidence, "correct": random.random(400) < confidence}
     )
     rows.write_csv(name)
-    return rows.with_columns(hash=hashes(pl.col("id")))
+    return rows.with_columns(hash=hash_texts(pl.col("id")))
 
 
 @pytest.mark.parametrize("use", USES)

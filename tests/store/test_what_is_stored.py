@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from release_rows import answers
 
-from harn_eval.paths import portable, portable_command, portable_together
+from harn_eval.paths import make_all_portable, make_command_portable, make_portable
 from harn_eval.tally.parquet import read_tally
 
 
@@ -71,14 +71,16 @@ def test_rows_that_share_only_the_root_with_the_folder_are_read_from_its_tally(c
 
 
 def test_only_paths_are_shortened(tmp_path):
-    assert portable("/nowhere/else/a.csv") == "a.csv" and portable("~/a.csv") == "~/a.csv"
-    assert portable_command(f"harn-eval '{tmp_path}/a b.csv' title=/draft/x") == "harn-eval 'a b.csv' title=/draft/x"
+    assert make_portable("/nowhere/else/a.csv") == "a.csv" and make_portable("~/a.csv") == "~/a.csv"
+    assert (
+        make_command_portable(f"harn-eval '{tmp_path}/a b.csv' title=/draft/x") == "harn-eval 'a b.csv' title=/draft/x"
+    )
 
 
 def test_a_shared_folder_is_kept_unless_it_is_a_top_folder_or_a_home(monkeypatch):
     monkeypatch.setenv("HOME", "/nowhere/someone")
     for folder, kept in (("/nowhere/else", "else/"), ("/nowhere", ""), ("/nowhere/someone", "")):
-        assert portable_together([f"{folder}/a.csv", f"{folder}/b.csv"]) == [f"{kept}a.csv", f"{kept}b.csv"]
+        assert make_all_portable([f"{folder}/a.csv", f"{folder}/b.csv"]) == [f"{kept}a.csv", f"{kept}b.csv"]
 
 
 def test_cost_and_latency_do_not_split_the_cells(cli):

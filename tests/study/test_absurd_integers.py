@@ -3,10 +3,10 @@
 import pytest
 
 from harn_eval.refusal import RefusalError
-from harn_eval.study.layers import study_from
-from harn_eval.study.tags import flattened
+from harn_eval.study.options import study_from
+from harn_eval.study.tags import flatten
 
-DEFAULTS = flattened(study_from().model_dump())
+DEFAULTS = flatten(study_from().model_dump())
 NUMBERS = [key for key, value in DEFAULTS.items() if type(value) in (int, float)]
 UNSET_NUMBERS = ["data.label_batch", "clusters.max_rows", "review.cost", "gate.min_coverage"]
 

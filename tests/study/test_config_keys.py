@@ -3,8 +3,8 @@
 import pytest
 
 from harn_eval.refusal import RefusalError
-from harn_eval.study.layers import DEFAULT_PRESETS, list_presets, study_from
-from harn_eval.study.tags import flattened
+from harn_eval.study.options import DEFAULT_PRESETS, list_presets, study_from
+from harn_eval.study.tags import flatten
 
 STANDARD = [0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 0.9999, 0.99999, 1]
 # Each key with its default, and another value that it takes.
@@ -59,7 +59,7 @@ KEYS = {
 
 
 def values(options=None):
-    return flattened(study_from(options).model_dump())
+    return flatten(study_from(options).model_dump())
 
 
 @pytest.mark.parametrize("key", KEYS)

@@ -7,7 +7,7 @@ import pytest
 from harn_eval.cli.arguments import parse
 from harn_eval.cli.composed import Command
 from harn_eval.cli.sweep import plan_jobs
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 from harn_eval.study.tags import with_keys
 
 

@@ -17,8 +17,8 @@ from harn_eval.cli.arguments import parse
 from harn_eval.cli.composed import Command
 from harn_eval.cli.main import main
 from harn_eval.refusal import RefusalError
-from harn_eval.study.layers import study_from
-from harn_eval.study.tags import flattened
+from harn_eval.study.options import study_from
+from harn_eval.study.tags import flatten
 
 GLOBAL = "# @package _global_\n"
 FILES = {
@@ -225,7 +225,7 @@ def test_random_projects_compose_as_under_plain_hydra(tmp_path):
             (folder / f"{name}.yaml").write_text(header + yaml.safe_dump(content))
         expected = under_plain_hydra(folder, words)
         try:
-            ours = flattened(Command(parse([str(folder / "study.yaml"), *words])).study.model_dump())
+            ours = flatten(Command(parse([str(folder / "study.yaml"), *words])).study.model_dump())
         except RefusalError:
             assert expected is None, seed
             outcomes.append("both refuse")
@@ -233,7 +233,7 @@ def test_random_projects_compose_as_under_plain_hydra(tmp_path):
         if expected is None:  # We are more lenient: every config key exists, for one.
             outcomes.append("only Hydra refuses")
             continue
-        expected = flattened(study_from(expected).model_dump())
+        expected = flatten(study_from(expected).model_dump())
         differing = {str(ours[key]) for key in ours if ours[key] != expected[key]}
         # The documented difference: a preset that the command line names beats the files.
         assert differing <= set(files_named_by(words, files)), seed

@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 
 from harn_eval.refusal import RefusalError
 from harn_eval.study.keys import Study
-from harn_eval.study.layers import CONF, DEFAULT_PRESETS, defaults, list_presets, study_from
+from harn_eval.study.options import CONF, DEFAULT_PRESETS, get_defaults, list_presets, study_from
 
 ROOT = Path(__file__).resolve().parents[2]
 PRESETS = [(group, name) for group in DEFAULT_PRESETS for name in list_presets(group)]
@@ -41,7 +41,7 @@ def test_conf_composes_under_plain_hydra(group, name):
         options = OmegaConf.to_container(hydra.compose("config", [f"{group}={name}"]))
         study = study_from({group: name})  # Also inside a Hydra application.
     assert Study.model_validate(options | {"method": study.method}) == study
-    assert name != DEFAULT_PRESETS[group] or options == defaults()
+    assert name != DEFAULT_PRESETS[group] or options == get_defaults()
 
 
 @pytest.mark.parametrize(

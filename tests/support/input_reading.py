@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from harn_eval import evaluate
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 from harn_eval.tally.cells import Status
 from harn_eval.workflows.inputs import InputReader
 

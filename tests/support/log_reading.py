@@ -6,7 +6,7 @@ import pytest
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import Request
 from harn_eval.rows.spec import ReadSpec
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 from harn_eval.tally.cells import Status
 from harn_eval.workflows.inputs import InputReader
 

@@ -8,13 +8,13 @@ import polars as pl
 import pytest
 from input_reading import tally
 
-from harn_eval.formats import columns, stream
+from harn_eval.formats import chunks, columns
 from harn_eval.scan import batches
-from harn_eval.stats.numbering import numbered
+from harn_eval.stats.numbering import renumber
 from harn_eval.tally import builder, sorting
 from harn_eval.tally.parquet import write_tally
 from harn_eval.tally.sorting import sort_keys
-from harn_eval.text import canonical
+from harn_eval.text import canonicalise
 
 
 def digest(source, **options):
@@ -58,7 +58,7 @@ def test_every_path_gives_one_digest(tmp_path, monkeypatch, seed):
     assert {digest(source, **options) for source in (*paths, parts, parts[::-1])} == {expected}
 
     # Limits so low that these few rows are cut into batches, packed, split by group and sorted in buckets.
-    monkeypatch.setattr(stream, "BLOCK_BYTES", 9000)
+    monkeypatch.setattr(chunks, "BLOCK_BYTES", 9000)
     monkeypatch.setattr(columns, "BATCH_ROWS", 333)
     monkeypatch.setattr(batches, "_ENOUGH_ROWS", 1)
     monkeypatch.setattr(builder, "_PACKED_FROM_ROWS", 200)
@@ -101,7 +101,7 @@ def test_units_are_numbered_as_numpy_numbers_them(units):
     random = np.random.default_rng(units)
     hashes = random.choice(np.append(-1, random.integers(2**63, size=units)), 200_000)
     distinct, expected = np.unique(hashes, return_inverse=True)
-    index, count = numbered(hashes)
+    index, count = renumber(hashes)
     assert count == len(distinct)
     assert (index == expected).all()
 
@@ -109,7 +109,7 @@ def test_units_are_numbered_as_numpy_numbers_them(units):
 @pytest.mark.parametrize("odd", [" a", "a\t", "", "12.00", "TRUE", "False", "e\u0301", "\u00a0a", None])
 def test_one_odd_id_among_many_plain_ones_is_cleaned(odd):
     ids = [f"item-{number}" for number in range(12_000)]
-    assert canonical(pl.Series([*ids, odd])).to_list() == [*ids, canonical(pl.Series([odd], dtype=pl.String))[0]]
+    assert canonicalise(pl.Series([*ids, odd])).to_list() == [*ids, canonicalise(pl.Series([odd], dtype=pl.String))[0]]
 
 
 @pytest.mark.parametrize(
@@ -121,4 +121,4 @@ def test_a_word_is_trimmed_alike_among_few_and_among_many(word, others):
     plain = [f"item number {number}." for number in range(others)]
     expected = {"TRUE": "true", "": None, "123456.0": "123456", "-123456.000": "-123456"}
     expected = expected.get(word, unicodedata.normalize("NFC", word.strip()))
-    assert canonical(pl.Series([*plain, word, None])).to_list() == [*plain, expected, None]
+    assert canonicalise(pl.Series([*plain, word, None])).to_list() == [*plain, expected, None]

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from input_reading import digest, statuses
 
-from harn_eval.formats.stream import zstd
+from harn_eval.formats.chunks import zstd
 
 ROWS = pl.DataFrame(
     {

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from release_rows import answers, saved
 
-from harn_eval.certificate.family import family
-from harn_eval.certificate.selective_risk import joint_certificate, selective_risk
+from harn_eval.certificate.selective_risk import certify_jointly, certify_thresholds, describe_family
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.report import RunInputs
-from harn_eval.study.layers import study_from
+from harn_eval.study.options import study_from
 from harn_eval.workflows.inputs import read_table
 
 EVERY = np.arange(300)
@@ -64,8 +63,8 @@ def test_the_best_joint_recommendation_stays_within_delta_where_the_best_own_one
         counts = {"confidence": np.tile(scores, 2), "correct": np.arange(20) < 10, "count": np.r_[sizes - wrong, wrong]}
         tally = read_table(counts, studies[0])
         jobs = [RunInputs(study, tally) for study in studies]
-        place = SweepPlace(jobs=len(jobs), families=len({family(job.evidence) for job in jobs}))
-        groups = [joint_certificate(job.evidence, selective_risk(job.evidence), place).groups[0] for job in jobs]
+        place = SweepPlace(jobs=len(jobs), families=len({describe_family(job.evidence) for job in jobs}))
+        groups = [certify_jointly(job.evidence, certify_thresholds(job.evidence), place).groups[0] for job in jobs]
         own += any(group.recommendation.kind == "threshold" for group in groups)
         joint += any(group.joint_recommendation.kind == "threshold" for group in groups)
     assert place.families == 10

@@ -7,13 +7,13 @@ import polars as pl
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.fitting.model import FEWEST_ROWS, Model, fit_group
-from harn_eval.certificate.fitting.score import scored, scores_by_group, signal_of
+from harn_eval.certificate.fitting.score import get_signal, score_rows, score_tally
 from harn_eval.certificate.fitting.split import Split, split
 from harn_eval.certificate.overlap import refuse_overlap
 from harn_eval.contracts.base import Identity, by_key
 from harn_eval.contracts.fit import Score
 from harn_eval.limits import LISTED_ERRORS
-from harn_eval.refusal import RefusalError, listed, quoted
+from harn_eval.refusal import RefusalError, quote, quote_all
 from harn_eval.stats.counts import Array, dot
 from harn_eval.study.keys import Study
 from harn_eval.study.tags import with_keys
@@ -35,22 +35,22 @@ class Fitted:
     evidence: Evidence
 
 
-def lacking_signals(tally: Tally, signals: list[str]) -> list[str]:
+def find_lacking_signals(tally: Tally, signals: list[str]) -> list[str]:
     """Find the signals that some answered rows were read without."""
 
     def lacks(name: str) -> bool:
-        sides = (signal_of(g.answered.columns, name, len(g.answered)) for g in tally.groups)
+        sides = (get_signal(g.answered.columns, name, len(g.answered)) for g in tally.groups)
         return any((np.isnan(numbers) & np.isnan(words)).any() for numbers, words in sides)
 
     return list(filter(lacks, signals))
 
 
-def fit(tally: Tally, study: Study, other_rows: Tally | None = None, holdout: Tally | None = None) -> Fitted:
+def fit_scores(tally: Tally, study: Study, other_rows: Tally | None = None, holdout: Tally | None = None) -> Fitted:
     """Fit each group's score, on a share of the tally or on `other_rows`, which are those of fit.paths."""
     whole = Evidence(tally, study)
     for key, rows in (("data.paths", tally), ("fit.paths", other_rows), ("holdout.paths", holdout)):
-        if rows and (absent := lacking_signals(rows, study.fit.signals)):
-            detail = f"{key}: a tally was made without the signals {listed(absent)}. Use the original rows."
+        if rows and (absent := find_lacking_signals(rows, study.fit.signals)):
+            detail = f"{key}: a tally was made without the signals {quote_all(absent)}. Use the original rows."
             raise RefusalError("unmapped_columns", detail)
     if holdout:
         refuse_overlap(whole, holdout)
@@ -74,21 +74,21 @@ def fit(tally: Tally, study: Study, other_rows: Tally | None = None, holdout: Ta
         for name, key in keys.items()
     }
     scores = {name: model.score for name, model in models.items()}
-    certifying = rescored(sides.certifying, scores, tally.digest)
+    certifying = rescore_tally(sides.certifying, scores, tally.digest)
     grids = {} if study.thresholds else {name: model.grid for name, model in models.items()}
     if whole.max_weight:  # The heaviest rows may all have gone to the fit.
         study = with_keys(study, {"data.max_weight": whole.max_weight})
     return Fitted(sides, models, Evidence(certifying, study, scores, grids, sides.certifying))
 
 
-def rescored(tally: Tally, scores: dict[Identity, Score], digest: str) -> Tally:
+def rescore_tally(tally: Tally, scores: dict[Identity, Score], digest: str) -> Tally:
     """Give a tally its fitted scores, under the digest of the rows as they were read, which a run stores."""
-    return replace(scored(tally, scores), unlabelled=_rescore_queue(tally, scores)).known_by(digest)
+    return replace(score_tally(tally, scores), unlabelled=_rescore_queue(tally, scores)).with_stored_digest(digest)
 
 
 def _score_rows(rows: pl.DataFrame, tally: Tally, scores: dict[Identity, Score]) -> pl.Series:
     group = GroupIndex(tally.group_by, [score.key for score in scores.values()]).of(rows)
-    return scores_by_group(list(scores.values()), group, rows)
+    return score_rows(list(scores.values()), group, rows)
 
 
 def _rescore_queue(tally: Tally, scores: dict[Identity, Score]) -> pl.DataFrame | None:
@@ -98,7 +98,7 @@ def _rescore_queue(tally: Tally, scores: dict[Identity, Score]) -> pl.DataFrame 
     return queue.with_columns(saved.alias(SAVED_CONFIDENCE), confidence=_score_rows(queue, tally, scores))
 
 
-def rescored_mistakes(rows: pl.DataFrame, tally: Tally, scores: dict[Identity, Score]) -> pl.DataFrame:
+def rescore_errors(rows: pl.DataFrame, tally: Tally, scores: dict[Identity, Score]) -> pl.DataFrame:
     """List the wrong rows with the highest fitted score, which comes before their saved confidence."""
     fitted = _score_rows(rows, tally, scores) if len(rows) else pl.Series(dtype=pl.Float64)
     internal = [name for name in rows.columns if name.startswith((KEY, NUMBER, WORD))]
@@ -140,7 +140,7 @@ def _refuse_leaking_signals(tally: Tally, study: Study) -> None:
     for name in study.fit.signals:
         if name in ("confidence", tally.origin.mapping.get("confidence")):  # A plain run would certify it.
             continue
-        numbers, words = np.concatenate([signal_of(cells.columns, name, len(cells)) for cells in groups], axis=1)
+        numbers, words = np.concatenate([get_signal(cells.columns, name, len(cells)) for cells in groups], axis=1)
         if name == study.loss or explains(np.fmax(numbers, words)) or explains((words == BLANK_WORD) * 1.0):
-            cause = f"{quoted(name)} gives every row's outcome away, so it seems to be known only from the label"
+            cause = f"{quote(name)} gives every row's outcome away, so it seems to be known only from the label"
             raise RefusalError("known_only_from_label", f"fit.signals: {cause}. Use what is known before the label.")

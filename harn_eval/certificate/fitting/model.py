@@ -7,12 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 from harn_eval.certificate.evidence import GroupEvidence
-from harn_eval.certificate.fitting.score import scores_of, signal_of, weights_of
+from harn_eval.certificate.fitting.score import compute_scores, compute_term, get_signal
 from harn_eval.contracts.fit import Score, SignalUse, Term
 from harn_eval.stats.calibration import quantiles
 from harn_eval.stats.counts import Array, dot
-from harn_eval.stats.logistic import logistic, make_indicators, make_ramps
-from harn_eval.stats.numbering import numbered
+from harn_eval.stats.logistic import fit_logistic, make_indicators, make_ramps
+from harn_eval.stats.numbering import renumber
 from harn_eval.tally.cells import BLANK_WORD, Cells
 
 FEWEST_ROWS = 20
@@ -77,7 +77,7 @@ class _SignalColumns:
 
 
 def _encode_signal(name: str, cells: Cells, cluster: Array | None) -> _SignalColumns:
-    numbers, words = signal_of(cells.columns, name, len(cells))
+    numbers, words = get_signal(cells.columns, name, len(cells))
     is_word, knots = ~np.isnan(words), []
     numbers = np.where(is_word, np.nan, numbers)
     if not is_word.all():
@@ -109,18 +109,18 @@ def fit_group(evidence: GroupEvidence) -> Model:
     is_small = cells.rows.sum() < FEWEST_ROWS
     if is_small or not 0 < credit < size:
         score = Score(key=key, intercept=round(math.log((credit + 1) / (size - credit + 1)), _DECIMALS), terms=[])
-        return Model(score, scores_of(score, {}, 1).tolist(), [], "too_few_rows" if is_small else "one_outcome")
+        return Model(score, compute_scores(score, {}, 1).tolist(), [], "too_few_rows" if is_small else "one_outcome")
 
-    cluster = numbered(cells.units[evidence.cluster_by])[0] if evidence.cluster_by else None
+    cluster = renumber(cells.units[evidence.cluster_by])[0] if evidence.cluster_by else None
     signals = [_encode_signal(name, cells, cluster) for name in sorted(set(evidence.study.fit.signals))]
     used = [signal for signal in signals if not signal.left_out]
-    intercept, weights = logistic([block for signal in used for block in signal.make_blocks()], rows, right)
+    intercept, weights = fit_logistic([block for signal in used for block in signal.make_blocks()], rows, right)
     terms = [
         signal.make_term(*coefficients) for signal, *coefficients in zip(used, weights[::2], weights[1::2], strict=True)
     ]
     score = Score(key=key, intercept=round(intercept, _DECIMALS) + 0.0, terms=terms)
 
-    grid = quantiles(scores_of(score, cells.columns, len(cells)), weighted.rows, _GRID_SHARES)
+    grid = quantiles(compute_scores(score, cells.columns, len(cells)), weighted.rows, _GRID_SHARES)
     spread = {term.signal: _measure_variance(term, weighted) for term in terms}
     whole = sum(spread.values()) or 1.0
     uses = [SignalUse(name=d.name, left_out=d.left_out, share=round(spread.get(d.name, 0) / whole, 6)) for d in signals]
@@ -128,5 +128,5 @@ def fit_group(evidence: GroupEvidence) -> Model:
 
 
 def _measure_variance(term: Term, cells: Cells) -> float:
-    weights, size = weights_of(term, *signal_of(cells.columns, term.signal, len(cells))), cells.rows.sum()
+    weights, size = compute_term(term, *get_signal(cells.columns, term.signal, len(cells))), cells.rows.sum()
     return float(dot(np.square(weights - dot(weights, cells.rows) / size), cells.rows) / size)

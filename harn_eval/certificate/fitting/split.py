@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from harn_eval.certificate.evidence import Evidence, cluster_role
+from harn_eval.certificate.evidence import Evidence, find_cluster_role
 from harn_eval.stats.counts import Array
-from harn_eval.stats.numbering import hash_with_seed, numbered
+from harn_eval.stats.numbering import hash_with_seed, renumber
 from harn_eval.tally.cells import EXCLUSIONS, NUMBER, UNITS, WORD, Cells
 from harn_eval.tally.model import Group, Tally
 
@@ -50,10 +50,10 @@ def _take_rows(group: Group, rows: Array, wrong: Array) -> Group:
 def _choose_units(evidence: Evidence) -> tuple[list[str], list[Array]]:
     """Choose the roles by which rows are split, and for each group the hash that decides each cell's side."""
     groups, columns = evidence.tally.groups, evidence.tally.columns
-    role = cluster_role(columns, evidence.study)
+    role = find_cluster_role(columns, evidence.study)
     if role is None:  # The rows are declared independent. An id still keeps an item on one side in every group.
         naming = (name for name in reversed(UNITS) if name in columns)
-        role = next((name for name in naming if all(g.eligible.numbered(name)[1] == g.rows for g in groups)), None)
+        role = next((name for name in naming if all(g.eligible.number_units(name)[1] == g.rows for g in groups)), None)
         return ([role], [group.cells.units[role] for group in groups]) if role else ([], [])
     hashes = [group.cells.units[role] for group in groups]
     if role == "id" or "id" not in columns:
@@ -73,7 +73,7 @@ def _connect_clusters(clusters: Array, ids: Array) -> tuple[Array, float]:
     """
     from scipy.sparse import coo_array, csgraph
 
-    (names, cluster), (item, items) = np.unique(clusters, return_inverse=True), numbered(ids)
+    (names, cluster), (item, items) = np.unique(clusters, return_inverse=True), renumber(ids)
     known, nodes = (ids >= 0) & (clusters >= 0), len(names) + items
     links = coo_array((np.ones(known.sum(), bool), (cluster[known], len(names) + item[known])), (nodes, nodes))
     component = csgraph.connected_components(links, directed=False)[1][: len(names)]

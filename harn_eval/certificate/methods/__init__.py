@@ -9,5 +9,5 @@ from harn_eval.study.keys import Study
 _METHODS: dict[str, type[Method]] = {"bonferroni": Bonferroni, "staircase": Staircase, "sequential": Sequential}
 
 
-def method_of(study: Study) -> type[Method]:
+def get_method(study: Study) -> type[Method]:
     return _METHODS[study.method]

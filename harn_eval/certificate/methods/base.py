@@ -10,10 +10,10 @@ import polars as pl
 
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.methods.from_the_top import plan_from_the_top
-from harn_eval.certificate.methods.grid import Grid
+from harn_eval.certificate.methods.grid import ThresholdGrid
 from harn_eval.certificate.sample import Sample
 from harn_eval.contracts.selective_risk import Advice, Candidate, LabellingGroup, NoThreshold, Recommendation, Threshold
-from harn_eval.stats.counts import tidy
+from harn_eval.stats.counts import int_if_whole
 from harn_eval.study.keys import Study
 
 _ROUND_TARGETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.75)
@@ -81,7 +81,7 @@ class Method(ABC):
         return Threshold(
             threshold=threshold,
             accepted=accepted,
-            errors=tidy(errors),
+            errors=int_if_whole(errors),
             weighted_error=weighted_error,
             error_upper_bound=bound,
             coverage=coverage,
@@ -140,6 +140,6 @@ class PerTargetMethod(Method):
         growth = grid.estimate_growth(index, target, self.level / 3)
         return self._make_advice(target, next(filter(self.recommend, looser), None), growth)
 
-    def _get_advice_grid(self) -> tuple[Grid, int]:
+    def _get_advice_grid(self) -> tuple[ThresholdGrid, int]:
         """Return a grid of quantiles that includes this sample, and the sample's index in it."""
-        return Grid.at_quantiles([self.sample], self.level), 0
+        return ThresholdGrid.at_quantiles([self.sample], self.level), 0

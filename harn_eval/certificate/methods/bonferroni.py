@@ -6,7 +6,7 @@ from typing import Self
 from harn_eval import limits
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.methods.base import Method
-from harn_eval.certificate.methods.grid import Grid
+from harn_eval.certificate.methods.grid import ThresholdGrid
 from harn_eval.certificate.sample import Sample
 from harn_eval.contracts.rows import Rows
 from harn_eval.contracts.selective_risk import Advice, Candidate, NoThreshold, Recommendation
@@ -15,7 +15,7 @@ from harn_eval.refusal import RefusalError
 
 @dataclass(frozen=True)
 class Bonferroni(Method):
-    grid: Grid
+    grid: ThresholdGrid
     # The sample's row in the grid's arrays.
     index: int
 
@@ -25,11 +25,11 @@ class Bonferroni(Method):
     @classmethod
     def of_each(cls, groups: list[GroupEvidence], level: float) -> list[Self]:
         study = groups[0].study
-        grid = Grid.at_thresholds([group.sample for group in groups], level, study.thresholds)
+        grid = ThresholdGrid.at_thresholds([group.sample for group in groups], level, study.thresholds)
         return [cls(study, sample, level, grid, index) for index, sample in enumerate(grid.samples)]
 
     def with_sample(self, sample: Sample) -> Self:
-        grid = Grid.at_thresholds([sample], self.level, self.study.thresholds)
+        grid = ThresholdGrid.at_thresholds([sample], self.level, self.study.thresholds)
         return replace(self, sample=sample, grid=grid, index=0)
 
     @classmethod

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from harn_eval.certificate.clusters import cluster_sizes, within_caps
+from harn_eval.certificate.clusters import count_cluster_rows, within_caps
 from harn_eval.certificate.evidence import GroupEvidence
 from harn_eval.certificate.sample import Sample
 from harn_eval.contracts.selective_risk import LabellingGroup, Recommendation, coverage_of, threshold_of
@@ -72,5 +72,7 @@ def _drop_large_clusters(queue: pl.DataFrame, group: GroupEvidence) -> pl.DataFr
     cells, clusters = group.group.eligible, group.clusters
     if not (clusters and clusters.max_rows):
         return queue
-    too_large = ~within_caps(cells, cluster_sizes(cells, clusters.role), clusters)[cells.numbered(clusters.role)[0]]
+    too_large = ~within_caps(cells, count_cluster_rows(cells, clusters.role), clusters)[
+        cells.number_units(clusters.role)[0]
+    ]
     return queue.filter(~pl.col(clusters.role).is_in(pl.Series(cells.units[clusters.role][too_large]).implode()))

@@ -9,8 +9,8 @@ import numpy as np
 from harn_eval.certificate.sample import BinaryRows, Sample, binary_bounds, binary_growth
 from harn_eval.contracts.selective_risk import Candidate
 from harn_eval.contracts.tables import Table
-from harn_eval.stats.counts import Array, Counts, positions, ratio, running
-from harn_eval.stats.curve import thinned
+from harn_eval.stats.counts import Array, Counts, cumulate, ratio, search_sorted_rows
+from harn_eval.stats.curve import thin_curve
 
 _MOST_ADVICE_POINTS = 100
 # Shares of the rows to accept, falling. They are closer together at the top, where the error changes fastest.
@@ -18,7 +18,7 @@ _QUANTILES = np.linspace(1, 0, 20) ** 1.5
 
 
 @dataclass(frozen=True)
-class Grid:
+class ThresholdGrid:
     """Each array has a row for each sample, along which thresholds rise. Binary samples are bounded in one call."""
 
     samples: list[Sample]
@@ -39,8 +39,8 @@ class Grid:
     def at_quantiles(cls, samples: list[Sample], level: float) -> Self:
         """At quantiles of each sample's scores. They depend on the sample, so these bounds serve only for advice."""
         counts = Counts.stacked([sample.counts for sample in samples])
-        accepted, errors = running(counts.rows), running(counts.wrong)
-        places = positions(accepted, accepted[:, -1:] * _QUANTILES)
+        accepted, errors = cumulate(counts.rows), cumulate(counts.wrong)
+        places = search_sorted_rows(accepted, accepted[:, -1:] * _QUANTILES)
         thresholds, accepted, errors = (np.take_along_axis(a, places, -1) for a in (counts.score, accepted, errors))
         return cls(samples, level, thresholds, accepted.astype(np.int64), errors)
 
@@ -88,7 +88,7 @@ class Grid:
         """A mask of the thresholds that advice looks at: a limited number of those that accept any row."""
         accepting, mask = np.count_nonzero(self.accepted, axis=-1), np.zeros(self.accepted.shape, bool)
         for count in set(accepting.tolist()):
-            mask[np.ix_(accepting == count, thinned(np.arange(1, count + 1), _MOST_ADVICE_POINTS))] = True
+            mask[np.ix_(accepting == count, thin_curve(np.arange(1, count + 1), _MOST_ADVICE_POINTS))] = True
         return mask
 
     def estimate_growth(self, index: int, target: float, level: float) -> float:

@@ -10,7 +10,7 @@ import polars as pl
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.methods.base import PerTargetMethod
 from harn_eval.certificate.methods.fixed_sequence import FixedSequence
-from harn_eval.certificate.sample import sample_of
+from harn_eval.certificate.sample import make_sample
 from harn_eval.certificate.shuffle import ShuffledUnits, shuffle_units
 from harn_eval.contracts.selective_risk import LabellingGroup
 from harn_eval.tally.cells import Status
@@ -32,7 +32,7 @@ class Sequential(PerTargetMethod):
         methods = []
         for group in groups:
             tallied, shuffled = group.group, group.once(shuffle_units)
-            sample = sample_of(tallied.eligible, tallied.answered, group.best_case_errors(), shuffled.clusters)
+            sample = make_sample(tallied.eligible, tallied.answered, group.best_case_errors(), shuffled.clusters)
             methods.append(cls(group.study, sample, level, shuffled))
         return methods
 

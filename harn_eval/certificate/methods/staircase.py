@@ -14,11 +14,11 @@ import numpy as np
 from harn_eval import limits
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.methods.base import PerTargetMethod
-from harn_eval.certificate.methods.grid import Grid
+from harn_eval.certificate.methods.grid import ThresholdGrid
 from harn_eval.certificate.sample import BoundedUnits, Sample
 from harn_eval.stats import staircase
 from harn_eval.stats.bounds import GUARD, lower_tail
-from harn_eval.stats.counts import Array, running, shorten_threshold
+from harn_eval.stats.counts import Array, cumulate, shorten_threshold
 from harn_eval.stats.staircase_design import find_most_errors
 
 # `grid=fine`, from the top.
@@ -37,7 +37,7 @@ _MOST_EXACT_DESIGNS = 12
 @dataclass(frozen=True)
 class Staircase(PerTargetMethod):
     # The groups of a batch share one grid, which is made when the first of them needs advice.
-    get_grid: Callable[[], Grid]
+    get_grid: Callable[[], ThresholdGrid]
     index: int
 
     contract = "harn_eval.staircase.v1"
@@ -45,13 +45,13 @@ class Staircase(PerTargetMethod):
     @classmethod
     def of_each(cls, groups: list[GroupEvidence], level: float) -> list[Self]:
         samples = [group.sample for group in groups]
-        get_grid = cache(partial(Grid.at_quantiles, samples, level))
+        get_grid = cache(partial(ThresholdGrid.at_quantiles, samples, level))
         return [cls(groups[0].study, sample, level, get_grid, index) for index, sample in enumerate(samples)]
 
     def with_sample(self, sample: Sample) -> Self:
-        return replace(self, sample=sample, get_grid=partial(Grid.at_quantiles, [sample], self.level), index=0)
+        return replace(self, sample=sample, get_grid=partial(ThresholdGrid.at_quantiles, [sample], self.level), index=0)
 
-    def _get_advice_grid(self) -> tuple[Grid, int]:
+    def _get_advice_grid(self) -> tuple[ThresholdGrid, int]:
         return self.get_grid(), self.index
 
     @classmethod
@@ -76,7 +76,7 @@ class Staircase(PerTargetMethod):
             rows = min(_round_up(rows), limits.STAIRCASE_ROWS)
         if find_most_errors(rows, target, self.level) < counts.wrong[0]:
             return None
-        passed = staircase.certify(running(counts.rows), running(counts.wrong), rows, target, self.level)
+        passed = staircase.certify(cumulate(counts.rows), cumulate(counts.wrong), rows, target, self.level)
         if not passed.any():
             return None
         # The proof covers every cut that accepts the same rows of the sample.

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import Request
 from harn_eval.formats.header import SAMPLE_ROWS, Header, find_header, name_columns, refuse_data_above
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.refusal import RefusalError, quote
 
 SEPARATORS = ",\t;|"
 # A single column from R's write.table.
@@ -45,7 +45,7 @@ class FirstRows:
 def _choose_separator(head: str, candidates: str, request: Request) -> tuple[str, FirstRows, Header]:
     """Choose the candidate that gives the most plausible header. Also return the rows and the header under it."""
     if not candidates.isascii() or candidates.isalnum() or set(candidates) & set('"\r\n\0'):
-        detail = f"{quoted(candidates)} cannot separate cells. Set data.separator to one ASCII symbol."
+        detail = f"{quote(candidates)} cannot separate cells. Set data.separator to one ASCII symbol."
         raise RefusalError("invalid_options", detail)
     present = [separator for separator in candidates if separator == candidates[0] or separator in head]
     samples = {separator: _read_first_rows(head, separator) for separator in present}

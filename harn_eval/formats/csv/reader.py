@@ -10,13 +10,13 @@ import numpy as np
 import polars as pl
 
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.columns import Picker
+from harn_eval.formats.chunks import count_byte, cut_at_line_ends, read_text
+from harn_eval.formats.columns import ColumnPicker
 from harn_eval.formats.csv.layout import CsvLayout, find_layout, remove_alignment
 from harn_eval.formats.csv.records import QUOTE_REMEDY, Block, Positions, cut_into_blocks
-from harn_eval.formats.stream import count_byte, cut_at_line_ends, read_text
-from harn_eval.refusal import RefusalError, quoted
-from harn_eval.stats.numbering import examples, numbered
-from harn_eval.threads import made_ahead
+from harn_eval.refusal import RefusalError, quote
+from harn_eval.stats.numbering import find_examples, renumber
+from harn_eval.threads import map_ahead
 
 HEAD_BYTES = 1 << 20
 # Where a smaller share of the first lines is distinct, finding the equal ones takes less time than it saves.
@@ -32,7 +32,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     empty = True
     records = cut_into_blocks(body, layout.lines_before_data + 1, layout.separator.encode())
     parse = _parse_distinct_lines if request.distinct_rows and _has_few_distinct_lines(start) else _parse_block
-    for batch in made_ahead(partial(parse, layout=layout), records):
+    for batch in map_ahead(partial(parse, layout=layout), records):
         if batch.frame.height:
             empty = False
             yield batch
@@ -74,13 +74,13 @@ def _parse_distinct_lines(block: Block, layout: CsvLayout) -> Batch:
         return _parse_block(block, layout)
     lines = _read_cells(block.text, ["line"], "\0", None).to_series()  # Text holds no NUL.
     # Two of 100,000 lines share a hash once in 10^9 times.
-    spread, count = numbered(lines.hash().to_numpy().view(np.int64))
-    text = lines[pl.Series(examples(spread, count))].str.join("\n", ignore_nulls=False).item()
+    inverse, count = renumber(lines.hash().to_numpy().view(np.int64))
+    text = lines[pl.Series(find_examples(inverse, count))].str.join("\n", ignore_nulls=False).item()
     frame = _parse_regular_rows(Block(f"{text}\n".encode(), 0, block.separator), layout) if text else None
     if frame is None or len(layout.names) < layout.width or len(lines) < block.line_count:
         return _parse_block(block, layout)
     frame.columns = layout.names
-    return Batch(frame, lambda row: f"line {block.first_line + row}", spread=spread)
+    return Batch(frame, lambda row: f"line {block.first_line + row}", inverse=inverse)
 
 
 def _parse_regular_rows(block: Block, layout: CsvLayout) -> pl.DataFrame | None:
@@ -137,7 +137,7 @@ def _refuse_width(block: Block, layout: CsvLayout, records: Positions) -> None:
         remedy = f"Put quotes around any cell that holds {layout.separator!r}, or remove the extra cell."
     wanted = len(layout.names) if cells == layout.width else layout.width
     found = "1 cell" if cells == 1 else f"{cells:,} cells"
-    detail = f"line {block.find_line(first)}: {quoted(text)} has {found} where the table has {wanted:,}. {remedy}"
+    detail = f"line {block.find_line(first)}: {quote(text)} has {found} where the table has {wanted:,}. {remedy}"
     raise RefusalError("malformed_row", detail, len(records))
 
 
@@ -147,7 +147,7 @@ def _refuse_joined_lines(block: Block, layout: CsvLayout) -> None:
         raise RefusalError(
             "malformed_row",
             f"line {block.find_line(records[0])}: quotes join lines that each look like a whole row, "
-            f"{quoted(block.decode_record(records[0]))}. {QUOTE_REMEDY} If it really is one cell, "
+            f"{quote(block.decode_record(records[0]))}. {QUOTE_REMEDY} If it really is one cell, "
             "save the table as JSON Lines or Parquet.",
             len(records),
         )
@@ -179,7 +179,11 @@ def _parse_together(files: list[tuple[Path, bytes]], request: Request) -> Iterat
     header = first.partition(b"\n")[0].decode().split(layout.separator)
     # With two known names on its first line, every file would find the same header for itself.
     is_plain = layout.lines_before_data == 1 and layout.width == len(layout.names) == len(header) and not layout.aligned
-    if not is_plain or sum(map(request.wants, header)) < 2 or any(map(Picker(request).leads_on, layout.names)):
+    if (
+        not is_plain
+        or sum(map(request.wants, header)) < 2
+        or any(map(ColumnPicker(request).has_wanted_children, layout.names))
+    ):
         return
     bodies = [text.partition(b"\n")[2] for _, text in files]
     frame = _parse_regular_rows(Block(b"".join(bodies), 2, layout.separator.encode()), layout) if any(bodies) else None

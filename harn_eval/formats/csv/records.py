@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harn_eval import limits
-from harn_eval.formats.stream import count_byte, too_large_error
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.formats.chunks import count_byte, too_large_error
+from harn_eval.refusal import RefusalError, quote
 
 Positions = NDArray[np.intp]
 QUOTE_REMEDY = 'Remove the stray quote, or put the cell in quotes and write the quote twice ("").'
@@ -161,7 +161,7 @@ def _repair_quotes(block: Block) -> bytes:
 
 
 def _stray_quote_error(line: int, text: bytes) -> RefusalError:
-    shown = quoted(text[:400].partition(b"\n")[0].decode(errors="ignore"))
+    shown = quote(text[:400].partition(b"\n")[0].decode(errors="ignore"))
     return RefusalError("malformed_row", f"line {line}: a quote in {shown} is not closed. {QUOTE_REMEDY}", 1)
 
 

@@ -16,7 +16,7 @@ from harn_eval.formats.extraction.join import Cell
 from harn_eval.formats.extraction.layout import DocumentName
 from harn_eval.formats.logs.records import Row, RowBuffer
 from harn_eval.formats.nested import as_text
-from harn_eval.refusal import quoted
+from harn_eval.refusal import quote
 
 _BATCH_CELLS = 25_000
 # Tells the cells of one field apart, for `show`.
@@ -90,10 +90,10 @@ def _make_batch(waiting: list[tuple[Document, Row]], fields: RowBuffer, request:
     def locate(row: int) -> str:
         index = bisect_right(starts, row) - 1
         _, cells, _, path = documents[index]
-        place = "the document" if isinstance(cells, str) else f"cell {quoted(cells[row - starts[index]].address, 200)}"
+        place = "the document" if isinstance(cells, str) else f"cell {quote(cells[row - starts[index]].address, 200)}"
         return f"{path}, {place}" if path else place
 
     spans = zip(documents, map(slice, starts, starts[1:]), strict=True)
-    openings = {str(document.path.absolute()): span for document, span in spans if document.path}
+    file_spans = {str(document.path.absolute()): span for document, span in spans if document.path}
     unread = fields.list_unread(frame.columns)
-    return Batch(frame, locate, unread, slices=(FIELD,), whole_runs=True, scored=True, openings=openings)
+    return Batch(frame, locate, unread, slices=(FIELD,), whole_runs=True, scored=True, file_spans=file_spans)

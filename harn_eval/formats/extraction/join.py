@@ -9,7 +9,7 @@ from typing import NamedTuple
 from harn_eval.formats.batch import ReaderOptions
 from harn_eval.formats.extraction.tree import Leaf, Tree, join_path, list_leaves
 from harn_eval.formats.extraction.values import Value, ValueComparer, format_values
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.refusal import RefusalError, quote
 
 Key = tuple[Value, ...]
 
@@ -53,7 +53,7 @@ class TruthJoiner:
         try:
             self._row_tag = re.compile(data.row_tag) if data.row_tag else None
         except re.error as error:
-            detail = f"data.row_tag: {quoted(data.row_tag)} is not a regular expression ({error}). Fix it."
+            detail = f"data.row_tag: {quote(data.row_tag)} is not a regular expression ({error}). Fix it."
             raise RefusalError("invalid_options", detail) from None
 
     def score_cells(self, extracted: Tree | None, truth: Tree | None, field: str = "", address: str = "") -> list[Cell]:
@@ -88,7 +88,7 @@ class TruthJoiner:
             if not isinstance(truths[0], Leaf) and any(other != truths[0] for other in truths[1:]):
                 raise RefusalError(
                     "ambiguous_truth",
-                    f"list {quoted(address)}: different truth rows share the key {quoted(format_values(key))}. "
+                    f"list {quote(address)}: different truth rows share the key {quote(format_values(key))}. "
                     "Add a field to data.row_key, or set a data.row_tag that tells them apart.",
                 )
             _, items = got.pop(meaning, ((), []))
@@ -120,7 +120,7 @@ class TruthJoiner:
             return self._find_tags
         raise RefusalError(
             "unmatched_list",
-            f"list {quoted(address)}: nothing identifies the truth's items, and position is not used. Set "
+            f"list {quote(address)}: nothing identifies the truth's items, and position is not used. Set "
             "data.row_key to the fields that do, or data.row_tag to a pattern that each item holds.",
         )
 

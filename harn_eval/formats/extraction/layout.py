@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from harn_eval.formats.batch import ReaderOptions
 from harn_eval.paths import as_local
-from harn_eval.refusal import RefusalError, listed, quoted
+from harn_eval.refusal import RefusalError, quote, quote_all
 
 JSON_SUFFIX = re.compile(r"\.json(\.gz|\.zst)?$", re.IGNORECASE)
 SCAN_SUFFIXES = (".pdf", ".png", ".jpg", ".jpeg", ".tif", ".tiff")
@@ -69,7 +69,7 @@ class TruthFolder:
 
     def __init__(self, data: ReaderOptions) -> None:
         if data.truth is None or not as_local(data.truth).is_dir():
-            detail = f"data.truth: {quoted(data.truth)} is not a folder."
+            detail = f"data.truth: {quote(data.truth)} is not a folder."
             raise RefusalError("invalid_options", f"{detail} Set it to the folder of truth files, one per document.")
         self.folder = as_local(data.truth).absolute()
 
@@ -102,5 +102,5 @@ class TruthFolder:
         endings = ["/sections"] if section else [".json", "/result.json"]
         found = [name + ending for name in names for ending in endings if exists(f"{self.folder}/{name}{ending}")]
         if len(found) > 1:
-            raise RefusalError("ambiguous_truth", f"data.truth: {listed(found)} all fit this document. Keep one.")
+            raise RefusalError("ambiguous_truth", f"data.truth: {quote_all(found)} all fit this document. Keep one.")
         return self.folder / found[0] if found else None

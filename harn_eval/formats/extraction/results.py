@@ -15,8 +15,8 @@ from harn_eval.formats.extraction.layout import TruthFolder, TruthMatch, name_do
 from harn_eval.formats.extraction.tree import Leaf, Tree, build_tree, has_confidence, list_leaves
 from harn_eval.formats.json.text import read_json
 from harn_eval.formats.logs.records import Row, RowBuffer
-from harn_eval.formats.nested import text_series
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.formats.nested import make_text_series
+from harn_eval.refusal import RefusalError, quote
 
 RESULT, CONFIDENCES = "inference_result", "explainability_info"
 
@@ -30,7 +30,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
 def read_results(files: Mapping[Path, Row], request: Request, every_result: Sequence[Path] = ()) -> Iterator[Batch]:
     """Yield the cells of these results. Each path comes with the columns that its name gives, `file` among them.
 
-    With `data.truth` the cells are scored, and each batch names its files in `openings`. The documents that have
+    With `data.truth` the cells are scored, and each batch names its files in `file_spans`. The documents that have
     no file in `every_result` follow. A Dask worker, which reads only some results, leaves that argument out.
     """
     if not request.options.truth:
@@ -94,7 +94,7 @@ def read_absent_documents(paths: list[Path], request: Request) -> Iterator[Batch
     for match in map(truths.match, paths):
         found[match.source.folder if request.wants("folder") else ""].add(match.truth)
     if expected and not any(path for present in found.values() for path in present):
-        example = quoted(min(expected).relative_to(truths.folder).as_posix(), 200)
+        example = quote(min(expected).relative_to(truths.folder).as_posix(), 200)
         detail = f"{paths[0]}: no result has a truth file. In data.truth, the first is {example}."
         raise RefusalError("missing_label", f"{detail} Give each the name of its result, with the same prefix or none.")
 
@@ -145,7 +145,7 @@ def _read_unscored(path: Path, name: str, request: Request) -> Batch:
         FIELD: [field for _, field, _ in cells],
         "value": [leaf.value for _, _, leaf in cells],
     }
-    frame = pl.DataFrame({column: text_series(values) for column, values in texts.items()}).with_columns(
+    frame = pl.DataFrame({column: make_text_series(values) for column, values in texts.items()}).with_columns(
         pl.Series("confidence", [leaf.confidence for _, _, leaf in cells], pl.Float64),
         pl.Series(IS_EMPTY, [leaf.value is None for _, _, leaf in cells]),
     )
@@ -154,4 +154,4 @@ def _read_unscored(path: Path, name: str, request: Request) -> Batch:
     others = fields.pick_fields(_get_other_fields(result), frame.columns)
     frame = frame.with_columns(pl.lit(value, pl.String).alias(key) for key, value in others.items())
     unread = fields.list_unread(frame.columns)
-    return Batch(frame, lambda row: f"{path}, cell {quoted(cells[row][0], 200)}", unread, scored=True)
+    return Batch(frame, lambda row: f"{path}, cell {quote(cells[row][0], 200)}", unread, scored=True)

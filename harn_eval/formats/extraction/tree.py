@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from harn_eval.formats.logs.records import as_confidence
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.refusal import RefusalError, quote
 
 PLACEHOLDER_REASON = re.compile(r"default score assigned$|Using default confidence")
 
@@ -40,7 +40,7 @@ def build_tree(value: Any, parallels: list[Any], path: str = "") -> Tree:
     ]
     confidences = {as_confidence(confidence, f"cell {path}") for confidence in stored}
     if len(confidences) > 1:
-        detail = f"cell {quoted(path)}: it has the confidences {sorted(confidences)}. Keep one."
+        detail = f"cell {quote(path)}: it has the confidences {sorted(confidences)}. Keep one."
         raise RefusalError("invalid_confidence", detail)
     if value == [] and not confidences:
         return []

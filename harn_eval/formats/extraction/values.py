@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 
 from harn_eval.formats.batch import ReaderOptions
 from harn_eval.formats.dates import Order, read_date
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.refusal import RefusalError, RefusalReason, quote
 
 Value = str | float | None
 CURRENCY = re.compile(r"[$€£¥₹]")
@@ -29,7 +29,7 @@ class ValueComparer:
     def __init__(self, data: ReaderOptions) -> None:
         self.convention = Convention(data.date_order, data.label_case == "ignore")
         # Conventions that the study has neither chosen nor ruled out, each with its refusal.
-        self._undecided: list[tuple[Convention, str, str]] = []
+        self._undecided: list[tuple[Convention, RefusalReason, str]] = []
         if data.label_case == "refuse":
             remedy = "differ only in letter case. Set data.label_case to ignore or exact."
             self._undecided.append((self.convention._replace(ignore_case=True), "label_mismatch", remedy))
@@ -57,8 +57,8 @@ class ValueComparer:
             by_meaning = {convention.normalise(truth): truth for truth in truths}
             for values in extracted:
                 if truth := by_meaning.get(convention.normalise(values)):
-                    pair = f"{quoted(format_values(values))} and the truth {quoted(format_values(truth))}"
-                    raise RefusalError(reason, f"cell {quoted(address, 200)}: {pair} {remedy}")
+                    pair = f"{quote(format_values(values))} and the truth {quote(format_values(truth))}"
+                    raise RefusalError(reason, f"cell {quote(address, 200)}: {pair} {remedy}")
 
 
 def format_values(values: Iterable[Value]) -> str:

@@ -14,6 +14,7 @@ from pydantic_core import from_json
 
 from harn_eval import limits
 from harn_eval.formats.batch import Batch, Request
+from harn_eval.formats.chunks import cut_at_line_ends, damaged_file_error, read_text, too_large_error
 from harn_eval.formats.columns import batch_records, locate_from
 from harn_eval.formats.json.lines import PARSED_AT_ONCE, JsonLinesParser
 from harn_eval.formats.json.shapes import (
@@ -26,8 +27,7 @@ from harn_eval.formats.json.shapes import (
     several_tables_error,
 )
 from harn_eval.formats.json.text import CONSTANTS, SEQUENCE, RepeatedKeysDict, check_depth, parse_json, read_up_to_limit
-from harn_eval.formats.nested import text_series
-from harn_eval.formats.stream import cut_at_line_ends, damaged_file_error, read_text, too_large_error
+from harn_eval.formats.nested import make_text_series
 from harn_eval.refusal import RefusalError
 
 # Gives the text of a file from its start, each time that it is called.
@@ -56,9 +56,9 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         records, are_lines = _parse_document(text, path, request)
         if are_lines and request.options.records:
             placed = expand_lines(enumerate(records, 1), "record", path, request)
-            yield from batch_records(placed, request, text_series, None, PARSED_AT_ONCE)
+            yield from batch_records(placed, request, make_text_series, None, PARSED_AT_ONCE)
         else:
-            yield from batch_records(records, request, text_series, "record", PARSED_AT_ONCE, skip=done)
+            yield from batch_records(records, request, make_text_series, "record", PARSED_AT_ONCE, skip=done)
     request.advance(size)
 
 

@@ -16,12 +16,12 @@ from typing import Any
 import polars as pl
 
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.columns import Column, Picker, batch_records
+from harn_eval.formats.chunks import cut_at_line_ends, read_text
+from harn_eval.formats.columns import Column, ColumnPicker, batch_records
 from harn_eval.formats.json.shapes import expand_lines
 from harn_eval.formats.json.text import DECODER, parse_json, read_json_lines
-from harn_eval.formats.nested import child_path, text_series
-from harn_eval.formats.stream import cut_at_line_ends, read_text
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.formats.nested import make_child_path, make_text_series
+from harn_eval.refusal import RefusalError, quote
 
 MOST_LAYOUTS = 16
 LONGEST_PATTERN = 100_000
@@ -42,7 +42,7 @@ def recognises(head: bytes) -> bool:
 def read(path: Path, request: Request) -> Iterator[Batch]:
     if request.options.records:
         placed = expand_lines(read_json_lines(path, request, DECODER), "line", path, request)
-        yield from batch_records(placed, request, text_series, None, PARSED_AT_ONCE)
+        yield from batch_records(placed, request, make_text_series, None, PARSED_AT_ONCE)
         return
     rows = JsonLinesParser(request)
     for line, text in cut_at_line_ends(read_text(path, request)):
@@ -58,7 +58,7 @@ class JsonLinesParser:
     """Reads the blocks of one JSON Lines file, and remembers the layouts of its records."""
 
     def __init__(self, request: Request) -> None:
-        self._picker = Picker(request)
+        self._picker = ColumnPicker(request)
         self._layouts: list[str] = []
         self._schema = pl.Struct({})
 
@@ -72,7 +72,7 @@ class JsonLinesParser:
         def parse(row: int, line: str) -> dict[str, Any]:
             value = parse_json(line, first_line + numbers[row], DECODER)
             if not isinstance(value, dict):
-                detail = f'{locate(row)}: {quoted(value)} is not a record. Write {{"name": value}}.'
+                detail = f'{locate(row)}: {quote(value)} is not a record. Write {{"name": value}}.'
                 raise RefusalError("invalid_json", detail, 1)
             return value
 
@@ -83,7 +83,7 @@ class JsonLinesParser:
         for start in range(0, len(lines), PARSED_AT_ONCE):
             chunk = lines.slice(start, PARSED_AT_ONCE).to_list()
             records = [parse(row, line) for row, line in enumerate(chunk, start)]
-            columns = self._picker.from_records(records, text_series)
+            columns = self._picker.from_records(records, make_text_series)
             parts.append(self._picker.batch(columns, len(records), partial(locate, start=start)).frame)
         frame = pl.concat(parts, how="diagonal") if parts else pl.DataFrame()
         return self._picker.batch(frame.to_dict().items(), len(lines), locate)
@@ -109,15 +109,15 @@ class JsonLinesParser:
 
     def _describe(self, value: Any, path: str) -> tuple[str, Any]:
         """Return a pattern for values laid out like this one, and the Polars type of its wanted part, if it has one."""
-        if path and self._picker.whole:
-            if isinstance(value, dict | list) or self._picker.leads_on(path):
+        if path and self._picker.all_columns:
+            if isinstance(value, dict | list) or self._picker.has_wanted_children(path):
                 raise _NoLayoutError
             return SCALAR, pl.String
-        if path and self._picker.leads_on(path) and not isinstance(value, dict | list):
+        if path and self._picker.has_wanted_children(path) and not isinstance(value, dict | list):
             if value is not None:  # The path may continue into text.
                 raise _NoLayoutError
             return "null", None
-        if path and not self._picker.leads_on(path):
+        if path and not self._picker.has_wanted_children(path):
             if not self._picker.wants(path):
                 self._picker.note_unread(path, value)
                 return _describe_unread(value), None
@@ -127,11 +127,11 @@ class JsonLinesParser:
         if len(value) * len(SCALAR) > LONGEST_PATTERN:
             raise _NoLayoutError
         if isinstance(value, dict):
-            fields = {key: self._describe(item, child_path(path, key)) for key, item in value.items()}
+            fields = {key: self._describe(item, make_child_path(path, key)) for key, item in value.items()}
             types = {key: dtype for key, (_, dtype) in fields.items() if dtype is not None}
             pattern = _match_object({key: layout for key, (layout, _) in fields.items()})
             return pattern, pl.Struct(types) if types else None
-        items = [self._describe(item, child_path(path, index)) for index, item in enumerate(value)]
+        items = [self._describe(item, make_child_path(path, index)) for index, item in enumerate(value)]
         inner = None
         for _, dtype in items:
             inner = _merge_types(inner, dtype)
@@ -163,7 +163,7 @@ def _match_object(layouts: dict[str, str]) -> str:
 
 
 def _match_key(key: str) -> str:
-    if child_path("", key) != key.strip():
+    if make_child_path("", key) != key.strip():
         raise _NoLayoutError
     spellings = dict.fromkeys([json.dumps(key), json.dumps(key, ensure_ascii=False)])
     return f"(?:{'|'.join(map(pl.escape_regex, spellings))})"

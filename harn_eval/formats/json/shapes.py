@@ -7,9 +7,9 @@ from typing import Any
 
 from harn_eval.column_names import COMMON_NAMES, RUN_NAMES, fold
 from harn_eval.formats.batch import Request
-from harn_eval.formats.columns import INDEX, LABELS, Picker
-from harn_eval.formats.nested import child_path, children_of
-from harn_eval.refusal import Choice, RefusalError, listed, quoted
+from harn_eval.formats.columns import INDEX, LABELS, ColumnPicker
+from harn_eval.formats.nested import get_children, make_child_path
+from harn_eval.refusal import Choice, RefusalError, quote, quote_all
 
 Record = dict[str, Any]
 MOST_CHOICES = 8
@@ -23,10 +23,10 @@ def find_rows(value: Any, request: Request, path: str = "") -> Iterable[Any]:
     if (rows := _read_as_table(value, request)) is not None:
         return rows
     if not isinstance(value, dict):
-        raise RefusalError("invalid_json", f'{quoted(value)} is not a table. Write [{{"name": value}}, ...].')
+        raise RefusalError("invalid_json", f'{quote(value)} is not a table. Write [{{"name": value}}, ...].')
     places = dict(islice(_find_tables(value, request), MOST_CHOICES))
     if len(places) > 1:
-        raise several_tables_error([child_path(path, place) for place in places])
+        raise several_tables_error([make_child_path(path, place) for place in places])
     if places:
         return next(iter(places.values()))
     # Nothing has a known name, so the shape only decides which columns the refusal lists.
@@ -36,7 +36,7 @@ def find_rows(value: Any, request: Request, path: str = "") -> Iterable[Any]:
 
 
 def several_tables_error(paths: Sequence[str]) -> RefusalError:
-    choices = [Choice(f"the rows are in {quoted(path)}", {"data.records": path}) for path in paths[:MOST_CHOICES]]
+    choices = [Choice(f"the rows are in {quote(path)}", {"data.records": path}) for path in paths[:MOST_CHOICES]]
     return RefusalError("unknown_format", "this JSON object holds several arrays of records.", choices=choices)
 
 
@@ -49,7 +49,8 @@ def count_wanted_values(value: Record, request: Request) -> int:
 def count_wanted_in_arrays(value: Record, request: Request) -> int:
     """Count the wanted names in an object's best array of records, which suggest that those are the rows."""
     return max(
-        (sum(map(Picker(request).needs, cells[0])) for cells in value.values() if _holds_records(cells)), default=0
+        (sum(map(ColumnPicker(request).needs, cells[0])) for cells in value.values() if _holds_records(cells)),
+        default=0,
     )
 
 
@@ -66,7 +67,7 @@ def _read_as_table(value: Any, request: Request, *, sure: bool = False) -> Itera
             return _add_index(_name_values(value["columns"], data), value.get("index"))
         if request.labels and isinstance(value.get("index"), list) and not _holds_records(data):  # that of a Series
             return _add_index(_read_array(data, request), value["index"])
-    needs = Picker(request).needs
+    needs = ColumnPicker(request).needs
     lists = {name: cells for name, cells in value.items() if isinstance(cells, list)}
     known = [name for name, cells in lists.items() if (sure or needs(name)) and not _holds_records(cells)]
     # A lone record can hold a list too, and so can an object around records.
@@ -82,14 +83,14 @@ def _read_as_table(value: Any, request: Request, *, sure: bool = False) -> Itera
 
 def _find_tables(value: Record, request: Request, prefix: str = "") -> Iterator[tuple[str, Iterable[Any]]]:
     """Yield the path and rows of each table inside an object. If it is itself a record, look only at its arrays."""
-    arrays = [(child_path(prefix, key), cells) for key, cells in value.items() if _holds_records(cells)]
+    arrays = [(make_child_path(prefix, key), cells) for key, cells in value.items() if _holds_records(cells)]
     yield from arrays
     if prefix or not (arrays or count_wanted_values(value, request) > 1):
         for key, inner in value.items():
             if isinstance(inner, dict) and (rows := _read_as_table(inner, request)) is not None:
-                yield child_path(prefix, key), rows
+                yield make_child_path(prefix, key), rows
             elif isinstance(inner, dict):
-                yield from _find_tables(inner, request, child_path(prefix, key))
+                yield from _find_tables(inner, request, make_child_path(prefix, key))
 
 
 def _read_array(items: list[Any], request: Request) -> Sequence[Any]:
@@ -109,11 +110,11 @@ def _read_table_schema(records: list[Any], request: Request) -> Iterable[Any]:
 
 def _read_column_lists(value: Record, first: str, request: Request) -> Iterable[Record]:
     """Read an object with a list for each column. A single value beside them holds for every row."""
-    height, needs = len(value[first]), Picker(request).needs
+    height, needs = len(value[first]), ColumnPicker(request).needs
     columns = {name: cells for name, cells in value.items() if isinstance(cells, list)}
     for name, cells in columns.items():
         if len(cells) != height and needs(name):
-            cause = f"{quoted(name)} has {len(cells):,} values and {quoted(first)} has {height:,}"
+            cause = f"{quote(name)} has {len(cells):,} values and {quote(first)} has {height:,}"
             raise RefusalError("invalid_rows", f"{cause}. Give every column one value for each row.")
     shared = {name: cells for name, cells in value.items() if name not in columns}
     columns = {name: cells for name, cells in columns.items() if len(cells) == height}
@@ -122,7 +123,7 @@ def _read_column_lists(value: Record, first: str, request: Request) -> Iterable[
 
 def _read_nested_objects(value: dict[str, Record], request: Request) -> Iterable[Record]:
     """Read records by id, or pandas' columns by index. The keys that are more often wanted are the column names."""
-    needs, inner = Picker(request).needs, list(dict.fromkeys(chain.from_iterable(value.values())))
+    needs, inner = ColumnPicker(request).needs, list(dict.fromkeys(chain.from_iterable(value.values())))
     outer_known, inner_known = (sum(map(needs, keys)) / max(len(keys), 1) for keys in (list(value), inner))
     # Where the names do not tell, a table has fewer columns than rows, and columns are not named by numbers.
     inner_are_columns = inner_known > outer_known or (inner_known == outer_known and len(inner) < len(value))
@@ -197,7 +198,7 @@ def _follow_path(document: Any, path: str) -> Any:
         return document[path]
     value = document
     for part in path.split("."):
-        items = children_of(value)
+        items = get_children(value)
         value = next((item for key, item in items.items() if fold(str(key)) == fold(part)), None)
     return value
 
@@ -208,8 +209,8 @@ def find_rows_at(document: Any, request: Request, place: str = "") -> Iterable[A
     value = _follow_path(document, path)
     if not _is_record(document) or not isinstance(value, dict | list):
         found = [path for path, _ in _find_tables(document, request)] if _is_record(document) else []
-        remedy = f"Set it to one of {listed(found)}." if found else "Give it one, even if empty, or remove the key."
-        raise RefusalError("invalid_options", f"{place}there is no array at data.records, {quoted(path)}. {remedy}")
+        remedy = f"Set it to one of {quote_all(found)}." if found else "Give it one, even if empty, or remove the key."
+        raise RefusalError("invalid_options", f"{place}there is no array at data.records, {quote(path)}. {remedy}")
     return find_rows(value, request, path)
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from harn_eval import limits
 from harn_eval.formats.batch import Request
-from harn_eval.formats.stream import cut_at_line_ends, read_text, too_large_error
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.formats.chunks import cut_at_line_ends, read_text, too_large_error
+from harn_eval.refusal import RefusalError, quote
 
 PLAIN = json.JSONDecoder()
 NOT_SPACE = re.compile(r"\S")
@@ -77,7 +77,7 @@ def parse_json(text: str, first_line: int, decoder: json.JSONDecoder = PLAIN) ->
     try:
         return decoder.decode(text)
     except json.JSONDecodeError as error:
-        near = quoted(text[max(0, error.pos - 30) : error.pos + 20].strip())
+        near = quote(text[max(0, error.pos - 30) : error.pos + 20].strip())
         line, cause = first_line + error.lineno - 1, f"{error.msg.removesuffix(' at')} near {near}"
     except ValueError:
         line, cause = first_line, "a number has thousands of digits"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from harn_eval import limits
 from harn_eval.formats.batch import ReaderOptions
-from harn_eval.refusal import Choice, RefusalError, listed, quoted
+from harn_eval.refusal import Choice, RefusalError, quote, quote_all
 
 _THOUGHT = "(?:seed:)?(?:think|thinking|thought|reasoning|scratchpad|analysis|reflection)"
 _OPENS = rf"<{_THOUGHT}>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis"
@@ -125,7 +125,7 @@ def find_other_parts(output: str, data: ReaderOptions) -> dict[str, str]:
     return {part: found.text for part in parts if (found := _find_in_prose(shown, part))}
 
 
-def part_choices(part: str) -> list[Choice]:
+def list_part_choices(part: str) -> list[Choice]:
     return [
         Choice(f"the answer is always the {part.replace('_', ' ')}", {"data.answer_part": part}),
         Choice("all of that text is the answer", {"data.answer_part": "whole"}),
@@ -248,11 +248,11 @@ def _ask_which_field(
     choices = []
     # A short word is likelier to be the answer than an explanation or a number is.
     for name in sorted(names, key=lambda name: (len(texts[name]) > 30, name in numbers))[:4]:
-        meaning, override = f"{quoted(name)} is the answer", {"data.answer_field": name}
+        meaning, override = f"{quote(name)} is the answer", {"data.answer_field": name}
         for other in [other for other in numbers if other != name and not data.confidence_field][:2]:
             stated = override | {"data.confidence_field": other}
-            choices.append(Choice(f"{meaning} and {quoted(other)} its confidence", stated))
+            choices.append(Choice(f"{meaning} and {quote(other)} its confidence", stated))
         if data.confidence_field or has_logprobs or not numbers:
             choices.append(Choice(meaning if data.confidence_field else f"{meaning}, as sure as its tokens", override))
-    detail = f"{place}: the answer is JSON with the fields {listed(names)}."
+    detail = f"{place}: the answer is JSON with the fields {quote_all(names)}."
     return RefusalError("invalid_options", detail, choices=choices)

@@ -17,7 +17,7 @@ from harn_eval.formats.batch import RECORD, STATUS, Batch, Request
 from harn_eval.formats.json.text import read_json
 from harn_eval.formats.logs.records import LogSchema, Row, RowBuffer, validate
 from harn_eval.formats.nested import as_text
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.refusal import RefusalError, quote
 
 Count = Annotated[int, Field(ge=0, le=limits.ROWS)]
 READER_COLUMNS = {"cell", "doc", "document", "run", "confidence", "correct", "count", STATUS}
@@ -103,16 +103,16 @@ def _read_tally(run: Run, place: str) -> list[tuple[float, int, int]]:
     """Return each confidence with its total and correct cells, checked against the run's totals."""
 
     def inconsistent(cause: str) -> RefusalError:
-        return RefusalError("inconsistent_tally", f"{place} ({quoted(run.doc)}): {cause}. Score it again.")
+        return RefusalError("inconsistent_tally", f"{place} ({quote(run.doc)}): {cause}. Score it again.")
 
     tally = []
     for key, (total, right) in (run.calibration_curve.tally if run.calibration_curve else {}).items():
         if right > total:
-            raise inconsistent(f"valueTally has {right:,} correct of {total:,} at {quoted(key)}")
+            raise inconsistent(f"valueTally has {right:,} correct of {total:,} at {quote(key)}")
         try:
             tally.append((float(key), total, right))
         except ValueError:
-            raise inconsistent(f"the valueTally key {quoted(key)} is not a confidence") from None
+            raise inconsistent(f"the valueTally key {quote(key)} is not a confidence") from None
     for name, column in (("calibration_observations", 1), ("calibration_correct", 2)):
         stored, summed = getattr(run, name), sum(entry[column] for entry in tally)
         if stored is not None and stored != summed:

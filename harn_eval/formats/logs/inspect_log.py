@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harn_eval.formats.batch import Batch, ReaderOptions, Request, could_keep
-from harn_eval.formats.logs.answer_text import find_other_parts, part_choices
+from harn_eval.formats.chunks import damaged_file_error, read_chunks
+from harn_eval.formats.logs.answer_text import find_other_parts, list_part_choices
 from harn_eval.formats.logs.model_answer import (
     NO_LOGPROBS,
     UNSPELLED,
@@ -19,8 +20,7 @@ from harn_eval.formats.logs.model_answer import (
     read_stated_confidence,
 )
 from harn_eval.formats.logs.records import Row, RowBuffer, as_confidence, flatten
-from harn_eval.formats.stream import damaged_file_error, unpacked_chunks
-from harn_eval.refusal import RefusalError, listed, quoted
+from harn_eval.refusal import RefusalError, quote, quote_all
 
 if TYPE_CHECKING:
     from inspect_ai.log import EvalLog, EvalSample
@@ -79,7 +79,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     if log.status != "success" and request.options.missing != "count":
         raise RefusalError(
             "unfinished_log",
-            f"status: the run is {quoted(log.status)}, not finished. Finish it with `inspect eval-retry`, "
+            f"status: the run is {quote(log.status)}, not finished. Finish it with `inspect eval-retry`, "
             "or set data.missing=count to count its unanswered samples as missing.",
         )
     yield from rows.batches(computed=not request.options.confidence_field, from_output=not confidences.in_metadata)
@@ -94,7 +94,7 @@ def _load_log(path: Path, request: Request) -> "EvalLog":
             'an Inspect log needs the `inspect` extra. In a clone of harn-eval: pip install ".[inspect]"',
         ) from None
     # Bytes, because Inspect would take some file names for URLs.
-    content = io.BytesIO(b"".join(unpacked_chunks(path, request.advance)))
+    content = io.BytesIO(b"".join(read_chunks(path, request.advance)))
     try:
         return read_eval_log(content)
     except Exception as error:  # Its zip, compression, JSON and schema layers each raise a different kind.
@@ -102,7 +102,7 @@ def _load_log(path: Path, request: Request) -> "EvalLog":
 
 
 def _name_sample(sample_id: object, epoch: int) -> str:
-    return f"sample {quoted(sample_id)}, epoch {epoch}"
+    return f"sample {quote(sample_id)}, epoch {epoch}"
 
 
 def _choose_scorer(samples: list["EvalSample"], metric: str | None) -> str:
@@ -115,7 +115,7 @@ def _choose_scorer(samples: list["EvalSample"], metric: str | None) -> str:
         )
     if metric in names or (metric is None and len(names) == 1):
         return metric or names[0]
-    raise RefusalError("invalid_options", f"scores: the scorers are {listed(names)}. Set data.metric to one.")
+    raise RefusalError("invalid_options", f"scores: the scorers are {quote_all(names)}. Set data.metric to one.")
 
 
 def _read_outcome(
@@ -123,7 +123,7 @@ def _read_outcome(
 ) -> tuple[Row, float | None, str]:
     """Return the sample's columns, its credit from 0 to 1, and why one of them is null."""
     if sample.error or sample.invalidation:
-        return NO_ANSWER, None, f"failed with {quoted(sample.error.message)}" if sample.error else "invalidated"
+        return NO_ANSWER, None, f"failed with {quote(sample.error.message)}" if sample.error else "invalidated"
     place = _name_sample(sample.id, sample.epoch)
     if score is None or math.isnan(credit := _read_credit(score.value, place)):
         return NO_ANSWER, None, "not scored"
@@ -143,7 +143,7 @@ def _read_credit(value: Any, place: str) -> float:
     if credit < 0 or credit > 1:
         raise RefusalError(
             "invalid_score",
-            f"{place}: the score {quoted(value)} does not say right or wrong. "
+            f"{place}: the score {quote(value)} does not say right or wrong. "
             "Use a scorer that gives C or I, a boolean, or a number from 0 to 1.",
         )
     return credit
@@ -169,8 +169,8 @@ class ConfidenceReader:
         field = self._data.confidence_field
         if self.in_metadata:
             if (value := self._find_in_metadata(sample)) is None:
-                return ModelAnswer(fault=f"no {quoted(field)} in its metadata")
-            return ModelAnswer(confidence=as_confidence(value, f"{place}, metadata {quoted(field)}"))
+                return ModelAnswer(fault=f"no {quote(field)} in its metadata")
+            return ModelAnswer(confidence=as_confidence(value, f"{place}, metadata {quote(field)}"))
         model, output = self._find_generation(sample)
         if field and not (self._data.answer_field or self._data.answer_part):
             return read_stated_confidence(output, field)
@@ -219,13 +219,13 @@ class ConfidenceReader:
         targets = {text.casefold() for text in ([sample.target] if isinstance(sample.target, str) else sample.target)}
         for part, text in find_other_parts(output, self._data).items():
             if text.casefold() in targets and not targets & set(map(str.casefold, forms)):
-                cause = f"{quoted(forms[0])} is not the target, but the output's {part.replace('_', ' ')} is"
-                raise RefusalError("ambiguous_answer", f"{place}: {cause}.", choices=part_choices(part))
+                cause = f"{quote(forms[0])} is not the target, but the output's {part.replace('_', ' ')} is"
+                raise RefusalError("ambiguous_answer", f"{place}: {cause}.", choices=list_part_choices(part))
 
     def explain_absence(self, place: str, sample: "EvalSample", fault: str) -> RefusalError:
         """Word the refusal of a log in which no sample has a confidence."""
         names = [name for name, _ in flatten(sample.metadata)]
-        known = f" The sample's metadata has {listed(names)}." if names else ""
+        known = f" The sample's metadata has {quote_all(names)}." if names else ""
         remedy = "Run the task again with --logprobs, or set data.confidence_field. " if fault == NO_LOGPROBS else ""
         return RefusalError(
             "no_confidence",

@@ -12,8 +12,8 @@ from typing import Any
 from harn_eval.formats.batch import CLIP, OPTIONS, Batch, Condition, Request, could_keep
 from harn_eval.formats.json.text import read_json_lines
 from harn_eval.formats.logs.records import LogSchema, Row, RowBuffer, validate
-from harn_eval.formats.nested import children_of
-from harn_eval.refusal import Choice, Overrides, RefusalError, listed, quoted
+from harn_eval.formats.nested import get_children
+from harn_eval.refusal import Choice, Overrides, RefusalError, quote, quote_all
 
 INDICES = re.compile(r"[0-9]{1,9}|\[[0-9]{1,9}(, ?[0-9]{1,9})*\]")
 # `em` is ReCoRD's verdict on the likeliest choice.
@@ -57,7 +57,7 @@ def recognises(head: bytes) -> bool:
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
     if (metric := request.options.metric) not in (None, *METRICS):
-        raise RefusalError("invalid_options", f"data.metric: {quoted(metric)} is not acc, acc_norm or em.")
+        raise RefusalError("invalid_options", f"data.metric: {quote(metric)} is not acc, acc_norm or em.")
     columns = read_path_columns(path, request.folder)
     task, rows = columns["question_id"], RowBuffer(request)
     keys = {name: columns[name] for name in ("question_id", "backend") if name in columns}
@@ -72,7 +72,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
             outcome = _score_sample(sample, record, metric, delimiter, place) if is_kept else LEFT_OUT
         except RefusalError as error:
             error.choices.append(
-                Choice(f"{quoted(task)} is to be left out", add_exclusion(request.options.where, "question_id", [task]))
+                Choice(f"{quote(task)} is to be left out", add_exclusion(request.options.where, "question_id", [task]))
             )
             raise
         first_filter, first = first_seen.setdefault(sample.doc_id, (sample.filter, outcome))
@@ -85,7 +85,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         elif outcome != first:
             raise RefusalError(
                 "invalid_options",
-                f"{place}: the filters {quoted(first_filter)} and {quoted(sample.filter)} score "
+                f"{place}: the filters {quote(first_filter)} and {quote(sample.filter)} score "
                 f"document {sample.doc_id} differently. Set group_by=[question_id,filter].",
             )
     yield from rows.batches(computed=True)
@@ -106,7 +106,7 @@ def _score_sample(sample: LmEvalSample, record: Row, chosen: str | None, delimit
     if len(texts) != len(scores) or not all(score <= CLIP for score in scores) or max(scores) == -math.inf:
         raise RefusalError(
             "invalid_confidence",
-            f"{place}: filtered_resps {quoted(scores)} is not one log-likelihood for each of the "
+            f"{place}: filtered_resps {quote(scores)} is not one log-likelihood for each of the "
             f"{len(texts)} choices. Run the task again; half precision can give NaN.",
         )
     if "acc_mutual_info" in record:
@@ -149,7 +149,7 @@ def _measure_delimiter(texts: list[str], doc: Any, delimiter: str | None) -> int
 def _list_texts(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    for child in children_of(value).values():
+    for child in get_children(value).values():
         yield from _list_texts(child)
 
 
@@ -167,7 +167,7 @@ def _choose_metric(choices: Choices, record: Row, chosen: str | None, place: str
     usable = [name for name in METRICS if name in stored]
     if is_by_target and "acc" not in stored:
         usable.append("acc")
-    detail = f"{place}: the task stores {listed(stored) or 'nothing'}, not {metric}."
+    detail = f"{place}: the task stores {quote_all(stored) or 'nothing'}, not {metric}."
     ways = [Choice(f"it is to be scored by {name}", {"data.metric": name}) for name in usable]
     raise RefusalError("metric_mismatch", detail if ways else f"{detail} {CUSTOM_SCORING}", choices=ways)
 
@@ -186,7 +186,7 @@ def _list_verdicts(target: str, texts: list[str], picked: int) -> set[bool]:
 
 
 def _check_verdict(verdicts: set[bool], stored: float | None, sample: LmEvalSample, metric: str, place: str) -> bool:
-    target = quoted(sample.target)
+    target = quote(sample.target)
     if not verdicts:
         detail = f"{place}: the target {target} is not a choice or its index. Fix the task's doc_to_target."
         raise RefusalError("missing_label", detail)

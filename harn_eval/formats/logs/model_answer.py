@@ -14,7 +14,7 @@ from harn_eval.formats.logs.answer_text import (
     find_json_field,
     hide_reasoning,
 )
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.refusal import RefusalError, quote
 
 NO_LOGPROBS = "no logprobs"
 UNSPELLED = "the logprobs' tokens do not spell the output"
@@ -59,8 +59,8 @@ def read_answer(
         detail = "data.answer_part is for prose, but data.answer_field and data.confidence_field say that it is not."
         raise RefusalError("invalid_options", f"{detail} Remove one.")
     if (found := find_final_answer(output, data, place, steps is not None)) is None:
-        wanted = quoted(data.answer_field) if data.answer_field else "answer"
-        return ModelAnswer(fault=f"no {wanted} in the output {quoted(output)}")
+        wanted = quote(data.answer_field) if data.answer_field else "answer"
+        return ModelAnswer(fault=f"no {wanted} in the output {quote(output)}")
     if data.confidence_field:
         return read_stated_confidence(output, data.confidence_field)._replace(found=found)
     if steps is None:
@@ -72,7 +72,7 @@ def read_answer(
 def read_stated_confidence(output: str, field: str) -> ModelAnswer:
     stated = find_json_field(output, field) or ""
     if not any(map(str.isdigit, stated)):
-        return ModelAnswer(fault=f"no number under {quoted(field)} in the output {quoted(output)}")
+        return ModelAnswer(fault=f"no number under {quote(field)} in the output {quote(output)}")
     return ModelAnswer(confidence=stated)
 
 
@@ -118,9 +118,7 @@ def compute_probability(
     for spelling in (_spell_as_text, _spell_byte_level, _spell_sentencepiece):
         if (tokens := find[listing](output, answer, steps, spelling)) is not None:
             if invalid := [token for token in tokens if not token.logprob <= CLIP]:
-                cause = (
-                    f"the token {quoted(invalid[0].token)} has logprob {invalid[0].logprob}, which must be 0 or less"
-                )
+                cause = f"the token {quote(invalid[0].token)} has logprob {invalid[0].logprob}, which must be 0 or less"
                 raise RefusalError("invalid_confidence", f"{place}: {cause}. Use the log as its tool wrote it.")
             return math.exp(sum(min(token.logprob, 0.0) for token in tokens))
     return None

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from harn_eval.formats.batch import OTHER_TEXTS, Batch, ReaderOptions, Request
+from harn_eval.formats.chunks import read_text
 from harn_eval.formats.json.text import SEQUENCE, read_json, read_json_lines
 from harn_eval.formats.logs.answer_text import WRITTEN, find_other_parts
 from harn_eval.formats.logs.model_answer import NO_LOGPROBS, ModelAnswer, read_answer
 from harn_eval.formats.logs.records import LogSchema, Row, RowBuffer, parse_first_record, validate
 from harn_eval.formats.nested import as_text
-from harn_eval.formats.stream import read_text
 from harn_eval.refusal import RefusalError
 
 # An array, or indented objects.

@@ -10,10 +10,10 @@ from pydantic_core import from_json
 
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import OPTIONS, OTHER_TEXTS, RECORD, Batch, Request
-from harn_eval.formats.columns import MOST_UNREAD, Picker
+from harn_eval.formats.columns import MOST_UNREAD, ColumnPicker
 from harn_eval.formats.logs.answer_text import PARTS, WRITTEN
-from harn_eval.formats.nested import as_text, children_of, list_paths, parse_cell
-from harn_eval.refusal import RefusalError, quoted
+from harn_eval.formats.nested import as_text, get_children, list_paths, parse_cell
+from harn_eval.refusal import RefusalError, quote
 
 Row = dict[str, Any]
 # Every other column is text.
@@ -66,7 +66,7 @@ def as_confidence(value: Any, place: str) -> float:
     try:
         return float(str(value))
     except ValueError:
-        detail = f"{place}: the confidence {quoted(value)} is not a number. Save it as one, such as 0.95."
+        detail = f"{place}: the confidence {quote(value)} is not a number. Save it as one, such as 0.95."
         raise RefusalError("invalid_confidence", detail) from None
 
 
@@ -85,7 +85,7 @@ class RowBuffer:
         self.rows: list[Row] = []
         self.places: list[str] = []
         self._request = request
-        self._picker = Picker(request)
+        self._picker = ColumnPicker(request)
         self._wanted: dict[str, bool] = {}
         self._seen: list[str] = []
 
@@ -104,7 +104,7 @@ class RowBuffer:
     def _walk_fields(self, record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
         """Flatten a record, going also into the lists and texts that a wanted name continues into."""
         for name, value in flatten(record, prefix):
-            if self._picker.leads_on(name) and (children := children_of(parse_cell(value))):
+            if self._picker.has_wanted_children(name) and (children := get_children(parse_cell(value))):
                 yield from self._walk_fields(children, f"{name}.")
             else:
                 yield name, value

@@ -4,15 +4,15 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from harn_eval.formats.batch import meets
+from harn_eval.formats.batch import meets_condition
 from harn_eval.refusal import Choice, RefusalError
 from harn_eval.rows.roles import FILE, SOURCE_ROW
 from harn_eval.scan.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, explain_rounded_ids, format_ids
-from harn_eval.tally.builder import TallyBuilder, hashed
+from harn_eval.tally.builder import TallyBuilder, hash_units
 from harn_eval.tally.cells import KEY, Status
-from harn_eval.tally.group_keys import key_columns
+from harn_eval.tally.group_keys import list_key_columns
 from harn_eval.tally.origin import Origin
-from harn_eval.text import group_names
+from harn_eval.text import name_groups
 
 _ID_TEXT = "_id_text"
 
@@ -41,13 +41,13 @@ class LabelUse:
         kept, left_out = (ids.gather(pl.concat(rows).drop_nulls()).implode() for rows in (self.kept, self.left_out))
         expected = ids.is_in(kept) | ~ids.is_in(left_out)
         for name in where.keys() & set(labels.keys):
-            expected &= meets(where[name], labels.frame[name])
+            expected &= meets_condition(where[name], labels.frame[name])
         return labels.filter(expected)
 
 
 def _hash_units(labels: pl.DataFrame) -> pl.DataFrame:
     """Hash the labels' units as the tally does, and keep the id's text for messages."""
-    return hashed(labels.with_columns(pl.col("id").alias(_ID_TEXT)))
+    return hash_units(labels.with_columns(pl.col("id").alias(_ID_TEXT)))
 
 
 def check_length(labels: LabelTable, answers: int) -> None:
@@ -67,8 +67,8 @@ def add_unanswered(labels: LabelTable, builder: TallyBuilder, origin: Origin) ->
     """Refuse repeated answers and labels with no answer, or add the latter to the builder as missing."""
     if labels.joined_by != "id" or "id" not in (cells := builder.cells()):
         return
-    keys = key_columns(cells)
-    cells = cells.with_columns(group_names(cells[name], name.removeprefix(KEY)) for name in keys)
+    keys = list_key_columns(cells)
+    cells = cells.with_columns(name_groups(cells[name], name.removeprefix(KEY)) for name in keys)
     on = ["id", *(name for name in keys if name in labels.frame)]
     _refuse_repeated_answers(labels, cells, on, origin)
     counted = labels.spec.data.missing == "count"
@@ -103,7 +103,7 @@ def add_unanswered(labels: LabelTable, builder: TallyBuilder, origin: Origin) ->
 
 def _refuse_repeated_answers(labels: LabelTable, cells: pl.DataFrame, on: list[str], origin: Origin) -> None:
     """Refuse several answers to one label, unless the study says how they differ. `on` are the join's columns."""
-    keys = key_columns(cells)
+    keys = list_key_columns(cells)
     if "credit" in labels.frame or "correct" in origin.mapping:
         role = "credit" if "credit" in labels.frame else "correct"
         remedy = f"`{role}` is about one answer: give both files the group_by columns or an id that single it out."

@@ -6,7 +6,7 @@ import polars as pl
 
 from harn_eval.column_names import fold, is_like_an_id
 from harn_eval.formats.batch import ASKED_AT, Batch
-from harn_eval.refusal import Choice, RefusalError, as_overrides, listed, quoted
+from harn_eval.refusal import Choice, RefusalError, as_overrides, quote, quote_all
 from harn_eval.rows.cells import CellReader
 from harn_eval.rows.columns import ColumnFinder
 from harn_eval.rows.parse import PENDING
@@ -15,7 +15,7 @@ from harn_eval.rows.spec import LABEL_ROLES
 from harn_eval.scan.labels.coverage import LabelUse
 from harn_eval.scan.labels.table import LABEL_ROW, SHARED_UNITS, LabelTable, find_field_columns, find_unordered_index
 from harn_eval.tally.cells import KEY
-from harn_eval.text import group_names
+from harn_eval.text import name_groups
 
 _BY_POSITION = Choice("the two files are in the same order", {"columns.id": "none"})
 
@@ -27,7 +27,7 @@ def join_labels(labels: LabelTable, batch: Batch, first_row: int, use: LabelUse)
         _find_id_columns(labels, answers.finder, first_row),
         _find_fields_in_answers(labels, answers.finder),
     )
-    keys = {KEY + key: group_names(answers.joined(in_answers[key]), key) for key in labels.keys if in_answers[key]}
+    keys = {KEY + key: name_groups(answers.joined(in_answers[key]), key) for key in labels.keys if in_answers[key]}
     if ids:  # An id needs to be unique only within its group.
         found = _look_up(labels, pl.DataFrame({"id": answers.joined(ids)} | keys), first_row)
     else:
@@ -78,15 +78,15 @@ def _find_id_columns(labels: LabelTable, finder: ColumnFinder, first_row: int) -
         lacking = labels.name if ids else batch.locate(0)
         remedy = "Give both files the same id column, and name it with columns.id=COLUMN."
         names = [] if ids else [name for name in finder.names if is_like_an_id(name) or fold(name) == "key"]
-        choices = [Choice(f"{quoted(name)} is the id", {"columns.id": name}) for name in names]
+        choices = [Choice(f"{quote(name)} is the id", {"columns.id": name}) for name in names]
         detail = f"{lacking}: the other file has ids, but this has none. {remedy}"
         raise RefusalError("unmatched_id", detail, choices=choices)
     if labels.joined_by == "position" and labels.spec.named("id") is None:
         unused = labels.header - {fold(name) for names in labels.names.values() for name in names}
         if name := next((name for name in finder.names if fold(name) in unused), None):
-            cause = f"the answers have the column {quoted(name)} too, which may name the item"
+            cause = f"the answers have the column {quote(name)} too, which may name the item"
             remedy = f"Add {as_overrides({'columns.id': name})} to join on it, or columns.id=none to join by position."
-            choices = [Choice(f"{quoted(name)} names the item", {"columns.id": name}), _BY_POSITION]
+            choices = [Choice(f"{quote(name)} names the item", {"columns.id": name}), _BY_POSITION]
             raise RefusalError("unmatched_id", f"{labels.name}: {cause}. {remedy}", choices=choices)
         if index := labels.index or find_unordered_index(batch, first_row):
             detail = f"{index} is an index that does not count the rows in order, and the other file has none."
@@ -106,7 +106,7 @@ def _find_fields_in_answers(labels: LabelTable, finder: ColumnFinder) -> dict[st
     is_by_default = spec.group_by is None and not spec.columns.backend and "backend" not in spec.where_columns
     if found.get("backend") == [] and is_by_default:
         (name,) = labels.names["backend"]
-        cause = f"its column {quoted(name)} could say who answered, or who labelled"
+        cause = f"its column {quote(name)} could say who answered, or who labelled"
         remedy = f"Add {as_overrides({'columns.backend': name})} to group by it, or columns.backend=none."
         choices = [
             Choice("it says who answered", {"columns.backend": name}),
@@ -131,7 +131,7 @@ def _note_absent_labels(
     """Note a fault in answers with no label. `borrowed` are the groups and units that only the labels give."""
     cause = f"has no label in {labels.name}"
     if borrowed and labels.joined_by != "position":
-        remedy = f"Give every answer a row there, or give the answers their own {listed(borrowed)}."
+        remedy = f"Give every answer a row there, or give the answers their own {quote_all(borrowed)}."
         cells.note_fault(absent, "unmatched_id", column, cause, remedy)
     elif labels.joined_by == "id" and not cells.spec.labels_are_pending:
         remedy = "Add its label, or add data.unlabelled=pending to count it as an error until it has one."

@@ -8,28 +8,28 @@ from itertools import accumulate
 import polars as pl
 
 from harn_eval.column_names import INDEX_NAMES, fold
-from harn_eval.formats.batch import ASKED_AT, Batch, Request, meets
-from harn_eval.refusal import Choice, RefusalError, listed, quoted
+from harn_eval.formats.batch import ASKED_AT, Batch, Request, meets_condition
+from harn_eval.refusal import Choice, RefusalError, quote, quote_all
 from harn_eval.rows import values
 from harn_eval.rows.cells import CellReader
 from harn_eval.rows.columns import ColumnFinder
 from harn_eval.rows.roles import SOURCE_ROW
 from harn_eval.rows.spec import LABEL_ROLES, ROLES, ReadSpec
-from harn_eval.safe_csv import unescaped
+from harn_eval.safe_csv import unescape
 from harn_eval.scan.batches import concatenate, read_batches
 from harn_eval.scan.files import SourceFile
 from harn_eval.scan.sheet import CODE_COLUMNS, read_restored
 from harn_eval.sheet_code import AUDIT_ID, POOL_CHECK, read_names
 from harn_eval.tally.cells import KEY
 from harn_eval.tally.origin import Input, Origin
-from harn_eval.text import GROUP_ROLES, JOINER, group_names
+from harn_eval.text import GROUP_ROLES, JOINER, name_groups
 
 LABEL_ROW = "_label_row"
 SHARED_UNITS = ("cluster", "document")
 
 
 def format_ids(ids: pl.Series) -> str:
-    return listed([name.replace(JOINER, " / ") for name in ids.unique().sort()])
+    return quote_all([name.replace(JOINER, " / ") for name in ids.unique().sort()])
 
 
 def explain_rounded_ids(ids: pl.Series) -> str | None:
@@ -42,9 +42,9 @@ def explain_rounded_ids(ids: pl.Series) -> str | None:
 def find_field_columns(finder: ColumnFinder, field: str) -> list[str]:
     """Find the columns of a role, or the one that a key names. A named column may be in the other file of the join."""
     if field not in ROLES:
-        return finder.batch.present([field])
+        return finder.batch.find_columns([field])
     named = finder.spec.named(field)
-    if named and field not in finder.batch.roles and len(finder.batch.present(named)) < len(named):
+    if named and field not in finder.batch.roles and len(finder.batch.find_columns(named)) < len(named):
         return finder.by_usual_name(field)
     return finder.columns_of(field)
 
@@ -56,7 +56,7 @@ def find_unordered_index(batch: Batch, first_row: int) -> str | None:
             continue
         start = values.numbers(batch.frame[name]) - pl.int_range(first_row, first_row + len(batch.frame), eager=True)
         if start.unique().to_list() not in ([0], [1]):
-            return f"{batch.locate(0)}: the column {quoted(name)}"
+            return f"{batch.locate(0)}: the column {quote(name)}"
     return None
 
 
@@ -116,7 +116,7 @@ class LabelTable:
         if self.joined_by == "position":
             self.frame = self.frame.with_columns(id=(pl.col(LABEL_ROW) + 1).cast(pl.String))
         self.keys = [name for name in self._group_by if name in self.frame]
-        self.frame = self.frame.with_columns(group_names(self.frame[key], key).alias(KEY + key) for key in self.keys)
+        self.frame = self.frame.with_columns(name_groups(self.frame[key], key).alias(KEY + key) for key in self.keys)
         self._distinct_on: dict[tuple[str, ...], pl.DataFrame] = {}
 
     def _read_fields(self, batch: Batch) -> Batch:
@@ -129,7 +129,7 @@ class LabelTable:
             remedy = f"Name it, as in {finder.example('columns.expected', 'label')}."
             used = {name for names in found.values() for name in names} | set(finder.candidates("id"))
             others = [name for name in finder.names if name not in used and fold(name) not in INDEX_NAMES]
-            choices = [Choice(f"{quoted(name)} is the true label", {"columns.expected": name}) for name in others]
+            choices = [Choice(f"{quote(name)} is the true label", {"columns.expected": name}) for name in others]
             cause = f"{batch.locate(0)}: no column of labels was found"
             raise finder.refusal(cause, remedy, choices if len(choices) == 1 else ())
         columns = {field: cells.joined(names) for field, names in found.items()}
@@ -142,10 +142,10 @@ class LabelTable:
         if ids:
             columns["id"] = cells.unit("id", ids, True)
         if joined_by == SOURCE_ROW and finder.has("confidence"):
-            columns[ASKED_AT] = cells.text(batch.by_fold["confidence"])
-        if not batch.present(CODE_COLUMNS):  # A sheet that has lost its codes still has our apostrophes.
-            columns |= {name: unescaped(columns[name], JOINER) for name in (*self._group_by, "id") if name in columns}
-        if batch.present([POOL_CHECK]):
+            columns[ASKED_AT] = cells.text(batch.by_folded_name["confidence"])
+        if not batch.find_columns(CODE_COLUMNS):  # A sheet that has lost its codes still has our apostrophes.
+            columns |= {name: unescape(columns[name], JOINER) for name in (*self._group_by, "id") if name in columns}
+        if batch.find_columns([POOL_CHECK]):
             self._note_pool(read_names(batch.frame, POOL_CHECK), columns)
         cells.raise_first_fault()
         self.names = found | {"id": ids} | self.names
@@ -159,7 +159,7 @@ class LabelTable:
         is_used = labels.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
         for name, condition in (self.spec.data.where or {}).items():
             if name in columns:
-                is_used &= meets(condition, columns[name])
+                is_used &= meets_condition(condition, columns[name])
         self.origin += Origin(pool_checks=checks.filter(is_used).drop_nulls().unique().to_list())
 
     def filter(self, rows: pl.Series) -> "LabelTable":

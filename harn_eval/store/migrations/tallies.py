@@ -7,13 +7,13 @@ from typing import Any
 
 import polars as pl
 
-from harn_eval.paths import portable
+from harn_eval.paths import make_portable
 from harn_eval.store.migrations.policies import upgrade_first_reading
-from harn_eval.tally.builder import hashed, split_amounts
+from harn_eval.tally.builder import hash_units, split_amounts
 from harn_eval.tally.canonical import as_arrays
 from harn_eval.tally.cells import HASHED, Status
-from harn_eval.tally.model import group_digest, whole_digest
-from harn_eval.tally.sorting import by_group
+from harn_eval.tally.model import hash_group, hash_tally
+from harn_eval.tally.sorting import split_by_group
 
 Header = dict[str, Any]
 
@@ -55,10 +55,10 @@ def _add_required_roles(frame: pl.DataFrame, origin: Header) -> Header:
 def _check_format_1(frame: pl.DataFrame, header: Header) -> None:
     arrays, names = as_arrays(frame)
     groups = [
-        group_digest(dict(zip(header["group_by"], values, strict=True)), list(columns.values()))
-        for values, columns in zip(header["keys"], by_group(arrays, len(header["keys"])), strict=True)
+        hash_group(dict(zip(header["group_by"], values, strict=True)), list(columns.values()))
+        for values, columns in zip(header["keys"], split_by_group(arrays, len(header["keys"])), strict=True)
     ]
-    if whole_digest([frame.drop("group").columns, header["has_confidence"]], names, groups) != header["digest"]:
+    if hash_tally([frame.drop("group").columns, header["has_confidence"]], names, groups) != header["digest"]:
         raise ValueError("its counts do not match its digest")
 
 
@@ -71,7 +71,9 @@ def _upgrade_cells(frame: pl.DataFrame, digest: str, as_written: bool) -> pl.Dat
         )
     status = pl.col("status")  # It had no UNJUDGED.
     frame = frame.with_columns(status + (status >= int(Status.UNJUDGED)).cast(frame["status"].dtype))
-    cells, by_name = split_amounts(hashed(frame).with_columns(pl.col(pl.Float64).fill_nan(None)), "group", add_up=True)
+    cells, by_name = split_amounts(
+        hash_units(frame).with_columns(pl.col(pl.Float64).fill_nan(None)), "group", add_up=True
+    )
     amounts = [values.with_columns(amount=pl.lit(name)) for name, values in by_name.items()]
     return pl.concat([cells, *amounts], how="diagonal_relaxed")
 
@@ -81,7 +83,7 @@ def _upgrade_origin(frame: pl.DataFrame, origin: Header, as_written: bool) -> He
     rows_left = int(frame.filter(pl.col("status") != Status.MISSING)["rows"].sum())
     inputs = []
     for item in origin["inputs"]:
-        path = item["path"] if as_written else portable(item["path"])
+        path = item["path"] if as_written else make_portable(item["path"])
         inputs.append(item | {"path": path, "holds": "answers" if rows_left > 0 else "labels"})
         rows_left -= item["rows"]
     units = {role: names.split(", ") for role, names in origin["mapping"].items() if role in HASHED}

@@ -1,21 +1,23 @@
 """Reads a file or standard input in chunks of UTF-8, whatever its compression and encoding."""
 
+import atexit
 import codecs
 import gzip
 import io
+import shutil
 import sys
+import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PosixPath
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from harn_eval import limits
 from harn_eval.formats.batch import Request
-from harn_eval.formats.standard_input import openable
-from harn_eval.refusal import Choice, RefusalError, quoted
+from harn_eval.refusal import Choice, RefusalError, quote
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -40,12 +42,16 @@ BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 ENCODING_NAMES = {"cp1252": "the Western code page of Windows", "utf-16-le": "UTF-16"}
+STANDARD_INPUT = "-"
+_LocalPath = PosixPath if TYPE_CHECKING else type(Path())
+# The stream that was last read, and where it is saved.
+_saved: dict[object, str] = {}
 
 
-def unpacked_chunks(path: Path, advance: Callable[[int], None] = lambda _: None, size: int = 0) -> Iterator[bytes]:
+def read_chunks(path: Path, advance: Callable[[int], None] = lambda _: None, size: int = 0) -> Iterator[bytes]:
     """Yield the file's bytes, decompressed if they are gzip or zstd."""
     try:
-        with openable(path).open("rb") as file:
+        with as_openable_path(path).open("rb") as file:
             opener = next((opener for magic, opener in OPENERS.items() if file.peek(4).startswith(magic)), None)
             source, position = opener(file) if opener else file, 0
             while chunk := source.read(size or BLOCK_BYTES):
@@ -71,7 +77,7 @@ def read_text(path: Path, request: Request, size: int = 0) -> Iterator[bytes]:
         return 1 + sum(count_byte(chunk, b"\n") for chunk in again) + last.count(b"\n")
 
     try:
-        for chunk in unpacked_chunks(path, request.advance, size):
+        for chunk in read_chunks(path, request.advance, size):
             is_ready = encoding == "utf-8" and chunk.isascii() and b"\r" not in chunk and decoder.getstate() == (b"", 0)
             text = chunk if is_ready else decoder.decode(chunk).encode()
             if chunks_done == 0:
@@ -95,9 +101,9 @@ def _choose_encoding(path: Path, declared: str | None) -> str:
     try:
         "".encode(declared or "utf-8")
     except LookupError:
-        detail = f"data.encoding {quoted(declared)} is not an encoding. Use a name such as cp1252."
+        detail = f"data.encoding {quote(declared)} is not an encoding. Use a name such as cp1252."
         raise RefusalError("invalid_options", detail) from None
-    start = next(unpacked_chunks(path, size=4), b"")
+    start = next(read_chunks(path, size=4), b"")
     for byte_order_mark, encoding in BYTE_ORDER_MARKS.items():
         if start.startswith(byte_order_mark):
             return encoding
@@ -107,7 +113,7 @@ def _choose_encoding(path: Path, declared: str | None) -> str:
 def _is_utf8(path: Path) -> bool:
     # UTF-16 and ISO 2022 can be valid UTF-8 too, with these control characters in it.
     try:
-        texts = codecs.iterdecode(unpacked_chunks(path), "utf-8")
+        texts = codecs.iterdecode(read_chunks(path), "utf-8")
         return not any("\0" in text or "\x1b$" in text for text in texts)
     except UnicodeDecodeError:
         return False
@@ -147,10 +153,38 @@ def count_byte(text: bytes, byte: bytes) -> int:
 
 
 def damaged_file_error(kind: str, error: BaseException) -> RefusalError:
-    cause = quoted(str(error).strip().partition("\n")[0], 100)
+    cause = quote(str(error).strip().partition("\n")[0], 100)
     return RefusalError("damaged_file", f"the {kind} is cut short or damaged ({cause}). Copy or save it again.")
 
 
 def too_large_error(line: int, advice: str = "Remove the fields that are not needed.") -> RefusalError:
     detail = f"line {line}: a record is larger than {limits.RECORD_BYTES >> 20} MiB. {advice}"
     return RefusalError("record_too_large", detail)
+
+
+class StandardInput(_LocalPath):  # type: ignore[valid-type, misc]
+    """A path that opens the saved copy of standard input, but is written as `-` in messages and in a run."""
+
+    def __fspath__(self) -> str:
+        return _saved[sys.stdin] if self.name == STANDARD_INPUT else str(self)
+
+    def __reduce__(self) -> Any:
+        return Path, (self.__fspath__(),)
+
+
+def save_standard_input() -> Path:
+    if sys.stdin not in _saved:
+        if not hasattr(sys.stdin, "buffer") or sys.stdin.isatty():
+            raise RefusalError(
+                "unreadable_file", "-: nothing is piped to standard input. Pipe the rows, or name a file."
+            )
+        with tempfile.NamedTemporaryFile(prefix="harn-eval-", delete=False) as copy:
+            atexit.register(Path(copy.name).unlink, missing_ok=True)
+            shutil.copyfileobj(sys.stdin.buffer, copy)
+        _saved[sys.stdin] = copy.name
+    return StandardInput(STANDARD_INPUT)
+
+
+def as_openable_path(path: str | Path) -> Path:
+    """Turn an input's path, which may be `-`, into one that can be opened."""
+    return save_standard_input() if str(path) == STANDARD_INPUT else Path(path)
