@@ -24,7 +24,7 @@ from harn_eval.report import RunInputs, analyse, require_confidence
 from harn_eval.store.folder import LABEL_NEXT, check_output
 from harn_eval.store.run import RunFolder
 from harn_eval.version import VERSION
-from harn_eval.workflows.evaluate import write_run
+from harn_eval.workflows.evaluate import analyse_and_write
 from harn_eval.workflows.inputs import list_paths_in_use
 
 # Run inside the folder that `write` made.
@@ -95,7 +95,7 @@ class Evaluation(Report):
         if self._release != VERSION:
             cause = f"This run was written by harn-eval {self._release}, whose figures this release would change."
             raise RefusalError("invalid_options", f"{cause} Copy its folder, or run its study.yaml again.")
-        return write_run(self._inputs, output, _COMMAND, analysed=(self, self._to_label))[1]
+        return analyse_and_write(self._inputs, output, _COMMAND, analysed=(self, self._to_label))[1]
 
     def curves(self) -> pl.DataFrame:
         """The whole risk-coverage curves: one row for each group, selector and distinct value."""

@@ -111,9 +111,9 @@ class RefusalError(Exception):
 
 
 def quote(value: object, width: int = 60) -> str:
-    """A user's value as it appears in a message: quoted, escaped and cut short."""
+    """A user's value as it appears in a message: quoted, escaped and, if it is long, without its middle."""
     text = str(value)
-    return repr(text if len(text) <= width else text[:width] + "...")
+    return repr(text if len(text) <= width else f"{text[: width - width // 3]}...{text[-(width // 3) :]}")
 
 
 def quote_all(values: list[str], most: int = 8) -> str:

@@ -1,4 +1,4 @@
-"""Every analysis of one run, assembled into the report."""
+"""Certifies and analyses one run, and assembles the results into its report."""
 
 import re
 from dataclasses import dataclass
@@ -149,45 +149,55 @@ def analyse(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
     return compute_report(inputs)
 
 
+def _judge_policy(
+    inputs: RunInputs, proposed: list[PolicyGroup], accounts: Accounting
+) -> tuple[list[PolicyGroup], dict[str, Any]]:
+    """Return the rules that may be served, and the report's sections on them and on their score's calibration."""
+    evidence, calibration = inputs.evidence, measure_calibration(inputs.evidence)
+    holdout = check_holdout(inputs.to_certify, proposed, inputs.held_out) if inputs.held_out else None
+    comparison = BaselineComparison(inputs.baseline, evidence) if inputs.baseline else None
+    audited = comparison.audited if comparison else set()
+    if evidence.tally.origin.is_audit:
+        audited = set(by_key(proposed))
+    rules = withdraw_unsafe_rules(proposed, holdout, accounts, audited)
+    sections: dict[str, Any] = {
+        "calibration": calibration,
+        "holdout": holdout,
+        "events": describe_events(evidence, rules),
+    }
+    if evidence.tally.has_verdicts and not evidence.pending:
+        sections["review"] = estimate_review(evidence, calibration)
+    if is_gated(inputs.study):
+        sections["gate"] = run_gate(evidence, rules, calibration, accounts, comparison)
+    return rules, sections
+
+
 def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
     """As `analyse`, without the refusals that are meant for new runs. Verification uses this."""
     study, tally, evidence = inputs.study, inputs.evidence.tally, inputs.evidence
-    to_certify = inputs.to_certify
-    declared, accounts, to_label = check_plan(study, inputs.lock, inputs.sweep), account_for_rows(evidence), None
-    sections: dict[str, Any] = dict.fromkeys(
-        ("selective_risk", "calibration", "review", "labelling", "holdout", "gate")
-    )
     if inputs.holdout or is_gated(study) or evidence.pending:
         require_confidence(tally, "A holdout, a gate or pending labels")
     if inputs.held_out:
         require_confidence(inputs.held_out, "holdout.paths")
     if inputs.baseline:
         require_confidence(inputs.baseline.tally, "gate.baseline")
-    is_exploratory = declared.status == "deviates"
-    certificate = certify_thresholds(to_certify, exploratory=is_exploratory) if tally.has_confidence else None
-    sweep = certify_jointly(to_certify, certificate, inputs.sweep) if inputs.sweep else None
-    thresholds = []
+    plan, accounts = check_plan(study, inputs.lock, inputs.sweep), account_for_rows(evidence)
+    sections: dict[str, Any] = dict.fromkeys(
+        ("selective_risk", "calibration", "review", "labelling", "holdout", "gate")
+    )
+    certificate, rules, to_label = None, list[PolicyGroup](), None
+    if tally.has_confidence:
+        certificate = certify_thresholds(inputs.to_certify, exploratory=plan.status == "deviates")
+    sweep = certify_jointly(inputs.to_certify, certificate, inputs.sweep) if inputs.sweep else None
     if certificate:
-        calibrated = measure_calibration(evidence)
-        sections |= {"selective_risk": certificate, "calibration": calibrated}
+        rules, judged = _judge_policy(inputs, propose_rules(certificate, sweep), accounts)
+        sections |= judged | {"selective_risk": certificate}
         if study.data.unlabelled == "pending" or evidence.pending:
-            families = sweep.families if sweep else 1
-            sections["labelling"], to_label = plan_labelling(evidence, inputs.fingerprint, families)
-        if tally.has_verdicts and not evidence.pending:
-            sections["review"] = estimate_review(evidence, calibrated)
-        thresholds = propose_rules(certificate, sweep)
+            sections["labelling"], to_label = plan_labelling(
+                evidence, inputs.fingerprint, sweep.families if sweep else 1
+            )
         if inputs.fitted:
             sections["fit"] = describe_fit(inputs.fitted, certificate)
-        if inputs.held_out:
-            sections["holdout"] = check_holdout(to_certify, thresholds, inputs.held_out)
-        comparison = BaselineComparison(inputs.baseline, evidence) if inputs.baseline else None
-        audited = comparison.audited if comparison else set()
-        if tally.origin.is_audit:
-            audited = set(by_key(thresholds))
-        thresholds = withdraw_unsafe_rules(thresholds, sections["holdout"], accounts, audited)
-        sections["events"] = describe_events(evidence, thresholds)
-        if is_gated(study):
-            sections["gate"] = run_gate(evidence, thresholds, calibrated, accounts, comparison)
     report = Report(
         title=_choose_title(inputs),
         corpus_digest=tally.digest,
@@ -198,7 +208,7 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         mapping=dict(sorted(tally.origin.mapping.items())),
         reading=tally.origin.reading,
         outdated_for=tally.origin.outdated_for,
-        sizing=_find_sizing_columns(tally.origin, thresholds),
+        sizing=_find_sizing_columns(tally.origin, rules),
         unjudged_fields=list_reviewed_fields(tally.origin),
         usual_fields=[
             UsualField(name=name, results=results, lacking=tally.origin.results_lacking[name])
@@ -208,14 +218,14 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         left_out=tally.origin.left_out,
         versions=tally.origin.versions,
         label_selectors=tally.origin.label_selectors,
-        plan=declared,
+        plan=plan,
         accounting=accounts,
         risk_coverage=None if evidence.pending else _reuse_or_compute_curves(inputs),
-        slices=None if study.target_miss else measure_slices(evidence, thresholds),
-        whole_documents=[] if study.target_miss else count_whole_documents(evidence, thresholds),
-        cost=_compute_cost(inputs, accounts, thresholds),
+        slices=None if study.target_miss else measure_slices(evidence, rules),
+        whole_documents=[] if study.target_miss else count_whole_documents(evidence, rules),
+        cost=_compute_cost(inputs, accounts, rules),
         sweep=sweep,
-        served=thresholds,
+        served=rules,
         **sections,
     )
     return report.model_copy(update={"report_digest": report_digest(dict(report))}), to_label

@@ -14,7 +14,7 @@ from harn_eval.refusal import RefusalError
 from harn_eval.stats.numbering import hash_with_seed
 from harn_eval.study.options import study_from
 from harn_eval.text import hash_texts
-from harn_eval.workflows.evaluate import write_run
+from harn_eval.workflows.evaluate import analyse_and_write
 from harn_eval.workflows.inputs import read_for_run
 from harn_eval.workflows.sweep import PlannedJob, sweep
 from harn_eval.workflows.verify import verify
@@ -80,7 +80,7 @@ def answers(features, first=0, size=1500):
 
 
 def run(study, lock=None):
-    return write_run(read_for_run(study, lock), study.output_folder, "harn-eval")
+    return analyse_and_write(read_for_run(study, lock), study.output_folder, "harn-eval")
 
 
 def certified(features, options):

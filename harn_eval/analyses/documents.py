@@ -11,11 +11,12 @@ from harn_eval.tally.cells import Cells, Status, number_runs
 
 
 def _count_documents(cells: Cells, rule: PolicyGroup) -> WholeDocuments:
-    accepted = (cells.status <= Status.UNLABELLED) & (cells.confidence >= (rule.threshold or 0))
+    is_answered = np.isin(cells.status, [Status.ANSWERED, Status.UNLABELLED])
+    accepted = is_answered & (cells.confidence >= (rule.threshold or 0))
     if rule.clusters:
         cluster, sizes = cells.number_units(rule.clusters.role)[0], count_cluster_rows(cells, rule.clusters.role)
         accepted &= within_caps(cells, sizes, rule.clusters)[cluster]
-    document, count = number_runs(cells)
+    document, count = number_runs(cells)  # Each run of a document counts as one.
 
     def has_any(chosen: np.ndarray) -> np.ndarray:
         return np.bincount(document[chosen], minlength=count) > 0

@@ -8,7 +8,7 @@ from scipy.special import betainc
 
 from harn_eval.certificate.clusters import count_cluster_rows, within_caps
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.certificate.sample import Design
+from harn_eval.certificate.sample import SamplingDesign
 from harn_eval.contracts.accounting import Slice, SlicedGroup, Slices
 from harn_eval.contracts.base import Interval, by_key, finite_or_none, identity
 from harn_eval.contracts.policy import PolicyGroup
@@ -71,17 +71,17 @@ class _Served:
         low, high = wilson(errors, rows)
         return (float(low), float(high)), upper_tail(errors, rows, target) <= level
 
-    def _make_design(self, places: Array) -> Design:
+    def _make_design(self, places: Array) -> SamplingDesign:
         cells, clusters = self.evidence.group.answered[places], self.rule.clusters if self.rule else None
         if not (self.evidence.cluster_by and clusters):
-            return Design(cells, cells, self.evidence.max_weight)
+            return SamplingDesign(cells, cells, self.evidence.max_weight)
         cluster, count = cells.number_units(clusters.role)
         sizes = np.zeros(count)
         sizes[cluster] = self._clusters[0][places]
-        return Design(cells, cells, self.evidence.max_weight, clusters, cluster, sizes)
+        return SamplingDesign(cells, cells, self.evidence.max_weight, clusters, cluster, sizes)
 
 
-def _estimate_interval(design: Design) -> Interval | None:
+def _estimate_interval(design: SamplingDesign) -> Interval | None:
     """Estimate Wilson's interval at an effective size. A loss between 0 and 1 varies no more than a 0 or a 1."""
     cells, weighted = design.cells, design.cells.weigh()
     size, loss = float(weighted.rows.sum()), float(weighted.errors.sum())

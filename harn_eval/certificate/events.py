@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from harn_eval.certificate.evidence import Evidence
-from harn_eval.certificate.sample import Design, Sample
+from harn_eval.certificate.sample import Sample, SamplingDesign
 from harn_eval.contracts.events import Classes, Clearing
 from harn_eval.refusal import Choice, RefusalError, quote, quote_all
 from harn_eval.rows.two_classes import event_probability, find_true_word, name_labels
@@ -113,7 +113,7 @@ class MissRate:
     Events in rows that are always reviewed are left out of the base, which can only overstate that share.
     """
 
-    design: Design
+    design: SamplingDesign
 
     @cached_property
     def events(self) -> Array:

@@ -1,7 +1,7 @@
 """A group's independent units, and the bound that tests one threshold on them.
 
 Every target has one form: sum(weight x loss) / sum(weight x base) <= target, with 0 <= loss <= base. For
-`target_error` the base is the accepted rows, and the loss is their errors. `Design` sums both within each unit.
+`target_error` the base is the accepted rows, and the loss is their errors. `SamplingDesign` sums both within each unit.
 How several thresholds come to hold together is the business of `methods`.
 """
 
@@ -28,7 +28,7 @@ _LOOSE_CAP, _KEPT_ROWS = 3, 0.5
 
 
 @dataclass(frozen=True)
-class Design:
+class SamplingDesign:
     """How a group's rows were drawn: one by one or in clusters, and with equal or unequal chances."""
 
     # The answered cells that a policy would serve, by descending confidence.
@@ -131,7 +131,7 @@ class Sample(ABC):
     # The rows that some threshold would accept, with their losses. They are not weighted.
     counts: Counts
     clusters: Clusters | None
-    design: Design
+    design: SamplingDesign
     # The summed loss of each of the design's cells.
     errors: Array
 
@@ -196,8 +196,9 @@ class Sample(ABC):
 
 def binary_bounds(accepted: Array, errors: Array, level: float) -> Array:
     """Compute Clopper-Pearson bounds, once for each distinct pair of counts, since small groups repeat them."""
-    (sizes, _), (wrongs, kinds) = renumber(accepted.ravel()), renumber(errors.ravel().astype(np.int64))
-    pair, count = renumber(sizes * kinds + wrongs)
+    accepted_rank, _ = renumber(accepted.ravel())
+    error_rank, error_ranks = renumber(errors.ravel().astype(np.int64))
+    pair, count = renumber(accepted_rank * error_ranks + error_rank)
     distinct = np.zeros((2, count))
     distinct[:, pair] = errors.ravel(), accepted.ravel()
     return np.asarray(upper_bound(distinct[0], distinct[1], level)[pair].reshape(accepted.shape))
@@ -303,7 +304,7 @@ def make_sample(
     `cells` are all of those rows. They start with the `answered` ones, whose summed losses are `errors`.
     `caps_from_sample` says that `clusters` were worked out from these very rows.
     """
-    design = Design(answered, cells, max_weight)
+    design = SamplingDesign(answered, cells, max_weight)
     if clusters:
         sizes = count_cluster_rows(cells, clusters.role)
         cluster = cells.number_units(clusters.role)[0][: len(answered)]
@@ -311,9 +312,9 @@ def make_sample(
             served = fits[cluster]
             answered, errors, cluster = answered[served], errors[served], cluster[served]
         if clusters.max_rows == 1:  # Clusters of one row are rows.
-            design = Design(answered, cells, max_weight)
+            design = SamplingDesign(answered, cells, max_weight)
         else:
             left_out = count_sampled_caps(clusters) if caps_from_sample else 0
-            design = Design(answered, cells, max_weight, clusters, cluster, sizes, left_out)
+            design = SamplingDesign(answered, cells, max_weight, clusters, cluster, sizes, left_out)
     kind = BinaryRows if design.has_equal_rows and answered.shortfall is None else BoundedUnits
     return kind(int(cells.rows.sum()), Counts.of(answered.confidence, answered.rows, errors), clusters, design, errors)

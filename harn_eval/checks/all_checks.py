@@ -1,7 +1,10 @@
 """Every check, in the order in which their refusals are given.
 
 A check on the rows is two functions. `observe` adds what it needs of each batch to the profiles, and `check` turns the
-profiles into a refusal or None. A check on the tally is one function, with the same result.
+profiles into a refusal or None. A check on the tally is one function, with the same result. To add either, write its
+file and list it here, and add its reason to `RefusalReason` if none fits.
+
+A check is not told where a row stands in the input, since equal rows may come once and a worker sees only its files.
 """
 
 from collections.abc import Callable, Iterable
@@ -30,7 +33,7 @@ from harn_eval.rows.spec import ReadSpec
 from harn_eval.tally.model import Tally
 
 # These would explain a cell that cannot be read, and so they make the better refusal.
-_BEFORE_FAULTS = (unmatched_filter, placeholders, label_named_correct, wrong_scale, unknown_event)
+_BEFORE_FAULTS = (placeholders, label_named_correct, wrong_scale, unknown_event)
 _AFTER_FAULTS = (
     event_probability,
     mismatched_classes,
@@ -57,15 +60,14 @@ def observe_unfiltered(cells: CellReader, profiles: Profiles) -> None:
 
 def observe(rows: ParsedRows, profiles: Profiles) -> None:
     for module in (date_order, *_BEFORE_FAULTS, *_AFTER_FAULTS):
-        if module is not unmatched_filter:
-            module.observe(rows, profiles)
+        module.observe(rows, profiles)
 
 
 def check_rows(profiles: Profiles, spec: ReadSpec, fault: Fault | None, place: str) -> None:
     """Raises the best refusal, if there is one. `fault` is the first bad cell, and `place` where the rows begin."""
     _raise_first([date_order.check(profiles)], place)
     if not (fault and fault.is_stray_row):
-        _raise_first((module.check(profiles, spec) for module in _BEFORE_FAULTS), place)
+        _raise_first((module.check(profiles, spec) for module in (unmatched_filter, *_BEFORE_FAULTS)), place)
     if fault:
         raise fault.refusal()
     _raise_first((module.check(profiles, spec) for module in _AFTER_FAULTS), place)

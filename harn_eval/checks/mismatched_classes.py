@@ -23,12 +23,19 @@ _VERDICTS = {word for word in (*TRUE_WORDS, *FALSE_WORDS) if len(word) > 1}
 
 @dataclass(frozen=True)
 class _Errors:
-    """The label and the answer of each wrong row. Right rows are counted as flagged."""
+    """The label and the answer of each wrong row."""
 
     label: str
     # The column of lists whose places are the classes, and their number, if that is where the answers come from.
     matrix: str | None
     classes: int
+
+
+@dataclass(frozen=True)
+class _RightRows:
+    """They are only counted."""
+
+    beside: _Errors
 
 
 def observe(rows: ParsedRows, profiles: Profiles) -> None:
@@ -39,38 +46,40 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
     if answers.expected is None or answers.predicted is None or cells.spec.data.label_map is not None:
         return
     matrix = roles.class_columns[0] if is_by_position else None
-    profile = profiles[_Errors(roles.columns["expected"], matrix, len(rows.scores))]
-    if profile.is_complete:
-        profile.add(cells, {"label": answers.expected, "answer": answers.predicted}, answers.wrong & rows.attempted)
-        profile.flagged += cells.count(~answers.wrong & rows.attempted)
+    errors = _Errors(roles.columns["expected"], matrix, len(rows.scores))
+    if profiles[errors].is_complete:
+        pairs = {"label": answers.expected, "answer": answers.predicted}
+        profiles[errors].add(cells, pairs, answers.wrong & rows.attempted)
+        profiles[_RightRows(errors)].rows += cells.count(~answers.wrong & rows.attempted)
 
 
 def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
-    found = profiles.of(_Errors).items()
-    return next(filter(None, (_check_one(errors, profile, spec) for errors, profile in found if profile.rows)), None)
+    for errors, wrong in profiles.of(_Errors).items():
+        if wrong.rows and (refusal := _check_errors(errors, wrong, profiles[_RightRows(errors)].rows, spec)):
+            return refusal
+    return None
 
 
-def _check_one(errors: _Errors, profile: Profile, spec: ReadSpec) -> RefusalError | None:
-    if not profile.flagged and (
-        refusal := check_for_verdicts(profile.values("answer"), profile.values("label"), errors.label)
-    ):
+def _check_errors(errors: _Errors, wrong: Profile, right_rows: int, spec: ReadSpec) -> RefusalError | None:
+    if not right_rows and (refusal := check_for_verdicts(wrong.values("answer"), wrong.values("label"), errors.label)):
         return refusal
-    rows = profile.rows + profile.flagged
-    if rows < spec.min_rows or profile.rows < profile.flagged + _CLEAR_GAIN * rows:
+    rows = wrong.rows + right_rows
+    clearly_more = right_rows + _CLEAR_GAIN * rows
+    if rows < spec.min_rows or wrong.rows < clearly_more:
         return None
-    answers, labels = (sorted(profile.values(side).unique()) for side in ("answer", "label"))
-    if not 2 <= min(len(answers), len(labels)) <= _MOST_CLASSES or not profile.is_complete:
+    answers, labels = (sorted(wrong.values(side).unique()) for side in ("answer", "label"))
+    if not 2 <= min(len(answers), len(labels)) <= _MOST_CLASSES or not wrong.is_complete:
         return None
-    mapping = best_mapping(profile.counts)
-    gained = profile.counts.filter(pl.col("answer").replace(mapping) == pl.col("label"))[COUNT].sum()
-    if not profile.flagged and not set(answers) & set(labels):
+    mapping = best_mapping(wrong.counts)
+    right_if_renamed = wrong.counts.filter(pl.col("answer").replace(mapping) == pl.col("label"))[COUNT].sum()
+    if not right_rows and not set(answers) & set(labels):
         cause = f"no answer is one of the labels: the answers are {quote_all(answers)}, the labels {quote_all(labels)}"
-    elif gained >= max(profile.flagged + _CLEAR_GAIN * rows, _ROWS_PER_CLASS * len(mapping)):
-        now, renamed = profile.flagged / rows, gained / rows
+    elif right_if_renamed >= max(clearly_more, _ROWS_PER_CLASS * len(mapping)):
+        now, renamed = right_rows / rows, right_if_renamed / rows
         cause = f"{now:.0%} of the answers are right, but at least {renamed:.0%} would be if they were renamed"
     else:
         return None
-    return RefusalError("label_mismatch", f"{cause}. Say how they match.", profile.rows, _choices(errors, mapping))
+    return RefusalError("label_mismatch", f"{cause}. Say how they match.", wrong.rows, _choices(errors, mapping))
 
 
 def _choices(errors: _Errors, mapping: dict[str, str]) -> list[Choice]:

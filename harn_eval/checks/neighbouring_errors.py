@@ -45,19 +45,25 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
     if stretches < _FEWEST_STRETCHES or stretches > wrong.sum() * _MOST_CORRELATION:  # Errors mostly stand alone.
         return
     keys = [name for name in frame.columns if name.startswith(KEY)]
+    group = (
+        frame.select(pl.struct(keys).rank("dense") - 1).to_series().to_numpy() if keys else np.zeros(len(frame), int)
+    )
     score = frame["confidence"].fill_null(0).to_numpy()
     steps = np.diff(score)
     is_sorted_by_score = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)) < stretches / 2
-    is_sorted_by_outcome = stretches < 2 * (frame.n_unique(keys) if keys else 1)
-    if not (is_sorted_by_score or is_sorted_by_outcome) and (found := _correlation(wrong, score)) > _MOST_CORRELATION:
-        profiles[_Correlated(round(found, 2), _steady_columns(rows))].rows = len(frame)
+    is_sorted_by_outcome = stretches < 2 * (group.max() + 1)
+    if is_sorted_by_score or is_sorted_by_outcome:
+        return
+    score_bin = (score * _SCORE_BINS).astype(int).clip(0, _SCORE_BINS)
+    residual = _subtract_means(_subtract_means(wrong, score_bin), group)
+    correlation = float(residual[1:] @ residual[:-1] / max(residual @ residual, 1e-12))
+    if correlation > _MOST_CORRELATION:
+        profiles[_Correlated(round(correlation, 2), _steady_columns(rows))].rows = len(frame)
 
 
-def _correlation(wrong: Array, score: Array) -> float:
-    """Between each row's error and the next one's, once the error that is usual for the score is taken off."""
-    bins = (score * _SCORE_BINS).astype(int).clip(0, _SCORE_BINS)
-    residual = wrong - (np.bincount(bins, wrong) / np.bincount(bins).clip(min=1))[bins]
-    return float(residual[1:] @ residual[:-1] / max(residual @ residual, 1e-12))
+def _subtract_means(values: Array, bins: Array) -> Array:
+    means: Array = np.bincount(bins, values) / np.bincount(bins).clip(min=1)
+    return values - means.take(bins)
 
 
 def _steady_columns(rows: ParsedRows) -> tuple[str, ...]:

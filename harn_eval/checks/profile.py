@@ -1,6 +1,6 @@
 """A summary of a column, or of a few columns side by side, that is all that a check remembers of the rows.
 
-Profiles merge, so neither the order of the rows nor their split into batches or workers changes a check's result.
+Profiles merge, so neither the order of the rows nor their split into batches or workers changes their counts.
 """
 
 import math

@@ -26,7 +26,14 @@ class _Outside:
 
 @dataclass(frozen=True)
 class _Inside:
-    """The scores in (0, 1], which are only counted. Those between 0.5 and 1 count as flagged."""
+    """The scores in (0, 1], which are only counted."""
+
+    column: str | None
+
+
+@dataclass(frozen=True)
+class _JustBelowOne:
+    """The scores between 0.5 and 1, which are only counted."""
 
     column: str | None
 
@@ -49,10 +56,10 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
         if scale == "probability":
             is_of_a_class = rows.roles.layout is CLASSES and column != rows.roles.columns.get("confidence")
             name = None if is_of_a_class else column
-            outside, inside = profiles[_Outside(name)], profiles[_Inside(name)]
-            inside.rows += cells.count((score > 0) & (score <= 1) & rows.attempted)
-            inside.flagged += cells.count((score > 0.5) & (score < 1) & rows.attempted)
+            profiles[_Inside(name)].rows += cells.count((score > 0) & (score <= 1) & rows.attempted)
+            profiles[_JustBelowOne(name)].rows += cells.count((score > 0.5) & (score < 1) & rows.attempted)
             if cells.clipped:
+                outside = profiles[_Outside(name)]
                 outside.add(cells, {"score": score}, ((score < 0) | (score > 1)) & rows.attempted)
                 outside.flag(cells, column, is_outside(score) & rows.attempted)
         elif scale == "logprob" and column == rows.roles.columns.get("confidence"):
@@ -74,9 +81,9 @@ def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
         detail = f"{small.first_flagged} {cause}. {remedy}"
         return RefusalError("invalid_confidence", detail, small.flagged, has_place=True)
     for scores, profile in profiles.of(_Outside).items():
-        inside = profiles[_Inside(scores.column)]
-        if profile.flagged or (profile.rows and profile.greatest < 0 and not inside.rows):
-            return _not_probabilities(profile, inside, scores.column)
+        inside, just_below = (profiles[kind(scores.column)].rows for kind in (_Inside, _JustBelowOne))
+        if profile.flagged or (profile.rows and profile.greatest < 0 and not inside):
+            return _not_probabilities(profile, inside, just_below, scores.column)
     for logs, profile in profiles.of(_LogProbabilities).items():
         if profile.flagged > profile.rows / 2:
             detail = (
@@ -97,8 +104,8 @@ def _fitted(column: str) -> Choice:
     return Choice(meaning, {"fit.signals": [column], "columns.confidence": "none"})
 
 
-def _not_probabilities(profile: Profile, inside: Profile, column: str | None) -> RefusalError:
-    greatest, is_crowded = max(profile.greatest, 1 if inside.rows else 0), _crowds_below_one(inside.flagged, profile)
+def _not_probabilities(profile: Profile, inside: int, just_below: int, column: str | None) -> RefusalError:
+    greatest, is_crowded = max(profile.greatest, 1 if inside else 0), _crowds_below_one(just_below, profile)
     remedy, scales = _likely_scales(profile.least, greatest, is_crowded)
     if column is None and "logit" not in scales:
         remedy, scales = "Say what the scores are with data.scale.", scales | {"logit": "they are logits"}
@@ -112,7 +119,7 @@ def _not_probabilities(profile: Profile, inside: Profile, column: str | None) ->
         choices.insert(
             0, Choice(f"{profile.least:g} stands for no score", {"data.blank_values": [f"{profile.least:g}"]})
         )
-    elif column and not choices and profile.flagged > inside.rows and not is_crowded:
+    elif column and not choices and profile.flagged > inside and not is_crowded:
         choices.append(_fitted(column))
     return RefusalError(
         "invalid_confidence", f"{cause} {remedy}", profile.flagged, choices, has_place=profile.flagged > 0

@@ -53,9 +53,9 @@ def _evaluate(command: Command) -> int:
     with _showing_progress() as progress:
         inputs = read_for_run(command.study, command.lock, progress)
     from harn_eval.render import terminal
-    from harn_eval.workflows.evaluate import choose_exit_code, write_run
+    from harn_eval.workflows.evaluate import analyse_and_write, choose_exit_code
 
-    report, folder = write_run(inputs, command.study.output_folder, command.text)
+    report, folder = analyse_and_write(inputs, command.study.output_folder, command.text)
     _print_lines(terminal.run_lines(report, folder))
     return choose_exit_code(report)
 

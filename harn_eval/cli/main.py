@@ -77,12 +77,16 @@ def main(argv: Sequence[str]) -> int:
     return 0
 
 
+def _raise_mmap_threshold() -> None:
+    """Once glibc has freed a block this large it keeps smaller ones for reuse. That saves a twentieth of a long run."""
+    bytes(31 << 20)
+
+
 def run() -> None:
     # A run makes few cycles and many small objects; collecting them costs a tenth of a short run.
     gc.set_threshold(2_000_000, 50, 100)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle BLAS threads spin while the others need the cores.
-    # Once glibc has freed a block this large it keeps smaller ones for reuse, which saves a twentieth of a long run.
-    bytes(31 << 20)
+    _raise_mmap_threshold()
     prepare_streams()
     try:
         code = main(sys.argv[1:])

@@ -1,4 +1,8 @@
-"""Picks the reader for a file. A reader is a module with `read(path, request)` and `recognises(head)`."""
+"""Picks the reader for a file.
+
+A reader is a module with `read(path, request)`, listed in `READERS`. A binary or JSON format also has
+`recognises(head)`, and a binary one has its first bytes in `BINARY_MAGICS`. Any other text is read as CSV.
+"""
 
 import re
 from collections.abc import Container, Iterator

@@ -18,7 +18,7 @@ from harn_eval.study.tags import TAGS, flatten, keys_with, select_tagged
 
 # The choices that need not be the run's: how the new files are written, and how their audits are drawn and batched.
 _FREE_KEYS = (
-    *keys_with(Tag.SAVING),
+    *keys_with(Tag.FILE_FORMAT),
     *keys_with(Tag.SPELLING),
     *(f"columns.{role}" for role in (*LABEL_ROLES, "id", "time")),
     *("time_blocks", "seed"),
@@ -58,7 +58,7 @@ class CertifiedRun:
                 detail = f"{key}: the run was certified with another value, and its policy keeps to that."
                 raise RefusalError("invalid_options", f"{detail} Remove the key, or certify again with it.")
         refuse_unused_keys(changed, {Need.EVALUATE: False})
-        keys, time_blocks = select_tagged(self._given, Tag.SAVING), self.study.time_blocks if in_blocks else None
+        keys, time_blocks = select_tagged(self._given, Tag.FILE_FORMAT), self.study.time_blocks if in_blocks else None
         if time_blocks:
             keys |= {key: self.setting(key) for key in ("columns.time", "data.date_order")}
         return Decider(self.policy, self.study.budget, RowReader(self.policy, keys, time_blocks))

@@ -76,10 +76,12 @@ class ColumnFinder:
         return next(iter(self.candidates(role)), None)
 
     def _usually_named(self, role: str) -> list[str]:
-        """The columns with one of the role's usual names, less those that are named for a rival role."""
-        # A column can be both an id and a document, but an item's id is never also its group.
-        rivals = [rival for rival in self._named if rival not in UNIT_ROLES or role == "question_id"]
-        taken = [] if role in UNIT_ROLES else [name for rival in rivals for name in self._named[rival]]
+        """The columns with one of the role's usual names, less those that the study gives to another role."""
+        if role in UNIT_ROLES:  # One column can be both the id and the document, or the cluster and a group.
+            return self.batch.find_columns(usual_names(role))
+        # But a column `question_id` that is named as the id tells items apart, and so does not group them.
+        others = [other for other in self._named if other not in UNIT_ROLES or role == "question_id"]
+        taken = [name for other in others for name in self._named[other]]
         return self.batch.find_columns(name for name in usual_names(role) if name not in taken)
 
     @cached_property

@@ -83,7 +83,8 @@ def _watch_rise(batches: Sequence[Batch], level: float) -> tuple[list[float], fl
     limit = 1.0
     if batches:
         shares, counts = batches[0]
-        limit = upper_bound(Units(np.ones(len(shares)), shares, counts, 1.0), level) + _TRAFFIC_SLACK
+        units = Units(accepted=np.ones(len(shares)), loss=shares, count=counts, cap=1.0)
+        limit = upper_bound(units, level) + _TRAFFIC_SLACK
     if limit >= 1:
         return [0.0] * len(batches), 1.0
     later = [(compute_terms(1, shares, limit), counts) for shares, counts in batches[1:]]

@@ -11,6 +11,10 @@ from harn_eval.stats.staircase_design import StaircaseDesign, find_most_errors, 
 def certify(accepted: ArrayLike, errors: ArrayLike, rows: int, target: float, level: float) -> NDArray[np.bool_]:
     """Return which thresholds are certified, from the rows N and errors E that each accepts, highest first.
 
+    Step l of the boundary allows k_l errors among c_l right answers. It can be the first step met from row r_l on,
+    which has the chance w_l if rows err at the target rate. `StaircaseDesign` holds these as `errors`, `right`,
+    `earliest` and `mass`, and the masses add up to at most `level`.
+
     With C = N - E, and f the N of the last threshold that failed (at first 0), a threshold passes if
     (i) some step has c_l <= C and E <= k_l, or
     (ii) P(Binomial(N, target) <= E) <= the sum of w_l over the steps with r_l > f and c_l <= C.

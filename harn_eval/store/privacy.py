@@ -4,7 +4,7 @@ This is done before the analysis and not on writing, so that the folder holds ex
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -28,15 +28,18 @@ RARE = "(rare)"
 _MODEL_SCORES = ("confidence", "margin", "entropy")
 
 
-def protect_private_data(inputs: RunInputs) -> RunInputs:
+def protect_private_data(inputs: RunInputs, stored_beside: Iterable[Tally] = ()) -> RunInputs:
+    """`stored_beside` are the tallies of a sweep's other jobs, whose rows a confidence could match with these."""
     if inputs.study.slices is None:
         inputs = _change_tallies(inputs, _hide_rare_slices)
     # A unit that is in two inputs must be seen to be, or it would count twice.
     for place, tally in _name_tallies(inputs).items():
         if tally.origin.pseudonym_key and _count_inputs(tally) > 1:
             raise _unmatched_error(place)
-    if not _keeps_units(inputs) and (secret := _derive_secret(inputs.tally)):
-        inputs = _change_tallies(inputs, _Pseudonyms(secret, _find_split(inputs)).apply)
+    if set(HASHED) & set(inputs.tally.columns) and not _keeps_units(inputs):
+        secret = _derive_secret(inputs.tally) or min(filter(None, map(_derive_secret, stored_beside)), default=None)
+        if secret:
+            inputs = _change_tallies(inputs, _Pseudonyms(secret, _find_split(inputs)).apply)
     for place, tally in _name_tallies(inputs).items():
         if tally.origin.pseudonym_key != inputs.tally.origin.pseudonym_key:
             raise _unmatched_error(place)

@@ -47,18 +47,19 @@ class Tag(Flag):
     READING = auto()
     # It is a statistical choice, which a plan declares.
     CHOICE = auto()
-    # A policy needs it to read new rows in the way that the certified ones were read.
+    # The policy stores it, to read new rows in the way that the certified ones were read.
     SERVING = auto()
     # It decides which number of a row is its confidence, so a threshold means something else under another value.
     SCORE = auto()
-    # It says how a file is saved, which can differ between the certified rows and new ones.
-    SAVING = auto()
+    # It says how a file is saved. New rows may be saved in another way, so mode=apply may set it again.
+    FILE_FORMAT = auto()
     # It says how labels are written, which can differ between the certified rows and their audits.
     SPELLING = auto()
 
 
 NONE, PATH, READING, CHOICE, SERVING = Tag.NONE, Tag.PATH, Tag.READING, Tag.CHOICE, Tag.SERVING
-SAVING, SPELLING, SCORE = Tag.SAVING, Tag.SPELLING, Tag.SCORE | SERVING
+FILE_FORMAT, SPELLING = Tag.FILE_FORMAT, Tag.SPELLING
+SERVED_SCORE = Tag.SCORE | SERVING
 
 
 class Need(Enum):
@@ -95,18 +96,18 @@ class Data(Settings):
     paths: FilePaths = key(PATH | READING, "Files or globs of answers. Files named on the command line replace them.")
     labels: FilePaths = key(PATH | READING, "Files of labels, joined to the answers by `id`.", Need.EVALUATE)
     format: Annotated[Format, ANY_CASE] | None = key(
-        READING | SAVING, "The format of the answers, where their content cannot tell."
+        READING | FILE_FORMAT, "The format of the answers, where their content cannot tell."
     )
     missing: Annotated[Literal["refuse", "count"], ANY_CASE] = key(
         READING | CHOICE, "`count` keeps rows whose answer or confidence is blank, as missing."
     )
     scale: Scale = key(
-        READING | CHOICE | SCORE,
+        READING | CHOICE | SERVED_SCORE,
         "The scale that confidences are saved on: `probability`, `percent`, `logprob`, `logit`, "
         "or the top of the scale, such as `10`.",
     )
     normalise: Switch = key(
-        READING | CHOICE | SCORE, "Whether the probabilities of a row's options are scaled to add up to 1."
+        READING | CHOICE | SERVED_SCORE, "Whether the probabilities of a row's options are scaled to add up to 1."
     )
     where: dict[str, Condition] | None = key(
         READING | CHOICE | SERVING, "Keep only the rows that match, as in `{llm: [a, b], task: {not: mc2}}`."
@@ -138,16 +139,16 @@ class Data(Settings):
         Need.ANSWERS,
     )
     date_order: Annotated[Literal["dmy", "mdy"], ANY_CASE] | None = key(
-        READING | CHOICE | SAVING, "How to read 01/02/2024, where the other dates cannot tell."
+        READING | CHOICE | FILE_FORMAT, "How to read 01/02/2024, where the other dates cannot tell."
     )
     encoding: str | None = key(
-        READING | SERVING | SAVING, "The encoding of text files that are not Unicode, such as `cp1252`."
+        READING | SERVING | FILE_FORMAT, "The encoding of text files that are not Unicode, such as `cp1252`."
     )
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = key(
-        READING | SERVING | SAVING, "The separator of a table. Detected by default.", Need.DELIMITED
+        READING | SERVING | FILE_FORMAT, "The separator of a table. Detected by default.", Need.DELIMITED
     )
     sheet: Label | None = key(
-        READING | CHOICE | SAVING, "The sheet of a workbook, where several could hold the answers.", Need.WORKBOOK
+        READING | CHOICE | FILE_FORMAT, "The sheet of a workbook, where several could hold the answers.", Need.WORKBOOK
     )
     records: str | None = key(
         READING | CHOICE | SERVING,
@@ -155,22 +156,24 @@ class Data(Settings):
         Need.JSON,
     )
     metric: str | None = key(
-        READING | CHOICE | SCORE,
+        READING | CHOICE | SERVED_SCORE,
         "lm-evaluation-harness: `acc`, `acc_norm` or `em`. Inspect: the scorer's name.",
         Need.SCORED_LOG,
     )
     answer_field: str | None = key(
-        READING | CHOICE | SCORE, "Model logs: the field of a JSON answer that holds the prediction.", Need.MODEL_LOG
+        READING | CHOICE | SERVED_SCORE,
+        "Model logs: the field of a JSON answer that holds the prediction.",
+        Need.MODEL_LOG,
     )
     answer_part: (
         Annotated[Literal["whole", "first_clause", "first_line", "last_line", "last_clause"], ANY_CASE] | None
     ) = key(
-        READING | CHOICE | SCORE,
+        READING | CHOICE | SERVED_SCORE,
         "Model logs: the part of prose that is the answer. Asked for where it matters.",
         Need.MODEL_LOG,
     )
     confidence_field: str | None = key(
-        READING | CHOICE | SCORE,
+        READING | CHOICE | SERVED_SCORE,
         "Model logs: the confidence's field in a JSON answer or in Inspect's metadata.",
         Need.MODEL_LOG,
     )
@@ -202,17 +205,17 @@ class Columns(Settings):
     wrong_values: Labels | None = key(
         READING | CHOICE | SPELLING, "Words in the `correct` column that mean wrong.", Need.VERDICTS
     )
-    confidence: str | None = key(READING | CHOICE | SCORE, "The probability that the answer is right.")
+    confidence: str | None = key(READING | CHOICE | SERVED_SCORE, "The probability that the answer is right.")
     probabilities: dict[Label, str] | str | None = key(
-        READING | CHOICE | SCORE,
+        READING | CHOICE | SERVED_SCORE,
         "One column per label, such as `{A: p_A, B: p_B}`, or one column of lists for the labels 0, 1, 2...",
     )
     probability: str | None = key(
-        READING | CHOICE | SCORE, "A binary forecast: the probability of the event.", Need.LAYOUT
+        READING | CHOICE | SERVED_SCORE, "A binary forecast: the probability of the event.", Need.LAYOUT
     )
     outcome: str | None = key(READING | CHOICE, "Whether the forecast event happened.", Need.LAYOUT)
     event: Label | None = key(
-        READING | CHOICE | SCORE,
+        READING | CHOICE | SERVED_SCORE,
         "The outcome's value that `columns.probability` is the probability of.",
         Need.TWO_CLASSES,
     )

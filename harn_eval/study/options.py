@@ -166,11 +166,13 @@ def build_study(values: Options, given: frozenset[str], place: str = "") -> Stud
     if options["method"] is not None:
         return validate_study(options, place, given)
     study = validate_study(options | {"method": "staircase"}, place, given - {"method"})
-    # The staircase pays for each target, while one bound at each grid point serves them all.
+    return study.model_copy(update={"method": _choose_default_method(study)})
+
+
+def _choose_default_method(study: Study) -> str:
+    """The staircase pays for each target, while one bound at each grid point serves them all."""
     targets = {study.target_error, *(study.budgets or {}).values()}
-    if "thresholds" in given or len(targets) >= _MANY_TARGETS:
-        return study.model_copy(update={"method": "bonferroni"})
-    return study
+    return "bonferroni" if "thresholds" in study.given or len(targets) >= _MANY_TARGETS else "staircase"
 
 
 def study_from(options: Mapping[str, Any] | None = None, place: str = "") -> Study:

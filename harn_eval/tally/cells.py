@@ -1,4 +1,4 @@
-"""The tally's schema. A cell stands for all the rows that agree on every key, and holds their sums."""
+"""The tally's schema. It is a contingency table: a cell holds the sums of all the rows that agree on every key."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

@@ -27,7 +27,7 @@ def _note_round(draft: Draft, inputs: RunInputs) -> None:
         draft.notes["round"] = inputs.fingerprint
 
 
-def write_run(
+def analyse_and_write(
     inputs: RunInputs,
     output: Path | None,
     command: str,
@@ -35,7 +35,7 @@ def write_run(
     analysed: tuple[Report, pl.DataFrame | None] | None = None,
 ) -> tuple[Report, Path]:
     """Analyse the inputs, unless that is done, and write its folder. `home` is where the folder will be moved to."""
-    inputs.tally.digest, inputs.fitted  # noqa: B018 (both threads need them)
+    _ = inputs.tally.digest, inputs.fitted  # Both threads below need them, so they are cached first.
     with drafting(output) as draft:
         _note_round(draft, inputs)
         with ThreadPoolExecutor(1) as pool:  # Writing the tally is all Polars, so it runs meanwhile.

@@ -54,7 +54,7 @@ class InputReader:
         self._baselines: dict[str, Baseline] = {}
         # By the key of their specification.
         self._results: dict[str, Result] = {}
-        self._improved: set[str] = set()
+        self._has_offers: set[str] = set()
 
     def read_files(self, studies: Sequence[Study]) -> None:
         """Scans each set of files once, for all the specifications that can share it."""
@@ -89,8 +89,8 @@ class InputReader:
             return read_table(rows, study)
         spec = ReadSpec.of_answers(study)
         self.read_files([study])
-        if isinstance(result := self._results[spec.key], RefusalError) and spec.key not in self._improved:
-            self._improved.add(spec.key)
+        if isinstance(result := self._results[spec.key], RefusalError) and spec.key not in self._has_offers:
+            self._has_offers.add(spec.key)
             with suppress(RefusalError, OSError):  # Files that cannot be found have nothing to offer.
                 self._results[spec.key] = _add_offers(result, _open_files(with_truth_folder(spec)), study)
         return self._get_tally(spec)
@@ -124,7 +124,8 @@ class InputReader:
         if not self._lock:
             study = with_method_of_sheets(study, tally)
         baseline = self._baselines.get(folder or "")
-        return protect_private_data(RunInputs(study, tally, holdout, baseline, self._lock, fitting=fitting))
+        tallies = [result for result in self._results.values() if isinstance(result, Tally)]
+        return protect_private_data(RunInputs(study, tally, holdout, baseline, self._lock, fitting=fitting), tallies)
 
 
 def _open_files(spec: ReadSpec) -> Source:
@@ -153,7 +154,7 @@ def _add_offers(refusal: RefusalError, source: Source, study: Study) -> RefusalE
         given = {key: value for key, value in flatten(study.model_dump()).items() if key in study.given}
         return ReadSpec.of_answers(study_from(given | overrides) if overrides else study)
 
-    return Offers(source, spec_with).improve(refusal)
+    return Offers(source, spec_with).add_to(refusal)
 
 
 def _refuse_unused_fit_keys(study: Study) -> None:

@@ -32,7 +32,7 @@ from harn_eval.store.folder import SUMMARY, Draft, check_output, drafting
 from harn_eval.store.run import describe_failure, write_refusal
 from harn_eval.study.keys import Study
 from harn_eval.workflows import CRASHED, DONE, REFUSED
-from harn_eval.workflows.evaluate import choose_exit_code, write_run
+from harn_eval.workflows.evaluate import analyse_and_write, choose_exit_code
 from harn_eval.workflows.inputs import InputReader, list_paths_in_use, read_specs
 
 _NO_RESULT = "The job ended without a result."
@@ -66,7 +66,7 @@ class Task:
     def run(self) -> Job:
         try:
             # Of a copy, so that what is derived from the inputs, such as a fitted tally, goes when the job ends.
-            report, _ = write_run(replace(self.inputs), self.folder, self.command, self.home)
+            report, _ = analyse_and_write(replace(self.inputs), self.folder, self.command, self.home)
         except RefusalError as error:
             return _record_refusal(self.row, error, self.folder)
         except _CRASHES as error:

@@ -124,6 +124,6 @@ def test_a_column_of_weights_is_asked_about(cli):
 
 
 def test_weights_that_are_given_as_counts(cli):
-    rows = right_answers(42).with_columns(weight=50)
+    rows = right_answers(42).with_columns(weight=50 + pl.int_range(42) % 2)
     weighted, counted = offered(cli, saved(rows, "a.csv"), "columns.count=weight", reason="unmapped_columns")
     assert (certifies(weighted), certifies(counted)) == (False, True)

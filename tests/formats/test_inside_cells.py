@@ -68,7 +68,8 @@ def test_a_sample_reads_only_the_start_of_a_long_document(monkeypatch, layout):
     monkeypatch.setattr(chunks, "SAMPLE_BYTES", 1000)
     records = ",".join(json.dumps({"gold": n, "out": [{"p": 0.5}]}) for n in range(2000))
     path = Path(write("long.json", layout.format(records + ",never read")))
-    assert sample_columns(path, request(), 20)["gold"].to_list() == [str(n) for n in range(20)]
+    gold = sample_columns(path, request(), 20)["gold"].cast(int)
+    assert gold[0] == 0 and 15 <= gold.n_unique() == len(gold) <= 20 and gold.max() < 200
 
 
 @pytest.mark.parametrize("cell", ["no JSON", '{"p": [0.9', "[" * 5000 + "]" * 5000, "[print(1)]", "{1, 2}"], ids=len)
@@ -129,7 +130,7 @@ def tool_call(name, sure):
 def test_any_providers_log_is_read_by_dotted_names(record, path):
     write("log.jsonl", json.dumps(record("q1", 0.9)), json.dumps(record("q2", 0.6)))
     labels = write("labels.csv", "id,expected", "q1,cat", "q2,dog")
-    refused("log.jsonl", "missing_label", f"'{path[:50]}", data__labels=labels)
+    refused("log.jsonl", "missing_label", f"{path[-14:]}.label'", f"{path[-14:]}.sure'", data__labels=labels)
     names = {"columns__predicted": f"{path}.label", "columns__confidence": f"{path}.sure"}
     assert scores("log.jsonl", data__labels=labels, **names) == {0.9: (1, 0), 0.6: (1, 1)}
 

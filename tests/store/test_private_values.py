@@ -57,6 +57,16 @@ def test_pseudonyms_change_neither_the_fitted_score_nor_its_certificate(cli, mon
     assert (hidden["fit"]["scoring"], hidden["served"]) == (plain["fit"]["scoring"], plain["served"])
 
 
+@pytest.mark.parametrize("signals", ["[salary],[confidence]", "[confidence],[salary]"])
+def test_no_job_of_a_sweep_undoes_the_pseudonyms_of_another(cli, signals):
+    """A confidence that one job stored beside an id's hash would find that row's salary in the other."""
+    people, run = write_people(), cli("-m", "people.csv", f"fit.signals={signals}")
+    for job in ("0", "1"):
+        stored = pl.read_parquet(run.folder / job / "tally.parquet")
+        assert stored["id"].n_unique() == 400 and set(stored["id"]).isdisjoint(people["hash"])
+        assert cli("mode=verify", f"run={run.folder / job}").code == 0
+
+
 def test_row_order_changes_no_pseudonym(cli):
     write_people().drop("hash").reverse().write_csv("reversed.csv")
     first, second = (cli(name, USES[0]).report["report_digest"] for name in ("people.csv", "reversed.csv"))

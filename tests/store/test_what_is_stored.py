@@ -57,7 +57,7 @@ def test_a_refused_cell_stays_on_the_terminal(cli, save, sweep):
 
 def test_a_crashed_job_stores_no_message(cli, monkeypatch):
     answers(100).write_csv("rows.csv")
-    monkeypatch.setattr("harn_eval.workflows.sweep.write_run", lambda *_: float("secret"))
+    monkeypatch.setattr("harn_eval.workflows.sweep.analyse_and_write", lambda *_: float("secret"))
     run = cli("rows.csv", "-m", "delta=0.05,0.1")
     assert run.code == 1 and "secret" in run.stderr
     assert [name for name, text in contents(run.folder) if "secret" in text] == []

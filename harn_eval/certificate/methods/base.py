@@ -124,6 +124,7 @@ class PerTargetMethod(Method):
         threshold = self._thresholds[target]
         if threshold is None:
             return NoThreshold(reason="risk_not_certified")
+        # Such a method proves only that the target is met, so the target is the bound.
         return self._describe_threshold(threshold, target)
 
     def list_candidates(self, target: float) -> list[Candidate]:

@@ -23,15 +23,16 @@ from harn_eval.stats.staircase_design import find_most_errors
 
 # `grid=fine`, from the top.
 CHAIN = [1.0, 0.99999, 0.9999, 0.999, 0.995, *(hundredths / 100 for hundredths in range(99, -1, -1))]
-# The share of the level that each threshold of `grid=standard` brings. None has under half of an equal share.
+# The share of the level that each threshold of `grid=standard` brings, more where scores usually crowd.
+# Each is at least half of an equal share, so the chain certifies all that Bonferroni does at half the level.
 _SHARES = {
     0.99: 37 / 160,
     0.95: 21 / 160,
     **dict.fromkeys([0.9999, 0.999, 0.9, 0.8], 13 / 160),
     **dict.fromkeys([1.0, 0.99999, 0.995, 0.98, 0.85, 0.7, 0.6, 0.5, 0.3, 0.0], 5 / 160),
 }
-# Where more tests than this share delta, groups of about the same size share one design.
-_MOST_EXACT_DESIGNS = 12
+# Where more tests than this share delta, groups of about the same size share one boundary.
+_MOST_EXACT_BOUNDARIES = 12
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,8 @@ class Staircase(PerTargetMethod):
 
     def _run_staircase(self, target: float) -> float | None:
         counts, rows = self.sample.counts, self.sample.rows
-        if round(self.study.delta / self.level) > _MOST_EXACT_DESIGNS:
+        test_count = round(self.study.delta / self.level)
+        if test_count > _MOST_EXACT_BOUNDARIES:
             rows = min(_round_up(rows), limits.STAIRCASE_ROWS)
         if find_most_errors(rows, target, self.level) < counts.wrong[0]:
             return None
@@ -129,9 +131,9 @@ class Staircase(PerTargetMethod):
 
 
 def _round_up(rows: int) -> int:
-    """Round up to three binary digits, or to a power of two where designs are costly and hardly differ.
+    """Round up to three binary digits, or to a power of two where boundaries are costly and hardly differ.
 
-    A design for more rows is valid too, since the extra rows can be taken for abstentions.
+    A boundary for more rows is valid too, since the extra rows can be taken for abstentions.
 
     >>> [_round_up(rows) for rows in (7, 200, 256, 1000, 70_000)]
     [7, 224, 256, 1024, 131072]

@@ -64,15 +64,16 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
 
 def _read_array_as_lines(text: Text, request: Request) -> Iterator[Batch]:
     """Read an array of records as JSON Lines, which is several times faster. A wrong cut leaves an invalid line."""
+    # Line ends inside a record become other white space. Cutting after a colon never splits the `},{` between two.
     pieces = (piece.replace(b"\n", b"\r") for _, piece in cut_at_line_ends(text(), end=b":"))
     before, _, first = next(pieces, b"").partition(b"[")
-    rows, closed = JsonLinesParser(request), False
+    parser, closed = JsonLinesParser(request), False
     if not (before.strip() or request.options.records) and (opening := FIRST_KEY.match(first)):
         for line, lines in cut_at_line_ends(
             _break_between_records(piece, opening[1]) for piece in chain([first], pieces)
         ):
             closed = (lines[-100:].rstrip() or lines.rstrip()).endswith(b"]")
-            yield rows.batch(lines[: lines.rindex(b"]")] if closed else lines, line)
+            yield parser.batch(lines[: lines.rindex(b"]")] if closed else lines, line)
     if not closed:
         raise RefusalError("invalid_json", "this is not one array of records.")
 

@@ -44,10 +44,10 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         placed = expand_lines(read_json_lines(path, request, DECODER), "line", path, request)
         yield from batch_records(placed, request, make_text_series, None, PARSED_AT_ONCE)
         return
-    rows = JsonLinesParser(request)
+    parser = JsonLinesParser(request)
     for line, text in cut_at_line_ends(read_text(path, request)):
         if not text.isspace():
-            yield rows.batch(text, line)
+            yield parser.batch(text, line)
 
 
 class _NoLayoutError(Exception):

@@ -88,7 +88,7 @@ def _find_id_columns(labels: LabelTable, finder: ColumnFinder, first_row: int) -
             remedy = f"Add {as_overrides({'columns.id': name})} to join on it, or columns.id=none to join by position."
             choices = [Choice(f"{quote(name)} names the item", {"columns.id": name}), _BY_POSITION]
             raise RefusalError("unmatched_id", f"{labels.name}: {cause}. {remedy}", choices=choices)
-        if index := labels.index or find_unordered_index(batch, first_row):
+        if index := labels.unordered_index or find_unordered_index(batch, first_row):
             detail = f"{index} is an index that does not count the rows in order, and the other file has none."
             remedy = "Give both files the same `id` column, or add columns.id=none to join by position."
             raise RefusalError("unmatched_id", f"{detail} {remedy}", choices=[_BY_POSITION])

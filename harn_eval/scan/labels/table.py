@@ -75,6 +75,10 @@ class LabelFile:
         batches = [restored for _, restored in read_restored(partial(read_batches, file), request)]
         return cls(Input(str(file.path), file.sha256(), sum(len(batch.frame) for batch in batches)), batches)
 
+    def find_unordered_index(self) -> str | None:
+        starts = accumulate((len(batch.frame) for batch in self.batches), initial=0)
+        return next(filter(None, map(find_unordered_index, self.batches, starts)), None)
+
 
 class LabelTable:
     """The labels as one table of text, with a column for each field and the join's key in `id`."""
@@ -90,28 +94,18 @@ class LabelTable:
         others = [name for name in spec.other_columns if name not in ROLES]
         times = ["resolved_at", "time"] if spec.time_blocks else ["resolved_at"]
         self.fields = list(dict.fromkeys([*LABEL_ROLES, *self._group_by, *SHARED_UNITS, "weight", *times, *others]))
-        # Each field's name in the files, and all of their columns.
+        # Each field's name in the files, and all of their columns. `_read_fields` adds to both.
         self.names: dict[str, list[str]] = {}
         self.header: set[str] = set()
-        self._join_keys: set[str] = set()
-        # What the sheets say of the rows that they were drawn from.
+        # Whether every label was typed into an audit sheet of mode=apply. Those have accepted rows only.
         audit_names = (read_names(batch.frame, AUDIT_ID) for file in files for batch in file.batches)
         self.origin = Origin(is_audit=not any(names.has_nulls() for names in audit_names))
+        # Where a saved index shows that the rows were reordered, so that they cannot be joined by position.
+        self.unordered_index = next(filter(None, map(LabelFile.find_unordered_index, files)), None)
 
-        self.index: str | None = None
-        for file in files:
-            starts = accumulate((len(batch.frame) for batch in file.batches), initial=0)
-            self.index = self.index or next(filter(None, map(find_unordered_index, file.batches, starts)), None)
-
-        batches = [self._read_fields(batch) for file in files for batch in file.batches]
-        if not self._join_keys:
-            raise RefusalError("empty_corpus", f"{self.name}: there are no labels. Check data.labels.")
-        if len(self._join_keys) > 1:
-            ways = " and others by ".join(sorted(self._join_keys))
-            detail = f"{self.name}: some of these files name their rows by {ways}."
-            raise RefusalError("unmatched_id", f"{detail} Give all of them the same id column.")
-        (self.joined_by,) = self._join_keys
-        whole = concatenate(batches)
+        read = [self._read_fields(batch) for file in files for batch in file.batches]
+        self.joined_by = self._choose_join({joined_by for _, joined_by in read})
+        whole = concatenate([batch for batch, _ in read])
         self.locate, self.frame = whole.locate, whole.frame.with_row_index(LABEL_ROW)
         if self.joined_by == "position":
             self.frame = self.frame.with_columns(id=(pl.col(LABEL_ROW) + 1).cast(pl.String))
@@ -119,7 +113,16 @@ class LabelTable:
         self.frame = self.frame.with_columns(name_groups(self.frame[key], key).alias(KEY + key) for key in self.keys)
         self._distinct_on: dict[tuple[str, ...], pl.DataFrame] = {}
 
-    def _read_fields(self, batch: Batch) -> Batch:
+    def _choose_join(self, ways: set[str]) -> str:
+        if not ways:
+            raise RefusalError("empty_corpus", f"{self.name}: there are no labels. Check data.labels.")
+        if len(ways) > 1:
+            detail = f"{self.name}: some of these files name their rows by {' and others by '.join(sorted(ways))}."
+            raise RefusalError("unmatched_id", f"{detail} Give all of them the same id column.")
+        return ways.pop()
+
+    def _read_fields(self, batch: Batch) -> tuple[Batch, str]:
+        """Return the batch's fields, and what names its rows: `id`, `SOURCE_ROW` or `position`."""
         # `label` can be the prediction among the answers and the truth here.
         spec = self.spec.with_keys({"columns.predicted": None})
         cells = CellReader(batch, spec)
@@ -150,8 +153,7 @@ class LabelTable:
         cells.raise_first_fault()
         self.names = found | {"id": ids} | self.names
         self.header |= set(map(fold, finder.names))
-        self._join_keys.add(joined_by)
-        return replace(batch, frame=pl.DataFrame(columns))
+        return replace(batch, frame=pl.DataFrame(columns)), joined_by
 
     def _note_pool(self, checks: pl.Series, columns: dict[str, pl.Series]) -> None:
         """Record the pool codes of the rows that have a label and that data.where keeps."""
