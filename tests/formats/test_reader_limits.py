@@ -23,7 +23,7 @@ from pathlib import Path
 from harn_eval.refusal import RefusalError
 from harn_eval.formats.batch import Request
 from harn_eval.formats.readers import read_file
-from harn_eval.study.options import defaults
+from harn_eval.study.options import get_defaults
 from harn_eval.formats.batch import ReaderOptions
 request = Request(ReaderOptions(), frozenset("ab"))
 try:

@@ -21,7 +21,7 @@ WORK = ".harn-eval-replacing"
 DOOMED = """
 import itertools, os, sys
 from pathlib import Path
-from harn_eval.replacement import settled
+from harn_eval.replacement import recover_interrupted_write
 from harn_eval.store.folder import drafting
 folder, steps = Path(sys.argv[1]), itertools.count()
 changes = ("os.rename", "os.remove", "os.link", "os.rmdir")
@@ -86,7 +86,7 @@ def test_a_kill_at_any_step_of_the_mending_loses_nothing(tmp_path):
     for step in itertools.count():
         folder = publish(tmp_path / str(step), OLD)
         assert is_killed(PUBLISH, folder, HALF_WAY + 1)
-        killed = is_killed("settled(folder)", folder, step)
+        killed = is_killed("recover_interrupted_write(folder)", folder, step)
         assert visible(recover_interrupted_write(folder)) == OLD
         if not killed:
             break

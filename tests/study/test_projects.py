@@ -175,12 +175,12 @@ class Study(Settings):
 import json
 from harn_eval.cli.arguments import parse
 from harn_eval.cli.composed import Command
-from harn_eval.study.tags import choices
+from harn_eval.study.tags import select_choices
 from harn_eval.workflows.inputs import read_table
 typed = ["extra.word=[1.10], é", "extra.weights.B=2%", "extra.floor=none", "data.extra=x"]
 study = Command(parse(["p/s.yaml", *typed])).study
 reading = read_table({"correct": [1, 0], "confidence": [0.9, 0.5]}, study).origin.reading
-print(json.dumps([study.extra.model_dump(), list(choices(study.model_dump())), list(reading)]))"""
+print(json.dumps([study.extra.model_dump(), list(select_choices(study.model_dump())), list(reading)]))"""
     extra, declared, serving = json.loads(python(code, tmp_path))
     assert extra == {"word": "[1.10], é", "weights": {"a": 0.1, "B": 0.02}, "files": ["p/a.csv"], "floor": None}
     assert [key for key in declared if key.startswith("extra.")] == ["extra.floor", "extra.weights", "extra.word"]

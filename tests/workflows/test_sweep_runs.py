@@ -75,7 +75,7 @@ def test_a_process_that_dies_is_a_row_and_the_others_finish(tmp_path, launcher):
     assert {path.name for path in (tmp_path / "out").iterdir() if path.is_dir()} == {"1", "2"}
 
 
-@pytest.mark.parametrize("step", ["harn_eval.workflows.evaluate.analyse", "harn_eval.workflows.sweep.family"])
+@pytest.mark.parametrize("step", ["harn_eval.workflows.evaluate.analyse", "harn_eval.workflows.sweep.describe_family"])
 def test_a_crash_is_a_row_and_the_worst_code(cli, monkeypatch, step):
     module, _, name = step.rpartition(".")
     real = getattr(__import__(module, fromlist=[name]), name)
@@ -180,9 +180,9 @@ def test_jobs_that_share_their_config_and_curves_get_those_of_a_run_alone(cli, w
 
 
 def test_jobs_are_composed_and_their_curves_worked_out_once_for_each_kind(cli, monkeypatch):
-    composing, curves = Mock(wraps=composed.compose), Mock(wraps=report.risk_coverage)
+    composing, curves = Mock(wraps=composed.compose), Mock(wraps=report.measure_risk_coverage)
     monkeypatch.setattr(composed, "compose", composing)
-    monkeypatch.setattr(report, "risk_coverage", curves)
+    monkeypatch.setattr(report, "measure_risk_coverage", curves)
     run = cli(saved("rows.csv", ROWS), "-m", "target_error=0.1,7,0.2", "grid=standard,fine")
     assert kinds(run.folder) == ["report"] * 2 + ["refused"] * 2 + ["report"] * 2
     assert (composing.call_count, curves.call_count) == (1 + 2, 1)
