@@ -1,4 +1,4 @@
-# Every default, written once. A study file holds only what differs; docs/config.md describes each key.
+# Every default, written once. A study file holds only what differs; docs/reference/config.md describes each key.
 
 # The presets in force unless a study or the command line names another. Each is a file in the folder of that name.
 defaults:

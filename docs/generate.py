@@ -1,4 +1,4 @@
-"""Rewrites the two committed things that come from the code: docs/config.md and outputs/example/."""
+"""Rewrites the two committed things that come from the code: docs/reference/config.md and outputs/example/."""
 
 import json
 import shutil
@@ -20,37 +20,42 @@ INTRODUCTION = """\
 
 <!-- Written by docs/generate.py from harn_eval/study/keys.py and conf/. Run `make example`. -->
 
-A study is a YAML file with the keys that you want to change. Paths in it are relative to the folder that it is
-in. Later layers win: defaults, the study, a preset named on the command line, then `key=value`.
-[Projects](projects.md) covers your own presets, base studies and experiments.
-
-```yaml
-model_revision: "2026-11-r7"
-grid: fine
-data: {paths: [answers/*.csv]}
-groups: [{question_id: refund, backend: large}, {question_id: lookup, backend: large}]
-budgets: {act: 0.01}
-```
-
-A study is data. It cannot use resolvers such as `${oc.env:...}` or [most of Hydra's keys](projects.md#files-are-data),
-and is at most 1 MiB with its aliases expanded. `harn-eval --cfg job` prints every key as a command sets it, and
-`harn-eval --schema study` prints a JSON Schema for your editor.
+Set a key in a study, which is a YAML file, or as `key=value` on the command line. The command line wins. Paths in a
+study start from its folder. `harn-eval --cfg job` prints every key as a command sets it.
 """
+
+COMMON_KEYS = [
+    "data.paths",
+    "columns.expected",
+    "columns.predicted",
+    "columns.confidence",
+    "columns.id",
+    "columns.cluster",
+    "group_by",
+    "target_error",
+    "delta",
+    "model_revision",
+    "gate.baseline",
+    "output",
+]
+# These have a table each. The other sections are small, and share one.
+LARGE_SECTIONS = ["data", "columns", "bars", "gate"]
 
 
 def _shown(value: object) -> str:
     return "`" + (value or '""' if isinstance(value, str) else json.dumps(value).replace('"', "")) + "`"
 
 
-def _keys(model: type[BaseModel], prefix: str = "") -> list[str]:
-    rows = []
+def _describe_keys(model: type[BaseModel], prefix: str = "") -> dict[str, str]:
+    """Return each dotted key's row of a table."""
+    rows = {}
     for name, field in model.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            rows += _keys(field.annotation, f"{name}.")
+            rows |= _describe_keys(field.annotation, f"{name}.")
         else:
             default = flatten(get_defaults())[prefix + name]
-            shown = "see `grid`" if name == "thresholds" else "" if default in (None, []) else _shown(default)
-            rows.append(f"| `{prefix}{name}` | {shown} | {field.description} |")
+            shown = "see `grid`" if name == "thresholds" else "" if default in (None, [], "") else _shown(default)
+            rows[prefix + name] = f"| `{prefix}{name}` | {shown} | {field.description} |"
     return rows
 
 
@@ -64,8 +69,17 @@ def config_reference() -> str:
         for group, default in DEFAULT_PRESETS.items()
         for name in list_presets(group)
     ]
-    keys = ["## Keys", "", "| Key | Default | Meaning |", "|---|---|---|", *_keys(Study)]
-    return "\n".join([INTRODUCTION, *keys, "", "## Presets", "", "| Preset | Sets |", "|---|---|", *presets, ""])
+    rows = _describe_keys(Study)
+    tables = {
+        "The keys that most studies set": COMMON_KEYS,
+        "Top-level keys": [key for key in rows if "." not in key],
+        **{f"`{name}`": [key for key in rows if key.startswith(f"{name}.")] for name in LARGE_SECTIONS},
+        "Other sections": [key for key in rows if "." in key and key.partition(".")[0] not in LARGE_SECTIONS],
+    }
+    lines = [INTRODUCTION]
+    for heading, keys in tables.items():
+        lines += [f"## {heading}", "", "| Key | Default | Meaning |", "|---|---|---|", *map(rows.get, keys), ""]
+    return "\n".join([*lines, "## Presets", "", "| Preset | Sets |", "|---|---|", *presets, ""])
 
 
 def write_example(folder: Path) -> None:
@@ -78,5 +92,5 @@ def write_example(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    (ROOT / "docs" / "config.md").write_text(config_reference(), "utf-8")
+    (ROOT / "docs" / "reference" / "config.md").write_text(config_reference(), "utf-8")
     write_example(ROOT / "outputs" / "example")

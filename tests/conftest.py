@@ -33,10 +33,10 @@ def shared():
 
 @pytest.fixture
 def documented():
-    """The words of the one command in a page of the docs that holds this text."""
+    """The words of the one command in a page of the reference that holds this text."""
 
     def words(page, text):
-        lines = (Path(__file__).parents[1] / "docs" / page).read_text("utf-8").splitlines()
+        lines = (Path(__file__).parents[1] / "docs" / "reference" / page).read_text("utf-8").splitlines()
         (line,) = [line for line in lines if line.startswith("harn-eval ") and text in line]
         return shlex.split(line, comments=True)[1:]
 

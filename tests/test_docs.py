@@ -15,11 +15,13 @@ from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
-from doc_commands import COMMANDS, PAGES, ROOT, SPECIAL, commands_of
+from doc_commands import COMMANDS, PAGES, ROOT, SPECIAL, commands_of, outputs_of
 from release_rows import answers, blinded
 
+import harn_eval
 from harn_eval.cli.main import main
 
 GENERATE = runpy.run_path(str(ROOT / "docs" / "generate.py"))
@@ -42,6 +44,7 @@ EXAMPLES = list(filter(is_example, COMMANDS))
 BENCHMARKS = matching(r"\S*python benchmarks/")
 MAKE, INSTALL, PYTEST = matching("make "), matching("pip |source "), matching("pytest ")
 DASK = matching("dask |harn-eval .*execution.scheduler")
+WORKED_EXAMPLE = ROOT / "docs" / "guides" / "extraction-benchmark.md"
 JOB = [command for command in COMMANDS if command.kind == "job"]
 
 
@@ -80,19 +83,107 @@ def shell(text, code=0):
     return finished.stdout
 
 
-@pytest.mark.parametrize("page", sorted({command.page for command in EXAMPLES}), ids=lambda page: page.name)
-def test_the_examples_run(page):
-    shutil.copytree(ROOT / "examples", "examples")
-    for name in ("digits.csv", "digits.yaml"):
-        shutil.copy(ROOT / "examples" / name, name)
-    names = {}
+def name_page(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def run_examples(page):
+    names, outputs = {}, outputs_of(page)
     for _, kind, text in (command for command in EXAMPLES if command.page == page):
         if kind == "python":
             exec(text, names)
         elif kind == "inline" and text.startswith("harn-eval "):  # This spares a start-up.
             assert main(shlex.split(text)[1:]) == 0, text
         else:
-            shell(text)
+            assert outputs.get(text, "") in shell(text)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", sorted({command.page for command in EXAMPLES} - {WORKED_EXAMPLE}), ids=name_page)
+def test_the_examples_run_and_print_what_is_shown(page):
+    """Only the README may assume a clone. The tutorial fetches the two files that the other pages use."""
+    if page == ROOT / "README.md":
+        shutil.copytree(ROOT / "examples", "examples")
+    elif page.name != "tutorial.md":
+        for name in ("digits.csv", "digits.yaml"):
+            shutil.copy(ROOT / "examples" / name, name)
+    run_examples(page)
+
+
+@pytest.mark.slow
+@pytest.mark.shared
+def test_the_worked_example_runs_on_the_published_results(shared):
+    for summary in (shared / "extraction-benchmark").glob("v*/*.json"):
+        folder = Path(summary.parent.name, f"coresynth__{summary.stem}")
+        folder.mkdir(parents=True)
+        shutil.copyfile(summary, folder / "summary.json")
+    run_examples(WORKED_EXAMPLE)
+    assert "63 of the 66 errors come from 4 of 112 runs" in Path("graders/report.md").read_text("utf-8")
+    assert "from 0 of 14 to 4 of 14" in Path("after/gate.md").read_text("utf-8")
+
+
+def read_labels_table(situation):
+    """One row of the table of labels to plan for, as (target, labels)."""
+    lines = (ROOT / "docs" / "concepts.md").read_text("utf-8").replace("**", "").splitlines()
+    (row,) = [line for line in lines if line.startswith(f"| {situation} |")]
+    return zip((0.1, 0.05, 0.01), (int(cell.replace(",", "")) for cell in row.split("|")[2:-1]), strict=True)
+
+
+def make_pool(rows, groups):
+    scores = np.tile(np.linspace(0.5, 1, rows), groups)
+    return {"id": np.arange(rows * groups), "backend": np.arange(groups).repeat(rows), "confidence": scores}
+
+
+@pytest.mark.parametrize(
+    ("situation", "groups", "options"),
+    [
+        ("The least possible, with no answer wrong", 1, {}),
+        ("No answer wrong, two groups", 2, {}),
+        ("No answer wrong, ten groups", 10, {}),
+        ("No answer wrong, `bonferroni` on the standard grid", 1, {"method": "bonferroni"}),
+    ],
+)
+def test_the_floors_in_the_table_of_labels(situation, groups, options):
+    def certifies(rows, target):
+        faultless = make_pool(rows, groups) | {"correct": [True] * rows * groups}
+        return harn_eval.evaluate(faultless, options, target_error=target).summary()["threshold"][0] is not None
+
+    for target, labels in read_labels_table(situation):
+        assert certifies(labels, target) and not certifies(labels - 1, target)
+
+
+def test_the_sequential_floor_in_the_table_of_labels():
+    for target, labels in read_labels_table("No answer wrong, `sequential`"):
+        pool = make_pool(20_000, 1)
+        options = {"method": "sequential", "target_error": target, "data.label_batch": labels}
+        asked = harn_eval.evaluate(pool, options).label_next()["id"].cast(int).to_list()
+        for labelled, certifies in ((set(asked), True), (set(asked[:-1]), False)):
+            correct = [True if number in labelled else None for number in range(20_000)]
+            assert (
+                harn_eval.evaluate(pool | {"correct": correct}, options).labelling.groups[0].coverage > 0
+            ) == certifies
+
+
+@pytest.mark.parametrize(
+    ("situation", "groups"), [("The first estimate that `sequential` prints", 1), ("That estimate with two groups", 2)]
+)
+def test_the_estimates_in_the_table_of_labels(situation, groups):
+    for target, labels in read_labels_table(situation):
+        report = harn_eval.evaluate(make_pool(20_000, groups), method="sequential", target_error=target)
+        assert report.labelling.groups[0].labels_to_first == labels
+
+
+@pytest.mark.slow
+def test_the_labels_to_plan_for_suffice_four_times_in_five():
+    random = np.random.RandomState(0)
+    for target, labels in read_labels_table("To plan for: the true error is half the target"):
+        successes = []
+        for _ in range(300):
+            rows = {"confidence": random.random_sample(labels), "correct": random.random_sample(labels) > target / 2}
+            certificate = harn_eval.selective_risk_report(rows, {"method": "staircase", "target_error": target})
+            found = certificate.groups[0].recommendation
+            successes.append(bool(found) and found.coverage >= 0.9)
+        assert 0.75 <= np.mean(successes) <= 0.9
 
 
 @pytest.fixture
@@ -120,6 +211,7 @@ def offline(text):
     return f"python -m {text} --no-deps --no-index --no-build-isolation --no-compile --target target"
 
 
+@pytest.mark.slow
 @each(INSTALL)
 def test_installing_gives_the_command(clone, text):
     if text.startswith("pip"):
@@ -135,6 +227,7 @@ def test_the_extras_that_are_named_exist():
     assert named and named <= extras.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 @each(MAKE)
 def test_make(clone, text):
@@ -160,6 +253,7 @@ def test_the_tests_that_are_named_are_in_this_suite(text):
     assert paths and all(path in list((ROOT / "tests").rglob("test_*.py")) for path in paths)
 
 
+@pytest.mark.slow
 def test_the_job_for_ci(clone, monkeypatch):
     """GitHub's part is played by a `gh` that prints the comment."""
     Path("requirements.txt").write_text(".\n")
@@ -174,6 +268,7 @@ def test_the_job_for_ci(clone, monkeypatch):
     assert "**Failed.**" in posted and posted == Path("summary.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_the_cluster(cli):
     pytest.importorskip("distributed")
     pl.DataFrame({"correct": [True, False], "confidence": [0.9, 0.6]}).write_parquet("part-0.parquet")
@@ -198,6 +293,7 @@ def test_the_cluster(cli):
 # What makes each benchmark take a moment, and what it needs beyond the tests' own libraries.
 SMALL = {
     "clusters.py": ("--draws 1", None),
+    "default_method.py": ("--draws 1", "mapie"),
     "features.py": ("--scale 0.001 --only Staircase", None),
     "fit.py coverage": ("--seeds 1", "mapie"),
     "fit.py noise": ("--draws 1", None),
@@ -231,6 +327,7 @@ def public_data():
     games.cast({"prob1_outcome": int}).write_csv("march_madness_in_game_men.csv")
 
 
+@pytest.mark.slow
 @each(BENCHMARKS)
 def test_a_benchmark_runs_at_a_small_size(public_data, text, tmp_path, monkeypatch, capsys):
     ((small, library),) = (value for name, value in SMALL.items() if f"/{name}" in text)
@@ -255,7 +352,7 @@ def test_a_benchmark_runs_at_a_small_size(public_data, text, tmp_path, monkeypat
     assert re.search(r"\d", capsys.readouterr().out.splitlines()[-1])
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_page)
 def test_the_links_lead_somewhere(page):
     def anchors(path):
         headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
@@ -268,9 +365,11 @@ def test_the_links_lead_somewhere(page):
 
 
 def test_the_config_reference_is_current():
-    assert (ROOT / "docs" / "config.md").read_text("utf-8") == GENERATE["config_reference"](), "run `make example`"
+    committed = (ROOT / "docs" / "reference" / "config.md").read_text("utf-8")
+    assert committed == GENERATE["config_reference"](), "run `make example`"
 
 
+@pytest.mark.slow
 def test_the_example_page_is_current(tmp_path):
     GENERATE["write_example"](tmp_path / "example")
     folders = (ROOT / "outputs" / "example", tmp_path / "example")

@@ -42,7 +42,7 @@ class SamplingDesign:
     cluster: Array = field(default_factory=lambda: np.zeros(0, int))
     sizes: Array = field(default_factory=lambda: np.zeros(0))
     # Each test leaves out its most favourable clusters, one for each cap that was read off this sample.
-    # docs/clusters.md proves that this is enough.
+    # docs/proofs.md proves that this is enough.
     left_out: int = 0
 
     @property

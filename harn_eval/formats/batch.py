@@ -37,7 +37,7 @@ Condition = list[str] | dict[Literal["not"], list[str]]
 
 @dataclass(frozen=True)
 class ReaderOptions:
-    """The `data.*` keys that decide which rows a reader yields. docs/config.md describes each."""
+    """The `data.*` keys that decide which rows a reader yields. docs/reference/config.md describes each."""
 
     format: str | None = None
     encoding: str | None = None

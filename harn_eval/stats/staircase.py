@@ -20,7 +20,7 @@ def certify(accepted: ArrayLike, errors: ArrayLike, rows: int, target: float, le
     (ii) P(Binomial(N, target) <= E) <= the sum of w_l over the steps with r_l > f and c_l <= C.
 
     `rows` counts abstentions too. For IID rows, the chance that any certified threshold has a risk above
-    `target` is at most `level`. The method comes from this project: see docs/staircase.md.
+    `target` is at most `level`. The method comes from this project: see docs/proofs.md.
 
     >>> certify([61, 80], [2, 2], 200, 0.1, 0.05).tolist()
     [False, True]

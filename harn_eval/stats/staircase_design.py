@@ -77,7 +77,7 @@ def make_design(rows: int, target: float, level: float) -> StaircaseDesign:
     """Choose steps (k, m) whose masses add up to at most level x sqrt(m / rows), each with the least such m.
 
     k counts up from 0, by 1 + floor(k / 50). When the next k fits nowhere, the last step takes the largest
-    k that does. The method comes from this project: see docs/staircase.md.
+    k that does. The method comes from this project: see docs/proofs.md.
 
     >>> steps = make_design(200, 0.1, 0.05)
     >>> steps.rows.tolist(), round(float(steps.mass.sum()), 10)
@@ -121,7 +121,7 @@ def make_design(rows: int, target: float, level: float) -> StaircaseDesign:
 def find_most_errors(rows: int, target: float, level: float) -> int:
     """Find the largest e with P(Binomial(rows, target) <= e) <= level, or -1 if there is none.
 
-    No threshold with more errors can be certified: see docs/staircase.md.
+    No threshold with more errors can be certified: see docs/proofs.md.
 
     >>> find_most_errors(200, 0.1, 0.05), find_most_errors(58, 0.05, 0.05)
     (12, -1)

@@ -96,7 +96,7 @@ class Data(Settings):
     paths: FilePaths = key(PATH | READING, "Files or globs of answers. Files named on the command line replace them.")
     labels: FilePaths = key(PATH | READING, "Files of labels, joined to the answers by `id`.", Need.EVALUATE)
     format: Annotated[Format, ANY_CASE] | None = key(
-        READING | FILE_FORMAT, "The format of the answers, where their content cannot tell."
+        READING | FILE_FORMAT, "The format of the answers, if it is not detected correctly."
     )
     missing: Annotated[Literal["refuse", "count"], ANY_CASE] = key(
         READING | CHOICE, "`count` keeps rows whose answer or confidence is blank, as missing."
@@ -131,15 +131,15 @@ class Data(Settings):
     )
     label_case: Annotated[Literal["refuse", "ignore", "exact"], ANY_CASE] = key(
         READING | CHOICE | SPELLING,
-        "What to do where an answer and its label differ only in letter case, width, a final period or a list's order.",
+        "`ignore` or `exact`, for an answer that differs from its label only in case, width, a final period or order.",
     )
     label_map: dict[Label, Label] | None = key(
         READING | CHOICE | SERVING | SPELLING,
-        "The answers in the labels' words, as in `{POSITIVE: 1, NEGATIVE: 0}`. `{}` says that they are so already.",
+        "Translates answers into labels, as in `{POSITIVE: 1, NEGATIVE: 0}`. `{}` compares them as they are.",
         Need.ANSWERS,
     )
     date_order: Annotated[Literal["dmy", "mdy"], ANY_CASE] | None = key(
-        READING | CHOICE | FILE_FORMAT, "How to read 01/02/2024, where the other dates cannot tell."
+        READING | CHOICE | FILE_FORMAT, "How to read 01/02/2024, as `dmy` or `mdy`, if no other date shows the order."
     )
     encoding: str | None = key(
         READING | SERVING | FILE_FORMAT, "The encoding of text files that are not Unicode, such as `cp1252`."
@@ -169,7 +169,7 @@ class Data(Settings):
         Annotated[Literal["whole", "first_clause", "first_line", "last_line", "last_clause"], ANY_CASE] | None
     ) = key(
         READING | CHOICE | SERVED_SCORE,
-        "Model logs: the part of prose that is the answer. Asked for where it matters.",
+        "Model logs: the answer is the `whole` output, its `first_line`, `last_line`, `first_clause` or `last_clause`.",
         Need.MODEL_LOG,
     )
     confidence_field: str | None = key(
@@ -226,10 +226,10 @@ class Columns(Settings):
     question_id: str | None = key(
         READING | CHOICE | SERVING, "The kind of question, such as a consequence tier. Not the item."
     )
-    backend: str | None = key(READING | CHOICE | SERVING, "Who answered.")
-    id: Names | None = key(READING | CHOICE, "The item, for joins and pairing.")
+    backend: str | None = key(READING | CHOICE | SERVING, "The model that answered.")
+    id: Names | None = key(READING | CHOICE, "The item that was answered, used to join labels and to pair runs.")
     cluster: Names | None = key(
-        READING | CHOICE, "The unit that dependent rows share. `none` declares the rows independent."
+        READING | CHOICE, "What dependent rows share, such as a document. `none` declares the rows independent."
     )
     document: Names | None = key(READING | CHOICE, "The document that a row is part of.")
     run: Names | None = key(READING | CHOICE, "The run that produced a row.")
@@ -241,7 +241,9 @@ class Columns(Settings):
     latency_ms: str | None = key(READING | CHOICE, "The time to answer in milliseconds.")
     time: str | None = key(READING | CHOICE, "The row's date, for `time_blocks`.")
     acted: str | None = key(READING | CHOICE, "Whether a policy acted on the answer.")
-    scored_at: str | None = key(READING | CHOICE, "When the score was saved.", Need.BOTH_TIMES)
+    scored_at: str | None = key(
+        READING | CHOICE, "When the score was saved. It must precede the outcome.", Need.BOTH_TIMES
+    )
     resolved_at: str | None = key(READING | CHOICE, "When the outcome became known.", Need.BOTH_TIMES)
 
 
@@ -249,7 +251,7 @@ class ClusterKeys(Settings):
     count: Annotated[Literal["rows", "once"], ANY_CASE] | None = key(
         CHOICE,
         "`rows` certifies the error among all accepted rows; `once` gives each cluster the same weight. "
-        "By default `rows` for a cluster or a document, and `once` for a repeated id.",
+        "By default `rows` for a cluster or a document, and `once` for ids that repeat evenly.",
     )
     max_rows: PositiveCount | None = key(
         CHOICE, "The largest cluster that the policy serves. By default the largest in the sample."
@@ -272,7 +274,7 @@ class ReviewKeys(Settings):
 
 
 class GateKeys(Settings):
-    baseline: FilePath | None = key(PATH, "An earlier run's folder to compare with.", Need.EVALUATE)
+    baseline: FilePath | None = key(PATH, "An earlier run's folder. The run fails if it is worse.", Need.EVALUATE)
     groups: Annotated[Literal["all", "shared"], ANY_CASE] = key(
         CHOICE, "`shared` compares only the groups that both runs have. Under `all`, a lost group leaves it undecided."
     )
@@ -305,7 +307,7 @@ class HoldoutKeys(Settings):
 
 class AuditKeys(Settings):
     rows: Count = key(
-        NONE, "Accepted rows of each group in `audit.csv`. Clusters are drawn whole, until it is reached.", Need.APPLY
+        NONE, "How many accepted rows of each group go into `audit.csv`. With 0, no sheet is written.", Need.APPLY
     )
 
 
@@ -329,15 +331,13 @@ class Study(Settings):
     run: FilePath | None = key(
         PATH, "The run folder that `mode=verify`, `apply` or `monitor` works from.", Need.STORED_RUN
     )
-    budget: Label | None = key(
-        NONE, "The one of the run's `budgets` that `mode=apply` or `monitor` serves.", Need.SERVING
-    )
-    model_revision: TextOrBlank = key(CHOICE, "What pins the model: a checkpoint, commit or dated snapshot.")
+    budget: Label | None = key(NONE, "Which of the run's `budgets` to use in `mode=apply` or `monitor`.", Need.SERVING)
+    model_revision: TextOrBlank = key(CHOICE, "The model's version: a checkpoint, commit or dated snapshot.")
     served_model_id: TextOrBlank = key(CHOICE, "The name that the model is served under.")
     data: Data
     columns: Columns
     group_by: Names | None = key(
-        READING | CHOICE, "Columns that define the groups. By default `question_id` and `backend`."
+        READING | CHOICE, "Columns whose values each get a threshold. By default `question_id` and `backend`."
     )
     groups: list[DeclaredGroup] | None = key(
         CHOICE,
@@ -354,7 +354,7 @@ class Study(Settings):
         "The grid: numbers, or `{start, stop, step}` ranges. Only `bonferroni` tests it. "
         "A fitted score that is given none gets its quantiles.",
     )
-    target_error: Rate = key(CHOICE, "The most that the error rate among accepted answers may be.")
+    target_error: Rate = key(CHOICE, "The highest error rate allowed among accepted answers.")
     target_miss: Rate | None = key(
         CHOICE,
         "For two classes: the largest share of the events that may be cleared without review, or 1 - recall. "
@@ -365,7 +365,7 @@ class Study(Settings):
     credit_range: Annotated[list[Annotated[float, NUMBER]], Field(min_length=2, max_length=2)] = key(
         READING | CHOICE, "The worst and the best that `columns.credit` can be. `[1, 0]` suits a loss.", Need.GRADES
     )
-    level_order: Labels | None = key(READING | CHOICE, "The ordered labels of a score question, for the level error.")
+    level_order: Labels | None = key(READING | CHOICE, "The labels of a rating scale in order, to measure distance.")
     clusters: ClusterKeys
     bars: BarKeys
     coverage_levels: list[Portion] = key(CHOICE, "Where selectors are compared. Full coverage is always included.")
@@ -380,7 +380,7 @@ class Study(Settings):
         "The `group_by` columns whose values answered the same items. By default the backend, "
         "or else any that share items.",
     )
-    composition_by: Names = key(READING | CHOICE, "Columns that show what each retained prefix is made of.")
+    composition_by: Names = key(READING | CHOICE, "Columns to break the best-scored rows down by.")
     time_blocks: str | None = key(
         READING | CHOICE, "A column of blocks, or `day`, `week`, `month`, `quarter` or `year` of `columns.time`."
     )
@@ -399,7 +399,7 @@ class Study(Settings):
     seed: Seed = key(CHOICE, "The source of all randomness.")
     figures: Switch = key(NONE, "Whether to draw figures.")
     template: FilePath | None = key(PATH, "Your own Jinja template for the page, run in a sandbox.")
-    output: FilePath | None = key(PATH, "The exact run folder. By default a new one under `outputs/`.")
+    output: FilePath | None = key(PATH, "The folder to write. By default a new one under `outputs/`.")
 
     _given: frozenset[str] = PrivateAttr(frozenset())
 

@@ -270,7 +270,7 @@ def test_unread_runs_leave_the_gate_undecided_and_nothing_served(cli):
 
 
 def test_the_documented_job_needs_no_right_to_comment():
-    page = (Path(__file__).parents[2] / "docs" / "gates.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "guides" / "gates.md").read_text("utf-8")
     steps = yaml.safe_load(page.partition("```yaml")[2].partition("```")[0])["jobs"]["gate"]["steps"]
     summary, comment = (step for step in steps if "gate.md" in step.get("run", ""))
     assert "GITHUB_STEP_SUMMARY" in summary["run"] and "env" not in summary

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from input_reading import digest, refused, scores, write
 
-PAGE = Path(__file__).parents[2] / "docs" / "inputs.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "inputs.md"
 
 
 def test_the_documented_group_by_gives_the_digest_of_the_rows():

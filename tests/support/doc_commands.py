@@ -1,4 +1,4 @@
-"""Every command that the README and the docs give, in blocks or inline."""
+"""Every command that the READMEs and the docs give, in blocks or inline."""
 
 import re
 import shutil
@@ -8,10 +8,11 @@ from typing import NamedTuple
 import yaml
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = sorted([ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+PAGES = sorted([ROOT / "README.md", ROOT / "benchmarks" / "README.md", *(ROOT / "docs").rglob("*.md")])
 # These need more than the bundled example, so each of their lines has a test of its own.
 SPECIAL = r"(make|pip|source|pytest|dask) |\S*python benchmarks/"
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+_OUTPUT = re.compile(r"^```sh\n((?:(?!```).*\n)*)```\n\n```text\n((?:(?!```).*\n)*)```$", re.MULTILINE)
 # Whether or not they are installed.
 _PROGRAMS = {"harn-eval", "python", "pip", "pytest", "make", "source", "dask", "lm_eval", "inspect", "gh", "uv"}
 
@@ -46,6 +47,11 @@ def commands_of(page):
             yield from (Command(page, "line", line) for line in lines if line and (is_shell or _is_command(line)))
     spans = (" ".join(span.split()) for span in re.findall(r"`([^`]+)`", _BLOCK.sub("", text)))
     yield from (Command(page, "inline", span) for span in spans if _is_command(span))
+
+
+def outputs_of(page):
+    """What the page says that a block of shell prints: the block of text right after it."""
+    return dict(_OUTPUT.findall(page.read_text("utf-8")))
 
 
 COMMANDS = [command for page in PAGES for command in commands_of(page)]

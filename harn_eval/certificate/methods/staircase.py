@@ -1,4 +1,4 @@
-"""One boundary on the running error count, which covers every distinct score. See docs/staircase.md.
+"""One boundary on the running error count, which covers every distinct score. See docs/proofs.md.
 
 Its proof is for independent rows that are right or wrong. On other samples a fallback chain runs in its place.
 """
