@@ -369,7 +369,6 @@ def test_the_config_reference_is_current():
     assert committed == GENERATE["config_reference"](), "run `make example`"
 
 
-@pytest.mark.slow
 def test_the_example_page_is_current(tmp_path):
     GENERATE["write_example"](tmp_path / "example")
     folders = (ROOT / "outputs" / "example", tmp_path / "example")
