@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import polars as pl
 
 DEFAULT_GROUP = "default"
@@ -40,10 +41,21 @@ def canonicalise_with_vocabulary(values: pl.Series) -> tuple[pl.Series, pl.Serie
 def _needs_work(words: pl.Series) -> bool:
     if len(words) <= 100:  # Python has looked at so few before Polars has started.
         return any(re.search(_NEEDS_WORK, word) for word in words.to_list() if word is not None)
-    return words.str.contains(_NEEDS_WORK).any()
+    return not _are_plain_ids(words) and words.str.contains(_NEEDS_WORK).any()
+
+
+def _are_plain_ids(words: pl.Series) -> bool:
+    """Whether all are visible ASCII with no `.0`, and too long to be `false`. The pattern takes six times as long."""
+    text = words.str.join("").cast(pl.Binary).item()
+    codes = np.frombuffer(text, np.uint8)
+    if not text or codes.min() < ord("!") or codes.max() > ord("~") or (b"." in text and b".0" in text):
+        return False
+    return not (words.str.len_bytes() <= len("false")).any()
 
 
 def canonicalise_all(values: list[str]) -> list[str]:
+    if not any(re.search(_NEEDS_WORK, value) for value in values):
+        return list(values)
     return canonicalise(pl.Series(values, dtype=pl.String)).fill_null("").to_list()
 
 

@@ -28,6 +28,13 @@ class _ScoresByAnswer:
     is_label_known: bool
 
 
+@dataclass(frozen=True)
+class _PassedOver:
+    """The rows that came after the mistake was ruled out. They are only counted."""
+
+    scores: _ScoresByAnswer
+
+
 class _Answer(NamedTuple):
     """The scores of the rows with one answer."""
 
@@ -47,8 +54,11 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
     if not has_labels or is_vouched_for or "confidence" not in roles.columns:
         return
     is_label_known = bool(cells.spec.named("expected")) or "expected" in batch.roles
-    profile = profiles[_ScoresByAnswer(roles.columns["confidence"], labels.get("expected"), is_label_known)]
-    if not _is_ruled_out(profile):
+    topic = _ScoresByAnswer(roles.columns["confidence"], labels.get("expected"), is_label_known)
+    profile, passed_over = profiles[topic], profiles[_PassedOver(topic)]
+    if passed_over.rows or _is_ruled_out(profile):
+        passed_over.rows += batch.size
+    else:
         score = rows.answers.confidence
         columns = {"answer": cells.raw(labels["predicted"]), "score": score.round(3), "wrong": rows.answers.wrong}
         profile.add(cells, columns, score.is_not_null() & rows.attempted)

@@ -1,6 +1,7 @@
 """Numbers and booleans as people save them. A value that cannot be read becomes null."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -60,8 +61,8 @@ def is_blank(values: pl.Series, among: pl.Series | None = None) -> pl.Series:
     """Where a number or boolean is absent, as opposed to unreadable. It is false outside `among`, if that is given."""
     if among is not None:
         blank = among.fill_null(False).clone()
-        rows = blank.arg_true()
-        return blank.scatter(rows, is_blank(values.gather(rows)))
+        rows = (blank & values.is_not_null()).arg_true()
+        return blank.scatter(rows, is_blank(values.gather(rows))) if len(rows) else blank
     words = values.cast(pl.String).str.strip_chars().str.to_lowercase()
     return words.is_in(_NO_VALUE).fill_null(True)
 
@@ -123,10 +124,10 @@ def booleans(
     if isinstance(values.dtype, pl.Categorical | pl.Enum):
         values = values.cast(pl.String)
     distinct = values.unique().drop_nulls()
-    words_seen = canonicalise(distinct).str.to_lowercase().str.replace(r"^([01]),0+$", "${1}")
-    read = words_seen.replace_strict(meaning, default=None, return_dtype=pl.Boolean)
     if distinct.is_empty():
         return pl.repeat(None, len(values), dtype=pl.Boolean, eager=True)
+    words = (re.sub(r"^([01]),0+$", r"\1", word.lower()) for word in canonicalise(distinct).fill_null(""))
+    read = pl.Series([meaning.get(word) if word else None for word in words], dtype=pl.Boolean)
     if not read.has_nulls() and read.sum() == 1:
         return values.eq(distinct.filter(read))
     return values.replace_strict(distinct, read, default=None, return_dtype=pl.Boolean)

@@ -158,7 +158,7 @@ class Counts:
 
     def cut(self, thresholds: Array) -> Array:
         """Count the distinct scores that are at or above each threshold."""
-        return search_sorted_rows(-self.score, -thresholds, "right")
+        return self.score.shape[-1] - search_sorted_rows(self.score[..., ::-1], thresholds)
 
     def sum_accepted(self, thresholds: Array) -> tuple[Array, Array]:
         """Sum the rows, and the errors among them, with a score at or above each threshold."""
@@ -175,7 +175,7 @@ class Counts:
     def at(self, threshold: float) -> tuple[int, float]:
         """Count the accepted rows and errors at one threshold."""
         cut = bisect_right(self.score, -threshold, key=neg)
-        return int(self.rows[:cut].sum()), float(self.wrong[:cut].sum())
+        return int(total(self.rows[:cut])), float(total(self.wrong[:cut]))
 
 
 def shorten_threshold(score: float, next_lower: float) -> float:

@@ -182,6 +182,8 @@ def _merge_packed(cells: dict[str, Array], counts: Counts) -> dict[str, Array]:
     tied = (counts.score[position - 1] == cells["confidence"]) & (cells["status"] == Status.ANSWERED)
     for name in ("rows", "wrong"):
         merged[name][position[tied] - 1] += cells[name][tied]
+    if (position[~tied] == len(counts.score)).all():  # As abstentions are. Appending is far quicker than inserting.
+        return {name: np.concatenate([merged[name], cells[name][~tied]], dtype=merged[name].dtype) for name in merged}
     return {name: np.insert(merged[name], position[~tied], cells[name][~tied]) for name in merged}
 
 
