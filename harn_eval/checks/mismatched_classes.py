@@ -3,6 +3,7 @@
 The answers may be A and B beside the labels 0 and 1, or a matrix may have its classes in another order.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import polars as pl
@@ -110,11 +111,9 @@ def best_mapping(pairs: pl.DataFrame) -> dict[str, str]:
     return dict(sorted(mapping.items()))
 
 
-def check_for_verdicts(answers: pl.Series | None, labels: pl.Series | None, column: str) -> RefusalError | None:
+def check_for_verdicts(answers: Iterable[str], labels: Iterable[str], column: str) -> RefusalError | None:
     """Yes and no, typed where the true label belongs, would make every answer wrong."""
-    if answers is None or labels is None:
-        return None
-    answered, typed = (set(words.cast(pl.String).drop_nulls().str.to_lowercase()) for words in (answers, labels))
+    answered, typed = ({word.lower() for word in words if word} for words in (answers, labels))
     if not typed or not typed <= _VERDICTS or answered & _VERDICTS:
         return None
     cause = f"{quote(column)} should hold the true label, but has only {quote_all(sorted(typed))}, unlike any answer"

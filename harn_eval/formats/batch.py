@@ -117,6 +117,8 @@ class Batch:
     version: str | None = None
     # For each file that begins in this batch, by absolute path, its rows here.
     file_spans: dict[str, slice] = field(default_factory=dict)
+    # Where several sources are read in turn: the position of each that has rows here, and how many it has.
+    sources: tuple[tuple[int, int], ...] = ()
     # The columns of the roles that a join has chosen.
     roles: dict[str, list[str]] = field(default_factory=dict)
     # Where `frame` holds equal rows once: for each row of the source, its row there. `locate` takes the former.

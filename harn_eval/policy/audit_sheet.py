@@ -94,8 +94,7 @@ class AuditDraw:
         self._read_back: set[str] = set()
         self._rows_seen = 0
 
-    def add(self, decided: Decided, digest: str, first_row: int) -> None:
-        """`digest` is that of the batch's source, and `first_row` its place there, from 0."""
+    def add(self, decided: Decided) -> None:
         rows = decided.rows.with_row_index("row").filter(IS_AUDITED)
         unit = pl.col("row").cast(pl.Int64) + self._rows_seen
         self._rows_seen += len(decided.rows)
@@ -113,7 +112,8 @@ class AuditDraw:
             .alias(_CELL + self._spellings.setdefault(fold(name), name))
             for name in self._choose_columns(decided)
         ]
-        name = pl.format("r{}-{}", pl.col("row").cast(pl.Int64) + first_row + 1, pl.lit(digest[:12]))
+        digests = pl.Series([self._digests[file][:12] for file in rows["file"]], dtype=pl.String)
+        name = pl.format("r{}-{}", pl.col("file_row") + 1, pl.lit(digests))
         rows = rows.select("group", "hash", name=name).hstack(cells)
         self._drawn = self._keep_lowest(pl.concat([self._drawn, rows], how="diagonal"))
         full = self._drawn.group_by("group").agg(pl.len(), pl.col("hash").max()).filter(pl.col("len") >= self._size)

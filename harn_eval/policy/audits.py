@@ -1,7 +1,7 @@
 """Reads audits back: each accepted row's loss, from sheets that are whole and unchanged."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -17,15 +17,16 @@ from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import IS_ACCEPTED, IS_AUDITED, Decider, Reason
 from harn_eval.policy.decision_stream import DecisionStream
 from harn_eval.refusal import Choice, RefusalError, quote, quote_all
+from harn_eval.rows.answers import Answers
 from harn_eval.rows.cells import CellReader
 from harn_eval.rows.layouts import LABELS
 from harn_eval.rows.parse import parse_rows
 from harn_eval.scan.sheet import not_a_sample_error, read_restored
-from harn_eval.scan.source import Source
+from harn_eval.scan.source import Source, read_sources
 from harn_eval.sheet_code import AUDIT_ID, LAST_LINE, LINE, MAX_ROWS, POOL_CHECK, SHEET, read_names
 from harn_eval.stats.bounds import upper_tail
 from harn_eval.tally.cells import SAYS_EVENT, Status
-from harn_eval.text import canonicalise
+from harn_eval.text import canonicalise, canonicalise_all
 
 # Two honest audits do not agree row for row on this many distinct scores.
 _TELLING_SCORES = 10
@@ -52,13 +53,14 @@ class Audits:
         self._audit_spec = cache(partial(run.audit_spec, decider.reader.spec))
         self._not_accepted, self._respelled = 0, set[str]()
         names = [*run.names(run.label_role), *run.naming_columns, AUDIT_ID, AUDIT_BUDGET, POOL_CHECK]
-        stream = DecisionStream(decider, decider.reader.request(names), self._read_restored)
+        # Every column is read, since all the cells of a sheet are checked.
+        request = decider.reader.request(names, all_columns=True)
+        stream = DecisionStream(decider, request, self._read_restored, sizes_by_source=True)
         frames, lines = [_SCHEMA.to_frame()], []
-        for file, source in enumerate(self._sources):
-            for _, decided in stream.decide_all([source]):
-                frames.append(self._read_accepted(decided.batch, batches.add(file, decided)))
-                if SHEET in decided.batch.frame:
-                    lines.append(decided.batch.frame.select(SHEET, LINE, LAST_LINE, file=file).drop_nulls())
+        for decided in stream.decide_all(self._sources):
+            frames.append(self._read_accepted(decided.batch, batches.add(decided)))
+            if SHEET in decided.batch.frame:
+                lines.append(decided.batch.frame.select(SHEET, LINE, LAST_LINE, decided.rows["file"]).drop_nulls())
         if lines:
             self._refuse_missing_rows(pl.concat(lines))
         self.notes = stream.notes
@@ -118,9 +120,9 @@ class Audits:
                 found.append(file)
         return found
 
-    def _read_restored(self, source: Source, request: Request) -> Iterator[Batch]:
-        """The source's batches, with the cells of a sheet as `apply` wrote them."""
-        for saved, batch in read_restored(source.batches, request):
+    def _read_restored(self, sources: Sequence[Source], request: Request) -> Iterator[Batch]:
+        """The sources' batches, with the cells of a sheet as `apply` wrote them."""
+        for saved, batch in read_restored(partial(read_sources, sources), request):
             if batch.find_columns([AUDIT_ID]):
                 ours = {found: name for name in (AUDIT_ID, AUDIT_BUDGET) for found in batch.find_columns([name])}
                 batch = replace(batch, frame=self._respell_labels(saved, batch.frame).rename(ours))
@@ -152,26 +154,29 @@ class Audits:
         if self._run.policy.target_miss and AUDIT_ID not in whole.frame:
             is_wanted = pl.col("reason") <= int(Reason.BETWEEN_CUTS)
         wanted = rows.select(is_wanted).to_series()
-        if read_names(whole.frame, POOL_CHECK).count():
-            raise not_a_sample_error(whole.locate(0), POOL_CHECK)
-        if AUDIT_ID in whole.frame and self._is_of_this_budget(whole):
+        if len(to_label := read_names(whole.frame, POOL_CHECK).is_not_null().arg_true()):
+            raise not_a_sample_error(whole.locate(to_label[0]), POOL_CHECK)
+        if AUDIT_ID in whole.frame:
             self._check_not_accepted(whole, rows["reason"])
+        else:
+            self._refuse_weighted_rows(whole)
         places = wanted.arg_true()
         if not len(places):
             return _SCHEMA.to_frame()
         batch = replace(whole, frame=whole.frame.filter(wanted), locate=lambda row: whole.locate(places[row]))
-        rows = rows.with_columns(is_audited=IS_AUDITED, has_review=~IS_ACCEPTED.all()).filter(wanted)
-        columns = {"loss": self._read_losses(batch, rows["is_audited"])}
+        rows = rows.with_columns(is_audited=IS_AUDITED, has_review=~IS_ACCEPTED.all().over("file")).filter(wanted)
+        columns = {"loss": self._read_losses(batch, rows)}
         if ids := self._run.id_columns(batch):
             columns["id"] = CellReader(batch, self._decider.reader.spec).joined(ids)
         if AUDIT_ID in batch.frame:
             columns[AUDIT_ID] = read_names(batch.frame, AUDIT_ID)
         columns |= {name: batch.frame[name].cast(_SCHEMA[name]) for name in (SHEET, MAX_ROWS) if name in batch.frame}
-        return rows.drop("reason", "is_event").with_columns(**columns)
+        return rows.drop("reason", "is_event", "file_row").with_columns(**columns)
 
     def _check_not_accepted(self, sheet: Batch, reasons: pl.Series) -> None:
         """A sheet's rows were accepted when they were drawn. Where a code has no copy, the cells may have changed."""
         not_accepted = (reasons != int(Reason.ACCEPTED)) & read_names(sheet.frame, AUDIT_ID).is_not_null()
+        not_accepted &= self._match_budget(sheet)
         self._not_accepted += int(not_accepted.sum())
         suspect = not_accepted & reasons.is_in([int(Reason.UNKNOWN_GROUP), int(Reason.CLUSTER_TOO_LARGE)])
         if SHEET in sheet.frame:
@@ -182,22 +187,30 @@ class Audits:
             detail = f"{sheet.locate(suspect.arg_true()[0])}: {cause}. {remedy}"
             raise RefusalError("changed_sheet", detail, int(suspect.sum()))
 
-    def _is_of_this_budget(self, sheet: Batch) -> bool:
-        """A sample of what one threshold accepts also serves a higher threshold, but never a lower one."""
-        drawn = sheet.frame.get_column(AUDIT_BUDGET, default=pl.Series([None])).cast(pl.String).unique()
-        others = [name for name in drawn if name != self._run.study.budget]
-        for name in others:
+    def _refuse_weighted_rows(self, batch: Batch) -> None:
+        """The monitor takes every row to have had the same chance, as those of its sheets do."""
+        names = batch.find_columns(filter(None, [self._run.mapping.get("weight")]))
+        if names and batch.frame[names[0]].drop_nulls().n_unique() > 1:
+            cause = f"the rows differ in {quote(names[0])}, so their error is not that of the traffic"
+            remedy = "Audit with the sheets of mode=apply. If the rows are a uniform sample, remove that column."
+            raise RefusalError("not_a_sample", f"{batch.locate(0)}: {cause}. {remedy}")
+
+    def _match_budget(self, sheet: Batch) -> pl.Series:
+        """Say which rows were drawn for the watched threshold. A sample for a lower one serves too, but no other."""
+        drawn = sheet.frame.get_column(AUDIT_BUDGET, default=pl.Series().clear(sheet.size)).cast(pl.String)
+        is_watched = drawn.eq_missing(self._run.study.budget)
+        for name in drawn.filter(~is_watched).unique(maintain_order=True):
             for group, watched in zip(self._run.policy.groups, self._decider.thresholds, strict=True):
                 lowest = group.threshold if name is None else group.budgets.get(name)
                 if watched is not None and (lowest is None or lowest > watched):
                     drawn_for = "the main threshold" if name is None else f"the budget {quote(name)}"
                     cause = f"this sheet was drawn for {drawn_for}, so it misses answers that are watched"
                     choice = Choice("that is the one to watch", {"budget": name})
-                    detail = f"{sheet.locate(0)}: {cause}. Draw one for each budget."
+                    detail = f"{sheet.locate(drawn.eq_missing(name).arg_true()[0])}: {cause}. Draw one for each budget."
                     raise RefusalError("invalid_options", detail, choices=[choice])
-        return not others
+        return is_watched
 
-    def _read_losses(self, batch: Batch, needs_label: pl.Series) -> pl.Series:
+    def _read_losses(self, batch: Batch, decided: pl.DataFrame) -> pl.Series:
         run, role = self._run, self._run.label_role
         if not (label := run.column(role, batch)):
             cause = (
@@ -210,12 +223,9 @@ class Audits:
             parsed = parse_rows(cells)
         except RefusalError as error:
             raise batch.add_place(error) from None
-        rows, answers = parsed.frame, parsed.answers
-        if AUDIT_ID in batch.frame and parsed.roles.layout is LABELS and not run.study.columns.expected:
-            refusal = check_for_verdicts(answers.predicted, answers.expected, label)
-            if refusal:
-                refusal.choices.append(Choice("they are the true labels", {"columns.expected": label}))
-                raise batch.add_place(refusal)
+        rows = parsed.frame
+        if parsed.roles.layout is LABELS and not run.study.columns.expected:
+            self._check_label_words(batch, parsed.answers, decided["file"], label)
         loss = rows["shortfall" if role == "credit" else "wrong"].cast(pl.Float64)
         if run.policy.target_miss and run.policy.classes:  # A flag is wrong on no event, whatever the model answered.
             says_event = rows[SAYS_EVENT] == int(not run.policy.classes.is_swapped)
@@ -225,11 +235,33 @@ class Audits:
             if run.study.data.unlabelled == "refuse":
                 remedy = "Label every row: those that people leave for last are not a random few."
                 cells.note_fault(
-                    blank & needs_label, "missing_label", label, "is blank, so there is no label", remedy, [_PENDING]
+                    blank & decided["is_audited"],
+                    "missing_label",
+                    label,
+                    "is blank, so there is no label",
+                    remedy,
+                    [_PENDING],
                 )
             loss = loss.set(blank, None)
         cells.raise_first_fault()
         return loss
+
+    def _check_label_words(self, batch: Batch, answers: Answers, files: pl.Series, column: str) -> None:
+        """Refuse a file whose labels are all in other words than the run's, since every answer would count as wrong."""
+        renamed = self._run.setting("data.label_map") or {}
+        answer_words = set(canonicalise_all([*renamed])) - set(canonicalise_all([*renamed.values()]))
+        rows = pl.DataFrame({"file": files, "answer": answers.predicted, "label": answers.expected}).with_row_index()
+        words = pl.col("answer", "label").cast(pl.String).drop_nulls().unique()
+        for _, first, said, labels in rows.group_by("file", maintain_order=True).agg(pl.first("index"), words).rows():
+            refusal = check_for_verdicts(said, labels, column) if AUDIT_ID in batch.frame else None
+            if labels and answer_words.issuperset(labels):
+                cause = f"{quote(column)} has only {quote_all(sorted(labels))}, which data.label_map takes for answers"
+                remedy = f"Write the labels as the run had them: {quote_all(sorted(set(renamed.values())))}."
+                as_answers = Choice("they are in the words of the answers", {"data.label_map": {}})
+                refusal = RefusalError("label_mismatch", f"{cause}. {remedy}", choices=[as_answers])
+            if refusal:
+                refusal.choices.append(Choice("they are the true labels", {"columns.expected": column}))
+                raise refusal.at(batch.locate(first))
 
     def _refuse_missing_rows(self, lines: pl.DataFrame) -> None:
         """The rows that people delete are not a random few. A sheet may be spread over several files."""
@@ -264,14 +296,14 @@ class Audits:
     def _check_copies(self) -> None:
         """Among the files that are not sheets. Their rows all count, since nothing proves that two are the same."""
         rows = self.rows.filter(pl.col(AUDIT_ID).is_null())
-        seen, alike = dict[bytes, str](), []
-        for (file,), some in rows.partition_by("file", as_dict=True).items():
-            name, content = (
-                self._sources[file].name,
-                some.select("group", "score", "loss", "rows", "block", "id", "cluster"),
-            )
-            first = seen.setdefault(content.sort(pl.all()).write_csv().encode(), name)
-            if first != name and some["score"].n_unique() >= _TELLING_SCORES:
+        content = pl.struct("group", "score", "loss", "rows", "block", "id", "cluster").hash()
+        # A sum of hashes does not depend on the order of the rows.
+        files = rows.group_by("file").agg(content=content.sum(), scores=pl.n_unique("score")).sort("file")
+        seen, alike = dict[int, str](), []
+        for file, digest, scores in files.rows():
+            name = self._sources[file].name
+            first = seen.setdefault(digest, name)
+            if first != name and scores >= _TELLING_SCORES:
                 raise RefusalError("repeated_rows", f"{name}: it has the very rows of {first}. Remove the copy.")
             if first != name:
                 alike.append(name)

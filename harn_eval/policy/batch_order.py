@@ -39,18 +39,17 @@ class Batches:
         is_needed = self._run.study.time_blocks or not _are_numbered([source.name for source in self.sources])
         return self._run.names("time") if is_needed else []
 
-    def add(self, file: int, decided: Decided) -> pl.DataFrame:
-        """Returns the decided rows with their `file`, a position in the sources, and their `sample`."""
-        frame = decided.batch.frame
-        sample = pl.lit(frame[INPUTS]).fill_null(str(file)) if INPUTS in frame else pl.lit(str(file))
-        rows = decided.rows.with_columns(file=file, sample=sample)
+    def add(self, decided: Decided) -> pl.DataFrame:
+        """Return the decided rows with their `sample`."""
+        frame, files = decided.batch.frame, decided.rows["file"].cast(pl.String)
+        rows = decided.rows.with_columns(sample=frame[INPUTS].fill_null(files) if INPUTS in frame else files)
         time = self._run.column("time", decided.batch)
         places = rows.with_row_index("place", self._rows_seen).with_columns(
             time=as_csv_column(frame[time]) if time else None
         )
-        keys = ["sample", "block"] if "block" in rows else ["sample"]
+        keys = ["file", "sample", "block"] if "block" in rows else ["file", "sample"]
         spans = {"first": pl.min("place"), "last": pl.max("place"), "time": pl.col("time").min().cast(pl.String)}
-        self._parts.append(places.group_by(keys).agg(**spans).with_columns(file=file))
+        self._parts.append(places.group_by(keys).agg(**spans))
         self._rows_seen += len(rows)
         return rows
 

@@ -1,6 +1,6 @@
 """Each row's decision. Serving, applying and monitoring all take it from here."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -156,12 +156,14 @@ class Decider:
                 raise RefusalError("unmapped_columns", detail)
         return cluster
 
-    def apply_caps(self, rows: pl.DataFrame, sizes: pl.DataFrame | None = None) -> pl.DataFrame:
+    def apply_caps(
+        self, rows: pl.DataFrame, sizes: pl.DataFrame | None = None, keys: Sequence[str] = CLUSTER
+    ) -> pl.DataFrame:
         """Send clusters over the cap to review, and give each row its cluster's `size`, by default among `rows`."""
         if not self.has_clusters:
             return rows
         sizes = add_up_cluster_sizes([rows]) if sizes is None else sizes
-        whole = rows.select(CLUSTER).join(sizes, on=CLUSTER, how="left", maintain_order="left")
+        whole = rows.select(keys).join(sizes, on=keys, how="left", maintain_order="left")
         caps, run_caps = (each.gather(rows["group"]) for each in (self._caps, self._run_caps))
         too_large = ((whole["size"] > caps) | (whole["run_size"] > run_caps)).fill_null(False).cast(pl.UInt8)
         return rows.with_columns(
@@ -190,15 +192,15 @@ class Decider:
         return rows.select(**columns)
 
 
-def add_up_cluster_sizes(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
+def add_up_cluster_sizes(frames: Iterable[pl.DataFrame], keys: Sequence[str] = CLUSTER) -> pl.DataFrame:
     """The size of each cluster of decided rows, and of its largest run. Memory grows only with the clusters."""
 
     def add_up(rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.drop_nulls("cluster").group_by(*CLUSTER, "run").agg(pl.col("size").sum())
+        return rows.drop_nulls("cluster").group_by(*keys, "run").agg(pl.col("size").sum())
 
-    parts = [pl.DataFrame(schema={"group": pl.UInt32, "cluster": pl.Int64, "run": pl.Int64, "size": pl.Int64})]
+    parts = [pl.DataFrame(schema=dict.fromkeys((*keys, "run", "size"), pl.Int64)).cast({"group": pl.UInt32})]
     for rows in frames:
         parts.append(add_up(rows))
         if sum(map(len, parts)) > 2 * len(parts[0]):
             parts = [add_up(pl.concat(parts))]
-    return add_up(pl.concat(parts)).group_by(CLUSTER).agg(pl.col("size").sum(), run_size=pl.col("size").max())
+    return add_up(pl.concat(parts)).group_by(keys).agg(pl.col("size").sum(), run_size=pl.col("size").max())

@@ -10,10 +10,10 @@ import polars as pl
 
 from harn_eval.certificate.fitting.score import UNSEEN
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.policy.decide import Decided, Decider, Reason, add_up_cluster_sizes
+from harn_eval.policy.decide import CLUSTER, Decided, Decider, Reason, add_up_cluster_sizes
 from harn_eval.refusal import RefusalError, quote_all
 from harn_eval.scan.files import refusing_changes
-from harn_eval.scan.source import Source, list_files
+from harn_eval.scan.source import Source, list_files, read_sources
 from harn_eval.sheet_code import SHEET
 from harn_eval.tally.cells import KEY, UNITS
 from harn_eval.threads import read_ahead
@@ -31,7 +31,9 @@ def _leave_out_sheet_rows(decided: Decided) -> pl.DataFrame:
 class DecisionStream:
     decider: Decider
     request: Request
-    read: Callable[[Source, Request], Iterator[Batch]] = Source.batches
+    read: Callable[[Sequence[Source], Request], Iterator[Batch]] = read_sources
+    # Whether a cluster's name means another cluster in each source, as in the weeks that a monitor is given.
+    sizes_by_source: bool = False
     reasons: Counter[Reason] = field(default_factory=Counter)
     # Where the policy has clusters, those of the sources that are being read. Known before the first decision.
     cluster_sizes: pl.DataFrame | None = None
@@ -39,26 +41,39 @@ class DecisionStream:
     # Rows by what they lack: a group's column, or their cluster's.
     _lacking: Counter[str] = field(default_factory=Counter)
 
-    def decide_all(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Decided]]:
-        """Decide every batch. Where there are clusters the sources are read twice, first for their sizes."""
+    def decide_all(self, sources: Sequence[Source]) -> Iterator[Decided]:
+        """Decide every batch. Its rows gain `file`, a position in the sources, and `file_row`, their place in that.
+
+        Where there are clusters the sources are read twice, first for their sizes.
+        """
+        keys = ("file", *CLUSTER) if self.sizes_by_source else CLUSTER
+        with_known, with_unknown = set[int](), set[int]()
         with refusing_changes(list_files(sources)):
             if self.decider.has_clusters:
-                request = replace(self.request, all_columns=False)
-                self.cluster_sizes = add_up_cluster_sizes(
-                    _leave_out_sheet_rows(each) for source in sources for each in self._decide(source, request)
-                )
-            for source in sources:
-                before = self.reasons.copy()
-                for each in self._decide(source, self.request):
-                    each = replace(each, rows=self.decider.apply_caps(each.rows, self.cluster_sizes))
-                    self._count(each)
-                    yield source, each
-                if (self.reasons - before).keys() - {Reason.OUTSIDE_WHERE} == {Reason.UNKNOWN_GROUP}:
-                    raise self._no_known_group_error(source)
+                first_pass = self._decide(sources, replace(self.request, all_columns=False))
+                self.cluster_sizes = add_up_cluster_sizes(map(_leave_out_sheet_rows, first_pass), keys)
+            for each in self._decide(sources, self.request):
+                each = replace(each, rows=self.decider.apply_caps(each.rows, self.cluster_sizes, keys))
+                self._count(each)
+                file, reason = each.rows["file"], each.rows["reason"]
+                with_known.update(file.filter(reason < int(Reason.UNKNOWN_GROUP)).unique())
+                with_unknown.update(file.filter(reason == int(Reason.UNKNOWN_GROUP)).unique())
+                yield each
+        if strangers := with_unknown - with_known:
+            raise self._no_known_group_error(sources[min(strangers)])
 
-    def _decide(self, source: Source, request: Request) -> Iterator[Decided]:
-        with closing(read_ahead(self.read(source, request))) as batches:
-            yield from map(self.decider.decide, batches)
+    def _decide(self, sources: Sequence[Source], request: Request) -> Iterator[Decided]:
+        rows_before = Counter[int]()
+        with closing(read_ahead(self.read(sources, request))) as batches:
+            for batch in batches:
+                files, places = [], []
+                for file, rows in batch.sources:
+                    files.append(np.full(rows, file))
+                    places.append(np.arange(rows_before[file], rows_before[file] + rows))
+                    rows_before[file] += rows
+                decided = self.decider.decide(batch)
+                origin = {"file": np.concatenate(files), "file_row": np.concatenate(places)}
+                yield replace(decided, rows=decided.rows.with_columns(**origin))
 
     def _count(self, decided: Decided) -> None:
         reason, served = decided.rows["reason"], decided.served

@@ -15,7 +15,7 @@ from harn_eval.policy.certified import CertifiedRun
 from harn_eval.policy.decide import CLUSTER, IS_ACCEPTED, Decider
 from harn_eval.policy.decision_stream import DecisionStream
 from harn_eval.safe_csv import unescape_formulas
-from harn_eval.scan.source import Source
+from harn_eval.scan.source import Source, read_sources
 from harn_eval.sheet_code import MAX_ROWS, SHEET
 from harn_eval.stats.betting import compute_terms
 from harn_eval.stats.counts import Array, int_if_whole
@@ -79,9 +79,10 @@ def _make_audit_units(run: CertifiedRun, rows: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([single, clusters], how="diagonal_relaxed")
 
 
-def _read_decisions(source: Source, request: Request) -> Iterator[Batch]:
+def _read_decisions(sources: Sequence[Source], request: Request) -> Iterator[Batch]:
     """A decisions.csv is read without the apostrophes that keep a spreadsheet from running its cells."""
-    for batch in source.batches(request):
+    for batch in read_sources(sources, request):
+        source = sources[batch.sources[0][0]]
         if "accept" in (*batch.frame.columns, *batch.unread_columns) and not source.is_parquet:
             texts = (unescape_formulas(column) for column in batch.frame if column.dtype == pl.String)
             batch = replace(batch, frame=batch.frame.with_columns(texts))
@@ -92,11 +93,10 @@ def _count_traffic(stream: DecisionStream, batches: Batches) -> Iterator[pl.Data
     keys = {"sample": pl.String(), "block": pl.String(), "group": pl.UInt32(), "cluster": pl.Int64()}
     empty = pl.DataFrame(schema=keys | {"accept": pl.Boolean(), "rows": pl.Int64()})
     yield empty
-    for file, source in enumerate(batches.sources):
-        for _, decided in stream.decide_all([source]):
-            rows = batches.add(file, decided).drop_nulls("group").with_columns(accept=IS_ACCEPTED)
-            rows = pl.concat([empty, rows], how="diagonal_relaxed")
-            yield rows.group_by(*keys, "accept").agg(pl.col("rows").fill_null(1).sum())
+    for decided in stream.decide_all(batches.sources):
+        rows = batches.add(decided).drop_nulls("group").with_columns(accept=IS_ACCEPTED)
+        rows = pl.concat([empty, rows], how="diagonal_relaxed")
+        yield rows.group_by(*keys, "accept").agg(pl.col("rows").fill_null(1).sum())
 
 
 def _make_traffic_units(rows: pl.DataFrame) -> pl.DataFrame:
@@ -163,7 +163,8 @@ def watch(run: CertifiedRun, audit_sources: Sequence[Source], traffic_sources: S
     decider, policy = run.decider(in_blocks=True), run.policy
     audit_batches, traffic_batches = Batches(run, audit_sources), Batches(run, traffic_sources)
     audited = Audits(run, decider, audit_batches)
-    stream = DecisionStream(decider, decider.reader.request(traffic_batches.time_columns), _read_decisions)
+    request = decider.reader.request(traffic_batches.time_columns)
+    stream = DecisionStream(decider, request, _read_decisions, sizes_by_source=True)
     served = pl.concat(_count_traffic(stream, traffic_batches))
     decider.reader.check_dates()
     audits = _History(audited.rows, audit_batches, partial(_make_audit_units, run))

@@ -81,6 +81,7 @@ def concatenate(batches: list[Batch]) -> Batch:
         batches[0],
         frame=pl.concat([batch.frame for batch in batches]).rechunk(),
         locate=locate,
+        sources=tuple(source for batch in batches for source in batch.sources),
         file_spans={
             path: slice(start + rows.start, start + rows.stop)
             for start, batch in zip(starts, batches, strict=False)

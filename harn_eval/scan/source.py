@@ -136,6 +136,16 @@ class Source:
         return digest.hexdigest()
 
 
+def read_sources(sources: Sequence[Source], request: Request) -> Iterator[Batch]:
+    """Yield the rows of each source in turn. Small ones share a batch, whose `sources` tell their rows apart."""
+    if all(source.files and not source.is_extraction for source in sources):
+        positions = {file: position for position, source in enumerate(sources) for file in source.row_files}
+        batches = ((positions[file], batch) for file, batch in read_files(list(positions), request))
+    else:
+        batches = ((position, batch) for position, source in enumerate(sources) for batch in source.batches(request))
+    return coalesce(replace(batch, sources=((position, batch.size),)) for position, batch in batches)
+
+
 def as_csv_column(column: pl.Series) -> pl.Series:
     """Turn a column of lists, structs or other values that a CSV cannot hold into text."""
     return column if is_scalar(column) else make_text_series(column.to_list()).alias(column.name)

@@ -158,7 +158,7 @@ class Counts:
 
     def cut(self, thresholds: Array) -> Array:
         """Count the distinct scores that are at or above each threshold."""
-        return self.score.shape[-1] - search_sorted_rows(self.score[..., ::-1], thresholds)
+        return np.asarray(self.score.shape[-1] - search_sorted_rows(self.score[..., ::-1], thresholds))
 
     def sum_accepted(self, thresholds: Array) -> tuple[Array, Array]:
         """Sum the rows, and the errors among them, with a score at or above each threshold."""

@@ -1,5 +1,6 @@
 """Serves a certified run: applies its policy to new rows, and monitors whether its certificate still holds."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -91,25 +92,23 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
     decider = run.decider()
     request = decider.reader.request([*run.naming_columns, *(run.setting("show") or [])], all_columns=True)
     stream, separator = DecisionStream(decider, request), request.options.separator or ","
-    is_parquet, done, has_counts = all(source.is_parquet for source in sources), Counter[str](), False
-    labels = Counter[str]()
+    is_parquet, labels, has_counts = all(source.is_parquet for source in sources), Counter[str](), False
     with (
         _drafting_output(study, sources) as draft,
         DecisionsFile(draft.path, is_parquet=is_parquet, separator=separator) as decisions,
         closing(read_ahead(stream.decide_all(sources))) as batches,
     ):
-        digests = {source.name: source.digest(request) for source in sources}
+        digests = [source.digest(request) for source in sources]
         draw, accepted_per_cluster = None, _count_accepted_per_cluster(run)
-        for source, decided in batches:
+        for decided in batches:
             added = decider.describe(decided.rows)
             decisions.write(select_source_columns(decided.batch, request), added)
             if "decision" in added:
                 labels += Counter(dict(added["decision"].drop_nulls().value_counts().rows()))
             has_counts |= "rows" in decided.rows and (decided.rows["rows"] != 1).any()
             if study.audit.rows:
-                draw = draw or AuditDraw(run, list(digests.values()), stream.cluster_sizes, accepted_per_cluster)
-                draw.add(decided, digests[source.name], done[source.name])
-            done[source.name] += len(decided.rows)
+                draw = draw or AuditDraw(run, digests, stream.cluster_sizes, accepted_per_cluster)
+                draw.add(decided)
         decisions.finish()
         sheet = draw.make_sheet() if draw and not has_counts else None
         if sheet is not None:
@@ -140,6 +139,21 @@ def apply(study: Study, sources: Sequence[Source]) -> Applied:
     )
 
 
+def _refuse_to_lose_alarm(result: Monitor, folder: Path | None) -> None:
+    """More audits never undo an alarm, so a quiet result in place of one means that some are missing."""
+    if result.outcome == "alarm" or not folder or not (folder / RESULT).exists():
+        return
+    earlier = json.loads((folder / RESULT).read_bytes())
+    if (earlier["outcome"], earlier["report_digest"], earlier["budget"]) == (
+        "alarm",
+        result.report_digest,
+        result.budget,
+    ):
+        cause = f"{folder} holds an alarm about this policy, which these files do not raise"
+        remedy = "Give the monitor every file since the policy went live. If labels were corrected, use another output."
+        raise RefusalError("output_in_use", f"output: {cause}. {remedy}")
+
+
 def monitor(study: Study, audits: Sequence[Source], *, writes: bool = True) -> tuple[Monitor, Path | None]:
     """Judge the certificate by all the audits and traffic so far. Returns the result and the folder of its page."""
     run = _read_certified(study)
@@ -153,6 +167,7 @@ def monitor(study: Study, audits: Sequence[Source], *, writes: bool = True) -> t
     if not writes:
         return result, None
     with _drafting_output(study, [*audits, *traffic]) as draft:
+        _refuse_to_lose_alarm(result, study.output_folder)
         chart = draw_monitor(result) if study.figures else None
         markdown = monitor_page(result, has_chart=bool(chart))
         for name, content in page_files("monitor", markdown, "Monitor", {CHART: chart} if chart else {}).items():

@@ -1,5 +1,6 @@
 """From the draw of an audit sheet, through a spreadsheet and a person's hands, to the monitor."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,54 @@ def test_a_sheet_gives_the_same_result_after_a_spreadsheet_saved_it(suffix, clus
     before, after = (harn_eval.monitor(run, each) for each in (path, resaved(path, suffix)))
     assert [(group.audited, group.errors) for group in after.groups] == [(50, 20)] * len(FRAGILE)
     assert (history(after), after.notes, after.outcome) == (history(before), [], "alarm")
+
+
+def test_a_quiet_result_does_not_replace_an_alarm(run, cli):
+    for number, wrong in ((1, 25), (2, 0)):
+        saved(f"week{number}.csv", audited(run, week(number, wrong)))
+    assert cli("mode=monitor", f"run={run}", "week*.csv", output="watch").code == 3
+    assert "holds an alarm" in cli("mode=monitor", f"run={run}", "week2.csv", output="watch").refusal["detail"]
+    assert Monitor.model_validate_json(Path("watch/monitor.json").read_bytes()).outcome == "alarm"
+    assert cli("mode=monitor", f"run={run}", "week2.csv").code == 0
+
+
+@pytest.mark.parametrize(("typed", "keys"), [(["POS", "NEG"], {"data.label_map": {}}), (["yes", "no"], None)])
+def test_one_sheet_of_several_is_labelled_in_other_words(typed, keys):
+    rows = CLEAN.select("confidence", predicted=pl.lit("POS"), expected=pl.col("correct").cast(int))
+    run, new = certify(rows, {"data.label_map": {"POS": 1, "NEG": 0}}), rows.head(50)
+    saved("week1.csv", audited(run, new, label="expected"))
+    words = new.with_columns(week=2, expected=pl.col("expected").replace_strict([1, 0], typed))
+    saved("week2.csv", audited(run, words, label="expected"))
+    refused = harn_eval.monitor(run, "week*.csv")
+    assert (refused.reason, refused.detail[:17]) == ("label_mismatch", "week2.csv, line 2")
+    if keys:
+        assert errors(harn_eval.monitor(run, "week2.csv", keys)) == errors(harn_eval.monitor(run, "week1.csv"))
+
+
+def test_a_weighted_queue_is_no_audit():
+    queue = CLEAN.with_columns(weight=1 + pl.int_range(1500) % 2)
+    run = certify(queue, {"columns.weight": "weight"})
+    assert harn_eval.monitor(run, queue).reason == "not_a_sample"
+    assert errors(harn_eval.monitor(run, queue.with_columns(weight=3))) == [5]
+
+
+def test_small_files_that_are_read_together_give_what_each_gives_alone(clustered_run, monkeypatch):
+    """The documents' names come back each week. Over all the weeks each would be larger than the cap."""
+    for number in range(1, 6):
+        saved(f"week{number}.csv", week(number, wrong=number).with_columns(doc=pl.col("id") // 4))
+
+    watch = partial(harn_eval.monitor, clustered_run, "week*.csv", {"monitor.traffic": ["week*.csv"]})
+    together = watch()
+    monkeypatch.setattr("harn_eval.scan.batches._ENOUGH_ROWS", 1)
+    assert together == watch() and errors(together) == [1, 2, 3, 4, 5]
+
+
+def test_each_row_of_a_sheet_is_named_by_its_place_in_its_own_file(run):
+    for number in (1, 2):
+        saved(f"week{number}.csv", week(number, size=5 * number))
+    sheet = pl.read_csv(harn_eval.apply(run, "week*.csv", {"output": "both"}).audit)
+    names = sheet["audit_id"].str.extract_groups(r"r(\d+)-(\w+)").struct.unnest()
+    assert (names["1"].cast(int) == sheet["id"] + 1).all() and sorted(names["2"].unique_counts()) == [5, 10]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx"])
