@@ -39,7 +39,7 @@ def test_the_benchmark_has_one_instruction_and_names_the_cell(cli, shared):
     page = cli(shared / "extraction-benchmark/v0.6.8/*.json", ARMS).page
     lead = first_screen(page)
     assert "**Review everything.**" in lead and "none of 112" not in page
-    assert "where cell is core-llm-simple-sep**: 63 of 66 in" in lead
+    assert 'where the column "cell" is core-llm-simple-sep**: 63 of 66 in' in lead
     assert "confidence_model sonnet5" in lead.splitlines()[0] and "calibrated but cannot" in lead.splitlines()[0]
     assert lead.count("7 documents") == 1 and "| off /" not in lead
     assert "| 1 | 0.500 | 0.049 | *degenerate*, *undiscriminating* |" in page
