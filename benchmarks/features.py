@@ -5,6 +5,7 @@ import gzip
 import json
 import math
 import resource
+import shutil
 import sys
 import tempfile
 import timeit
@@ -19,23 +20,27 @@ from timing import HARN_EVAL, Timed, timed
 
 import harn_eval
 
+TEXT_SIGNALS = [f"word{number}" for number in range(29)]
 # The API's time leaves out imports, as in a notebook. It includes the page.
 API = """
-import json, sys, tempfile, time, harn_eval
+import io, json, sys, tempfile, time, harn_eval
+from harn_eval.cli.main import main
 harn_eval.evaluate([{"correct": 1, "confidence": 1}] * 2).to_markdown()
-clock = getattr(time, sys.argv[1])
+clock, sys.stdout = getattr(time, sys.argv[1]), io.StringIO()
 for path, options in json.loads(sys.argv[2]):
     with tempfile.TemporaryDirectory() as folder:
         start = clock()
-        if mode := options.pop("mode", None):
+        if (mode := options.pop("mode", None)) == "index":  # It has no function of its own.
+            result = main(["mode=index", path, "figures=false", f"output={folder}/run"])
+        elif mode:
             result = getattr(harn_eval, mode)(options.pop("run"), path, options | {"output": folder + "/run"})
         else:
             result = harn_eval.evaluate(path, {"figures": False} | options)
         if isinstance(result, harn_eval.Refused):
-            sys.exit(result.detail)
-        if not mode:
+            assert "add the options" in result.detail, result.detail
+        elif not mode:
             result._repr_markdown_() if result.study["figures"] else result.to_markdown()
-        print(clock() - start)
+        print(clock() - start, file=sys.__stdout__)
 """
 
 
@@ -150,6 +155,38 @@ def served(mode: str):
     return build
 
 
+def served_files(mode: str):
+    return lambda files: (small_files(files), {"mode": mode, "run": served("apply")(100)[1]["run"]})
+
+
+def releases(count: int):
+    def write(folder: Path) -> None:
+        for number in range(count):
+            shutil.copytree(run_of(f"release-{number % 4}", table(5000, seed=number % 4)), folder / f"v{number}")
+
+    return cached(f"{count}-releases", write) / "*", {"mode": "index"}
+
+
+def weighted(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.with_columns(weight=pl.when(pl.col("confidence") > 0.9).then(20).otherwise(1 + (noise(frame) < 0.5)))
+
+
+def frauds(frame: pl.DataFrame) -> pl.DataFrame:
+    chance = (1 - pl.col("confidence")) ** 3
+    return frame.select("question_id", y_prob=chance, y_true=(noise(frame) < chance).cast(int))
+
+
+def with_other_names(frame: pl.DataFrame) -> pl.DataFrame:
+    named = frame.rename({"expected": "gold_intent", "predicted": "bert_out", "confidence": "bert_p"})
+    return named.with_columns(**{f"feature{number}": (noise(frame) * number).round(2) for number in range(1, 21)})
+
+
+def with_text_signals(frame: pl.DataFrame) -> pl.DataFrame:
+    values = np.random.default_rng(4).integers(200, size=(len(TEXT_SIGNALS), len(frame)))
+    signals = {name: "v" + pl.Series(each).cast(pl.String) for name, each in zip(TEXT_SIGNALS, values, strict=True)}
+    return frame.drop("question_id", "backend").with_columns(**signals)
+
+
 def graded(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.select("question_id", "backend", "confidence", grade=(pl.col("confidence") ** noise(frame)).round(2))
 
@@ -212,7 +249,11 @@ FEATURES = {
         changed("selectors", lambda f: f.with_columns(age=noise(f)), True, selectors=["confidence", "age"]),
     ),
     "Gate": (100_000, gated),
-    "Staircase, all distinct": (1_000_000, plain(True, method="staircase")),
+    "Bonferroni, all distinct": (1_000_000, plain(True, method="bonferroni")),
+    "Weights, all distinct": (100_000, changed("weighted", weighted, True, **{"columns.weight": "weight"})),
+    "target_miss, all distinct": (100_000, changed("frauds", frauds, True, target_miss=0.1)),
+    "The search for columns, among 25": (100_000, changed("unnamed", with_other_names)),
+    "An index of releases": (20, releases),
     "Figures": (100_000, plain(figures=True)),
     "Groups of 100 rows": (1_000, lambda groups: (table(groups * 100, groups=groups), {})),
     "Thresholds, on 1M rows": (
@@ -228,10 +269,16 @@ FEATURES = {
         20_000,
         changed("signals", with_signals, True, **{"fit.signals": ["confidence", "length", "source"]}),
     ),
+    "A score fitted from 29 signals of 200 words": (
+        10_000,
+        changed("words", with_text_signals, **{"fit.signals": TEXT_SIGNALS}),
+    ),
     "Sequential, 2% labelled": (20_000, changed("pool", partly_labelled, True, method="sequential")),
     "Slices by answer": (100_000, plain(slices=["predicted"])),
     "Apply a policy": (100_000, served("apply")),
     "Monitor audited rows": (2_000, served("monitor")),
+    "Apply to small files": (500, served_files("apply")),
+    "Monitor small files": (500, served_files("monitor")),
     "A failing gate, groups of 1,000 rows": (10, failing_gate),
     "Backends on the same 2,000 items": (4, backends(0)),
     "Backends that each abstain on 5%": (4, backends(0.05)),
@@ -262,7 +309,7 @@ def features(only: list[str], cpu: bool, scale: float) -> None:
             cases, seconds = [build(size), build(size * 10)], []
             for case in cases:
                 before = children_cpu()
-                run = command_line(*case, allowed=(0, 3, 4))
+                run = command_line(*case, allowed=(0, 2, 3, 4) if "search" in title else (0, 3, 4))
                 seconds.append(children_cpu() - before if cpu else run.seconds)
             clock = "process_time" if cpu else "perf_counter"
             seconds += map(
@@ -280,7 +327,7 @@ def with_bad_value(rows: int) -> Path:
 
 def ratios(scale: float) -> None:
     rows = round(1_000_000 * scale)
-    million, large, distinct = table(rows), table(10 * rows), table(10 * rows, distinct=True)
+    million, large = table(rows), table(10 * rows)
     targets = ",".join(str(step / 100) for step in range(1, 1 + math.ceil(25 * min(scale, 1))))
     credits = changed("credits", finely_graded, **{"columns.credit": "grade"})
     signals = changed("five", five_signals, True, **{"fit.signals": ["confidence", "length", "source", "age", "depth"]})
@@ -291,14 +338,13 @@ def ratios(scale: float) -> None:
         "A sequential round on 1M rows": (best(*FEATURES["Sequential, 2% labelled"][1](rows)), million),
         "A score fitted from five signals on 1M rows": (best(*signals(rows)), million),
         "Gating 1M rows against 1M": (best(*gated(rows), allowed=(0, 4)), million),
-        "Staircase on 10M distinct scores": (best(distinct, {"method": "staircase"}), distinct),
         "A sweep of 50 jobs over 10M rows": (
             best(large, {}, "-m", f"target_error={targets}", "grid=standard,fine"),
             large,
         ),
     }
     print("\n| Case | Time | The plain run | Ratio |\n|---|--:|--:|--:|")
-    plain_runs = {path: best(path, {}) for path in (million, large, distinct)}
+    plain_runs = {path: best(path, {}) for path in (million, large)}
     for title, (seconds, path) in cases.items():
         print(f"| {title} | {seconds:.2f} s | {plain_runs[path]:.2f} s | {seconds / plain_runs[path]:.1f}x |")
 

@@ -23,7 +23,7 @@ LLM_SIGNALS = ["stated_confidence", "qset"]
 
 
 def coverage_of(rows: pl.DataFrame, signals: list[str], **options: Any) -> float:
-    result = selective_risk_report(rows, {"fit.signals": signals, "grid": "standard", "group_by": [], **options})
+    result = selective_risk_report(rows, {"fit.signals": signals, "method": "staircase", "group_by": [], **options})
     if result.kind == "refused":
         raise SystemExit(result.detail)
     found = result.groups[0].recommendation

@@ -294,7 +294,7 @@ def test_the_cluster(cli):
 SMALL = {
     "clusters.py": ("--draws 1", None),
     "default_method.py": ("--draws 1", "mapie"),
-    "features.py": ("--scale 0.001 --only Staircase", None),
+    "features.py": ("--scale 0.001 --only Weights", None),
     "fit.py coverage": ("--seeds 1", "mapie"),
     "fit.py noise": ("--draws 1", None),
     "fit.py speed": ("--rows 1000 --repeats 1", None),
