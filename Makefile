@@ -2,14 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint example bench
+.PHONY: run test test-slow lint example bench
 
 # make run ARGS="answers.csv target_error=0.02"
 run: $(VENV)/.installed
 	$(BIN)/harn-eval $(ARGS)
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.installed-test
+	$(BIN)/pytest -n 2 -m slow $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

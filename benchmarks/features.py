@@ -168,7 +168,7 @@ def releases(count: int):
 
 
 def weighted(frame: pl.DataFrame) -> pl.DataFrame:
-    return frame.with_columns(weight=pl.when(pl.col("confidence") > 0.9).then(20).otherwise(1 + (noise(frame) < 0.5)))
+    return frame.with_columns(weight=pl.when(pl.col("confidence") > 0.9).then(20).otherwise(noise(frame).round() + 1))
 
 
 def frauds(frame: pl.DataFrame) -> pl.DataFrame:

@@ -24,33 +24,15 @@ INDEX_NAMES = ("(column_1)", "unnamed:_0", "index", "_index_level_0_")
 RUN_NAMES = ("run", "run_id", "trial", "trial_id", "epoch", "seed", "repeat", "repetition", "replicate", "attempt")
 _ID_WORDS = {"id", "qid", "uid", "uuid", "hash"}
 _ITEM_WORDS = {
-    "text",
-    "question",
-    "item",
-    "problem",
-    "prompt",
-    "sentence",
-    "query",
-    "input",
-    "context",
-    "passage",
-    "image",
+    *("text", "question", "item", "problem", "prompt", "sentence", "query", "input", "context", "passage", "image"),
+    *("idx", "index", "pid", "patient", "group"),
 }
-_ITEM_WORDS |= {"idx", "index", "pid", "patient", "group"}
 _NOT_ITEMS = {
-    "model",
-    "run",
-    "trial",
-    "class",
-    "label",
-    "category",
-    "experiment",
-    "config",
-    "version",
-    "system",
-    "fold",
+    *("model", "run", "trial", "class", "label", "category", "experiment", "config", "version", "system", "fold"),
+    *("pred", "predicted", "prediction", "answer", "output", "response", "gold", "true", "target", "annotator"),
 }
-_NOT_ITEMS |= {"pred", "predicted", "prediction", "answer", "output", "response", "gold", "true", "target", "annotator"}
+_SAMPLING_WORDS = {"incl", "inclusion", "sampling", "sampled", "sample", "selection"}
+_CHANCE_WORDS = {"p", "prob", "probability", "chance", "rate", "fraction", "frac"}
 _WEIGHT_WORDS = {"weight", "weights", "wt", "wgt", "ipw"}
 
 
@@ -84,3 +66,8 @@ def is_like_an_item(name: str) -> bool:
 
 def is_like_a_weight(name: str) -> bool:
     return not _WEIGHT_WORDS.isdisjoint(name_words(name))
+
+
+def is_like_a_sampling_chance(name: str) -> bool:
+    words = set(name_words(name))
+    return bool(words & _SAMPLING_WORDS and words & _CHANCE_WORDS) and not is_like_a_weight(name)

@@ -144,7 +144,7 @@ def test_a_pair_works_or_is_refused_by_name(features):
         assert [policy.accepts_one(row, budget) for row in some] == accept.head(12).to_list()
 
     watching = {"budget": budget, "data.unlabelled": "pending"}
-    watched = harn_eval.monitor(folder, rows.filter(certifying), watching)
+    watched = harn_eval.monitor(folder, rows.filter(certifying).drop("odds", strict=False), watching)
     batches = [batch for group in watched.groups for batch in group.batches]
     assert watched.outcome == "quiet"
     if "miss" in features:

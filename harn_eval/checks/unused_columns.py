@@ -1,9 +1,9 @@
-"""A column that no key names, but that could say how much each row counts: a count, or a sampling weight."""
+"""A column that no key names, but that could say how much each row counts: a count, a weight or its inverse."""
 
 from dataclasses import dataclass
 
 from harn_eval.checks.profile import Profiles
-from harn_eval.column_names import fold, is_like_a_weight, usual_names
+from harn_eval.column_names import fold, is_like_a_sampling_chance, is_like_a_weight, usual_names
 from harn_eval.refusal import Choice, RefusalError, quote
 from harn_eval.rows import values
 from harn_eval.rows.parse import ParsedRows
@@ -27,6 +27,12 @@ class _Weights:
     is_read_as_count: bool
 
 
+@dataclass(frozen=True)
+class _Chances:
+    column: str
+    is_read_as_weight: bool
+
+
 def observe(rows: ParsedRows, profiles: Profiles) -> None:
     cells, spec, count = rows.cells, rows.cells.spec, rows.roles.columns.get("count")
     for name in rows.unused_columns:
@@ -38,6 +44,10 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
     if spec.columns.weight is None:
         for name in filter(is_like_a_weight, filter(None, [*rows.unused_columns, count])):
             profiles[_Weights(name, name == count)].add(cells, {"weight": values.numbers(cells.raw(name))})
+    weight = rows.roles.columns.get("weight")
+    candidates = rows.unused_columns if spec.columns.weight is None else filter(None, [weight])
+    for name in filter(is_like_a_sampling_chance, candidates):
+        profiles[_Chances(name, name == weight)].add(cells, {"chance": values.numbers(cells.raw(name))})
 
 
 def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
@@ -53,6 +63,9 @@ def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
     for weights, profile in profiles.of(_Weights).items():
         if 0 <= profile.least < profile.greatest or (weights.is_read_as_count and profile.greatest > 1):
             return _ask_about_weights(weights)
+    for chances, profile in profiles.of(_Chances).items():
+        if 0 < profile.least < profile.greatest <= 1:
+            return _ask_about_chances(chances)
     return None
 
 
@@ -66,3 +79,12 @@ def _ask_about_weights(weights: _Weights) -> RefusalError:
         otherwise = "every row had the same chance of being sampled"
     choices = [Choice(f"{name} is a sampling weight", overrides), Choice(otherwise, {"columns.weight": "none"})]
     return RefusalError("unmapped_columns", f"{cause}. Say which it is.", choices=choices)
+
+
+def _ask_about_chances(chances: _Chances) -> RefusalError:
+    cause = f"{quote(chances.column)} could be each row's chance of being sampled, and a weight is 1 / chance"
+    remedy = "Save that in a column, and name it in columns.weight."
+    if chances.is_read_as_weight:
+        return RefusalError("invalid_weight", f"{cause}. {remedy} If these are the weights, rename their column.")
+    uniform = Choice("every row had the same chance of being sampled", {"columns.weight": "none"})
+    return RefusalError("unmapped_columns", f"{cause}. {remedy}", choices=[uniform])

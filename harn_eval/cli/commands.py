@@ -83,6 +83,9 @@ def _declare(command: Command) -> int:
     sweep = f", a sweep of {len(studies):,} jobs. Run it with -m." if len(studies) > 1 else ""
     path = declare(studies, command.study_file)
     _print_lines([f"Declared: {path}{sweep}", "Commit it before you run the study: that proves the order."])
+    if revision := studies[0].model_revision:
+        remedy = "For one that holds for every revision, delete the lock and declare with model_revision=''."
+        _print_lines([f"The plan is for the model revision {revision} alone. {remedy}"])
     return DONE
 
 

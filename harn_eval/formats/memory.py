@@ -33,12 +33,17 @@ def read_rows(rows: Any, request: Request) -> Iterator[Batch]:
         elif hasattr(rows, "__arrow_c_stream__") and hasattr(rows, "schema"):
             yield from batch_frame(pl.DataFrame(rows), request)
         elif isinstance(rows, Iterable) and not isinstance(rows, str | bytes):
-            yield from batch_records(rows, request, _make_series, "row", BATCH_ROWS)
+            yield from batch_records(map(_as_record, rows), request, _make_series, "row", BATCH_ROWS)
         else:
             raise RefusalError("invalid_rows", f"a {type(rows).__name__} is not a table. {REMEDY}")
     except pl.exceptions.PolarsError as error:
         cause = str(error).partition("\n")[0]
         raise RefusalError("invalid_rows", f"the table cannot be read ({cause}). {REMEDY}") from error
+
+
+def _as_record(row: Any) -> Any:
+    """Name a list of objects by position, as a JSON file's is. A pipeline with `top_k` gives such rows."""
+    return dict(enumerate(row)) if type(row) is list and row and isinstance(row[0], Mapping) else row
 
 
 def _list_pandas_columns(frame: Any) -> list[tuple[Any, Any]]:

@@ -239,6 +239,12 @@ class Findings:
         mapping = self.report.mapping.items()
         return {role: column for role, column in mapping if not named.get(role) and column not in named.values()}
 
+    @property
+    def has_labels_by_position(self) -> bool:
+        """Whether a file of labels was joined with no id. A labelling sheet names its rows, and so does not count."""
+        has_file = any(item.holds == "labels" for item in self.report.inputs)
+        return has_file and "id" not in self.report.mapping and not self.report.labelling
+
     @cached_property
     def slices(self) -> list[GroupSlice]:
         """Those that are not the whole of their group. The worst of those above the target come first."""

@@ -176,9 +176,15 @@ class GroupView:
             return stated
         if self.calibration and self.calibration.left_out:
             return "labelled_err" if self.labelling and self.labelling.done else "labels_pending"
-        if needed := self.advice and self.advice.labels_needed:
-            return "too_close" if needed <= _OUT_OF_REACH * certificate.independent_rows else "at_the_target"
-        return "cannot_rank" if self.ranking == "does_not_rank" else "error_too_high"
+        needed = self.advice and self.advice.labels_needed
+        if needed and needed <= _OUT_OF_REACH * certificate.independent_rows:
+            return "too_close"
+        # A score that cannot rank may still have a few right answers at its top, by luck.
+        accuracy = self.calibration.accuracy if self.calibration else None
+        error = 1 - (accuracy or 0)
+        if self.ranking == "does_not_rank" and not (needed and error <= certificate.target_error):
+            return "cannot_rank"
+        return "at_the_target" if needed else "error_too_high"
 
     @property
     def queue(self) -> str | None:

@@ -58,7 +58,7 @@ class ReadSpec:
 
     # The rest decide only whether the rows are refused, and with what advice.
     min_rows: int = 0
-    has_chosen_method: bool = False
+    can_be_sequential: bool = True
     has_declared_groups: bool = False
     has_baseline: bool = False
     has_rows_set_aside: bool = False
@@ -81,7 +81,7 @@ class ReadSpec:
             show=study.show,
             is_sequential=study.method == "sequential",
             min_rows=study.bars.min_rows,
-            has_chosen_method="method" in study.given,
+            can_be_sequential="method" not in study.given and not study.target_miss,
             has_declared_groups=bool(study.groups),
             has_baseline=bool(study.gate.baseline),
             has_rows_set_aside=bool(study.holdout.paths or study.fit.paths),

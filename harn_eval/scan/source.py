@@ -15,7 +15,7 @@ from typing import Any, Self
 import polars as pl
 
 from harn_eval import limits
-from harn_eval.column_names import fold, is_like_a_weight, is_like_an_id, is_like_an_item
+from harn_eval.column_names import fold, is_like_a_sampling_chance, is_like_a_weight, is_like_an_id, is_like_an_item
 from harn_eval.formats import parquet
 from harn_eval.formats.batch import Batch, Request
 from harn_eval.formats.extraction.layout import find_by_products
@@ -33,6 +33,7 @@ from harn_eval.tally.parquet import is_tally
 
 # Of a smaller input every plain column is read, since the unused ones can show that rows are copies.
 _SMALL_BYTES = 64 << 20
+_CHECKED_NAMES = (is_like_an_id, is_like_an_item, is_like_a_weight, is_like_a_sampling_chance)
 _HEAD_BYTES = 1 << 16
 _RESULT_KEYS = re.compile(rb'"(inference_result|explainability_info|_confidence)"\s*:')
 
@@ -99,7 +100,7 @@ class Source:
         def is_checked(name: str) -> bool:
             if is_small and "." not in name:
                 return True
-            return is_like_an_id(name) or is_like_an_item(name) or is_like_a_weight(name)
+            return any(is_like(name) for is_like in _CHECKED_NAMES)
 
         names = {fold(name) for name in first.unread_columns if spellings[fold(name)] == 1 and is_checked(name)}
         if names and self.can_be_read_again and not (first.scored or first.computed):  # A log's reader has its units.

@@ -51,8 +51,8 @@ def _read_unlabelled(sample: Shortlist) -> Iterator[Reading]:
         return
     keys: Overrides = {}
     if not spec.labels_are_pending:
-        # A study keeps the method that it chose, and counted or weighted rows have no turns.
-        is_open = not (spec.has_chosen_method or spec.names_any(("count", "weight")))
+        # Counted or weighted rows cannot be labelled one by one.
+        is_open = spec.can_be_sequential and not spec.names_any(("count", "weight"))
         keys = {"method": "sequential"} if is_open else {"data.unlabelled": "pending"}
     no_labels, ending = dict.fromkeys(labels, "none"), ", and the rows have no labels yet" if keys else ""
     points = score.score_points + _NO_LABELS_POINTS - len(labels)

@@ -57,6 +57,7 @@ CONFIG_NAME = "harn_eval_study"
 _UNUSED = [{f"override hydra/{group}": None} for group in ("job_logging", "hydra_logging", "help", "hydra_help")]
 _LONG_LIST = 10_000
 _one_at_a_time = threading.Lock()  # Hydra's store is global.
+_stored_layers: list[str] = []
 
 
 @cache
@@ -241,13 +242,16 @@ def register(
     if project.data:
         last["data.paths"], folders["data.paths"] = escape_references(list(project.data)), Path()
 
-    names: list[str] = []
+    store = ConfigStore.instance()
+    # Hydra copies its whole store for each composition, so earlier layers would make every one slower than the last.
+    while _stored_layers:
+        store.repo.pop(f"{_stored_layers.pop()}.yaml", None)
     for source, values in _list_merges(layers, last):
         if values:
-            names.append(re.sub(r"\W", "_", f"{len(names)} {source}"))
+            _stored_layers.append(re.sub(r"\W", "_", f"{len(_stored_layers)} {source}"))
             node = {key: _pack_long_list(value) if packed else value for key, value in values.items()}
-            ConfigStore.instance().store(names[-1], nest(node))
-    ConfigStore.instance().store(CONFIG_NAME, {"defaults": [*names, *_UNUSED]})
+            store.store(_stored_layers[-1], nest(node))
+    store.store(CONFIG_NAME, {"defaults": [*_stored_layers, *_UNUSED]})
     return applied, folders, listed.choices
 
 

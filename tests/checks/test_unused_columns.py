@@ -123,6 +123,13 @@ def test_a_column_of_weights_is_asked_about(cli):
     assert (certifies(weighted), certifies(uniform)) == (False, True)
 
 
+@pytest.mark.parametrize("name", ["p_incl", "sampling_rate", "inclusionProbability"])
+def test_a_chance_of_being_sampled_is_neither_ignored_nor_taken_for_a_weight(cli, name):
+    path = saved(right_answers(200).with_columns(((1 + pl.int_range(200) % 2) / 10).alias(name)), "a.csv")
+    (uniform,) = offered(cli, path, reason="unmapped_columns")
+    assert certifies(uniform) and "1 / chance" in cli(path, f"columns.weight={name}").refusal["detail"]
+
+
 def test_weights_that_are_given_as_counts(cli):
     rows = right_answers(42).with_columns(weight=50 + pl.int_range(42) % 2)
     weighted, counted = offered(cli, saved(rows, "a.csv"), "columns.count=weight", reason="unmapped_columns")

@@ -1,10 +1,13 @@
 """Study files as people write and save them."""
 
 import shutil
+from pathlib import Path
 
 import pytest
+from hydra.core.config_store import ConfigStore
 
 from harn_eval.refusal import RefusalError
+from harn_eval.study.compose import compose_study
 
 PLAIN = "title: Café\ntarget_error: 0.02\nfigures: false\nseed: 10\ngrid: coarse\ndata:\n  missing: count\n"
 
@@ -90,3 +93,12 @@ def test_the_stored_study_keeps_its_declared_plan(cli, save, answers):
     again = cli(first.folder / "study.yaml").report
     assert again["plan"]["status"] == "deviates"
     assert again["report_digest"] == first.report["report_digest"]
+
+
+def test_composing_many_studies_leaves_no_more_in_hydras_store_than_one():
+    sizes = set()
+    for number in range(3):
+        Path(f"study{number}.yaml").write_text("delta: 0.1")
+        assert compose_study(Path(f"study{number}.yaml"), {}).delta == 0.1
+        sizes.add(len(ConfigStore.instance().repo))
+    assert len(sizes) == 1
