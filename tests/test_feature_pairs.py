@@ -99,6 +99,7 @@ def certified(features, options):
     return Report.model_validate_json((folder / "0" / "report.json").read_bytes()), folder / "0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", PAIRS, ids=" and ".join)
 def test_a_pair_works_or_is_refused_by_name(features):
     options = USUAL | {"data.paths": ["rows.csv"]} | FEATURES[features[0]] | FEATURES[features[1]]

@@ -18,6 +18,7 @@ def python(*words, **options):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a clone, to list the tracked files")
 def test_the_wheel_runs_the_example_from_another_folder(tmp_path):
     source, target, elsewhere = tmp_path / "source", tmp_path / "target", tmp_path / "elsewhere"

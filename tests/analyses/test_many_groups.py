@@ -57,6 +57,7 @@ def test_groups_side_by_side_give_what_each_gives_alone(options, monkeypatch):
     assert [found for found in _find_differences(together, alone, "", True) if "report_digest" not in found] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", OPTIONS[:3])
 @pytest.mark.parametrize("at_once", [70, 10**6])
 def test_a_large_table_is_written_as_pydantic_writes_its_rows(options, at_once, monkeypatch):
@@ -70,6 +71,7 @@ def test_a_large_table_is_written_as_pydantic_writes_its_rows(options, at_once, 
     assert report_digest(json.loads(text)) == report.report_digest
 
 
+@pytest.mark.slow
 def test_a_large_report_is_written_whole_without_being_held_whole(monkeypatch):
     monkeypatch.setattr("harn_eval.contracts.tables._ROWS_AT_ONCE", 1000)
     thresholds = {"start": 0, "stop": 1, "step": 0.001}

@@ -34,6 +34,7 @@ def test_a_level_is_counted_in_decimals():
     assert [level.retained for level in levels] == [7, 29, 30, 100]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["zero_one", "brier", "harm"])
 @quick(30)
 @given(

@@ -98,6 +98,7 @@ def test_rates_are_those_of_the_rows_repeated_by_their_weights(options):
     assert {path: found[path] for path in ends} == pytest.approx({path: expected[path] for path in ends})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [draw(1), two_models(1)], ids=["rows", "documents"])
 @pytest.mark.parametrize("options", [{}, {"fit.signals": ["confidence", "lang"], "method": "staircase"}])
 def test_only_the_ratios_of_the_weights_matter(rows, options):

@@ -21,6 +21,7 @@ def within(rate, draws, promised=0.05):
     return rate * draws <= binom.ppf(0.99, draws, promised)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["bonferroni", "staircase"])
 @pytest.mark.parametrize("shape", RISKS)
 @pytest.mark.parametrize("heavy_ties", [False, True])
@@ -47,6 +48,7 @@ def test_no_group_is_wrongly_certified_more_often_than_delta(method, shape, heav
     assert within(np.mean(misled), draws)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["bonferroni", "staircase"])
 @pytest.mark.parametrize("name", ["long_documents", "huge_documents", "graded_losses"])
 def test_certificates_hold_for_the_rows_that_the_policy_accepts(name, method):
@@ -60,22 +62,26 @@ def test_long_documents_break_a_certificate_that_ignores_their_length(way):
     assert CLUSTERS["long_documents"]().outcomes(20, **way)[1] > 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.shared
 def test_forecasts_of_one_game_break_only_the_row_level_certificate(shared):
     games = CLUSTERS["games"](shared / "forecasts" / "march_madness_in_game_men.csv", 100)
     assert within(games.outcomes(40)[1], 40) and games.outcomes(40, **{"columns.cluster": "none"})[1] > 0.2
 
 
+@pytest.mark.slow
 def test_the_jackknife_covers_at_50_clusters_and_delong_does_not():
     jackknife, delong = INTERVALS["interval_coverage"](100, 0.5)
     assert delong < 0.75 < 0.9 <= jackknife
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("items", "error_rate", "scores", "copies"), [(60, 0.25, 100, 3), (100, 0.04, 2, 1)])
 def test_equal_models_are_seldom_told_apart(items, error_rate, scores, copies):
     assert within(INTERVALS["false_wins"](100, items, error_rate, scores, copies), 100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("risks", [np.full(11, 0.305), np.linspace(0.15, 0.75, 11)], ids=["flat", "long is worse"])
 def test_a_cap_on_runs_that_is_read_off_the_sample_holds_for_what_it_serves(risks):
     """Documents of up to four fields are run three times, and longer ones once. Each is all right or all wrong."""

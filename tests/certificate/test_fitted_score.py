@@ -108,6 +108,7 @@ def test_the_chain_goes_down_the_fitted_grid_with_equal_weights():
     assert chain.served[0].threshold <= bonferroni.served[0].threshold
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [{}, {"id": INDEX}, {"cluster": INDEX // 4}], ids=["rows", "id", "cluster"])
 def test_row_order_and_file_format_change_nothing(unit):
     rating = pl.when(INDEX % 7 > 0).then((pl.col("logit").round() + 5).cast(pl.Int64))
@@ -136,6 +137,7 @@ def test_no_label_moves_a_row(unit):
     assert own.rows.sum() == pytest.approx(900, abs=90)
 
 
+@pytest.mark.slow
 def test_a_cell_is_split_as_if_each_row_tossed_a_coin():
     study = study_from({"fit.signals": "x", "columns.cluster": "none"})
     tally = read_table({"x": [1] * 5, "correct": [False, False, True, True, True]}, study)
@@ -167,6 +169,7 @@ def test_no_unit_straddles_the_split_in_any_group(columns, whole):
         assert not units(result.fitting, role) & units(result.certifying, role)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cluster_rows", [1, 4])
 def test_noise_certifies_no_more_often_than_delta_allows(cluster_rows):
     """Every answer is wrong 21% of the time whatever its signals, so any certificate at 20% is wrong."""

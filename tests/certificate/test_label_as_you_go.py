@@ -114,6 +114,7 @@ def test_labels_of_set_aside_rows_change_nothing():
     assert coverages(partly(rows, aside)) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_loop_ends_with_few_labels_and_no_more_than_all_labels_certify(shape):
     rows, options = pool(), SHAPES[shape] | {"target_error": 0.2, "data": {"label_batch": 150}}

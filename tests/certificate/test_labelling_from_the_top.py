@@ -18,6 +18,7 @@ def partly(rows, known, **options):
     return evaluated(rows | {"correct": correct}, data={"unlabelled": "pending", "label_batch": 40}, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["bonferroni", "staircase"])
 @pytest.mark.parametrize("clustered", [False, True])
 @quick(5)

@@ -25,6 +25,7 @@ def right_answers(rows):
     return pl.DataFrame({"confidence": RANDOM.uniform(0.9, 1, rows), "correct": [True] * rows})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("column", "items"),
     [

@@ -20,6 +20,7 @@ def test_with_no_words_the_example_runs_to_a_page(tmp_path, monkeypatch, capsys)
     assert capsys.readouterr().out.endswith(f"Page: {page.relative_to(tmp_path)}\n")
 
 
+@pytest.mark.slow
 def test_every_example_in_the_help_runs(cli, save, rows):
     more = {"ok": 1, "p": 0.9, "logprob": -0.1, "topic": "tax"}
     save("answers.csv", [row | more | {"model": row["backend"]} for row in rows])
@@ -93,6 +94,7 @@ def test_a_refusal_goes_to_the_output_of_the_study(cli, save, answers, tmp_path,
     assert json.loads((tmp_path / "in/out/report.json").read_bytes())["kind"] == "refused"
 
 
+@pytest.mark.slow
 def test_an_ascii_locale_spoils_neither_a_run_nor_a_refusal(process, save, answers, tmp_path):
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     good = process(save("good.yaml", "title: Café\nfigures: no\noutput: out"), answers, env=locale)
@@ -109,6 +111,7 @@ def test_a_closed_pipe_keeps_the_exit_code_of_the_gate(process, answers):
     assert (run.communicate()[1], run.returncode) == (b"", 3)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_progress_and_a_sentence(process, cli, answers, monkeypatch):
     screen, terminal = pytest.importorskip("pty").openpty()
     at_once = "from harn_eval.cli import commands; commands._QUIET_SECONDS = 0"
@@ -125,6 +128,7 @@ def test_a_terminal_gets_progress_and_a_sentence(process, cli, answers, monkeypa
     assert cli(answers).stderr == ""
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")  # noqa: PTH110
 @pytest.mark.parametrize(("words", "code"), [(["figures=false"], 0), (["--cfg", "job"], 2), (["--help"], 2)])
 def test_a_full_standard_output_gives_no_traceback(process, answers, words, code):
@@ -170,6 +174,7 @@ def test_the_help_fits_a_screen(cli):
     assert len(lines) <= 36 and max(map(len, lines)) <= 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "shown"),
     [

@@ -61,6 +61,7 @@ def taken(monkeypatch):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_the_result_or_the_refusal_is_that_of_reading_every_line(tmp_path, monkeypatch, taken, case):
     (odd_lines, options), random, size = CASES[case], np.random.default_rng(0), 12_000

@@ -263,6 +263,7 @@ def test_a_matrix_of_probabilities(tmp_path, matrix):
         assert scores(source) == SCORES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
@@ -293,6 +294,7 @@ def test_a_policy_with_an_encoding_serves_utf8_too(tmp_path):
         assert policy.accepts(saved(tmp_path, text.encode(encoding))).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["sheet", "records", "metric", "answer_field", "row_key"])
 def test_a_key_that_the_format_does_not_use_is_refused(cli, answers, rows, key):
     assert f"data.{key}=null" in cli(answers, f"data.{key}=x").refusal["detail"]

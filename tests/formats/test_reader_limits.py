@@ -45,6 +45,7 @@ def endless(start, filler):
     return zstd.compress(start) + zstd.compress(filler * ((16 << 20) // len(filler))) * 256
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "filler", "expected"),
     [

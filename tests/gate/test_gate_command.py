@@ -69,6 +69,7 @@ def test_a_missing_baseline_is_refused(cli, baseline):
     assert cli("old.csv", "gate.baseline=nowhere").refusal["reason"] == "missing_run"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["tally.parquet", "policy.json", "report.json", "run.json"])
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:100])])
 def test_a_damaged_baseline_is_refused(cli, baseline, name, damage):
@@ -108,6 +109,7 @@ def test_a_release_whose_runs_crash_does_not_pass(cli, shared):
     assert (outcomes["integrated", "auroc"], outcomes["separate", "auroc"]) == ("not_compared", "pass")
 
 
+@pytest.mark.slow
 @pytest.mark.shared
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_a_grader_that_stopped_ranking_fails(cli, shared, seed):
@@ -246,6 +248,7 @@ def benchmark_file(name, documents, repeats, crashed):
     return f"{name}.json"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("repeats", "before", "after", "code"), [(1, 0, 7, 3), (1, 0, 1, 4), (8, 0, 1, 4), (1, 3, 3, 0), (1, 0, 19, 3)]
 )
@@ -254,6 +257,7 @@ def test_a_rise_in_excluded_runs(cli, repeats, before, after, code):
     assert cli(benchmark_file("new", 20, repeats, after), "gate.baseline=base").code == code
 
 
+@pytest.mark.slow
 def test_unread_runs_leave_the_gate_undecided_and_nothing_served(cli):
     bare = {"cell": "base", "repeat": 0, "resolved": {"grader": "small"}, "success": True}
     counts = {"n_conf_leaves": 2, "calibration_observations": 2, "calibration_correct": 2}

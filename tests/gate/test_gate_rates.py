@@ -33,6 +33,7 @@ def test_an_unchanged_model_at_the_bars_is_rarely_blocked(model, shape):
     assert count_blocked(results, bare=True) >= 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [{"auroc_drop": 0.12}, {"error_rise": 0.04}, {"abstaining": 0.03}], ids=str)
 def test_a_worse_model_fails(model, change):
     results = simulate(Case(model.release(), model.release(**change)), 10)

@@ -89,6 +89,7 @@ def outcome(decide, rows):
         return error.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_it_agrees_with_accepts(layout):
     rows, options, cells = LAYOUTS[layout]

@@ -142,6 +142,7 @@ PIECES = [
 PIECES += ["\xa0", "[n]", "![i](f)", "x" * 18, "|", "-", "\n", "<a:b>", "#"]
 
 
+@pytest.mark.slow
 @settings(max_examples=400, derandomize=True, deadline=None)
 @given(
     st.lists(st.lists(st.sampled_from(PIECES), max_size=3).map("".join), min_size=6, max_size=6),

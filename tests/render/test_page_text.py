@@ -54,6 +54,7 @@ def hostile_run(tmp_path_factory):
     return harn_eval.evaluate(rows_of(HOSTILE), options | {"gate.baseline": baseline}).write(folder / "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["report.md", "gate.md"])
 def test_names_stay_text_in_markdown(hostile_run, file):
     page = (hostile_run / file).read_text("utf-8")

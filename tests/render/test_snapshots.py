@@ -127,6 +127,7 @@ CASES += [labels_pending, fitted, rare_events, two_cuts, two_cuts_by_group, weig
 SWEEPS = [sweep, sweep_of_miss_targets]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES + SWEEPS, ids=lambda case: case.__name__)
 def test_the_page_is_as_it_was_last_read(cli, case):
     run = cli(*case())

@@ -22,6 +22,7 @@ def test_labels_in_other_words_than_the_answers_are_refused_in_any_order(is_sort
     assert refused(write("a.csv", "expected,predicted,confidence", *rows), "label_mismatch", "'A', 'B'").rows == 12_000
 
 
+@pytest.mark.slow
 def test_a_late_date_gives_the_order_by_every_path():
     dates = ["01/02/2024"] * 500_000 + ["01/13/2024"]
     frame = pl.DataFrame({"date": dates}).with_columns(correct=pl.int_range(pl.len()) % 9 > 0, confidence=0.9)
@@ -83,6 +84,7 @@ def withheld_rows(column, withheld, kept):
     return {"expected": ["a"] * 2000, "predicted": ["a"] * 2000, "confidence": [0.99] * 2000} | {column: cells}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signals", [[], ["confidence"]])
 @pytest.mark.parametrize(("column", "withheld", "kept"), [("abstained", True, False), ("predicted", None, "a")])
 def test_a_policy_needs_every_column_that_withheld_a_scored_row(column, withheld, kept, signals):

@@ -46,6 +46,7 @@ def test_the_probability_of_an_event_is_not_taken_for_a_confidence(cli, mapped):
     assert [figures(run, "expected_calibration_error", "auroc") for run in runs] == [(0.15, 1), (0.49, 0.5)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_sides_of_a_confidence_are_seen_in_any_order_and_any_words(cli, seed):
     rows = [*["ham,ham,0.1"] * 1500, *["spam,spam,0.9"] * 20, *["spam,ham,0.7"] * 5]
@@ -90,6 +91,7 @@ def test_any_text_survives_the_shell(cli, value):
     assert run.report["study"]["data"]["blank_values"] == [value]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("word", ["NA", "<NA>", "nan", "None", "NULL", "\\N", "#N/A"])
 def test_a_placeholder_is_not_a_right_answer(cli, word):
     write("a.csv", "expected,predicted,confidence", "a,a,0.6", "a,b,0.5", *[f"{word},{word},0.99"] * 120)
@@ -134,6 +136,7 @@ def test_rounding_just_over_one():
     assert scores({"correct": [1, 0], "confidence": [1.00001, 0.5]}) == {1: (1, 0), 0.5: (1, 1)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["run", "trial", "epoch", "seed"])
 def test_several_runs_need_an_id(cli, run):
     files = [

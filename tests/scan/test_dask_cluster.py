@@ -44,6 +44,7 @@ def shards():
     return "part*.csv"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"columns__id": "none", "columns__cluster": "none"}, {"group_by": ["file"]}])
 def test_the_same_report(remote, shards, options):
     theirs, ours = report(shards, **options, **remote), report(shards, **options)
@@ -140,6 +141,7 @@ def test_an_unreachable_scheduler(cli, shards, monkeypatch):
     assert address in refusal["detail"]
 
 
+@pytest.mark.slow
 def test_ids_clusters_and_credit(remote):
     for part in range(4):
         rows = (f"{part}-{n},c{n % 30},{'mn'[n % 2]},0.{(7 * n + part) % 100},0.{n},{n % 7}" for n in range(200))

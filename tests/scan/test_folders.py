@@ -41,6 +41,7 @@ def test_a_run_in_the_folder_is_not_read(cli, output):
     assert digest("in") == first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["**/*.csv", "in/*", "in/**", "in/*/*", "in/*/*.*"])
 def test_a_glob_leaves_out_what_runs_wrote(cli, pattern):
     answers = write("in/new/a.csv", "correct,confidence", *["1,0.9"] * 200, "0,0.8")

@@ -26,6 +26,7 @@ def capped_refusal(groups, *words):
     return json.loads(result.stderr)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("groups", [100_001, 400_000])
 def test_too_many_groups(groups):
     refusal = capped_refusal(groups)
@@ -33,6 +34,7 @@ def test_too_many_groups(groups):
     assert "columns.id=question_id" in refusal["detail"]
 
 
+@pytest.mark.slow
 def test_too_large_a_family():
     refusal = capped_refusal(10_001, "group_by=[question_id]", "thresholds=[{start:0.001,stop:1,step:0.001}]")
     assert "10,000,000 tests" in refusal["detail"]

@@ -70,6 +70,7 @@ def test_a_tally_adds_to_new_rows(stored):
     assert digest([stored, "b.csv"]) == digest(["a.csv", "b.csv"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{"group_by": ["team"]}, {"selectors": ["age"]}, {"loss": "cost"}, {"time_blocks": "month"},

@@ -20,6 +20,7 @@ def test_mmlu_option_probabilities(cli, shared):
     assert (group["rows"], group["independent_rows"]) == (28_860, 2886)
 
 
+@pytest.mark.slow
 def test_the_override_for_items_in_question_id_works(cli, shared):
     words = [shared / "llm/llm-confidence-correct.csv", "columns.confidence=stated_confidence"]
     overrides = shlex.split(re.search("Add (.*), or say", cli(*words).refusal["detail"])[1])

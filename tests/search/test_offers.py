@@ -84,6 +84,7 @@ TABLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TABLES)
 def test_the_first_offer_is_the_reading_that_was_meant(cli, name):
     columns, right = TABLES[name]

@@ -39,6 +39,7 @@ def test_huge_and_empty_batches():
     assert audits([]).alarm_at is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("accepted", "loss", "shares"),
     [([1, 1], [1, 0], [0.05, 0.95]), ([1, 1, 1], [0, 0.3, 1], [0.6, 0.3, 0.1]), ([2, 9], [0, 9], [0.9, 0.1])],
@@ -52,6 +53,7 @@ def test_a_false_alarm_is_ever_raised_at_most_at_the_level(accepted, loss, share
     assert 0.02 < np.mean([watch.alarm_at is not None for watch in watches]) <= 0.2
 
 
+@pytest.mark.slow
 def test_ten_years_of_weekly_checks_at_the_target_stay_within_delta():
     histories = np.random.default_rng(2).binomial(50, 0.05, (300, 520))
     assert 0 < np.mean([audits((50, wrong) for wrong in history).alarm_at is not None for history in histories]) <= 0.05

@@ -145,6 +145,7 @@ def test_design_matches_the_reference():
         assert fast.mass == pytest.approx([float(step.w) for step in steps], rel=1e-10, abs=1e-12 * setting[2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "target", "level"), SETTINGS)
 def test_scan_matches_the_reference(rows, target, level):
     rng, steps, seen = np.random.default_rng(rows), exact_design(rows, target, level), set()
@@ -185,6 +186,7 @@ def test_large_designs_match_an_untrimmed_walk(rows, target, level):
     assert sum(masses) > 0.99 * level
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra_errors", [0, 1, 3])
 def test_scan_of_a_path_that_hovers_at_the_boundary(extra_errors):
     rows, target = 20_000, 0.4
@@ -335,6 +337,7 @@ def wrong_at_the_top(scores, target):
     return np.where(np.arange(scores) < scores / 10, 1.9, 0.901) * target
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "scores", "answered"),
     [
@@ -365,6 +368,7 @@ def test_simulated_violations_stay_within_delta(shape, scores, answered, rows, t
 # Labelling from the top
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "target", "level"), [*SETTINGS, (5000, 0.3, 0.05)])
 def test_turning_an_error_into_a_right_answer_uncertifies_nothing(rows, target, level):
     rng, gains = np.random.default_rng(rows), 0

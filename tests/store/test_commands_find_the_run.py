@@ -18,6 +18,7 @@ sys.addaudithook(lambda event, a: event == "os.rename" and str(a[1]).endswith(la
 """
 
 
+@pytest.mark.slow
 def test_each_command_finds_the_earlier_run_after_a_kill(cli, process, answers, tmp_path):
     folder = cli(answers, output="out").folder
     before, policy = {path.name: path.read_bytes() for path in folder.iterdir()}, load_policy(folder)
@@ -55,6 +56,7 @@ def check_out_with_crlf(folder):
     assert b"\r\n" in (folder / "report.json").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("git"), reason="needs Git")
 @pytest.mark.parametrize("released", [False, True])
 def test_a_baseline_that_git_gave_other_line_ends(cli, answers, tmp_path, released):

@@ -62,6 +62,7 @@ def half_replaced(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("old", "before"), [(OLD, ""), (OLD, NO_LINKS), ({}, "")], ids=["links", "copies", "no run"])
 def test_a_kill_at_any_step_leaves_one_run_whole(tmp_path, old, before):
     found = []
@@ -82,6 +83,7 @@ def test_a_kill_at_any_step_leaves_one_run_whole(tmp_path, old, before):
     assert [files for files, _ in itertools.groupby(found)] == [old, NEW]
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_the_mending_loses_nothing(tmp_path):
     for step in itertools.count():
         folder = publish(tmp_path / str(step), OLD)

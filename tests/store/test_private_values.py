@@ -26,6 +26,7 @@ def write_people(name="people.csv", first=0, model=0):
     return rows.with_columns(hash=hash_texts(pl.col("id")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", USES)
 def test_no_stored_tally_has_the_hash_of_an_id(cli, use):
     people, held = write_people(), write_people("held.csv", first=400)
@@ -39,6 +40,7 @@ def test_no_stored_tally_has_the_hash_of_an_id(cli, use):
     assert cli("mode=verify", f"run={run.folder}").code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", USES)
 def test_the_folder_runs_again_from_its_rows_or_its_tally(cli, use):
     write_people(), write_people("held.csv", first=400)
@@ -57,6 +59,7 @@ def test_pseudonyms_change_neither_the_fitted_score_nor_its_certificate(cli, mon
     assert (hidden["fit"]["scoring"], hidden["served"]) == (plain["fit"]["scoring"], plain["served"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signals", ["[salary],[confidence]", "[confidence],[salary]"])
 def test_no_job_of_a_sweep_undoes_the_pseudonyms_of_another(cli, signals):
     """A confidence that one job stored beside an id's hash would find that row's salary in the other."""

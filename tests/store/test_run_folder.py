@@ -124,6 +124,7 @@ SWEEP = ("-m", "delta=0.05,0.1")
 KINDS = ("run", "sweep", "apply", "monitor")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first", "second"), list(itertools.permutations(KINDS, 2)))
 def test_one_kind_of_result_never_replaces_another(cli, answers, first, second):
     cli(answers, output="certified")
@@ -186,6 +187,7 @@ def test_a_killed_command_keeps_the_earlier_run(cli, process, answers):
     assert cli("mode=verify", "run=out").code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")
 @pytest.mark.parametrize("size", [12_000, 50_000], ids=["in the report", "in the tally"])
 def test_a_full_disk_is_a_refusal_that_keeps_the_earlier_run(cli, process, save, rows, answers, size):

@@ -56,6 +56,7 @@ def test_an_edited_figure_does_not_verify(cli, copy_of, name):
     assert "accuracy_interval[0] is" in cli("mode=verify", f"run={folder}").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_its_tally_and_lock_give_its_results(cli, copy_of, name):
     folder = copy_of(name)
@@ -78,6 +79,7 @@ def test_a_tally_of_counts_alone_keeps_its_digest(cli, copy_of):
     assert cli(folder / "tally.parquet").report["corpus_digest"] == report_in(folder)["corpus_digest"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_it_is_a_baseline_and_that_run_verifies(cli, copy_of, name):
     folder = copy_of(name)

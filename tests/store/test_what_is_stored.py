@@ -29,6 +29,7 @@ def private_rows(first):
     return answers(300, first).with_columns(**texts, cost=number / 100, backend=pl.lit("large"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sweep", [(), ("-m", "delta=0.05,0.1")])
 def test_no_text_of_a_unit_and_no_absolute_path(cli, tmp_path, sweep):
     private_rows(0).drop("correct").write_csv("rows.csv"), private_rows(300).write_csv("held.csv")

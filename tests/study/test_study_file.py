@@ -12,6 +12,7 @@ from harn_eval.study.compose import compose_study
 PLAIN = "title: Café\ntarget_error: 0.02\nfigures: false\nseed: 10\ngrid: coarse\ndata:\n  missing: count\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
     [
@@ -57,6 +58,7 @@ def test_an_unclear_study_is_refused(configured, save, content, message):
         configured(save("s.yaml", content))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["my files [é] (2)", "${oc.env:HOME}"])
 @pytest.mark.parametrize("path", ["a.csv", "*.csv"])
 def test_paths_start_from_the_study(cli, configured, save, rows, folder, path):

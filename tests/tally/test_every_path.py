@@ -42,6 +42,7 @@ def random_rows(seed, size=1500):
     return (frame.drop("correct"), {"columns__credit": "credit"}) if "credit" in chosen else (frame, {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_every_path_gives_one_digest(tmp_path, monkeypatch, seed):
     rows, options = random_rows(seed)

@@ -17,6 +17,7 @@ def saved(folder, parts):
     return paths
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", [[], ["cluster"], ["id", "document", "latency_ms"]])
 @quick(8)
 @given(st.integers(0, 999), st.integers(1, 199), st.sampled_from(["bonferroni", "staircase"]))
@@ -31,6 +32,7 @@ def test_row_order_and_files_change_nothing(tmp_path_factory, extra, seed, cut, 
     assert evaluated(paths, **options).report_digest == evaluated(rows, **options).report_digest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.parametrize("pending", [0, 0.2, 1])
 def test_many_distinct_scores_give_the_same_report_by_every_path(tmp_path, monkeypatch, grouped, pending):

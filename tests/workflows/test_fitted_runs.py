@@ -166,6 +166,7 @@ def test_a_plain_baseline_meets_the_raw_confidence(cli):
     assert "columns.confidence" in cli("rows.csv", *gated, "columns.confidence=none").refusal["detail"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("swept", "families"),
     [
@@ -193,6 +194,7 @@ def test_signals_are_part_of_a_plan(cli):
     assert cli("study.yaml", FIT[0], "fit.share=0.4").report["plan"]["deviations"] == ["fit.share", "fit.signals"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["bonferroni", "sequential"])
 @pytest.mark.parametrize("named", [True, False])
 def test_labels_are_asked_for_by_a_score_that_other_rows_fitted(method, named):
@@ -238,6 +240,7 @@ def test_the_page_shows_both_scores_and_what_was_left_out(cli):
     assert "raw confidence" in (run.folder / "figures" / "fit.svg").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_grid_that_is_named_is_used_though_it_is_the_default_one(cli):
     standard = list(fitted(ROWS, **{"fit.signals": []}).study["thresholds"])
     Path("named.yaml").write_text("defaults: [{grid: standard}]\nfit: {signals: [logit]}")

@@ -111,6 +111,7 @@ SCORE, RIGHT = pl.col("confidence"), pl.col("correct")
 LABELS = pl.when(RIGHT).then(pl.lit("x")).otherwise(pl.lit("y"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "options", "label"),
     [

@@ -13,6 +13,7 @@ from harn_eval.workflows.inputs import read_table
 EVERY = np.arange(300)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "families"),
     [
@@ -50,6 +51,7 @@ def test_what_counts_as_a_family(cli, words, families):
     assert summary["delta"] == max(job["delta"] for job in summary["jobs"])
 
 
+@pytest.mark.slow
 def test_the_best_joint_recommendation_stays_within_delta_where_the_best_own_one_does_not():
     """Every threshold's true risk is just over the target, so any certificate at all is wrong."""
     random, draws, delta = np.random.default_rng(1), 150, 0.1

@@ -46,6 +46,7 @@ def in_subprocess(folder, *words, **variables):
     return subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True, timeout=300)
 
 
+@pytest.mark.slow
 @needs_launchers
 @pytest.mark.parametrize("launcher", [[], JOBLIB, SUBMITIT], ids=["basic", "joblib", "submitit"])
 def test_each_launcher_gives_the_same_summary_with_a_bad_job_in_it(cli, tmp_path, launcher):
@@ -63,6 +64,7 @@ def test_each_launcher_gives_the_same_summary_with_a_bad_job_in_it(cli, tmp_path
     assert cli("mode=verify", "run=out/2").code == 0
 
 
+@pytest.mark.slow
 @needs_launchers
 @pytest.mark.parametrize("launcher", [JOBLIB, SUBMITIT], ids=["joblib", "submitit"])
 def test_a_process_that_dies_is_a_row_and_the_others_finish(tmp_path, launcher):
@@ -85,6 +87,7 @@ def test_a_crash_is_a_row_and_the_worst_code(cli, monkeypatch, step):
     assert "ZeroDivisionError" in (run.folder / "summary.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("margins", "code"), [("1,1", 0), ("1,0.01", 4), ("0.01,7", 2)])
 def test_the_worst_exit_code_wins(cli, margins, code):
     """Only the baseline has clusters, so a figure that is past its margin leaves the gate undecided."""
@@ -157,6 +160,7 @@ def test_a_crash_while_reading_is_the_row_of_its_job_alone(cli, monkeypatch):
     assert (run.code, kinds(run.folder)) == (1, ["crashed", "report"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [

@@ -19,6 +19,7 @@ def jobs(run, field):
     return [job[field] for job in json.loads((run.folder / "summary.json").read_bytes())["jobs"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "deltas"),
     [
@@ -41,6 +42,7 @@ def test_an_experiment_sweeps_paths_from_its_own_folder(cli, save):
     assert jobs(cli(save("plain.yaml", ""), "+experiment=both"), "joint_coverage") == [1, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "output", "folders"),
     [
@@ -68,6 +70,7 @@ def test_folders_that_clash_or_leave_the_sweep_are_refused(cli, subdir, output):
     assert not list(Path().rglob("policy.json"))
 
 
+@pytest.mark.slow
 def test_the_declared_jobs_are_declared_and_added_ones_are_not(cli):
     assert "4 jobs" in cli("s.yaml", "mode=declare").stdout
     whole = cli("s.yaml", "-m")
@@ -102,12 +105,14 @@ def test_a_declared_sweep_over_files_needs_each_file(cli, save):
     assert (summary["families"], summary["jobs"][0]["exploratory"]) == (2, False)
 
 
+@pytest.mark.slow
 def test_a_declared_sweep_is_never_replaced(cli):
     assert [cli("s.yaml", "mode=declare", *words).code for words in ([], ["-m"], ["delta=0.1,0.05"])] == [0, 0, 0]
     for word in ("delta=0.1", "delta=0.05,0.1,0.2", "seed=2"):
         assert cli("s.yaml", "mode=declare", word).refusal["reason"] == "already_declared"
 
 
+@pytest.mark.slow
 def test_a_summary_follows_the_targets_of_the_groups(cli, save, answers):
     groups = [{"backend": "alpha", "target_error": 0.2}, {"backend": "zeta", "target_error": "2%"}]
     run = cli(save("own.yaml", {"groups": groups}), answers, "-m", "grid=coarse,standard")
@@ -122,6 +127,7 @@ def test_the_folder_of_a_sweep_holds_no_absolute_path(cli, tmp_path):
     assert [path.name for path in files if tmp_path.parent.name.encode() in path.read_bytes()] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("values", "kinds"), [("30,5", ["refused", "report"]), ("5,30", ["report", "refused"])])
 def test_a_check_on_the_tally_follows_each_job(cli, save, values, kinds):
     rows = [{"question_id": f"q{n % 20}", "correct": 1, "confidence": n / 200} for n in range(200)]

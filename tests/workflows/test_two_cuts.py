@@ -164,6 +164,7 @@ def test_the_monitor_judges_the_miss_rate_on_fully_labelled_batches():
     assert worse.outcome == "alarm" and worse.groups[0].misses.alarm_at and not worse.groups[0].alarm_at
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target_error", [0.2, 0.001])
 def test_the_pages_name_a_miss_rate_that_rose(cli, target_error):
     payments().write_csv("old.csv")

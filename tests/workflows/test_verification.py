@@ -61,6 +61,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_run_verifies_after_its_inputs_are_deleted_and_it_is_moved(cli, kind):
     Path("in").mkdir()
@@ -112,6 +113,7 @@ def one_error_fewer(path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "change", "named"),
     [

@@ -37,6 +37,7 @@ def logged(tmp_path):
 MARK = [("ANSWER", 0.5), (":", 0.5)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("provider", "text", "steps", "confidence"),
     [

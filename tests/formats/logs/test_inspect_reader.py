@@ -67,6 +67,7 @@ def edited(written, tmp_path):
     return edit
 
 
+@pytest.mark.slow
 def test_both_file_types(written, edited, rows_of):
     for path in (written, edited(lambda log: None)):
         frame = rows_of(inspect_log, path, ["metadata.tier"])

@@ -125,6 +125,7 @@ def test_a_label_may_be_decorated_too(scored, label, accuracy):
     assert figures(scored(completion("ANSWER: **(", ("A", 0.8), ")**."), label=label)) == (accuracy, 0.8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pieces",
     [
@@ -148,6 +149,7 @@ def test_an_answer_that_is_its_label_needs_no_key(scored, text):
     assert figures(scored(completion((text, 0.8)), label=text)) == (1, 0.8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sure", "words"), [(0.8, []), ("80%", []), (80, ["data.scale=percent"])])
 @pytest.mark.parametrize("logprobs", [False, True])
 def test_a_stated_confidence(scored, sure, words, logprobs):
@@ -191,6 +193,7 @@ def test_a_table_is_not_taken_for_a_log(record):
     assert not openai_batch.recognises(json.dumps(record).encode())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", ["<think>", "</think>", "(", "* ", " ", "\n", '{"a":', "answer: ", "a. ", "<|a"])
 def test_a_degenerate_output_is_read_quickly(save_records, rows_of, unit):
     path, start = save_records("log.jsonl", completion("a", unit * 30_000, "b")), time.process_time()

@@ -40,6 +40,7 @@ def certificates(run):
     return [(group["key"], group["recommendation"]) for group in run.report["selective_risk"]["groups"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["expected", "correct", "outcome"])
 @pytest.mark.parametrize(("ids", "backends"), [(True, [""]), (True, "mn"), (False, [""]), (False, "mn")])
 def test_rounds_end_at_the_certificate_of_all_the_labels(cli, role, ids, backends):

@@ -56,6 +56,7 @@ def as_excel_saves_it(sheet, name):
     Path(name).write_bytes(sheet.write_csv(separator=";", line_terminator="\r\n").encode("cp1252"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("save", "name"), [(as_excel_saves_it, "1.csv"), (pl.DataFrame.write_excel, "1.xlsx")])
 def test_a_sheet_comes_back_half_filled_and_reordered_and_the_run_verifies(cli, answers, save, name):
     first = sheet_of(cli(*STUDY))
