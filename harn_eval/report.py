@@ -31,7 +31,6 @@ from harn_eval.contracts.accounting import Accounting, Cost
 from harn_eval.contracts.base import by_key
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.contracts.report import InputFile, Lock, Report, UsualField, report_digest
-from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.gate.outcome import Baseline, BaselineComparison, is_gated, run_gate
 from harn_eval.paths import find_shared_folder
@@ -40,8 +39,6 @@ from harn_eval.scan.empty_fields import list_reviewed_fields
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Tally
 from harn_eval.tally.origin import Origin
-
-_KEPT_CURVES = 16
 
 
 @dataclass(frozen=True)
@@ -56,8 +53,6 @@ class RunInputs:
     sweep: SweepPlace | None = None
     # The rows of fit.paths.
     fitting: Tally | None = None
-    # No input, but a saving: the risk curves that other jobs of the sweep have worked out, by their study.
-    known_curves: dict[str, RiskCoverage] | None = None
 
     @cached_property
     def fitted(self) -> Fitted | None:
@@ -121,18 +116,6 @@ def _compute_cost(inputs: RunInputs, accounts: Accounting, rules: list[PolicyGro
         whole = Evidence(inputs.tally, inputs.study)
         return add_up_costs(whole, account_for_rows(whole), rules)
     return add_up_costs(inputs.evidence, accounts, rules)
-
-
-def _reuse_or_compute_curves(inputs: RunInputs) -> RiskCoverage:
-    """Share the risk curves between a sweep's jobs. They are most of a large job, and few swept keys bear on them."""
-    known = inputs.known_curves
-    if known is None or inputs.fitted:
-        return measure_risk_coverage(inputs.evidence)
-    name = repr(inputs.study.model_dump(exclude={"target_error", "budgets", "delta", "thresholds", "method", "output"}))
-    found = known.get(name) or measure_risk_coverage(inputs.evidence)
-    if len(known) < _KEPT_CURVES:
-        known[name] = found
-    return found
 
 
 def refuse_invalid_test(inputs: RunInputs) -> None:
@@ -220,7 +203,7 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         label_selectors=tally.origin.label_selectors,
         plan=plan,
         accounting=accounts,
-        risk_coverage=None if evidence.pending else _reuse_or_compute_curves(inputs),
+        risk_coverage=None if evidence.pending else measure_risk_coverage(evidence),
         slices=None if study.target_miss else measure_slices(evidence, rules),
         whole_documents=[] if study.target_miss else count_whole_documents(evidence, rules),
         cost=_compute_cost(inputs, accounts, rules),

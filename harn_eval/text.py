@@ -10,6 +10,7 @@ GROUP_ROLES = ("question_id", "backend")
 # Joins the columns of a compound id. It is a control character, so no real id holds it.
 JOINER = "\x1f"
 
+_LONGEST_ID = 200
 _WHOLE_NUMBER = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
 _NEEDS_WORK = rf"^\s|\s$|^$|[^\x00-\x7f]|{_WHOLE_NUMBER}|^(?i:true|false)$"
 
@@ -46,11 +47,12 @@ def _needs_work(words: pl.Series) -> bool:
 
 def _are_plain_ids(words: pl.Series) -> bool:
     """Whether all are visible ASCII with no `.0`, and too long to be `false`. The pattern takes six times as long."""
+    if not words.str.len_bytes().is_between(len("false") + 1, _LONGEST_ID).all():
+        return False
     text = words.str.join("").cast(pl.Binary).item()
     codes = np.frombuffer(text, np.uint8)
-    if not text or codes.min() < ord("!") or codes.max() > ord("~") or (b"." in text and b".0" in text):
-        return False
-    return not (words.str.len_bytes() <= len("false")).any()
+    is_visible = codes.min(initial=ord("!")) >= ord("!") and codes.max(initial=0) <= ord("~")
+    return bool(is_visible) and not (b"." in text and b".0" in text)
 
 
 def canonicalise_all(values: list[str]) -> list[str]:

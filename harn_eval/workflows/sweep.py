@@ -18,7 +18,6 @@ from harn_eval.certificate.rounds import is_in_rounds, make_fingerprint
 from harn_eval.certificate.selective_risk import describe_family
 from harn_eval.contracts.base import Refused
 from harn_eval.contracts.report import SWEEP, Lock, Report
-from harn_eval.contracts.risk_coverage import RiskCoverage
 from harn_eval.contracts.selective_risk import coverage_of
 from harn_eval.contracts.sweep import Job, Summary, SweepPlace
 from harn_eval.paths import make_command_portable
@@ -224,8 +223,7 @@ def sweep(
         has_rounds = any(is_in_rounds(task.inputs.tally) for task in tasks)
         mark = make_fingerprint([task.inputs.evidence for task in tasks]) if has_rounds else None
         place = SweepPlace(jobs=len(jobs), families=count, whole_plan=whole_plan, mark=mark)
-        curves: dict[str, RiskCoverage] = {}
-        tasks = [replace(task, inputs=replace(task.inputs, sweep=place, known_curves=curves)) for task in tasks]
+        tasks = [replace(task, inputs=replace(task.inputs, sweep=place)) for task in tasks]
         if launcher and tasks:
             ran = _launch(tasks, launcher, draft.path.absolute() / ".scratch")
         else:

@@ -11,7 +11,6 @@ import polars as pl
 import pytest
 from release_rows import answers, cells, saved
 
-from harn_eval import report
 from harn_eval.cli import composed
 from harn_eval.scan import batches
 from harn_eval.store import run as stored_run
@@ -173,7 +172,7 @@ def test_a_crash_while_reading_is_the_row_of_its_job_alone(cli, monkeypatch):
     ],
     ids=" ".join,
 )
-def test_jobs_that_share_their_config_and_curves_get_those_of_a_run_alone(cli, words):
+def test_jobs_that_share_their_config_get_the_results_of_a_run_alone(cli, words):
     run = cli(saved("rows.csv", ROWS), "-m", *words)
     for job in summary_of(run.folder)["jobs"]:
         own, alone = (
@@ -183,13 +182,12 @@ def test_jobs_that_share_their_config_and_curves_get_those_of_a_run_alone(cli, w
         assert (own["study"], own["risk_coverage"]) == (alone.report["study"], alone.report["risk_coverage"])
 
 
-def test_jobs_are_composed_and_their_curves_worked_out_once_for_each_kind(cli, monkeypatch):
-    composing, curves = Mock(wraps=composed.compose), Mock(wraps=report.measure_risk_coverage)
+def test_jobs_are_composed_once_for_each_kind(cli, monkeypatch):
+    composing = Mock(wraps=composed.compose)
     monkeypatch.setattr(composed, "compose", composing)
-    monkeypatch.setattr(report, "measure_risk_coverage", curves)
     run = cli(saved("rows.csv", ROWS), "-m", "target_error=0.1,7,0.2", "grid=standard,fine")
     assert kinds(run.folder) == ["report"] * 2 + ["refused"] * 2 + ["report"] * 2
-    assert (composing.call_count, curves.call_count) == (1 + 2, 1)
+    assert composing.call_count == 1 + 2
 
 
 def test_all_jobs_see_one_time(cli):
