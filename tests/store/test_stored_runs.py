@@ -14,8 +14,12 @@ from harn_eval.tally.parquet import read_tally
 
 STORED = Path(__file__).parents[1] / "stored"
 RUNS = sorted(path.parent.relative_to(STORED).as_posix() for path in STORED.rglob("tally.parquet"))
-# For some runs of 0.2.0: rows, and what that release's policy decided on them.
-DECISIONS = json.loads((STORED / "v2_decisions.json").read_bytes())
+# For some runs: rows, and what that release's policy decided on them.
+DECISIONS = {
+    f"{release}/{name}": decided
+    for release in ("v2", "v3")
+    for name, decided in json.loads((STORED / f"{release}_decisions.json").read_bytes()).items()
+}
 
 
 @pytest.fixture
@@ -120,8 +124,8 @@ def test_a_policy_of_version_2_serves(name):
 
 
 @pytest.mark.parametrize("name", DECISIONS)
-def test_a_policy_of_version_2_decides_as_it_did(name):
-    policy = harn_eval.load_policy(STORED / "v2" / name)
+def test_a_policy_decides_as_it_did(name):
+    policy = harn_eval.load_policy(STORED / name)
     assert policy.accepts(DECISIONS[name]["rows"]).tolist() == DECISIONS[name]["accepts"]
 
 
@@ -159,3 +163,23 @@ def test_a_sweep_summary_opens(release):
 def test_a_first_policy_still_takes_rows_with_no_backend_for_its_blank_group():
     policy = harn_eval.load_policy(STORED / "v1_policy_with_a_blank_group.json")
     assert policy.accepts([{"confidence": 0.9}]).tolist() == [True]
+
+
+def test_a_sweep_summary_of_version_3_opens():
+    summary = Summary.model_validate_json((STORED / "v3" / "sweep" / "summary.json").read_bytes())
+    assert [round(job.joint_coverage, 3) for job in summary.jobs] == [0.544, 1]
+
+
+@pytest.mark.parametrize("name", ["plain", "capped"])
+def test_audit_sheets_with_codes_give_their_results(name):
+    folder = STORED / "v3" / "sheets" / name
+    (stored,) = Monitor.model_validate_json((folder / "monitor.json").read_bytes()).groups
+    (group,) = harn_eval.monitor(folder / "run", str(folder / "week*.csv")).groups
+    assert group.alarm_at == stored.alarm_at is not None
+    assert [batch.evidence for batch in group.batches] == pytest.approx([batch.evidence for batch in stored.batches])
+
+
+def test_a_labelling_sheet_with_codes_gives_its_labels():
+    folder = STORED / "v3" / "sheets" / "labels"
+    options = {"method": "sequential", "target_error": 0.1, "data.labels": str(folder / "sheet.csv")}
+    assert harn_eval.evaluate(folder / "pool.csv", options).labelling.groups[0].labelled == 40
