@@ -24,7 +24,7 @@ _VERDICTS = {word for word in (*TRUE_WORDS, *FALSE_WORDS) if len(word) > 1}
 
 @dataclass(frozen=True)
 class _Errors:
-    """The label and the answer of each wrong row."""
+    """The label and the answer of each wrong row, in the batches that are mostly wrong."""
 
     label: str
     # The column of lists whose places are the classes, and their number, if that is where the answers come from.
@@ -33,10 +33,11 @@ class _Errors:
 
 
 @dataclass(frozen=True)
-class _RightRows:
-    """They are only counted."""
+class _Rows:
+    """All the right or all the wrong rows, which are only counted."""
 
     beside: _Errors
+    are_right: bool
 
 
 def observe(rows: ParsedRows, profiles: Profiles) -> None:
@@ -48,39 +49,43 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
         return
     matrix = roles.class_columns[0] if is_by_position else None
     errors = _Errors(roles.columns["expected"], matrix, len(rows.scores))
-    if profiles[errors].is_complete:
-        pairs = {"label": answers.expected, "answer": answers.predicted}
-        profiles[errors].add(cells, pairs, answers.wrong & rows.attempted)
-        profiles[_RightRows(errors)].rows += cells.count(~answers.wrong & rows.attempted)
+    is_wrong = answers.wrong & rows.attempted
+    right, wrong = cells.count(~answers.wrong & rows.attempted), cells.count(is_wrong)
+    profiles[_Rows(errors, are_right=True)].rows += right
+    profiles[_Rows(errors, are_right=False)].rows += wrong
+    # A batch that is mostly right as it stands is no sign of other names, and counting its pairs takes long.
+    if wrong > right and profiles[errors].is_complete:
+        profiles[errors].add(cells, {"label": answers.expected, "answer": answers.predicted}, is_wrong)
 
 
 def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
-    for errors, wrong in profiles.of(_Errors).items():
-        if wrong.rows and (refusal := _check_errors(errors, wrong, profiles[_RightRows(errors)].rows, spec)):
+    for errors, pairs in profiles.of(_Errors).items():
+        right, wrong = (profiles[_Rows(errors, are_right)].rows for are_right in (True, False))
+        if refusal := _check_errors(errors, pairs, right, wrong, spec):
             return refusal
     return None
 
 
-def _check_errors(errors: _Errors, wrong: Profile, right_rows: int, spec: ReadSpec) -> RefusalError | None:
-    if not right_rows and (refusal := check_for_verdicts(wrong.values("answer"), wrong.values("label"), errors.label)):
+def _check_errors(errors: _Errors, pairs: Profile, right: int, wrong: int, spec: ReadSpec) -> RefusalError | None:
+    if not right and (refusal := check_for_verdicts(pairs.values("answer"), pairs.values("label"), errors.label)):
         return refusal
-    rows = wrong.rows + right_rows
-    clearly_more = right_rows + _CLEAR_GAIN * rows
-    if rows < spec.min_rows or wrong.rows < clearly_more:
+    rows = wrong + right
+    clearly_more = right + _CLEAR_GAIN * rows
+    if rows < spec.min_rows or wrong < clearly_more:
         return None
-    answers, labels = (sorted(wrong.values(side).unique()) for side in ("answer", "label"))
-    if not 2 <= min(len(answers), len(labels)) <= _MOST_CLASSES or not wrong.is_complete:
+    answers, labels = (sorted(pairs.values(side).unique()) for side in ("answer", "label"))
+    if not 2 <= min(len(answers), len(labels)) <= _MOST_CLASSES or not pairs.is_complete:
         return None
-    mapping = best_mapping(wrong.counts)
-    right_if_renamed = wrong.counts.filter(pl.col("answer").replace(mapping) == pl.col("label"))[COUNT].sum()
-    if not right_rows and not set(answers) & set(labels):
+    mapping = best_mapping(pairs.counts)
+    right_if_renamed = pairs.counts.filter(pl.col("answer").replace(mapping) == pl.col("label"))[COUNT].sum()
+    if not right and not set(answers) & set(labels):
         cause = f"no answer is one of the labels: the answers are {quote_all(answers)}, the labels {quote_all(labels)}"
     elif right_if_renamed >= max(clearly_more, _ROWS_PER_CLASS * len(mapping)):
-        now, renamed = right_rows / rows, right_if_renamed / rows
+        now, renamed = right / rows, right_if_renamed / rows
         cause = f"{now:.0%} of the answers are right, but at least {renamed:.0%} would be if they were renamed"
     else:
         return None
-    return RefusalError("label_mismatch", f"{cause}. Say how they match.", wrong.rows, _choices(errors, mapping))
+    return RefusalError("label_mismatch", f"{cause}. Say how they match.", wrong, _choices(errors, mapping))
 
 
 def _choices(errors: _Errors, mapping: dict[str, str]) -> list[Choice]:
