@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 from harn_eval.certificate.evidence import Evidence
 from harn_eval.certificate.selective_risk import certify_thresholds
@@ -185,7 +186,9 @@ def main() -> None:
     release = cases["Unchanged, 1,000 rows"].baseline
     for groups in arguments.groups:
         case = Case(partial(release, groups=groups), partial(release, groups=groups, auroc_drop=0.2))
-        print(f"A failing gate over {groups} groups of 1,000 rows: {simulate(case, 1)[0][2]:.1f} s of CPU", flush=True)
+        with threadpool_limits(1):  # As on the command line. Idle BLAS threads spin, which would double the CPU time.
+            seconds = simulate(case, 1)[0][2]
+        print(f"A failing gate over {groups} groups of 1,000 rows: {seconds:.1f} s of CPU", flush=True)
 
 
 if __name__ == "__main__":
