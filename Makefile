@@ -11,7 +11,7 @@ run: $(VENV)/.installed
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
 
-test-slow: $(VENV)/.installed-test
+test-slow: $(VENV)/.installed-test $(VENV)/.installed-bench
 	$(BIN)/pytest -n 2 -m slow $(ARGS)
 
 lint: $(VENV)/.installed-lint
