@@ -40,3 +40,10 @@ def test_no_offer_under_target_miss_is_sequential(cli):
     saved("pool.csv", pl.DataFrame({"risk": np.linspace(0, 1, 200)}))
     assert "method=sequential" in cli("pool.csv").refusal["detail"]
     assert "method=sequential" not in cli("pool.csv", "target_miss=0.1").refusal["detail"]
+
+
+def test_numbered_features_are_not_offered_as_the_classes_0_and_1(cli):
+    random = np.random.default_rng(0)
+    features = {f"feature_{number}": random.random(300) for number in range(10, 60)}
+    saved("wide.csv", pl.DataFrame(features | {"truth": random.integers(2, size=300)}))
+    assert "columns.probabilities" not in cli("wide.csv").refusal["detail"]

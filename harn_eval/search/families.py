@@ -89,7 +89,9 @@ def _named_for_classes(names: list[str], labels: list[str]) -> Iterator[dict[str
     first = fold(labels[0])
     for before, _, after in (name.rpartition(first) for name in folded if first in name):
         members = {label: folded.get(before + fold(label) + after, "") for label in labels}
-        if not all(members.values()):
+        # The 0 of `feature_10` is part of a longer number, and names no class.
+        splits_number = first.isdecimal() and (before[-1:].isdecimal() or after[:1].isdecimal())
+        if splits_number or not all(members.values()):
             continue
         yield members
         # The sample may lack some classes.
