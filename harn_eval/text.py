@@ -1,6 +1,7 @@
 """When two labels, ids or group names are the same one."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
@@ -41,8 +42,12 @@ def canonicalise_with_vocabulary(values: pl.Series) -> tuple[pl.Series, pl.Serie
 
 def _needs_work(words: pl.Series) -> bool:
     if len(words) <= 100:  # Python has looked at so few before Polars has started.
-        return any(re.search(_NEEDS_WORK, word) for word in words.to_list() if word is not None)
+        return _any_needs_work(words.to_list())
     return not _are_plain_ids(words) and words.str.contains(_NEEDS_WORK).any()
+
+
+def _any_needs_work(words: Iterable[str | None]) -> bool:
+    return any(re.search(_NEEDS_WORK, word) for word in words if word is not None)
 
 
 def _are_plain_ids(words: pl.Series) -> bool:
@@ -56,7 +61,7 @@ def _are_plain_ids(words: pl.Series) -> bool:
 
 
 def canonicalise_all(values: list[str]) -> list[str]:
-    if not any(re.search(_NEEDS_WORK, value) for value in values):
+    if not _any_needs_work(values):
         return list(values)
     return canonicalise(pl.Series(values, dtype=pl.String)).fill_null("").to_list()
 

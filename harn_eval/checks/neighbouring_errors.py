@@ -14,7 +14,7 @@ from harn_eval.refusal import Choice, RefusalError, quote_all
 from harn_eval.rows.parse import ParsedRows
 from harn_eval.rows.spec import ReadSpec
 from harn_eval.stats.counts import Array
-from harn_eval.tally.cells import KEY
+from harn_eval.tally.group_keys import KEY_CODE, KeyEncoder
 
 _MOST_CORRELATION = 0.5
 # With fewer stretches of errors than this in each group, the file is simply sorted by outcome.
@@ -44,14 +44,12 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
     stretches = np.count_nonzero(np.diff(wrong) > 0)
     if stretches < _FEWEST_STRETCHES or stretches > wrong.sum() * _MOST_CORRELATION:  # Errors mostly stand alone.
         return
-    keys = [name for name in frame.columns if name.startswith(KEY)]
-    group = (
-        frame.select(pl.struct(keys).rank("dense") - 1).to_series().to_numpy() if keys else np.zeros(len(frame), int)
-    )
+    groups = KeyEncoder()
+    group = groups.encode(frame)[KEY_CODE].to_numpy()
     score = frame["confidence"].fill_null(0).to_numpy()
     steps = np.diff(score)
     is_sorted_by_score = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)) < stretches / 2
-    is_sorted_by_outcome = stretches < 2 * (group.max() + 1)
+    is_sorted_by_outcome = stretches < 2 * len(groups)
     if is_sorted_by_score or is_sorted_by_outcome:
         return
     score_bin = (score * _SCORE_BINS).astype(int).clip(0, _SCORE_BINS)

@@ -144,11 +144,8 @@ def _refuse_to_lose_alarm(result: Monitor, folder: Path | None) -> None:
     if result.outcome == "alarm" or not folder or not (folder / RESULT).exists():
         return
     earlier = json.loads((folder / RESULT).read_bytes())
-    if (earlier["outcome"], earlier["report_digest"], earlier["budget"]) == (
-        "alarm",
-        result.report_digest,
-        result.budget,
-    ):
+    is_same_policy = earlier["report_digest"] == result.report_digest and earlier["budget"] == result.budget
+    if is_same_policy and earlier["outcome"] == "alarm":
         cause = f"{folder} holds an alarm about this policy, which these files do not raise"
         remedy = "Give the monitor every file since the policy went live. If labels were corrected, use another output."
         raise RefusalError("output_in_use", f"output: {cause}. {remedy}")
