@@ -152,7 +152,7 @@ def _describe_config(command: Command) -> str:
         moved = [key for key in PATH_KEYS if composition.folders.get(key, Path()) != Path()]
         paths = [as_override(key, composition.value(key)) for key in moved]
     with redirect_stdout(io.StringIO()) as text, refusing_faults():
-        overrides, *_ = register(command.project, [*job, *paths, *command.for_hydra], packed=False)
+        overrides = register(command.project, [*job, *paths, *command.for_hydra], packed=False).overrides
         if flags.cfg:
             hydra.show_cfg(CONFIG_NAME, overrides, flags.cfg, flags.package, flags.resolve)
         else:
@@ -168,7 +168,10 @@ def execute(arguments: Arguments) -> int:
     if arguments.flags.cfg or arguments.flags.info:
         return print_result(_describe_config(command))
     try:
-        return _MODES[command.mode if command.is_sweep else command.study.mode](command)
+        code = _MODES[command.mode if command.is_sweep else command.study.mode](command)
     except RefusalError as error:
         error.output = error.output or command.output
         raise
+    for note in command.notes:
+        _print_lines([f"Note: {note}"])
+    return code

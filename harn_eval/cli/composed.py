@@ -118,6 +118,11 @@ class Command:
             return with_locked_method(study, self.lock)
         return study
 
+    @property
+    def notes(self) -> list[str]:
+        """Those of every config that has been composed so far."""
+        return list(dict.fromkeys(note for each in (self._base, *self._composed.values()) for note in each.notes))
+
     @cached_property
     def lock(self) -> Lock | None:
         return read_lock(self.study_file) if self.study_file else None

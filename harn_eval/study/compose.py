@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
@@ -19,7 +19,7 @@ from hydra.types import RunMode
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from harn_eval.refusal import RefusalError, as_override, quote
+from harn_eval.refusal import RefusalError, as_override, quote, quote_all
 from harn_eval.study.defaults_list import DefaultsList, Layer
 from harn_eval.study.file import escape_references
 from harn_eval.study.keys import Study
@@ -94,6 +94,8 @@ class ComposedConfig:
     config: DictConfig
     # Each key that the user set, the latest last, with the folder that a path in it starts from.
     folders: dict[str, Path]
+    # Where this config differs from what plain Hydra would compose, beyond the rules for presets.
+    notes: list[str]
 
     def value(self, key: str) -> Any:
         """One key, resolved. A path starts from the current folder."""
@@ -163,6 +165,34 @@ def _refuse_unknown_keys(layers: list[tuple[Layer, Options]], overrides: Sequenc
         raise RefusalError("invalid_options", explain_unknown_key(unused[0]))
 
 
+def _refuse_repeated_files(layers: list[tuple[Layer, Options]]) -> None:
+    """Refuse a file that comes twice, if a key in one of its sections is changed in between.
+
+    Hydra then keeps either value, depending on which file began the section.
+    """
+    seen: set[tuple[Path, str]] = set()
+    latest: dict[str, tuple[Any, Path]] = {}
+    for layer, values in layers:
+        if (layer.file, layer.package) in seen:
+            for key, value in values.items():
+                if ("." in key or isinstance(value, dict)) and latest[key][0] != value:
+                    cause = f"the defaults lists name it twice, and {latest[key][1]} sets {quote(key)} in between"
+                    raise RefusalError("invalid_options", f"{layer.file}: {cause}. List it once.")
+        seen.add((layer.file, layer.package))
+        latest |= {key: (value, layer.file) for key, value in values.items()}
+
+
+def _describe_replaced_maps(layers: list[tuple[Layer, Options]], typed: Sequence[str]) -> Iterator[str]:
+    """A map that is typed whole replaces that of the files, where Hydra would merge the two."""
+    for text in typed:
+        key = key_of(text)
+        if key in MAP_KEYS and isinstance(kept := parse_override(text, multirun=False).value(), dict):
+            maps = [values[key] for _, values in layers if isinstance(values.get(key), dict)]
+            names = {str(name) for each in maps for name in each}
+            if dropped := sorted(names - set(map(str, restore_names(kept)))):
+                yield f"The map that you typed for {key} drops {quote_all(dropped)}, which plain Hydra would keep."
+
+
 def _pack_long_list(value: Any) -> Any:
     """Hide a long list from Hydra as bytes. It would take a minute over the longest, and never merges lists."""
     text = json.dumps(value) if isinstance(value, list) else ""
@@ -219,15 +249,28 @@ def _prepare_overrides(overrides: Sequence[str], folders: dict[str, Path]) -> tu
     return values, applied
 
 
+class Registered(NamedTuple):
+    # Those that Hydra is to apply.
+    overrides: list[str]
+    # The preset that is chosen in each group.
+    choices: Options
+    # As in `ComposedConfig`.
+    folders: dict[str, Path]
+    notes: list[str]
+
+
 def register(
     project: Project, overrides: Sequence[str], *, packed: bool = True, skip_missing: bool = False
-) -> tuple[list[str], dict[str, Path], Options]:
-    """Store the project under `CONFIG_NAME`. Returns the overrides to apply, the keys' folders and the choices."""
+) -> Registered:
+    """Put checked copies of the project's files in Hydra's store, under `CONFIG_NAME`."""
     choices = {text: parse_choice(text, project) for text in keep_last_overrides(overrides)}
     listed = DefaultsList(project, list(filter(None, choices.values())), skip_missing=skip_missing)
     typed = [text for text, choice in choices.items() if not choice]
     layers = [(layer, _check_layer(layer)) for layer in listed.layers]
     _refuse_unknown_keys(layers, typed)
+    _refuse_repeated_files(layers)
+    notes = [f"{used} is used, where plain Hydra would use {own}." for used, own in listed.list_shadowed()]
+    notes += _describe_replaced_maps(layers, typed)
 
     folders: dict[str, Path] = {}
     launcher = [f"hydra/launcher={listed.launcher}"] if listed.launcher else []
@@ -252,18 +295,18 @@ def register(
             node = {key: _pack_long_list(value) if packed else value for key, value in values.items()}
             store.store(_stored_layers[-1], nest(node))
     store.store(CONFIG_NAME, {"defaults": [*_stored_layers, *_UNUSED]})
-    return applied, folders, listed.choices
+    return Registered(applied, listed.choices, folders, notes)
 
 
 def compose(project: Project, overrides: Sequence[str], *, skip_missing: bool = False) -> ComposedConfig:
     """Compose the config. `skip_missing` leaves out a group that is `???`, which a sweep has yet to choose."""
     with _one_at_a_time, refusing_faults():
-        applied, folders, choices = register(project, overrides, skip_missing=skip_missing)
+        applied, choices, folders, notes = register(project, overrides, skip_missing=skip_missing)
         config = get_loader().load_configuration(CONFIG_NAME, applied, RunMode.RUN, from_shell=False)
         config.hydra.runtime.choices = dict(config.hydra.runtime.choices) | escape_references(choices)
         unresolved: Any = OmegaConf.to_container(config)
     check_expansion(unresolved)
-    return ComposedConfig(config, folders)
+    return ComposedConfig(config, folders, notes)
 
 
 def compose_study(file: Path, values: Mapping[str, Any]) -> Study:

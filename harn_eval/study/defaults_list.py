@@ -6,7 +6,7 @@ Hydra never opens a user's file, because it would treat it as code.
 import os
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -223,6 +223,14 @@ class DefaultsList:
         }
         in_order = sorted(order.items(), key=lambda item: item[1])
         self.layers = [self._make_layer(self._entries[index], rank) for index, (rank, _) in in_order]
+
+    def list_shadowed(self) -> Iterator[tuple[Path, Path]]:
+        """Each preset taken from a `--config-dir` folder, with the study's own of that name, which Hydra would take."""
+        project = self._files.project
+        for name, file in self._files.files.items():
+            own = _find(name, project.folders[len(project.config_dirs) : -1])
+            if own and file == _find(name, project.config_dirs) and own.resolve() != file.resolve():
+                yield file, own
 
     def _walk(self, appended: list[str]) -> None:
         """Expand a defaults list of the study and an entry for every bundled group, for overrides to act on."""

@@ -34,6 +34,7 @@ FILES = {
     "columns/x": "correct: ok\nrun: attempt",
     "data/v1": "scale: percent",
     "data/v2": "defaults: [v1, _self_]\nmissing: count",
+    "data/v3": "defaults: [_self_, v1]\nscale: logit",
     "data/where/chat": "model: gpt",
     "source/x": "scale: logit",
     "team/eu/north": GLOBAL + "title: north",
@@ -63,6 +64,7 @@ def project(save):
         ("defaults: [columns/x]", "", {"columns.correct": "ok", "columns.run": ["attempt"], "run": None}),
         ("", "+data=v1", {"data.scale": "percent"}),
         ("defaults: [data: v1]", "data=v2", {"data.scale": "percent", "data.missing": "count"}),
+        ("defaults: [data: [v1, v2]]", "", {"data.scale": "percent", "data.missing": "count"}),
         ("defaults: [data: v1]", "~data", {"data.scale": "probability"}),
         ("defaults: [data/where: chat]", "", {"data.where": {"model": ["gpt"]}}),
         ("defaults: [team/eu: north]", "", {"title": "north"}),
@@ -93,6 +95,11 @@ def test_what_hydra_users_write_works(configured, save, project, study, words, e
         ("", "+experiment=a +experiment=b", "add experiment twice"),
         ("", "-m +experiment=a +experiment=b", "add experiment twice"),
         ("defaults: [experiment: prod, assurance: loose]", "", "Could not override 'assurance'.*List that group"),
+        (
+            "defaults: [data: [v1, v3]]",
+            "",
+            "v1.yaml: the defaults lists name it twice, and .*v3.yaml sets 'data.scale'",
+        ),
         ("model_revision: ???", "", "Add model_revision=VALUE"),
         ("defaults: [model: '???']", "", "must specify 'model'.*big"),
         ("", "data=v1", r"use \+data=v1"),
@@ -117,6 +124,21 @@ def test_a_file_chooses_a_launcher_and_the_command_line_beats_it(save, configure
     study = save("s.yaml", "defaults: [override hydra/launcher: joblib]\nhydra: {launcher: {n_jobs: 2}}")
     command = Command(parse([study, "-m", "seed=1,2", "hydra.launcher.n_jobs=1"]))
     assert command.for_launcher == ["hydra/launcher=joblib", "hydra.launcher.n_jobs=1"]
+
+
+def test_a_run_says_when_it_takes_another_preset_than_hydra_would(cli, save, rows):
+    save("shared/assurance/ours.yaml", "delta: 0.01")
+    words = [save("s.yaml", "defaults: [assurance: ours]"), save("rows.csv", rows), "--config-dir", "shared"]
+    assert "Note" not in cli(*words).stdout
+    save("conf/assurance/ours.yaml", "delta: 0.2")
+    assert re.search(r"Note: \S*shared/assurance/ours.yaml is used, .* \S*conf/assurance/ours.yaml", cli(*words).stdout)
+
+
+def test_a_run_says_when_a_typed_map_drops_entries(cli, save, rows):
+    words = [save("s.yaml", "budgets: {act: 0.01, show: 0.1}"), save("rows.csv", rows)]
+    assert "drops 'show', which plain Hydra would keep" in cli(*words, "budgets={act:0.02}").stdout
+    for typed in ("budgets={act:0.02,show:0.2}", "budgets.act=0.02", "~budgets"):
+        assert "Note" not in cli(*words, typed).stdout
 
 
 def test_a_teams_project_runs_alone_and_as_a_sweep(cli, save, rows):
@@ -161,6 +183,8 @@ def random_project(draw):
             values["data"] = {draw.choice(["metric", "records"]): name}
         if draw.random() < 0.1:
             values["served_model_id"] = draw.choice(["${title}", "${.notes}", "???"])
+        if draw.random() < 0.1:
+            values["budgets"] = {name.replace("/", "_"): 0.1}
         return values
 
     def with_self(entries, overrides=()):
@@ -187,7 +211,7 @@ def random_project(draw):
         entries.insert(draw.choice([0, len(entries), len(entries)]), {"experiment": draw.choice("ab")})
     elif draw.random() < 0.5:
         words.append(f"+experiment={draw.choice('ab')}")
-    words += [word for word in ("++title=typed", f"~{listed[0]}") if draw.random() < 0.1]
+    words += [word for word in ("++title=typed", f"~{listed[0]}", "++budgets={typed:0.2}") if draw.random() < 0.1]
     files["study"] = keys("study") | {"defaults": with_self(entries), "title": "study"}
     return files, words
 
@@ -212,30 +236,40 @@ def files_named_by(words, files):
     return names
 
 
+def compare_with_plain_hydra(folder, seed):
+    """How a random project comes out. Fails on any difference that is neither documented nor announced."""
+    files, words = random_project(random.Random(seed))
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        header = "" if name.startswith("data/") else GLOBAL
+        (folder / f"{name}.yaml").write_text(header + yaml.safe_dump(content))
+    expected = under_plain_hydra(folder, words)
+    try:
+        command = Command(parse([str(folder / "study.yaml"), *words]))
+        ours = flatten(command.study.model_dump())
+    except RefusalError as refusal:
+        assert expected is None or re.search("name it twice|Could not delete", refusal.detail), seed
+        return "both refuse" if expected is None else "only we refuse"
+    if expected is None:  # We are more lenient: every config key exists, for one.
+        return "only Hydra refuses"
+    expected = flatten(study_from(expected).model_dump())
+    differing = {key for key in ours if ours[key] != expected[key]}
+    assert ("budgets" in differing) == bool(command.notes), seed
+    # The documented difference: a preset that the command line names beats the files, in the keys that it sets.
+    named = {key for name in files_named_by(words, files) for key in keys_set_by(name, files)}
+    if named & {"title", "notes"}:
+        named.add("served_model_id")  # It can refer to either.
+    assert differing <= named | {"budgets"}, seed
+    assert {ours[key] for key in differing - {"budgets", "served_model_id"}} <= set(files_named_by(words, files)), seed
+    return "differs as documented" if differing else "equal"
+
+
+def keys_set_by(name, files):
+    return flatten({"data": files[name]} if name.startswith("data/") else files[name])
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*missing `_self_`")
 def test_random_projects_compose_as_under_plain_hydra(tmp_path):
-    projects, outcomes = 50, []
-    for seed in range(projects):
-        files, words = random_project(random.Random(seed))
-        folder = tmp_path / str(seed)
-        for name, content in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            header = "" if name.startswith("data/") else GLOBAL
-            (folder / f"{name}.yaml").write_text(header + yaml.safe_dump(content))
-        expected = under_plain_hydra(folder, words)
-        try:
-            ours = flatten(Command(parse([str(folder / "study.yaml"), *words])).study.model_dump())
-        except RefusalError:
-            assert expected is None, seed
-            outcomes.append("both refuse")
-            continue
-        if expected is None:  # We are more lenient: every config key exists, for one.
-            outcomes.append("only Hydra refuses")
-            continue
-        expected = flatten(study_from(expected).model_dump())
-        differing = {str(ours[key]) for key in ours if ours[key] != expected[key]}
-        # The documented difference: a preset that the command line names beats the files.
-        assert differing <= set(files_named_by(words, files)), seed
-        outcomes.append("a named preset wins" if differing else "equal")
-    assert outcomes.count("equal") > projects / 3
+    outcomes = [compare_with_plain_hydra(tmp_path / str(seed), seed) for seed in range(50)]
+    assert outcomes.count("equal") > len(outcomes) / 3
