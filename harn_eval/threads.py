@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
 from itertools import islice
-from threading import Thread
+from threading import Event, Thread
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -55,10 +55,12 @@ def map_ahead(work: Callable[[Item], Result], items: Iterator[Item]) -> Iterator
 
 @contextmanager
 def importing(*modules: str) -> Iterator[None]:
-    """Load these on another thread meanwhile. What follows may import them too, and so waits for it."""
-    thread = Thread(target=lambda: list(map(import_module, modules)))
+    """Load these on another thread meanwhile, until the block ends. It may import them too, and so waits for it."""
+    has_ended = Event()
+    thread = Thread(target=lambda: [import_module(name) for name in modules if not has_ended.is_set()])
     thread.start()
     try:
         yield
     finally:
+        has_ended.set()
         thread.join()

@@ -36,9 +36,11 @@ class _Correlated:
 
 def observe(rows: ParsedRows, profiles: Profiles) -> None:
     first, frame = profiles[_FirstBatch()], rows.frame
-    if first.rows or not has_no_clusters(rows) or ("id" in rows.roles.units and frame["id"].is_duplicated().any()):
+    if first.rows or not has_no_clusters(rows):
         return
     first.rows = len(frame)
+    if "id" in rows.roles.units and frame["id"].is_duplicated().any():
+        return
     frame = frame.filter(pl.col("status") == 0) if "status" in frame else frame
     wrong = frame["wrong"].fill_null(False).to_numpy().astype(float)
     stretches = np.count_nonzero(np.diff(wrong) > 0)

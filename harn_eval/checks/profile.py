@@ -55,9 +55,8 @@ class Profile:
         self.rows += int(frame[COUNT].sum()) if COUNT in frame else len(frame)
         if len(columns) == 1 and (numbers := frame.to_series()).dtype.is_float() and numbers.count():
             self.least, self.greatest = min(self.least, numbers.min()), max(self.greatest, numbers.max())  # type: ignore[type-var,assignment]
-        value = pl.struct(*columns) if len(columns) > 1 else pl.col(*columns)  # A struct takes thrice as long to hash.
-        hashed = frame.lazy().with_columns(value.hash().alias(_HASH))
-        groups = hashed.filter(pl.col(_HASH) <= self.highest_hash).group_by(_HASH)
+        hashed = frame.with_columns(frame[list(columns)].hash_rows().alias(_HASH))
+        groups = hashed.filter(hashed[_HASH] <= self.highest_hash).lazy().group_by(_HASH)
         count = pl.col(COUNT).sum() if COUNT in frame else pl.len()
         counts = groups.agg(pl.col(*columns).first(), count.cast(pl.Int64).alias(COUNT))
         # One more than is kept shows that there are too many.

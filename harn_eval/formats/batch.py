@@ -1,8 +1,9 @@
 """The request that every reader takes, and the batches of rows that it returns."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal
 
 import polars as pl
@@ -29,8 +30,10 @@ FIELD, IS_EMPTY = "field", "is_empty"
 WHOLE_SUFFIX = "\0(whole)"
 # How far rounding can take a probability outside [0, 1], or a log-probability above 0.
 CLIP = 1e-6
-# tidymodels and NannyML name the probability of each class with one of these, and then the class.
-CLASS_PREFIXES = (".pred_", "y_pred_proba_")
+# How tidymodels and NannyML name the probability of each class. The star stands for the class.
+CLASS_PATTERNS = (".pred_*", "y_pred_proba_*")
+# Blocks of text are this small where only the first rows are wanted.
+SAMPLE_BYTES = 1 << 20
 # A condition of `data.where`: the values to keep, or under `not` those to leave out.
 Condition = list[str] | dict[Literal["not"], list[str]]
 
@@ -79,13 +82,19 @@ class Request:
     usual_fields: tuple[str, ...] = ()
     # Set to take a sample: the reader may stop after this many rows, and a log gives all of its fields.
     most_rows: int | None = None
+    # How much text is parsed at once, if not the usual amount.
+    block_bytes: int = 0
 
     def without_progress(self) -> "Request":
         """Copy the request for a second read of a file, whose bytes must not be counted again."""
         return replace(self, advance=lambda _: None)
 
     def wants(self, name: str) -> bool:
-        return fold(name) in self.wanted or fold(name).startswith(CLASS_PREFIXES)
+        return fold(name) in self.wanted or any(match_class(pattern, name) for pattern in self._patterns)
+
+    @cached_property
+    def _patterns(self) -> list[str]:
+        return [*CLASS_PATTERNS, *(name for name in self.wanted if "*" in name)]
 
 
 @dataclass(frozen=True)
@@ -145,6 +154,19 @@ class Batch:
         """The refusal with where these rows begin, unless it says so already."""
         place = self.locate(0)
         return error if error.detail.startswith(place) else error.at(place)
+
+
+def match_class(pattern: str, name: str) -> str | None:
+    """Return the class that the star stands for, if a column's name fits a pattern such as `p_*`."""
+    found = _compile_pattern(pattern).fullmatch(name.strip())
+    return found[1] if found else None
+
+
+@cache
+def _compile_pattern(pattern: str) -> re.Pattern[str]:
+    """As in `fold`, letter case, spaces and hyphens do not matter."""
+    before, _, after = (re.escape(part).replace("_", r"[\s_-]") for part in fold(pattern).partition("*"))
+    return re.compile(f"{before}(.+){after}", re.IGNORECASE)
 
 
 def list_named_values(condition: Condition) -> list[str]:

@@ -25,8 +25,6 @@ else:
     from backports import zstd
 
 BLOCK_BYTES = 8 << 20
-# Blocks are smaller where only the first rows are wanted.
-SAMPLE_BYTES = 1 << 20
 _CACHE_BYTES = 1 << 19  # Bytes that stay in the processor's cache.
 OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -54,7 +52,8 @@ def read_chunks(path: Path, advance: Callable[[int], None] = lambda _: None, siz
         with as_openable_path(path).open("rb") as file:
             opener = next((opener for magic, opener in OPENERS.items() if file.peek(4).startswith(magic)), None)
             source, position = opener(file) if opener else file, 0
-            while chunk := source.read(size or BLOCK_BYTES):
+            # The first is smaller, since nothing else can be done or refused until it is parsed.
+            while chunk := source.read(size or (BLOCK_BYTES if position else -(-BLOCK_BYTES // 4))):
                 advance(file.tell() - position)
                 position = file.tell()
                 yield chunk
@@ -67,7 +66,7 @@ def read_chunks(path: Path, advance: Callable[[int], None] = lambda _: None, siz
 def read_text(path: Path, request: Request, size: int = 0) -> Iterator[bytes]:
     """Yield the file's text as UTF-8, with no byte order mark and with every line end as LF."""
     encoding = _choose_encoding(path, request.options.encoding)
-    size = size or (SAMPLE_BYTES if request.most_rows else 0)
+    size = size or request.block_bytes
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
     chunks_done = 0
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from harn_eval.formats.batch import Request
+from harn_eval.formats.batch import SAMPLE_BYTES, Request
 from harn_eval.formats.columns import select_source_columns
 from harn_eval.formats.memory import read_rows
 from harn_eval.formats.nested import DEEPEST_PATH, get_children, make_child_path, make_text_series, parse_cell
@@ -34,7 +34,7 @@ def sample_columns(source: Path | Any, request: Request, rows: int = SAMPLE_ROWS
     """
     usual_names = frozenset(name for name in request.wanted if "." not in name)
     request = replace(request.without_progress(), wanted=usual_names, all_columns=True, distinct_rows=False)
-    request = replace(request, most_rows=_SPREAD * rows)
+    request = replace(request, most_rows=_SPREAD * rows, block_bytes=SAMPLE_BYTES)
     batches = read_file(source, request) if isinstance(source, Path) else read_rows(source, request)
     # Long rows give fewer, so that the time does not depend on the file.
     frames = [select_source_columns(batch, request) for batch in islice(batches, 2)]

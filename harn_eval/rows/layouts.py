@@ -1,13 +1,14 @@
 """The ways in which a row can give an answer, its score and its label."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import polars as pl
 
 from harn_eval.column_names import fold, usual_names
-from harn_eval.formats.batch import CLASS_PREFIXES
+from harn_eval.formats.batch import CLASS_PATTERNS, match_class
 from harn_eval.refusal import Choice, RefusalError, quote
 from harn_eval.rows.columns import ColumnFinder
 from harn_eval.rows.spec import LABEL_ROLES, ReadSpec
@@ -110,6 +111,11 @@ def _find_probabilities(finder: ColumnFinder) -> _Probabilities:
     if isinstance(named, dict) and named:
         columns = {label: finder.require(name, f"columns.probabilities.{label}") for label, name in named.items()}
         return _Probabilities(columns)
+    if isinstance(named, str) and "*" in named and not finder.has(named):
+        if len(columns := _class_columns(finder, [named])) < 2:
+            cause = f"columns.probabilities is {quote(named)}, which fits fewer than two columns"
+            raise finder.refusal(cause, "Write their name with a star in place of the class, as in p_*.")
+        return _Probabilities(columns)
     if isinstance(named, str) and named != "none":
         return _Probabilities(finder.require(named, "columns.probabilities"))
     if spec.named("probability"):
@@ -137,7 +143,7 @@ def _probabilities_by_name(finder: ColumnFinder) -> _Probabilities:
         and not finder.has("outcome")
     ):
         return _Probabilities()
-    classes = _class_columns(finder)
+    classes = _class_columns(finder, CLASS_PATTERNS)
     matrices = [name for name in finder.batch.find_columns(MATRIX_NAMES) if _holds_lists(finder, name)]
     if len(classes) > 1:
         return _Probabilities(classes)
@@ -172,13 +178,13 @@ def _is_surely_of_an_event(finder: ColumnFinder, probability: str) -> bool:
     return bool(truth) or (spec.labels_are_pending and spec.named("outcome") is None)
 
 
-def _class_columns(finder: ColumnFinder) -> dict[str, str]:
+def _class_columns(finder: ColumnFinder, patterns: Sequence[str]) -> dict[str, str]:
     """The columns that are named for their class."""
     return {
-        name.strip()[len(prefix) :]: name
+        label: name
         for name in finder.batch.frame.columns
-        for prefix in CLASS_PREFIXES
-        if fold(name).startswith(prefix) and fold(name) not in usual_names("predicted")
+        for pattern in patterns
+        if (label := match_class(pattern, name)) and fold(name) not in usual_names("predicted")
     }
 
 

@@ -119,6 +119,14 @@ class Collector:
         with _locating_refusals(batch):
             return CellReader(batch, self.spec).filtered()
 
+    def lacks_columns(self, batch: Batch) -> bool:
+        """Whether a required role has no column in this batch, or several. Nothing is added to the tally."""
+        first_row = replace(batch, frame=batch.frame.head(1), inverse=None)
+        try:
+            return bool(find_roles(Collector(self.spec, self.labels).select(first_row).finder).missing)
+        except RefusalError:
+            return True
+
     def _note_sheets(self, batch: Batch) -> None:
         sheet_origin, is_sheet = read_sheet_origin(batch, self.spec)
         self.origin += sheet_origin

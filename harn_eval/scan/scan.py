@@ -2,21 +2,22 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain, islice
 
 from harn_eval.checks.copies import refuse_reruns
 from harn_eval.checks.date_order import MonthFirstError
-from harn_eval.formats.batch import Request
+from harn_eval.formats.batch import Batch, Request
 from harn_eval.formats.extraction.results import read_results
 from harn_eval.formats.readers import find_format
 from harn_eval.refusal import RefusalError
 from harn_eval.rows.roles import wanted_columns
 from harn_eval.rows.spec import Purpose, ReadSpec
-from harn_eval.scan.batches import SMALL_FILE_BYTES
+from harn_eval.scan.batches import SMALL_FILE_BYTES, coalesce
 from harn_eval.scan.collector import Collector
 from harn_eval.scan.dask import adapt_spec_to_workers, map_over_files
 from harn_eval.scan.files import SourceFile, find_files, refusing_changes
@@ -131,7 +132,7 @@ def collect(source: Source, collectors: Sequence[Collector], request: Request) -
         large_files = [file for file in source.files if file.size >= SMALL_FILE_BYTES]
         batches = source.batches_to_check(request, rows)
         # Left to the garbage collector, the reading thread could be joined while another starts, which deadlocks.
-        with closing(read_ahead(batches) if source.files else batches) as upcoming:
+        with closing(_coalesce_and_read_ahead(batches, collectors) if source.files else batches) as upcoming:
             for batch in upcoming:
                 for collector in collectors:
                     collector.add(batch)
@@ -146,6 +147,16 @@ def collect(source: Source, collectors: Sequence[Collector], request: Request) -
                     refuse_new_labels_or_columns(collector.spec, collector.origin)
         digests = {file: hashes[file].result() if file in hashes else file.sha256() for file in source.files}
     return [Input(str(file.path), digest, rows[file], size=file.size) for file, digest in digests.items()]
+
+
+def _coalesce_and_read_ahead(batches: Iterator[Batch], collectors: Sequence[Collector]) -> Generator[Batch, None, None]:
+    """A first batch that lacks a column comes alone, so that its refusal does not wait for more of the file."""
+    for first in islice(batches, 1):
+        if all(collector.lacks_columns(first) for collector in collectors):
+            yield first
+        else:
+            batches = chain([first], batches)
+    yield from read_ahead(coalesce(batches))
 
 
 def _make_byte_counter(source: Source, progress: Progress | None) -> Callable[[int], None]:

@@ -75,23 +75,17 @@ class Source:
             return parquet.recognises(file.read(8))
         return False
 
-    def batches(self, request: Request, rows_by_file: Counter[SourceFile] | None = None) -> Iterator[Batch]:
-        """Yield the rows in order, and count those of each file in `rows_by_file`."""
-        counts = Counter() if rows_by_file is None else rows_by_file
-        if not self.files:
-            return read_rows(self.table, request)
-        if self.is_extraction and request.options.format in (None, "extraction"):
-            return coalesce(self._read_documents(request, counts))
-        return coalesce(self._read_tables(request, counts))
+    def batches(self, request: Request) -> Iterator[Batch]:
+        """Yield the rows in order, with small batches concatenated."""
+        batches = self._read(request, Counter())
+        return coalesce(batches) if self.files else batches
 
-    def batches_to_check(
-        self, request: Request, rows_by_file: Counter[SourceFile] | None = None
-    ) -> Generator[Batch, None, None]:
-        """Yield the rows, with the unused columns that the checks look at too.
+    def batches_to_check(self, request: Request, rows_by_file: Counter[SourceFile]) -> Generator[Batch, None, None]:
+        """Yield the rows as they are read, with the unused columns that the checks look at, and count each file's.
 
-        Their names are known only from the first batch, so reading may start again.
+        The names of those columns are known only from the first batch, so reading may start again.
         """
-        batches = self.batches(request, rows_by_file)
+        batches = self._read(request, rows_by_file)
         if (first := next(batches, None)) is None:
             return
         is_small = first.size < limits.WHOLE_ROWS and sum(file.size for file in self.files) <= _SMALL_BYTES
@@ -104,12 +98,18 @@ class Source:
 
         names = {fold(name) for name in first.unread_columns if spellings[fold(name)] == 1 and is_checked(name)}
         if names and self.can_be_read_again and not (first.scored or first.computed):  # A log's reader has its units.
-            if rows_by_file:
-                rows_by_file.clear()
-            yield from self.batches(replace(request, wanted=request.wanted | names), rows_by_file)
+            rows_by_file.clear()
+            yield from self._read(replace(request, wanted=request.wanted | names), rows_by_file)
         else:
             yield first
             yield from batches
+
+    def _read(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
+        if not self.files:
+            return read_rows(self.table, request)
+        if self.is_extraction and request.options.format in (None, "extraction"):
+            return self._read_documents(request, counts)
+        return self._read_tables(request, counts)
 
     def _read_tables(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
         for file, batch in read_files(self.row_files, request):

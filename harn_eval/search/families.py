@@ -12,10 +12,11 @@ import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
 from harn_eval.column_names import fold
+from harn_eval.formats.batch import match_class
 from harn_eval.search.columns import Column
 from harn_eval.stats.counts import Array
 
-_ROUNDING, _MOST_UNNAMED_CLASSES = 0.02, 20
+_ROUNDING, _MOST_UNNAMED_CLASSES, _MOST_LISTED_CLASSES = 0.02, 20, 5
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,15 @@ class Family:
         shares = np.exp(self.scores - self.scores.max(axis=1, keepdims=True)) if is_log else self.scores
         with np.errstate(invalid="ignore"):
             return np.asarray(shares.max(axis=1) / shares.sum(axis=1))
+
+    def describe(self, all_names: list[str]) -> str | dict[str, str]:
+        """The value of `columns.probabilities`. A long map is written as a pattern, if that picks the same columns."""
+        if self.of_lists and list(self.columns) == [str(index) for index in range(len(self.columns))]:
+            return self.of_lists
+        label, name = next(iter(self.columns.items()))
+        pattern = "*".join(name.rsplit(label, 1))
+        picked = {found: other for other in all_names if (found := match_class(pattern, other))}
+        return pattern if len(self.columns) > _MOST_LISTED_CLASSES and picked == self.columns else self.columns
 
 
 def find_families(frame: pl.DataFrame, columns: list[Column], truths: list[Column]) -> Iterator[Family]:

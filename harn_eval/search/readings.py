@@ -192,8 +192,7 @@ def read_classes(sample: Shortlist) -> Iterator[Reading]:
         area, rarer = auroc(family.confidence, right, judged)
         points = sample.truth_points(truth) + max(naming, 1) + agreement + ranking_points(area, rarer)
         points += 3 * family.adds_up + 2 * family.is_named + bool(answer) + float(right[judged].mean())
-        is_plain_list = family.of_lists and classes == [str(index) for index in range(len(classes))]
-        keys: Overrides = {"columns.probabilities": family.of_lists if is_plain_list else family.columns}
+        keys: Overrides = {"columns.probabilities": family.describe(sample.finder.names)}
         if family.scale != "probability":
             keys["data.scale"] = family.scale
         roles = {"expected": truth.name, "predicted": answer.name if answer else "none"}

@@ -208,7 +208,7 @@ class Columns(Settings):
     confidence: str | None = key(READING | CHOICE | SERVED_SCORE, "The probability that the answer is right.")
     probabilities: dict[Label, str] | str | None = key(
         READING | CHOICE | SERVED_SCORE,
-        "One column per label, such as `{A: p_A, B: p_B}`, or one column of lists for the labels 0, 1, 2...",
+        "One column per label, as in `{A: p_A, B: p_B}` or `p_*`, or one column of lists for the labels 0, 1, 2...",
     )
     probability: str | None = key(
         READING | CHOICE | SERVED_SCORE, "A binary forecast: the probability of the event.", Need.LAYOUT

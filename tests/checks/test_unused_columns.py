@@ -111,6 +111,12 @@ def test_neighbours_that_are_wrong_together_are_asked_about(cli):
     assert together.report["selective_risk"]["groups"][0]["independent_rows"] == 120
 
 
+def test_they_are_also_found_in_a_long_file_whose_equal_lines_are_parsed_once():
+    rows = games(8000).select(pl.col("probability").round(2), "outcome", (pl.col("away") % 97).alias("venue"))
+    refusal = refused(saved(rows, "a.csv"), "missing_id", "neighbouring rows are wrong together")
+    assert refusal.choices[0].options == {"columns.cluster": ["venue"]}
+
+
 @pytest.mark.parametrize("order", [["correct"], ["confidence", "correct"], ["backend", "correct"]])
 def test_a_file_that_is_merely_sorted_is_not(order):
     confidence = RANDOM.integers(50, 100, 6000) / 100

@@ -54,7 +54,7 @@ def outcome(path, options):
 def taken(monkeypatch):
     """Whether each batch was parsed as its distinct lines."""
     monkeypatch.setattr(chunks, "BLOCK_BYTES", 40_000)
-    monkeypatch.setattr(delimited, "HEAD_BYTES", 20_000)
+    monkeypatch.setattr(delimited, "HEAD_BYTES", 9000)
     monkeypatch.setattr(batches, "_ENOUGH_ROWS", 1)
     found, parse = [], collector.parse_rows
     monkeypatch.setattr(collector, "parse_rows", lambda cells: found.append(cells.repeats is not None) or parse(cells))

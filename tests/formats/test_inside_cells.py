@@ -11,7 +11,7 @@ import pytest
 from input_reading import refused, report, scores, statuses, write
 from table_reading import request
 
-from harn_eval.formats import chunks
+from harn_eval.formats import sample
 from harn_eval.formats.sample import sample_columns
 
 CELLS = ['{"label": "cat", "p": [0.9]}', "{'label': 'cat', 'p': [0.6]}", '```json\n{"label": "dog", "p": [0.8]}\n```']
@@ -65,7 +65,7 @@ def test_a_sample_has_the_values_inside_cells(form):
 
 @pytest.mark.parametrize("layout", ['{{"results": [{}]}}', "[{}]"])
 def test_a_sample_reads_only_the_start_of_a_long_document(monkeypatch, layout):
-    monkeypatch.setattr(chunks, "SAMPLE_BYTES", 1000)
+    monkeypatch.setattr(sample, "SAMPLE_BYTES", 1000)
     records = ",".join(json.dumps({"gold": n, "out": [{"p": 0.5}]}) for n in range(2000))
     path = Path(write("long.json", layout.format(records + ",never read")))
     gold = sample_columns(path, request(), 20)["gold"].cast(int)

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from input_reading import digest, refused, report, scores, write
+from input_reading import digest, refused, report, scores, tally, write
 from offered import figures, offered
 from sklearn.metrics import roc_auc_score
 
@@ -139,3 +139,13 @@ def test_the_published_drift_figures(shared):
     assert result.calibration.groups[0].accuracy == pytest.approx(0.670439, abs=1e-6)
     assert (chosen.threshold, chosen.accepted, chosen.errors) == (0.8, 3189, 217)
     assert chosen.error_upper_bound == pytest.approx(0.079124, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.jsonl"])
+def test_a_pattern_names_the_class_columns_and_the_policy_keeps_those_that_it_found(name):
+    rows = pl.DataFrame({"expected": ["Cat", "Cat"], "P(Cat)": [0.9, 0.2], "P(dog)": [0.1, 0.8], "Price": [3, 4]})
+    {"csv": rows.write_csv, "parquet": rows.write_parquet, "jsonl": rows.write_ndjson}[name[2:]](name)
+    assert scores(name, columns__probabilities="p(*)") == {0.9: (1, 0), 0.8: (1, 1)}
+    stored = tally(name, columns__probabilities="p(*)").origin.reading["columns"]["probabilities"]
+    assert stored == {"Cat": "P(Cat)", "dog": "P(dog)"}
+    refused(name, "unmapped_columns", "fits fewer than two columns", columns__probabilities="q_*")

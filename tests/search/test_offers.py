@@ -11,6 +11,8 @@ from input_reading import refused, report, write
 from offered import figures, offered
 from sklearn.metrics import roc_auc_score
 
+from harn_eval.formats.json.lines import JsonLinesParser
+
 ROWS = 400
 RANDOM = np.random.default_rng(0)
 PROBABILITY = RANDOM.beta(0.7, 0.7, ROWS).round(4)
@@ -179,3 +181,22 @@ def test_probabilities_that_do_not_add_up_are_not_offered_as_logits():
 def test_evidence_never_chooses():
     rows = {"actual": EVENT, "risk": PROBABILITY}
     assert report(rows, **refused(rows, "missing_label").choices[0].options).mapping["outcome"] == "actual"
+
+
+def test_many_class_columns_are_offered_as_a_pattern_that_picks_no_other_column():
+    random = np.random.default_rng(0)
+    matrix = random.dirichlet([0.05] * 40, ROWS).round(7)
+    truth = [random.choice(40, p=row / row.sum()) for row in matrix]
+    rows = {"actual": truth} | {f"out_{n}": matrix[:, n] for n in range(40)}
+    assert refused(rows, "missing_label").choices[0].options["columns.probabilities"] == "out_*"
+    beside_text = refused(rows | {"out_note": ["seen"] * ROWS}, "missing_label").choices[0].options
+    assert beside_text["columns.probabilities"] == {str(n): f"out_{n}" for n in range(40)}
+
+
+def test_a_file_of_long_records_is_refused_without_reading_far_into_it(monkeypatch):
+    records = pl.DataFrame({"relapsed": EVENT, "p_hat": PROBABILITY, "notes": ["word " * 2000] * ROWS})
+    pl.concat([records] * 15).write_ndjson("long.jsonl")
+    parse, lines = JsonLinesParser.batch, []
+    monkeypatch.setattr(JsonLinesParser, "batch", lambda *given: lines.append(given[2]) or parse(*given))
+    assert refused("long.jsonl", "missing_label").choices[0].options["columns.probability"] == "p_hat"
+    assert max(lines) < 2 * ROWS

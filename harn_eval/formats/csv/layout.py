@@ -16,6 +16,8 @@ SEPARATORS = ",\t;|"
 # A single column from R's write.table.
 NAMED_ROW = re.compile(r'"[^"\n]*"\n"[^"\n]*" \S')
 SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
+# Fewer rows of a wide table are looked at.
+_SAMPLE_CELLS, _FEWEST_ROWS = 20_000, 12
 
 
 @dataclass(frozen=True)
@@ -121,15 +123,16 @@ def _has_row_names(sample: FirstRows, index: int, head: str, separator: str) -> 
 
 
 def _read_first_rows(head: str, separator: str) -> FirstRows:
-    sample, last_line = FirstRows([], []), 0
+    sample, last_line, cells = FirstRows([], []), 0, 0
     reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=separator != " ")
     with suppress(csv.Error):  # a cell too long for the csv module ends the sample
         for row in reader:
             if any(map(str.strip, row)):
                 sample.rows.append(row)
                 sample.lines.append((last_line + 1, reader.line_num))
+                cells += len(row)
             last_line = reader.line_num
-            if len(sample.rows) == SAMPLE_ROWS:
+            if len(sample.rows) == SAMPLE_ROWS or (cells > _SAMPLE_CELLS and len(sample.rows) >= _FEWEST_ROWS):
                 break
     return sample
 
