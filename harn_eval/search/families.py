@@ -55,12 +55,15 @@ class Family:
 
     def describe(self, all_names: list[str]) -> str | dict[str, str]:
         """The value of `columns.probabilities`. A long map is written as a pattern, if that picks the same columns."""
+        label, name = next(iter(self.columns.items()))
         if self.of_lists and list(self.columns) == [str(index) for index in range(len(self.columns))]:
             return self.of_lists
-        label, name = next(iter(self.columns.items()))
+        is_inside_cells = any(name.startswith(f"{other}.") for other in all_names)
+        if is_inside_cells or len(self.columns) <= _MOST_LISTED_CLASSES:
+            return self.columns
         pattern = "*".join(name.rsplit(label, 1))
         picked = {found: other for other in all_names if (found := match_class(pattern, other))}
-        return pattern if len(self.columns) > _MOST_LISTED_CLASSES and picked == self.columns else self.columns
+        return pattern if picked == self.columns else self.columns
 
 
 def find_families(frame: pl.DataFrame, columns: list[Column], truths: list[Column]) -> Iterator[Family]:

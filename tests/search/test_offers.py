@@ -193,6 +193,12 @@ def test_many_class_columns_are_offered_as_a_pattern_that_picks_no_other_column(
     assert beside_text["columns.probabilities"] == {str(n): f"out_{n}" for n in range(40)}
 
 
+def test_the_items_of_a_list_are_not_offered_as_a_pattern():
+    matrix = np.random.default_rng(0).dirichlet([0.1] * 8, ROWS)
+    rows = {"ground_truth": np.where(EVENT, matrix.argmax(1), CLASS), "predictions": matrix}
+    assert report(rows, **refused(rows, "missing_label").choices[0].options).kind == "report"
+
+
 def test_a_file_of_long_records_is_refused_without_reading_far_into_it(monkeypatch):
     records = pl.DataFrame({"relapsed": EVENT, "p_hat": PROBABILITY, "notes": ["word " * 2000] * ROWS})
     pl.concat([records] * 15).write_ndjson("long.jsonl")
