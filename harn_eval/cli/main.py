@@ -1,5 +1,6 @@
 """The entry point: refusals, exit codes, and what needs no data."""
 
+import ctypes
 import gc
 import json
 import os
@@ -18,6 +19,7 @@ from harn_eval.refusal import RefusalError
 from harn_eval.version import VERSION
 
 _INTERRUPTED = 130
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
 
 
 def _format_help(arguments: Arguments) -> str:
@@ -77,16 +79,19 @@ def main(argv: Sequence[str]) -> int:
     return 0
 
 
-def _raise_mmap_threshold() -> None:
-    """Once glibc has freed a block this large it keeps smaller ones for reuse. That saves a twentieth of a long run."""
-    bytes(31 << 20)
+def _reuse_freed_memory() -> None:
+    """Have glibc keep freed arrays in one pool for all threads. That saves up to a tenth of a run's time and memory."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, 31 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
 def run() -> None:
     # A run makes few cycles and many small objects; collecting them costs a tenth of a short run.
     gc.set_threshold(2_000_000, 50, 100)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle BLAS threads spin while the others need the cores.
-    _raise_mmap_threshold()
+    _reuse_freed_memory()
     prepare_streams()
     try:
         code = main(sys.argv[1:])
