@@ -12,6 +12,7 @@ GROUP_ROLES = ("question_id", "backend")
 JOINER = "\x1f"
 
 _LONGEST_ID = 200
+_BOOLEANS = ("true", "false")
 _WHOLE_NUMBER = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
 _NEEDS_WORK = rf"^\s|\s$|^$|[^\x00-\x7f]|{_WHOLE_NUMBER}|^(?i:true|false)$"
 
@@ -47,7 +48,7 @@ def _needs_work(words: pl.Series) -> bool:
 
 
 def _any_needs_work(words: Iterable[str | None]) -> bool:
-    return any(re.search(_NEEDS_WORK, word) for word in words if word is not None)
+    return any(re.search(_NEEDS_WORK, word) for word in words if word is not None and word not in _BOOLEANS)
 
 
 def _are_plain_ids(words: pl.Series) -> bool:

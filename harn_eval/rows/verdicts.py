@@ -1,6 +1,7 @@
 """Judges answers that come with a confidence: by a true label, by a verdict or by a grade."""
 
 import json
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,7 @@ from harn_eval.text import canonicalise
 
 # Floating-point error takes a perfect BLEU to 100.00000000000004.
 _ARITHMETIC_ERROR = 1e-9
+_FEW_WORDS = 5000
 
 
 def read_labels(cells: CellReader, roles: Roles, role: str) -> tuple[pl.Series, pl.Series]:
@@ -81,13 +83,17 @@ def _however_typed(text: pl.Series) -> pl.Series:
     return text.str.to_lowercase().str.strip_suffix(".")
 
 
+@lru_cache(8)  # Batch after batch has the same words.
+def _has_two_spellings(words: frozenset[str | None]) -> bool:
+    return _however_typed(pl.Series(list(words), dtype=pl.String)).n_unique() < len(words)
+
+
 def _compare(
     cells: CellReader, expected: pl.Series, predicted: pl.Series, words: pl.Series, column: str, among: Mask
 ) -> pl.Series:
     """Where the answer differs from the label. `words` has every value of both."""
     differ, label_case = expected != predicted, cells.spec.data.label_case
-    typing_cannot_matter = len(words) < len(differ) and _however_typed(words).n_unique() == words.n_unique()
-    if label_case == "exact" or typing_cannot_matter:
+    if label_case == "exact" or (len(words) <= _FEW_WORDS and not _has_two_spellings(frozenset(words))):
         return differ
     # Only the rows that differ can differ by typing alone, and they are usually few.
     rows = differ.fill_null(False).arg_true()
