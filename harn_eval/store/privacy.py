@@ -100,7 +100,7 @@ def _hide_rare_slices(tally: Tally) -> Tally:
             continue
         renamed = names.clone().scatter(np.flatnonzero(~is_common), RARE)
         kept = renamed.unique().sort()
-        new_codes = np.append(kept.search_sorted(renamed).to_numpy(), -1).astype(codes.dtype)  # A blank stays -1.
+        new_codes = np.append(kept.search_sorted(renamed).cast(pl.Int64), -1).astype(codes.dtype)  # A blank stays -1.
         tally = replace(_replace_columns(tally, {column: new_codes[codes]}), names=tally.names | {column: kept})
         if tally.list_errors:
             tally = replace(
