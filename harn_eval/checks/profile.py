@@ -55,12 +55,15 @@ class Profile:
         self.rows += int(frame[COUNT].sum()) if COUNT in frame else len(frame)
         if len(columns) == 1 and (numbers := frame.to_series()).dtype.is_float() and numbers.count():
             self.least, self.greatest = min(self.least, numbers.min()), max(self.greatest, numbers.max())  # type: ignore[type-var,assignment]
-        hashed = frame.with_columns(frame[list(columns)].hash_rows().alias(_HASH))
-        groups = hashed.filter(hashed[_HASH] <= self.highest_hash).lazy().group_by(_HASH)
+        hashes = frame[list(columns)].hash_rows().alias(_HASH)
+        # One more than is kept shows that there are too many.
+        lowest = hashes.filter(hashes <= self.highest_hash).unique().bottom_k(MOST_VALUES + 1)
+        if lowest.is_empty():
+            return
+        groups = frame.with_columns(hashes).filter(hashes <= lowest.max()).group_by(_HASH)
         count = pl.col(COUNT).sum() if COUNT in frame else pl.len()
         counts = groups.agg(pl.col(*columns).first(), count.cast(pl.Int64).alias(COUNT))
-        # One more than is kept shows that there are too many.
-        self._keep(counts.bottom_k(MOST_VALUES + 1, by=_HASH).cast(dict.fromkeys(columns, pl.String)).collect())
+        self._keep(counts.cast(dict.fromkeys(columns, pl.String)))
 
     def flag(self, cells: CellReader, column: str, where: pl.Series) -> None:
         if where.any():
