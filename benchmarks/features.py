@@ -250,7 +250,10 @@ FEATURES = {
     ),
     "Gate": (100_000, gated),
     "Bonferroni, all distinct": (1_000_000, plain(True, method="bonferroni")),
-    "Weights, all distinct": (100_000, changed("weighted", weighted, True, **{"columns.weight": "weight"})),
+    "Weights, all distinct": (
+        100_000,
+        changed("weighted", weighted, True, **{"columns.weight": "weight", "data.max_weight": 20}),
+    ),
     "target_miss, all distinct": (100_000, changed("frauds", frauds, True, target_miss=0.1)),
     "The search for columns, among 25": (100_000, changed("unnamed", with_other_names)),
     "An index of releases": (20, releases),

@@ -115,7 +115,8 @@ def list_cases(data: Path) -> dict[str, Case]:
         correct="correct",
     )
     release, at_bars = small.release, small.at_bars
-    weighted, by_weight = partial(oversample_unsure, release()), {"columns.weight": "weight"}
+    weighted = partial(oversample_unsure, release())
+    by_weight = {"columns.weight": "weight", "data.max_weight": 5}
     return {
         "Unchanged, 1,000 rows": Case(release(1000)),
         "Unchanged": Case(release()),
@@ -137,7 +138,9 @@ def list_cases(data: Path) -> dict[str, Case]:
         "3% of answers become abstentions": Case(release(), release(abstaining=0.03)),
         "ResNet-101, scores capped at 0.9499": Case(large.release(), large.release(cap=0.9499), {"grid": "standard"}),
         "Unchanged, weighted": Case(weighted, options=by_weight),
-        "Unchanged, weighted 5:1 → 25:1": Case(weighted, partial(weighted, chance=0.04), by_weight),
+        "Unchanged, weighted 5:1 → 25:1": Case(
+            weighted, partial(weighted, chance=0.04), by_weight, {"data.max_weight": 25}
+        ),
         "Error up 3 points, weighted": Case(weighted, partial(oversample_unsure, release(error_rise=0.03)), by_weight),
     }
 

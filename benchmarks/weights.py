@@ -17,11 +17,12 @@ import harn_eval
 
 TARGET = 0.19
 USUAL = {"target_error": TARGET, "columns.cluster": "none"}
+QUOTA_WEIGHT = pl.len().over("task") / 300
 Draw = Callable[[np.random.Generator], pl.DataFrame]
 
 
 def draw_quotas(answers: pl.DataFrame, random: np.random.Generator) -> pl.DataFrame:
-    tasks = answers.with_columns(weight=pl.len().over("task") / 300).partition_by("task")
+    tasks = answers.with_columns(weight=QUOTA_WEIGHT).partition_by("task")
     return pl.concat(task[random.integers(len(task), size=300)] for task in tasks)
 
 
@@ -54,13 +55,13 @@ def main() -> None:
     rarely_hard = partial(draw_rows, answers, pl.when(is_hard).then(3000).otherwise(1))
     easy_weight = pl.int_range(pl.len()) % 2 + 1
     three_strata = partial(draw_rows, answers, pl.when(is_hard).then(3000).otherwise(easy_weight))
-    designs: dict[str, tuple[Draw, float | None]] = {
+    designs: dict[str, tuple[Draw, float]] = {
         "Uniform": (partial(draw_rows, answers, pl.lit(1)), 1),
-        "300 of each task": (partial(draw_quotas, answers), None),
-        "Easy tasks 3 times as likely": (partial(draw_rows, answers, pl.when(is_hard).then(3).otherwise(1)), None),
-        "Easy tasks 3,000 times as likely": (rarely_hard, None),
-        "The same, with two chances among the easy rows": (three_strata, None),
-        "That with `data.max_weight=3000`": (three_strata, 3000),
+        "300 of each task": (partial(draw_quotas, answers), answers.select(QUOTA_WEIGHT.max()).item()),
+        "Easy tasks 3 times as likely": (partial(draw_rows, answers, pl.when(is_hard).then(3).otherwise(1)), 3),
+        "Easy tasks 3,000 times as likely": (rarely_hard, 3000),
+        "The same, with two chances among the easy rows": (three_strata, 3000),
+        "That with `data.max_weight` wrongly set to 2": (three_strata, 2),
     }
     print("| Sample | False, unweighted | False, weighted | Mean coverage, weighted |\n|---|--:|--:|--:|")
     for name, (draw, max_weight) in designs.items():

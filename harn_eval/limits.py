@@ -14,6 +14,8 @@ SLICE_VALUES = 1_000
 
 # Not a refusal: up to so many rows, copies are looked for in their unused columns too.
 WHOLE_ROWS = 500_000
+# Nor this: the sample's largest weight is offered as the design's if so many units have it, as in a stratum.
+FEWEST_IN_STRATUM = 5
 # Nor this: a figure shows this many groups, since more would be unreadable.
 PANELS = 12
 # With more groups than this, only that many keep their curves.

@@ -25,7 +25,7 @@ FEATURES = {
     "once": {"columns.cluster": "site", "clusters.count": "once"},
     "cap": {"columns.cluster": "site", "clusters.max_rows": 2},
     "credit": {"columns.credit": "marks", "credit_range": [0, 10]},
-    "weights": {"columns.weight": "odds"},
+    "weights": {"columns.weight": "odds", "data.max_weight": 1.5},
     "own targets": {"group_by": ["tier"], "groups": [{"tier": "a", "target_error": 0.15}, {"tier": "b"}]},
     "budgets": {"budgets": {"loose": 0.3}},
     "staircase": {"method": "staircase"},

@@ -2,15 +2,13 @@
 
 import numpy as np
 
+from harn_eval import limits
 from harn_eval.certificate.evidence import Evidence, describe
 from harn_eval.refusal import Choice, RefusalError
 from harn_eval.stats.numbering import find_distinct
 from harn_eval.study.keys import Study
 from harn_eval.tally.model import Tally
 
-# The sample's largest weight is taken for the design's if this many units have it, as in a stratum.
-FEWEST_IN_STRATUM = 5
-_GIVE_MAX_WEIGHT = "Add data.max_weight=NUMBER: the weight of a row with the smallest chance of being drawn."
 _DRAWN_ONE_BY_ONE = Choice("each row was drawn on its own, whatever it shares with others", {"columns.cluster": "none"})
 
 
@@ -37,10 +35,8 @@ def refuse_unusable_weights(tally: Tally, study: Study, holdout: Tally | None, f
         _refuse_mixed_clusters(Evidence(holdout, study), "holdout.paths")
     if study.data.max_weight:
         _refuse_weights_above(tally, study.data.max_weight)
-    elif evidence.max_weight:
-        _refuse_rare_largest(evidence, evidence.max_weight)
-    else:
-        _refuse_single_weight(tally)
+    elif tally.largest_weight:
+        raise _ask_for_max_weight(evidence, tally.largest_weight)
 
 
 def _refuse_absent_weights(tally: Tally, key: str) -> None:
@@ -69,31 +65,27 @@ def _refuse_mixed_clusters(evidence: Evidence, key: str) -> None:
 
 def _refuse_weights_above(tally: Tally, max_weight: float) -> None:
     if (largest := tally.largest_weight) > max_weight:
-        cause = f"data.max_weight={max_weight:.15g} is below a weight that the rows have, {largest:.15g}"
+        cause = f"data.max_weight={max_weight} is below a weight that the rows have, {largest}"
         remedy = "Give the largest weight that the sampling design allows, on the scale of the column."
         raise RefusalError("invalid_weight", f"{cause}. {remedy}")
 
 
-def _refuse_rare_largest(evidence: Evidence, largest: float) -> None:
-    """Refuse a largest weight that few units have. The sample may have missed larger ones, all of them wrong."""
-    units = 0
+def _ask_for_max_weight(evidence: Evidence, largest: float) -> RefusalError:
+    """No sample can show that it missed the rows with the smallest chance, and all of those may be wrong."""
+    cause = f"the largest weight is {largest}, but the population may have larger ones that were not drawn"
+    remedy = "Add data.max_weight=NUMBER: the weight of a row with the smallest chance of being drawn."
+    choices = []
+    if _count_units_with_weight(evidence, largest) >= limits.FEWEST_IN_STRATUM:
+        choices.append(Choice("every stratum has rows in the sample", {"data.max_weight": largest}))
+    if len(evidence.groups) > 1 and not evidence.tally.has_unequal_weights:
+        choices.append(Choice("within each group, every row had the same chance", {"columns.weight": "none"}))
+    return RefusalError("invalid_weight", f"columns.weight: {cause}. {remedy}", choices=choices)
+
+
+def _count_units_with_weight(evidence: Evidence, weight: float) -> int:
+    """Count them in the group that has most. Groups can hold the same items, so their units are not added up."""
+    most = 0
     for group in evidence.groups:
-        heaviest = group.group.eligible[np.flatnonzero(group.group.eligible.weight == largest)]
-        in_group = heaviest.count_units(group.cluster_by) if group.cluster_by else int(heaviest.rows.sum())
-        # Groups can hold the same items, so their units are not added up.
-        units = max(units, in_group)
-    if units < FEWEST_IN_STRATUM:
-        cause = (
-            f"the largest weight is {largest:.15g}, but no group has {FEWEST_IN_STRATUM} independent units with it, "
-            "so the population may have larger ones that were not drawn"
-        )
-        raise RefusalError("invalid_weight", f"columns.weight: {cause}. {_GIVE_MAX_WEIGHT}")
-
-
-def _refuse_single_weight(tally: Tally) -> None:
-    """A sample that missed the heavier of two strata looks uniform."""
-    largest = tally.largest_weight
-    if largest and all(np.all(group.eligible.weight == largest) for group in tally.groups):
-        cause = f"every row has the weight {largest:.15g}, so any rows with a smaller chance were not drawn"
-        uniform = Choice("every row had the same chance", {"data.max_weight": largest})
-        raise RefusalError("invalid_weight", f"columns.weight: {cause}. {_GIVE_MAX_WEIGHT}", choices=[uniform])
+        cells = group.group.eligible[np.flatnonzero(group.group.eligible.weight == weight)]
+        most = max(most, cells.count_units(group.cluster_by) if group.cluster_by else int(cells.rows.sum()))
+    return most

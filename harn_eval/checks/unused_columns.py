@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from harn_eval.checks.profile import Profiles
+from harn_eval import limits
+from harn_eval.checks.profile import COUNT, Profile, Profiles
 from harn_eval.column_names import fold, is_like_a_sampling_chance, is_like_a_weight, usual_names
-from harn_eval.refusal import Choice, RefusalError, quote
+from harn_eval.refusal import Choice, Overrides, RefusalError, quote
 from harn_eval.rows import values
 from harn_eval.rows.parse import ParsedRows
 from harn_eval.rows.spec import ROLES, ReadSpec
@@ -62,22 +63,28 @@ def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
             return RefusalError("unmapped_columns", f"{cause}. Say whether, with columns.count.", choices=choices)
     for weights, profile in profiles.of(_Weights).items():
         if 0 <= profile.least < profile.greatest or (weights.is_read_as_count and profile.greatest > 1):
-            return _ask_about_weights(weights)
+            return _ask_about_weights(weights, profile)
     for chances, profile in profiles.of(_Chances).items():
         if 0 < profile.least < profile.greatest <= 1:
             return _ask_about_chances(chances)
     return None
 
 
-def _ask_about_weights(weights: _Weights) -> RefusalError:
-    name, overrides = quote(weights.column), {"columns.weight": weights.column}
+def _ask_about_weights(weights: _Weights, profile: Profile) -> RefusalError:
+    name = quote(weights.column)
+    meaning = f"{name} is a sampling weight"
+    overrides: Overrides = {"columns.weight": weights.column}
+    heaviest = profile.counts.filter(profile.values("weight").cast(float) == profile.greatest)
+    if heaviest[COUNT].sum() >= limits.FEWEST_IN_STRATUM:
+        meaning += ", and every stratum has rows in the sample"
+        overrides["data.max_weight"] = profile.greatest
     if weights.is_read_as_count:
         cause = f"columns.count takes {name} for so many labelled rows, but a sampling weight adds no evidence"
         overrides["columns.count"], otherwise = "none", "each row stands for that many labelled answers"
     else:
         cause = f"{name} could be a sampling weight, without which the error would not be that of the population"
         otherwise = "every row had the same chance of being sampled"
-    choices = [Choice(f"{name} is a sampling weight", overrides), Choice(otherwise, {"columns.weight": "none"})]
+    choices = [Choice(meaning, overrides), Choice(otherwise, {"columns.weight": "none"})]
     return RefusalError("unmapped_columns", f"{cause}. Say which it is.", choices=choices)
 
 

@@ -120,7 +120,7 @@ class Data(Settings):
         READING, "`pending` takes unlabelled rows as wrong for now, and lists the next to label in `label_next.csv`."
     )
     max_weight: Annotated[float, Field(gt=0, allow_inf_nan=False), NUMBER] | None = key(
-        CHOICE, "The largest weight that the sampling design allows. By default the largest in the sample."
+        CHOICE, "The largest weight that the sampling design allows. `columns.weight` needs it."
     )
     cost_per: Annotated[Literal["row", "document", "run", "cluster"], ANY_CASE] | None = key(
         NONE, "What `columns.cost` is the cost of, where it is repeated on all the rows of a document, run or cluster."

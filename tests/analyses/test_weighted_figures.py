@@ -15,7 +15,7 @@ DESCRIBED = {
     "composition_by": ["lang"],
     "time_blocks": "month_name",
 }
-WEIGHTED = {"columns.weight": "w"}
+WEIGHTED = {"columns.weight": "w", "data.max_weight": 7}
 
 
 def draw(seed, size=600):
@@ -59,7 +59,7 @@ def test_figures_match_scikit_learn(seed):
     rows = draw(seed)
     score, correct, weight = (rows[name].to_numpy() for name in ("confidence", "correct", "w"))
     weight = weight * np.random.RandomState(seed).uniform(0.5, 1, len(rows))
-    result = evaluated(rows.with_columns(w=weight), **WEIGHTED, **{"data.max_weight": 7})
+    result = evaluated(rows.with_columns(w=weight), **WEIGHTED)
     (group,) = result.calibration.groups
     assert group.accuracy == pytest.approx(accuracy_score(correct, np.ones(len(rows), bool), sample_weight=weight))
     assert group.auroc == pytest.approx(roc_auc_score(correct, score, sample_weight=weight))
@@ -104,7 +104,8 @@ def test_rates_are_those_of_the_rows_repeated_by_their_weights(options):
 def test_only_the_ratios_of_the_weights_matter(rows, options):
     found = results(rows, **WEIGHTED, **options)
     for factor in (1e-25, 0.37, 1e25):
-        assert results(rows.with_columns(pl.col("w") * factor), **WEIGHTED, **options) == pytest.approx(found, abs=1e-7)
+        scaled = WEIGHTED | {"data.max_weight": 7 * factor}
+        assert results(rows.with_columns(pl.col("w") * factor), **scaled, **options) == pytest.approx(found, abs=1e-7)
     uniform = WEIGHTED | {"data.max_weight": 2.5}
     assert results(rows.with_columns(w=2.5), **uniform, **options) == results(rows.drop("w"), **options)
 
@@ -137,7 +138,7 @@ def test_the_review_effort_is_the_populations_share():
 def test_a_fitted_score_is_calibrated_for_the_population(cli):
     for name, seed in (("rows", 5), ("fitting", 6)):
         draw(seed, 5000).with_row_index("id", seed * 5000).write_csv(f"{name}.csv")
-    run = cli("rows.csv", "columns.weight=w", "fit.signals=[lang]", "fit.paths=[fitting.csv]")
+    run = cli("rows.csv", "columns.weight=w", "data.max_weight=7", "fit.signals=[lang]", "fit.paths=[fitting.csv]")
     fitting = draw(6, 5000)
     model = LogisticRegression().fit((fitting["lang"] == "fr").to_numpy()[:, None], fitting["correct"], fitting["w"])
     scores = run.report["fit"]["groups"][0]["thresholds"]
@@ -162,8 +163,9 @@ def test_intervals_cover_the_populations_figures(clustered, heavy_error):
         .with_row_index("document")
         .with_columns(draw=pl.col("document") // 500)
     )
+    weighted = WEIGHTED | {"data.max_weight": 8}
     result = evaluated(
-        pl.concat([rows] * (1 + clustered)), **WEIGHTED, group_by=["draw"], thresholds=[0.99], compare_by=[]
+        pl.concat([rows] * (1 + clustered)), **weighted, group_by=["draw"], thresholds=[0.99], compare_by=[]
     )
     groups = result.calibration.groups
     intervals = [group.accuracy_cluster_interval or group.accuracy_interval for group in groups]
@@ -182,11 +184,11 @@ def test_the_cost_of_an_answer_is_the_populations_and_the_total_is_what_was_spen
         if per_document:
             rows = rows.with_columns(document=pl.col("id") // 2, cost=2 * cost)
         rows.write_csv(f"{name}.csv")
-    options = ["columns.weight=w", *(["data.cost_per=document"] if per_document else [])]
+    options = ["columns.weight=w", "data.max_weight=19", *(["data.cost_per=document"] if per_document else [])]
     whole = cli("cheap.csv", "dear.csv", *options)
     (cost,), (calibration,) = whole.report["cost"]["groups"], whole.report["calibration"]["groups"]
     assert (cost["total"], cost["per_answer"]) == pytest.approx((2200, 2))
     assert (calibration["latency_ms"]["p90"], calibration["latency_ms"]["max"]) == (2, 22)
-    parts = (cli(f"{name}.csv", *options, "data.max_weight=100") for name in ("cheap", "dear"))
+    parts = (cli(f"{name}.csv", *options) for name in ("cheap", "dear"))
     tallies = [str(part.folder / "tally.parquet") for part in parts]
     assert cli(*tallies, *options).report["report_digest"] == whole.report["report_digest"]

@@ -142,5 +142,6 @@ def test_false_cuts_on_a_weighted_sample_are_within_delta_only_with_its_weights(
         weight = np.where(p < 0.2, 3, 1)
         return pl.DataFrame({"p": p, "y": y, "w": weight}).filter(random.random_sample(2000) < 1 / weight)
 
-    assert is_within_delta(count_false_cuts(draw, float, 100, **{"columns.weight": "w"}), 100, 0.2)
+    weighted = {"columns.weight": "w", "data.max_weight": 3}
+    assert is_within_delta(count_false_cuts(draw, float, 100, **weighted), 100, 0.2)
     assert count_false_cuts(draw, float, 20, **{"columns.weight": "none"}) == 20

@@ -21,8 +21,12 @@ def strata(*parts, **columns):
     return pl.DataFrame(rows | {name: list(values) for name, values in columns.items()}).with_columns(confidence=0.9)
 
 
+def every_stratum_drawn(rows):
+    return WEIGHTED | {"data.max_weight": rows["w"].max()}
+
+
 def only_candidate(rows, **options):
-    ((candidate,),) = (group.candidates for group in certified(rows, **WEIGHTED | options).groups)
+    ((candidate,),) = (group.candidates for group in certified(rows, **every_stratum_drawn(rows) | options).groups)
     return candidate
 
 
@@ -33,7 +37,8 @@ def refusal(rows, **options):
 
 
 def test_two_strata_give_the_known_error_and_bound():
-    result = evaluated(strata((4, 100, 1), (1, 200, 12)), **WEIGHTED)
+    rows = strata((4, 100, 1), (1, 200, 12))
+    result = evaluated(rows, **WEIGHTED, **refusal(rows).choices[0].options)
     (group,), (calibration,) = result.selective_risk.groups, result.calibration.groups
     (candidate,) = group.candidates
     assert (calibration.accuracy, candidate.error) == pytest.approx((0.973333, 0.026667), abs=1e-6)
@@ -51,7 +56,7 @@ def test_two_strata_with_no_error_give_the_known_bound():
 
 def test_a_few_heavy_errors_stop_a_certificate_that_the_rows_would_get():
     rows = strata((0.8, 490, 0), (9.5, 10, 10))
-    assert only_candidate(rows, **{"columns.weight": "none"}).certified
+    assert only_candidate(rows, **{"columns.weight": "none", "data.max_weight": None}).certified
     candidate = only_candidate(rows)
     assert not candidate.certified and candidate.error == pytest.approx(95 / 487)
 
@@ -59,7 +64,7 @@ def test_a_few_heavy_errors_stop_a_certificate_that_the_rows_would_get():
 def test_coverage_is_of_the_population_and_counts_abstentions():
     rows = strata((5, 200, 0), (1, 200, 0), abstained=[False] * 300 + [True] * 100)
     rows = rows.with_columns(confidence=pl.when(pl.col("w") == 5).then(0.9).otherwise(0.5))
-    result = evaluated(rows, **WEIGHTED)
+    result = evaluated(rows, **every_stratum_drawn(rows))
     assert (result.served[0].coverage, result.selective_risk.groups[0].recommendation.accepted) == (
         pytest.approx(5 / 6),
         200,
@@ -92,7 +97,15 @@ def test_a_weight_must_be_a_positive_number(cell, cause):
     assert cause in detail and "column 'w'" in detail
 
 
+@pytest.mark.parametrize("drawn", [[(1, 600, 0)], [(2, 300, 0), (1, 600, 0)]])
+def test_a_sample_that_missed_its_heaviest_stratum_certifies_nothing(drawn):
+    """The population also has rows of weight 3,000, all of them wrong."""
+    assert "data.max_weight" in refusal(strata(*drawn)).detail
+    assert not only_candidate(strata(*drawn), **{"data.max_weight": 3000}).certified
+
+
 def test_a_rare_largest_weight_is_asked_about():
+    assert not refusal(strata((4, 4, 0), (1, 200, 0))).choices
     assert "data.max_weight" in refusal(strata((4, 4, 0), (1, 200, 0))).detail
     declared = only_candidate(strata((4, 4, 0), (1, 200, 0)), **{"data.max_weight": 4})
     assert (
@@ -105,6 +118,7 @@ def test_a_rare_largest_weight_is_asked_about():
 def test_one_heavy_document_is_no_stratum():
     rows = strata((4, 10, 0), (1, 200, 0), document=np.arange(210) // 10)
     assert "data.max_weight" in refusal(rows).detail
+    assert not refusal(rows).choices
 
 
 def test_a_declared_largest_weight_covers_a_stratum_that_gave_no_rows():
@@ -125,14 +139,15 @@ def test_a_declared_largest_weight_must_be_the_largest_and_needs_weights():
 
 def test_a_group_that_missed_the_heavy_stratum_still_pays_for_it():
     rows = strata((50, 20, 0), (1, 200, 0), (1, 100, 0), lang=["en"] * 220 + ["fr"] * 100)
-    english, french = certified(rows, **WEIGHTED, group_by=["lang"]).groups
+    english, french = certified(rows, **every_stratum_drawn(rows), group_by=["lang"]).groups
     assert (english.max_weight, french.max_weight) == (50, 50)
     assert not french.recommendation
 
 
 def test_groups_that_are_the_strata_are_uniform_samples():
     rows = strata((50, 100, 0), (1, 100, 0), lang=["en"] * 100 + ["fr"] * 100)
-    groups = certified(rows, **WEIGHTED, group_by=["lang"]).groups
+    _, uniform = refusal(rows, group_by=["lang"]).choices
+    groups = certified(rows, **WEIGHTED | uniform.options, group_by=["lang"]).groups
     assert [(group.max_weight, group.bound, bool(group.recommendation)) for group in groups] == [
         (None, "clopper_pearson", True)
     ] * 2
@@ -164,7 +179,7 @@ def test_a_repeated_id_counts_once_with_its_weight():
 
 def test_a_pending_row_counts_as_wrong_with_its_weight():
     rows = strata((4, 100, 1), (1, 200, 12), id=range(300)).with_columns(correct=pl.when("correct").then(True))
-    result = evaluated(rows, **WEIGHTED, **{"data.unlabelled": "pending"})
+    result = evaluated(rows, **every_stratum_drawn(rows), **{"data.unlabelled": "pending"})
     assert result.selective_risk.groups[0].candidates[0].error_upper_bound == pytest.approx(0.053175, abs=1e-6)
     assert (result.labelling.groups[0].pending, result.labelling.groups[0].labels_at_most) == (13, 13)
 
@@ -173,7 +188,8 @@ def test_a_holdout_is_judged_by_its_weights(cli):
     strata((4, 300, 0), (1, 300, 0), id=range(600)).write_csv("rows.csv")
     strata((20, 10, 10), (1, 400, 0), id=range(1000, 1410)).write_csv("heavy.csv")
     strata((20, 200, 0), (1, 100, 100), id=range(1000, 1300)).write_csv("light.csv")
-    runs = [cli("rows.csv", "columns.weight=w", f"holdout.paths=[{name}.csv]") for name in ("heavy", "light")]
+    weighted = "columns.weight=w", "data.max_weight=4"
+    runs = [cli("rows.csv", *weighted, f"holdout.paths=[{name}.csv]") for name in ("heavy", "light")]
     checks = [run.report["holdout"]["groups"][0] for run in runs]
     assert [(check["consistent"], check["errors"]) for check in checks] == [(False, 10), (True, 100)]
     assert [check["weighted_error"] for check in checks] == pytest.approx([200 / 600, 100 / 4100])
@@ -184,9 +200,9 @@ def test_tallies_of_strata_add_up_to_the_weighted_sample(cli):
     for name, rows in {"heavy": heavy, "light": light, "whole": pl.concat([heavy, light])}.items():
         rows.write_csv(f"{name}.csv")
     heavy, light = (cli(f"{name}.csv", "columns.weight=w", "data.max_weight=4") for name in ("heavy", "light"))
-    whole = cli("whole.csv", "columns.weight=w")
+    whole = cli("whole.csv", "columns.weight=w", "data.max_weight=4")
     tallies = [str(run.folder / "tally.parquet") for run in (heavy, light)]
-    assert cli(*tallies).report["report_digest"] == whole.report["report_digest"]
+    assert cli(*tallies, "data.max_weight=4").report["report_digest"] == whole.report["report_digest"]
 
     uniform = str(cli("light.csv", "columns.weight=none").folder / "tally.parquet")
     assert "200 rows have no weight" in cli(tallies[0], uniform).refusal["detail"]
@@ -199,7 +215,7 @@ def test_the_weights_may_come_with_the_labels(cli):
     rows = strata((4, 100, 1), (1, 200, 12), id=range(300))
     rows.select("id", "confidence").write_csv("answers.csv")
     rows.select("id", "correct", "w").write_csv("labels.csv")
-    report = cli("answers.csv", "data.labels=[labels.csv]", "columns.weight=w").report
+    report = cli("answers.csv", "data.labels=[labels.csv]", "columns.weight=w", "data.max_weight=4").report
     assert report["calibration"]["groups"][0]["accuracy"] == pytest.approx(0.973333, abs=1e-6)
 
 
@@ -207,13 +223,17 @@ def test_a_gate_goes_by_the_weights_and_needs_them_in_both_runs(cli):
     # The sample's error falls from 10% to 5%, while the population's rises from 1.8% to 9.1%.
     strata((10, 500, 0), (1, 500, 100)).write_csv("old.csv")
     strata((10, 500, 50), (1, 500, 0)).write_csv("new.csv")
-    baseline = f"gate.baseline={cli('old.csv', 'columns.weight=w').folder}"
-    gate = cli("new.csv", "columns.weight=w", baseline).report["gate"]
+    baseline = f"gate.baseline={cli('old.csv', 'columns.weight=w', 'data.max_weight=10').folder}"
+    gate = cli("new.csv", "columns.weight=w", "data.max_weight=10", baseline).report["gate"]
     findings = {finding["metric"]: finding for finding in gate["findings"]}
     for finding in (findings["error"], findings["threshold"]):
         assert (finding["outcome"], finding["current_rows"]) == ("fail", 1000)
         assert (finding["baseline"], finding["current"]) == pytest.approx((100 / 5500, 500 / 5500))
     assert "only the baseline is weighted" in cli("new.csv", "columns.weight=none", baseline).refusal["detail"]
+
+
+def weighted_by(column, max_weight):
+    return {"columns.weight": column, "data.max_weight": None if column == "none" else max_weight}
 
 
 def draw_oversampled(random, size, easy_error, hard_error):
@@ -237,7 +257,7 @@ def test_false_certificates_stay_within_delta_when_easy_rows_are_oversampled(clu
     def share_certified(column):
         certificates = []
         for _, part in rows.group_by(pl.col("draw") // 10, maintain_order=True):
-            options = WEIGHTED | {"columns.weight": column, "group_by": ["draw"], "delta": 0.5}
+            options = WEIGHTED | weighted_by(column, 3) | {"group_by": ["draw"], "delta": 0.5}
             certificates += [bool(group.recommendation) for group in certified(part, **options).groups]
         return np.mean(certificates)
 
@@ -280,7 +300,7 @@ def test_a_miss_rate_is_a_share_of_the_populations_events():
     )
     rows = rows.with_columns(w=pl.when(pl.col("p") < 0.5).then(4).otherwise(1))
     options = {"columns.probability": "p", "columns.outcome": "event", "target_miss": 0.05, "columns.cluster": "none"}
-    weighted, uniform = (evaluated(rows, **options, **{"columns.weight": name}).served[0] for name in ("w", "none"))
+    weighted, uniform = (evaluated(rows, **options, **weighted_by(name, 4)).served[0] for name in ("w", "none"))
     assert 0.01 < weighted.clear_below <= 0.1 < 0.3 < uniform.clear_below
 
 
@@ -296,6 +316,6 @@ def test_false_lower_cuts_stay_within_their_level_when_easy_events_are_oversampl
         score = np.where(event, (place + ~is_heavy) / 2, place**3)
         rows = {"p": score, "event": event, "w": np.where(is_heavy, 3, 1), "draw": np.arange(size) % 10}
         for column, found in is_false.items():
-            result = evaluated(rows, **options, **{"columns.weight": column})
+            result = evaluated(rows, **options, **weighted_by(column, 3))
             found += [rule.clear_below > 0.1 for rule in result.served]
     assert np.mean(is_false["w"]) <= 0.025 < 0.5 < np.mean(is_false["none"])

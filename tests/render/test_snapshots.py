@@ -95,7 +95,7 @@ def two_cuts_by_group():
 
 def weighted():
     rows = saved("rows.csv", cells((0.95, 900, 4), weight=3.0), cells((0.92, 600, 30), (0.4, 300, 200), weight=1.0))
-    return rows, *GRID, "columns.weight=weight"
+    return rows, *GRID, "columns.weight=weight", "data.max_weight=3"
 
 
 def selectors_over_time():

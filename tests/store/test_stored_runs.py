@@ -32,8 +32,8 @@ def report_in(folder):
 
 
 def run_again(cli, name, folder, baseline):
-    """Ids that repeat unevenly are now asked about, and counting them once is what that run did."""
-    answers = ["clusters.count=once"] if name == "v2/repeated_ids" else []
+    """Two of the runs are now asked a question. Each answer is what that run assumed."""
+    answers = {"v2/repeated_ids": ["clusters.count=once"], "v3/weighted": ["data.max_weight=3"]}.get(name, [])
     return cli(
         folder / "study.yaml", folder / "tally.parquet", "holdout.paths=[]", f"gate.baseline={baseline}", *answers
     )

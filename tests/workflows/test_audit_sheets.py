@@ -92,7 +92,7 @@ def test_one_sheet_of_several_is_labelled_in_other_words(typed, keys):
 
 def test_a_weighted_queue_is_no_audit():
     queue = CLEAN.with_columns(weight=1 + pl.int_range(1500) % 2)
-    run = certify(queue, {"columns.weight": "weight"})
+    run = certify(queue, {"columns.weight": "weight", "data.max_weight": 2})
     assert harn_eval.monitor(run, queue).reason == "not_a_sample"
     assert errors(harn_eval.monitor(run, queue.with_columns(weight=3))) == [5]
 

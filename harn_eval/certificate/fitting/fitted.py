@@ -16,7 +16,6 @@ from harn_eval.limits import LISTED_ERRORS
 from harn_eval.refusal import RefusalError, quote, quote_all
 from harn_eval.stats.counts import Array, dot
 from harn_eval.study.keys import Study
-from harn_eval.study.tags import with_keys
 from harn_eval.tally.cells import BLANK_WORD, KEY, NUMBER, SAVED_CONFIDENCE, WORD
 from harn_eval.tally.group_keys import GroupIndex
 from harn_eval.tally.model import Tally
@@ -76,8 +75,6 @@ def fit_scores(tally: Tally, study: Study, other_rows: Tally | None = None, hold
     scores = {name: model.score for name, model in models.items()}
     certifying = rescore_tally(sides.certifying, scores, tally.digest)
     grids = {} if study.thresholds else {name: model.grid for name, model in models.items()}
-    if whole.max_weight:  # The heaviest rows may all have gone to the fit.
-        study = with_keys(study, {"data.max_weight": whole.max_weight})
     return Fitted(sides, models, Evidence(certifying, study, scores, grids, sides.certifying))
 
 
