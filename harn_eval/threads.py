@@ -57,7 +57,13 @@ def map_ahead(work: Callable[[Item], Result], items: Iterator[Item]) -> Iterator
 def importing(*modules: str) -> Iterator[None]:
     """Load these on another thread meanwhile, until the block ends. It may import them too, and so waits for it."""
     has_ended = Event()
-    thread = Thread(target=lambda: [import_module(name) for name in modules if not has_ended.is_set()])
+
+    def load() -> None:
+        for name in modules:
+            if not has_ended.is_set():
+                import_module(name)
+
+    thread = Thread(target=load)
     thread.start()
     try:
         yield

@@ -4,6 +4,7 @@ import atexit
 import codecs
 import gzip
 import io
+import math
 import shutil
 import sys
 import tempfile
@@ -53,7 +54,7 @@ def read_chunks(path: Path, advance: Callable[[int], None] = lambda _: None, siz
             opener = next((opener for magic, opener in OPENERS.items() if file.peek(4).startswith(magic)), None)
             source, position = opener(file) if opener else file, 0
             # The first is smaller, since nothing else can be done or refused until it is parsed.
-            while chunk := source.read(size or (BLOCK_BYTES if position else -(-BLOCK_BYTES // 4))):
+            while chunk := source.read(size or (BLOCK_BYTES if position else math.ceil(BLOCK_BYTES / 4))):
                 advance(file.tell() - position)
                 position = file.tell()
                 yield chunk
