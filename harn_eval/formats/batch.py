@@ -34,6 +34,8 @@ CLIP = 1e-6
 CLASS_PATTERNS = (".pred_*", "y_pred_proba_*")
 # Blocks of text are this small where only the first rows are wanted.
 SAMPLE_BYTES = 1 << 20
+# How much of a file a preview reads, after unpacking.
+PREVIEW_BYTES = 2 << 20
 # A condition of `data.where`: the values to keep, or under `not` those to leave out.
 Condition = list[str] | dict[Literal["not"], list[str]]
 

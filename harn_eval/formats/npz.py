@@ -1,17 +1,20 @@
 """Reads NumPy's .npz, with an array for each column, and .npy. Nothing is unpickled."""
 
+import math
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from statistics import mode
 from tokenize import TokenError
 from typing import Any
 
 import numpy as np
+from numpy.lib.format import read_array_header_1_0, read_magic
 
 from harn_eval import limits
-from harn_eval.formats.batch import Batch, Request
+from harn_eval.formats.batch import PREVIEW_BYTES, Batch, Request
 from harn_eval.formats.chunks import damaged_file_error
 from harn_eval.formats.columns import LABELS, ColumnPicker
 from harn_eval.formats.memory import read_rows
@@ -30,7 +33,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     try:
         with path.open("rb") as file:
             saved = np.load(file, allow_pickle=False)
-            table = saved if isinstance(saved, np.ndarray) else _load_columns(saved, request)
+            table = saved if isinstance(saved, np.ndarray) else _select_columns(_load_arrays(saved, request), request)
     except ERRORS as error:
         raise _explain_failure(error, "the array") from None
     if isinstance(table, np.ndarray) and not table.dtype.names:
@@ -39,8 +42,29 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     yield from read_rows(table, request)
 
 
-def _load_columns(saved: Any, request: Request) -> dict[str, Any]:
-    """Load the arrays of an .npz. One that cannot be a column is left out, unless it is wanted."""
+def preview(path: Path, request: Request) -> Batch | None:
+    """Unpack only the first rows of an .npz."""
+    with suppress(*ERRORS), zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+        if size <= 2 * PREVIEW_BYTES:
+            return None
+        arrays = {}
+        for name in archive.namelist():
+            with archive.open(name) as file:
+                read_magic(file)
+                shape, is_by_column, dtype = read_array_header_1_0(file)
+                if is_by_column:
+                    return None
+                # The same share of each, so that arrays of one length still have one length.
+                shape = (math.ceil(shape[0] * PREVIEW_BYTES / size), *shape[1:]) if shape else ()
+                content = file.read(math.prod(shape) * dtype.itemsize)
+                arrays[name.removesuffix(".npy")] = np.frombuffer(content, dtype).reshape(shape)
+        return next(read_rows(_select_columns(arrays, request), request))
+    return None
+
+
+def _load_arrays(saved: Any, request: Request) -> dict[str, Any]:
+    """Load the arrays of an .npz. One that cannot be loaded is left out, unless it is wanted."""
     if sum(member.file_size for member in saved.zip.infolist()) > limits.WORKBOOK_BYTES:
         detail = f"the arrays unpack to more than {limits.WORKBOOK_BYTES >> 30} GiB. Save them as Parquet."
         raise RefusalError("record_too_large", detail)
@@ -51,6 +75,12 @@ def _load_columns(saved: Any, request: Request) -> dict[str, Any]:
         except ERRORS as error:
             if needs(name):
                 raise _explain_failure(error, f"array {quote(name)}") from None
+    return arrays
+
+
+def _select_columns(arrays: dict[str, Any], request: Request) -> dict[str, Any]:
+    """An array of another length than the rest is left out, unless it is wanted."""
+    needs = ColumnPicker(request).needs
     lengths = {name: len(array) for name, array in arrays.items() if array.ndim}
     height = mode([lengths[name] for name in lengths if needs(name)] or lengths.values() or [1])
     columns = {}

@@ -2,10 +2,12 @@
 
 A reader is a module with `read(path, request)`, listed in `READERS`. A binary or JSON format also has
 `recognises(head)`, and a binary one has its first bytes in `BINARY_MAGICS`. Any other text is read as CSV.
+A reader that loads a file whole also has `preview(path, request)`, which reads only the first rows of a large one.
 """
 
 import re
 from collections.abc import Container, Iterator
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -32,6 +34,8 @@ READERS = {
     "csv": ("csv.reader", set()),
     "tsv": ("csv.reader", set()),
 }
+# Formats in which a cell can hold JSON or a list only as text.
+_WITH_TEXT_CELLS = ("csv", "tsv", "xlsx")
 BINARY_MAGICS = (b"PK\x03\x04", b"PAR1", b"\x93NUMPY")
 JSON_UNDER_COMMENTS = re.compile(rb'(?:\s*+(?:#|//|/\*|```)[^\n]*+\n)++[\s\[]*+\{\s*+"')
 PICKLE = "a Python pickle, which is never loaded, since that can run code. Save the table as Parquet or CSV."
@@ -53,7 +57,20 @@ UNSUPPORTED = {
 def read_file(path: Path, request: Request) -> Iterator[Batch]:
     name = find_format(path, request)
     batches = _import_reader(name).read(path, request)
-    yield from add_inner_columns(batches, request) if name in ("csv", "tsv", "xlsx") else batches
+    yield from add_inner_columns(batches, request) if name in _WITH_TEXT_CELLS else batches
+
+
+def preview_file(path: Path, request: Request) -> Batch | None:
+    """Return the first rows of a file whose first batch would be slow to read, and None for any other.
+
+    A preview shows which columns there are. No figure is computed from it, and the file is then read from its start.
+    """
+    with suppress(RefusalError, OSError):  # Reading the whole file will say what is wrong, if anything is.
+        name = find_format(path, request)
+        reader = _import_reader(name)
+        if hasattr(reader, "preview") and (batch := reader.preview(path, request.without_progress())):
+            return next(add_inner_columns([batch], request)) if name in _WITH_TEXT_CELLS else batch
+    return None
 
 
 def find_format(path: Path, request: Request) -> str:

@@ -13,7 +13,7 @@ from harn_eval.formats.batch import SAMPLE_BYTES, Request
 from harn_eval.formats.columns import select_source_columns
 from harn_eval.formats.memory import read_rows
 from harn_eval.formats.nested import DEEPEST_PATH, get_children, make_child_path, make_text_series, parse_cell
-from harn_eval.formats.readers import read_file
+from harn_eval.formats.readers import preview_file, read_file
 
 SAMPLE_ROWS = 2000
 # They are spread over so many times as many, since a file that is sorted by label begins with one class.
@@ -35,7 +35,12 @@ def sample_columns(source: Path | Any, request: Request, rows: int = SAMPLE_ROWS
     usual_names = frozenset(name for name in request.wanted if "." not in name)
     request = replace(request.without_progress(), wanted=usual_names, all_columns=True, distinct_rows=False)
     request = replace(request, most_rows=_SPREAD * rows, block_bytes=SAMPLE_BYTES)
-    batches = read_file(source, request) if isinstance(source, Path) else read_rows(source, request)
+    if not isinstance(source, Path):
+        batches = read_rows(source, request)
+    elif preview := preview_file(source, request):
+        batches = iter([preview])
+    else:
+        batches = read_file(source, request)
     # Long rows give fewer, so that the time does not depend on the file.
     frames = [select_source_columns(batch, request) for batch in islice(batches, 2)]
     first_rows = pl.concat(frames, how="diagonal_relaxed").head(_SPREAD * rows) if frames else pl.DataFrame()

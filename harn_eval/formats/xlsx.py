@@ -5,34 +5,22 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from harn_eval import limits
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.chunks import BLOCK_BYTES, cut_at_line_ends, damaged_file_error
+from harn_eval.formats.chunks import damaged_file_error
 from harn_eval.formats.header import SAMPLE_ROWS, Header, find_header, name_columns, refuse_data_above
+from harn_eval.formats.xlsx_archive import BadCell, copy_first_rows, scan_workbook
 from harn_eval.refusal import RefusalError, quote, quote_all
 
 if TYPE_CHECKING:
     from fastexcel import ExcelReader
 
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError)
-# fastexcel holds every cell of the rectangle that a sheet spans, used or not.
-CELL_BYTES = 32
-ROW_NUMBER = re.compile(rb'row r="(\d{1,10})"[^>/]*+>')
-FAR_COLUMN = re.compile(rb' r="([A-Z]{2,7})\d++"[^>/]*+>')
-# fastexcel gives such a cell as an empty one.
-UNCALCULATED = re.compile(
-    rb'<c r="([A-Z]+)(\d+)"(?![^>]*t="str")[^>]*+><f(?:[^<]*+</f>|[^<]*/>)(?:<v ?/>|<v></v>)?</c>'
-)
 ERRORS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?"}
-
-# A cell with no usable value: its row and column, both from 1, and what it holds.
-BadCell = tuple[int, int, str]
 
 
 @dataclass(frozen=True)
@@ -56,12 +44,26 @@ def recognises(head: bytes) -> bool:
 
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
+    batch = _read_sheet(path.read_bytes(), request)
+    request.advance(path.stat().st_size)
+    yield batch
+
+
+def preview(path: Path, request: Request) -> Batch | None:
+    try:
+        start = copy_first_rows(path)
+    except ZIP_ERRORS:
+        return None
+    return _read_sheet(start, request) if start else None
+
+
+def _read_sheet(content: bytes, request: Request) -> Batch:
     import fastexcel
 
     try:
-        uncalculated = _scan_workbook(path)
+        uncalculated = scan_workbook(content)
         # From bytes, since the reader would take a path's extension for its format.
-        workbook = fastexcel.read_excel(path.read_bytes())
+        workbook = fastexcel.read_excel(content)
         sheet = _choose_sheet(workbook, request)
         numbers = workbook.load_sheet(sheet.name, header_row=None, skip_rows=0, dtypes="float").to_polars()
     except (fastexcel.FastExcelError, pl.exceptions.PanicException, *ZIP_ERRORS) as error:
@@ -74,8 +76,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     rows = sheet.filled[first:]
     columns = zip(names, sheet.cells[rows], numbers[rows], strict=True)
     frame = pl.select(_restore_cell(text, number).alias(name) for name, text, number in columns)
-    request.advance(path.stat().st_size)
-    yield Batch(frame, lambda row: sheet.locate(first + row))
+    return Batch(frame, lambda row: sheet.locate(first + row))
 
 
 def _choose_sheet(workbook: "ExcelReader", request: Request) -> Sheet:
@@ -139,39 +140,3 @@ def _refuse_bad_cells(cells: list[BadCell], sheet: Sheet, names: list[str], requ
         detail = f"sheet {quote(sheet.name)}, row {row}: column {quote(name)} holds {cause}."
         remedy = "Fix or clear the cell in a spreadsheet, and save the workbook again."
         raise RefusalError("error_cell", f"{detail} {remedy}", len({cell[0] for cell in bad}))
-
-
-def _scan_workbook(path: Path) -> dict[str, list[BadCell]]:
-    """Refuse a workbook that is too large to load, and find the formulas with no value in each of its members."""
-    found: dict[str, list[BadCell]] = {}
-    with zipfile.ZipFile(path) as package:
-        _check_size(sum(member.file_size for member in package.infolist()), "the workbook unpacks to")
-        if "xl/workbook.xml" not in package.namelist():
-            detail = "this archive is not an xlsx workbook. Unpack it, or save it as xlsx or CSV."
-            raise RefusalError("unknown_format", detail)
-        # Reading a member also checks its stated size and checksum, which the workbook reader takes on trust.
-        for member in package.namelist():
-            height, width, found[member] = 0, 26, []
-            with package.open(member) as file:
-                chunks = iter(lambda: file.read(BLOCK_BYTES).replace(b"\n", b" ").replace(b"<row", b"\n<row"), b"")
-                for _, xml in cut_at_line_ends(chunk for chunk in chunks if "/worksheets/" in member):
-                    height = max(height, *map(int, ROW_NUMBER.findall(xml)), 0)
-                    width = max(width, *map(_parse_column_letters, set(FAR_COLUMN.findall(xml))), 0)
-                    _check_size(height * width * CELL_BYTES, f"a sheet of {height:,} rows by {width:,} columns takes")
-                    if b"<f" not in xml:
-                        continue
-                    for column, row in UNCALCULATED.findall(xml):
-                        found[member].append(
-                            (int(row), _parse_column_letters(column), "a formula that was never calculated")
-                        )
-    return found
-
-
-def _parse_column_letters(letters: bytes) -> int:
-    return reduce(lambda number, letter: number * 26 + letter - ord("A") + 1, letters, 0)
-
-
-def _check_size(size: int, what: str) -> None:
-    if size > limits.WORKBOOK_BYTES:
-        detail = f"{what} more than {limits.WORKBOOK_BYTES >> 30} GiB. Save the table as CSV or Parquet."
-        raise RefusalError("workbook_too_large", detail)

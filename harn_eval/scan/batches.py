@@ -36,7 +36,7 @@ def read_files(files: Sequence[SourceFile], request: Request) -> Iterator[tuple[
             if file.path in parsed:
                 request.advance(file.size)
             for batch in read_batches(file, request, parsed.get(file.path)):
-                yield file, _add_columns(batch, {FILE: file.name}, request) if FILE in request.wanted else batch
+                yield file, add_file_column(batch, file, request)
 
 
 def read_batches(file: SourceFile, request: Request, parsed: Batch | None = None) -> Iterator[Batch]:
@@ -52,6 +52,10 @@ def read_batches(file: SourceFile, request: Request, parsed: Batch | None = None
     except OSError as error:
         detail = f"{file.path}: cannot be read ({error.strerror or error}). Check the file."
         raise RefusalError("unreadable_file", detail) from None
+
+
+def add_file_column(batch: Batch, file: SourceFile, request: Request) -> Batch:
+    return _add_columns(batch, {FILE: file.name}, request) if FILE in request.wanted else batch
 
 
 def _add_columns(batch: Batch, values: Mapping[str, str | None], request: Request) -> Batch:

@@ -2,12 +2,11 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain, islice
 
 from harn_eval.checks.copies import refuse_reruns
 from harn_eval.checks.date_order import MonthFirstError
@@ -130,17 +129,19 @@ def collect(source: Source, collectors: Sequence[Collector], request: Request) -
             for collector in collectors:
                 collector.add_tally(tally, str(file.path))
         large_files = [file for file in source.files if file.size >= SMALL_FILE_BYTES]
-        batches = source.batches_to_check(request, rows)
+        batches = source.batches_to_check(request, rows, partial(_refuse_missing_columns, collectors))
         # Left to the garbage collector, the reading thread could be joined while another starts, which deadlocks.
-        with closing(_coalesce_and_read_ahead(batches, collectors) if source.files else batches) as upcoming:
+        with closing(read_ahead(coalesce(batches)) if source.files else batches) as upcoming:
             for batch in upcoming:
                 for collector in collectors:
                     collector.add(batch)
                 if all(collector.refusal for collector in collectors):
-                    hasher.shutdown(wait=False, cancel_futures=True)
-                    return []
+                    break
                 # Large files are hashed meanwhile, once a batch has passed. A small one is not worth a thread.
                 hashes = hashes or {file: hasher.submit(file.sha256) for file in large_files}
+        if all(collector.refusal for collector in collectors):
+            hasher.shutdown(wait=False, cancel_futures=True)
+            return []
         if source.files and not source.row_files:
             for collector in collectors:
                 with collector.keeping_refusal():
@@ -149,14 +150,13 @@ def collect(source: Source, collectors: Sequence[Collector], request: Request) -
     return [Input(str(file.path), digest, rows[file], size=file.size) for file, digest in digests.items()]
 
 
-def _coalesce_and_read_ahead(batches: Iterator[Batch], collectors: Sequence[Collector]) -> Generator[Batch, None, None]:
-    """A first batch that lacks a column comes alone, so that its refusal does not wait for more of the file."""
-    for first in islice(batches, 1):
-        if all(collector.lacks_columns(first) for collector in collectors):
-            yield first
-        else:
-            batches = chain([first], batches)
-    yield from read_ahead(coalesce(batches))
+def _refuse_missing_columns(collectors: Sequence[Collector], first: Batch) -> bool:
+    """Refuse before a long read, if the first rows lack a column for every collector."""
+    refusals = [collector.try_columns(first) for collector in collectors]
+    if all(refusals):
+        for collector, refusal in zip(collectors, refusals, strict=True):
+            collector.refusal = refusal
+    return all(refusals)
 
 
 def _make_byte_counter(source: Source, progress: Progress | None) -> Callable[[int], None]:

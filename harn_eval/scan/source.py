@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,11 +22,12 @@ from harn_eval.formats.extraction.layout import find_by_products
 from harn_eval.formats.extraction.results import read_results
 from harn_eval.formats.memory import read_rows
 from harn_eval.formats.nested import make_text_series
+from harn_eval.formats.readers import preview_file
 from harn_eval.paths import as_local
 from harn_eval.refusal import RefusalError
 from harn_eval.rows.spec import ReadSpec
 from harn_eval.rows.values import is_scalar
-from harn_eval.scan.batches import coalesce, read_files
+from harn_eval.scan.batches import add_file_column, coalesce, read_batches, read_files
 from harn_eval.scan.files import SourceFile, find_files
 from harn_eval.scan.folders import is_partitioned_table, read_partitions
 from harn_eval.tally.parquet import is_tally
@@ -80,14 +81,36 @@ class Source:
         batches = self._read(request, Counter())
         return coalesce(batches) if self.files else batches
 
-    def batches_to_check(self, request: Request, rows_by_file: Counter[SourceFile]) -> Generator[Batch, None, None]:
+    def preview(self, request: Request) -> Batch | None:
+        """Return the first rows, if the first file is large and in a format that is loaded whole."""
+        if not self.row_files or self.is_extraction:
+            return None
+        file = self.row_files[0]
+        batch = preview_file(file.path, request)
+        return add_file_column(next(read_batches(file, request, batch)), file, request) if batch else None
+
+    def batches_to_check(
+        self, request: Request, rows_by_file: Counter[SourceFile], is_refused: Callable[[Batch], bool] = lambda _: False
+    ) -> Generator[Batch, None, None]:
         """Yield the rows as they are read, with the unused columns that the checks look at, and count each file's.
 
-        The names of those columns are known only from the first batch, so reading may start again.
+        The first rows show which columns there are. Nothing more is read if `is_refused` says so of them.
         """
-        batches = self._read(request, rows_by_file)
-        if (first := next(batches, None)) is None:
+        batches, preview = self._read(request, rows_by_file), self.preview(request)
+        first = preview or next(batches, None)
+        if first is None or is_refused(first):
             return
+        if names := self.find_columns_to_check(first):
+            rows_by_file.clear()
+            batches = self._read(replace(request, wanted=request.wanted | names), rows_by_file)
+        elif not preview:
+            yield first
+        yield from batches
+
+    def find_columns_to_check(self, first: Batch) -> set[str]:
+        """Name the unread columns of the first batch that the checks look at."""
+        if not self.can_be_read_again or first.scored or first.computed:  # A log's reader has its units.
+            return set()
         is_small = first.size < limits.WHOLE_ROWS and sum(file.size for file in self.files) <= _SMALL_BYTES
         spellings = Counter(map(fold, (*first.frame.columns, *first.unread_columns)))
 
@@ -96,13 +119,7 @@ class Source:
                 return True
             return any(is_like(name) for is_like in _CHECKED_NAMES)
 
-        names = {fold(name) for name in first.unread_columns if spellings[fold(name)] == 1 and is_checked(name)}
-        if names and self.can_be_read_again and not (first.scored or first.computed):  # A log's reader has its units.
-            rows_by_file.clear()
-            yield from self._read(replace(request, wanted=request.wanted | names), rows_by_file)
-        else:
-            yield first
-            yield from batches
+        return {fold(name) for name in first.unread_columns if spellings[fold(name)] == 1 and is_checked(name)}
 
     def _read(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
         if not self.files:

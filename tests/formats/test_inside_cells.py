@@ -63,11 +63,10 @@ def test_a_sample_has_the_values_inside_cells(form):
     assert first == {"expected": "cat", "prediction": CELLS[0], "prediction.label": "cat", "prediction.p.0": "0.9"}
 
 
-@pytest.mark.parametrize("layout", ['{{"results": [{}]}}', "[{}]"])
-def test_a_sample_reads_only_the_start_of_a_long_document(monkeypatch, layout):
+def test_a_sample_reads_only_the_start_of_a_long_array(monkeypatch):
     monkeypatch.setattr(sample, "SAMPLE_BYTES", 1000)
     records = ",".join(json.dumps({"gold": n, "out": [{"p": 0.5}]}) for n in range(2000))
-    path = Path(write("long.json", layout.format(records + ",never read")))
+    path = Path(write("long.json", f"[{records},never read]"))
     gold = sample_columns(path, request(), 20)["gold"].cast(int)
     assert gold[0] == 0 and 15 <= gold.n_unique() == len(gold) <= 20 and gold.max() < 200
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -26,14 +26,15 @@ from harn_eval.formats.json.shapes import (
     find_rows_at,
     several_tables_error,
 )
+from harn_eval.formats.json.shortened import read_shortened
 from harn_eval.formats.json.text import CONSTANTS, SEQUENCE, RepeatedKeysDict, check_depth, parse_json, read_up_to_limit
 from harn_eval.formats.nested import make_text_series
+from harn_eval.hashing import read_version
 from harn_eval.refusal import RefusalError
 
 # Gives the text of a file from its start, each time that it is called.
 Text = Callable[[], Iterator[bytes]]
 LINE_SUFFIXES = {".jsonl", ".ndjson"}
-SAMPLE_CHUNKS = 4
 FIRST_KEY = re.compile(rb'\s*+\{(\s*+(?:"[^":]*+")?)')
 # ijson takes no NaN, which Python writes. No quote that opens a string can come before these.
 CONSTANT = re.compile(rb'":(?<=[^\s\\:,\[{]":) ?(NaN|-?Infinity)')
@@ -53,13 +54,26 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
             yield replace(batch, locate=locate_from(done, "record"))
             done += len(batch.frame)
     except RefusalError:  # Only a parser can tell whether the fault is the file's or the cut's.
-        records, are_lines = _parse_document(text, path, request)
-        if are_lines and request.options.records:
-            placed = expand_lines(enumerate(records, 1), "record", path, request)
-            yield from batch_records(placed, request, make_text_series, None, PARSED_AT_ONCE)
-        else:
-            yield from batch_records(records, request, make_text_series, "record", PARSED_AT_ONCE, skip=done)
+        yield from _batch(*_parse_document(text, path, request), path, request, skip=done)
     request.advance(size)
+
+
+def preview(path: Path, request: Request) -> Batch | None:
+    text, is_whole = read_shortened(path, request.options.encoding, read_version(path))
+    try:
+        value = from_json(text, allow_partial=not is_whole)
+    except ValueError:
+        return None
+    records, are_lines = _find_records([value], path, request)
+    # The start of any layout but an array of records may lack whole columns.
+    return next(_batch(records, are_lines, path, request)) if is_whole or isinstance(records, list) else None
+
+
+def _batch(records: Iterable[Any], are_lines: bool, path: Path, request: Request, skip: int = 0) -> Iterator[Batch]:
+    if are_lines and request.options.records:
+        placed = expand_lines(enumerate(records, 1), "record", path, request)
+        return batch_records(placed, request, make_text_series, None, PARSED_AT_ONCE)
+    return batch_records(records, request, make_text_series, "record", PARSED_AT_ONCE, skip=skip)
 
 
 def _read_array_as_lines(text: Text, request: Request) -> Iterator[Batch]:
@@ -87,8 +101,6 @@ def _break_between_records(piece: bytes, first_key: bytes) -> bytes:
 
 def _parse_document(text: Text, path: Path, request: Request) -> tuple[Iterable[Any], bool]:
     """Return a document's records, and whether the path `data.records` has yet to be followed inside each."""
-    if request.most_rows and (start := _parse_start(text())) is not None:
-        return _find_records([start], path, request)
     whole = read_up_to_limit(text())
     if len(whole) <= limits.RECORD_BYTES:
         return _find_records(parse_json(whole.decode(), 1, SEQUENCE), path, request)
@@ -98,17 +110,6 @@ def _parse_document(text: Text, path: Path, request: Request) -> tuple[Iterable[
         "",
         "item",
     )
-
-
-def _parse_start(chunks: Iterator[bytes]) -> Any:
-    """Parse only the start of a long document that holds an array of records. For any other, return None."""
-    start = b"".join(islice(chunks, SAMPLE_CHUNKS))
-    if not next(chunks, b"") or not re.search(rb"\[\s*+\{", start):
-        return None
-    try:
-        return from_json(start[: start.rfind(b"}") + 1], allow_partial=True)
-    except ValueError:  # The parser of the whole document says what is wrong.
-        return None
 
 
 def _find_records(values: list[Any], path: Path, request: Request) -> tuple[Iterable[Any], bool]:

@@ -72,7 +72,8 @@ def _read_as_table(value: Any, request: Request, *, sure: bool = False) -> Itera
     known = [name for name, cells in lists.items() if (sure or needs(name)) and not _holds_records(cells)]
     # A lone record can hold a list too, and so can an object around records.
     other_names = max(count_wanted_in_arrays(value, request), count_wanted_values(value, request))
-    if len(known) > other_names and not (sure and other_names):
+    most_records = max((len(cells) for cells in lists.values() if _holds_records(cells)), default=0)
+    if len(known) > other_names and not (sure and other_names) and len(lists[known[0]]) >= most_records:
         return _read_column_lists(value, known[0], request)
     if _are_alike(value) and any(map(needs, chain(value, next(iter(value.values()))))):
         return _read_nested_objects(value, request)

@@ -17,7 +17,7 @@ from harn_eval.refusal import RefusalError, quote
 PLAIN = json.JSONDecoder()
 NOT_SPACE = re.compile(r"\S")
 NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{}"\n')
-_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+DEPTH_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
 
 class RepeatedKeysDict(dict[str, Any]):
@@ -107,7 +107,7 @@ def check_depth(texts: Iterable[bytes], line: int = 1) -> Iterator[bytes]:
         for start in range(0, len(symbols), 1 << 20):
             codes = np.frombuffer(symbols[start : start + (1 << 20)], np.uint8)
             inside = np.logical_xor.accumulate(codes == ord('"')) ^ in_string
-            depths = depth + np.cumsum(_STEPS[codes] * ~inside)
+            depths = depth + np.cumsum(DEPTH_STEPS[codes] * ~inside)
             if depths.max() > limits.NESTING:
                 line += symbols.count(b"\n", 0, start + np.argmax(depths > limits.NESTING))
                 detail = f"line {line}: JSON is nested over {limits.NESTING} deep. Flatten or remove that field."
