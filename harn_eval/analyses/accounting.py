@@ -55,12 +55,13 @@ def _find_concentration(evidence: GroupEvidence) -> Concentration | None:
     """Find whether a few runs or clusters hold most of the errors."""
     cells = evidence.group.answered
     if "run" in cells.units:
-        name, (unit, count) = "run", number_runs(cells)
+        name, run = "run", number_runs(cells)[0]
+        rows, wrong = np.bincount(run, cells.rows), np.bincount(run, cells.wrong)
     elif evidence.cluster_by:
-        name, (unit, count) = evidence.cluster_by, cells.number_units(evidence.cluster_by)
+        name, (rows, wrong) = evidence.cluster_by, cells.sum_by_unit(evidence.cluster_by)
     else:
         return None
-    rows, wrong = (np.bincount(unit, column) for column in (cells.rows, cells.wrong))
+    count = len(rows)
     some = wrong > 1
     # Units with more errors than any of them would have if errors fell on rows at random.
     chance = betainc(wrong[some], rows[some] - wrong[some] + 1, wrong.sum() / max(rows.sum(), 1))

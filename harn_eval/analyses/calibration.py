@@ -34,7 +34,6 @@ from harn_eval.stats import calibration as stats
 from harn_eval.stats.bounds import wilson
 from harn_eval.stats.counts import Array, Counts, dot, int_if_whole, ratio, total
 from harn_eval.stats.curve import mean_loss
-from harn_eval.stats.numbering import renumber
 from harn_eval.stats.ranking import (
     auroc,
     delong_variance,
@@ -201,8 +200,7 @@ def _estimate_intervals(evidence: GroupEvidence, figures: _Figures) -> dict[str,
         return _NO_INTERVALS | {"auroc_interval": interval}
 
     cells, counts = evidence.group.weighted.answered, evidence.group.counts
-    cluster = cells.number_units(evidence.cluster_by)[0]
-    blocks = deal_units_into_blocks(cluster, evidence.study.seed)
+    blocks = deal_units_into_blocks(*cells.number_units(evidence.cluster_by), evidence.study.seed)
     fields = _NO_INTERVALS | {"clusters": blocks.units, "descriptive": blocks.units < DECISIVE_UNITS}
     if blocks.count < 2:
         return fields
@@ -217,7 +215,8 @@ def _estimate_intervals(evidence: GroupEvidence, figures: _Figures) -> dict[str,
     )
     if area is None:
         return fields
-    rarer = min(renumber(cluster[has_class])[1] for has_class in (cells.wrong > 0, cells.wrong < cells.rows))
+    rows, wrong = evidence.group.answered.sum_by_unit(evidence.cluster_by)
+    rarer = int(min(np.count_nonzero(wrong > 0), np.count_nonzero(wrong < rows)))
     if area in (0, 1):
         fields["auroc_interval"] = separated_interval(area, rarer)
     else:

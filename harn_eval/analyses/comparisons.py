@@ -5,7 +5,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ from harn_eval.rules import DECISIVE_UNITS, MISS, ROUNDING
 from harn_eval.stats.calibration import brier, ece, ece_bias
 from harn_eval.stats.counts import Array
 from harn_eval.stats.curve import aurc, mean_loss
-from harn_eval.stats.numbering import find_distinct
+from harn_eval.stats.numbering import find_distinct, renumber
 from harn_eval.stats.ranking import FEWEST_OF_A_CLASS, auroc, least_variance, t_quantile, tie_share
 from harn_eval.stats.resample import Blocks, deal_rows_into_blocks, deal_units_into_blocks, jackknife_variance
 from harn_eval.stats.without_blocks import WithoutBlocks
@@ -74,13 +73,9 @@ class _Side:
     item: str
     item_digest: bytes
 
-    @cached_property
-    def items(self) -> Array:
-        return find_distinct(self.cells.units[self.item])
-
     def find_shared(self, other: "_Side") -> tuple[Array, int]:
         """Find the cells whose item the other side has too, and count those items."""
-        is_shared = np.isin(self.items, other.items, assume_unique=True)
+        is_shared = np.isin(self.cells.list_units(self.item), other.cells.list_units(self.item), assume_unique=True)
         return np.flatnonzero(is_shared.take(self.cells.number_units(self.item)[0])), int(np.count_nonzero(is_shared))
 
 
@@ -133,8 +128,7 @@ def _measure_metrics(
     measures = {"aurc": measure(aurc(by_loss.exact), by_loss.aurc())}
     if tally.has_verdicts:
         # An AUROC's variance is known only from the blocks that hold the rarer class, which can be very few.
-        classes = (sample.wrong, sample.rows - sample.wrong)
-        rarer = min(int(np.count_nonzero(np.bincount(blocks.of_cell, rows))) for rows in classes)
+        classes, rarer = (sample.wrong, sample.rows - sample.wrong), by_errors.count_blocks_of_rarer_class()
         measures["auroc"] = measure(auroc(by_errors.exact), by_errors.auroc(), rarer)
         if rarer < FEWEST_OF_A_CLASS:
             measures["auroc"].without_each_block.fill(np.nan)
@@ -177,22 +171,23 @@ def _compare_groups(
     def make_side(group_evidence: GroupEvidence) -> _Side:
         cells = select_scored(group_evidence.group.answered, selector)
         # Both are hashes, so their sum stands for the two together.
-        places = cells.units[item] if unit == item else cells.units[item] + 3 * cells.units[unit]
-        return _Side(group_evidence, cells, item, hashlib.sha256(find_distinct(places).data).digest())
+        places = cells.list_units(item) if unit == item else find_distinct(cells.units[item] + 3 * cells.units[unit])
+        return _Side(group_evidence, cells, item, hashlib.sha256(places.data).digest())
 
     def measure(pair: tuple[_Side, _Side]) -> tuple[Measures, int, int] | None:
         this, other = pair
         if this.item_digest == other.item_digest:
             cells, items = this.cells, None if unit == item else this.cells.count_units(item)
-            units = cells.number_units(unit)[0] if unit == this.evidence.cluster_by else cells.units[unit]
+            units, count = cells.number_units(unit)
         else:
             shared, items = this.find_shared(other)
             cells, units = this.cells[shared], this.cells.number_units(item)[0][shared]
             if unit != item:  # The two may put an item in different clusters.
                 units = np.concatenate([cells.units[unit], other.cells.units[unit][other.find_shared(this)[0]]])
+            units, count = renumber(units)
         if not len(cells):
             return None
-        blocks = deal_units_into_blocks(units, study.seed)
+        blocks = deal_units_into_blocks(units, count, study.seed)
         blocks = replace(blocks, of_cell=blocks.of_cell[: len(cells)])
         measures = _measure_metrics(cells, selector, evidence, blocks, evidence.tally.has_confidence)
         return measures, blocks.units, items or blocks.units
@@ -241,7 +236,7 @@ def _compare_selectors(evidence: Evidence, group_evidence: GroupEvidence) -> Ite
         if not len(cells):
             continue
         if group_evidence.cluster_by:
-            blocks = deal_units_into_blocks(cells.number_units(group_evidence.cluster_by)[0], study.seed)
+            blocks = deal_units_into_blocks(*cells.number_units(group_evidence.cluster_by), study.seed)
         else:
             cells, blocks = _deal_into_blocks(cells, study.seed)
         measures = {

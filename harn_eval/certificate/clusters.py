@@ -16,6 +16,8 @@ def _count_served_rows(cells: Cells) -> Array:
 
 
 def count_cluster_rows(cells: Cells, role: str) -> Array:
+    if not cells.status.any():
+        return cells.sum_by_unit(role)[0]
     index, count = cells.number_units(role)
     return np.bincount(index, _count_served_rows(cells), count)
 

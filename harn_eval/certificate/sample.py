@@ -10,7 +10,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -22,6 +21,7 @@ from harn_eval.stats.bounds import clean_rows_needed, rows_to_certify, upper_bou
 from harn_eval.stats.counts import Array, Counts, dot
 from harn_eval.stats.numbering import renumber
 from harn_eval.tally.cells import Cells
+from harn_eval.threads import cached_property
 
 # A cap this many times the mean size is worth lowering, to the size that holds this share of the rows.
 _LOOSE_CAP, _KEPT_ROWS = 3, 0.5
@@ -90,7 +90,12 @@ class SamplingDesign:
 
     def sum_prefixes(self, loss: Array, base: Array, ends: Iterable[int]) -> Iterator[gaffke.Units]:
         """Yield each unit's loss and base over the first `end` cells, for each of the rising `ends`."""
-        return self._sum_clusters(loss, base, ends) if self.clusters else self._sum_rows(loss, base, ends)
+        if not self.clusters:
+            return self._sum_rows(loss, base, ends)
+        are_counts = loss.dtype.kind == base.dtype.kind == "i" and (self._cluster_weights == 1).all()
+        if are_counts and self.sizes.max(initial=0) ** 2 < 8 * len(self.sizes):
+            return self._count_clusters(loss, base, ends)
+        return self._sum_clusters(loss, base, ends)
 
     def _sum_rows(self, loss: Array, base: Array, ends: Iterable[int]) -> Iterator[gaffke.Units]:
         weight = self.row_weights
@@ -111,6 +116,17 @@ class SamplingDesign:
             unit_base, start = (sums[0] * weight).clip(max=self.cap), end
             unit_loss = np.minimum(sums[1] * weight, unit_base)
             yield gaffke.Units(unit_base, unit_loss, np.ones(count), self.cap, self.left_out)
+
+    def _count_clusters(self, loss: Array, base: Array, ends: Iterable[int]) -> Iterator[gaffke.Units]:
+        """Many small clusters have few distinct pairs of base and loss. Counting each pair is far quicker."""
+        width, start = int(self.sizes.max()) + 1, 0
+        pairs = np.zeros(len(self.sizes), np.intp)  # Each as base x width + loss.
+        for end in ends:
+            np.add.at(pairs, self.cluster[start:end], base[start:end].astype(np.intp) * width + loss[start:end])
+            counts, start = np.bincount(pairs), end
+            found = np.flatnonzero(counts)
+            unit_base, unit_loss = np.clip(np.divmod(found, float(width)), 0, self.cap)
+            yield gaffke.Units(unit_base, unit_loss, counts[found], self.cap, self.left_out)
 
     def mean_base(self) -> float:
         """Return the mean base of a unit whose rows are all accepted."""

@@ -92,6 +92,10 @@ def sum_segments(values: Array, cuts: Array) -> Array:
     return sums.reshape(shape)
 
 
+def _sum_runs(values: Array, starts: Array) -> Array:
+    return np.asarray(np.add.reduceat(values, starts, dtype=_choose_sum_type(values)), np.float64)
+
+
 @dataclass(frozen=True)
 class Counts:
     """The rows and the errors at each distinct score, highest score first. `wrong` counts errors, or sums a loss.
@@ -111,15 +115,9 @@ class Counts:
         is_ready = wrong.dtype != bool and len(score) and (score[1:] < score[:-1]).all()
         if is_ready:
             return cls(score, rows, wrong)
-        if rows.dtype.kind == wrong.dtype.kind == "i" and len(score) > 1000 and (score[1:] <= score[:-1]).all():
+        if (score[1:] <= score[:-1]).all():
             starts = find_run_starts(score)
-            return cls(
-                score[starts],
-                *(
-                    np.add.reduceat(column, starts, dtype=_choose_sum_type(column)).astype(np.float64)
-                    for column in (rows, wrong)
-                ),
-            )
+            return cls(score[starts], _sum_runs(rows, starts), _sum_runs(wrong, starts))
         return cls.indexed(score, rows, wrong)[0]
 
     @classmethod
@@ -127,13 +125,10 @@ class Counts:
         """Add up cells by score, and also return each cell's position among the scores."""
         if (score[1:] <= score[:-1]).all():
             starts = find_run_starts(score)
-            scores = score[starts]
             index = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(score)))
-        else:
-            negated, index = np.unique(-score, return_inverse=True)
-            scores = -negated + 0.0
-        size = len(scores)
-        return cls(scores, np.bincount(index, rows, size), np.bincount(index, wrong, size)), index
+            return cls(score[starts], _sum_runs(rows, starts), _sum_runs(wrong, starts)), index
+        negated, index = np.unique(-score, return_inverse=True)
+        return cls(-negated + 0.0, np.bincount(index, rows), np.bincount(index, wrong)), index
 
     @classmethod
     def stacked(cls, many: Sequence["Counts"]) -> Self:

@@ -20,7 +20,6 @@ from harn_eval.stats.counts import Array
 from harn_eval.stats.exponentials import chance_not_negative, weighted_sum
 
 LATTICE = 2**14  # Beyond so many entries of rows, their losses are pooled in steps of 1 / LATTICE.
-_FEW = 500
 _BLOCK = 2**15  # Entries that fit in the processor's cache.
 
 
@@ -124,8 +123,6 @@ def _merge_equal(units: Units, pick: np.ufunc) -> Units:
     count = np.asarray(units.count, dtype=float)
     if len(loss) > LATTICE + 1 and not units.left_out and (accepted == 1).all():
         return _pool_losses(loss, count, units.cap, pick)
-    if len(loss) > _FEW and (whole := _merge_whole_numbers(accepted, loss, count, units)):
-        return whole
     order = np.argsort(accepted * math.pi + loss)  # One key sorts faster than two, and a tie only merges less.
     order = order[count[order] > 0]
     accepted, loss = accepted[order], loss[order]
@@ -133,19 +130,6 @@ def _merge_equal(units: Units, pick: np.ufunc) -> Units:
     first[1:] = (accepted[1:] != accepted[:-1]) | (loss[1:] != loss[:-1])
     starts = np.flatnonzero(first)
     return Units(accepted[starts], loss[starts], np.add.reduceat(count[order], starts), units.cap, units.left_out)
-
-
-def _merge_whole_numbers(accepted: Array, loss: Array, count: Array, units: Units) -> Units | None:
-    """Merge entries that are small whole numbers with no sort. For any others, return None."""
-    rows, errors = accepted.astype(np.intp), loss.astype(np.intp)
-    width = int(errors.max()) + 1
-    if int(rows.max()) * width > 8 * len(rows) or (rows != accepted).any() or (errors != loss).any():
-        return None
-    cell = rows * width + errors
-    counts = np.bincount(cell, count)
-    filled = np.flatnonzero(counts > 0)
-    accepted, loss = np.divmod(filled, float(width))
-    return Units(accepted, loss, counts[filled], units.cap, units.left_out)
 
 
 def _pool_losses(loss: Array, count: Array, cap: float, pick: np.ufunc) -> Units:

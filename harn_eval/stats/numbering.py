@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 # An array this long stays in the processor's cache, and its memory is used again without asking the system.
 _PIECE = 1 << 16
+# Fewer integers than this are quickest to find by binary search.
+_FEW = 2000
 
 
 def _starts_run(ordered: Array) -> Array:
@@ -39,22 +41,28 @@ def sample_distinct(values: Array) -> tuple[Array, float]:
 
 def factorise(integers: Array) -> tuple[Array, Array]:
     """Return the distinct integers and each one's position among them, several times faster than `np.unique`."""
-    if len(integers) < 2000:
-        return (ordered := find_distinct(integers)), ordered.searchsorted(integers)
     seen, repeating = sample_distinct(integers)
-    if 0.03 < repeating < 0.7:  # The sample has missed too many.
-        seen = find_distinct(integers)
-    if repeating <= 0.03 or len(seen) > 2**17:
-        ordered = integers.take(order := np.argsort(integers))
-        places, first = np.empty(len(integers), np.intp), _starts_run(ordered)
-        places[order] = np.cumsum(first) - 1
-        return ordered[first], places
+    if repeating < 0.7 or len(integers) < _FEW:  # The sample has missed too many.
+        return (ordered := find_distinct(integers)), find_positions_among(ordered, integers)
     places, missed = _look_up(seen, integers)
     ordered = find_distinct(np.append(seen, integers[missed])) if len(missed) else seen
     if len(ordered) > len(seen):
         ordered.searchsorted(seen).take(places, out=places, mode="clip")
     places[missed] = ordered.searchsorted(integers[missed])
     return ordered, places
+
+
+def find_positions_among(ordered: Array, integers: Array) -> Array:
+    """Find each integer's position in `ordered`, which is their sorted distinct values."""
+    if len(integers) < _FEW:
+        return ordered.searchsorted(integers)
+    if len(ordered) > 2**17:
+        places, order = np.empty(len(integers), np.intp), np.argsort(integers)
+        places[order] = np.cumsum(_starts_run(integers.take(order))) - 1
+        return places
+    places, missed = _look_up(ordered, integers)
+    places[missed] = ordered.searchsorted(integers[missed])
+    return places
 
 
 def _look_up(seen: Array, integers: Array) -> tuple[Array, Array]:

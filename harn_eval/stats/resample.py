@@ -1,5 +1,6 @@
 """Seeded draws, and the delete-one-block jackknife."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from harn_eval.stats.calibration import EDGES
 from harn_eval.stats.counts import Array, Counts, cumulate
-from harn_eval.stats.numbering import find_distinct, renumber
+from harn_eval.stats.numbering import find_distinct
 
 MOST_BLOCKS = 256
 # The size of a table of blocks by scores. Past it, neighbouring scores are merged for the resamples alone.
@@ -29,12 +30,12 @@ class Blocks:
     units: int
 
 
-def deal_units_into_blocks(units: Array, seed: int) -> Blocks:
-    """Make each unit a block. Above `MOST_BLOCKS`, units are dealt into that many at random."""
-    index, count = renumber(units)
+def deal_units_into_blocks(index: Array, count: int, seed: int) -> Blocks:
+    """Make each unit, numbered from 0, a block. Above `MOST_BLOCKS`, units are dealt into that many at random."""
     if count <= MOST_BLOCKS:
         return Blocks(index, count, count)
-    return Blocks((make_generator(seed, "blocks").permutation(count) % MOST_BLOCKS)[index], MOST_BLOCKS, count)
+    block_of_unit = make_generator(seed, "blocks").permutation(count) % MOST_BLOCKS
+    return Blocks(block_of_unit.astype(np.uint8).take(index), MOST_BLOCKS, count)
 
 
 def deal_rows_into_blocks(rows: Array, seed: int) -> tuple[Array, Array, Blocks]:
@@ -67,23 +68,26 @@ def coarsen_scores(counts: Counts, most: int) -> tuple[Array, Array]:
     return means.clip(counts.score[ends - 1], counts.score[starts]), np.repeat(np.arange(len(starts)), ends - starts)
 
 
-def tabulate_by_block(score: Array, place: Array, block: Array, count: int, rows: Array, wrong: Array) -> Counts:
-    """Make counts with one row for each block, from cells that have a `place` in `score`."""
-    flat, shape = block * len(score) + place, (count, len(score))
-    return Counts(score, *(np.bincount(flat, values, count * len(score)).reshape(shape) for values in (rows, wrong)))
-
-
 def subtract_each_block(table: Counts) -> Counts:
     return Counts(table.score, table.rows.sum(axis=0) - table.rows, table.wrong.sum(axis=0) - table.wrong)
 
 
-def leave_one_out(score: Array, rows: Array, wrong: Array, blocks: Blocks) -> tuple[Counts, Counts]:
-    """Return the counts of the cells, and the counts without each block in turn."""
+def count_by_block(score: Array, rows: Array, wrong: Array, blocks: Blocks) -> tuple[Counts, Counts]:
+    """Return the counts of the cells, and those of each block, in which neighbouring scores may be merged."""
     counts, index = Counts.indexed(score, rows, wrong)
     merged, place = coarsen_scores(counts, MOST_CELLS // blocks.count)
-    return counts, subtract_each_block(
-        tabulate_by_block(merged, place[index], blocks.of_cell, blocks.count, rows, wrong)
-    )
+    entry = place.take(index) if len(merged) < len(counts.score) else index
+    entry *= blocks.count  # In place, since there can be millions.
+    entry += blocks.of_cell
+    shape = len(merged), blocks.count
+    tables = (np.bincount(entry, values, math.prod(shape)).reshape(shape).T.copy() for values in (rows, wrong))
+    return counts, Counts(merged, *tables)
+
+
+def leave_one_out(score: Array, rows: Array, wrong: Array, blocks: Blocks) -> tuple[Counts, Counts]:
+    """Return the counts of the cells, and the counts without each block in turn."""
+    counts, table = count_by_block(score, rows, wrong, blocks)
+    return counts, subtract_each_block(table)
 
 
 def map_resamples(statistic: Callable[[Counts], Array], resamples: Counts) -> Array:

@@ -11,14 +11,7 @@ from harn_eval.rules import BINS
 from harn_eval.stats import curve
 from harn_eval.stats.calibration import EDGES, Bins, brier_loss
 from harn_eval.stats.counts import Array, Counts, cumulate, ratio
-from harn_eval.stats.resample import (
-    MOST_CELLS,
-    Blocks,
-    coarsen_scores,
-    map_resamples,
-    subtract_each_block,
-    tabulate_by_block,
-)
+from harn_eval.stats.resample import Blocks, count_by_block, map_resamples, subtract_each_block
 
 
 def _sum_before(values: Array) -> Array:
@@ -37,14 +30,12 @@ class WithoutBlocks:
     """Leave-one-block-out statistics: each method gives a value for each block. `exact` counts all the cells."""
 
     def __init__(self, score: Array, rows: Array, wrong: Array, blocks: Blocks) -> None:
-        self.exact, index = Counts.indexed(score, rows, wrong)
-        scores, place = coarsen_scores(self.exact, MOST_CELLS // blocks.count)
+        self.exact, self._table = count_by_block(score, rows, wrong, blocks)
+        scores, rows, wrong = self._table.score, self._table.rows, self._table.wrong
         self._count = blocks.count
-        self._merged = Counts(scores, np.bincount(place, self.exact.rows), np.bincount(place, self.exact.wrong))
+        self._merged = Counts(scores, rows.sum(axis=0), wrong.sum(axis=0))
 
         # An entry for each block and each place among the merged scores that holds rows, in that order.
-        key = blocks.of_cell * len(scores) + place.take(index)
-        rows, wrong = np.bincount(key, rows), np.bincount(key, wrong)
         key = np.flatnonzero(rows > 0)
         rows, self._wrong = rows.take(key), wrong.take(key)
         self._is_whole = np.array_equal(whole := rows.astype(np.intp), rows)  # Weighted rows are not.
@@ -62,6 +53,11 @@ class WithoutBlocks:
 
     def _per_block(self, values: Array) -> Array:
         return np.bincount(self._block, values, self._count)
+
+    def count_blocks_of_rarer_class(self) -> int:
+        """Count the blocks that hold a wrong row, or those that hold a right one if they are fewer."""
+        has_wrong, has_right = self._table.wrong > 0, self._table.wrong < self._table.rows
+        return int(min(has_wrong.any(axis=1).sum(), has_right.any(axis=1).sum()))
 
     def mean_loss(self) -> Array:
         return ratio(self._other_wrong, self._other_rows)
@@ -96,8 +92,7 @@ class WithoutBlocks:
         """
         merged, place, most = self._merged, self._place, int(self._block_rows.max())
         if 2 * most > self._count or not self._is_whole:
-            table = tabulate_by_block(merged.score, place, self._block, self._count, self._rows, self._wrong)
-            return map_resamples(curve.aurc, subtract_each_block(table))
+            return map_resamples(curve.aurc, subtract_each_block(self._table))
         retained, loss = _sum_before(merged.rows.astype(np.intp)), _sum_before(merged.wrong)
         harmonic = digamma(np.arange(1.0, merged.size + 2))
 

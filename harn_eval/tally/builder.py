@@ -101,11 +101,12 @@ class TallyBuilder:
             return
         plain = set(frame.columns) <= {KEY_CODE, *CORE, SAYS_EVENT} - {"rows"}
         if plain and len(frame) >= _PACKED_FROM_ROWS and not repeats_heavily(frame["confidence"]):
-            if "status" not in frame:
-                self._pack(frame)
-                return
-            self._pack(frame.filter(pl.col("status") == 0))
-            frame = frame.filter(pl.col("status") != 0)
+            if "status" in frame:
+                is_answered = frame["status"] == 0
+                self.unsorted_rows.append(frame.filter(~is_answered))
+                frame = frame.filter(is_answered)
+            self._pack(frame)
+            return
         if "rows" not in frame:
             # The lazy engine groups in half the time of the eager one.
             frame = frame.lazy().group_by(pl.exclude("wrong")).agg(pl.col("wrong").sum(), rows=pl.len()).collect()

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
 
 from harn_eval.stats.counts import Array, scale_to_mean_of_one
-from harn_eval.stats.numbering import find_distinct, renumber
+from harn_eval.stats.numbering import find_distinct, find_positions_among, renumber
 from harn_eval.study.keys import BUILT_IN_LOSSES
 from harn_eval.study.types import Selector
+from harn_eval.threads import cached_property
 
 # In a frame or a file, a column is named as its field. Those that a study names itself have one of these prefixes.
 KEY, SELECTOR, PART, SLICE, SHOWN = "key:", "selector:", "part:", "slice:", "shown:"
@@ -136,22 +136,38 @@ class Cells:
         return replace(self, rows=self.rows * weights, wrong=self.wrong * weights, weight=None)
 
     @cached_property
-    def _numbered(self) -> dict[str, tuple[Array, int]]:
+    def _distinct_units(self) -> dict[str, Array]:
         return {}
+
+    @cached_property
+    def _unit_numbers(self) -> dict[str, Array]:
+        return {}
+
+    @cached_property
+    def _unit_sums(self) -> dict[str, tuple[Array, Array]]:
+        return {}
+
+    def list_units(self, role: str) -> Array:
+        """Return the distinct units in order."""
+        if role not in self._distinct_units:
+            self._distinct_units[role] = find_distinct(self.columns[role])
+        return self._distinct_units[role]
+
+    def count_units(self, role: str) -> int:
+        return len(self.list_units(role))
 
     def number_units(self, role: str) -> tuple[Array, int]:
         """Number each cell's unit from 0, and count the units."""
-        if role not in self._numbered:
-            self._numbered[role] = renumber(self.columns[role])
-        return self._numbered[role]
+        if role not in self._unit_numbers:
+            self._unit_numbers[role] = find_positions_among(self.list_units(role), self.columns[role])
+        return self._unit_numbers[role], self.count_units(role)
 
-    @cached_property
-    def _id_count(self) -> int:
-        return len(find_distinct(self.units["id"]))
-
-    def count_units(self, role: str) -> int:
-        """Count the distinct units. Ids seldom need numbering, and are counted without it in far less time."""
-        return self._id_count if role == "id" else self.number_units(role)[1]
+    def sum_by_unit(self, role: str) -> tuple[Array, Array]:
+        """Sum each unit's rows, and its wrong rows."""
+        if role not in self._unit_sums:
+            index, _ = self.number_units(role)
+            self._unit_sums[role] = np.bincount(index, self.rows), np.bincount(index, self.wrong)
+        return self._unit_sums[role]
 
 
 def number_runs(cells: Cells) -> tuple[Array, int]:

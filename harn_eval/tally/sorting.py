@@ -106,13 +106,12 @@ def sort_cells(columns: Columns) -> Columns:
     columns |= {name: columns[name].take(order) for name in MEASURES if name in varying} | keys
     if is_first.all():
         return columns
-    starts = np.flatnonzero(is_first)
+    starts, repeats = np.flatnonzero(is_first), np.flatnonzero(~is_first)
+    merged_into = repeats - np.arange(1, len(repeats) + 1)
     for name, values in columns.items():
+        columns[name] = values.take(starts)
         if name in MEASURES:
-            sums = np.cumsum(values, dtype=values.dtype)
-            columns[name] = np.diff(np.append(sums.take(starts[1:] - 1), sums[-1]), prepend=values.dtype.type(0))
-        else:
-            columns[name] = values.take(starts) if name in varying else values[: len(starts)]
+            np.add.at(columns[name], merged_into, values.take(repeats))
     return columns
 
 

@@ -7,6 +7,7 @@ from scipy.stats import t
 from harn_eval.stats import resample
 from harn_eval.stats.bounds import wilson
 from harn_eval.stats.calibration import Bins
+from harn_eval.stats.numbering import renumber
 
 
 def wins(confidence, correct):
@@ -99,7 +100,7 @@ def test_one_error_gives_no_interval():
 def test_merged_scores_stay_in_their_calibration_bins():
     table, cluster = drawn(5, 6000), np.arange(6000) % 200
     cells = (table["confidence"], np.ones(6000), ~table["correct"])
-    _, rests = resample.leave_one_out(*cells, resample.deal_units_into_blocks(cluster, 1))
+    _, rests = resample.leave_one_out(*cells, resample.deal_units_into_blocks(*renumber(cluster), 1))
     assert len(rests.score) < 1300
     expected = np.histogram(table["confidence"][cluster != 0], np.arange(11) / 10)[0]
     assert Bins.equal_width(rests).rows[0].tolist() == expected.tolist()
