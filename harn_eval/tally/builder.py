@@ -1,12 +1,12 @@
 """Collects checked rows for a tally. Builders merge by addition, in any order."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
-from harn_eval.stats.counts import Array
 from harn_eval.tally.canonical import make_groups
 from harn_eval.tally.cells import (
     AMOUNTS,
@@ -29,8 +29,6 @@ _PackKey = tuple[int, int | None]
 _PACKED_FROM_ROWS = 20_000
 _PARTED_FROM_ROWS = 5000
 _SMALL_TABLE = 5000
-# The allocator hands an array this long back to the system, where it would keep many short ones.
-_RETURNED_WHEN_FREED = 4_300_000
 
 
 def _add_up(frame: pl.DataFrame) -> pl.DataFrame:
@@ -80,9 +78,7 @@ class TallyBuilder:
     amounts: list[tuple[str, pl.DataFrame]] = field(default_factory=list)
     # Single rows whose scores hardly repeat, as the score's bits followed by the error bit.
     # Sorting those once is several times faster than hashing them, in a third of the memory.
-    packed: dict[_PackKey, list[Array]] = field(default_factory=dict)
-    # For each entry of `packed`, how many of its last arrays are still to be joined, and their rows.
-    _unjoined: dict[_PackKey, tuple[int, int]] = field(default_factory=dict)
+    packed: dict[_PackKey, bytearray] = field(default_factory=lambda: defaultdict(bytearray))
     # The cells that were left after the last compaction, and those added since.
     _compacted_cells: int = 0
     _new_cells: int = 0
@@ -125,16 +121,7 @@ class TallyBuilder:
             bits |= part["wrong"].to_numpy()
             for number, places in enumerate(find_positions(part[KEY_CODE].to_numpy(), len(self.keys))):
                 if len(places):
-                    self._append_packed((number, side), bits.take(places))
-
-    def _append_packed(self, pack: _PackKey, bits: Array) -> None:
-        parts = self.packed.setdefault(pack, [])
-        parts.append(bits)
-        count, rows = self._unjoined.get(pack, (0, 0))
-        count, rows = count + 1, rows + len(bits)
-        if rows >= _RETURNED_WHEN_FREED and count > 1:
-            parts[-count:] = [np.concatenate(parts[-count:])]
-        self._unjoined[pack] = (count, rows) if rows < _RETURNED_WHEN_FREED else (0, 0)
+                    self.packed[number, side] += bits.take(places).data
 
     def add_cells(self, cells: pl.DataFrame) -> None:
         self._add_encoded(self.keys.encode(cells))
@@ -160,9 +147,8 @@ class TallyBuilder:
         self.unsorted_rows += map(renumber, other.unsorted_rows)
         for frame in other.frames:
             self._add_encoded(renumber(frame))
-        for (number, side), parts in other.packed.items():
-            for part in parts:
-                self._append_packed((int(numbers[number]), side), part)
+        for (number, side), bits in other.packed.items():
+            self.packed[int(numbers[number]), side] += bits
 
     @property
     def is_empty(self) -> bool:

@@ -19,22 +19,24 @@ from harn_eval.tally.sorting import Columns, sort_by_group
 from harn_eval.threads import map_in_parallel
 
 # A group's packed rows by their `says_event`, which is None where they have none.
-_Packed = dict[Any, list[Array]]
+_Packed = dict[Any, bytearray]
 
 
 def make_groups(
     encoder: KeyEncoder,
     frames: list[pl.DataFrame],
-    packed_by_code: dict[tuple[int, int | None], list[Array]],
+    packed_by_code: dict[tuple[int, int | None], bytearray],
     amounts: list[tuple[str, pl.DataFrame]],
 ) -> tuple[list[str], list[Group], dict[str, pl.Series]]:
     """Sort what a builder holds into groups. The arguments are emptied on the way, to free their memory."""
     group_by = [name.removeprefix(KEY) for name in encoder.columns]
     keys, group_of = encoder.find_groups()
-    packed: list[_Packed] = [defaultdict(list) for _ in keys]
+    packed: list[_Packed] = [{} for _ in keys]
     while packed_by_code:
-        (code, side), parts = packed_by_code.popitem()
-        packed[group_of[code]][side] += parts
+        (code, side), bits = packed_by_code.popitem()
+        if side in (sides := packed[group_of[code]]):  # Another spelling of the same key.
+            bits += sides[side]
+        sides[side] = bits
     columns, names = _sort_cells(frames, packed, group_of)
 
     by_name = defaultdict(list)
@@ -51,7 +53,7 @@ def _sort_cells(
     frames: list[pl.DataFrame], packed: list[_Packed], group_of: Array
 ) -> tuple[list[Columns], dict[str, pl.Series]]:
     """Return each group's cells in the canonical order, and the sorted distinct values of each text column."""
-    packed_rows = sum(len(part) for sides in packed for parts in sides.values() for part in parts)
+    packed_rows = sum(len(bits) // 8 for sides in packed for bits in sides.values())
     count_type = _choose_count_type(frames, packed_rows)
     blanks = _make_blanks(frames, count_type)
     names = {name: values for name, values in _collect_names(frames).items() if name in blanks}
@@ -70,7 +72,7 @@ def _sort_cells(
 
     def add_packed(group: int) -> Columns:
         if None in packed[group]:
-            return _merge_packed(cells[group], _unpack(packed[group][None], count_type))
+            return _merge_packed(cells[group], _unpack(packed[group].pop(None), count_type))
         return _merge_two_classes(cells[group], packed[group], count_type) if packed[group] else cells[group]
 
     return map_in_parallel(add_packed, range(len(packed)), packed_rows), names
@@ -149,9 +151,8 @@ def _make_blanks(frames: list[pl.DataFrame], count_type: np.dtype) -> Columns:
     }
 
 
-def _unpack(parts: list[Array], count_type: np.dtype) -> Counts:
-    bits = np.concatenate(parts)
-    parts.clear()
+def _unpack(packed: bytearray, count_type: np.dtype) -> Counts:
+    bits = np.frombuffer(packed, np.uint64)
     # Inverted, an ascending sort puts the highest score first.
     np.invert(bits, out=bits).sort()
     np.invert(bits, out=bits)
@@ -165,8 +166,8 @@ def _unpack(parts: list[Array], count_type: np.dtype) -> Counts:
     return Counts(score[starts], rows, np.add.reduceat(wrong, starts, dtype=count_type))
 
 
-def _as_cells(number: int, side: Any, parts: list[Array]) -> Columns:
-    counts = _unpack(parts, np.dtype(np.int64))
+def _as_cells(number: int, side: Any, packed: bytearray) -> Columns:
+    counts = _unpack(packed, np.dtype(np.int64))
     cells = {"confidence": counts.score, "rows": counts.rows, "wrong": counts.wrong}
     constants = {"group": number} | ({} if side is None else {SAYS_EVENT: side})
     return cells | {name: np.full(len(counts.score), value) for name, value in constants.items()}
@@ -192,7 +193,7 @@ def _merge_two_classes(cells: dict[str, Array], packed: _Packed, count_type: np.
     pieces = []
     for side in (0.0, 1.0):
         piece = {name: cells[name][cells[SAYS_EVENT] == side] for name in CORE}
-        piece = _merge_packed(piece, _unpack(packed[side], count_type)) if side in packed else piece
+        piece = _merge_packed(piece, _unpack(packed.pop(side), count_type)) if side in packed else piece
         pieces.append(piece | {SAYS_EVENT: np.full(len(piece["rows"]), side)})
     pieces.append({name: values[np.isnan(cells[SAYS_EVENT])] for name, values in cells.items()})
     joined = {name: np.concatenate([piece[name] for piece in pieces]) for name in cells}
