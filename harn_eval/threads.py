@@ -1,27 +1,19 @@
 """Overlap for work that releases the GIL: numpy, Polars and hashing."""
 
-import functools
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from importlib import import_module
 from itertools import islice
 from threading import Event, Thread
-from typing import Any, TypeVar
+from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Smaller arrays hold the GIL for most of their time. Larger ones need too much memory side by side.
 _WORTHWHILE_CELLS = range(50_000, 4_000_000)
-
-
-def cached_property(compute: Callable[[Any], Result]) -> "functools.cached_property[Result]":
-    """As in `functools`, where Python 3.11 has one lock for all instances, so that groups would wait for each other."""
-    cached = functools.cached_property(compute)
-    vars(cached)["lock"] = nullcontext()
-    return cached
 
 
 def map_in_parallel(work: Callable[[Item], Result], items: Sequence[Item], cells: int) -> list[Result]:

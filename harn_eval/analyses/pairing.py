@@ -8,7 +8,7 @@ from harn_eval.certificate.evidence import Evidence, GroupEvidence, find_cluster
 from harn_eval.contracts.base import Identity, identity
 from harn_eval.refusal import RefusalError, quote_all
 from harn_eval.stats.counts import Array
-from harn_eval.stats.numbering import find_distinct, renumber
+from harn_eval.stats.numbering import find_run_starts, renumber
 
 
 class Pairing:
@@ -46,7 +46,9 @@ class Pairing:
         """Count the items that the groups have between them, and those that each has."""
         item, cells, name = self.item or "", [each.group.eligible for each in peers], tuple(map(id, peers))
         if name not in self._counted:
-            self._counted[name] = len(find_distinct(np.concatenate([peer.units[item] for peer in cells])))
+            items = np.concatenate([peer.list_units(item) for peer in cells])
+            items.sort(kind="stable")  # Quick, since each part is in order.
+            self._counted[name] = len(find_run_starts(items))
         return self._counted[name], [peer.count_units(item) for peer in cells]
 
     def _share_items(self, peers: list[GroupEvidence]) -> bool:

@@ -1,6 +1,7 @@
 """A group's answered rows as one selector ranks them, under the study's loss."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from harn_eval.study.keys import BUILT_IN_LOSSES, Study
 from harn_eval.study.types import Selector
 from harn_eval.tally.cells import Cells, list_descriptive_columns
 from harn_eval.tally.model import Group, Tally
-from harn_eval.threads import cached_property
 
 CONFIDENCE, SHORTFALL = "confidence", "shortfall"
 

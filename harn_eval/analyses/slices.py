@@ -1,6 +1,7 @@
 """The errors of the served policy, by the values of a column. No certificate depends on any of this."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import betainc
@@ -20,7 +21,6 @@ from harn_eval.stats.ranking import t_quantile
 from harn_eval.stats.resample import jackknife_variance
 from harn_eval.tally.cells import SLICE, Status
 from harn_eval.tally.model import Group
-from harn_eval.threads import cached_property
 
 _MOST_VALUES = 100
 # A hotspot has at least this many times its share of the errors.

@@ -6,6 +6,7 @@ The lower cut is the same bound with another loss and base: cleared events over 
 
 from bisect import bisect_left
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -22,7 +23,6 @@ from harn_eval.tally.cells import SAYS_EVENT, Cells, Status
 from harn_eval.tally.model import Group, Tally
 from harn_eval.tally.sorting import sort_cells
 from harn_eval.text import canonicalise_all
-from harn_eval.threads import cached_property
 
 
 def has_two_classes(tally: Tally) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from heapq import nlargest
 from itertools import groupby
 from typing import Any, TypeVar, cast
@@ -21,7 +22,7 @@ from harn_eval.study.keys import Study
 from harn_eval.tally.cells import UNITS, Status
 from harn_eval.tally.model import Group, Key, Tally
 from harn_eval.text import DEFAULT_GROUP, GROUP_ROLES, canonicalise_all
-from harn_eval.threads import cached_property, map_in_parallel
+from harn_eval.threads import map_in_parallel
 
 Result = TypeVar("Result")
 # The most cells of groups side by side, each filled up to the largest, and the size at which a group goes alone.
@@ -189,9 +190,9 @@ class Evidence:
         """Ask what unevenly repeated ids are. A policy serves every repeat, so counting each once could be wrong."""
         if self.study.clusters.count or self.study.clusters.max_rows:
             return
-        for evidence, role in zip(self.groups, self.each(lambda group: group.cluster_by), strict=True):
+        for evidence in self.groups:
             cells = evidence.group.eligible
-            if role == "id" and repeats_unevenly(cells):
+            if evidence.cluster_by == "id" and repeats_unevenly(cells):
                 sizes = count_cluster_rows(cells, "id")
                 place = f" in {describe(evidence.key)}" if evidence.key else ""
                 detail = (

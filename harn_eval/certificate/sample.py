@@ -10,6 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -21,7 +22,6 @@ from harn_eval.stats.bounds import clean_rows_needed, rows_to_certify, upper_bou
 from harn_eval.stats.counts import Array, Counts, dot
 from harn_eval.stats.numbering import renumber
 from harn_eval.tally.cells import Cells
-from harn_eval.threads import cached_property
 
 # A cap this many times the mean size is worth lowering, to the size that holds this share of the rows.
 _LOOSE_CAP, _KEPT_ROWS = 3, 0.5

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
@@ -11,7 +12,6 @@ from harn_eval.stats.counts import Array, scale_to_mean_of_one
 from harn_eval.stats.numbering import find_distinct, find_positions_among, renumber
 from harn_eval.study.keys import BUILT_IN_LOSSES
 from harn_eval.study.types import Selector
-from harn_eval.threads import cached_property
 
 # In a frame or a file, a column is named as its field. Those that a study names itself have one of these prefixes.
 KEY, SELECTOR, PART, SLICE, SHOWN = "key:", "selector:", "part:", "slice:", "shown:"

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import polars as pl
 from harn_eval.stats.counts import Array, Counts, scale_to_mean_of_one
 from harn_eval.tally.cells import EXCLUSIONS, UNITS, Cells, Status
 from harn_eval.tally.origin import Origin
-from harn_eval.threads import cached_property, map_in_parallel
+from harn_eval.threads import map_in_parallel
 
 Key = dict[str, str]
 

@@ -7,6 +7,7 @@ first unit that lacks a label, so whichever rows have labels, it certifies no mo
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,6 @@ from harn_eval.certificate.shuffle import OrderedCells, ShuffledUnits
 from harn_eval.contracts.selective_risk import Outlook
 from harn_eval.stats import betting
 from harn_eval.stats.counts import Array, dot, shorten_threshold
-from harn_eval.threads import cached_property
 
 # Thresholds accept these twentieths of the rows: 10%, 15% and so on.
 _TWENTIETHS = np.arange(2, 21)

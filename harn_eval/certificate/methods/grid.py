@@ -1,6 +1,7 @@
 """Bounds on the error of several samples, each at several thresholds."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,6 @@ from harn_eval.contracts.selective_risk import Candidate
 from harn_eval.contracts.tables import Table
 from harn_eval.stats.counts import Array, Counts, cumulate, ratio, search_sorted_rows
 from harn_eval.stats.curve import thin_curve
-from harn_eval.threads import cached_property
 
 _MOST_ADVICE_POINTS = 100
 # Shares of the rows to accept, falling. They are closer together at the top, where the error changes fastest.

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,6 @@ from numpy.typing import NDArray
 from harn_eval import limits
 from harn_eval.formats.chunks import count_byte, too_large_error
 from harn_eval.refusal import RefusalError, quote
-from harn_eval.threads import cached_property
 
 Positions = NDArray[np.intp]
 QUOTE_REMEDY = 'Remove the stray quote, or put the cell in quotes and write the quote twice ("").'
