@@ -38,7 +38,8 @@ def _find_differences(stored: Any, fresh: Any, place: str, exact_keys: bool) -> 
             yield from _find_differences(*pair, f"{place}[{index}]", exact_keys)
     elif stored != fresh:
         is_decision = place.endswith(".threshold") or place.startswith((POLICY, f"{REPORT}.study"))
-        is_measure = isinstance(stored, float) and isinstance(fresh, float) and not is_decision
+        # A sum of weights is written as an integer when it happens to be whole.
+        is_measure = {type(stored), type(fresh)} in ({float}, {float, int}) and not is_decision
         if not (is_measure and math.isclose(stored, fresh, rel_tol=TOLERANCE, abs_tol=TOLERANCE)):
             yield f"{place} is {str(stored)[:60]}, but recomputes as {str(fresh)[:60]}"
 

@@ -13,6 +13,7 @@ from harn_eval.contracts.base import digest_of
 from harn_eval.contracts.report import report_digest
 from harn_eval.hashing import sha256
 from harn_eval.tally.parquet import read_tally, write_tally
+from harn_eval.workflows.verify import _find_differences
 
 ROWS = answers(3000, first_id=0)
 
@@ -153,6 +154,14 @@ def test_the_last_digits_of_another_machine_are_allowed(cli, folder):
         rewrite(before, after)(folder / name)
     rehash(folder)
     assert before != after and verified(cli, folder).code == 0
+
+
+def test_a_sum_of_weights_may_be_whole_on_one_machine_only():
+    def differences(stored, fresh):
+        return len(list(_find_differences(stored, fresh, "report.json.review", exact_keys=True)))
+
+    assert differences([800, 799.9999999999999], [800.0000000000001, 800]) == 0
+    assert differences([800, 10**12, True], [800.001, 10**12 + 1, 1.0000000000001]) == 3
 
 
 def test_a_folder_that_is_no_run_is_refused(cli):
