@@ -95,6 +95,10 @@ def test_a_weighted_queue_is_no_audit():
     run = certify(queue, {"columns.weight": "weight", "data.max_weight": 2})
     assert harn_eval.monitor(run, queue).reason == "not_a_sample"
     assert errors(harn_eval.monitor(run, queue.with_columns(weight=3))) == [5]
+    # One file for each stratum, in two formats, so that they are never read as one batch.
+    queue.filter(weight=1).write_csv("stratum1.csv")
+    queue.filter(weight=2).write_parquet("stratum2.parquet")
+    assert harn_eval.monitor(run, "stratum*").reason == "not_a_sample"
 
 
 def test_small_files_that_are_read_together_give_what_each_gives_alone(clustered_run, monkeypatch):
