@@ -1,5 +1,6 @@
 """The certificate on dependent and on graded rows, through to the rows that its policy accepts."""
 
+import numpy as np
 import polars as pl
 import pytest
 from made_answers import certified, evaluated
@@ -7,6 +8,7 @@ from scipy.stats import beta
 
 from harn_eval import RefusalError, evaluate
 from harn_eval.certificate.methods.staircase import CHAIN
+from harn_eval.certificate.sample import SamplingDesign
 from harn_eval.study.options import study_from
 
 ONE_TEST = {"thresholds": [0.9], "target_error": 0.2}
@@ -198,3 +200,27 @@ def test_translations_graded_by_chrf(shared):
     assert (name, found.threshold, found.accepted) == ("claude-opus-4-6", 0.9, 365)
     assert (found.errors / 365, found.error_upper_bound) == pytest.approx((0.377780, 0.402814), abs=1e-6)
     assert by_model["gemini-2.5-pro"].advice.smallest_target == pytest.approx(0.415603, abs=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"clusters.max_rows": 3}, {"target_miss": 0.2}])
+def test_counting_equal_clusters_gives_the_bounds_of_summing_each(monkeypatch, options):
+    random = np.random.default_rng(3)
+    document = np.repeat(np.arange(3000), random.integers(1, 6, 3000))
+    score = random.random(len(document)).round(2)
+    rows = pl.DataFrame({"document": document, "p": score, "y": random.random(len(score)) < score})
+    roles = {"columns.probability": "p", "columns.outcome": "y"} if "target_miss" in options else {}
+    rows = rows if roles else rows.rename({"p": "confidence", "y": "correct"})
+
+    def figures():
+        report = evaluate(rows, {"target_error": 0.2, **options, **roles})
+        return report.selective_risk.groups[0].recommendation, report.events
+
+    count_clusters, calls = SamplingDesign._count_clusters, []
+    monkeypatch.setattr(SamplingDesign, "_count_clusters", lambda *given: calls.append(1) or count_clusters(*given))
+    counted = figures()
+    monkeypatch.setattr(SamplingDesign, "_count_clusters", SamplingDesign._sum_clusters)
+    summed = figures()
+    assert calls and counted[0].threshold is not None and counted[0].threshold == summed[0].threshold
+    assert counted[0].error_upper_bound == pytest.approx(summed[0].error_upper_bound, rel=1e-7)
+    if roles:
+        assert counted[1].groups[0].cleared == summed[1].groups[0].cleared > 0
