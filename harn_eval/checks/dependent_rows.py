@@ -53,10 +53,19 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
     groups = {KEY + name: rows.frame[KEY + name] for name in rows.roles.groups}
     for topic in topics:
         name = topic.column
-        value = cells.text(name) if topic.holds == "run" else cells.raw(name).cast(pl.String)
+        value = cells.text(name) if topic.holds == "run" else _number_items(cells.raw(name))
         profiles[topic].add(cells, {"value": value, **groups}, value.is_not_null())
         if "id" in units:
             profiles[_ByGroup(name, "id")].add(cells, {"value": rows.frame["id"], **groups}, value.is_not_null())
+
+
+def _number_items(items: pl.Series) -> pl.Series:
+    """Give each item a number that is the same in every format: its own if it is one, or else a hash of its text."""
+    if items.dtype.is_signed_integer():
+        return items.cast(pl.Int64)
+    text = items.cast(pl.String)
+    numbers = text.cast(pl.Int64, strict=False)
+    return numbers.zip_with(numbers.is_not_null() | text.is_null(), text.hash().reinterpret(signed=True))
 
 
 def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
