@@ -85,6 +85,7 @@ def concatenate(batches: list[Batch]) -> Batch:
         batches[0],
         frame=pl.concat([batch.frame for batch in batches]).rechunk(),
         locate=locate,
+        unread_columns=tuple(dict.fromkeys(name for batch in batches for name in batch.unread_columns)),
         sources=tuple(source for batch in batches for source in batch.sources),
         file_spans={
             path: slice(start + rows.start, start + rows.stop)

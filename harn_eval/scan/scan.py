@@ -56,12 +56,12 @@ def scan(
 ) -> list[Result]:
     """Read the source once, and return its tally under each specification, or the refusal that it meets."""
     with refusing_changes(source.files, specs):
-        collectors = start_collectors(source, specs)
         request = replace(make_request(specs), advance=_make_byte_counter(source, progress))
         if scheduler and source.files:
+            collectors = start_collectors(source, specs)
             inputs = _collect_on_cluster(scheduler, source, collectors, request)
         else:
-            inputs = collect(source, collectors, request)
+            collectors, inputs = _collect(source, specs, request)
         results = [collector.finish(inputs, source.name) for collector in collectors]
     for index, (spec, result) in enumerate(zip(specs, results, strict=True)):
         if source.can_be_read_again and (corrected := _correct_spec(spec, result)):
@@ -119,8 +119,9 @@ def _refuse_keys_of_other_formats(source: Source, spec: ReadSpec) -> None:
     refuse_unused_keys(given, dict.fromkeys(unmet, False))
 
 
-def collect(source: Source, collectors: Sequence[Collector], request: Request) -> list[Input]:
-    """Give the source's stored tallies and batches to the collectors. Return the files that were read."""
+def _collect(source: Source, specs: Sequence[ReadSpec], request: Request) -> tuple[list[Collector], list[Input]]:
+    """Give the source's stored tallies and batches to a collector for each specification. Also list the files read."""
+    collectors, late_columns = start_collectors(source, specs), set[str]()
     rows, hashes = Counter[SourceFile](), dict[SourceFile, Future[str]]()
     with ThreadPoolExecutor(1) as hasher:
         for file in source.tallies:
@@ -137,17 +138,21 @@ def collect(source: Source, collectors: Sequence[Collector], request: Request) -
                     collector.add(batch)
                 if all(collector.refusal for collector in collectors):
                     break
+                late_columns |= source.find_columns_to_check(batch, is_first=False) - request.wanted
                 # Large files are hashed meanwhile, once a batch has passed. A small one is not worth a thread.
                 hashes = hashes or {file: hasher.submit(file.sha256) for file in large_files}
         if all(collector.refusal for collector in collectors):
             hasher.shutdown(wait=False, cancel_futures=True)
-            return []
+            return collectors, []
         if source.files and not source.row_files:
             for collector in collectors:
                 with collector.keeping_refusal():
                     refuse_new_labels_or_columns(collector.spec, collector.origin)
         digests = {file: hashes[file].result() if file in hashes else file.sha256() for file in source.files}
-    return [Input(str(file.path), digest, rows[file], size=file.size) for file, digest in digests.items()]
+    if late_columns:  # The first rows did not show these, but they too can make a certificate false.
+        del collectors, collector  # Their rows would double the memory.
+        return _collect(source, specs, replace(request.without_progress(), wanted=request.wanted | late_columns))
+    return collectors, [Input(str(file.path), digest, rows[file], size=file.size) for file, digest in digests.items()]
 
 
 def _refuse_missing_columns(collectors: Sequence[Collector], first: Batch) -> bool:
@@ -194,8 +199,7 @@ def _collect_on_worker(
     source = Source(files[0].name, files, is_extraction=is_extraction, is_partial=True)
     # A worker can see a change before the client does. The truth is left to the client, which lists it only once.
     with refusing_changes(files, [spec.with_keys({"data.truth": None}) for spec in specs]):
-        collectors = start_collectors(source, specs)
-        inputs = collect(source, collectors, make_request(specs))
+        collectors, inputs = _collect(source, specs, make_request(specs))
     for collector in collectors:
         collector.labels = None  # The client has them.
     return collectors, inputs

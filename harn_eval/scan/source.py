@@ -100,26 +100,28 @@ class Source:
         first = preview or next(batches, None)
         if first is None or is_refused(first):
             return
-        if names := self.find_columns_to_check(first):
+        if names := self.find_columns_to_check(first) - request.wanted:
             rows_by_file.clear()
             batches = self._read(replace(request, wanted=request.wanted | names), rows_by_file)
         elif not preview:
             yield first
         yield from batches
 
-    def find_columns_to_check(self, first: Batch) -> set[str]:
-        """Name the unread columns of the first batch that the checks look at."""
-        if not self.can_be_read_again or first.scored or first.computed:  # A log's reader has its units.
+    def find_columns_to_check(self, batch: Batch, *, is_first: bool = True) -> set[str]:
+        """Name the columns of a batch that must be asked for, since the checks look at them."""
+        if not self.can_be_read_again or batch.scored or batch.computed:  # A log's reader has its units.
             return set()
-        is_small = first.size < limits.WHOLE_ROWS and sum(file.size for file in self.files) <= _SMALL_BYTES
-        spellings = Counter(map(fold, (*first.frame.columns, *first.unread_columns)))
+        is_small = is_first and batch.size < limits.WHOLE_ROWS and sum(file.size for file in self.files) <= _SMALL_BYTES
+        spellings = Counter(map(fold, (*batch.frame.columns, *batch.unread_columns)))
 
         def is_checked(name: str) -> bool:
             if is_small and "." not in name:
                 return True
             return any(is_like(name) for is_like in _CHECKED_NAMES)
 
-        return {fold(name) for name in first.unread_columns if spellings[fold(name)] == 1 and is_checked(name)}
+        # One reader may give columns that it was not asked for, where the next file's would not.
+        names = [*batch.unread_columns, *(batch.frame.columns if is_first and len(self.files) > 1 else [])]
+        return {fold(name) for name in names if spellings[fold(name)] == 1 and is_checked(name)}
 
     def _read(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
         if not self.files:

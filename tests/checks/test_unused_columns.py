@@ -1,5 +1,7 @@
 """A column that the study does not use can make a certificate false, so the run asks about it first."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -52,6 +54,37 @@ def test_items_are_found_in_every_format_and_any_order(name):
     assert refused(saved(rows, name), "missing_id").choices[0].options == {"columns.cluster": "image_id"}
 
 
+@pytest.mark.parametrize(
+    "item",
+    [pl.int_range(400), pl.int_range(400, dtype=pl.UInt64) + 2**63, pl.format("img{}", pl.int_range(400))],
+    ids=["numbers", "huge numbers", "text"],
+)
+def test_an_item_is_the_same_in_files_of_two_formats(item):
+    files = [saved(right_answers(400).with_columns(image_id=item), name) for name in ("a.csv", "a.parquet")]
+    refused(files, "missing_id", "image_id")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_a_column_that_only_a_later_file_has_is_checked(suffix):
+    write = WRITERS[f"a.{suffix}"]
+    write(right_answers(400), f"1.{suffix}")
+    write(right_answers(400).with_columns(sample_weight=1 + pl.int_range(400) % 5), f"2.{suffix}")
+    refused(f"*.{suffix}", "unmapped_columns", "sample_weight")
+
+
+def test_a_column_that_a_log_gains_after_its_first_block_is_checked():
+    late = right_answers(400).with_columns(sample_weight=1 + pl.int_range(400) % 5)
+    early = right_answers(20_000).with_columns(note=pl.lit("x" * 1000))
+    Path("a.jsonl").write_text(early.write_ndjson() + late.write_ndjson())
+    refused("a.jsonl", "unmapped_columns", "sample_weight")
+
+
+@pytest.mark.parametrize("names", [("a.csv", "a.parquet"), ("a.parquet", "a.csv")])
+def test_an_unused_column_shows_a_copy_in_another_format(names):
+    rows = right_answers(400).with_columns(pl.col("confidence").round(1), width=RANDOM.integers(0, 10**6, 400))
+    refused([saved(rows, name) for name in names], "repeated_rows")
+
+
 def test_one_popular_item_or_one_small_group_is_enough():
     popular = np.where(np.arange(40_000) % 3, np.arange(40_000), -1)
     refused(right_answers(40_000).with_columns(query_id=popular), "missing_id", "query_id")
@@ -66,10 +99,11 @@ def test_one_popular_item_or_one_small_group_is_enough():
         pl.int_range(320).clip(30).alias("image_id"),
         (pl.int_range(320) % 4).alias("model_id"),
         (pl.int_range(320) % 4).alias("prompt"),
+        pl.when(pl.int_range(320) < 100).then(pl.format("img{}", pl.int_range(320))).alias("image_id"),
         pl.lit(7).alias("batch_id"),
         pl.lit(2.5).alias("sample_weight"),
     ],
-    ids=["unique", "few repeats", "a model", "a kind of prompt", "constant", "equal weights"],
+    ids=["unique", "few repeats", "a model", "a kind of prompt", "mostly blank", "constant", "equal weights"],
 )
 def test_no_needless_question(column):
     assert report(right_answers(320).with_columns(column)).served[0].threshold is not None
