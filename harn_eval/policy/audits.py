@@ -21,7 +21,6 @@ from harn_eval.rows.answers import Answers
 from harn_eval.rows.cells import CellReader
 from harn_eval.rows.layouts import LABELS
 from harn_eval.rows.parse import parse_rows
-from harn_eval.rows.values import numbers
 from harn_eval.scan.sheet import not_a_sample_error, read_restored
 from harn_eval.scan.source import Source, read_sources
 from harn_eval.sheet_code import AUDIT_ID, LAST_LINE, LINE, MAX_ROWS, POOL_CHECK, SHEET, read_names
@@ -52,7 +51,7 @@ class Audits:
     def __init__(self, run: CertifiedRun, decider: Decider, batches: Batches) -> None:
         self._run, self._decider, self._sources = run, decider, batches.sources
         self._audit_spec = cache(partial(run.audit_spec, decider.reader.spec))
-        self._not_accepted, self._respelled, self._weights = 0, set[str](), set[float]()
+        self._not_accepted, self._respelled, self._weights = 0, set[str](), set[str]()
         names = [*run.names(run.label_role), *run.naming_columns, AUDIT_ID, AUDIT_BUDGET, POOL_CHECK]
         # Every column is read, since all the cells of a sheet are checked.
         request = decider.reader.request(names, all_columns=True)
@@ -193,7 +192,7 @@ class Audits:
         names = batch.find_columns(filter(None, [self._run.mapping.get("weight")]))
         if not names:
             return
-        self._weights.update(numbers(batch.frame[names[0]]).drop_nulls().unique().head(2))
+        self._weights.update(canonicalise(batch.frame[names[0]].unique()).drop_nulls())
         if len(self._weights) > 1:
             cause = f"the rows differ in {quote(names[0])}, so their error is not that of the traffic"
             remedy = "Audit with the sheets of mode=apply. If the rows are a uniform sample, remove that column."

@@ -95,6 +95,8 @@ def test_a_weighted_queue_is_no_audit():
     run = certify(queue, {"columns.weight": "weight", "data.max_weight": 2})
     assert harn_eval.monitor(run, queue).reason == "not_a_sample"
     assert errors(harn_eval.monitor(run, queue.with_columns(weight=3))) == [5]
+    fractions = queue.with_columns(weight=pl.format("1/{}", "weight"))
+    assert harn_eval.monitor(run, fractions).reason == "not_a_sample"
     # One file for each stratum, in two formats, so that they are never read as one batch.
     queue.filter(weight=1).write_csv("stratum1.csv")
     queue.filter(weight=2).write_parquet("stratum2.parquet")
