@@ -34,8 +34,14 @@ class _Chances:
     is_read_as_weight: bool
 
 
+@dataclass(frozen=True)
+class _AllRows:
+    """Only counts the rows, so that those of a file without some column are known to lack it."""
+
+
 def observe(rows: ParsedRows, profiles: Profiles) -> None:
     cells, spec, count = rows.cells, rows.cells.spec, rows.roles.columns.get("count")
+    profiles[_AllRows()].rows += len(cells) if cells.repeats is None else int(cells.repeats.sum())
     for name in rows.unused_columns:
         if fold(name) == "count" and spec.columns.count is None and not count:
             is_from_a_query = all(fold(other) in _NAMES_IN_A_QUERY for other in cells.finder.names)
@@ -61,13 +67,21 @@ def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
             cause = f"{quote(counts.column)} could say how many rows each row stands for"
             choices = choices[::-1] if counts.is_from_a_query else choices
             return RefusalError("unmapped_columns", f"{cause}. Say whether, with columns.count.", choices=choices)
+    rows = profiles[_AllRows()].rows
     for weights, profile in profiles.of(_Weights).items():
-        if 0 <= profile.least < profile.greatest or (weights.is_read_as_count and profile.greatest > 1):
+        if (profile.least >= 0 and _varies(profile, rows)) or (weights.is_read_as_count and profile.greatest > 1):
             return _ask_about_weights(weights, profile)
     for chances, profile in profiles.of(_Chances).items():
-        if 0 < profile.least < profile.greatest <= 1:
+        if profile.least > 0 and profile.greatest <= 1 and _varies(profile, rows):
             return _ask_about_chances(chances)
     return None
+
+
+def _varies(profile: Profile, rows: int) -> bool:
+    """Whether the rows differ in a column. One that has no value there counts as 1, as it would in the certificate."""
+    if profile.least == profile.greatest != 1:
+        return profile.counts.drop_nulls()[COUNT].sum() < rows
+    return profile.least < profile.greatest
 
 
 def _ask_about_weights(weights: _Weights, profile: Profile) -> RefusalError:

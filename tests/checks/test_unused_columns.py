@@ -72,6 +72,14 @@ def test_a_column_that_only_a_later_file_has_is_checked(suffix):
     refused(f"*.{suffix}", "unmapped_columns", "sample_weight")
 
 
+@pytest.mark.parametrize(("column", "value"), [("sample_weight", 50), ("sampling_probability", 0.02)])
+def test_one_weight_on_only_some_of_the_rows_is_asked_about(column, value):
+    plain, weighted = right_answers(400), right_answers(400).with_columns(pl.lit(value).alias(column))
+    refused([saved(plain, "a.csv"), saved(weighted, "a.parquet")], "unmapped_columns", column)
+    refused(pl.concat([plain, weighted], how="diagonal"), "unmapped_columns", column)
+    assert report(pl.concat([plain, weighted.with_columns(pl.lit(1).alias(column))], how="diagonal")).kind == "report"
+
+
 def test_a_column_that_a_log_gains_after_its_first_block_is_checked():
     late = right_answers(400).with_columns(sample_weight=1 + pl.int_range(400) % 5)
     early = right_answers(20_000).with_columns(note=pl.lit("x" * 1000))
