@@ -119,27 +119,6 @@ class Collector:
         with _locating_refusals(batch):
             return CellReader(batch, self.spec).filtered()
 
-    def try_columns(self, batch: Batch) -> RefusalError | None:
-        """Return the refusal that these first rows meet if they lack a column. Nothing is added to the tally."""
-        if self.refusal or not self._lacks_columns(batch):
-            return self.refusal
-        trial = Collector(self.spec, self.labels)
-        trial.add(batch)
-        try:
-            if trial.refusal:
-                trial.check_rows()  # It may know a better cause, as for a labelling sheet without its pool.
-        except RefusalError as refusal:
-            return refusal
-        return None
-
-    def _lacks_columns(self, batch: Batch) -> bool:
-        """Whether a required role has no column in this batch, or several."""
-        first_row = replace(batch, frame=batch.frame.head(1), inverse=None)
-        try:
-            return bool(find_roles(Collector(self.spec, self.labels).select(first_row).finder).missing)
-        except RefusalError:
-            return True
-
     def _note_sheets(self, batch: Batch) -> None:
         sheet_origin, is_sheet = read_sheet_origin(batch, self.spec)
         self.origin += sheet_origin

@@ -10,7 +10,7 @@ from functools import cache, partial
 
 from harn_eval.checks.copies import refuse_reruns
 from harn_eval.checks.date_order import MonthFirstError
-from harn_eval.formats.batch import Batch, Request
+from harn_eval.formats.batch import Request
 from harn_eval.formats.extraction.results import read_results
 from harn_eval.formats.readers import find_format
 from harn_eval.refusal import RefusalError
@@ -21,6 +21,7 @@ from harn_eval.scan.collector import Collector
 from harn_eval.scan.dask import adapt_spec_to_workers, map_over_files
 from harn_eval.scan.files import SourceFile, find_files, refusing_changes
 from harn_eval.scan.labels.table import LabelFile, LabelTable
+from harn_eval.scan.missing_columns import refuse_missing_columns
 from harn_eval.scan.sheet import CODE_COLUMNS
 from harn_eval.scan.source import Source
 from harn_eval.scan.stored_tallies import refuse_new_labels_or_columns
@@ -130,7 +131,7 @@ def _collect(source: Source, specs: Sequence[ReadSpec], request: Request) -> tup
             for collector in collectors:
                 collector.add_tally(tally, str(file.path))
         large_files = [file for file in source.files if file.size >= SMALL_FILE_BYTES]
-        batches = source.batches_to_check(request, rows, partial(_refuse_missing_columns, collectors))
+        batches = source.batches_to_check(request, rows, partial(refuse_missing_columns, collectors))
         # Left to the garbage collector, the reading thread could be joined while another starts, which deadlocks.
         with closing(read_ahead(coalesce(batches)) if source.files else batches) as upcoming:
             for batch in upcoming:
@@ -138,7 +139,7 @@ def _collect(source: Source, specs: Sequence[ReadSpec], request: Request) -> tup
                     collector.add(batch)
                 if all(collector.refusal for collector in collectors):
                     break
-                late_columns |= source.find_columns_to_check(batch, is_first=False) - request.wanted
+                late_columns |= source.find_late_columns(batch, request)
                 # Large files are hashed meanwhile, once a batch has passed. A small one is not worth a thread.
                 hashes = hashes or {file: hasher.submit(file.sha256) for file in large_files}
         if all(collector.refusal for collector in collectors):
@@ -153,15 +154,6 @@ def _collect(source: Source, specs: Sequence[ReadSpec], request: Request) -> tup
         del collectors, collector  # Their rows would double the memory.
         return _collect(source, specs, replace(request.without_progress(), wanted=request.wanted | late_columns))
     return collectors, [Input(str(file.path), digest, rows[file], size=file.size) for file, digest in digests.items()]
-
-
-def _refuse_missing_columns(collectors: Sequence[Collector], first: Batch) -> bool:
-    """Refuse before a long read, if the first rows lack a column for every collector."""
-    refusals = [collector.try_columns(first) for collector in collectors]
-    if all(refusals):
-        for collector, refusal in zip(collectors, refusals, strict=True):
-            collector.refusal = refusal
-    return all(refusals)
 
 
 def _make_byte_counter(source: Source, progress: Progress | None) -> Callable[[int], None]:

@@ -100,28 +100,30 @@ class Source:
         first = preview or next(batches, None)
         if first is None or is_refused(first):
             return
-        if names := self.find_columns_to_check(first) - request.wanted:
+        if names := self.find_columns_to_check(first, request):
             rows_by_file.clear()
             batches = self._read(replace(request, wanted=request.wanted | names), rows_by_file)
         elif not preview:
             yield first
         yield from batches
 
-    def find_columns_to_check(self, batch: Batch, *, is_first: bool = True) -> set[str]:
-        """Name the columns of a batch that must be asked for, since the checks look at them."""
+    def find_columns_to_check(self, first: Batch, request: Request) -> set[str]:
+        """Name the columns of the first batch that the checks look at, and that the request lacks."""
+        is_small = first.size < limits.WHOLE_ROWS and sum(file.size for file in self.files) <= _SMALL_BYTES
+        # One reader may give columns that it was not asked for, where the next file's would not.
+        names = [*first.unread_columns, *(first.frame.columns if len(self.files) > 1 else [])]
+        checked = [name for name in names if (is_small and "." not in name) or _is_always_checked(name)]
+        return self._select_to_request(checked, first, request)
+
+    def find_late_columns(self, batch: Batch, request: Request) -> set[str]:
+        """Name the columns that any batch left unread, though the checks look at them in inputs of every size."""
+        return self._select_to_request(filter(_is_always_checked, batch.unread_columns), batch, request)
+
+    def _select_to_request(self, names: Iterable[str], batch: Batch, request: Request) -> set[str]:
         if not self.can_be_read_again or batch.scored or batch.computed:  # A log's reader has its units.
             return set()
-        is_small = is_first and batch.size < limits.WHOLE_ROWS and sum(file.size for file in self.files) <= _SMALL_BYTES
         spellings = Counter(map(fold, (*batch.frame.columns, *batch.unread_columns)))
-
-        def is_checked(name: str) -> bool:
-            if is_small and "." not in name:
-                return True
-            return any(is_like(name) for is_like in _CHECKED_NAMES)
-
-        # One reader may give columns that it was not asked for, where the next file's would not.
-        names = [*batch.unread_columns, *(batch.frame.columns if is_first and len(self.files) > 1 else [])]
-        return {fold(name) for name in names if spellings[fold(name)] == 1 and is_checked(name)}
+        return {name for name in map(fold, names) if spellings[name] == 1} - request.wanted
 
     def _read(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
         if not self.files:
@@ -154,6 +156,10 @@ class Source:
         for batch in self.batches(request):
             digest.update(pl.DataFrame(map(as_csv_column, batch.frame)).write_csv().encode())
         return digest.hexdigest()
+
+
+def _is_always_checked(name: str) -> bool:
+    return any(is_like(name) for is_like in _CHECKED_NAMES)
 
 
 def read_sources(sources: Sequence[Source], request: Request) -> Iterator[Batch]:
