@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import mode
 from tokenize import TokenError
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib.format import read_array_header_1_0, read_magic
@@ -51,16 +51,23 @@ def preview(path: Path, request: Request) -> Batch | None:
         arrays = {}
         for name in archive.namelist():
             with archive.open(name) as file:
-                read_magic(file)
-                shape, is_by_column, dtype = read_array_header_1_0(file)
-                if is_by_column:
-                    return None
                 # The same share of each, so that arrays of one length still have one length.
-                shape = (math.ceil(shape[0] * PREVIEW_BYTES / size), *shape[1:]) if shape else ()
-                content = file.read(math.prod(shape) * dtype.itemsize)
-                arrays[name.removesuffix(".npy")] = np.frombuffer(content, dtype).reshape(shape)
+                arrays[name.removesuffix(".npy")] = _read_first_rows(file, PREVIEW_BYTES / size)
         return next(read_rows(_select_columns(arrays, request), request))
     return None
+
+
+def _read_first_rows(file: IO[bytes], share: float) -> Any:
+    read_magic(file)
+    shape, is_by_column, dtype = read_array_header_1_0(file)
+    wanted = (math.ceil(shape[0] * share), *shape[1:]) if shape else ()
+    if not is_by_column:
+        return np.frombuffer(file.read(math.prod(wanted) * dtype.itemsize), dtype).reshape(wanted)
+    start, columns = file.tell(), []
+    for column in range(math.prod(shape[1:])):
+        file.seek(start + column * shape[0] * dtype.itemsize)
+        columns.append(file.read(wanted[0] * dtype.itemsize))
+    return np.frombuffer(b"".join(columns), dtype).reshape(wanted, order="F")
 
 
 def _load_arrays(saved: Any, request: Request) -> dict[str, Any]:

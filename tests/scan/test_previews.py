@@ -94,6 +94,17 @@ def test_every_row_of_a_previewed_file_counts_once(name):
     assert group.accuracy == pytest.approx(((TABLE["p_hat"] >= 0.5) == TABLE["relapsed"]).mean())
 
 
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_matrix_that_is_stored_by_column_is_previewed_like_one_stored_by_row(monkeypatch, save):
+    matrix = np.random.default_rng(1).dirichlet([1, 1, 1], 10_000)
+    forbid_whole_reads(monkeypatch)
+    refusals = []
+    for order in "CF":
+        save("a.npz", out=np.asarray(matrix, order=order), gold=np.sqrt(matrix * [1, 2, 3]).argmax(axis=1))
+        refusals.append(refused("a.npz", "missing_label"))
+    assert refusals[0].choices and refusals[0] == refusals[1]
+
+
 def test_a_document_over_the_size_limit_is_refused_by_its_first_records(monkeypatch):
     monkeypatch.setattr(limits, "RECORD_BYTES", 150_000)
     WRITERS["wrapped.json"](TABLE, "wrapped.json")
