@@ -41,7 +41,7 @@ def map_ahead(work: Callable[[Item], Result], items: Iterator[Item]) -> Iterator
     try:
         for item in items:
             waiting.append(pool.submit(work, item))
-            if len(waiting) > 2:
+            if len(waiting) > 1:
                 yield waiting[0].result()
                 waiting.popleft()
     except Exception:

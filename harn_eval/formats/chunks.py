@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path, PosixPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 16 << 20
 _CACHE_BYTES = 1 << 19  # Bytes that stay in the processor's cache.
 OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -47,21 +47,37 @@ _LocalPath = PosixPath if TYPE_CHECKING else type(Path())
 _saved: dict[object, str] = {}
 
 
+class Lines(NamedTuple):
+    text: bytes
+    first_line: int
+    line_count: int
+
+
 def read_chunks(path: Path, advance: Callable[[int], None] = lambda _: None, size: int = 0) -> Iterator[bytes]:
     """Yield the file's bytes, decompressed if they are gzip or zstd."""
     try:
         with as_openable_path(path).open("rb") as file:
             opener = next((opener for magic, opener in OPENERS.items() if file.peek(4).startswith(magic)), None)
             source, position = opener(file) if opener else file, 0
-            # The first is smaller, since nothing else can be done or refused until it is parsed.
-            while chunk := source.read(size or (BLOCK_BYTES if position else math.ceil(BLOCK_BYTES / 4))):
+            # They start small, since nothing else can be done or refused until the first is parsed.
+            wanted = math.ceil(BLOCK_BYTES / 8)
+            while chunk := source.read(size or (wanted if opener else _extend_to_line_end(file, wanted))):
                 advance(file.tell() - position)
-                position = file.tell()
+                position, wanted = file.tell(), min(2 * wanted, BLOCK_BYTES)
                 yield chunk
     except (EOFError, zlib.error, gzip.BadGzipFile, zstd.ZstdError) as error:
         raise damaged_file_error("archive", error) from None
     except OSError as error:
         raise RefusalError("unreadable_file", f"cannot be read: {error.strerror}.") from None
+
+
+def _extend_to_line_end(file: BinaryIO, size: int) -> int:
+    """Lengthen the next read to the end of a line, if one is near. Such a chunk is parsed without being copied."""
+    start = file.tell()
+    file.seek(start + size)
+    rest = file.readline(size // 100)
+    file.seek(start)
+    return size + len(rest)
 
 
 def read_text(path: Path, request: Request, size: int = 0) -> Iterator[bytes]:
@@ -124,23 +140,23 @@ def _encoding_error(cause: str, likely_encoding: str) -> RefusalError:
     return RefusalError("invalid_encoding", f"{cause}. Save it as UTF-8, or set data.encoding.", choices=[choice])
 
 
-def cut_at_line_ends(chunks: Iterable[bytes], end: bytes = b"\n") -> Iterator[tuple[int, bytes]]:
-    """Yield the text in blocks that are cut only after `end`, each with the number of its first line."""
-    line, block, pending = 1, b"", b""
+def cut_at_line_ends(chunks: Iterable[bytes], end: bytes = b"\n") -> Iterator[Lines]:
+    """Yield the text in blocks that are cut only after `end`."""
+    block, pending = Lines(b"", 1, 0), b""
     for chunk in chunks:
         cut = chunk.rfind(end) + 1
         if len(pending) + (chunk.index(end) if cut else len(chunk)) > limits.RECORD_BYTES:
-            raise too_large_error(line + block.count(b"\n") + pending.count(b"\n"))
+            raise too_large_error(block.first_line + block.line_count + pending.count(b"\n"))
         if cut:
-            if block:  # It has waited, so that a last line with no end can stay with the lines before it.
-                yield line, block
-            line += count_byte(block, b"\n")
-            block, pending = pending + memoryview(chunk)[:cut], b""
+            if block.text:  # It has waited, so that a last line with no end can stay with the lines before it.
+                yield block
+            text = pending + (chunk if cut == len(chunk) else memoryview(chunk)[:cut])
+            block, pending = Lines(text, block.first_line + block.line_count, count_byte(text, b"\n")), b""
         pending += chunk[cut:]
     if pending:
-        block += pending + b"\n"
-    if block:
-        yield line, block
+        block = Lines(block.text + pending + b"\n", block.first_line, block.line_count + pending.count(b"\n") + 1)
+    if block.text:
+        yield block
 
 
 def count_byte(text: bytes, byte: bytes) -> int:

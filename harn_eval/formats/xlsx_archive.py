@@ -82,7 +82,7 @@ def scan_workbook(content: bytes) -> dict[str, list[BadCell]]:
             height, width, found[member] = 0, 26, []
             with package.open(member) as file:
                 chunks = iter(lambda: file.read(BLOCK_BYTES).replace(b"\n", b" ").replace(b"<row", b"\n<row"), b"")
-                for _, xml in cut_at_line_ends(chunk for chunk in chunks if "/worksheets/" in member):
+                for xml, _, _ in cut_at_line_ends(chunk for chunk in chunks if "/worksheets/" in member):
                     height = max(height, *map(int, ROW_NUMBER.findall(xml)), 0)
                     width = max(width, *map(_parse_column_letters, set(FAR_COLUMN.findall(xml))), 0)
                     _check_size(height * width * CELL_BYTES, f"a sheet of {height:,} rows by {width:,} columns takes")

@@ -225,3 +225,16 @@ def test_rows_and_lines_agree_with_the_csv_module_across_blocks(tmp_path, monkey
     path = saved(tmp_path, text.getvalue())
     assert table(path).rows() == rows
     assert places(path) == lines
+
+
+@pytest.mark.parametrize("cell", ["x^", "x\x01", "xڀ", "\ufeffa", "#a"])
+def test_a_block_may_start_like_an_archive_or_a_byte_order_mark(tmp_path, monkeypatch, cell):
+    monkeypatch.setattr(chunks, "BLOCK_BYTES", 400)
+    assert table(saved(tmp_path, HEADER + f"{cell},b,1\n" * 200)).rows() == [(cell, "b", "1")] * 200
+
+
+def test_the_chunks_of_a_plain_file_end_with_its_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "BLOCK_BYTES", 16_001)
+    text = (HEADER + "cat,dog,0.5\n" * 5000).encode()
+    read = list(chunks.read_chunks(saved(tmp_path, text)))
+    assert b"".join(read) == text and len(read) > 4 and all(chunk.endswith(b"\n") for chunk in read)

@@ -1,5 +1,6 @@
 """Reads CSV and TSV with every cell as text, and checks every row against the table's width."""
 
+import codecs
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -10,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from harn_eval.formats.batch import Batch, Request
-from harn_eval.formats.chunks import count_byte, cut_at_line_ends, read_text
+from harn_eval.formats.chunks import Lines, count_byte, cut_at_line_ends, read_text
 from harn_eval.formats.columns import ColumnPicker
 from harn_eval.formats.csv.layout import CsvLayout, find_layout, remove_alignment
 from harn_eval.formats.csv.records import QUOTE_REMEDY, Block, Positions, cut_into_blocks
@@ -24,13 +25,13 @@ _FEW_DISTINCT = 0.7
 
 
 def read(path: Path, request: Request) -> Iterator[Batch]:
-    texts = (text for _, text in cut_at_line_ends(read_text(path, request)))
-    head = next(texts, b"")
+    texts = cut_at_line_ends(read_text(path, request))
+    head = next(texts, Lines(b"", 1, 0)).text
     layout = find_layout(head[:HEAD_BYTES].decode(errors="ignore"), request)
     start = b"".join(head.split(b"\n", layout.lines_before_data)[layout.lines_before_data :])
-    body = map(remove_alignment, chain([start], texts)) if layout.aligned else chain([start], texts)
-    empty = True
-    records = cut_into_blocks(body, layout.lines_before_data + 1, layout.separator.encode())
+    body = chain([Lines(start, layout.lines_before_data + 1, count_byte(start, b"\n"))], texts)
+    aligned = (lines._replace(text=remove_alignment(lines.text)) for lines in body)
+    records, empty = cut_into_blocks(aligned if layout.aligned else body, layout.separator.encode()), True
     parse = _parse_distinct_lines if request.distinct_rows and _has_few_distinct_lines(start) else _parse_block
     for batch in map_ahead(partial(parse, layout=layout), records):
         if batch.frame.height:
@@ -53,7 +54,7 @@ def _parse_block(block: Block, layout: CsvLayout) -> Batch:
     if frame is None:
         keep = ~block.find_blank_records()
         _refuse_width(block, layout, np.flatnonzero(keep & (block.widths != layout.width)))
-        frame, records = _parse_records(block.join_records(keep), layout), np.flatnonzero(keep)
+        frame, records = _parse_records(block.select_records(keep), layout), np.flatnonzero(keep)
 
     def find_records(rows: Positions) -> Positions:
         return rows if records is None else records[rows]
@@ -62,7 +63,7 @@ def _parse_block(block: Block, layout: CsvLayout) -> Batch:
         beyond = frame.select(pl.any_horizontal(_has_text(pl.nth(range(len(layout.names), layout.width)))))
         _refuse_width(block, layout, find_records(beyond.to_series().arg_true().to_numpy().astype(np.intp)))
         frame = frame[:, : len(layout.names)]
-    if len(layout.names) > 1 and frame.height < block.line_count and b'"' in block.text:
+    if len(layout.names) > 1 and frame.height < block.line_count and block.has_quotes:
         _refuse_joined_lines(block, layout)
     frame.columns = layout.names
     return Batch(frame, lambda row: f"line {block.find_line(find_records(np.array([row]))[0])}")
@@ -70,13 +71,13 @@ def _parse_block(block: Block, layout: CsvLayout) -> Batch:
 
 def _parse_distinct_lines(block: Block, layout: CsvLayout) -> Batch:
     """Parse each distinct line of a block once. A file with coarse scores and no ids has few of them."""
-    if b'"' in block.text and len(block.ends) < block.line_count:
+    if block.has_quotes and len(block.ends) < block.line_count:
         return _parse_block(block, layout)
     lines = _read_cells(block.text, ["line"], "\0", None).to_series()  # Text holds no NUL.
     # Two of 100,000 lines share a hash once in 10^9 times.
     inverse, count = renumber(lines.hash().to_numpy().view(np.int64))
     text = lines[pl.Series(find_examples(inverse, count))].str.join("\n", ignore_nulls=False).item()
-    frame = _parse_regular_rows(Block(f"{text}\n".encode(), 0, block.separator), layout) if text else None
+    frame = _parse_regular_rows(Block.of(f"{text}\n".encode(), 0, block.separator), layout) if text else None
     if frame is None or len(layout.names) < layout.width or len(lines) < block.line_count:
         return _parse_block(block, layout)
     frame.columns = layout.names
@@ -89,30 +90,31 @@ def _parse_regular_rows(block: Block, layout: CsvLayout) -> pl.DataFrame | None:
     if block.line_count * layout.width > len(block.text):
         return None
     try:
-        frame = _parse_records(block.text, layout)
-    except pl.exceptions.PolarsError:  # a long row
+        frame = _parse_records(block, layout)
+    except pl.exceptions.PolarsError:  # a long row, or a short first one
         return None
     last = frame.to_series(-1)
     if last.has_nulls() and (block.widths != layout.width).any():
         return None
     # Text that is blank sorts before "!", so one column's minimum rules out blank rows in most blocks.
-    can_be_blank = any(byte in block.text for byte in {b" ", b"\t", b'"'} - {block.separator})
-    if any(not column.has_nulls() and (not can_be_blank or str(column.min()) >= "!") for column in frame):
+    if any(not column.has_nulls() and str(column.min()) >= "!" for column in frame):
         return frame
     return None if block.find_blank_records().any() else frame
 
 
-def _parse_records(text: bytes, layout: CsvLayout) -> pl.DataFrame:
+def _parse_records(block: Block, layout: CsvLayout) -> pl.DataFrame:
     # Without quotes to look for, it is a quarter faster.
-    names, quote = [f"c{number}" for number in range(layout.width)], '"' if b'"' in text else None
-    frame = _read_cells(text, names, layout.separator, quote).rechunk()
+    names, quote = [f"c{number}" for number in range(layout.width)], '"' if block.has_quotes else None
+    frame = _read_cells(block.text, names, layout.separator, quote)
     return frame.select(pl.when(pl.all() != "").then(pl.all())) if quote else frame
 
 
 def _read_cells(text: bytes, names: list[str], separator: str, quote: str | None) -> pl.DataFrame:
-    # Behind a header, the text cannot be taken for a compressed stream.
+    # At the very start, Polars takes `x` for zlib and drops the others. A header prevents that, but copies the text.
+    needs_header = text.startswith((b"x", b"\n", codecs.BOM_UTF8))
     return pl.read_csv(
-        b"\n".join([separator.join(names).encode(), text]),
+        b"\n".join([separator.join(names).encode(), text]) if needs_header else text,
+        has_header=needs_header,
         separator=separator,
         schema=dict.fromkeys(names, pl.String),
         truncate_ragged_lines=False,
@@ -186,8 +188,8 @@ def _parse_together(files: list[tuple[Path, bytes]], request: Request) -> Iterat
     ):
         return
     bodies = [text.partition(b"\n")[2] for _, text in files]
-    frame = _parse_regular_rows(Block(b"".join(bodies), 2, layout.separator.encode()), layout) if any(bodies) else None
-    if frame is not None:
+    block = Block.of(b"".join(bodies), 2, layout.separator.encode())
+    if block.text and (frame := _parse_regular_rows(block, layout)) is not None:
         frame.columns, start = layout.names, 0
         for (path, _), body in zip(files, bodies, strict=True):
             rows = count_byte(body, b"\n")

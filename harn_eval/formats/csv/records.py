@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from harn_eval import limits
-from harn_eval.formats.chunks import count_byte, too_large_error
+from harn_eval.formats.chunks import Lines, count_byte, too_large_error
 from harn_eval.refusal import RefusalError, quote
 
 Positions = NDArray[np.intp]
@@ -22,15 +22,20 @@ class Block:
 
     text: bytes
     first_line: int
+    line_count: int
     separator: bytes
+
+    @classmethod
+    def of(cls, text: bytes, first_line: int, separator: bytes) -> "Block":
+        return cls(text, first_line, count_byte(text, b"\n"), separator)
 
     @cached_property
     def codes(self) -> NDArray[np.uint8]:
         return np.frombuffer(self.text, np.uint8)
 
     @cached_property
-    def line_count(self) -> int:
-        return count_byte(self.text, b"\n")
+    def has_quotes(self) -> bool:
+        return b'"' in self.text
 
     @cached_property
     def quotes(self) -> Positions:
@@ -78,8 +83,9 @@ class Block:
         has_content: NDArray[np.bool_] = np.logical_or.reduceat(content, self.starts)
         return ~has_content
 
-    def join_records(self, keep: NDArray[np.bool_]) -> bytes:
-        return self.codes[np.repeat(keep, self.ends + 1 - self.starts)].tobytes()
+    def select_records(self, keep: NDArray[np.bool_]) -> "Block":
+        text = self.codes[np.repeat(keep, self.ends + 1 - self.starts)].tobytes()
+        return Block.of(text, self.first_line, self.separator)
 
     def find_joined_lines(self, width: int, spaced: bool) -> Positions:
         """Find the records whose every line would be a whole row, were it not for the quotes that join them.
@@ -114,16 +120,16 @@ class Block:
         return np.flatnonzero(self.codes == ord(byte))
 
 
-def cut_into_blocks(texts: Iterable[bytes], first_line: int, separator: bytes) -> Iterator[Block]:
+def cut_into_blocks(texts: Iterable[Lines], separator: bytes) -> Iterator[Block]:
     """Cut chunks of whole lines into blocks of whole records. A quoted cell can span several lines."""
-    unclosed = b""
-    for text in texts:
-        block = Block(unclosed + text, first_line, separator)
-        if b'"' in block.text:
+    unclosed, first_line = b"", 0
+    for lines in texts:
+        block = Block.of(unclosed + lines.text, first_line, separator) if unclosed else Block(*lines, separator)
+        if block.has_quotes:
             block, unclosed = _split_off_unclosed(block)
         if block.text:
             yield block
-            first_line += block.line_count
+        first_line = block.first_line + block.line_count
         if len(unclosed) > limits.RECORD_BYTES:
             raise too_large_error(first_line, "Look for a quote that is never closed, or shorten the row.")
     if unclosed:
@@ -133,11 +139,11 @@ def cut_into_blocks(texts: Iterable[bytes], first_line: int, separator: bytes) -
 def _split_off_unclosed(block: Block) -> tuple[Block, bytes]:
     """Split a block after its last complete record."""
     if not block.has_regular_quotes():
-        block = Block(_repair_quotes(block), block.first_line, block.separator)
+        block = replace(block, text=_repair_quotes(block))
     if len(block.quotes) % 2 == 0:
         return block, b""
     cut = block.ends[-1] + 1 if len(block.ends) else 0
-    return Block(block.text[:cut], block.first_line, block.separator), block.text[cut:]
+    return Block.of(block.text[:cut], block.first_line, block.separator), block.text[cut:]
 
 
 def _repair_quotes(block: Block) -> bytes:

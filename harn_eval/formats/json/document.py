@@ -79,11 +79,11 @@ def _batch(records: Iterable[Any], are_lines: bool, path: Path, request: Request
 def _read_array_as_lines(text: Text, request: Request) -> Iterator[Batch]:
     """Read an array of records as JSON Lines, which is several times faster. A wrong cut leaves an invalid line."""
     # Line ends inside a record become other white space. Cutting after a colon never splits the `},{` between two.
-    pieces = (piece.replace(b"\n", b"\r") for _, piece in cut_at_line_ends(text(), end=b":"))
+    pieces = (piece.text.replace(b"\n", b"\r") for piece in cut_at_line_ends(text(), end=b":"))
     before, _, first = next(pieces, b"").partition(b"[")
     parser, closed = JsonLinesParser(request), False
     if not (before.strip() or request.options.records) and (opening := FIRST_KEY.match(first)):
-        for line, lines in cut_at_line_ends(
+        for lines, line, _ in cut_at_line_ends(
             _break_between_records(piece, opening[1]) for piece in chain([first], pieces)
         ):
             closed = (lines[-100:].rstrip() or lines.rstrip()).endswith(b"]")
@@ -158,7 +158,7 @@ def _parse_incrementally(chunks: Iterator[bytes], parser: Callable[..., Iterator
 
     def pieces() -> Iterator[bytes]:
         nonlocal unparsed_bytes
-        for line, text in cut_at_line_ends(chunks, end=b","):
+        for text, line, _ in cut_at_line_ends(chunks, end=b","):
             if unparsed_bytes > limits.RECORD_BYTES:
                 raise too_large_error(line)
             unparsed_bytes += len(text)

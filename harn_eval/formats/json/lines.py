@@ -45,7 +45,7 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
         yield from batch_records(placed, request, make_text_series, None, PARSED_AT_ONCE)
         return
     parser = JsonLinesParser(request)
-    for line, text in cut_at_line_ends(read_text(path, request)):
+    for text, line, _ in cut_at_line_ends(read_text(path, request)):
         if not text.isspace():
             yield parser.batch(text, line)
 

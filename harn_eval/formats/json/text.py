@@ -45,7 +45,7 @@ DECODER = json.JSONDecoder(object_pairs_hook=_keep_repeated_keys, parse_constant
 
 def read_json_lines(path: Path, request: Request, decoder: json.JSONDecoder = PLAIN) -> Iterator[tuple[int, Any]]:
     """Yield the line number and value of each JSON Lines record."""
-    for first_line, text in cut_at_line_ends(read_text(path, request)):
+    for text, first_line, _ in cut_at_line_ends(read_text(path, request)):
         for number, line in enumerate(text.split(b"\n"), first_line):
             if request.most_rows and number > request.most_rows:
                 return
