@@ -59,13 +59,14 @@ class _Statuses:
     def __init__(self) -> None:
         # None while every row is simply answered.
         self.codes: pl.Series | None = None
+        self.unset: Mask = True
 
     def set(self, where: pl.Series, status: Status | pl.Series) -> None:
-        where = where.fill_null(False) & self.below(Status.UNLABELLED)
-        if where.any():
-            current = pl.lit(0) if self.codes is None else self.codes
-            new = status if isinstance(status, pl.Series) else pl.lit(int(status))
-            self.codes = pl.select(pl.when(where).then(new).otherwise(current).cast(pl.UInt8)).to_series()
+        if (where := where & self.unset).any():
+            current = pl.lit(0, pl.UInt8) if self.codes is None else self.codes
+            new = status if isinstance(status, pl.Series) else pl.lit(int(status), pl.UInt8)
+            self.codes = pl.select(pl.when(where).then(new).otherwise(current)).to_series()
+            self.unset = self.codes == 0
 
     def below(self, status: Status) -> Mask:
         return True if self.codes is None else self.codes < int(status)
@@ -76,7 +77,7 @@ def parse_rows(cells: CellReader) -> ParsedRows:
     _respell_labels(cells, roles)
     _clear_blank_values(cells, roles)
     statuses = _given_statuses(cells, roles)
-    attempted = statuses.below(Status.UNLABELLED)
+    attempted = statuses.unset
     if roles.missing and (isinstance(attempted, bool) or attempted.any()):
         raise missing_roles_refusal(cells.finder, roles.missing)
 
@@ -167,28 +168,25 @@ def _judge(cells: CellReader, roles: Roles, classes: dict[str, str], scores: Pro
 def _mark_missing_answers(cells: CellReader, answers: Answers, scores: Probabilities, statuses: _Statuses) -> None:
     remedy = "Fill it in, mark the row `abstained`, or add data.missing=count to count it as missing."
     for name, parsed in (answers.required | scores).items():
-        if not parsed.has_nulls():
+        if not parsed.has_nulls() or not (absent := parsed.is_null() & statuses.unset).any():
             continue
         if cells.spec.data.missing == "refuse":
             reason: RefusalReason = "invalid_confidence" if name in scores else "missing_label"
-            blank = parsed.is_null() & statuses.below(Status.UNLABELLED)
-            if name in scores:
-                blank = values.is_blank(cells.raw(name), blank)
+            blank = values.is_blank(cells.raw(name), absent) if name in scores else absent
             cells.note_fault(blank, reason, name, "is missing", remedy, [_COUNT_MISSING])
-        statuses.set(parsed.is_null(), Status.MISSING)
+        statuses.set(absent, Status.MISSING)
 
 
 def _mark_missing_labels(cells: CellReader, roles: Roles, answers: Answers, statuses: _Statuses) -> None:
-    if not answers.wrong.has_nulls():
+    if not answers.wrong.has_nulls() or not (unlabelled := answers.wrong.is_null() & statuses.unset).any():
         return
     if not cells.spec.labels_are_pending and roles.label_role in roles.columns:
         remedy = "Fill it in, or add data.unlabelled=pending to count it as an error until it has one."
-        unlabelled = answers.wrong.is_null() & statuses.below(Status.UNLABELLED)
         for name in roles.label_columns:
             blank = values.is_blank(cells.raw(name), unlabelled)
             choices = [_SEQUENTIAL, PENDING] if blank.all() and "weight" not in roles.columns else [PENDING]
             cells.note_fault(blank, "missing_label", name, "is blank, so there is no label", remedy, choices)
-    statuses.set(answers.wrong.is_null(), Status.UNLABELLED)
+    statuses.set(unlabelled, Status.UNLABELLED)
 
 
 def _note_moved_rows(cells: CellReader, roles: Roles, answers: Answers) -> None:

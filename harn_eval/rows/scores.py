@@ -32,8 +32,10 @@ def parse_score(cells: CellReader, name: str, scale: str | float, among: Mask) -
         score = to_series(np.exp(-np.logaddexp(0, -score.fill_null(0).to_numpy()))).set(score.is_null(), None)
     elif not isinstance(scale, str) and scale != 100:
         score = score.zip_with(has_percent_sign(raw), to_series((score.to_numpy() / scale).round(DECIMALS)))
-    if score.has_nulls() or score.is_nan().any():
-        score, remedy = score.fill_nan(None), "Correct it. A confidence is a number such as 0.95 or 95%."
+    if score.is_nan().any():
+        score = score.fill_nan(None)
+    if score.null_count() > raw.null_count():
+        remedy = "Correct it. A confidence is a number such as 0.95 or 95%."
         cells.note_fault(cells.unreadable(name, score, among), "invalid_confidence", name, "is not a number", remedy)
     return score
 

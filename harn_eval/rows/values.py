@@ -84,7 +84,7 @@ def numbers(values: pl.Series, *, percent: bool = False, any_width: bool = False
     else:
         # Other types go through their text, so that a 32-bit 0.9 is the 0.9 that a threshold means.
         text = values.cast(pl.String)
-        parsed = text.cast(pl.Float64, strict=False)
+        parsed = text.cast(pl.Float64, strict=False).rechunk()
         if parsed.null_count() > text.null_count():
             odd = (parsed.is_null() & text.is_not_null()).arg_true()
             parsed = parsed.scatter(odd, _spelled_numbers(text.gather(odd), percent))
@@ -123,9 +123,10 @@ def booleans(
     meaning = dict.fromkeys(FALSE_WORDS, False) | dict.fromkeys(right, True) | dict.fromkeys(wrong, False)
     if isinstance(values.dtype, pl.Categorical | pl.Enum):
         values = values.cast(pl.String)
-    distinct = values.unique().drop_nulls()
-    if distinct.is_empty():
+    if values.null_count() == len(values):
         return pl.repeat(None, len(values), dtype=pl.Boolean, eager=True)
+    # Comparing is several times faster than hashing, and most rows are like the first.
+    distinct = pl.concat([values.head(1), values.filter(values.ne_missing(values.head(1)))]).unique().drop_nulls()
     words = (re.sub(r"^([01]),0+$", r"\1", word.lower()) for word in canonicalise(distinct).fill_null(""))
     read = pl.Series([meaning.get(word) if word else None for word in words], dtype=pl.Boolean)
     if not read.has_nulls() and read.sum() == 1:
