@@ -25,8 +25,8 @@ def read_version(path: str | Path) -> Version | None:
     return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
-def start_hashing(names: Iterable[str]) -> None:
-    """Hash the first large file on another core, which is idle while the libraries load."""
+def start_hashing(names: Iterable[str | Path]) -> None:
+    """Hash the first large file on another thread, so that a later call of `sha256` need not wait as long."""
     large = (Path(name) for name in names if os.path.isfile(name) and Path(name).stat().st_size > _READ_BYTES)  # noqa: PTH113
     if not (path := next(large, None)) or not (before := read_version(path)):
         return

@@ -164,7 +164,7 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
         require_confidence(inputs.held_out, "holdout.paths")
     if inputs.baseline:
         require_confidence(inputs.baseline.tally, "gate.baseline")
-    plan, accounts = check_plan(study, inputs.lock, inputs.sweep), account_for_rows(evidence)
+    plan = check_plan(study, inputs.lock, inputs.sweep)
     sections: dict[str, Any] = dict.fromkeys(
         ("selective_risk", "calibration", "review", "labelling", "holdout", "gate")
     )
@@ -172,6 +172,7 @@ def compute_report(inputs: RunInputs) -> tuple[Report, pl.DataFrame | None]:
     if tally.has_confidence:
         certificate = certify_thresholds(inputs.to_certify, exploratory=plan.status == "deviates")
     sweep = certify_jointly(inputs.to_certify, certificate, inputs.sweep) if inputs.sweep else None
+    accounts = account_for_rows(evidence)
     if certificate:
         rules, judged = _judge_policy(inputs, propose_rules(certificate, sweep), accounts)
         sections |= judged | {"selective_risk": certificate}

@@ -9,6 +9,7 @@ from harn_eval.contracts.base import Identity, identity
 from harn_eval.refusal import RefusalError, quote_all
 from harn_eval.stats.counts import Array
 from harn_eval.stats.numbering import find_run_starts, renumber
+from harn_eval.threads import map_in_parallel
 
 
 class Pairing:
@@ -28,7 +29,11 @@ class Pairing:
             # Ids often start again for each kind of question, so that is never an axis unless it is asked for.
             backend = tally.origin.backend_key
             candidates = [backend] if backend else [name for name in tally.group_by if name != "question_id"]
-            self.axes = [name for name in candidates if any(map(self._share_items, self._split([name])))]
+            self.axes = [
+                name
+                for name in candidates
+                if any(map_in_parallel(self._share_items, self._split([name]), tally.cell_count))
+            ]
         self._lacking: dict[Identity, int] = {}
         self._lacking_weight: dict[Identity, float] = {}
         if self.item == "id" and self.axes:

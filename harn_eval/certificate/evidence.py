@@ -67,7 +67,7 @@ class GroupEvidence:
         """The distinct error targets, the main one first."""
         return list(dict.fromkeys([self.target_error, *(self.study.budgets or {}).values()]))
 
-    @cached_property
+    @property
     def cluster_by(self) -> str | None:
         """The role that some rows share, if any."""
         cells = self.group.eligible
@@ -190,10 +190,10 @@ class Evidence:
         """Ask what unevenly repeated ids are. A policy serves every repeat, so counting each once could be wrong."""
         if self.study.clusters.count or self.study.clusters.max_rows:
             return
-        for evidence in self.groups:
-            cells = evidence.group.eligible
-            if evidence.cluster_by == "id" and repeats_unevenly(cells):
-                sizes = count_cluster_rows(cells, "id")
+        are_uneven = self.each(lambda each: each.cluster_by == "id" and repeats_unevenly(each.group.eligible))
+        for evidence, is_uneven in zip(self.groups, are_uneven, strict=True):
+            if is_uneven:
+                sizes = count_cluster_rows(evidence.group.eligible, "id")
                 place = f" in {describe(evidence.key)}" if evidence.key else ""
                 detail = (
                     f"id: {evidence.group.rows:,} rows{place} have {len(sizes):,} ids, and some ids repeat more than "

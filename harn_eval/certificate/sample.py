@@ -55,7 +55,7 @@ class SamplingDesign:
         """The largest base that a unit can have, seen or not."""
         return float(self.clusters.max_rows or 1) if self.clusters else 1.0
 
-    @cached_property
+    @property
     def row_weights(self) -> Array:
         """What one row of each cell counts for. It is at most 1."""
         weights = self._scale_weights(self.cells)

@@ -70,7 +70,7 @@ def main(argv: Sequence[str]) -> int:
 
             print_result(json.dumps(json_schema(flags.schema), indent=1))
         else:
-            start_hashing(arguments.data)
+            start_hashing(arguments.data)  # The other cores are idle while the libraries load.
             from harn_eval.cli.commands import execute
 
             return execute(arguments)

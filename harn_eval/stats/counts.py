@@ -92,6 +92,13 @@ def sum_segments(values: Array, cuts: Array) -> Array:
     return sums.reshape(shape)
 
 
+def sum_by_index(index: Array, values: Array, count: int) -> Array:
+    """As `np.bincount`, which takes twice as long, since it first copies counts into floats."""
+    sums = np.zeros(count, _choose_sum_type(values))
+    np.add.at(sums, index, values.astype(sums.dtype, copy=False))
+    return sums.astype(np.float64, copy=False)
+
+
 def _sum_runs(values: Array, starts: Array) -> Array:
     return np.asarray(np.add.reduceat(values, starts, dtype=_choose_sum_type(values)), np.float64)
 

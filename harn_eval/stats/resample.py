@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harn_eval.stats.calibration import EDGES
-from harn_eval.stats.counts import Array, Counts, cumulate
+from harn_eval.stats.counts import Array, Counts, cumulate, sum_by_index
 from harn_eval.stats.numbering import find_distinct
 
 MOST_BLOCKS = 256
@@ -80,7 +80,7 @@ def count_by_block(score: Array, rows: Array, wrong: Array, blocks: Blocks) -> t
     entry *= blocks.count  # In place, since there can be millions.
     entry += blocks.of_cell
     shape = len(merged), blocks.count
-    tables = (np.bincount(entry, values, math.prod(shape)).reshape(shape).T.copy() for values in (rows, wrong))
+    tables = (sum_by_index(entry, values, math.prod(shape)).reshape(shape).T.copy() for values in (rows, wrong))
     return counts, Counts(merged, *tables)
 
 

@@ -21,6 +21,7 @@ from harn_eval.contracts.rows import json_parts
 from harn_eval.contracts.sweep import SweepPlace
 from harn_eval.formats.chunks import STANDARD_INPUT
 from harn_eval.gate.outcome import Baseline
+from harn_eval.hashing import start_hashing
 from harn_eval.paths import as_local, make_command_portable, make_portable, make_relative
 from harn_eval.refusal import RefusalError, quote_all
 from harn_eval.render.figures import draw_figures, figure_file
@@ -50,6 +51,7 @@ def write_inputs(draft: Draft, inputs: RunInputs, home: Path) -> None:
     """
     draft.write(STUDY, as_yaml(_describe_study(inputs, home)))
     write_tally(inputs.tally, draft.path / TALLY)
+    start_hashing([draft.path / TALLY])  # For the manifest.
     if inputs.tally.list_errors and (inputs.tally.has_confidence or inputs.study.fit.signals):
         wrong_rows, fitted = inputs.tally.list_errors(), inputs.fitted
         listed_errors = rescore_errors(wrong_rows, inputs.tally, fitted.evidence.scores) if fitted else wrong_rows

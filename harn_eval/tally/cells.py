@@ -8,7 +8,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from harn_eval.stats.counts import Array, scale_to_mean_of_one
+from harn_eval.stats.counts import Array, scale_to_mean_of_one, sum_by_index
 from harn_eval.stats.numbering import find_distinct, find_positions_among, renumber
 from harn_eval.study.keys import BUILT_IN_LOSSES
 from harn_eval.study.types import Selector
@@ -165,8 +165,8 @@ class Cells:
     def sum_by_unit(self, role: str) -> tuple[Array, Array]:
         """Sum each unit's rows, and its wrong rows."""
         if role not in self._unit_sums:
-            index, _ = self.number_units(role)
-            self._unit_sums[role] = np.bincount(index, self.rows), np.bincount(index, self.wrong)
+            index, count = self.number_units(role)
+            self._unit_sums[role] = sum_by_index(index, self.rows, count), sum_by_index(index, self.wrong, count)
         return self._unit_sums[role]
 
 

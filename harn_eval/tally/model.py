@@ -58,7 +58,7 @@ class Group:
         status, rows = self.cells.status, self.cells.rows
         if not np.count_nonzero(status):
             return [int(rows.sum())] + [0] * (len(Status) - 1)
-        others = np.flatnonzero(status)
+        others = np.flatnonzero(status != Status.ANSWERED.value)
         totals = np.bincount(status[others], rows[others], len(Status))
         totals[Status.ANSWERED] = rows.sum() - totals.sum()
         return [int(count) for count in totals]

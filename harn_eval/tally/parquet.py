@@ -24,6 +24,8 @@ from harn_eval.tally.sorting import split_by_group
 FORMAT_VERSION = 3
 _METADATA_KEY = "harn_eval.tally"
 _FEW_GROUPS = 256
+# Each row group has its own dictionary of clusters. Long ones halve the size of a file, and the time to write it.
+_ROW_GROUP = 1 << 20
 _DAMAGE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError, LookupError, TypeError)
 
 
@@ -95,7 +97,9 @@ def write_tally(tally: Tally, path: Path) -> None:
     frame = pl.concat([_tabulate_cells(tally), *_tabulate_amounts(tally)], how="diagonal_relaxed")
     try:
         with path.open("wb") as file:
-            frame.write_parquet(file, compression="lz4", statistics=False, metadata={_METADATA_KEY: text})
+            frame.write_parquet(
+                file, compression="lz4", statistics=False, row_group_size=_ROW_GROUP, metadata={_METADATA_KEY: text}
+            )
     except pl.exceptions.ComputeError as error:  # Polars reports a full disk as a ComputeError.
         if "IO error: " not in str(error):
             raise
