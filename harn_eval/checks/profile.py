@@ -55,7 +55,8 @@ class Profile:
         self.rows += int(frame[COUNT].sum()) if COUNT in frame else len(frame)
         if len(columns) == 1 and (numbers := frame.to_series()).dtype.is_float() and numbers.count():
             self.least, self.greatest = min(self.least, numbers.min()), max(self.greatest, numbers.max())  # type: ignore[type-var,assignment]
-        hashes = frame[list(columns)].hash_rows().alias(_HASH)
+        # Hashed twice, since the first hashes of several columns crowd near 0, which would bias `distinct` by a fifth.
+        hashes = frame[list(columns)].hash_rows().hash().alias(_HASH)
         # One more than is kept shows that there are too many.
         lowest = hashes.filter(hashes <= self.highest_hash).unique().bottom_k(MOST_VALUES + 1)
         if lowest.is_empty():

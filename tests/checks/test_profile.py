@@ -39,3 +39,15 @@ def test_order_batches_and_workers_change_nothing(distinct):
     assert (rows, least, greatest, is_complete) == (len(numbers), 0, distinct - 1, distinct <= MOST_VALUES)
     assert estimate == (distinct if is_complete else pytest.approx(distinct, rel=0.06))
     assert counts.items() <= Counter(numbers).items() and len(counts) == min(distinct, MOST_VALUES)
+
+
+@pytest.mark.parametrize("groups", [2, 8])
+def test_millions_of_distinct_pairs_are_counted_without_bias(groups):
+    item = pl.int_range(2_000_000, eager=True)
+    frame = pl.DataFrame({"item": item, "group": "model-" + (item % groups).cast(pl.String)})
+    profile = Profile()
+    profile.add(CellReader(Batch(frame, str), ReadSpec.of_answers(study_from())), frame.to_dict())
+    assert profile.distinct == pytest.approx(len(frame), rel=0.06)
+    assert profile.counts["group"].value_counts()["count"].to_list() == pytest.approx(
+        [MOST_VALUES / groups] * groups, rel=0.2
+    )
