@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -78,36 +79,63 @@ def numbers(values: pl.Series, *, percent: bool = False, any_width: bool = False
             plain = text.cast(pl.Float64, strict=False)
             changed = ((restored := restore_decimals(plain)) != plain).arg_true()
             text = text.clone().scatter(changed, restored.gather(changed).cast(pl.String))
-        return _spelled_numbers(text, percent)
+        return _read_spelled_numbers(text, percent)
     if values.dtype == pl.Float64 or values.dtype.is_integer():
         parsed = values.cast(pl.Float64)
     else:
         # Other types go through their text, so that a 32-bit 0.9 is the 0.9 that a threshold means.
         text = values.cast(pl.String)
         parsed = text.cast(pl.Float64, strict=False).rechunk()
-        if parsed.null_count() > text.null_count():
-            odd = (parsed.is_null() & text.is_not_null()).arg_true()
-            parsed = parsed.scatter(odd, _spelled_numbers(text.gather(odd), percent))
+        parsed = _read_the_rest(parsed, text, partial(_read_spelled_numbers, percent=False))
     return restore_decimals(parsed) if any_width else parsed
 
 
-def _spelled_numbers(text: pl.Series, percent: bool) -> pl.Series:
-    value = pl.first().str.normalize("NFKC").str.strip_chars().str.replace("−", "-", literal=True)
-    value = value.str.strip_prefix("$")
-    hundredths = value.str.ends_with("%") | percent
-    value = value.str.strip_suffix("%").str.strip_chars_end()
-    value = (
-        pl.when(value.str.contains(r"^[-+]?[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,})$"))
-        .then(value.str.replace_all(",", "", literal=True))
-        .when(value.str.contains(r"^[-+]?[1-9]\d{0,2}((\.\d{3})+,\d+|(\.\d{3}){2,}|([ ']\d{3})+([.,]\d+)?)$"))
-        .then(value.str.replace_all(r"[ ']|\.(\d{3}\b)", "${1}"))
-        .otherwise(value)
-        .str.replace(",", ".", literal=True)
+def _read_the_rest(parsed: pl.Series, text: pl.Series, read: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Give the cells that are not parsed yet to a slower reader, which knows more spellings."""
+    if parsed.null_count() == text.null_count():
+        return parsed
+    rest = (parsed.is_null() & text.is_not_null()).arg_true()
+    return read(text) if len(rest) > len(text) / 2 else parsed.scatter(rest, read(text.gather(rest)))
+
+
+def _read_spelled_numbers(text: pl.Series, percent: bool) -> pl.Series:
+    """Read numbers with spaces around them, a decimal comma or a percent sign, and then any others."""
+    digits, is_percent = _remove_signs(text, percent)
+    parsed = _move_point(digits.str.replace(",", ".", literal=True), is_percent)
+    return _read_the_rest(parsed, text, partial(_read_rare_spellings, percent=percent))
+
+
+def _read_rare_spellings(text: pl.Series, percent: bool) -> pl.Series:
+    """Also read thousands separators, dollar signs, full-width digits and percentages with an exponent."""
+    text = text.str.normalize("NFKC").str.strip_chars().str.replace("−", "-", literal=True).str.strip_prefix("$")
+    (digits, is_percent), value = _remove_signs(text, percent), pl.first()
+    digits = (
+        digits.to_frame()
+        .select(
+            pl.when(value.str.contains(r"^[-+]?[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,})$"))
+            .then(value.str.replace_all(",", "", literal=True))
+            .when(value.str.contains(r"^[-+]?[1-9]\d{0,2}((\.\d{3})+,\d+|(\.\d{3}){2,}|([ ']\d{3})+([.,]\d+)?)$"))
+            .then(value.str.replace_all(r"[ ']|\.(\d{3}\b)", "${1}"))
+            .otherwise(value)
+            .str.replace(",", ".", literal=True)
+        )
+        .to_series()
     )
-    number = value.cast(pl.Float64, strict=False)
-    # Moving the exponent is exact, where 99.9 / 100 is not 0.999.
-    scaled = (value + "e-2").cast(pl.Float64, strict=False).fill_null(number / 100)
-    return text.to_frame().select(pl.when(hundredths).then(scaled).otherwise(number)).to_series()
+    return _move_point(digits, is_percent).fill_null(digits.cast(pl.Float64, strict=False) / 100)
+
+
+def _remove_signs(text: pl.Series, percent: bool) -> tuple[pl.Series, pl.Series]:
+    """Return the text without spaces at its ends or a percent sign, and where it is a percentage."""
+    text = text.str.strip_chars()
+    has_sign = text.str.ends_with("%")
+    return text.str.strip_suffix("%").str.strip_chars_end() if has_sign.any() else text, has_sign | percent
+
+
+def _move_point(digits: pl.Series, is_percent: pl.Series) -> pl.Series:
+    """Parse numbers, of which the percentages get an exponent. That is exact, where 99.9 / 100 is not 0.999."""
+    if is_percent.any():
+        digits = (digits + "e-2").zip_with(is_percent, digits)
+    return digits.cast(pl.Float64, strict=False).rechunk()
 
 
 def booleans(

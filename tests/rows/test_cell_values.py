@@ -1,7 +1,10 @@
 import math
 
+import polars as pl
 import pytest
 from input_reading import refused, report, scores, write
+
+from harn_eval.rows.values import numbers
 
 
 def is_right(expected, predicted, **options):
@@ -78,6 +81,18 @@ def test_scales(value, scale, confidence):
 )
 def test_a_scale_is_never_guessed(value, scale):
     refused({"correct": [1, 0], "confidence": [0, value]}, "invalid_confidence", "data.scale", data__scale=scale)
+
+
+SPELLINGS = {
+    "0,5": 0.5, " 0.5 ": 0.5, "99,9 %": 0.999, "5e1%": 0.5, "$ 1,234.5": 1234.5, "1.234,5": 1234.5, "1 234": 1234,
+    "\u22120.5": -0.5, "\uff15\uff10\uff05": 0.5, "1,2,3": None, "%": None, None: None,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("common", ["0.5", *SPELLINGS])
+def test_a_number_is_read_alike_whatever_spelling_most_cells_have(common):
+    cells = pl.Series([*SPELLINGS, *[common] * 30], dtype=pl.String)
+    assert numbers(cells).to_list() == [*SPELLINGS.values(), *[SPELLINGS.get(common, 0.5)] * 30]
 
 
 def test_slight_excess_is_clipped_and_counted():
