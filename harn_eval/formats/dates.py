@@ -2,6 +2,7 @@
 
 import re
 from datetime import date, datetime, timedelta
+from functools import lru_cache
 from typing import Literal, get_args
 
 Order = Literal["dmy", "mdy"]
@@ -21,6 +22,7 @@ def read_date(text: str, order: Order | None) -> date | None:
     return dates[0] if len(dates) == 1 else None
 
 
+@lru_cache(1 << 16)  # Batch after batch has the same days.
 def read_time(text: str, order: Order, local: bool = False) -> datetime | None:
     from dateutil import parser
 
@@ -34,7 +36,7 @@ def read_time(text: str, order: Order, local: bool = False) -> datetime | None:
         text = f"{year}-{month:0>2}-{day:0>2}{rest}"
     else:
         text = re.sub(r"^(\d\d?[-/ ][A-Za-z]+[-/ ])(\d\d)(?![\d:])", lambda at: at[1] + _add_century(at[2]), text)
-    is_iso = re.match(r"\d{4}-\d\d-\d\d|\d{8}T", text)
+    is_iso = re.match(r"\d{4}-\d\d-\d\d|\d{8}[T ]", text)
     # dateutil reads GMT+2 as POSIX does, two hours west; people mean two hours east.
     text = re.sub(r"(?:GMT|UTC) ?(?=[+-][0-9])| \([A-Za-z ]+\)$", "", text)
     if len(text) > 100 or not (is_iso or is_named) or not re.search("[0-9]{4}", text):
@@ -45,7 +47,7 @@ def read_time(text: str, order: Order, local: bool = False) -> datetime | None:
             parser.parse(text, default=default, ignoretz=local, tzinfos=_look_up_offset)
             for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
         )
-        if one != other or (is_iso and f"{one:%Y%m%d}" != text.replace("-", "")[:8]):
+        if one != other or (is_iso and f"{one.year:04}{one:%m%d}" != text.replace("-", "")[:8]):
             return None
         return one.replace(tzinfo=None) - (one.utcoffset() or timedelta())
     except (ValueError, ArithmeticError, LookupError):

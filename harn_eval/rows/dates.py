@@ -5,6 +5,7 @@ from datetime import datetime
 import polars as pl
 
 from harn_eval.formats.dates import NUMERIC, Order, read_time
+from harn_eval.rows.values import numbers
 
 # The length of each period of `time_blocks`, and the format of its name.
 PERIODS = {
@@ -20,12 +21,10 @@ SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 SERIALS = (10_000, 100_000)
 # Epoch seconds from 1973 to 2286; each finer unit is a thousand times that.
 EPOCH_SECONDS = (1e8, 1e10)
-# Each layout of a day, after a pattern for it: Polars alone would take the 31 of 31-1-24 for a year.
-YEAR_FIRST = (r"^\d{4}-", "%Y-%m-%d")
-# Polars puts the year 69 in another century than POSIX does.
-YEAR_LAST = ((r"^\d\d?-\d+-\d{4}", "{}-%Y"), (r"^\d\d?-\d+-([^6]\d|6[0-8])($|\D)", "{}-%y"))
-CLOCKS = ("", " %H:%M", *(f"{gap}%H:%M:%S%.f{zone}" for zone in ("", "%#z") for gap in "T "))
-OFFSET = r"(:[0-9]{2}:[0-9.]+)(?:Z|[+-][0-9]{2}(?::?[0-9]{2})?)$"
+YEAR_FIRST = r"^\d{4}-"
+# The hour, the minute, the seconds, and the A or P of a 12-hour clock.
+CLOCK = r"[ T,]([0-9]+):([0-9]+(?:\.[0-9]+)?)(?::([0-9]+(?:[.,][0-9]+)?))?(?:\s*([AaPp])(?:\.?[Mm])?(?-u:\b)\.?)?"
+MIDNIGHT = " 00:00"
 
 
 def order_clues(values: pl.Series) -> dict[str, pl.Series]:
@@ -36,7 +35,10 @@ def order_clues(values: pl.Series) -> dict[str, pl.Series]:
     if values.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return {}
     text = values.cast(pl.String).str.strip_chars()
-    dates = text.filter(~text.str.contains(YEAR_FIRST[0])).unique()
+    if text.str.contains(YEAR_FIRST).all():
+        return {}
+    text = text.str.replace(CLOCK, MIDNIGHT)
+    dates = text.filter(~text.str.contains(YEAR_FIRST)).unique()
     first, second, year, _ = dates.str.extract_groups(NUMERIC).struct.unnest()
     first, second, has_year = first.cast(pl.Int16), second.cast(pl.Int16), year.str.len_bytes() > 1
     kinds = {
@@ -61,29 +63,22 @@ def parse_times(values: pl.Series, order: Order, *, local: bool = False) -> pl.S
         return pl.Series(values.name, dtype=TIME).extend_constant(None, len(values))
     if values.dtype.is_numeric():
         return _from_numbers(values).alias(values.name)
-    text = values.cast(pl.String).str.strip_chars()
-    times = _by_format(text, *YEAR_FIRST, local)
-    if times.null_count() > text.null_count():
-        others = text.filter(times.is_null()).drop_nulls().unique(maintain_order=True)
-        read = _from_other_forms(others, order, local)
-        times = times.fill_null(text.replace_strict(others, read, default=None, return_dtype=TIME))
-    return times.alias(values.name)
+    text = values.cast(pl.String).str.strip_chars().str.replace(r"T([0-9]{2})([0-9]{2})([0-9]{2})", "T${1}:${2}:${3}")
+    # Days can be written in many ways but are few, so each is read once. The clock is then added to its midnight.
+    days = text.str.replace(CLOCK, MIDNIGHT)
+    distinct = days.unique().drop_nulls()
+    midnights = days.replace_strict(distinct, _read_days(distinct, order, local), default=None, return_dtype=TIME)
+    return (midnights.cast(TIME) + _read_clocks(text)).alias(values.name)
 
 
-def _by_format(text: pl.Series, pattern: str, day: str, local: bool) -> pl.Series:
-    text = text.set(~text.str.contains(pattern).fill_null(False), None)
-    text = text.str.replace(OFFSET, "${1}") if local else text
-    times = pl.repeat(None, len(text), dtype=TIME, eager=True)
-
-    def parsed(cells: pl.Series, clock: str) -> pl.Series:
-        return cells.str.to_datetime(day + clock, time_unit="us", strict=False).dt.replace_time_zone(None)
-
-    # A column mostly keeps to the format of its first value.
-    first = text.drop_nulls().head(1)
-    for clock in sorted(CLOCKS, key=lambda clock: parsed(first, clock).has_nulls()) if len(first) else []:
-        if times.null_count() > text.null_count() and not (local and "z" in clock):
-            times = times.fill_null(parsed(text.set(times.is_not_null(), None), clock))
-    return times
+def _read_clocks(text: pl.Series) -> pl.Series:
+    """Read the time since midnight. It is 0 where the text has no clock, and null where that is impossible."""
+    hour, minute, seconds, half = text.str.extract_groups(CLOCK).struct.unnest()
+    hour, minute, seconds = (numbers(part).fill_null(0) for part in (hour, minute, seconds))
+    is_valid = (hour < 24) & (minute < 60) & (seconds < 61) & (half.is_null() | (hour <= 12))
+    hour = hour.zip_with(half.is_null(), hour % 12 + 12 * ((half == "P") | (half == "p")).cast(pl.UInt8))
+    nanoseconds = ((hour * 3600 + minute * 60 + seconds) * 1e9).round().set(~is_valid, None)
+    return (nanoseconds.cast(pl.Int64) // 1000).cast(pl.Duration("us"))
 
 
 def _from_numbers(values: pl.Series) -> pl.Series:
@@ -99,10 +94,7 @@ def _from_numbers(values: pl.Series) -> pl.Series:
     return pl.select(pl.coalesce(reading.cast(TIME) for reading in readings)).to_series()
 
 
-def _from_other_forms(text: pl.Series, order: Order, local: bool) -> pl.Series:
+def _read_days(text: pl.Series, order: Order, local: bool) -> pl.Series:
     times = _from_numbers(text.str.replace(",", ".", literal=True))
-    dashed = text.str.replace(NUMERIC, "${1}-${2}-${3}${4}")
-    for pattern, day in (YEAR_FIRST, *YEAR_LAST):
-        times = times.fill_null(_by_format(dashed, pattern, day.format("%d-%m" if order == "dmy" else "%m-%d"), local))
     rest = (times.is_null() & text.cast(pl.Float64, strict=False).is_null()).arg_true()
     return times.scatter(rest, pl.Series([read_time(value, order, local) for value in text[rest]], dtype=TIME))

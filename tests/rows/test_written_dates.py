@@ -1,10 +1,10 @@
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 import polars as pl
 import pytest
 from input_reading import refused
 
-from harn_eval.formats.dates import read_date
+from harn_eval.formats.dates import read_date, read_time
 from harn_eval.rows.dates import order_clues, parse_times
 
 DAY = datetime(2024, 1, 31)
@@ -19,11 +19,12 @@ READINGS = {
         "2024-01-31T09:30:00-0500", "2024-01-31 16:30:00+02", "2024-01-31 14:30:00 UTC", "20240131T143000Z",
         "1/31/2024 2:30 PM", "31.01.2024, 14:30", "Wed, 31 Jan 2024 14:30:00 GMT", "20240131143000",
         "Wed Jan 31 2024 15:30:00 GMT+0100 (Central European Time)", "1706711400000", "1706711400.0",
-        "45322.604166666664", "45322,604166666664",
+        "45322.604166666664", "45322,604166666664", "1/31/2024, 2:30:00\u202fPM", "Wed Jan 31 14:30:00 2024",
     ],
     None: [
         None, "", "soon", "14:30", "2024", "Jan 2024", "31 Jan", "Monday", "2024-02-30", "2024-13-01", "7",
         "2024-13-01 10:00 UTC", "32/01/2024", "2024-01-31 14:30 CST", "20241331", "nan", "inf", "1e400",
+        "2024-01-31 24:00", "2024-01-31 14:60", "2024-01-31 14:30 AM",
     ],
 }  # fmt: skip
 
@@ -62,6 +63,17 @@ def test_the_order_comes_from_the_option_or_the_other_dates():
 def test_an_unsettled_order_is_refused(values):
     rows = {"correct": [1, 0], "confidence": [0.9, 0.6], "date": values}
     refused(rows, "ambiguous_date", values[0], "data.date_order", time_blocks="month")
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%Y-%m-%dT%H:%M:%S.%f", "%m/%d/%Y %I:%M:%S.%f %p", "%b %d, %Y %I:%M:%S,%f%p UTC", "%Y%m%dT%H%M%S.%fZ"],
+)
+def test_every_hour_is_read_as_python_wrote_it_and_each_day_only_once(form):
+    times = [datetime(2023, 12, 30) + step * timedelta(minutes=7, seconds=1, microseconds=3) for step in range(800)]
+    read_time.cache_clear()
+    assert parsed([time.strftime(form) for time in times], "mdy") == times
+    assert read_time.cache_info().misses == len({time.date() for time in times})
 
 
 def test_local_times_ignore_their_offset():
