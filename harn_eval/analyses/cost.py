@@ -16,7 +16,7 @@ _ANSWERS = 1000
 
 
 def _add_up(amounts: Amounts | None) -> float:
-    return math.fsum(amounts.values * amounts.rows) if amounts else 0.0
+    return math.fsum((amounts.values * amounts.rows).data) if amounts else 0.0
 
 
 def _weigh_total(group: Group, name: str, *, is_over_all_rows: bool) -> float:
@@ -27,7 +27,7 @@ def _weigh_total(group: Group, name: str, *, is_over_all_rows: bool) -> float:
     rows = amounts.weigh()
     if is_over_all_rows:
         rows = amounts.rows * amounts.weight / np.average(cells.weight, weights=cells.rows)
-    return math.fsum(amounts.values * rows)
+    return math.fsum((amounts.values * rows).data)
 
 
 def _count_costed_rows(group: Group, name: str = "cost") -> int:

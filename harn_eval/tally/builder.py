@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from harn_eval.stats.numbering import sample_distinct
 from harn_eval.tally.canonical import make_groups
 from harn_eval.tally.cells import (
     AMOUNTS,
@@ -26,7 +27,8 @@ from harn_eval.text import hash_texts, repeats_heavily
 
 # What packed rows are kept apart by: their key code, and `says_event` where they have it.
 _PackKey = tuple[int, int | None]
-_PACKED_FROM_ROWS = 20_000
+# Fewer rows are simply added up, whether or not they repeat.
+_MANY_ROWS = 20_000
 _PARTED_FROM_ROWS = 5000
 _SMALL_TABLE = 5000
 
@@ -34,6 +36,12 @@ _SMALL_TABLE = 5000
 def _add_up(frame: pl.DataFrame) -> pl.DataFrame:
     """Sum the counts of the cells that agree on everything else."""
     return frame.lazy().group_by(pl.exclude(MEASURES)).agg(pl.col(MEASURES).sum()).collect()
+
+
+def _hardly_repeats(numbers: pl.Series) -> bool:
+    """Whether they look continuous. Adding up their rows would then only cost time."""
+    bits = numbers.drop_nulls().to_numpy().view(np.int64)
+    return len(bits) >= _MANY_ROWS and sample_distinct(bits)[1] < 0.01
 
 
 def stack_frames(frames: list[pl.DataFrame]) -> pl.DataFrame:
@@ -58,9 +66,10 @@ def split_amounts(frame: pl.DataFrame, key: str, *, add_up: bool) -> tuple[pl.Da
     amounts = {}
     for name, (column, among) in sources.items():
         part = frame.lazy().filter(among, pl.col(column).is_not_null()).select(key, "^(rows|weight)$", value=column)
-        amounts[name] = (
-            part.group_by(pl.exclude("rows")).agg(rows=rows).collect() if add_up else part.collect(engine="in-memory")
-        )
+        if add_up and ("rows" in frame or not _hardly_repeats(frame[column])):
+            amounts[name] = part.group_by(pl.exclude("rows")).agg(rows=rows).collect()
+        else:
+            amounts[name] = part.collect(engine="in-memory")
     return frame.drop(names), amounts
 
 
@@ -71,7 +80,7 @@ class TallyBuilder:
     keys: KeyEncoder = field(default_factory=KeyEncoder)
     # Cells that are added up from time to time.
     frames: list[pl.DataFrame] = field(default_factory=list)
-    # Rows that have a unit or a position. They seldom repeat, so adding them up would only cost time.
+    # Rows that have a unit, a position or a continuous number. They seldom repeat, so they are not added up.
     # Without `status` they are all answered, and without `rows` each is one row.
     unsorted_rows: list[pl.DataFrame] = field(default_factory=list)
     # Costs and latencies by name, each in the column `value`.
@@ -96,12 +105,15 @@ class TallyBuilder:
             self.unsorted_rows += self._split_by_key(frame)
             return
         plain = set(frame.columns) <= {KEY_CODE, *CORE, SAYS_EVENT} - {"rows"}
-        if plain and len(frame) >= _PACKED_FROM_ROWS and not repeats_heavily(frame["confidence"]):
+        if plain and len(frame) >= _MANY_ROWS and not repeats_heavily(frame["confidence"]):
             if "status" in frame:
                 is_answered = frame["status"] == 0
                 self.unsorted_rows.append(frame.filter(~is_answered))
                 frame = frame.filter(is_answered)
             self._pack(frame)
+            return
+        if any(_hardly_repeats(column) for column in frame if column.dtype == pl.Float64):
+            self.unsorted_rows += self._split_by_key(frame)
             return
         if "rows" not in frame:
             # The lazy engine groups in half the time of the eager one.

@@ -51,7 +51,9 @@ def _tabulate_amounts(tally: Tally) -> list[pl.DataFrame]:
         return []
     numbers, names, amounts = zip(*found, strict=True)
     columns = {name: np.concatenate([each.arrays[name] for each in amounts]) for name in amounts[0].arrays}
-    owners = pl.DataFrame([pl.Series("group", numbers, pl.UInt32), pl.Series("amount", names)])
+    owners = pl.DataFrame(
+        [pl.Series("group", numbers, pl.UInt32), pl.Series("amount", names, pl.Enum(sorted(set(names))))]
+    )
     owner = np.repeat(np.arange(len(found)), [len(each.rows) for each in amounts])
     return [owners[owner].with_columns(**columns)]
 

@@ -62,7 +62,7 @@ def test_every_path_gives_one_digest(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(chunks, "BLOCK_BYTES", 9000)
     monkeypatch.setattr(columns, "BATCH_ROWS", 333)
     monkeypatch.setattr(batches, "_ENOUGH_ROWS", 1)
-    monkeypatch.setattr(builder, "_PACKED_FROM_ROWS", 200)
+    monkeypatch.setattr(builder, "_MANY_ROWS", 200)
     monkeypatch.setattr(builder, "_PARTED_FROM_ROWS", 10 + seed % 2 * 1000)
     monkeypatch.setattr(sorting, "_BUCKETS_FROM_CELLS", 50)
     assert {digest(source, **options) for source in (rows, *paths, parts)} == {expected}
