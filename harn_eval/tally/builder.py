@@ -29,7 +29,7 @@ from harn_eval.text import hash_texts, repeats_heavily
 _PackKey = tuple[int, int | None]
 # Fewer rows are simply added up, whether or not they repeat.
 _MANY_ROWS = 20_000
-_PARTED_FROM_ROWS = 5000
+_PARTED_FROM_ROWS = 10_000
 _SMALL_TABLE = 5000
 
 
@@ -124,8 +124,8 @@ class TallyBuilder:
         """Split the rows of large groups now. They are sorted apart, so this saves a copy of them all later."""
         if len(frame) < _PARTED_FROM_ROWS * len(self.keys) or len(self.keys) == 1:
             return [frame] if len(frame) else []
-        parts = find_positions(frame[KEY_CODE].to_numpy(), len(self.keys))
-        return [frame[pl.Series(places.astype(np.uint32))] for places in parts if len(places)]
+        parts = (frame.filter(frame[KEY_CODE] == code) for code in range(len(self.keys)))
+        return [part for part in parts if len(part)]
 
     def _pack(self, frame: pl.DataFrame) -> None:
         for (side,), part in frame.group_by(SAYS_EVENT) if SAYS_EVENT in frame else [((None,), frame)]:
