@@ -136,6 +136,21 @@ def test_advice_names_a_target_that_certifies(method):
     assert only(rows, grid="standard", method=method, target_error=smallest).recommendation.kind == "threshold"
 
 
+@pytest.mark.parametrize("size", [3, 30, 100, 300, 1000])
+def test_advice_on_graded_rows_names_the_first_round_target_that_certifies(size):
+    random = np.random.default_rng(size)
+    confidence = random.random(size)
+    rows = {"confidence": confidence, "credit": random.beta(1 + 9 * confidence**4, 1)}
+
+    def group(target):
+        return only(rows, method="staircase", columns={"credit": "credit"}, target_error=target)
+
+    looser = (0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.75)
+    first = next((target for target in looser if group(target).recommendation.kind == "threshold"), None)
+    assert group(0.01).advice.smallest_target == first
+    assert (first is None) == (size == 3)
+
+
 @quick(25)
 @given(st.integers(0, 999), st.lists(st.floats(0.02, 0.6), min_size=2, max_size=5))
 def test_loosening_the_target_never_raises_the_threshold(seed, targets):

@@ -135,11 +135,16 @@ class PerTargetMethod(Method):
 
     def advise(self, target: float) -> Advice:
         grid, index = self._get_advice_grid()
-        # No target far below the bound of a single test can pass, which saves trying it.
-        looser = (value for value in _ROUND_TARGETS if value > target and value >= grid.least_bounds[index] * 0.9)
         # A threshold part of the way down has about a third of the level to spend.
         growth = grid.estimate_growth(index, target, self.level / 3)
-        return self._make_advice(target, next(filter(self.recommend, looser), None), growth)
+        smallest = self._find_smallest_target([value for value in _ROUND_TARGETS if value > target])
+        return self._make_advice(target, smallest, growth)
+
+    def _find_smallest_target(self, rising: list[float]) -> float | None:
+        """Find the first of these targets at which some threshold is certified."""
+        grid, index = self._get_advice_grid()
+        # No target far below the bound of a single test can pass, which saves trying it.
+        return next((each for each in rising if each >= grid.least_bounds[index] * 0.9 and self.recommend(each)), None)
 
     def _get_advice_grid(self) -> tuple[ThresholdGrid, int]:
         """Return a grid of quantiles that includes this sample, and the sample's index in it."""

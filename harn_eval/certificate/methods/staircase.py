@@ -4,6 +4,7 @@ Its proof is for independent rows that are right or wrong. On other samples a fa
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -92,13 +93,8 @@ class Staircase(PerTargetMethod):
 
         This is the fallback procedure of Wiens (2003).
         """
-        chain, shares = CHAIN, _SHARES
-        if self.study.fit.signals and self.study.thresholds:
-            chain = sorted(set(self.study.thresholds), reverse=True)
-            shares = dict.fromkeys(chain, 1 / len(chain))
-        # P-values are costly. The first threshold to pass must do so on its share alone.
-        p_values = self._compute_p_values(list(shares), target)
-        if all(p_values[threshold] > self.level * share for threshold, share in shares.items()):
+        (chain, shares), p_values = self._get_chain(), self._start_chain(target)
+        if not p_values:
             return None
         # A threshold with no share is reached only if the last one that has a share can pass.
         reachable, can_pass = [], False
@@ -117,6 +113,29 @@ class Staircase(PerTargetMethod):
             else:
                 level = 0.0
         return lowest
+
+    def _get_chain(self) -> tuple[list[float], dict[float, float]]:
+        """Return the thresholds from the top, and the share of the level of those that have one."""
+        if self.study.fit.signals and self.study.thresholds:
+            chain = sorted(set(self.study.thresholds), reverse=True)
+            return chain, dict.fromkeys(chain, 1 / len(chain))
+        return CHAIN, _SHARES
+
+    def _start_chain(self, target: float) -> dict[float, float]:
+        """Return the p-values of the thresholds that have a share, or none if the chain can certify nothing.
+
+        P-values are costly, and the first threshold to pass must do so on its share alone.
+        """
+        _, shares = self._get_chain()
+        p_values = self._compute_p_values(list(shares), target)
+        return p_values if any(p_values[cut] <= self.level * share for cut, share in shares.items()) else {}
+
+    def _find_smallest_target(self, rising: list[float]) -> float | None:
+        if not self._needs_chain:
+            return super()._find_smallest_target(rising)
+        # P-values fall as the target rises, so bisection finds it.
+        place = bisect_left(rising, True, key=lambda target: bool(self._start_chain(target)))
+        return rising[place] if place < len(rising) else None
 
     def _compute_p_values(self, thresholds: list[float], target: float) -> dict[float, float]:
         if not thresholds:
