@@ -95,7 +95,8 @@ def parse_cell(cell: Any) -> Any:
     if not isinstance(cell, str) or not (nested := NESTED_TEXT.fullmatch(cell)):
         return cell
     with suppress(ValueError, RecursionError):
-        return json.loads(nested[1], strict=False)
+        # What Python prints is mostly JSON but for its quotes, and JSON is parsed ten times faster.
+        return json.loads(nested[1] if '"' in cell or "\\" in cell else nested[1].replace("'", '"'), strict=False)
     if len(cell) <= LONGEST_LITERAL:
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # An unknown escape in the user's text is not our warning to give.

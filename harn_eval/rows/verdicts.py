@@ -66,9 +66,10 @@ def _choose_among_labels(expected: pl.Series, predicted: pl.Series) -> pl.Series
     """A single answer is right if it is any of a list of labels. Each list becomes its item that is most like it."""
     if not (lists := _parse_lists(expected)):
         return expected
-    rows = (expected.is_in([*lists]) & ~predicted.str.starts_with("[")).fill_null(False).arg_true()
-    items = pl.Series([lists[cell] for cell in expected[rows]], dtype=pl.List(pl.String))
-    pairs = pl.DataFrame({"row": rows, "label": items, "answer": predicted[rows]}).explode("label").drop_nulls()
+    flat = [(cell, item) for cell, items in lists.items() for item in items]
+    labels = pl.DataFrame(flat, {"cell": pl.String, "label": pl.String}, orient="row")
+    rows = pl.DataFrame({"cell": expected, "answer": predicted}).with_row_index("row")
+    pairs = rows.filter(~predicted.str.starts_with("[")).join(labels, on="cell", maintain_order="left_right")
     is_alike = _however_typed(pairs["label"]) == _however_typed(pairs["answer"])
     best = pairs.filter(is_alike).sort(pl.col("label") == pl.col("answer")).unique("row", keep="last")
     return expected.clone().scatter(best["row"], best["label"]) if len(best) else expected

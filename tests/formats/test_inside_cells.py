@@ -12,6 +12,7 @@ from input_reading import refused, report, scores, statuses, write
 from table_reading import request
 
 from harn_eval.formats import sample
+from harn_eval.formats.nested import parse_cell
 from harn_eval.formats.sample import sample_columns
 
 CELLS = ['{"label": "cat", "p": [0.9]}', "{'label': 'cat', 'p': [0.6]}", '```json\n{"label": "dog", "p": [0.8]}\n```']
@@ -152,3 +153,9 @@ def test_rows_in_the_lists_of_wrapped_records():
     claims = [{"correct": True, "confidence": 0.9}, {"correct": False, "confidence": 0.6}]
     write("claims.json", json.dumps({"data": [{"claims": claims}, {"claims": claims[:1]}]}, indent=1))
     assert scores("claims.json", data__records="claims") == {0.9: (2, 0), 0.6: (1, 1)}
+
+
+@pytest.mark.parametrize("word", ["a", "it's", 'say "a"', "both ' and \"", "back\\slash", "a\nb", "a', 'b", "é😀", ""])
+def test_what_python_prints_is_read_back(word):
+    for value in ([word, "z"], {"answer": word, "p": 0.9}, {word: [None, True, 1e-7]}, {1: word}):
+        assert parse_cell(repr(value)) == value
