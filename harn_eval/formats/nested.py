@@ -68,7 +68,7 @@ def as_text(value: Any) -> str | None:
     if isinstance(value, dict | list | tuple):
         return _make_encodable(_write_json(value))
     if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind == "f":
-        return as_text([float(as_text(number) or "nan") for number in value])  # A 32-bit 0.9 stays 0.9.
+        return as_text(list(value))
     if hasattr(value, "tolist") and not isinstance(value, np.datetime64):  # arrays and tensors
         return as_text(value.tolist())
     return str(value) if value == value else None
@@ -76,13 +76,18 @@ def as_text(value: Any) -> str | None:
 
 def _write_json(value: Any) -> str:
     try:
-        return json.dumps(value, ensure_ascii=False, sort_keys=True, default=as_text)
+        return json.dumps(value, ensure_ascii=False, sort_keys=True, default=_as_json_value)
     except (RecursionError, TypeError, ValueError) as error:
         detail = (
             f"a cell holds a {type(value).__name__} that is not JSON of at most {limits.NESTING} levels "
             f"({error}). Give one label or number in each cell."
         )
         raise RefusalError("invalid_rows", detail) from None
+
+
+def _as_json_value(value: Any) -> float | str | None:
+    # By way of its text, a 32-bit 0.9 stays 0.9.
+    return float(as_text(value) or "nan") if isinstance(value, np.floating) else as_text(value)
 
 
 def _make_encodable(text: str) -> str:
