@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from input_reading import scores
 from table_reading import WANTED, request
 
 from harn_eval.formats import memory
@@ -138,6 +139,17 @@ def test_series_with_different_indexes_are_not_paired_by_position():
 
 def test_the_columns_of_a_pandas_matrix_keep_their_names():
     assert cells({"p": pd.DataFrame([[0.9, 0.1]], columns=[1, 0])}, ["p.0", "p.1"]) == {"p.1": [0.9], "p.0": [0.1]}
+
+
+@pytest.mark.parametrize("width", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("form", [list, np.ndarray.tolist, lambda matrix: [tuple(row) for row in matrix]])
+@pytest.mark.parametrize("last", [[], [None], [[0.5, 0.25, 0.25]]])
+def test_a_column_of_lists_is_read_as_the_matrix_that_it_came_from(width, form, last):
+    lists = form(np.array([[0.9, 0.1], [0.3, 0.7], [0.9, 0.1]], width)) + last
+    expected = {0.9: (2, 1), 0.7: (1, 0)} | ({0.5: (1, 0)} if any(last) else {})
+    frame = pd.DataFrame({"label": [0, 1, 1, 0][: len(lists)], "probs": lists})
+    for rows in (frame, frame.to_dict("list"), frame.to_dict("records")):
+        assert scores(rows, data__missing="count") == expected
 
 
 def test_beside_sets_of_labels_a_list_of_one_stays_a_list():
