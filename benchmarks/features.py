@@ -171,6 +171,29 @@ def weighted(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(weight=pl.when(pl.col("confidence") > 0.9).then(20).otherwise(noise(frame).round() + 1))
 
 
+def weighted_groups(groups: int):
+    path = cached(
+        f"{groups}-weighted-groups.csv", lambda p: weighted(answers(groups * 100, groups=groups)).write_csv(p)
+    )
+    return path, {"columns.weight": "weight", "data.max_weight": 20}
+
+
+def with_percent_signs(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.with_columns(confidence=pl.format("{}%", pl.col("confidence") * 100))
+
+
+def with_aliases(frame: pl.DataFrame) -> pl.DataFrame:
+    row = pl.int_range(pl.len())
+    return frame.with_columns(
+        expected=pl.format("['{} {}', 'other']", "expected", row), predicted=pl.format("{} {}", "predicted", row)
+    )
+
+
+def with_clock(frame: pl.DataFrame) -> pl.DataFrame:
+    times = pl.datetime(2024, 1, 13) + pl.duration(seconds=pl.int_range(pl.len()) * 30_000_000 // pl.len())
+    return frame.with_columns(timestamp=times.dt.strftime("%m/%d/%Y %I:%M:%S %p"))
+
+
 def frauds(frame: pl.DataFrame) -> pl.DataFrame:
     chance = (1 - pl.col("confidence")) ** 3
     return frame.select("question_id", y_prob=chance, y_true=(noise(frame) < chance).cast(int))
@@ -227,8 +250,15 @@ FEATURES = {
         100_000,
         saved("utf16.csv", lambda f, p: p.write_text(f.write_csv(separator=";", decimal_comma=True), "utf-16")),
     ),
+    "CSV, distinct percentages with a sign": (100_000, changed("percent", with_percent_signs, True)),
+    "Lists of free-text labels": (10_000, changed("aliases", with_aliases)),
+    "Time blocks from a 12-hour clock": (100_000, changed("clock", with_clock, time_blocks="month")),
     "JSON Lines": (100_000, saved("jsonl", pl.DataFrame.write_ndjson)),
     "JSON array": (100_000, saved("json", pl.DataFrame.write_json)),
+    "JSON array inside an object": (
+        100_000,
+        saved("wrapped.json", lambda f, p: p.write_text(f'{{"results": {f.write_json()}}}')),
+    ),
     "Parquet": (1_000_000, saved("parquet", pl.DataFrame.write_parquet)),
     "xlsx": (10_000, saved("xlsx", pl.DataFrame.write_excel)),
     "Log of lm-evaluation-harness": (10_000, logs.lm_eval),
@@ -259,6 +289,7 @@ FEATURES = {
     "An index of releases": (20, releases),
     "Figures": (100_000, plain(figures=True)),
     "Groups of 100 rows": (1_000, lambda groups: (table(groups * 100, groups=groups), {})),
+    "Weighted groups of 100 rows": (100, weighted_groups),
     "Thresholds, on 1M rows": (
         1_000,
         lambda count: (table(1_000_000, distinct=True), {"thresholds": {"start": 0, "stop": 1, "step": 1 / count}}),

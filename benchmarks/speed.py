@@ -94,7 +94,7 @@ def main() -> None:
     if not set(options.shapes or []) <= set(possible):
         parser.error(f"this peer reads only {', '.join(possible)}")
     measure(table(10_000), 1, True, options.peer)  # Warms the disk and bytecode caches of both sides.
-    print("| Shape | harn-eval | Peer | Speed | Memory |\n|---|--:|--:|--:|--:|")
+    print("| Shape | harn-eval | Peer | Speed | Fastest runs | Memory |\n|---|--:|--:|--:|--:|--:|")
     for shape in options.shapes or possible:
         title, size, make = SHAPES[shape]
         size = round(size * options.scale)
@@ -104,7 +104,8 @@ def main() -> None:
         seconds = [statistics.median(run.seconds for run in runs) for runs in sides]
         memory = [statistics.median(run.megabytes for run in runs) for runs in sides]
         cells = [f"{time:.2f} s, {peak:,.0f} MB" for time, peak in zip(seconds, memory, strict=True)]
-        ratios = f"{seconds[1] / seconds[0]:.1f}x | {memory[0] / memory[1]:.0%}"
+        fastest = [min(run.seconds for run in runs) for runs in sides]
+        ratios = f"{seconds[1] / seconds[0]:.1f}x | {fastest[1] / fastest[0]:.1f}x | {memory[0] / memory[1]:.0%}"
         print(f"| {title.format(size)} | {' | '.join(cells)} | {ratios} |", flush=True)
     print("\nBoth sides agree on every figure that they share.")
 

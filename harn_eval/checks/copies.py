@@ -24,9 +24,10 @@ from harn_eval.rows.spec import ReadSpec
 from harn_eval.rows.values import is_scalar
 from harn_eval.stats.counts import Array
 from harn_eval.tally.cells import NUMBER, SELECTOR, WORD
-from harn_eval.tally.model import Tally
+from harn_eval.tally.model import Group, Tally
 from harn_eval.tally.origin import Input
 from harn_eval.tally.repeats import can_hide_copies, count_copies, count_outcomes
+from harn_eval.threads import map_in_parallel
 
 # Files with fewer rows and fewer scores than these can be equal by chance.
 _MANY_ROWS = 50
@@ -133,12 +134,13 @@ def check_repeated_rows(tally: Tally, spec: ReadSpec) -> RefusalError | None:
     """Finds copies in any order, file or format, unless the scores take few values."""
     if not can_hide_copies(tally, spec.declares_independence):
         return None
-    for group in tally.groups:
-        where = f"group {quote_all(list(group.key.values()))}: " if group.key else ""
-        for (sizes,) in count_outcomes(group):
-            if refusal := _check_sizes(sizes, "pairs of confidence and outcome", where):
-                return refusal
-    return None
+    return next(filter(None, map_in_parallel(_check_group, tally.groups, tally.cell_count)), None)
+
+
+def _check_group(group: Group) -> RefusalError | None:
+    where = f"group {quote_all(list(group.key.values()))}: " if group.key else ""
+    refusals = (_check_sizes(sizes, "pairs of confidence and outcome", where) for (sizes,) in count_outcomes(group))
+    return next(filter(None, refusals), None)
 
 
 def _fingerprints(item: Input, shared: _Opening | None) -> Iterator[Hashable]:

@@ -16,9 +16,7 @@ FEWEST_OF_A_CLASS = 5
 def _count_above(counts: Array) -> Array:
     """Count, for each score, the rows above it, with those that tie counting half."""
     above = cumulate(counts)
-    above *= 2  # In place, since these can be millions long.
-    above -= counts
-    above *= 0.5
+    above -= counts / 2  # In place, since these can be millions long.
     return above
 
 
