@@ -80,7 +80,8 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _reuse_freed_memory() -> None:
-    """Have glibc keep freed arrays in one pool for all threads. That saves up to a tenth of a run's time and memory."""
+    """Have the threads share their pools of freed memory. That saves about a tenth of a run's time and memory."""
+    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{max(1, (os.cpu_count() or 1) // 2)}")  # Polars' allocator.
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_THRESHOLD, 31 << 20)
