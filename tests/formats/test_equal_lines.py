@@ -53,7 +53,7 @@ def outcome(path, options):
 @pytest.fixture
 def taken(monkeypatch):
     """Whether each batch was parsed as its distinct lines."""
-    monkeypatch.setattr(chunks, "BLOCK_BYTES", 40_000)
+    monkeypatch.setattr(chunks, "BLOCK_BYTES", 80_000)
     monkeypatch.setattr(delimited, "HEAD_BYTES", 9000)
     monkeypatch.setattr(batches, "_ENOUGH_ROWS", 1)
     found, parse = [], collector.parse_rows
