@@ -67,7 +67,7 @@ class GroupEvidence:
         """The distinct error targets, the main one first."""
         return list(dict.fromkeys([self.target_error, *(self.study.budgets or {}).values()]))
 
-    @property
+    @property  # In Python 3.11 a cached property has a lock, and the groups would count their units in turn.
     def cluster_by(self) -> str | None:
         """The role that some rows share, if any."""
         cells = self.group.eligible
