@@ -182,14 +182,9 @@ def _as_list(column: Any) -> list[Any]:
 def _make_series(values: Sequence[Any]) -> pl.Series:
     """Make a typed column if the values have one plain type, and otherwise a text column."""
     kinds = set(map(type, values)) - {type(None)}
-    kind = kinds.pop() if len(kinds) == 1 else None
-    with suppress(OverflowError, TypeError, ValueError, IndexError):
-        if kind in PLAIN_TYPES:
-            return _nan_as_null(pl.Series(values, dtype=PLAIN_TYPES[kind]))
-        # Lists of probabilities, if they are equally long, are a matrix.
-        is_matrix = kind in LISTS and isinstance(values[0][1], float | np.floating)
-        if is_matrix and (matrix := _convert_directly(np.array(values))) is not None:
-            return matrix
+    if len(kinds) == 1 and (dtype := PLAIN_TYPES.get(kinds.pop())):
+        with suppress(OverflowError, TypeError, UnicodeError):
+            return _nan_as_null(pl.Series(values, dtype=dtype))
     return make_text_series(list(values))
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from input_reading import scores
+from input_reading import report, scores
 from table_reading import WANTED, request
 
 from harn_eval.formats import memory
@@ -150,6 +150,12 @@ def test_a_column_of_lists_is_read_as_the_matrix_that_it_came_from(width, form, 
     frame = pd.DataFrame({"label": [0, 1, 1, 0][: len(lists)], "probs": lists})
     for rows in (frame, frame.to_dict("list"), frame.to_dict("records")):
         assert scores(rows, data__missing="count") == expected
+
+
+@pytest.mark.parametrize("options", [{"show": ["box"]}, {"columns__cluster": "box"}, {"group_by": ["box"]}])
+def test_a_column_of_lists_that_are_no_probabilities_can_name_rows(options):
+    rows = {"correct": [1, 0, 1], "confidence": [0.9, 0.6, 0.8], "box": [[0.5, 2.5], [1.5, 2.5], [0.5, 2.5]]}
+    assert report(pd.DataFrame(rows), **options).selective_risk.rows == 3
 
 
 def test_beside_sets_of_labels_a_list_of_one_stays_a_list():
