@@ -9,14 +9,19 @@ from harn_eval.contracts.accounting import Accounting, AccountingGroup, Cost, Co
 from harn_eval.contracts.base import by_key, identity
 from harn_eval.contracts.policy import PolicyGroup
 from harn_eval.refusal import RefusalError
+from harn_eval.stats.counts import Array
 from harn_eval.tally.cells import COST_PER, EXCLUDED_COST
 from harn_eval.tally.model import Amounts, Group
 
 _ANSWERS = 1000
 
 
+def _sum_exactly(values: Array) -> float:
+    return math.fsum(values.data)  # The buffer gives plain floats, which are quicker to loop over than numpy's.
+
+
 def _add_up(amounts: Amounts | None) -> float:
-    return math.fsum((amounts.values * amounts.rows).data) if amounts else 0.0
+    return _sum_exactly(amounts.values * amounts.rows) if amounts else 0.0
 
 
 def _weigh_total(group: Group, name: str, *, is_over_all_rows: bool) -> float:
@@ -27,7 +32,7 @@ def _weigh_total(group: Group, name: str, *, is_over_all_rows: bool) -> float:
     rows = amounts.weigh()
     if is_over_all_rows:
         rows = amounts.rows * amounts.weight / np.average(cells.weight, weights=cells.rows)
-    return math.fsum((amounts.values * rows).data)
+    return _sum_exactly(amounts.values * rows)
 
 
 def _count_costed_rows(group: Group, name: str = "cost") -> int:

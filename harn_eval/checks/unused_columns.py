@@ -41,7 +41,7 @@ class _AllRows:
 
 def observe(rows: ParsedRows, profiles: Profiles) -> None:
     cells, spec, count = rows.cells, rows.cells.spec, rows.roles.columns.get("count")
-    profiles[_AllRows()].rows += len(cells) if cells.repeats is None else int(cells.repeats.sum())
+    profiles[_AllRows()].rows += cells.batch.size
     for name in rows.unused_columns:
         if fold(name) == "count" and spec.columns.count is None and not count:
             is_from_a_query = all(fold(other) in _NAMES_IN_A_QUERY for other in cells.finder.names)

@@ -198,7 +198,7 @@ class CellReader:
     def unreadable(self, name: str, parsed: pl.Series, among: Mask) -> pl.Series:
         """The cells that hold something, and were parsed as null."""
         is_null = parsed.is_null() & among
-        return is_null & ~values.is_blank(self.raw(name), is_null) if is_null.any() else is_null
+        return is_null & ~values.is_blank(self.raw(name), is_null)
 
     def boolean(
         self,

@@ -35,10 +35,10 @@ def order_clues(values: pl.Series) -> dict[str, pl.Series]:
     if values.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return {}
     text = values.cast(pl.String).str.strip_chars()
-    if text.str.contains(YEAR_FIRST).all():
+    if (is_year_first := text.str.contains(YEAR_FIRST)).all():
         return {}
     text = text.str.replace(CLOCK, MIDNIGHT)
-    dates = text.filter(~text.str.contains(YEAR_FIRST)).unique()
+    dates = text.filter(~is_year_first).unique()
     first, second, year, _ = dates.str.extract_groups(NUMERIC).struct.unnest()
     first, second, has_year = first.cast(pl.Int16), second.cast(pl.Int16), year.str.len_bytes() > 1
     kinds = {

@@ -59,14 +59,16 @@ class _Statuses:
     def __init__(self) -> None:
         # None while every row is simply answered.
         self.codes: pl.Series | None = None
-        self.unset: Mask = True
+
+    @property
+    def unset(self) -> Mask:
+        return self.below(Status.UNLABELLED)
 
     def set(self, where: pl.Series, status: Status | pl.Series) -> None:
         if (where := where & self.unset).any():
             current = pl.lit(0, pl.UInt8) if self.codes is None else self.codes
             new = status if isinstance(status, pl.Series) else pl.lit(int(status), pl.UInt8)
             self.codes = pl.select(pl.when(where).then(new).otherwise(current)).to_series()
-            self.unset = self.codes == 0
 
     def below(self, status: Status) -> Mask:
         return True if self.codes is None else self.codes < int(status)

@@ -13,11 +13,9 @@ from harn_eval.stats.counts import Array, Counts, cumulate, dot, ratio, total
 FEWEST_OF_A_CLASS = 5
 
 
-def _count_above(counts: Array) -> Array:
+def count_above(counts: Array) -> Array:
     """Count, for each score, the rows above it, with those that tie counting half."""
-    above = cumulate(counts)
-    above -= counts / 2  # In place, since these can be millions long.
-    return above
+    return cumulate(counts) - counts / 2
 
 
 def auroc(counts: Counts) -> Array:
@@ -29,7 +27,7 @@ def auroc(counts: Counts) -> Array:
     0.8333
     """
     right = counts.rows - counts.wrong
-    return ratio(dot(counts.wrong, _count_above(right)), total(right) * total(counts.wrong))
+    return ratio(dot(counts.wrong, count_above(right)), total(right) * total(counts.wrong))
 
 
 def delong_variance(counts: Counts, area: Array, squares: Counts | None = None) -> Array:
@@ -43,7 +41,7 @@ def delong_variance(counts: Counts, area: Array, squares: Counts | None = None) 
     for this, other, square, mean in zip(classes, classes[::-1], squared, (area, 1 - area), strict=True):
         size, other_size = total(this), total(other)
         one_row = ratio(total(square), size) if squares else 1
-        gap = _count_above(other)
+        gap = count_above(other)
         gap -= (mean * other_size)[..., None]
         spare = (size - one_row) * (size > one_row * (1 + ROUNDING))
         variance += ratio(dot(square, np.square(gap, out=gap)), other_size**2 * spare * size)

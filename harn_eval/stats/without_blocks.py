@@ -11,6 +11,7 @@ from harn_eval.rules import BINS
 from harn_eval.stats import curve
 from harn_eval.stats.calibration import EDGES, Bins, brier_loss
 from harn_eval.stats.counts import Array, Counts, cumulate, ratio
+from harn_eval.stats.ranking import count_above
 from harn_eval.stats.resample import Blocks, count_by_block, map_resamples, subtract_each_block
 
 
@@ -79,7 +80,7 @@ class WithoutBlocks:
     def auroc(self) -> Array:
         """Subtract a block's pairs: those of its right rows, and those of its errors with the right rows of others."""
         wrong, right, entry_right = self._merged.wrong, self._merged.rows - self._merged.wrong, self._rows - self._wrong
-        right_above, wrong_below = cumulate(right) - right / 2, wrong.sum() - cumulate(wrong) + wrong / 2
+        right_above, wrong_below = count_above(right), wrong.sum() - cumulate(wrong) + wrong / 2
         others_above = right_above.take(self._place) - (self._rows_above - self._wrong_above + entry_right / 2)
         lost = self._per_block(entry_right * wrong_below.take(self._place) + self._wrong * others_above)
         return ratio((wrong * right_above).sum() - lost, (self._other_rows - self._other_wrong) * self._other_wrong)

@@ -101,9 +101,6 @@ class TallyBuilder:
             frame = frame.with_columns(pl.col("wrong") * pl.col("rows"))
         frame, amounts = split_amounts(frame, KEY_CODE, add_up=not skips_adding_up or "rows" in frame)
         self.amounts += [(name, part) for name, whole in amounts.items() for part in self._split_by_key(whole)]
-        if skips_adding_up:
-            self.unsorted_rows += self._split_by_key(frame)
-            return
         plain = set(frame.columns) <= {KEY_CODE, *CORE, SAYS_EVENT} - {"rows"}
         if plain and len(frame) >= _MANY_ROWS and not repeats_heavily(frame["confidence"]):
             if "status" in frame:
@@ -111,14 +108,13 @@ class TallyBuilder:
                 self.unsorted_rows.append(frame.filter(~is_answered))
                 frame = frame.filter(is_answered)
             self._pack(frame)
-            return
-        if any(_hardly_repeats(column) for column in frame if column.dtype == pl.Float64):
+        elif skips_adding_up or any(_hardly_repeats(column) for column in frame if column.dtype == pl.Float64):
             self.unsorted_rows += self._split_by_key(frame)
-            return
-        if "rows" not in frame:
-            # The lazy engine groups in half the time of the eager one.
-            frame = frame.lazy().group_by(pl.exclude("wrong")).agg(pl.col("wrong").sum(), rows=pl.len()).collect()
-        self._add_encoded(frame if "status" in frame else frame.with_columns(status=pl.lit(0, pl.UInt8)))
+        else:
+            if "rows" not in frame:
+                # The lazy engine groups in half the time of the eager one.
+                frame = frame.lazy().group_by(pl.exclude("wrong")).agg(pl.col("wrong").sum(), rows=pl.len()).collect()
+            self._add_encoded(frame if "status" in frame else frame.with_columns(status=pl.lit(0, pl.UInt8)))
 
     def _split_by_key(self, frame: pl.DataFrame) -> list[pl.DataFrame]:
         """Split the rows of large groups now. They are sorted apart, so this saves a copy of them all later."""

@@ -29,9 +29,11 @@ def read(path: Path, request: Request) -> Iterator[Batch]:
     head = next(texts, Lines(b"", 1, 0)).text
     layout = find_layout(head[:HEAD_BYTES].decode(errors="ignore"), request)
     start = b"".join(head.split(b"\n", layout.lines_before_data)[layout.lines_before_data :])
-    body = chain([Lines(start, layout.lines_before_data + 1, count_byte(start, b"\n"))], texts)
-    aligned = (lines._replace(text=remove_alignment(lines.text)) for lines in body)
-    records, empty = cut_into_blocks(aligned if layout.aligned else body, layout.separator.encode()), True
+    body: Iterator[Lines] = chain([Lines(start, layout.lines_before_data + 1, count_byte(start, b"\n"))], texts)
+    if layout.aligned:
+        body = (lines._replace(text=remove_alignment(lines.text)) for lines in body)
+    empty = True
+    records = cut_into_blocks(body, layout.separator.encode())
     parse = _parse_distinct_lines if request.distinct_rows and _has_few_distinct_lines(start) else _parse_block
     for batch in map_ahead(partial(parse, layout=layout), records):
         if batch.frame.height:
