@@ -1,9 +1,7 @@
 """The entry point: refusals, exit codes, and what needs no data."""
 
-import ctypes
 import gc
 import json
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,13 +11,13 @@ from importlib.resources import files
 from string import Template
 
 from harn_eval.cli.arguments import OUTPUT, Arguments, command_with, parse
+from harn_eval.cli.process import tune_process, unlist_numpy_tools
 from harn_eval.cli.streams import prepare_streams, print_message, print_result, release_streams
 from harn_eval.hashing import start_hashing
 from harn_eval.refusal import RefusalError
 from harn_eval.version import VERSION
 
 _INTERRUPTED = 130
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
 
 
 def _format_help(arguments: Arguments) -> str:
@@ -71,6 +69,7 @@ def main(argv: Sequence[str]) -> int:
             print_result(json.dumps(json_schema(flags.schema), indent=1))
         else:
             start_hashing(arguments.data)  # The other cores are idle while the libraries load.
+            unlist_numpy_tools()
             from harn_eval.cli.commands import execute
 
             return execute(arguments)
@@ -79,20 +78,8 @@ def main(argv: Sequence[str]) -> int:
     return 0
 
 
-def _reuse_freed_memory() -> None:
-    """Have the threads share their pools of freed memory. That saves about a tenth of a run's time and memory."""
-    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{max(1, (os.cpu_count() or 1) // 2)}")  # Polars' allocator.
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_THRESHOLD, 31 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-
-
 def run() -> None:
-    # A run makes few cycles and many small objects; collecting them costs a tenth of a short run.
-    gc.set_threshold(2_000_000, 50, 100)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle BLAS threads spin while the others need the cores.
-    _reuse_freed_memory()
+    tune_process()
     prepare_streams()
     try:
         code = main(sys.argv[1:])

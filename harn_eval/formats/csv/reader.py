@@ -98,8 +98,8 @@ def _parse_regular_rows(block: Block, layout: CsvLayout) -> pl.DataFrame | None:
     last = frame.to_series(-1)
     if last.has_nulls() and (block.widths != layout.width).any():
         return None
-    # Text that is blank sorts before "!", so one column's minimum rules out blank rows in most blocks.
-    if any(not column.has_nulls() and str(column.min()) >= "!" for column in frame):
+    # Text that is blank sorts before "!", so in most blocks one column rules out blank rows.
+    if any(not column.has_nulls() and (column >= "!").all() for column in frame):
         return frame
     return None if block.find_blank_records().any() else frame
 
