@@ -40,3 +40,17 @@ def test_reading_can_start_before_the_analyses_are_imported():
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "polars" in loaded
     assert not {"scipy", "jinja2", "matplotlib", "markdown_it"} & set(loaded)
+
+
+def test_the_command_leaves_numpys_tools_unloaded_and_usable(process, tmp_path):
+    (tmp_path / "answers.csv").write_text("confidence,correct\n0.9,true\n0.6,false\n0.7,true\n")
+    at_exit = """
+import atexit, sys
+
+@atexit.register
+def report():
+    print(*(name in sys.modules for name in ("scipy.special", "numpy.f2py", "numpy.testing")))
+    print(sys.modules["numpy"].testing.__name__)
+"""
+    printed, _ = process("answers.csv", "figures=false", before=at_exit).communicate()
+    assert printed.decode().splitlines()[-2:] == ["True False False", "numpy.testing"]

@@ -51,7 +51,8 @@ def stack_frames(frames: list[pl.DataFrame]) -> pl.DataFrame:
 def hash_units(frame: pl.DataFrame) -> pl.DataFrame:
     """Replace ids, clusters and the like by hashes, since their text is the user's and must not be stored."""
     roles = [role for role in HASHED if frame.schema.get(role) == pl.String]
-    return frame.with_columns(hash_texts(pl.col(role)) for role in roles) if roles else frame
+    # Given the whole frame, Polars would first copy all of its text into one piece.
+    return frame.with_columns(frame[roles].select(hash_texts(pl.all()))) if roles else frame
 
 
 def split_amounts(frame: pl.DataFrame, key: str, *, add_up: bool) -> tuple[pl.DataFrame, dict[str, pl.DataFrame]]:
@@ -102,7 +103,7 @@ class TallyBuilder:
         frame, amounts = split_amounts(frame, KEY_CODE, add_up=not skips_adding_up or "rows" in frame)
         self.amounts += [(name, part) for name, whole in amounts.items() for part in self._split_by_key(whole)]
         plain = set(frame.columns) <= {KEY_CODE, *CORE, SAYS_EVENT} - {"rows"}
-        if plain and len(frame) >= _MANY_ROWS and not repeats_heavily(frame["confidence"]):
+        if plain and (self.packed or (len(frame) >= _MANY_ROWS and not repeats_heavily(frame["confidence"]))):
             if "status" in frame:
                 is_answered = frame["status"] == 0
                 self.unsorted_rows.append(frame.filter(~is_answered))
@@ -120,8 +121,8 @@ class TallyBuilder:
         """Split the rows of large groups now. They are sorted apart, so this saves a copy of them all later."""
         if len(frame) < _PARTED_FROM_ROWS * len(self.keys) or len(self.keys) == 1:
             return [frame] if len(frame) else []
-        parts = (frame.filter(frame[KEY_CODE] == code) for code in range(len(self.keys)))
-        return [part for part in parts if len(part)]
+        masks = (frame[KEY_CODE] == code for code in range(len(self.keys)))
+        return [pl.DataFrame([column.filter(mask) for column in frame]) for mask in masks if mask.any()]
 
     def _pack(self, frame: pl.DataFrame) -> None:
         for (side,), part in frame.group_by(SAYS_EVENT) if SAYS_EVENT in frame else [((None,), frame)]:
