@@ -264,16 +264,18 @@ class BoundedUnits(Sample):
         ends, place = self._find_ends(thresholds)
         return np.array(list(gaffke.upper_bounds(self._sum_prefixes(ends), level)))[place]
 
-    def p_values(self, thresholds: Array, target: float) -> Array:
-        """Return each threshold's p-value for the claim that its error rate is at most the target."""
-        return self._measure_each(thresholds, lambda units: gaffke.p_value(units, target))
+    def p_values(self, thresholds: Array, target: float, level: float) -> Array:
+        """Return each threshold's p-value for the claim that it meets the target. One above `level` may be 1."""
+        return self._measure_each(thresholds, lambda units: gaffke.p_value(units, target, level))
 
     def excess_p_value(self, threshold: float, target: float) -> float:
         return float(self._measure_each(np.array([threshold]), lambda units: gaffke.excess_p_value(units, target))[0])
 
     def growth_needed(self, thresholds: Array, target: float, level: float) -> float:
-        growths = self._measure_each(thresholds, lambda units: gaffke.units_needed(units, target, level))
-        return float(growths.min(initial=math.inf))
+        least = math.inf
+        for units in self._sum_prefixes(self._find_ends(thresholds)[0]):
+            least = gaffke.units_needed(units, target, level, most=least)
+        return least
 
     def _list_tested_arrays(self) -> list[Array]:
         design, tested = self.design, super()._list_tested_arrays()

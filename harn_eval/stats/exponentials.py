@@ -29,8 +29,10 @@ def weighted_sum(values: Array, counts: Array) -> float:
     return float(dot(values, counts))
 
 
-def chance_not_negative(terms: Array, counts: Array) -> float:
+def chance_not_negative(terms: Array, counts: Array, level: float = 1.0) -> float:
     """P(sum of c G >= 0), with `counts` independent G ~ Exp(1) for each term c. Never below the exact chance.
+
+    A chance that is plainly above `level` is given as 1, which spares the integral.
 
     >>> round(chance_not_negative(np.array([1.0, -1.0]), np.array([1.0, 2.0])), 6)
     0.25
@@ -41,10 +43,20 @@ def chance_not_negative(terms: Array, counts: Array) -> float:
         return 1.0
     if terms.max() < 0:
         return 0.0
+    if level < 1 and _bound_from_below(terms, counts) > level:
+        return 1.0
     # The smaller tail is the one that can be found to many digits.
     if weighted_sum(terms, counts) > 0:
         return 1 - _bound_tail(-terms, counts)[0]
     return min(1.0, max(_bound_tail(terms, counts)[1], SMALLEST))
+
+
+def _bound_from_below(terms: Array, counts: Array) -> float:
+    """A quick lower bound on the chance, for counts of at least 1."""
+    if weighted_sum(terms, counts) >= 0:
+        return 1 / math.e  # The sum is log-concave, so it reaches its mean at least this often (Grünbaum, 1960).
+    # The chance that the greatest term alone outweighs all of the negative ones.
+    return math.exp(-weighted_sum(np.log1p(np.minimum(terms, 0) / -terms.max()), counts))
 
 
 def _bound_tail(terms: Array, counts: Array) -> tuple[float, float]:

@@ -34,13 +34,15 @@ class Units:
     left_out: int = 0  # How many units each test leaves out: those that most favour its claim.
 
 
-def p_value(units: Units, target: float) -> float:
+def p_value(units: Units, target: float, level: float = 1.0) -> float:
     """The p-value for the claim that the ratio is at most `target`. Never below the exact one.
+
+    One that is above `level` may be given as 1.
 
     >>> round(p_value(Units(np.ones(1), np.zeros(1), np.array([59]), 1.0), 0.05), 6)  # 0.95 ** 59
     0.048495
     """
-    return _compute_p_value(_merge_equal(units, np.maximum), target)
+    return _compute_p_value(_merge_equal(units, np.maximum), target, level)
 
 
 def excess_p_value(units: Units, target: float) -> float:
@@ -83,30 +85,38 @@ def _compute_p_value_at_odds(units: Units, odds: float) -> float:
     return _compute_p_value(units, float(expit(odds)))
 
 
-def units_needed(units: Units, target: float, level: float) -> float:
-    """About how many times as many units would certify `target` at the observed rates, or inf if none would.
+def units_needed(units: Units, target: float, level: float, most: float = math.inf) -> float:
+    """About how many times as many units would certify `target` at the observed rates, or `most` if that is less.
 
     >>> round(10 * units_needed(Units(np.ones(1), np.zeros(1), np.array([10]), 1.0), 0.05, 0.05))
     58
     """
     units = _merge_equal(units, np.maximum)
-    terms, worst = units.loss - target * units.accepted, (1 - target) * units.cap
+    terms, worst = _list_terms(units, target)
     room = -weighted_sum(terms, units.count)
     if room <= 1e-9 * target * weighted_sum(units.accepted, units.count):
-        return math.inf
+        return most
+    if most < math.inf and _test_terms(terms, units.count * most, worst, units.left_out, level) > level:
+        return most
     start = -math.log(level) * (worst / room + weighted_sum(terms**2, units.count) / room**2)
 
     def chance(log_times: float) -> float:
         return _test_terms(terms, units.count * math.exp(log_times), worst, units.left_out)
 
-    return math.exp(_solve_for_level(chance, level, math.log(max(start, 1e-12)), -1.0, 1e-3)[0])
+    return min(most, math.exp(_solve_for_level(chance, level, math.log(max(start, 1e-12)), -1.0, 1e-3)[0]))
 
 
-def _compute_p_value(units: Units, target: float) -> float:
-    return _test_terms(units.loss - target * units.accepted, units.count, (1 - target) * units.cap, units.left_out)
+def _list_terms(units: Units, target: float) -> tuple[Array, float]:
+    """The term of each entry, and that of the unseen worst unit."""
+    return units.loss - target * units.accepted, (1 - target) * units.cap
 
 
-def _test_terms(terms: Array, counts: Array, worst: float, left_out: int) -> float:
+def _compute_p_value(units: Units, target: float, level: float = 1.0) -> float:
+    terms, worst = _list_terms(units, target)
+    return _test_terms(terms, units.count, worst, units.left_out, level)
+
+
+def _test_terms(terms: Array, counts: Array, worst: float, left_out: int, level: float = 1.0) -> float:
     counts = np.append(counts, 1.0)
     to_remove = float(left_out)
     while to_remove > 0 and counts[:-1].any():
@@ -114,7 +124,7 @@ def _test_terms(terms: Array, counts: Array, worst: float, left_out: int) -> flo
         removed = min(to_remove, counts[least])
         counts[least] -= removed
         to_remove -= removed
-    return chance_not_negative(np.append(terms, worst), counts)
+    return chance_not_negative(np.append(terms, worst), counts, level)
 
 
 def _merge_equal(units: Units, pick: np.ufunc) -> Units:

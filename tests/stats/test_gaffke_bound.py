@@ -173,6 +173,28 @@ def test_the_units_needed_just_certify(target, left_out):
     assert gaffke.units_needed(rows([]), target, 0.01) == math.inf
 
 
+@pytest.mark.parametrize("left_out", [0, 1])
+def test_the_units_needed_stop_at_a_limit_and_are_unchanged_below_it(left_out):
+    units = clusters(MIXED, 40, left_out)
+    times = gaffke.units_needed(units, 0.1, 0.01)
+    for most in (times / 100, times * 0.99, times * 1.01, times * 100):
+        assert gaffke.units_needed(units, 0.1, 0.01, most) == min(times, most)
+
+
+def test_naming_the_level_changes_no_decision():
+    random, skipped = np.random.default_rng(8), 0
+    for _ in range(300):
+        accepted = random.integers(1, 6, 4).astype(float)
+        units = Units(accepted, random.binomial(accepted.astype(int), 0.1) * 1.0, random.integers(1, 9, 4), 5.0)
+        target = random.choice([0.05, 0.2, 0.5])
+        exact = float(exact_p(units, target))
+        assert gaffke.p_value(units, target, exact * 1.001) == pytest.approx(exact, rel=1e-6)
+        quick = gaffke.p_value(units, target, 0.05)
+        assert quick >= exact
+        skipped += quick == 1
+    assert skipped > 50
+
+
 def test_a_true_ratio_is_rejected_at_most_at_the_level():
     accepted, loss, shares = np.array([2.0, 10, 10]), np.array([0.0, 1, 10]), np.array([0.8, 0.17, 0.03])
     truth = shares @ loss / (shares @ accepted)

@@ -142,7 +142,7 @@ class Staircase(PerTargetMethod):
             return {}
         p_values: Array
         if isinstance(self.sample, BoundedUnits):
-            p_values = self.sample.p_values(np.array(thresholds), target)
+            p_values = self.sample.p_values(np.array(thresholds), target, self.level)
         else:
             accepted, errors = self.sample.counts.accepted(np.array(thresholds))
             p_values = np.where(errors < accepted, lower_tail(errors, accepted, target) / GUARD, 1.0)
