@@ -38,6 +38,7 @@ LINE_SUFFIXES = {".jsonl", ".ndjson"}
 FIRST_KEY = re.compile(rb'\s*+\{(\s*+(?:"[^":]*+")?)')
 # ijson takes no NaN, which Python writes. No quote that opens a string can come before these.
 CONSTANT = re.compile(rb'":(?<=[^\s\\:,\[{]":) ?(NaN|-?Infinity)')
+_SLICE = 1 << 16  # ijson makes all the values of a slice before it gives the first.
 
 
 def recognises(head: bytes) -> bool:
@@ -106,10 +107,8 @@ def _parse_document(text: Text, path: Path, request: Request) -> tuple[Iterable[
         return _find_records(parse_json(whole.decode(), 1, SEQUENCE), path, request)
     is_array = next(check_depth([whole])).lstrip().startswith(b"[")
     prefix = "item" if is_array else _find_prefix(_parse_incrementally(text(), ijson.parse), request)
-    return _parse_incrementally(text(), partial(ijson.items, prefix=prefix, map_type=RepeatedKeysDict)), prefix in (
-        "",
-        "item",
-    )
+    records = _parse_incrementally(text(), partial(ijson.items, prefix=prefix, map_type=RepeatedKeysDict))
+    return records, prefix in ("", "item")
 
 
 def _find_records(values: list[Any], path: Path, request: Request) -> tuple[Iterable[Any], bool]:
@@ -164,8 +163,9 @@ def _parse_incrementally(chunks: Iterator[bytes], parser: Callable[..., Iterator
             unparsed_bytes += len(text)
             yield CONSTANT.sub(lambda match: b'":' + json.dumps(CONSTANTS[match[1].decode()]).encode(), text)
 
+    slices = (text[at : at + _SLICE] for text in check_depth(pieces()) for at in range(0, len(text), _SLICE))
     try:
-        for value in parser(ijson.from_iter(check_depth(pieces())), multiple_values=True):
+        for value in parser(ijson.from_iter(slices), multiple_values=True):
             unparsed_bytes = 0
             yield value
     except (ijson.JSONError, ValueError) as error:
