@@ -48,18 +48,23 @@ def factorise(integers: Array) -> tuple[Array, Array]:
     ordered = find_distinct(np.append(seen, integers[missed])) if len(missed) else seen
     if len(ordered) > len(seen):
         ordered.searchsorted(seen).take(places, out=places, mode="clip")
-    places[missed] = ordered.searchsorted(integers[missed])
+    places[missed] = _search(ordered, integers[missed])
     return ordered, places
 
 
 def find_positions_among(ordered: Array, integers: Array) -> Array:
     """Find each integer's position in `ordered`, which is their sorted distinct values."""
+    if len(ordered) <= 2**17:
+        return _search(ordered, integers)
+    places, order = np.empty(len(integers), np.intp), np.argsort(integers)
+    places[order] = np.cumsum(_starts_run(integers.take(order))) - 1
+    return places
+
+
+def _search(ordered: Array, integers: Array) -> Array:
+    """As `ordered.searchsorted(integers)`, and several times faster where there are many."""
     if len(integers) < _FEW:
         return ordered.searchsorted(integers)
-    if len(ordered) > 2**17:
-        places, order = np.empty(len(integers), np.intp), np.argsort(integers)
-        places[order] = np.cumsum(_starts_run(integers.take(order))) - 1
-        return places
     places, missed = _look_up(ordered, integers)
     places[missed] = ordered.searchsorted(integers[missed])
     return places
