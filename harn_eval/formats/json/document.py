@@ -38,7 +38,6 @@ LINE_SUFFIXES = {".jsonl", ".ndjson"}
 FIRST_KEY = re.compile(rb'\s*+\{(\s*+(?:"[^":]*+")?)')
 # ijson takes no NaN, which Python writes. No quote that opens a string can come before these.
 CONSTANT = re.compile(rb'":(?<=[^\s\\:,\[{]":) ?(NaN|-?Infinity)')
-_SLICE = 1 << 16  # ijson makes all the values of a slice before it gives the first.
 
 
 def recognises(head: bytes) -> bool:
@@ -163,9 +162,9 @@ def _parse_incrementally(chunks: Iterator[bytes], parser: Callable[..., Iterator
             unparsed_bytes += len(text)
             yield CONSTANT.sub(lambda match: b'":' + json.dumps(CONSTANTS[match[1].decode()]).encode(), text)
 
-    slices = (text[at : at + _SLICE] for text in check_depth(pieces()) for at in range(0, len(text), _SLICE))
     try:
-        for value in parser(ijson.from_iter(slices), multiple_values=True):
+        # The pieces must stay large: ijson reads an unfinished string again from its start with each of them.
+        for value in parser(ijson.from_iter(check_depth(pieces())), multiple_values=True):
             unparsed_bytes = 0
             yield value
     except (ijson.JSONError, ValueError) as error:
