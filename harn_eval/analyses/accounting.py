@@ -61,10 +61,10 @@ def _find_concentration(evidence: GroupEvidence) -> Concentration | None:
         name, (rows, wrong) = evidence.cluster_by, cells.sum_by_unit(evidence.cluster_by)
     else:
         return None
-    count = len(rows)
-    some = wrong > 1
+    count, rate = len(rows), wrong.sum() / max(rows.sum(), 1)
+    some = wrong > np.maximum(1, rate * rows)
     # Units with more errors than any of them would have if errors fell on rows at random.
-    chance = betainc(wrong[some], rows[some] - wrong[some] + 1, wrong.sum() / max(rows.sum(), 1))
+    chance = betainc(wrong[some], rows[some] - wrong[some] + 1, rate)
     hot = wrong[some][chance < _BY_CHANCE / max(count, 1)]
     if hot.sum() * 2 <= wrong.sum() or len(hot) > max(1, _FEW_UNITS * count):
         return None

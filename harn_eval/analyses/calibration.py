@@ -273,10 +273,10 @@ def _tabulate_thresholds(
 def _find_marginal_threshold(evidence: GroupEvidence) -> Marginal:
     sample, threshold, accepted, errors, coverage = evidence.sample, None, 0, 0.0, 0.0
     if not evidence.group.unlabelled:
-        design, losses, size = sample.design, sample.counts, float(sample.rows)
-        if not design.has_equal_rows:
+        design, losses = sample.design, sample.counts
+        if not design.has_unit_weights:
             losses = Counts.of(design.cells.confidence, design.cells.rows, sample.errors * design.row_weights)
-            size = design.total_weight()
+        size = float(sample.rows) if design.has_equal_rows else design.total_weight()
         threshold = stats.marginal_threshold(losses, size, evidence.target_error, design.cap)
     if threshold is not None:
         (accepted, errors), coverage = sample.at(threshold), sample.estimate(threshold)[0]

@@ -8,7 +8,7 @@ from harn_eval.certificate.evidence import Evidence, GroupEvidence, find_cluster
 from harn_eval.contracts.base import Identity, identity
 from harn_eval.refusal import RefusalError, quote_all
 from harn_eval.stats.counts import Array
-from harn_eval.stats.numbering import find_run_starts, renumber
+from harn_eval.stats.numbering import count_runs, renumber
 from harn_eval.threads import map_in_parallel
 
 
@@ -53,7 +53,7 @@ class Pairing:
         if name not in self._counted:
             items = np.concatenate([peer.list_units(item) for peer in cells])
             items.sort(kind="stable")  # Quick, since each part is in order.
-            self._counted[name] = len(find_run_starts(items))
+            self._counted[name] = count_runs(items)
         return self._counted[name], [peer.count_units(item) for peer in cells]
 
     def _share_items(self, peers: list[GroupEvidence]) -> bool:

@@ -51,6 +51,15 @@ class SamplingDesign:
         return self.clusters is None and self.max_weight is None
 
     @property
+    def has_unit_weights(self) -> bool:
+        """Whether every row counts for exactly 1, so that weighted sums are plain counts."""
+        return self.max_weight is None and not self._counts_clusters_once
+
+    @property
+    def _counts_clusters_once(self) -> bool:
+        return self.clusters is not None and self.clusters.count == "once"
+
+    @property
     def cap(self) -> float:
         """The largest base that a unit can have, seen or not."""
         return float(self.clusters.max_rows or 1) if self.clusters else 1.0
@@ -67,8 +76,7 @@ class SamplingDesign:
     @cached_property
     def _row_shares(self) -> Array:
         """What one row of each cluster counts for, before any sampling weight."""
-        counts_once = self.clusters and self.clusters.count == "once"
-        return 1 / self.sizes.clip(min=1) if counts_once else np.ones(len(self.sizes))
+        return 1 / self.sizes.clip(min=1) if self._counts_clusters_once else np.ones(len(self.sizes))
 
     @cached_property
     def _cluster_weights(self) -> Array:

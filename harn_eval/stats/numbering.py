@@ -25,6 +25,10 @@ def find_run_starts(ordered: Array) -> Array:
     return np.flatnonzero(_starts_run(ordered))
 
 
+def count_runs(ordered: Array) -> int:
+    return int(np.count_nonzero(_starts_run(ordered)))
+
+
 def find_distinct(values: Array) -> Array:
     """Return the sorted distinct values. `np.unique` hashes integers, which is many times slower."""
     ordered = np.sort(values)
