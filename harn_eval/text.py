@@ -38,6 +38,8 @@ def canonicalise_with_vocabulary(values: pl.Series) -> tuple[pl.Series, pl.Serie
         return text, words
     clean = words.str.strip_chars().str.normalize("NFC").str.replace(_WHOLE_NUMBER, "${1}")
     clean = clean.str.replace("^(?i:true)$", "true").str.replace("^(?i:false)$", "false").replace("", None)
+    if clean.equals(words):
+        return text, words
     return clean if words is text else text.replace_strict(words, clean, return_dtype=pl.String), clean
 
 

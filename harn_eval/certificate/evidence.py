@@ -102,8 +102,7 @@ class GroupEvidence:
         return self._make_sample(self.group.answered.errors)
 
     def _make_sample(self, errors: Array) -> Sample:
-        cells, answered = self.group.eligible, self.group.answered
-        return make_sample(cells, answered, errors, self.clusters, caps_from_sample=True, max_weight=self.max_weight)
+        return make_sample(self.group, errors, self.clusters, caps_from_sample=True, max_weight=self.max_weight)
 
     @cached_property
     def _derived(self) -> dict[object, Any]:

@@ -16,10 +16,8 @@ from harn_eval.tally.model import Tally
 
 def _make_served_sample(evidence: GroupEvidence, rule: PolicyGroup) -> Sample:
     """Make the sample that checks a rule. Only a label can refute a threshold, so a pending row counts as right."""
-    group, clusters = evidence.group, evidence.served_by(rule.clusters)
-    return make_sample(
-        group.eligible, group.answered, evidence.best_case_errors(), clusters, max_weight=evidence.max_weight
-    )
+    clusters = evidence.served_by(rule.clusters)
+    return make_sample(evidence.group, evidence.best_case_errors(), clusters, max_weight=evidence.max_weight)
 
 
 def check_thresholds(

@@ -22,6 +22,7 @@ from harn_eval.stats.bounds import clean_rows_needed, rows_to_certify, upper_bou
 from harn_eval.stats.counts import Array, Counts, dot
 from harn_eval.stats.numbering import renumber
 from harn_eval.tally.cells import Cells
+from harn_eval.tally.model import Group
 
 # A cap this many times the mean size is worth lowering, to the size that holds this share of the rows.
 _LOOSE_CAP, _KEPT_ROWS = 3, 0.5
@@ -317,8 +318,7 @@ class BoundedUnits(Sample):
 
 
 def make_sample(
-    cells: Cells,
-    answered: Cells,
+    group: Group,
     errors: Array,
     clusters: Clusters | None,
     *,
@@ -327,9 +327,10 @@ def make_sample(
 ) -> Sample:
     """Make the kind of sample that fits a group's rows.
 
-    `cells` are all of those rows. They start with the `answered` ones, whose summed losses are `errors`.
+    `errors` are the summed losses of its answered cells.
     `caps_from_sample` says that `clusters` were worked out from these very rows.
     """
+    cells, answered = group.eligible, group.answered
     design = SamplingDesign(answered, cells, max_weight)
     if clusters:
         sizes = count_cluster_rows(cells, clusters.role)
@@ -343,4 +344,5 @@ def make_sample(
             left_out = count_sampled_caps(clusters) if caps_from_sample else 0
             design = SamplingDesign(answered, cells, max_weight, clusters, cluster, sizes, left_out)
     kind = BinaryRows if design.has_equal_rows and answered.shortfall is None else BoundedUnits
-    return kind(int(cells.rows.sum()), Counts.of(answered.confidence, answered.rows, errors), clusters, design, errors)
+    counts = group.counts if errors is group.answered.errors else Counts.of(answered.confidence, answered.rows, errors)
+    return kind(group.rows, counts, clusters, design, errors)

@@ -100,7 +100,7 @@ def sum_by_index(index: Array, values: Array, count: int) -> Array:
 
 
 def _sum_runs(values: Array, starts: Array) -> Array:
-    return np.asarray(np.add.reduceat(values, starts, dtype=_choose_sum_type(values)), np.float64)
+    return np.add.reduceat(values, starts, dtype=_choose_sum_type(values))
 
 
 @dataclass(frozen=True)

@@ -42,14 +42,10 @@ def _encode_in_order(name: str, values: Array) -> Array:
 
 def _encode_key(name: str, values: Array, is_last: bool) -> Array:
     """Encode a key in its order. Values that repeat are ranked, which leaves more bits for the keys after them."""
-    if is_last or sample_distinct(_view_bits(values))[1] < 0.002:
-        return _encode_in_order(name, values)
-    seen, places = factorise(_view_bits(values))
-    codes = _encode_in_order(name, seen.view(values.dtype))
-    order = codes.argsort(kind="stable")  # Quick, since they already rise or fall.
-    ranks = np.empty(len(codes), np.intp)
-    ranks[order] = np.append(0, _find_changes([codes[order]]).cumsum())
-    return ranks.take(places, out=places, mode="clip").view(np.uint64)
+    codes = _encode_in_order(name, values)
+    if is_last or sample_distinct(codes)[1] < 0.002:
+        return codes
+    return factorise(codes)[1].view(np.uint64)
 
 
 def _find_changes(keys: Iterable[Array]) -> Array:

@@ -31,8 +31,8 @@ class Sequential(PerTargetMethod):
     def of_each(cls, groups: list[GroupEvidence], level: float) -> list[Self]:
         methods = []
         for group in groups:
-            tallied, shuffled = group.group, group.once(shuffle_units)
-            sample = make_sample(tallied.eligible, tallied.answered, group.best_case_errors(), shuffled.clusters)
+            shuffled = group.once(shuffle_units)
+            sample = make_sample(group.group, group.best_case_errors(), shuffled.clusters)
             methods.append(cls(group.study, sample, level, shuffled))
         return methods
 
