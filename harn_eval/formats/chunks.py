@@ -15,6 +15,7 @@ from pathlib import Path, PosixPath
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from harn_eval import limits
 from harn_eval.formats.batch import Request
@@ -94,8 +95,8 @@ def read_text(path: Path, request: Request, size: int = 0) -> Iterator[bytes]:
 
     try:
         for chunk in read_chunks(path, request.advance, size):
-            is_ready = encoding == "utf-8" and chunk.isascii() and b"\r" not in chunk and decoder.getstate() == (b"", 0)
-            text = chunk if is_ready else decoder.decode(chunk).encode()
+            is_usual = encoding == "utf-8" and decoder.getstate() == (b"", 0) and _is_usual_text(chunk)
+            text = chunk.replace(b"\r", b"") if is_usual else decoder.decode(chunk).encode()
             if chunks_done == 0:
                 text = text.removeprefix(codecs.BOM_UTF8).removeprefix(codecs.BOM_UTF8)  # Some programs write two.
             if b"\0" in text:
@@ -110,6 +111,19 @@ def read_text(path: Path, request: Request, size: int = 0) -> Iterator[bytes]:
         raise _encoding_error(f"line {count_lines(error.object[: error.start])}: {cause}", likely) from None
     except UnicodeError as error:
         raise _encoding_error(f"line {count_lines(b'')}: {error}", "cp1252") from None
+
+
+def _is_usual_text(chunk: bytes) -> bool:
+    """Whether it is valid UTF-8 whose lines end in LF or CRLF. Decoding and encoding it again would be far slower."""
+    if not chunk.isascii():
+        try:
+            pl.Series([chunk]).cast(pl.String)
+        except pl.exceptions.ComputeError:
+            return False
+    if b"\r" not in chunk:
+        return True
+    codes = np.frombuffer(chunk, np.uint8)
+    return bool((codes.take(np.flatnonzero(codes == ord("\r")) + 1, mode="clip") == ord("\n")).all())
 
 
 def _choose_encoding(path: Path, declared: str | None) -> str:

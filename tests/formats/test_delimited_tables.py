@@ -4,7 +4,7 @@ import io
 import random
 
 import pytest
-from table_reading import NAMES, ROWS, batches, places, refusal, saved, table
+from table_reading import NAMES, ROWS, batches, places, refusal, request, saved, table
 
 from harn_eval.formats import chunks
 from harn_eval.formats.chunks import zstd
@@ -238,3 +238,19 @@ def test_the_chunks_of_a_plain_file_end_with_its_lines(tmp_path, monkeypatch):
     text = (HEADER + "cat,dog,0.5\n" * 5000).encode()
     read = list(chunks.read_chunks(saved(tmp_path, text)))
     assert b"".join(read) == text and len(read) > 4 and all(chunk.endswith(b"\n") for chunk in read)
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.parametrize("seed", range(20))
+def test_text_agrees_with_pythons_text_mode_across_chunks(tmp_path, seed, compress):
+    rng = random.Random(seed)
+    ends = rng.choice([["\r\n"], ["\n", "\r\n"], ["\n", "\r\n", "\r"]])
+    content = "".join(rng.choices(["a", "é", "’", "😀", *ends], k=300)).encode()
+    read = chunks.read_text(saved(tmp_path, compress(content)), request(), rng.randint(1, 40))
+    assert b"".join(read).decode() == io.TextIOWrapper(io.BytesIO(content), "utf-8").read()
+
+
+@pytest.mark.parametrize("bad", [b"\xff", b"\xc3", b"\xc0\xaf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80"])
+def test_a_byte_that_python_cannot_decode_is_refused_among_accents(tmp_path, bad):
+    error = refusal(saved(tmp_path, RAW + b"dog,a" + bad + b",0.5\n"))
+    assert error.reason == "invalid_encoding" and error.detail.startswith(f"line 5: byte {bad[0]:#x} ")
