@@ -143,7 +143,10 @@ def _split_off_unclosed(block: Block) -> tuple[Block, bytes]:
     if len(block.quotes) % 2 == 0:
         return block, b""
     cut = block.ends[-1] + 1 if len(block.ends) else 0
-    return Block.of(block.text[:cut], block.first_line, block.separator), block.text[cut:]
+    quotes, line_ends = (places[: places.searchsorted(cut)] for places in (block.quotes, block.line_ends))
+    closed = replace(block, text=block.text[:cut], line_count=len(line_ends))
+    vars(closed).update(quotes=quotes, line_ends=line_ends, ends=block.ends)  # They need not be found again.
+    return closed, block.text[cut:]
 
 
 def _repair_quotes(block: Block) -> bytes:
