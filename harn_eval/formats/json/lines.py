@@ -92,7 +92,7 @@ class JsonLinesParser:
         """Add layouts until every line matches one."""
         rows = pl.int_range(len(lines), eager=True)
         if self._layouts:
-            rows = rows.filter(~lines.str.contains(_match_any_line(self._layouts)))
+            rows = rows.filter(~_have_any_layout(lines, self._layouts))
         while len(rows):
             record = parse(rows[0], lines[rows[0]])
             if len(self._layouts) == MOST_LAYOUTS:
@@ -100,7 +100,7 @@ class JsonLinesParser:
             layout, schema = self._describe(record, "")
             if len(layout) + sum(map(len, self._layouts)) > LONGEST_PATTERN:
                 raise _NoLayoutError
-            fits = lines.gather(rows).str.contains(_match_any_line([layout]))
+            fits = _have_any_layout(lines.gather(rows), [layout])
             if not fits[0]:
                 raise _NoLayoutError
             self._schema = _merge_types(self._schema, schema)
@@ -169,8 +169,9 @@ def _match_key(key: str) -> str:
     return f"(?:{'|'.join(map(pl.escape_regex, spellings))})"
 
 
-def _match_any_line(layouts: list[str]) -> str:
-    return f"^{SPACE}(?:{'|'.join(layouts)}){SPACE}$"
+def _have_any_layout(lines: pl.Series, layouts: list[str]) -> pl.Series:
+    matches = pl.first().str.contains(f"^{SPACE}(?:{'|'.join(layouts)}){SPACE}$")
+    return lines.to_frame().lazy().select(matches).collect().to_series()  # A lazy query uses all the cores.
 
 
 def _merge_types(first: Any, second: Any) -> Any:
