@@ -97,6 +97,13 @@ def test_malformed_rows_are_refused_at_their_line(tmp_path, rest, cause, count):
     assert error.detail.startswith("line 9: ") and cause in error.detail
 
 
+@pytest.mark.parametrize("rest", ["a,b\n", "a,b\nc,d,1,\n", "a,b\nc,d,,\n", 'a,b\n"c,d",e,\n'])
+def test_a_short_row_is_refused_among_blank_last_cells(tmp_path, rest):
+    """A separator too many in a later row, or in a cell, must not make up for the one that it lacks."""
+    error = refusal(saved(tmp_path, HEADER + "cat,dog,\n" * 3 + BODY + rest))
+    assert error.reason == "malformed_row" and error.detail.startswith("line 8: 'a,b' has 2 cells")
+
+
 def test_a_decimal_comma_cannot_hide_in_a_trailing_separator(tmp_path):
     assert refusal(saved(tmp_path, HEADER + "a,b,1,\nc,d,1,\ne,f,0,9\n")).detail.startswith("line 4: ")
     assert refusal(saved(tmp_path, HEADER + "a,b,0,9\nc,d,0,8\n")).rows == 2

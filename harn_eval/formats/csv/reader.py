@@ -95,13 +95,19 @@ def _parse_regular_rows(block: Block, layout: CsvLayout) -> pl.DataFrame | None:
         frame = _parse_records(block, layout)
     except pl.exceptions.PolarsError:  # a long row, or a short first one
         return None
-    last = frame.to_series(-1)
-    if last.has_nulls() and (block.widths != layout.width).any():
+    if frame.to_series(-1).has_nulls() and _has_short_rows(block, layout.width):
         return None
     # Text that is blank sorts before "!", so in most blocks one column rules out blank rows.
     if any(not column.has_nulls() and (column >= "!").all() for column in frame):
         return frame
     return None if block.find_blank_records().any() else frame
+
+
+def _has_short_rows(block: Block, width: int) -> bool:
+    if block.has_quotes:
+        return bool((block.widths != width).any())
+    # Polars has refused any long row, so none can make up for a short one.
+    return count_byte(block.text, block.separator) != block.line_count * (width - 1)
 
 
 def _parse_records(block: Block, layout: CsvLayout) -> pl.DataFrame:
