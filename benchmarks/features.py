@@ -238,6 +238,12 @@ def wide(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(*(pl.lit(f"value {n}").alias(f"extra{n}") for n in range(50)), prompt=pl.lit(text))
 
 
+def save_with_responses(frame: pl.DataFrame, path: Path) -> None:
+    """As Python's `csv` module saves a model's output: with CRLF, line breaks in cells and text that is not ASCII."""
+    text = 'Here\u2019s the "latest" answer.\n\nIt depends on:\n- the café, and\n- the weather. ' * 3
+    frame.with_columns(response=pl.lit(text)).write_csv(path, line_terminator="\r\n")
+
+
 def noise(frame: pl.DataFrame) -> pl.Series:
     return pl.Series(np.random.default_rng(1).random(len(frame)))
 
@@ -250,6 +256,7 @@ FEATURES = {
         100_000,
         saved("utf16.csv", lambda f, p: p.write_text(f.write_csv(separator=";", decimal_comma=True), "utf-16")),
     ),
+    "CSV, CRLF, with responses that are not ASCII": (100_000, saved("responses.csv", save_with_responses)),
     "CSV, distinct percentages with a sign": (100_000, changed("percent", with_percent_signs, True)),
     "Lists of free-text labels": (10_000, changed("aliases", with_aliases)),
     "Time blocks from a 12-hour clock": (100_000, changed("clock", with_clock, time_blocks="month")),
