@@ -130,6 +130,20 @@ def test_copies_of_coarse_scores_show_in_the_unused_columns(once, name):
     assert refused(saved(pl.concat([once] * 3), name), "repeated_rows", "exactly 3 times").rows == 450
 
 
+@pytest.mark.parametrize("column", ["embedding", "probs"])
+@pytest.mark.parametrize("form", ["a.jsonl", "a.parquet", "memory", "pandas", "matrix"])
+def test_copies_show_in_an_unused_column_of_lists(once, column, form):
+    def given(times):
+        lists = pl.concat_list(0.5, pl.int_range(pl.len()) / 1000).alias(column)
+        rows = pl.concat([once.select("confidence", "correct", lists)] * times)
+        if form == "matrix":
+            return {each.name: np.array(each.to_list()) for each in rows}
+        return rows.to_pandas() if form == "pandas" else saved(rows, form)
+
+    assert report(given(1)).selective_risk.rows == 150
+    assert refused(given(2), "repeated_rows", "exactly 2 times").rows == 300
+
+
 def test_a_holdout_that_is_part_of_the_rows(once):
     once.head(100).write_csv("part.csv")
     refused(saved(once, "a.csv"), "holdout_overlap", holdout__paths="part.csv", target_error=0.1)
