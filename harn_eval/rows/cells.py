@@ -111,7 +111,8 @@ class CellReader:
 
     def describe(self, column: str, source_row: int) -> str:
         """The place and the value of a cell, to begin a message."""
-        value = self.batch.frame[column][self._frame_row(source_row)]
+        cell = self.batch.frame[column].slice(self._frame_row(source_row), 1)
+        (value,) = (cell.cast(pl.String) if cell.dtype == pl.Float32 else cell).to_list()  # Python would add digits.
         shown = "the value" if value is None else quote(value)
         return f"{self.batch.locate(source_row)}, column {quote(column)}: {shown}"
 

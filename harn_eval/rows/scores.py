@@ -29,7 +29,8 @@ def parse_score(cells: CellReader, name: str, scale: str | float, among: Mask) -
     if scale == "logprob":
         score = score.exp()
     elif scale == "logit":
-        score = to_series(np.exp(-np.logaddexp(0, -score.fill_null(0).to_numpy()))).set(score.is_null(), None)
+        with np.errstate(invalid="ignore"):  # A blank is NaN, and stays so.
+            score = to_series(np.exp(-np.logaddexp(0, -score.to_numpy())))
     elif not isinstance(scale, str) and scale != 100:
         score = score.zip_with(has_percent_sign(raw), to_series((score.to_numpy() / scale).round(DECIMALS)))
     if score.is_nan().any():

@@ -32,13 +32,19 @@ class Family:
 
     @cached_property
     def adds_up(self) -> bool:
-        return bool(np.nanmedian(np.abs(self.scores.sum(axis=1) - 1)) < _ROUNDING)
+        return self._adds_up_to(1, _ROUNDING)
+
+    def _adds_up_to(self, total: float, tolerance: float) -> bool:
+        """Whether the typical row does, among those that have every score."""
+        sums = self.scores.sum(axis=1)
+        gaps = np.abs(sums[~np.isnan(sums)] - total)
+        return bool(len(gaps) and np.median(gaps) < tolerance)
 
     @property
     def scale(self) -> str:
         if np.nanmin(self.scores) >= 0 and np.nanmax(self.scores) <= 1.001:
             return "probability"
-        if np.nanmedian(np.abs(self.scores.sum(axis=1) - 100)) < 2:
+        if self._adds_up_to(100, 2):
             return "percent"
         return "logprob" if np.nanmax(self.scores) <= 0 else "logit"
 
