@@ -78,6 +78,8 @@ class Request:
     labels: bool = False
     # Whether the columns that are not wanted must be kept too, since they are to be written out again.
     all_columns: bool = False
+    # The folded names of the columns in which a list can only be the probabilities of a row's classes.
+    probability_columns: frozenset[str] = frozenset()
     # Whether a batch may hold equal rows once, with `Batch.inverse`.
     distinct_rows: bool = False
     # Extraction: a new result gives a row with no answer for each of these fields that it lacks.

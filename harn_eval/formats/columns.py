@@ -43,6 +43,11 @@ class ColumnPicker:
     def needs(self, path: str) -> bool:
         return self.wants(path) or self.has_wanted_children(path)
 
+    def holds_probabilities(self, path: str) -> bool:
+        """Whether a column's lists are wanted only for their numbers, so that their spelling need not be kept."""
+        is_whole = self.wants(path) and not self.has_wanted_children(path)
+        return is_whole and not self.all_columns and fold(path) in self._request.probability_columns
+
     def name_passed_through(self, path: str) -> str | None:
         """Name a top-level column that is kept only to be written out again, or return None if it is not one."""
         if self.all_columns and self.has_wanted_children(path):

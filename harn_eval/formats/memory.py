@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -135,6 +136,8 @@ def _pick_column(picker: ColumnPicker, path: str, column: Any) -> Iterable[Colum
     if typed is not None:
         return [(name, _nan_as_null(part)) for name, part in picker.select_from(typed.to_frame(path))]
     values = _as_list(column)
+    if picker.holds_probabilities(path) and (matrix := _stack_rows(values)) is not None:
+        return [(path, matrix)]
     to_series = _make_categorical if str(getattr(column, "dtype", "")) == "category" else _make_series
     copies = [(name, _make_series(values))] if (name := picker.name_passed_through(path)) else []
     return [*copies, *picker.from_values(path, values, to_series)]
@@ -160,6 +163,18 @@ def _convert_directly(column: Any) -> pl.Series | None:
         with suppress(pl.exceptions.PolarsError):
             return times if column.tz is None else times.dt.convert_time_zone(str(column.tz))
     return None
+
+
+def _stack_rows(values: list[Any]) -> pl.Series | None:
+    """Make a matrix of equally long lists of floats, any of which may be missing. Return None for other values."""
+    rows = [row for row in values if row is not None]
+    if not _is_list_of_lists(rows) or len(set(map(len, rows))) != 1:
+        return None
+    kinds = set(map(type, chain.from_iterable(rows)))
+    if len(kinds) != 1 or kinds.pop() not in (float, np.float16, np.float32, np.float64):
+        return None
+    is_present = pl.Series([row is not None for row in values])
+    return pl.Series(np.array(rows)).gather(is_present.cum_sum().set(~is_present, None) - 1)
 
 
 def _as_list(column: Any) -> list[Any]:

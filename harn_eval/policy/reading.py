@@ -16,7 +16,7 @@ from harn_eval.rows.cells import CellReader
 from harn_eval.rows.dates import PERIODS
 from harn_eval.rows.parse import parse_rows
 from harn_eval.rows.reading import REQUIRED_ROLES
-from harn_eval.rows.roles import Roles, find_roles, wanted_columns
+from harn_eval.rows.roles import Roles, find_roles, list_probability_columns, wanted_columns
 from harn_eval.rows.spec import UNIT_ROLES, Purpose, ReadSpec
 from harn_eval.study.tags import flatten
 from harn_eval.text import DEFAULT_GROUP, GROUP_ROLES, hash_texts
@@ -90,7 +90,11 @@ class RowReader:
     def request(self, also: Iterable[str] = (), *, all_columns: bool = False) -> Request:
         wanted = wanted_columns(self.spec).union(map(fold, [*also, *self._emptiness]))
         return Request(
-            self.spec.reader_options, wanted, all_columns=all_columns, usual_fields=tuple(self._policy.usual_fields)
+            self.spec.reader_options,
+            wanted,
+            probability_columns=list_probability_columns(self.spec),
+            all_columns=all_columns,
+            usual_fields=tuple(self._policy.usual_fields),
         )
 
     def read(self, batch: Batch) -> ServedRows:

@@ -50,6 +50,15 @@ def wanted_columns(spec: ReadSpec) -> frozenset[str]:
     return frozenset(map(fold, names))
 
 
+def list_probability_columns(spec: ReadSpec) -> frozenset[str]:
+    """The folded names of the columns that could hold class probabilities, and that the study has no other use for."""
+    classes = spec.columns.probabilities
+    names = [classes] if isinstance(classes, str) else [*MATRIX_NAMES, *(spec.named("probability") or [])]
+    others = [*spec.other_columns, *spec.show, *(spec.slices or [])]
+    others += [name for role in ROLES if role != "probability" for name in spec.named(role) or []]
+    return frozenset(map(fold, names)) - frozenset(map(fold, others))
+
+
 @dataclass(frozen=True)
 class Roles:
     """What each column of a batch is used for. Every value is the name of a column."""

@@ -28,9 +28,13 @@ LONGEST_PATTERN = 100_000
 PARSED_AT_ONCE = 20_000
 SPACE = r"[ \t\r]*"
 COMMA = f"{SPACE},{SPACE}"
-# Leaves out what Polars reads differently from Python: half a surrogate pair, and very long integers.
-STRING = r'"(?:[^"\\]|\\[^u]|\\u[^dD]|\\u[dD][0-7]|\\u[dD][89abAB]..\\u[dD][c-fC-F])*"'
-SCALAR = rf"(?:{STRING}|-?[0-9]{{1,19}}(?:[.eE][-+.eE0-9]+)?|true|false|null)"
+# These leave out what Polars reads differently from Python: half a surrogate pair, and very long integers.
+NOT_ASCII = r"\\u(?:00[89a-fA-F]|0[^0]|[^0dD]|[dD][0-7]|[dD][89abAB]..\\u[dD][c-fC-F])"
+STRING = rf'"(?:[^"\\]|\\[^u]|\\u00[0-7]|{NOT_ASCII})*"'
+NUMBER = r"-?[0-9]{1,19}(?:[.eE][-+.eE0-9]+)?"
+SCALAR = rf"(?:{STRING}|{NUMBER}|true|false|null)"
+# In the text of a list, Polars also spells floats, backslashes and control characters differently.
+PLAIN_ITEM = rf'(?:"(?:[^"\\\x00-\x1f]|\\["/nr]|{NOT_ASCII})*"|0|-?[1-9][0-9]{{0,17}}|true|false|null)'
 
 
 def recognises(head: bytes) -> bool:
@@ -110,9 +114,9 @@ class JsonLinesParser:
     def _describe(self, value: Any, path: str) -> tuple[str, Any]:
         """Return a pattern for values laid out like this one, and the Polars type of its wanted part, if it has one."""
         if path and self._picker.all_columns:
-            if isinstance(value, dict | list) or self._picker.has_wanted_children(path):
+            if self._picker.has_wanted_children(path):
                 raise _NoLayoutError
-            return SCALAR, pl.String
+            return self._describe_text(value, path), pl.String
         if path and self._picker.has_wanted_children(path) and not isinstance(value, dict | list):
             if value is not None:  # The path may continue into text.
                 raise _NoLayoutError
@@ -121,9 +125,7 @@ class JsonLinesParser:
             if not self._picker.wants(path):
                 self._picker.note_unread(path, value)
                 return _describe_unread(value), None
-            if isinstance(value, dict | list):
-                raise _NoLayoutError
-            return SCALAR, pl.String
+            return self._describe_text(value, path), pl.String
         if len(value) * len(SCALAR) > LONGEST_PATTERN:
             raise _NoLayoutError
         if isinstance(value, dict):
@@ -137,6 +139,15 @@ class JsonLinesParser:
             inner = _merge_types(inner, dtype)
         pattern = rf"\[{SPACE}{COMMA.join(layout for layout, _ in items)}{SPACE}\]"
         return pattern, None if inner is None else pl.List(inner)
+
+    def _describe_text(self, value: Any, path: str) -> str:
+        """Return a pattern for a value that is read whole, as text."""
+        if isinstance(value, dict):
+            raise _NoLayoutError
+        if not isinstance(value, list):
+            return SCALAR
+        item = NUMBER if self._picker.holds_probabilities(path) else PLAIN_ITEM
+        return rf"\[{SPACE}(?:{item}(?:{COMMA}{item})*{SPACE})?\]"
 
     def _read_by_polars(self, text: bytes) -> list[Column]:
         if not self._schema.fields:
