@@ -117,6 +117,14 @@ def classifier(classes: int):
     return build
 
 
+def probability_lists(rows: int):
+    def write(path: Path) -> None:
+        frame = pl.read_csv(classifier(10)(rows)[0])
+        frame.select("y_true", probs=pl.concat_list(pl.exclude("y_true"))).write_ndjson(path)
+
+    return cached(f"{rows}-probability-lists.jsonl", write), {}
+
+
 def backends(abstaining: float):
     def build(count: int):
         def write(path: Path) -> None:
@@ -261,6 +269,7 @@ FEATURES = {
     "Lists of free-text labels": (10_000, changed("aliases", with_aliases)),
     "Time blocks from a 12-hour clock": (100_000, changed("clock", with_clock, time_blocks="month")),
     "JSON Lines": (100_000, saved("jsonl", pl.DataFrame.write_ndjson)),
+    "JSON Lines with lists of ten probabilities": (100_000, probability_lists),
     "JSON array": (100_000, saved("json", pl.DataFrame.write_json)),
     "JSON array inside an object": (
         100_000,
