@@ -79,7 +79,7 @@ def class_columns(cells: CellReader, roles: Roles) -> dict[str, str]:
     if isinstance(lists.dtype, pl.Array):
         lists = lists.arr.to_list()
     elif not isinstance(lists.dtype, pl.List):
-        lists = cells.raw(name).cast(pl.String).str.extract_all(r"[^\s,\[\]]+")
+        lists = _split_list_text(cells.raw(name).cast(pl.String))
     lengths = lists.list.len()
     cells.note_fault(lengths == 1, "invalid_confidence", name, "holds one number", "Save one for each label.")
     impossible = "-inf" if cells.spec.data.scale in ("logit", "logprob") else "0"
@@ -89,6 +89,12 @@ def class_columns(cells: CellReader, roles: Roles) -> dict[str, str]:
         columns[f"{name}.{index}"] = scores.cast(pl.String).set(absent, impossible) if absent.any() else scores
     cells.set_columns(columns)
     return {str(index): column for index, column in enumerate(columns)}
+
+
+def _split_list_text(text: pl.Series) -> pl.Series:
+    """Split each cell into its items. One in quotes stays whole, since it may have a decimal comma."""
+    items = text.str.extract_all(r'"[^"]*"|[^\s,\[\]]+')
+    return items.list.eval(pl.element().str.strip_chars('"')) if text.str.contains('"', literal=True).any() else items
 
 
 def judge_classes(

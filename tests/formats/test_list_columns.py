@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from input_reading import digest, refused, report, write
+from input_reading import digest, refused, report, scores, write
 from table_reading import request
 
 import harn_eval
@@ -100,6 +100,12 @@ def test_a_bad_probability_is_refused_with_its_place(classifier, bad):
     refused(columns, "invalid_confidence", "row 6")
     lines = map(json.dumps, pd.DataFrame(columns).to_dict("records"))
     refused(write("a.jsonl", *lines), "invalid_confidence", "line 6")
+
+
+@pytest.mark.parametrize("probs", [["0.25", "0.75"], ["0,25", "0,75"], ["25%", 0.75]])
+def test_probabilities_in_quotes_are_numbers(probs):
+    lines = [json.dumps({"label": label, "probs": probs}) for label in (0, 1)]
+    assert scores(write("a.jsonl", *lines)) == {0.75: (2, 1)}
 
 
 def test_a_refusal_shows_a_cell_as_it_was_given():
