@@ -33,8 +33,6 @@ from harn_eval.threads import map_in_parallel
 _MANY_ROWS = 50
 _MANY_SCORES = 10
 _FIRST_ROWS = 1000
-# Lists are compared by their first items. Hashing whole embeddings would take far longer than the rest of a run.
-_FIRST_ITEMS = 16
 
 
 @dataclass(frozen=True)
@@ -106,24 +104,11 @@ class _WholeRows:
 
 def observe(rows: ParsedRows, profiles: Profiles) -> None:
     profile, frame = profiles[_WholeRows()], rows.cells.batch.frame
-    if rows.roles.units or profile.rows > limits.WHOLE_ROWS:
-        return
-    lists = [column for column in frame if _is_unused_list(column, rows)]
-    if (rows.unused_columns or lists) and has_no_clusters(rows):
+    if rows.all_unused_columns and not rows.roles.units and has_no_clusters(rows) and profile.rows <= limits.WHOLE_ROWS:
         columns = [column.cast(pl.String) for column in frame if is_scalar(column)]
-        columns += map(_hash_first_items, lists)
+        columns += [frame[name].hash() for name in rows.all_unused_columns if frame[name].dtype.is_nested()]
         columns.sort(key=lambda column: fold(column.name))
         profile.add(rows.cells, {"row": pl.DataFrame(columns).hash_rows()})
-
-
-def _is_unused_list(column: pl.Series, rows: ParsedRows) -> bool:
-    is_unused = column.name in rows.cells.finder.names and column.name not in rows.roles.class_columns
-    return is_unused and isinstance(column.dtype, pl.List | pl.Array)
-
-
-def _hash_first_items(lists: pl.Series) -> pl.Series:
-    lists = lists.arr.to_list() if isinstance(lists.dtype, pl.Array) else lists
-    return lists.list.head(_FIRST_ITEMS).hash()
 
 
 def whole_rows(profiles: Profiles) -> pl.DataFrame | None:

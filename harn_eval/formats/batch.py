@@ -136,6 +136,8 @@ class Batch:
     roles: dict[str, list[str]] = field(default_factory=dict)
     # Where `frame` holds equal rows once: for each row of the source, its row there. `locate` takes the former.
     inverse: Array | None = None
+    # For each of `unread_columns` that is inside a list of objects, the name of that list.
+    enclosing_lists: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def size(self) -> int:

@@ -36,6 +36,7 @@ class ColumnPicker:
                     indices.add(int(part))
         self._names: dict[str, str] = {}
         self._unread: dict[str, None] = {}
+        self._enclosing_lists: dict[str, str] = {}
 
     def wants(self, path: str) -> bool:
         return path == INDEX or self._request.wants(path)
@@ -133,7 +134,10 @@ class ColumnPicker:
     def note_unread(self, path: str, example: Any = None) -> None:
         """Remember a column's name for messages. If the example is nested, remember the paths inside it."""
         room = MOST_UNREAD - len(self._unread)
-        self._unread.update(dict.fromkeys(islice(list_paths(path, example), room)))
+        for name in islice(list_paths(path, example), room):
+            self._unread[name] = None
+            if (end := name.find(".0.", len(path))) >= 0:
+                self._enclosing_lists[name] = name[:end]
 
     def batch(self, columns: Iterable[Column], height: int, locate: Locate) -> Batch:
         """Make a batch, merging the columns whose names differ only in spelling under the first that was seen."""
@@ -150,7 +154,8 @@ class ColumnPicker:
             if name not in merged:
                 merged[name] = pl.repeat(None, height, dtype=pl.String, eager=True)
         frame = pl.DataFrame({name: merged[name] for name in self._names.values()} or None, height=height)
-        return Batch(frame, locate, tuple(name for name in self._unread if name not in merged))
+        unread = tuple(name for name in self._unread if name not in merged)
+        return Batch(frame, locate, unread, enclosing_lists=dict(self._enclosing_lists))
 
 
 def batch_frame(source: pl.DataFrame | pl.LazyFrame, request: Request) -> Iterator[Batch]:

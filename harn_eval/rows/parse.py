@@ -44,13 +44,17 @@ class ParsedRows:
     scores: dict[str, pl.Series]
 
     @cached_property
-    def unused_columns(self) -> list[str]:
-        """The columns of single values that were read, and that bear on nothing."""
-        roles, frame = self.roles, self.cells.batch.frame
+    def all_unused_columns(self) -> list[str]:
+        """The columns that were read, and that bear on nothing."""
+        roles, read = self.roles, set(self.cells.batch.frame.columns)
         used = {*roles.columns.values(), *roles.groups.values(), *self.scores, *roles.class_columns}
         used |= {*roles.labels_to_cross_check.values(), *(name for names in roles.units.values() for name in names)}
-        scalars = {column.name for column in frame if values.is_scalar(column)}
-        return [name for name in self.cells.finder.names if name in scalars and name not in used]
+        return [name for name in self.cells.finder.names if name in read and name not in used]
+
+    @cached_property
+    def unused_columns(self) -> list[str]:
+        """Those of them that hold single values."""
+        return [name for name in self.all_unused_columns if values.is_scalar(self.cells.batch.frame[name])]
 
 
 class _Statuses:

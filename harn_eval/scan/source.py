@@ -32,7 +32,7 @@ from harn_eval.scan.files import SourceFile, find_files
 from harn_eval.scan.folders import is_partitioned_table, read_partitions
 from harn_eval.tally.parquet import is_tally
 
-# Of a smaller input every plain column is read, since the unused ones can show that rows are copies.
+# Of a smaller input every column is read, since the unused ones can show that rows are copies.
 _SMALL_BYTES = 64 << 20
 _CHECKED_NAMES = (is_like_an_id, is_like_an_item, is_like_a_weight, is_like_a_sampling_chance)
 _HEAD_BYTES = 1 << 16
@@ -112,7 +112,12 @@ class Source:
         is_small = first.size < limits.WHOLE_ROWS and sum(file.size for file in self.files) <= _SMALL_BYTES
         # One reader may give columns that it was not asked for, where the next file's would not.
         names = [*first.unread_columns, *(first.frame.columns if len(self.files) > 1 else [])]
-        checked = [name for name in names if (is_small and "." not in name) or _is_always_checked(name)]
+        checked = list(filter(_is_always_checked, names))
+        if is_small:
+            whole = [first.enclosing_lists.get(name, name) for name in names]
+            # Asking for a path inside a column would change how that column is read.
+            outer = tuple(f"{fold(name)}." for name in (*whole, *first.frame.columns))
+            checked += [name for name in whole if "." not in name or not fold(name).startswith(outer)]
         return self._select_to_request(checked, first, request)
 
     def find_late_columns(self, batch: Batch, request: Request) -> set[str]:
@@ -123,7 +128,7 @@ class Source:
         if not self.can_be_read_again or batch.scored or batch.computed:  # A log's reader has its units.
             return set()
         spellings = Counter(map(fold, (*batch.frame.columns, *batch.unread_columns)))
-        return {name for name in map(fold, names) if spellings[name] == 1} - request.wanted
+        return {name for name in map(fold, names) if spellings[name] <= 1} - request.wanted
 
     def _read(self, request: Request, counts: Counter[SourceFile]) -> Iterator[Batch]:
         if not self.files:

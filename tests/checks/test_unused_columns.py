@@ -144,6 +144,37 @@ def test_copies_show_in_an_unused_column_of_lists(once, column, form):
     assert refused(given(2), "repeated_rows", "exactly 2 times").rows == 300
 
 
+NESTED = {
+    "tokens": lambda row: [0] * 40 + [row],
+    "messages": lambda row: [{"role": "system", "content": "Answer."}, {"role": "user", "content": f"q{row}"}],
+    "request": lambda row: {"body": {"words": f"q{row}"}},
+    "payload": lambda row: f'{{"words": "q{row}"}}',
+    "Sepal.Length": lambda row: row / 10,
+    "choices.0.logprob": lambda row: -row / 10,
+}
+
+
+@pytest.mark.parametrize("column", NESTED)
+@pytest.mark.parametrize("form", ["a.jsonl", "a.parquet", "memory", "pandas", "records"])
+def test_copies_show_whatever_the_unused_column_holds_or_is_called(once, column, form):
+    def given(times):
+        unused = pl.Series(column, map(NESTED[column], range(150)))
+        rows = pl.concat([once.select("confidence", "correct", unused)] * times)
+        if form == "records":
+            return rows.to_dicts()
+        return rows.to_pandas() if form == "pandas" else saved(rows, form)
+
+    assert report(given(1)).selective_risk.rows == 150
+    assert refused(given(2), "repeated_rows", "exactly 2 times").rows == 300
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "memory"])
+def test_an_unused_column_that_is_named_after_a_used_one_changes_nothing(name):
+    rows = pl.DataFrame({"expected": [["a", "b"], ["c"]], "predicted": ["b", "a"], "confidence": [0.9, 0.8]})
+    with_twin = rows.with_columns(pl.lit("x").alias("expected.1"))
+    assert report(saved(with_twin, name)).corpus_digest == report(rows).corpus_digest
+
+
 def test_a_holdout_that_is_part_of_the_rows(once):
     once.head(100).write_csv("part.csv")
     refused(saved(once, "a.csv"), "holdout_overlap", holdout__paths="part.csv", target_error=0.1)
