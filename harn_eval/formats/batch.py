@@ -80,6 +80,8 @@ class Request:
     all_columns: bool = False
     # The folded names of the columns in which a list can only be the probabilities of a row's classes.
     probability_columns: frozenset[str] = frozenset()
+    # The folded names of the columns that would give each row an id, a cluster or a document.
+    unit_columns: frozenset[str] = frozenset()
     # Whether a batch may hold equal rows once, with `Batch.inverse`.
     distinct_rows: bool = False
     # Extraction: a new result gives a row with no answer for each of these fields that it lacks.

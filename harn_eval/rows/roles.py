@@ -1,6 +1,7 @@
 """Which column plays which role."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 from harn_eval.column_names import INDEX_NAMES, RUN_NAMES, fold, usual_names
 from harn_eval.formats.batch import OPTIONS
@@ -23,6 +24,7 @@ from harn_eval.rows.layouts import (
 from harn_eval.rows.spec import LABEL_ROLES, ROLES, UNIT_ROLES, Purpose, ReadSpec
 from harn_eval.study.keys import BUILT_IN_LOSSES, Need
 from harn_eval.study.options import check_unused_keys
+from harn_eval.tally.cells import UNITS
 from harn_eval.text import GROUP_ROLES
 
 FILE = "file"
@@ -57,6 +59,12 @@ def list_probability_columns(spec: ReadSpec) -> frozenset[str]:
     others = [*spec.other_columns, *spec.show, *(spec.slices or [])]
     others += [name for role in ROLES if role != "probability" for name in spec.named(role) or []]
     return frozenset(map(fold, names)) - frozenset(map(fold, others))
+
+
+def list_unit_columns(spec: ReadSpec) -> frozenset[str]:
+    """The folded names of the columns that would be read as an id, a cluster or a document."""
+    names = (usual_names(role) if (named := spec.named(role)) is None else named for role in UNITS)
+    return frozenset(map(fold, chain.from_iterable(names)))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from harn_eval.formats.batch import Request
 from harn_eval.formats.extraction.results import read_results
 from harn_eval.formats.readers import find_format
 from harn_eval.refusal import RefusalError
-from harn_eval.rows.roles import list_probability_columns, wanted_columns
+from harn_eval.rows.roles import list_probability_columns, list_unit_columns, wanted_columns
 from harn_eval.rows.spec import Purpose, ReadSpec
 from harn_eval.scan.batches import SMALL_FILE_BYTES, coalesce
 from harn_eval.scan.collector import Collector
@@ -83,9 +83,13 @@ def _correct_spec(spec: ReadSpec, result: Result) -> ReadSpec | None:
 
 
 def make_request(specs: Sequence[ReadSpec]) -> Request:
-    wanted = frozenset(CODE_COLUMNS).union(*map(wanted_columns, specs))
-    probability_columns = frozenset.intersection(*map(list_probability_columns, specs))
-    return Request(specs[0].reader_options, wanted, probability_columns=probability_columns, distinct_rows=True)
+    return Request(
+        specs[0].reader_options,
+        frozenset(CODE_COLUMNS).union(*map(wanted_columns, specs)),
+        probability_columns=frozenset.intersection(*map(list_probability_columns, specs)),
+        unit_columns=frozenset.intersection(*map(list_unit_columns, specs)),
+        distinct_rows=True,
+    )
 
 
 def start_collectors(source: Source, specs: Sequence[ReadSpec]) -> list[Collector]:

@@ -114,6 +114,9 @@ class Source:
         names = [*first.unread_columns, *(first.frame.columns if len(self.files) > 1 else [])]
         checked = list(filter(_is_always_checked, names))
         if is_small:
+            checked += [name for name in names if "." not in name]
+        # Nested values are slow to read, and serve only to show copies, which add no evidence where rows have a unit.
+        if is_small and not first.find_columns(request.unit_columns):
             whole = [first.enclosing_lists.get(name, name) for name in names]
             # Asking for a path inside a column would change how that column is read.
             outer = tuple(f"{fold(name)}." for name in (*whole, *first.frame.columns))

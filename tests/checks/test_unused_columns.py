@@ -168,6 +168,13 @@ def test_copies_show_whatever_the_unused_column_holds_or_is_called(once, column,
     assert refused(given(2), "repeated_rows", "exactly 2 times").rows == 300
 
 
+@pytest.mark.parametrize("role", ["id", "document"])
+def test_nested_values_show_copies_where_the_column_of_a_unit_is_turned_off(once, role):
+    messages = pl.Series("messages", map(NESTED["messages"], range(150)))
+    rows = pl.concat([once.select("confidence", "correct", messages, pl.lit("same").alias(role))] * 2)
+    assert refused(saved(rows, "a.jsonl"), "repeated_rows", "exactly 2 times", columns={role: "none"}).rows == 300
+
+
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "memory"])
 def test_an_unused_column_that_is_named_after_a_used_one_changes_nothing(name):
     rows = pl.DataFrame({"expected": [["a", "b"], ["c"]], "predicted": ["b", "a"], "confidence": [0.9, 0.8]})
