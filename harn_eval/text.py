@@ -1,6 +1,7 @@
 """When two labels, ids or group names are the same one."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -13,7 +14,7 @@ JOINER = "\x1f"
 
 _LONGEST_ID = 200
 _BOOLEANS = ("true", "false")
-_WHOLE_NUMBER = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
+_WHOLE_NUMBER = r"^-?(?:0|[1-9][0-9]*)\.0+$"
 _NEEDS_WORK = rf"^\s|\s$|^$|[^\x00-\x7f]|{_WHOLE_NUMBER}|^(?i:true|false)$"
 
 
@@ -36,11 +37,19 @@ def canonicalise_with_vocabulary(values: pl.Series) -> tuple[pl.Series, pl.Serie
     words = text.unique() if repeats_heavily(text) else text
     if values.dtype.is_integer() or not _needs_work(words):
         return text, words
-    clean = words.str.strip_chars().str.normalize("NFC").str.replace(_WHOLE_NUMBER, "${1}")
-    clean = clean.str.replace("^(?i:true)$", "true").str.replace("^(?i:false)$", "false").replace("", None)
-    if clean.equals(words):
+    if (clean := _clean(words)).equals(words):
         return text, words
     return clean if words is text else text.replace_strict(words, clean, return_dtype=pl.String), clean
+
+
+def _clean(words: pl.Series) -> pl.Series:
+    words = words.str.strip_chars()
+    # Normalising takes seven times as long as this test, and nearly all text passes it.
+    if not unicodedata.is_normalized("NFC", words.str.join("\n").item()):
+        words = pl.Series(words.name, [word and unicodedata.normalize("NFC", word) for word in words], pl.String)
+    without_decimals = words.str.strip_chars_end("0").str.strip_suffix(".")
+    words = without_decimals.zip_with(words.str.contains(_WHOLE_NUMBER), words)
+    return words.str.replace("^(?i:true)$", "true").str.replace("^(?i:false)$", "false").replace("", None)
 
 
 def _needs_work(words: pl.Series) -> bool:
