@@ -29,9 +29,18 @@ def certify(accepted: ArrayLike, errors: ArrayLike, rows: int, target: float, le
     if len(size) and size[-1] > rows:
         raise ValueError(f"{size[-1]:.0f} rows are accepted, of only {rows}")
     passed = np.zeros(len(size), dtype=bool)
-    candidates = slice(wrong.searchsorted(find_most_errors(rows, target, level), side="right"))
-    passed[candidates] = scan(size[candidates], wrong[candidates], make_design(rows, target, level), target)
+    if end := _count_candidates(size, wrong, rows, target, level):
+        passed[:end] = scan(size[:end], wrong[:end], make_design(rows, target, level), target)
     return passed
+
+
+def _count_candidates(accepted: Array, errors: Array, rows: int, target: float, level: float) -> int:
+    """Count the thresholds down to the last that might pass. Either rule needs P(Binomial(N, target) <= E) <= level."""
+    end = int(errors.searchsorted(find_most_errors(rows, target, level), side="right"))
+    if level >= 0.5:
+        return end
+    # With as many errors as the target expects, that chance is at least a half.
+    return len(np.trim_zeros(errors[:end] < target * accepted[:end], "b"))
 
 
 def scan(accepted: Array, errors: Array, steps: StaircaseDesign, target: float) -> NDArray[np.bool_]:

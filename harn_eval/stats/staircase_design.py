@@ -129,6 +129,7 @@ def find_most_errors(rows: int, target: float, level: float) -> int:
     return _find_least(lambda e: lower_tail(e, rows, target) > level * GUARD, 0, rows - 1, int(rows * target)) - 1
 
 
+@lru_cache(maxsize=2048)  # Groups of about the same size have steps of the same lengths.
 def _tabulate_binomial(rows: int, rate: float, negligible: float) -> tuple[int, Array]:
     """Return the lowest count kept, and the Binomial(rows, rate) probabilities from there on."""
     # By Bernstein's inequality, each tail beyond `reach` holds less than `negligible`.

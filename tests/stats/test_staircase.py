@@ -404,3 +404,15 @@ def test_labels_past_the_most_errors_change_nothing(rows, target, level):
         assert so_far.tolist() == scan(accepted, errors_at(wrong, accepted), steps, target).tolist()
         stopped_early += unlabelled.any()
     assert stopped_early
+
+
+@pytest.mark.parametrize("level", [0.01, 0.49, 0.5, 0.99])
+def test_skipping_thresholds_that_err_as_much_as_the_target_changes_nothing(level):
+    rng, rows, target, skipped = np.random.default_rng(3), 60, 0.2, 0
+    for _ in range(300):
+        accepted = np.unique(rng.integers(1, rows + 1, rng.integers(1, 6)))
+        errors = errors_at(rng.random(rows) < target, accepted)
+        every = scan(accepted, errors, make_design(rows, target, level), target)
+        assert certify(accepted, errors, rows, target, level).tolist() == every.tolist()
+        skipped += errors[-1] >= target * accepted[-1]
+    assert skipped
