@@ -11,7 +11,7 @@ from harn_eval.contracts.accounting import Effort, Review, ReviewGroup
 from harn_eval.contracts.base import by_key, identity
 from harn_eval.contracts.calibration import Calibration
 from harn_eval.stats.bounds import clean_rows_needed
-from harn_eval.stats.counts import Counts, cumulate, decimal, int_if_whole
+from harn_eval.stats.counts import Array, Counts, cumulate, decimal, int_if_whole
 from harn_eval.stats.curve import thin_curve
 from harn_eval.study.keys import Study
 from harn_eval.tally.cells import Cells, number_runs
@@ -73,10 +73,10 @@ def _size_audit(unit: str, total: int, to_review: int, study: Study) -> int:
 def _estimate_effort(
     unit: Literal["row", "document"], items: Counts, needed: Fraction, study: Study, drawn: bool
 ) -> Effort:
-    total, to_review = items.size, _count_items_to_review(items, needed)
+    reviewed, caught = cumulate(items.rows[::-1]), cumulate(items.wrong[::-1])
+    total, to_review = items.size, _count_items_to_review(items, caught, needed)
     curve = []
     if drawn:
-        reviewed, caught = cumulate(items.rows[::-1]), cumulate(items.wrong[::-1])
         curve = [
             (int_if_whole(reviewed[point]), int_if_whole(caught[point]))
             for point in thin_curve(reviewed, _CURVE_POINTS)
@@ -86,7 +86,7 @@ def _estimate_effort(
         total=total,
         to_review=to_review,
         at_random=min(total, -int(-needed.numerator * total // (needed.denominator * items.errors))) if needed else 0,
-        to_catch_half=_count_items_to_review(items, Fraction(items.errors) / 2),
+        to_catch_half=_count_items_to_review(items, caught, Fraction(items.errors) / 2),
         audit=_size_audit(unit, total, to_review, study),
         curve=curve,
     )
@@ -97,16 +97,17 @@ def _count_errors_to_catch(errors: float, rows: int, accuracy: float) -> Fractio
     return max(Fraction(0), Fraction(errors) - (1 - decimal(accuracy)) * rows)
 
 
-def _count_items_to_review(items: Counts, needed: Fraction) -> int:
+def _count_items_to_review(items: Counts, caught: Array, needed: Fraction) -> int:
     """Count the fewest items, lowest score first, that hold `needed` errors. Ties count at their expected value.
 
-    >>> _count_items_to_review(Counts.of([0.9, 0.5], [96, 4], [0, 2]), Fraction(1))
+    `caught` is the cumulative sum of the errors in that order.
+
+    >>> _count_items_to_review(Counts.of([0.9, 0.5], [96, 4], [0, 2]), np.array([2, 2]), Fraction(1))
     2
     """
     if not needed:
         return 0
     size, wrong = items.rows[::-1], items.wrong[::-1]
-    caught = cumulate(wrong)
     last = int(caught.searchsorted(min(float(needed), caught[-1])))
     before, in_tie = int_if_whole(size[:last].sum()), int_if_whole(wrong[last])
     # Without weights these are whole numbers, which are exact and far quicker than fractions.

@@ -168,7 +168,7 @@ def restore_decimals(numbers: pl.Series) -> pl.Series:
     A 32-bit 0.9 is 0.8999999761581421 once `.tolist()` has widened it, and a 16-bit one is 0.89990234375. NumPy prints
     either as `0.9`, and a threshold of 0.9 must treat them alike.
     """
-    wide = numbers.to_numpy()
+    wide = numbers.fill_null(0).to_numpy()
     with np.errstate(over="ignore", invalid="ignore"):
         single = wide.astype(np.float32)
         rows = np.flatnonzero((single == wide) | (single.view(np.uint32) & _LOW_BITS == 0))

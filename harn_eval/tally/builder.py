@@ -44,6 +44,11 @@ def _hardly_repeats(numbers: pl.Series) -> bool:
     return len(bits) >= _MANY_ROWS and sample_distinct(bits)[1] < 0.01
 
 
+def _filter(frame: pl.DataFrame, mask: pl.Series) -> pl.DataFrame:
+    """As `frame.filter`, which takes twice as long to start a query."""
+    return pl.DataFrame([column.filter(mask) for column in frame])
+
+
 def stack_frames(frames: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(frames, how="diagonal")
 
@@ -106,8 +111,8 @@ class TallyBuilder:
         if plain and (self.packed or (len(frame) >= _MANY_ROWS and not repeats_heavily(frame["confidence"]))):
             if "status" in frame:
                 is_answered = frame["status"] == 0
-                self.unsorted_rows.append(frame.filter(~is_answered))
-                frame = frame.filter(is_answered)
+                self.unsorted_rows.append(_filter(frame, ~is_answered))
+                frame = _filter(frame, is_answered)
             self._pack(frame)
         elif skips_adding_up or any(_hardly_repeats(column) for column in frame if column.dtype == pl.Float64):
             self.unsorted_rows += self._split_by_key(frame)
@@ -122,7 +127,7 @@ class TallyBuilder:
         if len(frame) < _PARTED_FROM_ROWS * len(self.keys) or len(self.keys) == 1:
             return [frame] if len(frame) else []
         masks = (frame[KEY_CODE] == code for code in range(len(self.keys)))
-        return [pl.DataFrame([column.filter(mask) for column in frame]) for mask in masks if mask.any()]
+        return [_filter(frame, mask) for mask in masks if mask.any()]
 
     def _pack(self, frame: pl.DataFrame) -> None:
         for (side,), part in frame.group_by(SAYS_EVENT) if SAYS_EVENT in frame else [((None,), frame)]:
