@@ -13,6 +13,7 @@ def tune_process() -> None:
     # A run makes few cycles and many small objects; collecting them costs a tenth of a short run.
     gc.set_threshold(2_000_000, 50, 100)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle BLAS threads spin while the others need the cores.
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")  # In a virtual machine, fresh huge pages can be slow to get.
     sys.setswitchinterval(0.0002)  # After each Polars call, a thread would wait 5 ms for one that imports.
     _reuse_freed_memory()
 
