@@ -106,9 +106,14 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
     profile, frame = profiles[_WholeRows()], rows.cells.batch.frame
     if rows.all_unused_columns and not rows.roles.units and has_no_clusters(rows) and profile.rows <= limits.WHOLE_ROWS:
         columns = [column.cast(pl.String) for column in frame if is_scalar(column)]
-        columns += [frame[name].hash() for name in rows.all_unused_columns if frame[name].dtype.is_nested()]
+        columns += [_hash_nested(frame[name]) for name in rows.all_unused_columns if frame[name].dtype.is_nested()]
         columns.sort(key=lambda column: fold(column.name))
         profile.add(rows.cells, {"row": pl.DataFrame(columns).hash_rows()})
+
+
+def _hash_nested(column: pl.Series) -> pl.Series:
+    """Polars first copies what it hashes, which takes ten times as long for a whole column of embeddings."""
+    return pl.concat(column.slice(start, 2000).hash() for start in range(0, len(column), 2000))
 
 
 def whole_rows(profiles: Profiles) -> pl.DataFrame | None:

@@ -10,13 +10,22 @@ import polars as pl
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import ASKED_AT, OPTIONS, OTHER_TEXTS, STATUS, WHOLE_SUFFIX, Batch, Request
 from harn_eval.formats.header import duplicate_column_error
-from harn_eval.formats.nested import LISTS, get_children, list_paths, make_child_path, make_text_series, parse_cell
+from harn_eval.formats.nested import (
+    LISTS,
+    get_children,
+    hash_vectors,
+    list_paths,
+    make_child_path,
+    make_text_series,
+    parse_cell,
+)
 from harn_eval.refusal import RefusalError, quote
 
 BATCH_ROWS = 500_000
 MOST_UNREAD = 200
 # The column names that are given to a table's unnamed index, and to labels that have no name.
 INDEX, LABELS = "(column 1)", "expected"
+_SCALAR_TYPES = {str, int, float, bool, type(None)}
 
 Locate = Callable[[int], str]
 Column = tuple[str, pl.Series]
@@ -37,6 +46,7 @@ class ColumnPicker:
         self._names: dict[str, str] = {}
         self._unread: dict[str, None] = {}
         self._enclosing_lists: dict[str, str] = {}
+        self._hashed: set[str] = set()
 
     def wants(self, path: str) -> bool:
         return path == INDEX or self._request.wants(path)
@@ -85,6 +95,9 @@ class ColumnPicker:
                 return
         elif values and (isinstance(values[0], dict) or (isinstance(values[0], list) and dict in map(type, values[0]))):
             self.note_unread(path, values[0])  # What is meant may be inside.
+        if fold(path) in self._request.checked_columns and not set(map(type, values)) <= _SCALAR_TYPES:
+            values = list(map(hash_vectors, values))
+            self._hashed.add(path)
         if self.wants(path):
             yield path, to_series(values)
 
@@ -155,7 +168,7 @@ class ColumnPicker:
                 merged[name] = pl.repeat(None, height, dtype=pl.String, eager=True)
         frame = pl.DataFrame({name: merged[name] for name in self._names.values()} or None, height=height)
         unread = tuple(name for name in self._unread if name not in merged)
-        return Batch(frame, locate, unread, enclosing_lists=dict(self._enclosing_lists))
+        return Batch(frame, locate, unread, enclosing_lists=dict(self._enclosing_lists), hashed=tuple(self._hashed))
 
 
 def batch_frame(source: pl.DataFrame | pl.LazyFrame, request: Request) -> Iterator[Batch]:

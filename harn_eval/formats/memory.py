@@ -65,16 +65,17 @@ def _join_levels(name: Any) -> Any:
 
 def _batch_columns(columns: list[tuple[Any, Any]], request: Request) -> Iterator[Batch]:
     picker, height = ColumnPicker(request), _check_lengths(columns)
-    for start in range(0, max(height, 1), BATCH_ROWS):
+    size = request.most_rows or BATCH_ROWS
+    for start in range(0, max(height, 1), size):
         picked: list[Column] = []
         for name, column in columns:
             path = make_child_path("", name)
             if picker.needs(path) or picker.all_columns:
                 # A pandas Series is sliced by position only through `iloc`.
-                picked += _pick_column(picker, path, getattr(column, "iloc", column)[start : start + BATCH_ROWS])
+                picked += _pick_column(picker, path, getattr(column, "iloc", column)[start : start + size])
             else:
                 picker.note_unread(path)
-        yield picker.batch(picked, min(BATCH_ROWS, height - start), locate_from(start))
+        yield picker.batch(picked, min(size, height - start), locate_from(start))
 
 
 def _list_columns(given: Mapping[Any, Any], picker: ColumnPicker) -> list[tuple[Any, Any]]:

@@ -1,6 +1,7 @@
 """Turns Python values into text, and finds the values and dotted names inside nested ones."""
 
 import ast
+import hashlib
 import json
 import re
 import warnings
@@ -21,6 +22,7 @@ DEEPEST_PATH = 12
 NESTED_TEXT = re.compile(r"\s*+(?:```\w*+\s*+)?+([\[{(].*[\]})])\s*+(?:```\s*+)?", re.DOTALL)
 # Python's parser needs hundreds of bytes of memory for each character.
 LONGEST_LITERAL = 100_000
+_LONGEST_BYTES_OF_TEXT = 200
 LISTS = (list, tuple, np.ndarray)
 # pandas' missing values, known by name so that pandas is never imported.
 MISSING_TYPES = {"NoneType", "NAType", "NaTType"}
@@ -88,6 +90,25 @@ def _write_json(value: Any) -> str:
 def _as_json_value(value: Any) -> float | str | None:
     # By way of its text, a 32-bit 0.9 stays 0.9.
     return float(as_text(value) or "nan") if isinstance(value, np.floating) else as_text(value)
+
+
+def hash_vectors(value: Any, depth: int = DEEPEST_PATH) -> Any:
+    """Replace each array, list of floats or file's bytes inside a value by a hash, which is quicker than its text."""
+    if isinstance(value, str | float | int) or not depth:
+        return value
+    if isinstance(value, bytes) and len(value) > _LONGEST_BYTES_OF_TEXT:
+        return "#" + hashlib.sha256(value).hexdigest()
+    if isinstance(value, dict):
+        return {key: hash_vectors(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, list | tuple) and value:
+        if isinstance(value[0], float | np.floating):
+            with suppress(TypeError, ValueError, OverflowError):
+                return hash_vectors(np.array(value, float))
+        return value if isinstance(value[0], str | int) else [hash_vectors(item, depth - 1) for item in value]
+    if isinstance(value, np.ndarray) and value.ndim and value.dtype.kind in "biuf":
+        return "#" + hashlib.sha256(value.tobytes()).hexdigest()
+    is_array = hasattr(value, "tolist") and getattr(value, "ndim", 0) > 0
+    return hash_vectors(value.tolist(), depth - 1) if is_array else value
 
 
 def _make_encodable(text: str) -> str:

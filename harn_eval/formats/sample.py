@@ -20,6 +20,7 @@ SAMPLE_ROWS = 2000
 _SPREAD = 10
 # A wide table gives fewer rows.
 _MOST_CELLS, _FEWEST_ROWS = 300_000, 100
+_MEMORY_BYTES = 4 << 20
 # Of a list or an object inside a cell, only so many items become columns.
 MOST_ITEMS, MOST_FIELDS = 10, 100
 # So that keys which are data, such as names, cannot make a column for each row.
@@ -36,7 +37,9 @@ def sample_columns(source: Path | Any, request: Request, rows: int = SAMPLE_ROWS
     request = replace(request.without_progress(), wanted=usual_names, all_columns=True, distinct_rows=False)
     request = replace(request, most_rows=_SPREAD * rows, block_bytes=SAMPLE_BYTES)
     if not isinstance(source, Path):
-        batches = read_rows(source, request)
+        row_bytes = next(read_rows(source, replace(request, most_rows=1))).frame.estimated_size()
+        most_rows = min(_SPREAD * rows, max(_MEMORY_BYTES // int(row_bytes or 1), _FEWEST_ROWS))
+        batches = read_rows(source, replace(request, most_rows=most_rows))
     elif preview := preview_file(source, request):
         batches = iter([preview])
     else:

@@ -102,7 +102,7 @@ class Source:
             return
         if names := self.find_columns_to_check(first, request):
             rows_by_file.clear()
-            batches = self._read(replace(request, wanted=request.wanted | names), rows_by_file)
+            batches = self._read(request.with_checked_columns(names), rows_by_file)
         elif not preview:
             yield first
         yield from batches

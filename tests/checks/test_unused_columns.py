@@ -3,10 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from input_reading import refused, report
 from offered import certifies, offered
+
+from harn_eval.formats import nested
 
 RANDOM = np.random.default_rng(1)
 WRITERS = {
@@ -146,6 +149,8 @@ def test_copies_show_in_an_unused_column_of_lists(once, column, form):
 
 NESTED = {
     "tokens": lambda row: [0] * 40 + [row],
+    "embedding": lambda row: [0.5] * 40 + [row / 7],
+    "patches": lambda row: [[0.5, 0.5], [0.5, row / 7]],
     "messages": lambda row: [{"role": "system", "content": "Answer."}, {"role": "user", "content": f"q{row}"}],
     "request": lambda row: {"body": {"words": f"q{row}"}},
     "payload": lambda row: f'{{"words": "q{row}"}}',
@@ -166,6 +171,51 @@ def test_copies_show_whatever_the_unused_column_holds_or_is_called(once, column,
 
     assert report(given(1)).selective_risk.rows == 150
     assert refused(given(2), "repeated_rows", "exactly 2 times").rows == 300
+
+
+ARRAYS = {
+    "embedding": lambda row: np.float32([0.5] * 40 + [row]),
+    "image": lambda row: np.uint8([[0, 0], [0, row]]),
+    "in an object": lambda row: {"layers": [{"mean": np.array([np.nan, row])}]},
+    "file": lambda row: {"bytes": b"\xff" * 500 + bytes([row]), "path": None},
+    "series": lambda row: pd.Series([0.5, row]),
+    "words": lambda row: np.array(["a", f"q{row}"]),
+    "with gaps": lambda row: [0.5, None, "a", row] if row % 2 else [0.5, None, row],
+}
+
+
+@pytest.mark.parametrize("kind", ARRAYS)
+@pytest.mark.parametrize("as_table", [list, pd.DataFrame])
+def test_arrays_in_cells_show_copies_by_their_values(once, kind, as_table):
+    def given(times):
+        rows = once.select("confidence", "correct").to_dicts()
+        return as_table([row | {"unused": ARRAYS[kind](n)} for _ in range(times) for n, row in enumerate(rows)])
+
+    assert report(given(1)).selective_risk.rows == 150
+    assert refused(given(2), "repeated_rows", "exactly 2 times").rows == 300
+
+
+@pytest.mark.parametrize("dtype", [pl.List(pl.Float64), pl.Array(pl.Float64, 2)])
+def test_a_long_typed_column_of_lists_shows_copies(dtype):
+    rows = right_answers(2345).with_columns(pl.Series("unused", [[0.5, row] for row in range(2345)], dtype))
+    assert report(rows).kind == "report"
+    assert refused(pl.concat([rows, rows]), "repeated_rows", "exactly 2 times").rows == 4690
+
+
+def test_the_numbers_of_an_unused_vector_are_never_written_as_text(once, monkeypatch):
+    monkeypatch.setattr(nested, "_write_json", lambda value: pytest.fail(f"{value} was written as text"))
+    rows = once.select("confidence", "correct").to_pandas().assign(unused=list(np.eye(150, dtype=np.float32)))
+    assert report(rows).selective_risk.rows == 150
+
+
+@pytest.mark.parametrize("form", ["a.jsonl", "records"])
+def test_a_vector_that_was_read_for_the_checks_can_still_be_offered_as_the_probabilities(form):
+    random = np.random.default_rng(0)
+    chances = random.dirichlet([0.1] * 20, 400)
+    rows = pl.DataFrame({"label": [random.choice(20, p=row) for row in chances], "zz": chances.tolist()})
+    rows = rows.with_columns(ww=pl.Series(((chances + random.dirichlet([0.1] * 20, 400)) / 2).tolist()))
+    refusal = refused(rows.to_dicts() if form == "records" else saved(rows, form), "missing_label")
+    assert [choice.options["columns.probabilities"] for choice in refusal.choices[:2]] == ["zz", "ww"]
 
 
 @pytest.mark.parametrize("role", ["id", "document"])
