@@ -20,7 +20,8 @@ def tune_process() -> None:
 
 def _reuse_freed_memory() -> None:
     """Have the threads share their pools of freed memory. That saves about a tenth of a run's time and memory."""
-    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{max(1, (os.cpu_count() or 1) // 2)}")  # Polars' allocator.
+    # Polars' allocator. It would also keep pages that it has given up for another second, which NumPy cannot use.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{max(1, (os.cpu_count() or 1) // 2)},muzzy_decay_ms:0")
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_THRESHOLD, 31 << 20)
