@@ -27,8 +27,9 @@ class Timed:
 
 
 def timed(*command: object, allowed: tuple[int, ...] = (0,)) -> Timed:
-    # As for a user, Python may keep its bytecode between runs.
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    # As for a user, Python may keep its bytecode, and the allocator's settings are not those that Polars exported here.
+    unset = ("PYTHONDONTWRITEBYTECODE", "_RJEM_MALLOC_CONF")
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
     with tempfile.NamedTemporaryFile("r") as meter:
         words = [sys.executable, "-S", "-c", _METER, meter.name, *map(str, command)]
         finished = subprocess.run(words, capture_output=True, text=True, env=environment, check=True)
