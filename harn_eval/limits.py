@@ -12,8 +12,9 @@ TIME_BLOCKS = 1_000
 JOBS = 10_000
 SLICE_VALUES = 1_000
 
-# Not a refusal: up to so many rows, copies are looked for in their unused columns too.
+# Not a refusal: up to so many rows and bytes, copies are looked for in their unused columns too.
 WHOLE_ROWS = 500_000
+WHOLE_BYTES = 64 << 20
 # Nor this: the sample's largest weight is offered as the design's if so many units have it, as in a stratum.
 FEWEST_IN_STRATUM = 5
 # Nor this: a figure shows this many groups, since more would be unreadable.

@@ -32,8 +32,6 @@ from harn_eval.scan.files import SourceFile, find_files
 from harn_eval.scan.folders import is_partitioned_table, read_partitions
 from harn_eval.tally.parquet import is_tally
 
-# Of a smaller input every column is read, since the unused ones can show that rows are copies.
-_SMALL_BYTES = 64 << 20
 _CHECKED_NAMES = (is_like_an_id, is_like_an_item, is_like_a_weight, is_like_a_sampling_chance)
 _HEAD_BYTES = 1 << 16
 _RESULT_KEYS = re.compile(rb'"(inference_result|explainability_info|_confidence)"\s*:')
@@ -109,7 +107,7 @@ class Source:
 
     def find_columns_to_check(self, first: Batch, request: Request) -> set[str]:
         """Name the columns of the first batch that the checks look at, and that the request lacks."""
-        is_small = first.size < limits.WHOLE_ROWS and sum(file.size for file in self.files) <= _SMALL_BYTES
+        is_small = first.size < limits.WHOLE_ROWS and sum(file.size for file in self.files) <= limits.WHOLE_BYTES
         # One reader may give columns that it was not asked for, where the next file's would not.
         names = [*first.unread_columns, *(first.frame.columns if len(self.files) > 1 else [])]
         checked = list(filter(_is_always_checked, names))

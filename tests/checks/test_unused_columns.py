@@ -9,6 +9,7 @@ import pytest
 from input_reading import refused, report
 from offered import certifies, offered
 
+from harn_eval import limits
 from harn_eval.formats import nested
 
 RANDOM = np.random.default_rng(1)
@@ -173,6 +174,19 @@ def test_copies_show_whatever_the_unused_column_holds_or_is_called(once, column,
     assert refused(given(2), "repeated_rows", "exactly 2 times").rows == 300
 
 
+def test_a_vector_shows_copies_between_a_csv_and_json_lines(once):
+    rows = once.select("confidence", "correct", pl.Series("embedding", map(NESTED["embedding"], range(150))))
+    as_text = pl.Series("embedding", map(str, rows["embedding"].to_list()))
+    paths = [saved(rows, "a.jsonl"), saved(rows.with_columns(as_text).reverse(), "a.csv")]
+    assert refused(paths, "repeated_rows", "exactly 2 times").rows == 300
+
+
+@pytest.fixture
+def long_columns(monkeypatch):
+    """Small tables then count as long enough for their vectors to be hashed."""
+    monkeypatch.setattr(limits, "WHOLE_BYTES", 100)
+
+
 ARRAYS = {
     "embedding": lambda row: np.float32([0.5] * 40 + [row]),
     "image": lambda row: np.uint8([[0, 0], [0, row]]),
@@ -186,7 +200,7 @@ ARRAYS = {
 
 @pytest.mark.parametrize("kind", ARRAYS)
 @pytest.mark.parametrize("as_table", [list, pd.DataFrame])
-def test_arrays_in_cells_show_copies_by_their_values(once, kind, as_table):
+def test_arrays_in_cells_show_copies_by_their_values(once, long_columns, kind, as_table):
     def given(times):
         rows = once.select("confidence", "correct").to_dicts()
         return as_table([row | {"unused": ARRAYS[kind](n)} for _ in range(times) for n, row in enumerate(rows)])
@@ -202,19 +216,20 @@ def test_a_long_typed_column_of_lists_shows_copies(dtype):
     assert refused(pl.concat([rows, rows]), "repeated_rows", "exactly 2 times").rows == 4690
 
 
-def test_the_numbers_of_an_unused_vector_are_never_written_as_text(once, monkeypatch):
-    monkeypatch.setattr(nested, "_write_json", lambda value: pytest.fail(f"{value} was written as text"))
+def test_only_a_sample_of_a_long_column_of_vectors_is_written_as_text(once, long_columns, monkeypatch):
+    written = []
+    monkeypatch.setattr(nested, "_write_json", lambda value: written.append(value) or str(value))
     rows = once.select("confidence", "correct").to_pandas().assign(unused=list(np.eye(150, dtype=np.float32)))
     assert report(rows).selective_risk.rows == 150
+    assert len(written) <= 20
 
 
-@pytest.mark.parametrize("form", ["a.jsonl", "records"])
-def test_a_vector_that_was_read_for_the_checks_can_still_be_offered_as_the_probabilities(form):
+def test_a_vector_that_was_read_for_the_checks_can_still_be_offered_as_the_probabilities(long_columns):
     random = np.random.default_rng(0)
     chances = random.dirichlet([0.1] * 20, 400)
     rows = pl.DataFrame({"label": [random.choice(20, p=row) for row in chances], "zz": chances.tolist()})
     rows = rows.with_columns(ww=pl.Series(((chances + random.dirichlet([0.1] * 20, 400)) / 2).tolist()))
-    refusal = refused(rows.to_dicts() if form == "records" else saved(rows, form), "missing_label")
+    refusal = refused(rows.to_dicts(), "missing_label")
     assert [choice.options["columns.probabilities"] for choice in refusal.choices[:2]] == ["zz", "ww"]
 
 
