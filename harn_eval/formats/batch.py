@@ -82,8 +82,8 @@ class Request:
     probability_columns: frozenset[str] = frozenset()
     # The folded names of the columns that would give each row an id, a cluster or a document.
     unit_columns: frozenset[str] = frozenset()
-    # Those of `wanted` that only the checks look at. It is enough that their cells are equal where the values are.
-    checked_columns: frozenset[str] = frozenset()
+    # Those of `wanted` whose cells are compared only with each other, so that a hash can stand for a vector.
+    columns_to_hash: frozenset[str] = frozenset()
     # Whether a batch may hold equal rows once, with `Batch.inverse`.
     distinct_rows: bool = False
     # Extraction: a new result gives a row with no answer for each of these fields that it lacks.
@@ -96,10 +96,6 @@ class Request:
     def without_progress(self) -> "Request":
         """Copy the request for a second read of a file, whose bytes must not be counted again."""
         return replace(self, advance=lambda _: None)
-
-    def with_checked_columns(self, names: set[str]) -> "Request":
-        checked = {name for name in names if not self.wants(name)}
-        return replace(self, wanted=self.wanted | names, checked_columns=self.checked_columns | checked)
 
     def wants(self, name: str) -> bool:
         return fold(name) in self.wanted or any(match_class(pattern, name) for pattern in self._patterns)

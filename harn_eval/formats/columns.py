@@ -7,7 +7,6 @@ from typing import Any
 
 import polars as pl
 
-from harn_eval import limits
 from harn_eval.column_names import fold
 from harn_eval.formats.batch import ASKED_AT, OPTIONS, OTHER_TEXTS, STATUS, WHOLE_SUFFIX, Batch, Request
 from harn_eval.formats.header import duplicate_column_error
@@ -26,6 +25,7 @@ BATCH_ROWS = 500_000
 MOST_UNREAD = 200
 # The column names that are given to a table's unnamed index, and to labels that have no name.
 INDEX, LABELS = "(column 1)", "expected"
+_SCALAR_TYPES = {str, int, float, bool, type(None)}
 
 Locate = Callable[[int], str]
 Column = tuple[str, pl.Series]
@@ -95,8 +95,7 @@ class ColumnPicker:
                 return
         elif values and (isinstance(values[0], dict) or (isinstance(values[0], list) and dict in map(type, values[0]))):
             self.note_unread(path, values[0])  # What is meant may be inside.
-        # A shorter column stays as text, which also shows a copy of its row in a file of another format.
-        if fold(path) in self._request.checked_columns and _estimate_text_bytes(values) > limits.WHOLE_BYTES:
+        if fold(path) in self._request.columns_to_hash and not set(map(type, values)) <= _SCALAR_TYPES:
             values = list(map(hash_vectors, values))
             self._hashed.add(path)
         if self.wants(path):
@@ -262,11 +261,6 @@ def _holds_nested_values(column: pl.Series) -> bool:
     if _is_text(column.dtype):
         return column.cast(pl.String).str.contains(r"^\s*(```|[\[{(])").any()
     return column.dtype.is_nested()
-
-
-def _estimate_text_bytes(values: list[Any]) -> int:
-    step = len(values) // 20 + 1
-    return step * int(make_text_series(values[::step]).str.len_bytes().sum())
 
 
 def _is_text(dtype: Any) -> bool:

@@ -157,7 +157,7 @@ def _collect(source: Source, specs: Sequence[ReadSpec], request: Request) -> tup
         digests = {file: hashes[file].result() if file in hashes else file.sha256() for file in source.files}
     if late_columns:  # The first rows did not show these, but they too can make a certificate false.
         del collectors, collector  # Their rows would double the memory.
-        return _collect(source, specs, request.without_progress().with_checked_columns(late_columns))
+        return _collect(source, specs, replace(request.without_progress(), wanted=request.wanted | late_columns))
     return collectors, [Input(str(file.path), digest, rows[file], size=file.size) for file, digest in digests.items()]
 
 

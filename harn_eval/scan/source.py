@@ -47,6 +47,8 @@ class Source:
     is_extraction: bool = False
     # Whether these are only some of the files: those that one Dask worker reads.
     is_partial: bool = False
+    # Whether it is a table that no holdout or rows to fit on will be compared with.
+    is_only_input: bool = False
 
     @classmethod
     def of_paths(cls, patterns: Sequence[str], *, is_extraction: bool) -> Self:
@@ -100,7 +102,10 @@ class Source:
             return
         if names := self.find_columns_to_check(first, request):
             rows_by_file.clear()
-            batches = self._read(request.with_checked_columns(names), rows_by_file)
+            # A hash would not match the same vector in another input, which matters unless the rows have a unit.
+            may_hash = not self.files and (self.is_only_input or first.find_columns(request.unit_columns))
+            to_hash = frozenset(name for name in names if may_hash and not request.wants(name))
+            batches = self._read(replace(request, wanted=request.wanted | names, columns_to_hash=to_hash), rows_by_file)
         elif not preview:
             yield first
         yield from batches

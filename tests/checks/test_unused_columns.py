@@ -9,7 +9,6 @@ import pytest
 from input_reading import refused, report
 from offered import certifies, offered
 
-from harn_eval import limits
 from harn_eval.formats import nested
 
 RANDOM = np.random.default_rng(1)
@@ -181,10 +180,17 @@ def test_a_vector_shows_copies_between_a_csv_and_json_lines(once):
     assert refused(paths, "repeated_rows", "exactly 2 times").rows == 300
 
 
-@pytest.fixture
-def long_columns(monkeypatch):
-    """Small tables then count as long enough for their vectors to be hashed."""
-    monkeypatch.setattr(limits, "WHOLE_BYTES", 100)
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"holdout__paths": "a.jsonl"}, "holdout_overlap"),
+        ({"fit__paths": "a.jsonl", "fit__signals": ["confidence"]}, "fit_overlap"),
+    ],
+)
+def test_a_vector_shows_that_a_file_repeats_rows_that_are_in_memory(once, options, reason):
+    rows = once.select("confidence", "correct", pl.Series("embedding", map(NESTED["embedding"], range(150))))
+    saved(rows.head(100), "a.jsonl")
+    refused(rows.to_dicts(), reason, "than chance allows", target_error=0.1, **options)
 
 
 ARRAYS = {
@@ -200,7 +206,7 @@ ARRAYS = {
 
 @pytest.mark.parametrize("kind", ARRAYS)
 @pytest.mark.parametrize("as_table", [list, pd.DataFrame])
-def test_arrays_in_cells_show_copies_by_their_values(once, long_columns, kind, as_table):
+def test_arrays_in_cells_show_copies_by_their_values(once, kind, as_table):
     def given(times):
         rows = once.select("confidence", "correct").to_dicts()
         return as_table([row | {"unused": ARRAYS[kind](n)} for _ in range(times) for n, row in enumerate(rows)])
@@ -216,15 +222,15 @@ def test_a_long_typed_column_of_lists_shows_copies(dtype):
     assert refused(pl.concat([rows, rows]), "repeated_rows", "exactly 2 times").rows == 4690
 
 
-def test_only_a_sample_of_a_long_column_of_vectors_is_written_as_text(once, long_columns, monkeypatch):
+def test_an_unused_column_of_vectors_in_memory_is_not_written_as_text(once, monkeypatch):
     written = []
     monkeypatch.setattr(nested, "_write_json", lambda value: written.append(value) or str(value))
     rows = once.select("confidence", "correct").to_pandas().assign(unused=list(np.eye(150, dtype=np.float32)))
     assert report(rows).selective_risk.rows == 150
-    assert len(written) <= 20
+    assert not written
 
 
-def test_a_vector_that_was_read_for_the_checks_can_still_be_offered_as_the_probabilities(long_columns):
+def test_a_vector_that_was_read_for_the_checks_can_still_be_offered_as_the_probabilities():
     random = np.random.default_rng(0)
     chances = random.dirichlet([0.1] * 20, 400)
     rows = pl.DataFrame({"label": [random.choice(20, p=row) for row in chances], "zz": chances.tolist()})
