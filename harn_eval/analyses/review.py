@@ -73,10 +73,11 @@ def _size_audit(unit: str, total: int, to_review: int, study: Study) -> int:
 def _estimate_effort(
     unit: Literal["row", "document"], items: Counts, needed: Fraction, study: Study, drawn: bool
 ) -> Effort:
-    reviewed, caught = cumulate(items.rows[::-1]), cumulate(items.wrong[::-1])
+    caught = cumulate(items.wrong[::-1])
     total, to_review = items.size, _count_items_to_review(items, caught, needed)
     curve = []
     if drawn:
+        reviewed = cumulate(items.rows[::-1])
         curve = [
             (int_if_whole(reviewed[point]), int_if_whole(caught[point]))
             for point in thin_curve(reviewed, _CURVE_POINTS)

@@ -20,6 +20,7 @@ SAMPLE_ROWS = 2000
 _SPREAD = 10
 # A wide table gives fewer rows.
 _MOST_CELLS, _FEWEST_ROWS = 300_000, 100
+# So do long rows in memory, of which about this much is read at once.
 _MEMORY_BYTES = 4 << 20
 # Of a list or an object inside a cell, only so many items become columns.
 MOST_ITEMS, MOST_FIELDS = 10, 100

@@ -116,10 +116,10 @@ class Source:
         # One reader may give columns that it was not asked for, where the next file's would not.
         names = [*first.unread_columns, *(first.frame.columns if len(self.files) > 1 else [])]
         checked = list(filter(_is_always_checked, names))
-        if is_small:
+        if is_small and first.find_columns(request.unit_columns):
+            # Nested values are slow to read, and serve only to show copies, which add no evidence under a unit.
             checked += [name for name in names if "." not in name]
-        # Nested values are slow to read, and serve only to show copies, which add no evidence where rows have a unit.
-        if is_small and not first.find_columns(request.unit_columns):
+        elif is_small:
             whole = [first.enclosing_lists.get(name, name) for name in names]
             # Asking for a path inside a column would change how that column is read.
             outer = tuple(f"{fold(name)}." for name in (*whole, *first.frame.columns))
