@@ -33,6 +33,11 @@ from harn_eval.threads import map_in_parallel
 _MANY_ROWS = 50
 _MANY_SCORES = 10
 _FIRST_ROWS = 1000
+_SPELLINGS = {
+    **dict.fromkeys(["True", "TRUE"], "true"),
+    **dict.fromkeys(["False", "FALSE"], "false"),
+    **dict.fromkeys(["", "NA", "NaN"]),
+}
 
 
 @dataclass(frozen=True)
@@ -105,10 +110,19 @@ class _WholeRows:
 def observe(rows: ParsedRows, profiles: Profiles) -> None:
     profile, frame = profiles[_WholeRows()], rows.cells.batch.frame
     if rows.all_unused_columns and not rows.roles.units and has_no_clusters(rows) and profile.rows <= limits.WHOLE_ROWS:
-        columns = [column.cast(pl.String) for column in frame if is_scalar(column)]
+        columns = [_hash_scalars(column) for column in frame if is_scalar(column)]
         columns += [_hash_nested(frame[name]) for name in rows.all_unused_columns if frame[name].dtype.is_nested()]
         columns.sort(key=lambda column: fold(column.name))
         profile.add(rows.cells, {"row": pl.DataFrame(columns).hash_rows()})
+
+
+def _hash_scalars(column: pl.Series) -> pl.Series:
+    """Give a value one hash however it was saved: `1.0` as `1`, `True` as `true`, and empty text as null."""
+    text = column.cast(pl.String)
+    number = text.cast(pl.Float64, strict=False)
+    # A float would merge long whole numbers that differ in their last digits, so those stay text.
+    words = (number.abs() < 2**53).ne_missing(True).arg_true()
+    return number.hash().scatter(words, text.gather(words).replace(_SPELLINGS).hash())
 
 
 def _hash_nested(column: pl.Series) -> pl.Series:

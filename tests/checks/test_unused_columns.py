@@ -260,6 +260,31 @@ def test_a_holdout_that_is_part_of_the_rows(once):
     assert report("a.csv", holdout__paths="other.csv", target_error=0.1).holdout
 
 
+@pytest.mark.parametrize("name", ["a.parquet", "a.jsonl", "memory"])
+@pytest.mark.parametrize(
+    ("values", "as_saved"),
+    [
+        ([True, False], ["True", "False"]),
+        ([True, False], ["TRUE", "FALSE"]),
+        ([1, None], ["1.0", ""]),
+        ([2.0, 1e-05], ["2", "1e-05"]),
+        ([0.5, None], ["0.50", "NA"]),
+    ],
+)
+def test_a_holdout_that_another_program_saved_is_still_part_of_the_rows(once, name, values, as_saved):
+    once.with_columns(pl.Series("extra", as_saved * 75)).head(100).write_csv("part.csv")
+    rows = saved(once.with_columns(pl.Series("extra", values * 75)), name)
+    refused(rows, "holdout_overlap", holdout__paths="part.csv", target_error=0.1)
+
+
+def test_long_numbers_that_differ_in_their_last_digits_are_not_copies(once):
+    rows, numbers = once.select("confidence", "correct"), 2**62 + 1024 * np.arange(150)
+    rows.with_columns(stamp=numbers + 1).head(100).write_csv("other.csv")
+    assert report(
+        saved(rows.with_columns(stamp=numbers), "a.csv"), holdout__paths="other.csv", target_error=0.1
+    ).holdout
+
+
 def games(count=120, forecasts=30):
     """Within a game the forecast wanders, and is mostly on one side."""
     start = RANDOM.uniform(0.1, 0.9, count)
