@@ -1,6 +1,7 @@
 """A list of small contracts that are built only when read, and its JSON. Thousands of groups have millions of them."""
 
 import secrets
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -103,14 +104,13 @@ def json_parts(content: Any, indent: int | None = None) -> Iterator[bytes | memo
     placeholders = _DeferredTables()
     text = to_json(content, indent=indent, context=None if indent else placeholders)
     token, start = to_json(placeholders.token), 0
-    # For each kind of row, the table at hand and the JSON of its next groups.
-    ready: dict[type[BaseModel], tuple[object, dict[int, memoryview]]] = {}
+    # The JSON of each table's next groups. Tables may take turns, as those of two selectors do.
+    ready: defaultdict[_TableLike[Any], dict[int, memoryview]] = defaultdict(dict)
     for rows in placeholders.rows:
-        table, by_group = ready.get(rows.table.row, (None, {}))
-        if table is not rows.table or rows.group not in by_group:
-            _, by_group = ready[rows.table.row] = rows.table, rows.table.json_from(rows.group)
+        if rows.group not in ready[rows.table]:
+            ready[rows.table] = rows.table.json_from(rows.group)
         gap = text.index(token, start)
         yield text[start:gap]
-        yield by_group[rows.group]
+        yield ready[rows.table].pop(rows.group)
         start = gap + len(token)
     yield text[start:]
