@@ -18,7 +18,7 @@ import numpy as np
 from harn_eval.certificate.clusters import count_cluster_rows, count_sampled_caps, within_caps
 from harn_eval.contracts.selective_risk import Clusters
 from harn_eval.stats import gaffke
-from harn_eval.stats.bounds import clean_rows_needed, rows_to_certify, upper_bound, upper_tail
+from harn_eval.stats.bounds import GUARD, clean_rows_needed, lower_tail, rows_to_certify, upper_bound, upper_tail
 from harn_eval.stats.counts import Array, Counts, dot
 from harn_eval.stats.numbering import renumber
 from harn_eval.tally.cells import Cells
@@ -171,6 +171,14 @@ class Sample(ABC):
         """Bound the error rate among the rows that each threshold accepts."""
 
     @abstractmethod
+    def p_values(self, thresholds: Array, target: float, level: float) -> Array:
+        """Return each threshold's p-value for the claim that it meets the target. One above `level` may be 1."""
+
+    @abstractmethod
+    def count_failing_targets(self, thresholds: Array, rising: list[float], levels: Array) -> int:
+        """Count the targets at which every threshold fails, when each is tested at its own level."""
+
+    @abstractmethod
     def excess_p_value(self, threshold: float, target: float) -> float:
         """Return the p-value for the claim that a threshold's error rate is over the target."""
 
@@ -245,6 +253,13 @@ class BinaryRows(Sample):
     def upper_bounds(self, thresholds: Array, level: float) -> Array:
         return binary_bounds(*self.counts.accepted(thresholds), level)
 
+    def p_values(self, thresholds: Array, target: float, level: float) -> Array:
+        accepted, errors = self.counts.accepted(thresholds)
+        return np.where(errors < accepted, lower_tail(errors, accepted, target) / GUARD, 1.0)
+
+    def count_failing_targets(self, thresholds: Array, rising: list[float], levels: Array) -> int:
+        return sum(all(self.p_values(thresholds, target, 1.0) > levels) for target in rising)
+
     def excess_p_value(self, threshold: float, target: float) -> float:
         accepted, errors = self.at(threshold)
         return upper_tail(int(errors), accepted, target)
@@ -274,16 +289,25 @@ class BoundedUnits(Sample):
         return np.array(list(gaffke.upper_bounds(self._sum_prefixes(ends), level)))[place]
 
     def p_values(self, thresholds: Array, target: float, level: float) -> Array:
-        """Return each threshold's p-value for the claim that it meets the target. One above `level` may be 1."""
         return self._measure_each(thresholds, lambda units: gaffke.p_value(units, target, level))
+
+    def count_failing_targets(self, thresholds: Array, rising: list[float], levels: Array) -> int:
+        (ends, place), count = self._find_ends(thresholds), len(rising)
+        for index, units in enumerate(self._sum_prefixes(ends)):
+            count = gaffke.count_failing_targets(units, rising[:count], levels[place == index].max())
+        return count
 
     def excess_p_value(self, threshold: float, target: float) -> float:
         return float(self._measure_each(np.array([threshold]), lambda units: gaffke.excess_p_value(units, target))[0])
 
     def growth_needed(self, thresholds: Array, target: float, level: float) -> float:
-        least = math.inf
-        for units in self._sum_prefixes(self._find_ends(thresholds)[0]):
-            least = gaffke.units_needed(units, target, level, most=least)
+        ends, least = self._find_ends(thresholds)[0], math.inf
+        guesses = np.array([gaffke.guess_units_needed(units, target, level) for units in self._sum_prefixes(ends)])
+        # The best guess goes first. One test then rules out each of the others, where a search would take four.
+        is_best = guesses == guesses.min(initial=math.inf)
+        for chosen in (is_best, ~is_best):
+            for units in self._sum_prefixes(ends[chosen & np.isfinite(guesses)]):
+                least = gaffke.units_needed(units, target, level, most=least)
         return least
 
     def _list_tested_arrays(self) -> list[Array]:

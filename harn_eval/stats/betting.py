@@ -60,8 +60,10 @@ def estimate_units_needed(terms: Array, level: float, expected_terms: Array, exp
     def is_enough(units: int) -> bool:
         return bool(_has_crossed(logs + units * growth, level))
 
-    # The wealth is convex in the number of units, so it crosses only once.
-    return float(bisect_left(range(_MOST_UNITS), True, key=is_enough))
+    # The wealth is convex in the number of units, so it crosses only once. That is at the latest when one stake's
+    # part of it would be enough alone.
+    at_most = ((math.log(len(_STAKES) / level) + 1e-8 - logs[growth > 0]) / growth[growth > 0]).min()
+    return float(bisect_left(range(math.ceil(min(at_most, _MOST_UNITS))), True, key=is_enough))
 
 
 def _compute_log_factors(terms: Array) -> Array:

@@ -85,6 +85,27 @@ def _compute_p_value_at_odds(units: Units, odds: float) -> float:
     return _compute_p_value(units, float(expit(odds)))
 
 
+def count_failing_targets(units: Units, rising: list[float], level: float) -> int:
+    """Count the targets whose p-value is above `level`. They are the lowest ones, since p-values fall as targets rise.
+
+    >>> count_failing_targets(Units(np.ones(1), np.zeros(1), np.array([59]), 1.0), [0.02, 0.04, 0.05, 0.1], 0.05)
+    2
+    """
+    units, count = _merge_equal(units, np.maximum), len(rising)
+    while count and _compute_p_value(units, rising[count - 1], level) <= level:
+        count -= 1
+    return count
+
+
+def guess_units_needed(units: Units, target: float, level: float) -> float:
+    """A rough value of `units_needed`, from two moments. It is inf unless the observed ratio is below the target."""
+    terms, worst = _list_terms(units, target)
+    room = -weighted_sum(terms, units.count)
+    if room <= 1e-9 * target * weighted_sum(units.accepted, units.count):
+        return math.inf
+    return -math.log(level) * (worst / room + weighted_sum(terms**2, units.count) / room**2)
+
+
 def units_needed(units: Units, target: float, level: float, most: float = math.inf) -> float:
     """About how many times as many units would certify `target` at the observed rates, or `most` if that is less.
 
@@ -92,13 +113,11 @@ def units_needed(units: Units, target: float, level: float, most: float = math.i
     58
     """
     units = _merge_equal(units, np.maximum)
-    terms, worst = _list_terms(units, target)
-    room = -weighted_sum(terms, units.count)
-    if room <= 1e-9 * target * weighted_sum(units.accepted, units.count):
+    (terms, worst), start = _list_terms(units, target), guess_units_needed(units, target, level)
+    if start == math.inf:
         return most
     if most < math.inf and _test_terms(terms, units.count * most, worst, units.left_out, level) > level:
         return most
-    start = -math.log(level) * (worst / room + weighted_sum(terms**2, units.count) / room**2)
 
     def chance(log_times: float) -> float:
         return _test_terms(terms, units.count * math.exp(log_times), worst, units.left_out)

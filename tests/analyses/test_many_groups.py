@@ -14,6 +14,7 @@ import harn_eval
 from harn_eval.certificate import evidence
 from harn_eval.contracts.report import Report, report_digest
 from harn_eval.contracts.rows import json_parts
+from harn_eval.contracts.tables import Table
 from harn_eval.workflows.verify import _find_differences, verify
 
 
@@ -43,6 +44,7 @@ OPTIONS = [
     {"columns.credit": "grade"},
     {"columns.cluster": "family"},
     {"method": "bonferroni"},
+    {"method": "sequential"},
 ]
 
 
@@ -83,6 +85,15 @@ def test_a_large_report_is_written_whole_without_being_held_whole(monkeypatch):
         tracemalloc.stop()
     assert peak < size / 5
     assert verify(report.write("run")).differences == []
+
+
+def test_the_tables_of_two_selectors_are_each_encoded_once(monkeypatch):
+    monkeypatch.setattr("harn_eval.contracts.rows._LARGE_TABLE", 1)
+    report = harn_eval.evaluate(answers(), BY_QUESTION | OPTIONS[1])
+    encode, tables = Table.json_from, []
+    monkeypatch.setattr(Table, "json_from", lambda table, first: tables.append(table) or encode(table, first))
+    assert b"".join(json_parts(report)) == to_json(report)
+    assert len(tables) == len(set(tables)) > 1
 
 
 def test_rows_behave_as_a_list():

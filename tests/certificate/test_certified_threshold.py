@@ -137,13 +137,16 @@ def test_advice_names_a_target_that_certifies(method):
 
 
 @pytest.mark.parametrize("size", [3, 30, 100, 300, 1000])
-def test_advice_on_graded_rows_names_the_first_round_target_that_certifies(size):
+@pytest.mark.parametrize("outcome", ["credit", "correct"])
+def test_the_advice_of_the_fallback_chain_names_the_first_round_target_that_certifies(size, outcome, monkeypatch):
+    monkeypatch.setattr("harn_eval.limits.STAIRCASE_ROWS", 0)
     random = np.random.default_rng(size)
     confidence = random.random(size)
-    rows = {"confidence": confidence, "credit": random.beta(1 + 9 * confidence**4, 1)}
+    credit = random.beta(1 + 9 * confidence**4, 1)
+    rows = {"confidence": confidence, outcome: credit if outcome == "credit" else credit > 0.4}
 
     def group(target):
-        return only(rows, method="staircase", columns={"credit": "credit"}, target_error=target)
+        return only(rows, method="staircase", columns={outcome: outcome}, target_error=target)
 
     looser = (0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.75)
     first = next((target for target in looser if group(target).recommendation.kind == "threshold"), None)
@@ -194,3 +197,14 @@ def test_a_sweep_divides_delta_among_its_families(cli, tmp_path):
     for job in json.loads((run.folder / "summary.json").read_bytes())["jobs"]:
         (group,) = job["groups"]
         assert (group["recommendation"]["kind"], group["joint_recommendation"]["kind"]) == ("threshold", "no_threshold")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_labels_needed_for_clusters_are_those_of_the_best_threshold(seed):
+    rows, level = drawn(seed, 120) | {"page": np.arange(120) // 4}, 0.001
+
+    def needed(thresholds):
+        options = {"columns": {"cluster": "page"}, "target_error": 0.2, "delta": level * len(thresholds)}
+        return only(rows, thresholds=thresholds, **options).advice.labels_needed
+
+    assert needed(TEN) == min(filter(None, (needed([threshold]) for threshold in TEN)))

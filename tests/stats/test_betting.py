@@ -60,3 +60,12 @@ def test_the_units_to_go_are_near_the_usual_wait(rate):
 @pytest.mark.parametrize("shares", [[0.05, 0.95], [1, 0], [0, 0]])
 def test_no_number_of_bad_units_is_enough(shares):
     assert estimate_units_needed(np.zeros(0), 0.05, PLAIN, np.array(shares)) == math.inf
+
+
+@pytest.mark.parametrize("target", [0.002, 0.05, 0.5, 0.9])
+@pytest.mark.parametrize("level", [1e-6, 0.05, 0.9])
+@pytest.mark.parametrize("wrong", [0, 3])
+def test_the_units_needed_are_those_that_a_stream_with_no_more_errors_takes(target, level, wrong):
+    terms = compute_terms(1, [1, 0], target)
+    needed = estimate_units_needed(np.repeat(terms[0], wrong), level, terms, np.array([0, 1]))
+    assert wrong + needed - 1 == find_first_crossing(np.repeat(terms, [wrong, 20_000]), level)

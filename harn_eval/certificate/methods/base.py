@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import ClassVar, Self
 
 import polars as pl
@@ -39,8 +40,8 @@ class Method(ABC):
     def of_each(cls, groups: list[GroupEvidence], level: float) -> list[Self]:
         """Make the tests of a batch of groups, which may share their work."""
 
-    def with_sample(self, sample: Sample) -> Self:
-        return replace(self, sample=sample)
+    @abstractmethod
+    def with_sample(self, sample: Sample) -> Self: ...
 
     @classmethod
     @abstractmethod
@@ -102,7 +103,13 @@ class Method(ABC):
 class PerTargetMethod(Method):
     """A method whose tests depend on the target. Each target takes a share of delta, and gets only one threshold."""
 
+    # The groups of a batch share one grid of quantiles, which is made when the first of them needs advice.
+    get_grid: Callable[[], ThresholdGrid]
+    index: int
     _thresholds: dict[float, float | None] = field(default_factory=dict, init=False)
+
+    def with_sample(self, sample: Sample) -> Self:
+        return replace(self, sample=sample, get_grid=partial(ThresholdGrid.at_quantiles, [sample], self.level), index=0)
 
     @classmethod
     def count_tests(cls, evidence: Evidence) -> int:
@@ -134,18 +141,13 @@ class PerTargetMethod(Method):
         return [Candidate(rows=self.sample.rows, certified=True, **chosen.model_dump(exclude={"kind"}))]
 
     def advise(self, target: float) -> Advice:
-        grid, index = self._get_advice_grid()
         # A threshold part of the way down has about a third of the level to spend.
-        growth = grid.estimate_growth(index, target, self.level / 3)
+        growth = self.get_grid().estimate_growth(self.index, target, self.level / 3)
         smallest = self._find_smallest_target([value for value in _ROUND_TARGETS if value > target])
         return self._make_advice(target, smallest, growth)
 
     def _find_smallest_target(self, rising: list[float]) -> float | None:
         """Find the first of these targets at which some threshold is certified."""
-        grid, index = self._get_advice_grid()
         # No target far below the bound of a single test can pass, which saves trying it.
-        return next((each for each in rising if each >= grid.least_bounds[index] * 0.9 and self.recommend(each)), None)
-
-    def _get_advice_grid(self) -> tuple[ThresholdGrid, int]:
-        """Return a grid of quantiles that includes this sample, and the sample's index in it."""
-        return ThresholdGrid.at_quantiles([self.sample], self.level), 0
+        too_low = self.get_grid().count_failing_targets(self.index, [target / 0.9 for target in rising])
+        return next((target for target in rising[too_low:] if self.recommend(target)), None)

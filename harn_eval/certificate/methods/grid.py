@@ -1,5 +1,6 @@
 """Bounds on the error of several samples, each at several thresholds."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -59,6 +60,13 @@ class ThresholdGrid:
     @cached_property
     def least_bounds(self) -> list[float]:
         return list(self.bounds.min(axis=-1).tolist())
+
+    def count_failing_targets(self, index: int, rising: list[float]) -> int:
+        """Count the targets that are below all of one sample's bounds."""
+        if self._are_binary:
+            return bisect_left(rising, self.least_bounds[index])
+        thresholds = self.thresholds[index]
+        return self.samples[index].count_failing_targets(thresholds, rising, np.full(len(thresholds), self.level))
 
     def tabulate(self, target: float) -> Table[Candidate]:
         if target not in self._tables:

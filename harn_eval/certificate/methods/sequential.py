@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import chain, zip_longest
 from typing import Self
 
@@ -10,6 +11,7 @@ import polars as pl
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.methods.base import PerTargetMethod
 from harn_eval.certificate.methods.fixed_sequence import FixedSequence
+from harn_eval.certificate.methods.grid import ThresholdGrid
 from harn_eval.certificate.sample import make_sample
 from harn_eval.certificate.shuffle import ShuffledUnits, shuffle_units
 from harn_eval.contracts.selective_risk import LabellingGroup
@@ -29,12 +31,15 @@ class Sequential(PerTargetMethod):
 
     @classmethod
     def of_each(cls, groups: list[GroupEvidence], level: float) -> list[Self]:
-        methods = []
-        for group in groups:
-            shuffled = group.once(shuffle_units)
-            sample = make_sample(group.group, group.best_case_errors(), shuffled.clusters)
-            methods.append(cls(group.study, sample, level, shuffled))
-        return methods
+        shuffled = [group.once(shuffle_units) for group in groups]
+        samples = [
+            make_sample(group.group, group.best_case_errors(), units.clusters)
+            for group, units in zip(groups, shuffled, strict=True)
+        ]
+        get_grid = cache(partial(ThresholdGrid.at_quantiles, samples, level))
+        return [
+            cls(groups[0].study, each, level, get_grid, index, shuffled[index]) for index, each in enumerate(samples)
+        ]
 
     @classmethod
     def describe_tests(cls, evidence: Evidence) -> object:

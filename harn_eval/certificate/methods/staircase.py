@@ -4,9 +4,7 @@ Its proof is for independent rows that are right or wrong. On other samples a fa
 """
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Self
 
@@ -16,10 +14,9 @@ from harn_eval import limits
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.certificate.methods.base import PerTargetMethod
 from harn_eval.certificate.methods.grid import ThresholdGrid
-from harn_eval.certificate.sample import BoundedUnits, Sample
+from harn_eval.certificate.sample import BoundedUnits
 from harn_eval.stats import staircase
-from harn_eval.stats.bounds import GUARD, lower_tail
-from harn_eval.stats.counts import Array, cumulate, shorten_threshold
+from harn_eval.stats.counts import cumulate, shorten_threshold
 from harn_eval.stats.staircase_design import find_most_errors
 
 # `grid=fine`, from the top.
@@ -38,10 +35,6 @@ _MOST_EXACT_BOUNDARIES = 12
 
 @dataclass(frozen=True)
 class Staircase(PerTargetMethod):
-    # The groups of a batch share one grid, which is made when the first of them needs advice.
-    get_grid: Callable[[], ThresholdGrid]
-    index: int
-
     contract = "harn_eval.staircase.v1"
 
     @classmethod
@@ -49,12 +42,6 @@ class Staircase(PerTargetMethod):
         samples = [group.sample for group in groups]
         get_grid = cache(partial(ThresholdGrid.at_quantiles, samples, level))
         return [cls(groups[0].study, sample, level, get_grid, index) for index, sample in enumerate(samples)]
-
-    def with_sample(self, sample: Sample) -> Self:
-        return replace(self, sample=sample, get_grid=partial(ThresholdGrid.at_quantiles, [sample], self.level), index=0)
-
-    def _get_advice_grid(self) -> tuple[ThresholdGrid, int]:
-        return self.get_grid(), self.index
 
     @classmethod
     def describe_tests(cls, evidence: Evidence) -> object:
@@ -93,8 +80,10 @@ class Staircase(PerTargetMethod):
 
         This is the fallback procedure of Wiens (2003).
         """
-        (chain, shares), p_values = self._get_chain(), self._start_chain(target)
-        if not p_values:
+        chain, shares = self._get_chain()
+        p_values = self._compute_p_values(list(shares), target)
+        # P-values are costly, and the first threshold to pass must do so on its share alone.
+        if not any(p_values[threshold] <= self.level * share for threshold, share in shares.items()):
             return None
         # A threshold with no share is reached only if the last one that has a share can pass.
         reachable, can_pass = [], False
@@ -121,31 +110,16 @@ class Staircase(PerTargetMethod):
             return chain, dict.fromkeys(chain, 1 / len(chain))
         return CHAIN, _SHARES
 
-    def _start_chain(self, target: float) -> dict[float, float]:
-        """Return the p-values of the thresholds that have a share, or none if the chain can certify nothing.
-
-        P-values are costly, and the first threshold to pass must do so on its share alone.
-        """
-        _, shares = self._get_chain()
-        p_values = self._compute_p_values(list(shares), target)
-        return p_values if any(p_values[cut] <= self.level * share for cut, share in shares.items()) else {}
-
     def _find_smallest_target(self, rising: list[float]) -> float | None:
         if not self._needs_chain:
             return super()._find_smallest_target(rising)
-        # P-values fall as the target rises, so bisection finds it.
-        place = bisect_left(rising, True, key=lambda target: bool(self._start_chain(target)))
-        return rising[place] if place < len(rising) else None
+        _, shares = self._get_chain()
+        levels = self.level * np.array(list(shares.values()))
+        too_low = self.sample.count_failing_targets(np.array(list(shares)), rising, levels)
+        return rising[too_low] if too_low < len(rising) else None
 
     def _compute_p_values(self, thresholds: list[float], target: float) -> dict[float, float]:
-        if not thresholds:
-            return {}
-        p_values: Array
-        if isinstance(self.sample, BoundedUnits):
-            p_values = self.sample.p_values(np.array(thresholds), target, self.level)
-        else:
-            accepted, errors = self.sample.counts.accepted(np.array(thresholds))
-            p_values = np.where(errors < accepted, lower_tail(errors, accepted, target) / GUARD, 1.0)
+        p_values = self.sample.p_values(np.array(thresholds), target, self.level)
         return dict(zip(thresholds, p_values.tolist(), strict=True))
 
 
