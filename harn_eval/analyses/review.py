@@ -10,6 +10,7 @@ from harn_eval.certificate.evidence import Evidence, GroupEvidence
 from harn_eval.contracts.accounting import Effort, Review, ReviewGroup
 from harn_eval.contracts.base import by_key, identity
 from harn_eval.contracts.calibration import Calibration
+from harn_eval.rules import ROUNDING
 from harn_eval.stats.bounds import clean_rows_needed
 from harn_eval.stats.counts import Array, Counts, cumulate, decimal, int_if_whole
 from harn_eval.stats.curve import thin_curve
@@ -109,7 +110,8 @@ def _count_items_to_review(items: Counts, caught: Array, needed: Fraction) -> in
     if not needed:
         return 0
     size, wrong = items.rows[::-1], items.wrong[::-1]
-    last = int(caught.searchsorted(min(float(needed), caught[-1])))
+    # Weighted errors that are exactly enough can fall short by rounding.
+    last = int(caught.searchsorted(min(float(needed) * (1 - ROUNDING), caught[-1])))
     before, in_tie = int_if_whole(size[:last].sum()), int_if_whole(wrong[last])
     # Without weights these are whole numbers, which are exact and far quicker than fractions.
     still_needed = needed.numerator - (int_if_whole(caught[last]) - in_tie) * needed.denominator

@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Iterable
 from decimal import ROUND_CEILING, Decimal
 
+from harn_eval.rules import ROUNDING
+
 UNDEFINED = "—"
 _JOINERS = "\u200c\u200d"  # Some scripts and emoji need them.
 
@@ -78,8 +80,8 @@ def percent(value: float | None) -> str:
     if value is None:
         return UNDEFINED
     nearest_end = min(value, 1 - value)
-    if nearest_end <= 0:
-        return f"{value:.0%}"
+    if nearest_end <= ROUNDING:
+        return f"{value:z.0%}"
     digits = 1 if value < 0.5 or nearest_end >= 0.001 else 0  # of the distance to the end, past its first
     places = digits - 2 - math.floor(math.log10(nearest_end) + 1e-9)
     return f"{value:.{min(12, max(1, places))}%}"

@@ -27,7 +27,11 @@ def auroc(counts: Counts) -> Array:
     0.8333
     """
     right = counts.rows - counts.wrong
-    return ratio(dot(counts.wrong, count_above(right)), total(right) * total(counts.wrong))
+    above = count_above(right)
+    concordant = dot(counts.wrong, above)
+    below = np.subtract(above[..., -1:] + right[..., -1:] / 2, above, out=above)
+    # Weights round. Only the sum of both kinds of pair leaves a perfect ranking at exactly 1.
+    return ratio(concordant, concordant + dot(counts.wrong, below))
 
 
 def delong_variance(counts: Counts, area: Array, squares: Counts | None = None) -> Array:

@@ -69,7 +69,9 @@ def coarsen_scores(counts: Counts, most: int) -> tuple[Array, Array]:
 
 
 def subtract_each_block(table: Counts) -> Counts:
-    return Counts(table.score, table.rows.sum(axis=0) - table.rows, table.wrong.sum(axis=0) - table.wrong)
+    # Each class is subtracted apart. Otherwise rounded weights would leave a trace of one that has no rows left.
+    right, wrong = (counts.sum(axis=0) - counts for counts in (table.rows - table.wrong, table.wrong))
+    return Counts(table.score, right + wrong, wrong)
 
 
 def count_by_block(score: Array, rows: Array, wrong: Array, blocks: Blocks) -> tuple[Counts, Counts]:

@@ -192,3 +192,39 @@ def test_the_cost_of_an_answer_is_the_populations_and_the_total_is_what_was_spen
     parts = (cli(f"{name}.csv", *options) for name in ("cheap", "dear"))
     tallies = [str(part.folder / "tally.parquet") for part in parts]
     assert cli(*tallies, *options).report["report_digest"] == whole.report["report_digest"]
+
+
+def uneven(seed, size=40):
+    """Distinct scores in families of two, with weights whose sums round."""
+    weight, n = np.random.RandomState(seed).uniform(1, 7, size), np.arange(size)
+    return pl.DataFrame({"n": n, "family": n // 2, "confidence": np.linspace(0.3, 1, size), "w": weight[n // 2]})
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("cluster", ["none", "family"])
+@pytest.mark.parametrize(("is_right", "area"), [(pl.col("n") >= 6, 1), (pl.col("n") < 6, 0)])
+def test_a_perfect_ranking_is_exact_and_has_the_interval_of_its_few_rows(seed, cluster, is_right, area):
+    report = evaluated(uneven(seed).with_columns(correct=is_right), **WEIGHTED, **{"columns.cluster": cluster})
+    (group,) = report.calibration.groups
+    few = uneven(seed)["w"][:6]
+    pairs = 3 if cluster == "family" else int(few.sum() ** 2 / (few**2).sum())
+    # With an AUROC of a, so many separate pairs all agree with probability a ** pairs.
+    least = 0.025 ** (1 / pairs)
+    assert group.auroc == area
+    assert group.auroc_interval == pytest.approx((least, 1) if area else (0, 1 - least))
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("is_right", [True, False])
+def test_one_cluster_of_a_class_says_nothing_of_the_auroc(seed, is_right):
+    rows = uneven(seed).with_columns(pl.col("confidence").round(1), correct=(pl.col("n") == 20) == is_right)
+    (group,) = evaluated(rows, **WEIGHTED, **{"columns.cluster": "family"}).calibration.groups
+    assert group.auroc_interval == (0, 1)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_review_ends_at_the_error_that_makes_exactly_half(seed):
+    is_wrong = (pl.col("n") < 5) | (pl.col("n") >= 35)
+    rows = uneven(seed).with_columns(correct=~is_wrong, w=pl.when(is_wrong).then(1.7).otherwise("w"))
+    (group,) = evaluated(rows, **WEIGHTED).review.groups
+    assert group.to_catch_half == np.ceil(5 * 1.7 / rows["w"].mean())

@@ -115,5 +115,12 @@ def test_percentages_reach_the_ends_only_when_exact(value, printed):
     assert text.percent(value) == printed
 
 
+@pytest.mark.parametrize(
+    ("value", "printed"), [(1e-16, "0%"), (-1e-16, "0%"), (1 - 2e-16, "100%"), (1 + 2e-16, "100%")]
+)
+def test_a_percentage_does_not_show_the_rounding_of_weighted_sums(value, printed):
+    assert text.percent(value) == printed
+
+
 def test_a_command_cannot_leave_its_code_block():
     assert Rendered(markup.fenced("a ``` b\n# c")).tags == ["pre", "code"]
