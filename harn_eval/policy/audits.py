@@ -115,7 +115,7 @@ class Audits:
         cleared = rows.filter("is_under_cut", pl.col(AUDIT_ID).is_null()).drop_nulls("loss")
         for (file,), some in cleared.partition_by("file", as_dict=True).items():
             size, missed = int(some["rows"].sum()), int(some.filter(loss=0)["rows"].sum())
-            expected = (pl.Series(allowed).gather(some["group"]) * some["rows"]).sum()
+            expected = (pl.Series(allowed, dtype=pl.Float64).gather(some["group"]) * some["rows"]).sum()
             if missed and upper_tail(missed, size, float(expected) / size) < _BY_CHANCE:
                 found.append(file)
         return found
