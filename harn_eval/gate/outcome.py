@@ -203,7 +203,9 @@ def _sort(findings: list[Finding]) -> list[Finding]:
 
 def _refuse_other_outcomes(baseline: Baseline, evidence: Evidence) -> None:
     study, old = evidence.study, baseline.credit_range
-    if baseline.tally.is_graded != evidence.tally.is_graded:
+    # Rows with no answer at all have no grades either.
+    have_answers = all(any(len(group.answered) for group in tally.groups) for tally in (baseline.tally, evidence.tally))
+    if have_answers and baseline.tally.is_graded != evidence.tally.is_graded:
         graded, plain = ("the baseline", "this run") if baseline.tally.is_graded else ("this run", "the baseline")
         cause = f"{graded} is graded by columns.credit and {plain} is not, so their errors cannot be compared"
         raise RefusalError("invalid_options", f"gate.baseline: {cause}. Run both with columns.credit, or neither.")

@@ -163,6 +163,6 @@ def read_baseline(folder: str) -> Baseline:
     served = read_stored(PolicyFile, run.path / POLICY, remedy)
     if served.fit:  # Its figures were of its certifying rows, under its fitted score.
         study = restore_study(run.report["study"], run.path / REPORT)
-        rows = tally if study.fit.paths else split(Evidence(tally, study)).certifying
+        rows = tally if study.fit.paths else split(Evidence(tally, study)).certifying.without_unused_names()
         tally = score_tally(rows, by_key(served.fit.groups))
     return Baseline(served, tally, run.report["study"]["credit_range"] if is_by_credit else None)

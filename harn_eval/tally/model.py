@@ -178,6 +178,18 @@ class Tally:
         object.__setattr__(tally, "stored_digest", digest)
         return tally
 
+    def without_unused_names(self) -> "Tally":
+        """Drop the names that no cell has. A file would not hold them, so its digest must not count them."""
+        names, groups = {}, self.groups
+        for column, values in self.names.items():
+            codes = np.concatenate([group.cells.columns[column] for group in groups])
+            used = np.unique(codes[codes >= 0])
+            new_codes = np.append(used.searchsorted(np.arange(len(values))), -1).astype(codes.dtype)
+            names[column] = values.gather(used)
+            changed = (group.cells.columns | {column: new_codes[group.cells.columns[column]]} for group in groups)
+            groups = [replace(group, cells=Cells.of(columns)) for group, columns in zip(groups, changed, strict=True)]
+        return replace(self, names=names, groups=groups)
+
     def empty_group(self, key: Key) -> Group:
         return Group(key, self.groups[0].cells[:0])
 

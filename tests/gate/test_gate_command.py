@@ -218,6 +218,13 @@ def test_an_exploratory_certificate_says_so(cli):
     assert "This run is exploratory" in comment and "The baseline is exploratory" in comment
 
 
+def test_a_graded_release_that_abstains_on_everything_fails(cli):
+    rows, credit = answers().with_columns(grade=0.9), "columns.credit=grade"
+    cli(saved("graded.csv", rows), credit, output="graded")
+    silent = cli(saved("silent.csv", rows.with_columns(abstained=True)), credit, "gate.baseline=graded")
+    assert silent.report["gate"]["outcome"] == "fail"
+
+
 def test_other_outcomes_are_refused_by_name(cli, baseline):
     rows, credit = saved("graded.csv", answers().with_columns(grade=0.9)), "columns.credit=grade"
     cli(rows, credit, output="graded")

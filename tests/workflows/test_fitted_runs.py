@@ -158,6 +158,13 @@ def test_the_gate_tries_the_baseline_with_its_own_score(cli):
     assert "topic" in cli("rows.csv", f"gate.baseline={old.folder}").refusal["detail"]
 
 
+@pytest.mark.parametrize("by", ["slices=[shop]", "composition_by=[shop]", "time_blocks=shop"])
+def test_a_gated_run_verifies_where_only_the_fitting_rows_of_its_baseline_have_some_value(cli, by):
+    shop = pl.when(INDEX < 30).then(pl.format("rare{}", INDEX)).otherwise(pl.format("shop{}", INDEX % 2))
+    old = cli(written("rows.csv", ROWS.with_columns(shop=shop)), *FIT, by)
+    assert verifies(cli("rows.csv", *FIT, by, f"gate.baseline={old.folder}"))
+
+
 def test_a_plain_baseline_meets_the_raw_confidence(cli):
     old = cli(written("rows.csv", ROWS), "target_error=0.2")
     gated = (*FIT, f"gate.baseline={old.folder}", f"fit.paths={written('fit.csv', OTHERS)}")

@@ -200,14 +200,16 @@ def test_scores_that_collapse_raise_the_alarm(score):
     assert watched.outcome == "alarm" and watched.groups[0].misses.alarm_at
 
 
-def test_a_group_that_is_nearly_all_events_is_monitored_beside_a_usual_one():
+def test_a_group_that_clears_only_events_is_monitored_beside_a_usual_one():
     def two_groups(seed):
-        p = np.random.RandomState(seed).beta(8, 1, 4000).round(4)
-        mostly_fraud = pl.DataFrame({"p": p, "y": 1, "question_id": "a"}).cast({"y": pl.Int64})
-        return pl.concat([mostly_fraud, payments(seed).select("p", "y", question_id=pl.lit("b"))])
+        p = np.random.RandomState(seed).random_sample(4000).round(4)
+        backwards = pl.DataFrame({"p": p, "y": (p < 0.7).astype(int), "question_id": "a"})
+        return pl.concat([backwards, payments(seed).select("p", "y", question_id=pl.lit("b"))])
 
     watched = harn_eval.monitor(evaluate(two_groups(0), TWO_CUTS), two_groups(1))
-    assert [group.misses.events for group in watched.groups] == [4000, payments(1)["y"].sum()]
+    assert [group.misses.events for group in watched.groups] == [
+        two_groups(1).filter(question_id=name)["y"].sum() for name in "ab"
+    ]
     assert watched.outcome != "alarm"
 
 
