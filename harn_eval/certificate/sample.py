@@ -141,7 +141,7 @@ class SamplingDesign:
         """Return the mean base of a unit whose rows are all accepted."""
         if self.clusters:
             is_served = self.sizes * self._row_shares <= self.cap + 1e-9
-            size = float(np.mean(self.sizes * self._cluster_weights * is_served))
+            size = float(np.sum(self.sizes * self._cluster_weights * is_served)) / max(len(self.sizes), 1)
         else:
             size = self.total_weight() / max(int(self.eligible.rows.sum()), 1)
         return size or self.cap

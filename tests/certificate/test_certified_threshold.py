@@ -208,3 +208,12 @@ def test_the_labels_needed_for_clusters_are_those_of_the_best_threshold(seed):
         return only(rows, thresholds=thresholds, **options).advice.labels_needed
 
     assert needed(TEN) == min(filter(None, (needed([threshold]) for threshold in TEN)))
+
+
+@pytest.mark.parametrize("weights", [{}, {"columns.weight": "w", "data.max_weight": 2}])
+def test_a_declared_group_with_no_clusters_is_told_how_many_it_needs(weights):
+    page = np.arange(120) // 4
+    rows = drawn(0, 120) | {"page": page, "w": 1 + page % 2, "question_id": ["a"] * 120}
+    options = {"columns.cluster": "page", "groups": [{"question_id": "a"}, {"question_id": "b"}], "target_error": 0.1}
+    _, empty = harn_eval.evaluate(rows, options | weights, clusters={"max_rows": 10}).selective_risk.groups
+    assert empty.rows == 0 and empty.advice.fewest_possible >= np.log(0.05) / np.log(0.9)
