@@ -110,8 +110,9 @@ def _count_items_to_review(items: Counts, caught: Array, needed: Fraction) -> in
     if not needed:
         return 0
     size, wrong = items.rows[::-1], items.wrong[::-1]
-    # Weighted errors that are exactly enough can fall short by rounding.
-    last = int(caught.searchsorted(min(float(needed) * (1 - ROUNDING), caught[-1])))
+    if wrong.dtype.kind == "f":  # Weighted errors that are exactly enough can fall short by rounding.
+        needed *= 1 - decimal(ROUNDING)
+    last = int(caught.searchsorted(min(float(needed), caught[-1])))
     before, in_tie = int_if_whole(size[:last].sum()), int_if_whole(wrong[last])
     # Without weights these are whole numbers, which are exact and far quicker than fractions.
     still_needed = needed.numerator - (int_if_whole(caught[last]) - in_tie) * needed.denominator

@@ -228,3 +228,10 @@ def test_a_review_ends_at_the_error_that_makes_exactly_half(seed):
     rows = uneven(seed).with_columns(correct=~is_wrong, w=pl.when(is_wrong).then(1.7).otherwise("w"))
     (group,) = evaluated(rows, **WEIGHTED).review.groups
     assert group.to_catch_half == np.ceil(5 * 1.7 / rows["w"].mean())
+
+
+@pytest.mark.parametrize("heavy", [1.1, 1.3, 1.7, 3, 7])
+@pytest.mark.parametrize("half", [6, 14, 22, 46])
+def test_a_review_of_exactly_half_the_weight_takes_half_the_rows(heavy, half):
+    rows = uneven(0, 2 * half).with_columns(correct=False, w=pl.Series([1.0, float(heavy)] * half))
+    assert evaluated(rows, **WEIGHTED).review.groups[0].to_catch_half == half
