@@ -110,7 +110,8 @@ def _count_items_to_review(items: Counts, caught: Array, needed: Fraction) -> in
     if not needed:
         return 0
     size, wrong = items.rows[::-1], items.wrong[::-1]
-    if wrong.dtype.kind == "f":  # Weighted errors that are exactly enough can fall short by rounding.
+    # Weighted errors that are exactly enough can fall short by rounding.
+    if wrong.dtype.kind == "f" and (wrong % 1).any():
         needed *= 1 - decimal(ROUNDING)
     last = int(caught.searchsorted(min(float(needed), caught[-1])))
     before, in_tie = int_if_whole(size[:last].sum()), int_if_whole(wrong[last])

@@ -28,10 +28,10 @@ def auroc(counts: Counts) -> Array:
     """
     right = counts.rows - counts.wrong
     above = count_above(right)
-    concordant = dot(counts.wrong, above)
+    area = ratio(dot(counts.wrong, above), total(right) * total(counts.wrong))
+    # Sums of weights round, so a perfect ranking is told by having no pair out of order.
     below = np.subtract(above[..., -1:] + right[..., -1:] / 2, above, out=above)
-    # Weights round. Only the sum of both kinds of pair leaves a perfect ranking at exactly 1.
-    return ratio(concordant, concordant + dot(counts.wrong, below))
+    return np.where((area > 0) & (dot(counts.wrong, below) == 0), 1.0, area.clip(max=1))
 
 
 def delong_variance(counts: Counts, area: Array, squares: Counts | None = None) -> Array:
