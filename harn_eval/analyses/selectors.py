@@ -31,7 +31,7 @@ def require_columns(tally: Tally, study: Study) -> None:
     absent = [name for column, (_, name) in list_descriptive_columns(study).items() if column not in tally.columns]
     if not tally.has_confidence and any(selector.column == CONFIDENCE for selector in list_selectors(study)):
         absent.append(CONFIDENCE)
-    if absent and any(len(group.answered) for group in tally.groups):
+    if absent and tally.has_answers:
         remedy = "Remove it from the study, or use rows that have it."
         raise RefusalError("unmapped_columns", f"No answered row has a value of {quote_all(absent)}. {remedy}")
 

@@ -204,7 +204,7 @@ def _sort(findings: list[Finding]) -> list[Finding]:
 def _refuse_other_outcomes(baseline: Baseline, evidence: Evidence) -> None:
     study, old = evidence.study, baseline.credit_range
     # Rows with no answer at all have no grades either.
-    have_answers = all(any(len(group.answered) for group in tally.groups) for tally in (baseline.tally, evidence.tally))
+    have_answers = baseline.tally.has_answers and evidence.tally.has_answers
     if have_answers and baseline.tally.is_graded != evidence.tally.is_graded:
         graded, plain = ("the baseline", "this run") if baseline.tally.is_graded else ("this run", "the baseline")
         cause = f"{graded} is graded by columns.credit and {plain} is not, so their errors cannot be compared"

@@ -113,9 +113,10 @@ def units_needed(units: Units, target: float, level: float, most: float = math.i
     58
     """
     units = _merge_equal(units, np.maximum)
-    (terms, worst), start = _list_terms(units, target), guess_units_needed(units, target, level)
+    start = guess_units_needed(units, target, level)
     if start == math.inf:
         return most
+    terms, worst = _list_terms(units, target)
     if most < math.inf and _test_terms(terms, units.count * most, worst, units.left_out, level) > level:
         return most
 

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from harn_eval.stats.counts import Array, Counts, scale_to_mean_of_one
+from harn_eval.stats.numbering import find_distinct
 from harn_eval.tally.cells import EXCLUSIONS, UNITS, Cells, Status
 from harn_eval.tally.origin import Origin
 from harn_eval.threads import map_in_parallel
@@ -147,6 +148,10 @@ class Tally:
         return [role for role in UNITS if role in self.columns]
 
     @property
+    def has_answers(self) -> bool:
+        return any(len(group.answered) for group in self.groups)
+
+    @property
     def is_graded(self) -> bool:
         return self.groups[0].cells.shortfall is not None
 
@@ -183,7 +188,7 @@ class Tally:
         names, groups = {}, self.groups
         for column, values in self.names.items():
             codes = np.concatenate([group.cells.columns[column] for group in groups])
-            used = np.unique(codes[codes >= 0])
+            used = find_distinct(codes[codes >= 0])
             new_codes = np.append(used.searchsorted(np.arange(len(values))), -1).astype(codes.dtype)
             names[column] = values.gather(used)
             changed = (group.cells.columns | {column: new_codes[group.cells.columns[column]]} for group in groups)

@@ -61,7 +61,7 @@ def fit_scores(tally: Tally, study: Study, other_rows: Tally | None = None, hold
         raise RefusalError("invalid_options", f"fit.signals: {cause}. Fit it on other, labelled rows with fit.paths.")
     _refuse_leaking_signals(other_rows or tally, study)
     sides = Split(other_rows, tally, []) if other_rows else split(whole)
-    if not other_rows and not any(len(group.answered) for group in sides.certifying.groups):
+    if not other_rows and not sides.certifying.has_answers:
         cause = f"no answer is left to certify the score, once {sides.fitting.rows:,} rows have fitted it"
         remedy = "Give it more rows or clusters, lower fit.share, or fit on others with fit.paths."
         raise RefusalError("too_few_rows", f"fit.share: {cause}. {remedy}", tally.rows)

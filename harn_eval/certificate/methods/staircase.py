@@ -119,6 +119,8 @@ class Staircase(PerTargetMethod):
         return rising[too_low] if too_low < len(rising) else None
 
     def _compute_p_values(self, thresholds: list[float], target: float) -> dict[float, float]:
+        if not thresholds:
+            return {}
         p_values = self.sample.p_values(np.array(thresholds), target, self.level)
         return dict(zip(thresholds, p_values.tolist(), strict=True))
 
