@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import betainc
 
 from harn_eval.certificate.clusters import count_cluster_rows, within_caps
+from harn_eval.certificate.design import SamplingDesign
 from harn_eval.certificate.evidence import Evidence, GroupEvidence
-from harn_eval.certificate.sample import SamplingDesign
 from harn_eval.contracts.accounting import Slice, SlicedGroup, Slices
 from harn_eval.contracts.base import Interval, by_key, finite_or_none, identity
 from harn_eval.contracts.policy import PolicyGroup

@@ -10,8 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
+from harn_eval.certificate.design import SamplingDesign
 from harn_eval.certificate.evidence import Evidence
-from harn_eval.certificate.sample import Sample, SamplingDesign
+from harn_eval.certificate.sample import Sample
 from harn_eval.contracts.events import Classes, Clearing
 from harn_eval.refusal import Choice, RefusalError, quote, quote_all
 from harn_eval.rows.two_classes import event_probability, find_true_word, name_labels

@@ -7,8 +7,8 @@ from made_answers import certified, evaluated
 from scipy.stats import beta
 
 from harn_eval import RefusalError, evaluate
+from harn_eval.certificate.design import SamplingDesign
 from harn_eval.certificate.methods.staircase import CHAIN
-from harn_eval.certificate.sample import SamplingDesign
 from harn_eval.study.options import study_from
 
 ONE_TEST = {"thresholds": [0.9], "target_error": 0.2}
