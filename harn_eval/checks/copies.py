@@ -33,6 +33,8 @@ from harn_eval.threads import map_in_parallel
 _MANY_ROWS = 50
 _MANY_SCORES = 10
 _FIRST_ROWS = 1000
+_ISO_START = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_ISO_FORMATS = ("%FT%T%.f%#z", "%FT%T%.f", "%FT%R", "%F")
 _SPELLINGS = {
     **dict.fromkeys(["True", "TRUE"], "true"),
     **dict.fromkeys(["False", "FALSE"], "false"),
@@ -117,12 +119,21 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
 
 
 def _hash_scalars(column: pl.Series) -> pl.Series:
-    """Give a value one hash however it was saved: `1.0` as `1`, `True` as `true`, and empty text as null."""
+    """Give a value one hash however it was saved: `1.0` as `1`, `True` as `true`, and a time as its instant."""
     text = column.cast(pl.String)
     number = text.cast(pl.Float64, strict=False)
+    if len(times := text.str.contains(_ISO_START).arg_true()):
+        number = number.scatter(times, _count_microseconds(text.gather(times)))
     # A float would merge long whole numbers that differ in their last digits, so those stay text.
     words = (number.abs() < 2**53).ne_missing(True).arg_true()
     return number.hash().scatter(words, text.gather(words).replace(_SPELLINGS).hash())
+
+
+def _count_microseconds(times: pl.Series) -> pl.Series:
+    """Read ISO times. `parse_times` reads each day in Python, which takes seconds for a column of birth dates."""
+    text = times.str.replace(" ", "T", literal=True)
+    readings = (text.str.to_datetime(form, strict=False, cache=False).dt.epoch("us") for form in _ISO_FORMATS)
+    return pl.select(pl.coalesce(readings)).to_series().cast(pl.Float64)
 
 
 def _hash_nested(column: pl.Series) -> pl.Series:

@@ -1,5 +1,6 @@
 """A column that the study does not use can make a certificate false, so the run asks about it first."""
 
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -275,6 +276,32 @@ def test_a_holdout_that_another_program_saved_is_still_part_of_the_rows(once, na
     once.with_columns(pl.Series("extra", as_saved * 75)).head(100).write_csv("part.csv")
     rows = saved(once.with_columns(pl.Series("extra", values * 75)), name)
     refused(rows, "holdout_overlap", holdout__paths="part.csv", target_error=0.1)
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.jsonl", "memory"])
+@pytest.mark.parametrize(
+    ("time", "as_saved"),
+    [
+        (datetime(2024, 1, 31, 14, 30), "2024-01-31T14:30:00"),
+        (datetime(2024, 1, 31, 14, 30, 5, 250_000), "2024-01-31 14:30:05.25"),
+        (datetime(2024, 1, 31, 14, 30, tzinfo=UTC), "2024-01-31T14:30:00Z"),
+        (datetime(2024, 1, 31, 14, 30, tzinfo=UTC), "2024-01-31 15:30:00+01:00"),
+        (datetime(2024, 1, 31), "2024-01-31"),
+    ],
+)
+def test_a_holdout_whose_times_are_spelled_otherwise_is_still_part_of_the_rows(once, name, time, as_saved):
+    rows = saved(once.with_columns(extra=time), name)
+    once.with_columns(extra=pl.lit(as_saved)).head(100).write_csv("part.csv")
+    refused(rows, "holdout_overlap", holdout__paths="part.csv", target_error=0.1)
+
+
+def test_rows_that_differ_only_in_their_times_are_not_copies(once):
+    def at(start):
+        times = (datetime(2024, 1, 31) + timedelta(seconds=row, milliseconds=start) for row in range(150))
+        return once.select("confidence", "correct", pl.Series("stamp", times))
+
+    at(1).head(100).write_csv("other.csv")
+    assert report(saved(at(0), "a.parquet"), holdout__paths="other.csv", target_error=0.1).holdout
 
 
 def test_long_numbers_that_differ_in_their_last_digits_are_not_copies(once):
