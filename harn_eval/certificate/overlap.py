@@ -3,19 +3,18 @@
 from collections import defaultdict
 
 import numpy as np
-import polars as pl
 
 from harn_eval.certificate.evidence import Evidence, describe, find_cluster_role
 from harn_eval.contracts.base import by_key, identity
 from harn_eval.refusal import RefusalError, RefusalReason
-from harn_eval.stats.bounds import upper_tail
+from harn_eval.stats.copies import count_shared_copies
 from harn_eval.stats.counts import Array
 from harn_eval.tally.cells import Status
 from harn_eval.tally.model import Tally
-from harn_eval.tally.repeats import can_hide_copies, count_copies, count_outcomes
+from harn_eval.tally.repeats import can_hide_copies, count_outcomes
 
-_BY_CHANCE = 1e-6
 _SET_ASIDE = "Use rows that were set aside; an `id` column shows that they are."
+_NO_COPIES = "If they are alike only by design, add columns.cluster=none."
 
 
 def refuse_overlap(
@@ -45,14 +44,13 @@ def refuse_overlap(
             remedy = f"Split the rows by {role}. If it starts again in each set, use 'columns.{role}=[SET,ITEM]'."
             raise overlap_error(f"{held_name} shares {common:,} of `{role}` with {others}. {remedy}", common)
     if can_hide_copies(tally, evidence.study.declares_independence):
-        if _share_whole_rows(tally.whole_rows, held.whole_rows):
-            raise overlap_error(
-                f"far more of its rows equal one of {others} than chance allows. {_SET_ASIDE}", held.rows
-            )
+        if copies := tally.row_hashes.find_copies_in(held.row_hashes):
+            cause = f"far more of its rows equal one of {others} than chance allows{copies.compared_by}"
+            raise overlap_error(f"{cause}. {_SET_ASIDE} {_NO_COPIES}", held.rows)
         groups = by_key(tally.groups)
         for group in held.groups:
             other = groups.get(identity(group.key))
-            if other and any(map(_share_rows, count_outcomes(other, group))):
+            if other and any(map(count_shared_copies, count_outcomes(other, group))):
                 cause = f"in {describe(group.key)}, far more of its rows equal one of {others} than chance allows"
                 raise overlap_error(f"{cause}. {_SET_ASIDE}", group.rows)
 
@@ -65,19 +63,3 @@ def _list_units(tally: Tally, role: str) -> dict[str, Array]:
         answered = group.eligible.status != Status.MISSING
         found[group.key.get("question_id", "") if role == "id" else ""].append(group.eligible.units[role][answered])
     return {question: np.unique(np.concatenate(units)) for question, units in found.items()}
-
-
-def _share_whole_rows(first: pl.DataFrame | None, second: pl.DataFrame | None) -> bool:
-    if first is None or second is None:
-        return False
-    # Each sample has every hash up to its highest.
-    highest = min(sample["_hash"].to_numpy().max() for sample in (first, second))
-    both = first.join(second, on="_hash", how="full", coalesce=True).filter(pl.col("_hash") <= highest)
-    return _share_rows(both.select("_count", "_count_right").fill_null(0).to_numpy().T)
-
-
-def _share_rows(sizes: Array) -> bool:
-    together, share = sizes.sum(axis=0), sizes[1].sum() / max(sizes.sum(), 1)
-    # Two equal rows that are no copies fall on either side as a coin would have it.
-    pairs, split = together == 2, (together == 2) & (sizes[0] == 1)
-    return bool(count_copies(together)) or upper_tail(split.sum(), pairs.sum(), 2 * share * (1 - share)) < _BY_CHANCE

@@ -1,162 +1,74 @@
-"""Finds an input that repeats another or itself, which would double the evidence without adding any."""
+"""Finds rows that an input has more than once, which would double the evidence without adding any."""
 
-import hashlib
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
-from itertools import product
-from pathlib import Path
-
+import numpy as np
 import polars as pl
 
-from harn_eval import limits
+from harn_eval.checks.cell_hashes import hash_nested, hash_scalars, hash_words
 from harn_eval.checks.dependent_rows import INDEPENDENT, has_no_clusters
-from harn_eval.checks.profile import COUNT, Profiles
+from harn_eval.checks.profile import Profiles
 from harn_eval.column_names import fold
-from harn_eval.formats.batch import could_keep
-from harn_eval.formats.chunks import as_openable_path, read_chunks
-from harn_eval.formats.logs.lm_eval import STARTED, add_exclusion, read_path_columns
-from harn_eval.hashing import sha256
-from harn_eval.paths import make_portable, make_relative
-from harn_eval.refusal import Choice, RefusalError, quote_all
+from harn_eval.formats.columns import holds_nested_values
+from harn_eval.refusal import RefusalError, quote_all
 from harn_eval.rows.parse import ParsedRows
-from harn_eval.rows.spec import ReadSpec
+from harn_eval.rows.roles import DESCRIPTIVE_ROLES
+from harn_eval.rows.spec import Purpose, ReadSpec
 from harn_eval.rows.values import is_scalar
-from harn_eval.stats.counts import Array
-from harn_eval.tally.cells import NUMBER, SELECTOR, WORD
+from harn_eval.stats.copies import count_copies
+from harn_eval.tally.cells import KEY
 from harn_eval.tally.model import Group, Tally
-from harn_eval.tally.origin import Input
-from harn_eval.tally.repeats import can_hide_copies, count_copies, count_outcomes
+from harn_eval.tally.repeats import can_hide_copies, count_outcomes
+from harn_eval.tally.row_hashes import GROUP, OUTCOME, WHOLE_ROW, RowHashes
 from harn_eval.threads import map_in_parallel
-
-# Files with fewer rows and fewer scores than these can be equal by chance.
-_MANY_ROWS = 50
-_MANY_SCORES = 10
-_FIRST_ROWS = 1000
-_ISO_START = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
-_ISO_FORMATS = ("%FT%T%.f%#z", "%FT%T%.f", "%FT%R", "%F")
-_SPELLINGS = {
-    **dict.fromkeys(["True", "TRUE"], "true"),
-    **dict.fromkeys(["False", "FALSE"], "false"),
-    **dict.fromkeys(["", "NA", "NaN"]),
-}
-
-
-@dataclass(frozen=True)
-class _Opening:
-    """A file's first rows as they were read, which is the same in every format."""
-
-    digest: bytes
-    scores: int
-
-
-@dataclass
-class FileCopies:
-    """What tells each input file from the others."""
-
-    # By absolute path.
-    file_spans: dict[str, _Opening] = field(default_factory=dict)
-    # The files of answers that stored tallies were made from, each with its tally.
-    tallied: list[tuple[Input, str]] = field(default_factory=list)
-
-    def add_rows(self, rows: pl.DataFrame, file_spans: dict[str, slice]) -> None:
-        if not file_spans:
-            return
-        rows = rows.head(max(span.start for span in file_spans.values()) + _FIRST_ROWS)
-        # `status` is there only if some row of the batch needs it.
-        hashes = rows.drop("status", strict=False).hash_rows().to_numpy()
-        scores = rows.select(
-            name for name in rows.columns if name == "confidence" or name.startswith((SELECTOR, NUMBER, WORD))
-        )
-        score_hashes = scores.hash_rows().to_numpy()
-        for path, span in file_spans.items():
-            digest = hashlib.sha256(hashes[span][:_FIRST_ROWS].tobytes()).digest()
-            self.file_spans[path] = _Opening(digest, len(set(score_hashes[span][:_FIRST_ROWS].tolist())))
-
-    def add_tally(self, tally: Tally, place: str) -> None:
-        self.tallied += [(item, place) for item in tally.origin.answer_files]
-
-    def merge(self, other: "FileCopies") -> None:
-        self.file_spans |= other.file_spans
-        self.tallied += other.tallied
-
-    def refuse(self, answers: list[Input]) -> None:
-        named = [(item, f"{item.path} (which {place} already counts)", None) for item, place in self.tallied]
-        # An absolute path is its own key, which spares making a Path for each of many files.
-        find = self.file_spans.get
-        given = [(item, item.path, find(item.path) or find(str(Path(item.path).absolute()))) for item in answers]
-        alike: Counter[Hashable] = Counter((item.rows, opening) for item, _, opening in given if opening)
-        seen: dict[Hashable, str] = {}
-        for item, name, opening in (*named, *given):
-            fingerprints = list(_fingerprints(item, opening if alike[item.rows, opening] > 1 else None))
-            if other := next((seen[each] for each in fingerprints if each in seen), None):
-                remedy = "Leave one out, or if they really are different answers, put them in one file."
-                raise RefusalError("duplicate_file", f"{name} is a copy of {other}. {remedy}", item.rows)
-            seen |= dict.fromkeys(fingerprints, name)
-        for (earlier, place), item in product(self.tallied, answers):
-            if _has_grown_into(earlier, item):
-                detail = f"{item.path} starts with the {earlier.rows:,} rows that {place} already counts."
-                raise RefusalError("duplicate_file", f"{detail} Leave the tally out.", earlier.rows)
-
-
-def _has_grown_into(earlier: Input, item: Input) -> bool:
-    is_suspect = Path(earlier.path).name == Path(item.path).name and 0 < earlier.size < item.size
-    return is_suspect and sha256(as_openable_path(item.path), earlier.size) == earlier.sha256
-
-
-@dataclass(frozen=True)
-class _WholeRows:
-    """A hash of all of each row's columns, so that the unused ones show copies of coarse scores."""
 
 
 def observe(rows: ParsedRows, profiles: Profiles) -> None:
-    profile, frame = profiles[_WholeRows()], rows.cells.batch.frame
-    if rows.all_unused_columns and not rows.roles.units and has_no_clusters(rows) and profile.rows <= limits.WHOLE_ROWS:
-        columns = [_hash_scalars(column) for column in frame if is_scalar(column)]
-        columns += [_hash_nested(frame[name]) for name in rows.all_unused_columns if frame[name].dtype.is_nested()]
-        columns.sort(key=lambda column: fold(column.name))
-        profile.add(rows.cells, {"row": pl.DataFrame(columns).hash_rows()})
+    """Hash the rows, since their other columns can show copies that coarse scores do not."""
+    cells, roles = rows.cells, rows.roles.columns
+    others = [*rows.all_unused_columns, *(roles[role] for role in DESCRIPTIVE_ROLES if role in roles)]
+    # A label can tell which item a row is about. With the answer beside it, it would give the outcome away.
+    label = [roles[role] for role in ("expected", "predicted") if role in roles][:1]
+    if not others and not (label and cells.spec.has_rows_set_aside):
+        return
+    may_repeat = bool(rows.roles.units) or not has_no_clusters(rows)
+    # Rows that are set aside are hashed even so, since those that they are compared with may have no units.
+    if may_repeat and cells.spec.purpose is not Purpose.SET_ASIDE:
+        return
+    hashes = RowHashes(len(cells) if cells.repeats is None else int(cells.repeats.sum()), may_repeat=may_repeat)
+    if profiles.row_hashes.has_room(hashes.rows):
+        table = _hash_rows(rows, others + label)
+        hashes.batches = [table if cells.repeats is None else table[np.arange(len(table)).repeat(cells.repeats)]]
+    profiles.row_hashes.merge(hashes)
 
 
-def _hash_scalars(column: pl.Series) -> pl.Series:
-    """Give a value one hash however it was saved: `1.0` as `1`, `True` as `true`, and a time as its instant."""
-    text = column.cast(pl.String)
-    number = text.cast(pl.Float64, strict=False)
-    if len(times := text.str.contains(_ISO_START).arg_true()):
-        number = number.scatter(times, _count_microseconds(text.gather(times)))
-    # A float would merge long whole numbers that differ in their last digits, so those stay text.
-    words = (number.abs() < 2**53).ne_missing(True).arg_true()
-    return number.hash().scatter(words, text.gather(words).replace(_SPELLINGS).hash())
-
-
-def _count_microseconds(times: pl.Series) -> pl.Series:
-    """Read ISO times. `parse_times` reads each day in Python, which takes seconds for a column of birth dates."""
-    text = times.str.replace(" ", "T", literal=True)
-    readings = (text.str.to_datetime(form, strict=False, cache=False).dt.epoch("us") for form in _ISO_FORMATS)
-    return pl.select(pl.coalesce(readings)).to_series().cast(pl.Float64)
-
-
-def _hash_nested(column: pl.Series) -> pl.Series:
-    """Polars first copies what it hashes, which takes ten times as long for a whole column of embeddings."""
-    return pl.concat(column.slice(start, 2000).hash() for start in range(0, len(column), 2000))
-
-
-def whole_rows(profiles: Profiles) -> pl.DataFrame | None:
-    """A sample of the hashes of whole rows, with their counts. None if they were not taken for all the rows."""
-    profile = profiles[_WholeRows()]
-    return profile.counts if 0 < profile.rows <= limits.WHOLE_ROWS else None
+def _hash_rows(rows: ParsedRows, others: list[str]) -> pl.DataFrame:
+    frame, spec = rows.cells.batch.frame, rows.cells.spec
+    hashes = {column.name: hash_scalars(column) for column in frame if is_scalar(column)}
+    hashes |= {name: hash_nested(frame[name]) for name in others if frame[name].dtype.is_nested()}
+    keys = [hash_scalars(rows.frame[name]) for name in sorted(rows.frame.columns) if name.startswith(KEY)]
+    outcomes = [hash_scalars(rows.frame[name]) for name in ("confidence", "wrong") if name in rows.frame]
+    table = {
+        WHOLE_ROW: pl.DataFrame([hashes[name] for name in sorted(hashes, key=fold)]).hash_rows(),
+        GROUP: pl.DataFrame(keys).hash_rows() if keys else pl.zeros(len(frame), pl.UInt64, eager=True),
+        OUTCOME: pl.DataFrame(outcomes).hash_rows(),
+    }
+    table |= {fold(name): hashes[name] for name in others if name in hashes}
+    if spec.has_rows_set_aside or spec.mixes_formats:
+        # One format gives an object as one column, and another as a column for each of its fields.
+        for name in others:
+            if "." in name or holds_nested_values(frame[name]):
+                contents = fold(name).partition(".")[0] + ".*"
+                table[contents] = hash_words(frame[name]) + table.get(contents, 0)
+    return pl.DataFrame(table)
 
 
 def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:
-    counts = whole_rows(profiles)
-    return None if counts is None else _check_sizes(counts[COUNT].to_numpy(), "whole rows")
-
-
-def _check_sizes(sizes: Array, what: str, where: str = "") -> RefusalError | None:
-    if not (times := count_copies(sizes)):
+    if not (copies := profiles.row_hashes.find_own_copies()):
         return None
-    count = int((sizes == times).sum())
-    cause = f"{where}{count:,} {what} each come exactly {times} times, so the rows look repeated"
+    return _refuse(f"at least {copies.values:,} rows{copies.compared_by}", copies.values, copies.times)
+
+
+def _refuse(what: str, count: int, times: int) -> RefusalError:
+    cause = f"{what} each come exactly {times} times, so the rows look repeated"
     remedy = "Remove the copies, or name the item with columns.id=COLUMN."
     confirm = "If the rows really are independent, add columns.cluster=none."
     return RefusalError("repeated_rows", f"{cause}. {remedy} {confirm}", count * times, [INDEPENDENT])
@@ -171,45 +83,8 @@ def check_repeated_rows(tally: Tally, spec: ReadSpec) -> RefusalError | None:
 
 def _check_group(group: Group) -> RefusalError | None:
     where = f"group {quote_all(list(group.key.values()))}: " if group.key else ""
-    refusals = (_check_sizes(sizes, "pairs of confidence and outcome", where) for (sizes,) in count_outcomes(group))
-    return next(filter(None, refusals), None)
-
-
-def _fingerprints(item: Input, shared: _Opening | None) -> Iterator[Hashable]:
-    """What only a copy has in common with this file. `shared` is its opening, if another file has it too."""
-    yield item.sha256 if item.rows >= _MANY_ROWS else (item.sha256, make_portable(item.path))
-    if item.rows < _MANY_ROWS and Path(item.path).is_absolute() and not make_relative(item.path):
-        parts = Path(item.path).parts  # A tally may have stored it with some of its folders.
-        yield from ((item.sha256, str(Path(*parts[start:]))) for start in range(1, len(parts) - 1))
-    if shared and shared.scores >= _MANY_SCORES:
-        yield item.rows, shared
-    elif shared and item.rows >= _MANY_ROWS:
-        unpacked = hashlib.sha256()
-        for chunk in read_chunks(Path(item.path)):
-            unpacked.update(chunk)
-        yield unpacked.hexdigest()
-
-
-def refuse_reruns(files: Mapping[Path, tuple[str, str | None]], spec: ReadSpec) -> None:
-    """lm-evaluation-harness saves a second run of a task beside the first. `files` gives names and backends."""
-    told_apart = {"started", "file"} & set(map(fold, [*(spec.group_by or []), *(spec.columns.run or [])]))
-    if told_apart or spec.data.format not in (None, "lm_eval"):
-        return
-    runs: defaultdict[tuple[Path, str], dict[str, Path]] = defaultdict(dict)
-    for path, (name, backend) in files.items():
-        if STARTED.match(path.name) and could_keep(
-            spec.data.where, (columns := read_path_columns(path, backend)) | {"file": name}
-        ):
-            runs[path.parent, columns["question_id"]][columns["started"]] = path
-    if not (repeated := next((paths for paths in runs.values() if len(paths) > 1), None)):
-        return
-    first, second, *_ = repeated.values()
-    earlier = [files[paths[started]][0] for paths in runs.values() for started in sorted(paths)[:-1]]
-    default_groups = ["question_id", *(["backend"] if files[first][1] else [])]
-    group_by = default_groups if spec.group_by is None else spec.group_by
-    choices = [
-        Choice("only the latest run of each task counts", add_exclusion(spec.data.where, "file", earlier)),
-        Choice("each run is to be judged apart", {"group_by": [*group_by, "started"]}),
-        Choice("they repeat one setup, or each hold a part of it", {"columns.run": "started"}),
-    ]
-    raise RefusalError("duplicate_file", f"{first} and {second.name} are two runs of one task.", choices=choices)
+    for (sizes,) in count_outcomes(group):
+        if times := count_copies(sizes):
+            count = int((sizes == times).sum())
+            return _refuse(f"{where}{count:,} pairs of confidence and outcome", count, times)
+    return None

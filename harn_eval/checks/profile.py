@@ -11,6 +11,7 @@ from typing import TypeVar
 import polars as pl
 
 from harn_eval.rows.cells import CellReader, Mask
+from harn_eval.tally.row_hashes import RowHashes
 
 MOST_VALUES = 5000
 COUNT, _HASH = "_count", "_hash"
@@ -95,6 +96,10 @@ class Profile:
 class Profiles(dict[Hashable, Profile]):
     """The profiles of one read. Each check defines a frozen dataclass, whose instances say what is profiled."""
 
+    def __init__(self) -> None:
+        # The search for copies chooses its columns only once it has all the rows, so it keeps a hash of every cell.
+        self.row_hashes = RowHashes()
+
     def __missing__(self, topic: Hashable) -> Profile:
         self[topic] = Profile()
         return self[topic]
@@ -105,3 +110,4 @@ class Profiles(dict[Hashable, Profile]):
     def merge(self, later: "Profiles") -> None:
         for topic, profile in later.items():
             self[topic].merge(profile)
+        self.row_hashes.merge(later.row_hashes)

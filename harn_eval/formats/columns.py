@@ -244,7 +244,7 @@ def select_source_columns(batch: Batch, request: Request) -> pl.DataFrame:
     nested = {
         column.name.removesuffix(WHOLE_SUFFIX): column for column in batch.frame if column.name.endswith(WHOLE_SUFFIX)
     }
-    opened = tuple(f"{fold(name)}." for name, column in nested.items() if _holds_nested_values(column))
+    opened = tuple(f"{fold(name)}." for name, column in nested.items() if holds_nested_values(column))
     notes = (STATUS, OPTIONS, OTHER_TEXTS, ASKED_AT) if batch.scored else ()
     columns = []
     for column in batch.frame:
@@ -257,7 +257,7 @@ def select_source_columns(batch: Batch, request: Request) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def _holds_nested_values(column: pl.Series) -> bool:
+def holds_nested_values(column: pl.Series) -> bool:
     if _is_text(column.dtype):
         return column.cast(pl.String).str.contains(r"^\s*(```|[\[{(])").any()
     return column.dtype.is_nested()

@@ -32,7 +32,7 @@ FILE = "file"
 SOURCE_ROW = "source_row"
 BLOCKS_ADVICE = "If a column names each row's block already, use time_blocks=COLUMN."
 # Read from any rows that have them, but for those that are served.
-_DESCRIPTIVE_ROLES = ("cost", "latency_ms", "acted", "scored_at", "resolved_at")
+DESCRIPTIVE_ROLES = ("cost", "latency_ms", "acted", "scored_at", "resolved_at")
 
 
 def wanted_columns(spec: ReadSpec) -> frozenset[str]:
@@ -133,7 +133,7 @@ def find_roles(finder: ColumnFinder) -> Roles:
     group_by = finder.batch.group_by if spec.group_by is None else spec.group_by
     by_period = spec.time_blocks in PERIODS and not finder.has(spec.time_blocks or "")
 
-    optional = ["abstained", "count", "weight", *(() if spec.is_serving else _DESCRIPTIVE_ROLES)]
+    optional = ["abstained", "count", "weight", *(() if spec.is_serving else DESCRIPTIVE_ROLES)]
     optional += [role for role in GROUP_ROLES if group_by is None or role in spec.where_columns]
     if group_by:
         optional.append("backend")

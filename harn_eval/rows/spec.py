@@ -62,6 +62,7 @@ class ReadSpec:
     has_declared_groups: bool = False
     has_baseline: bool = False
     has_rows_set_aside: bool = False
+    mixes_formats: bool = False
 
     @classmethod
     def of_answers(cls, study: Study) -> Self:

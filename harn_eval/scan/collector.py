@@ -11,7 +11,7 @@ import polars as pl
 
 from harn_eval import limits
 from harn_eval.checks import all_checks
-from harn_eval.checks.copies import FileCopies, whole_rows
+from harn_eval.checks.file_copies import FileCopies
 from harn_eval.checks.label_leak import leaking_names
 from harn_eval.checks.profile import Profiles
 from harn_eval.checks.unknown_event import list_two_outcomes
@@ -259,7 +259,7 @@ class Collector:
             all(kind.has_verdicts for kind in self.outcome_kinds),
             stack_frames(self.unlabelled) if self.unlabelled else None,
             self.errors.defer_table(answers, [item.path for item in origin.inputs]),
-            whole_rows(self.profiles),
+            self.profiles.row_hashes,
         )
         if tally.rows == 0:
             raise empty

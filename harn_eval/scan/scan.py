@@ -8,8 +8,8 @@ from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
 
-from harn_eval.checks.copies import refuse_reruns
 from harn_eval.checks.date_order import MonthFirstError
+from harn_eval.checks.file_copies import refuse_reruns
 from harn_eval.formats.batch import Request
 from harn_eval.formats.extraction.results import read_results
 from harn_eval.formats.readers import find_format
@@ -56,6 +56,8 @@ def scan(
     source: Source, specs: Sequence[ReadSpec], scheduler: str | None = None, progress: Progress | None = None
 ) -> list[Result]:
     """Read the source once, and return its tally under each specification, or the refusal that it meets."""
+    if len({tuple(file.path.suffixes) for file in source.files}) > 1:
+        specs = [replace(spec, mixes_formats=True) for spec in specs]
     with refusing_changes(source.files, specs):
         request = replace(make_request(specs), advance=_make_byte_counter(source, progress))
         if scheduler and source.files:

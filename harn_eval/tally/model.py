@@ -14,6 +14,7 @@ from harn_eval.stats.counts import Array, Counts, scale_to_mean_of_one
 from harn_eval.stats.numbering import find_distinct
 from harn_eval.tally.cells import EXCLUSIONS, UNITS, Cells, Status
 from harn_eval.tally.origin import Origin
+from harn_eval.tally.row_hashes import RowHashes
 from harn_eval.threads import map_in_parallel
 
 Key = dict[str, str]
@@ -133,8 +134,8 @@ class Tally:
     unlabelled: pl.DataFrame | None = None
     # Gives the most confident wrong rows, as errors.csv has them. Like those above, they are not stored with the tally.
     list_errors: Callable[[], pl.DataFrame] | None = None
-    # A bottom-k sample of the hashes of whole rows, with their counts, to tell whether other rows repeat these.
-    whole_rows: pl.DataFrame | None = None
+    # A hash of each cell, to tell whether other rows repeat these.
+    row_hashes: RowHashes = field(default_factory=RowHashes, compare=False)
     # The digest that the tally's file states, once that has been checked.
     stored_digest: str | None = field(default=None, init=False)
 

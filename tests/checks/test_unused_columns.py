@@ -257,7 +257,7 @@ def test_an_unused_column_that_is_named_after_a_used_one_changes_nothing(name):
 def test_a_holdout_that_is_part_of_the_rows(once):
     once.head(100).write_csv("part.csv")
     refused(saved(once, "a.csv"), "holdout_overlap", holdout__paths="part.csv", target_error=0.1)
-    once.head(100).with_columns(pl.col("seconds") + 1).write_csv("other.csv")
+    once.head(100).with_columns(pl.col("seconds", "tokens") + 1000).write_csv("other.csv")
     assert report("a.csv", holdout__paths="other.csv", target_error=0.1).holdout
 
 

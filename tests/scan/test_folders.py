@@ -106,7 +106,7 @@ def test_several_files_are_known_by_the_folder_that_they_share(hive, cli, tmp_pa
 
 
 def test_a_small_file_out_of_reach_is_still_known_to_its_tally(cli, tmp_path, monkeypatch):
-    for module in ("paths", "checks.copies"):
+    for module in ("paths", "checks.file_copies"):
         monkeypatch.setattr(f"harn_eval.{module}.make_relative", lambda _: None)
     write("in/a.csv", *ROWS), write("in/b.csv", *ROWS, "1,0.7")
     stored = cli(tmp_path / "in").folder / "tally.parquet"

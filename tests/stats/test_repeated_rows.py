@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from harn_eval.tally.repeats import count_copies
+from harn_eval.stats.copies import count_copies
 
 SHAPES = {
     "uniform": lambda random, size: random.random(size),
