@@ -14,7 +14,7 @@ from harn_eval.tally.model import Tally
 from harn_eval.tally.repeats import can_hide_copies, count_outcomes
 
 _SET_ASIDE = "Use rows that were set aside; an `id` column shows that they are."
-_NO_COPIES = "If they are alike only by design, add columns.cluster=none."
+_NO_COPIES = "If the two sets hold different items, add columns.cluster=none."
 
 
 def refuse_overlap(

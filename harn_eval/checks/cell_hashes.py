@@ -12,21 +12,39 @@ _BLANKS = ["", "NA", "NaN"]
 # What JSON, Python and NumPy each write in their own way: keys, escapes, missing values and the names of types.
 _SYNTAX = r"""["'][^"']*["']:|\\[nrt]|(?-u:\b)(?:none|null|nan|array|dtype=\w+|np\.\w+)(?-u:\b)"""
 _WORD = r"[\w.+-]+"
-# NumPy prints eight.
+# Fewer than the eight that NumPy prints, so that its rounding seldom shows.
 _DECIMALS = 5
+_FIRST_ROWS = 1000
 
 
 def hash_scalars(column: pl.Series) -> pl.Series:
     """Hash `1.0` and `True` as `1`, and a time as its instant."""
-    values = column if column.dtype.is_numeric() or column.dtype == pl.Boolean else column.cast(pl.String)
-    number = values.cast(pl.Float64, strict=False)
-    # Programs keep different numbers of digits. Up to this size, 32 bits still tell all whole numbers apart.
-    number = number.cast(pl.Float32).cast(pl.Float64).zip_with(number.abs() < 2**24, number)
+    number = _read_numbers(column)
     # A float would merge long whole numbers that differ in their last digits, so those stay text.
     others = (number.abs() < 2**53).ne_missing(True).arg_true()
     if others.is_empty():
         return number.hash()
-    return number.hash().scatter(others, _hash_text(values.gather(others).cast(pl.String)))
+    return number.hash().scatter(others, _hash_text(column.gather(others).cast(pl.String)))
+
+
+def hash_rounded(column: pl.Series) -> pl.Series:
+    """Hash numbers as 32-bit floats, since programs keep different numbers of digits."""
+    return _read_numbers(column).cast(pl.Float32).hash()
+
+
+def has_fractions(column: pl.Series) -> bool:
+    return (_read_numbers(column.head(_FIRST_ROWS)) % 1 > 0).any()
+
+
+def counts_rows(column: pl.Series) -> bool:
+    """Whether a column numbers the rows or blocks of them, as `0, 1, 2` and `p1, p1, p2` do."""
+    steps = column.head(_FIRST_ROWS).cast(pl.String).str.extract(r"([0-9]+)").cast(pl.Int64, strict=False).diff()
+    return steps.is_in([0, 1]).sum() > 0.9 * (len(steps) - 1) and (steps == 1).any() and not has_fractions(column)
+
+
+def _read_numbers(column: pl.Series) -> pl.Series:
+    is_number = column.dtype.is_numeric() or column.dtype == pl.Boolean
+    return (column if is_number else column.cast(pl.String)).cast(pl.Float64, strict=False)
 
 
 def _hash_text(text: pl.Series) -> pl.Series:
@@ -62,7 +80,10 @@ def hash_words(column: pl.Series) -> pl.Series:
 
 def _add_up_words(cells: pl.Expr, dtype: Any) -> pl.Expr:
     if isinstance(dtype, pl.Struct) and dtype.fields:
-        return pl.sum_horizontal(_add_up_words(cells.struct[n], field.dtype) for n, field in enumerate(dtype.fields))
+        # Polars would take a name such as `*` for a pattern.
+        types = {str(number): field.dtype for number, field in enumerate(dtype.fields)}
+        fields = cells.struct.rename_fields(list(types)).struct
+        return pl.sum_horizontal(_add_up_words(fields[name], inner) for name, inner in types.items())
     if isinstance(dtype, pl.List | pl.Array):
         items = cells.cast(pl.List(dtype.inner)).list.eval(_add_up_words(pl.element(), dtype.inner))
         return items.list.sum().fill_null(0)

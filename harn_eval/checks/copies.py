@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from harn_eval.checks.cell_hashes import hash_nested, hash_scalars, hash_words
+from harn_eval.checks.cell_hashes import counts_rows, has_fractions, hash_nested, hash_rounded, hash_scalars, hash_words
 from harn_eval.checks.dependent_rows import INDEPENDENT, has_no_clusters
 from harn_eval.checks.profile import Profiles
 from harn_eval.column_names import fold
@@ -17,7 +17,7 @@ from harn_eval.stats.copies import count_copies
 from harn_eval.tally.cells import KEY
 from harn_eval.tally.model import Group, Tally
 from harn_eval.tally.repeats import can_hide_copies, count_outcomes
-from harn_eval.tally.row_hashes import GROUP, OUTCOME, WHOLE_ROW, RowHashes
+from harn_eval.tally.row_hashes import GROUP, OUTCOME, WHOLE_ROW, RowHashes, name_hashes
 from harn_eval.threads import map_in_parallel
 
 
@@ -25,7 +25,7 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
     """Hash the rows, since their other columns can show copies that coarse scores do not."""
     cells, roles = rows.cells, rows.roles.columns
     others = [*rows.all_unused_columns, *(roles[role] for role in DESCRIPTIVE_ROLES if role in roles)]
-    # A label can tell which item a row is about. With the answer beside it, it would give the outcome away.
+    # Only one of the two. Rows that are equal in both have the same outcome, whether or not they are copies.
     label = [roles[role] for role in ("expected", "predicted") if role in roles][:1]
     if not others and not (label and cells.spec.has_rows_set_aside):
         return
@@ -35,30 +35,44 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
         return
     hashes = RowHashes(len(cells) if cells.repeats is None else int(cells.repeats.sum()), may_repeat=may_repeat)
     if profiles.row_hashes.has_room(hashes.rows):
-        table = _hash_rows(rows, others + label)
+        # Polars would take a name such as `^a$` for a pattern.
+        columns = {column.name: column.alias("") for column in cells.batch.frame}
+        table = pl.DataFrame(_hash_outcomes(rows) | _hash_columns(rows, columns, others + label))
         hashes.batches = [table if cells.repeats is None else table[np.arange(len(table)).repeat(cells.repeats)]]
+        hashes.row_numbers = {
+            name_hashes(name) for name in others if is_scalar(columns[name]) and counts_rows(columns[name])
+        }
     profiles.row_hashes.merge(hashes)
 
 
-def _hash_rows(rows: ParsedRows, others: list[str]) -> pl.DataFrame:
-    frame, spec = rows.cells.batch.frame, rows.cells.spec
-    hashes = {column.name: hash_scalars(column) for column in frame if is_scalar(column)}
-    hashes |= {name: hash_nested(frame[name]) for name in others if frame[name].dtype.is_nested()}
-    keys = [hash_scalars(rows.frame[name]) for name in sorted(rows.frame.columns) if name.startswith(KEY)]
-    outcomes = [hash_scalars(rows.frame[name]) for name in ("confidence", "wrong") if name in rows.frame]
-    table = {
-        WHOLE_ROW: pl.DataFrame([hashes[name] for name in sorted(hashes, key=fold)]).hash_rows(),
-        GROUP: pl.DataFrame(keys).hash_rows() if keys else pl.zeros(len(frame), pl.UInt64, eager=True),
-        OUTCOME: pl.DataFrame(outcomes).hash_rows(),
-    }
-    table |= {fold(name): hashes[name] for name in others if name in hashes}
-    if spec.has_rows_set_aside or spec.mixes_formats:
-        # One format gives an object as one column, and another as a column for each of its fields.
-        for name in others:
-            if "." in name or holds_nested_values(frame[name]):
-                contents = fold(name).partition(".")[0] + ".*"
-                table[contents] = hash_words(frame[name]) + table.get(contents, 0)
-    return pl.DataFrame(table)
+def _hash_outcomes(rows: ParsedRows) -> dict[str, pl.Series]:
+    frame = rows.frame
+    keys = [hash_scalars(frame[name].alias("")) for name in sorted(frame.columns) if name.startswith(KEY)]
+    outcomes = [hash_rounded(frame[name]) for name in ("confidence", "wrong") if name in frame]
+    return {GROUP: _combine(keys or [pl.zeros(len(frame), eager=True)]), OUTCOME: _combine(outcomes)}
+
+
+def _hash_columns(rows: ParsedRows, columns: dict[str, pl.Series], compared: list[str]) -> dict[str, pl.Series]:
+    hashes = {name: hash_scalars(column) for name, column in columns.items() if is_scalar(column)}
+    hashes |= {name: hash_nested(columns[name]) for name in compared if columns[name].dtype.is_nested()}
+    table = {name_hashes(name): hashes[name] for name in compared if name in hashes}
+    # Without such columns, whole rows would look repeated wherever the classes are of equal size.
+    if rows.all_unused_columns:
+        table[WHOLE_ROW] = _combine([hashes[name] for name in sorted(hashes, key=fold)])
+    if rows.cells.spec.has_rows_set_aside or rows.cells.spec.mixes_formats:
+        for name in compared:
+            column = columns[name]
+            if is_scalar(column) and has_fractions(column):
+                table[name_hashes(name, "rounded")] = hash_rounded(column)
+            # One format gives an object as one column, and another as a column for each of its fields.
+            if "." in name or holds_nested_values(column):
+                words = name_hashes(name.partition(".")[0], "words")
+                table[words] = hash_words(column) + table.get(words, 0)
+    return table
+
+
+def _combine(hashes: list[pl.Series]) -> pl.Series:
+    return pl.DataFrame({str(number): column for number, column in enumerate(hashes)}).hash_rows()
 
 
 def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:

@@ -85,7 +85,7 @@ class Profile:
         if counts.is_empty():
             return
         if len(self.counts):
-            both = pl.concat([self.counts, counts]).filter(pl.col(_HASH) <= self.highest_hash)
+            both = pl.concat([self.counts, counts], how="diagonal").filter(pl.col(_HASH) <= self.highest_hash)
             counts = both.group_by(_HASH).agg(pl.exclude(COUNT).first(), pl.col(COUNT).sum())
         self.counts = counts
         if len(counts) > MOST_VALUES:

@@ -1,7 +1,10 @@
 """Finds copies among rows that have no id, from a hash of each of their cells.
 
 A copy need not equal its row in every column: it may have been renumbered, given a `split`, or saved in another way.
-So rows are compared whole, by each column alone, and by all the columns that can match.
+So rows are compared whole, then by each column alone, then by all the columns in which equal values were found.
+
+Values also repeat by design, as row numbers do that start again in each file. What tells the two apart is the
+outcome: copies share it, and rows that are alike by design differ in it about as often as any others.
 """
 
 from collections.abc import Callable
@@ -11,21 +14,24 @@ import numpy as np
 import polars as pl
 
 from harn_eval import limits
+from harn_eval.column_names import fold
 from harn_eval.refusal import quote_all
 from harn_eval.stats.copies import count_copies, count_shared_copies
 from harn_eval.stats.counts import Array
 
-# Beside the input's own columns, a table of hashes has these. The outcome includes the score.
-WHOLE_ROW, GROUP, OUTCOME = "\0row", "\0group", "\0outcome"
+# A table of hashes has these beside the input's own columns. The outcome includes the score.
+WHOLE_ROW, GROUP, OUTCOME = "row", "group", "outcome"
 _SAMPLE_ROWS = 10_000
-# Two inputs can share fewer values merely because a table was cut in the middle of a block.
+# Where a table was cut in two, the rows on each side of the cut can share a value.
 _FEWEST_VALUES = 5
-# Values also repeat by design, as row numbers that start again in each file do. Such rows differ in outcome as often
-# as any others, and copies never. These are shares of that chance rate, with room for values that meet by accident.
-_SURELY_COPIES, _SURELY_DESIGN = 0.05, 0.5
 
-# Takes how many rows of each input have each value. Returns the size that values have more often than chance allows.
-FindSize = Callable[[Array], int | None]
+# `count_copies`, for a table that says how many rows of each input have each value.
+CountCopies = Callable[[Array], int | None]
+
+
+def name_hashes(column: str, kind: str = "exact") -> str:
+    """Name a column of the table of hashes. One column of the input can have several kinds of hash."""
+    return f"{kind}:{fold(column)}"
 
 
 @dataclass(frozen=True)
@@ -34,17 +40,27 @@ class Repeats:
 
     columns: list[str]
     times: int
-    # How many were seen, which in a large input is only a sample.
+    # How many of them have one outcome in all their rows. In a large input, only a sample is counted.
     values: int
-    # How often the rows with one value differ in outcome, as a share of how often unrelated rows would.
-    disagreement: float
+    # How many have several outcomes, and how many would if their rows were unrelated.
+    mixed: int
+    mixed_by_chance: float
+
+    @property
+    def look_designed(self) -> bool:
+        return self.mixed > 0.5 * self.mixed_by_chance
+
+    def look_copied(self, are_row_numbers: bool) -> bool:
+        if are_row_numbers:  # They often start again, and in sorted files they mostly go with the same outcome.
+            return self.mixed == 0 and self.mixed_by_chance >= 10
+        return self.mixed <= 0.05 * self.mixed_by_chance  # Unrelated rows can have equal values by accident.
 
     @property
     def compared_by(self) -> str:
         """An aside for a message, unless whole rows were compared."""
         if self.columns == [WHOLE_ROW]:
             return ""
-        names = quote_all([name for name in self.columns if name != OUTCOME])
+        names = quote_all(sorted({name.partition(":")[2] for name in self.columns if name != OUTCOME}))
         return f" (compared by score and outcome{names and ', and by '}{names})"
 
 
@@ -54,6 +70,8 @@ class RowHashes:
 
     rows: int = 0
     batches: list[pl.DataFrame] = field(default_factory=list)
+    # The columns that number the rows.
+    row_numbers: set[str] = field(default_factory=set)
     # Whether the rows have units, or the study vouches for them, so that copies among themselves do no harm.
     may_repeat: bool = False
     # Every job of a sweep asks about the same other input.
@@ -65,43 +83,47 @@ class RowHashes:
     def merge(self, later: "RowHashes") -> None:
         self.batches = self.batches + later.batches if self.has_room(later.rows) else []
         self.rows += later.rows
+        self.row_numbers |= later.row_numbers
         self.may_repeat |= later.may_repeat
 
     def find_own_copies(self) -> Repeats | None:
         if self.may_repeat or not self.batches:
             return None
-        return _find_copies([self._stack()], lambda sizes: count_copies(sizes[0]))
+        return _find_copies([self], lambda sizes: count_copies(sizes[0]))
 
     def find_copies_in(self, other: "RowHashes") -> Repeats | None:
         if self.batches and other.batches and other not in self._shared:
-            self._shared[other] = _find_copies([self._stack(), other._stack()], count_shared_copies)
+            self._shared[other] = _find_copies([self, other], count_shared_copies)
         return self._shared.get(other)
 
-    def _stack(self) -> pl.DataFrame:
-        return pl.concat(self.batches, how="diagonal")
 
-
-def _find_copies(inputs: list[pl.DataFrame], find_size: FindSize) -> Repeats | None:
-    """Look for copies within one table of hashes, or between two."""
-    rows = pl.concat(inputs, how="diagonal").fill_null(0).rechunk()
-    sides = np.repeat(np.arange(len(inputs)), list(map(len, inputs)))
+def _find_copies(inputs: list[RowHashes], count: CountCopies) -> Repeats | None:
+    """Look for copies within one input, or between two."""
+    tables = [pl.concat(each.batches, how="diagonal").fill_null(0) for each in inputs]
+    rows = pl.concat(tables, how="diagonal").fill_null(0).rechunk()
+    sides = np.repeat(np.arange(len(tables)), list(map(len, tables)))
     names = [name for name in rows.columns if name not in (WHOLE_ROW, GROUP, OUTCOME)]
+    row_numbers = inputs[0].row_numbers | inputs[-1].row_numbers
+    share = _SAMPLE_ROWS / min(map(len, tables))
 
     def find(*columns: str) -> Repeats | None:
-        return _find_repeats(rows, list(columns), sides, find_size)
+        return _find_repeats(rows, list(columns), sides, share, count)
 
-    def is_by_design(columns: list[str]) -> bool:
+    def find_design(columns: list[str]) -> Repeats | None:
         repeats = find(*columns)
-        return repeats is not None and repeats.disagreement > _SURELY_DESIGN
+        return repeats if repeats and repeats.look_designed else None
 
-    if (whole := find(WHOLE_ROW)) and not is_by_design(names):
-        return whole
+    if WHOLE_ROW in rows and (whole := find(WHOLE_ROW)):
+        # With coarse scores, row numbers that start again are enough to make whole rows equal.
+        design = find_design(names)
+        if not design or design.times != whole.times or find(*(name for name in names if name not in row_numbers)):
+            return whole
     alone = {name: find(name) for name in names}
-    for repeats in filter(None, alone.values()):
-        if repeats.disagreement <= _SURELY_COPIES:
+    for name, repeats in alone.items():
+        if repeats and repeats.look_copied(name in row_numbers):
             return repeats
-    others = [name for name in names if not alone[name] and _can_match(inputs, name)]
-    return None if is_by_design(others) else find(*others, OUTCOME)
+    others = [name for name in names if not alone[name] and _can_match(tables, name)]
+    return None if find_design(others) else find(*others, OUTCOME)
 
 
 def _can_match(inputs: list[pl.DataFrame], name: str) -> bool:
@@ -114,19 +136,20 @@ def _can_match(inputs: list[pl.DataFrame], name: str) -> bool:
     return first.is_in(last.implode()).any()
 
 
-def _find_repeats(rows: pl.DataFrame, columns: list[str], sides: Array, find_size: FindSize) -> Repeats | None:
+def _find_repeats(
+    rows: pl.DataFrame, columns: list[str], sides: Array, share: float, count: CountCopies
+) -> Repeats | None:
     keys = rows.select(GROUP, *columns).hash_rows().hash().to_numpy()
     # A sample by value keeps all the rows of a value together.
-    sample = np.flatnonzero(keys <= 2**64 * _SAMPLE_ROWS // len(keys))
+    sample = np.flatnonzero(keys <= share * 2.0**64)
     values, first, value_of = np.unique(keys[sample], return_index=True, return_inverse=True)
     sizes = np.array([np.bincount(value_of, sides[sample] == side, len(values)) for side in range(sides[-1] + 1)])
-    times = find_size(sizes)
+    times = count(sizes)
     is_repeated = (sizes.sum(axis=0) == times) & sizes.all(axis=0)
     if not times or is_repeated.sum() < _FEWEST_VALUES:
         return None
     outcomes = rows[OUTCOME].to_numpy()[sample]
-    is_mixed = np.bincount(value_of, outcomes != outcomes[first][value_of]) > 0
+    is_mixed = (np.bincount(value_of, outcomes != outcomes[first][value_of]) > 0)[is_repeated]
     shares = np.unique(outcomes, return_counts=True)[1] / len(outcomes)
-    chance = 1 - np.sum(shares**times)
-    disagreement = is_mixed[is_repeated].mean() / chance if chance else 0.0
-    return Repeats(columns, times, int(is_repeated.sum()), disagreement)
+    by_chance = len(is_mixed) * (1 - np.sum(shares**times))
+    return Repeats(columns, times, int((~is_mixed).sum()), int(is_mixed.sum()), by_chance)

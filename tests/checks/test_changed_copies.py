@@ -121,7 +121,7 @@ DESIGNS = {
     "row numbers": {"n": pl.int_range(pl.len())},
     "file names": {"picture": pl.format("{}.png", pl.int_range(pl.len()))},
     "a grid": {"x": pl.int_range(pl.len()) % 110, "y": pl.int_range(pl.len()) // 110},
-    "equal blocks": {"topic": pl.int_range(pl.len()) // 5},
+    "equal blocks": {"topic": pl.int_range(pl.len()) // 10},
 }
 
 
@@ -135,6 +135,73 @@ def test_values_that_start_again_in_each_file_are_no_copies(design, size, others
     assert report(["a.csv", "b.csv"]).selective_risk.rows == 2 * size
 
 
+@pytest.mark.parametrize("order", [["confidence"], ["correct", "confidence"]])
+def test_sorted_files_with_row_numbers_are_no_copies(order):
+    for seed, name in enumerate(["a.csv", "b.csv"]):
+        rows = answers(seed, 10_000, **TELLING["one column"])
+        rows = rows.with_columns(pl.col("correct") | (pl.col("seconds") > 0.2))
+        rows.sort(order).with_row_index("n").write_csv(name)
+    assert has_holdout("a.csv", "b.csv")
+    assert report(["a.csv", "b.csv"]).selective_risk.rows == 20_000
+
+
+def test_row_numbers_that_start_again_say_nothing_where_all_outcomes_are_equal():
+    for seed, size in enumerate([600, 300]):
+        rows = answers(seed, size, **TELLING["one column"]).with_columns(confidence=0.95, correct=True)
+        rows.with_row_index("n").write_csv(f"{seed}.csv")
+    assert has_holdout("0.csv", "1.csv")
+
+
+def test_row_numbers_that_were_kept_show_copies():
+    rows = answers(0).with_row_index("n")
+    rows.sample(300, seed=0).with_columns(part=pl.lit("test")).write_csv("copy.csv")
+    overlaps(rows, "copy.csv")
+
+
+def test_classes_of_equal_size_that_each_have_one_score_are_no_copies():
+    def classes(seed):
+        rows = answers(seed, 1000).with_columns(expected=pl.int_range(1000) // 5)
+        rows = rows.with_columns(confidence=0.7 + pl.col("expected") % 3 / 10)
+        return rows.with_columns(predicted=pl.col("expected") + 1 - pl.col("correct")).drop("correct")
+
+    classes(1).write_csv("other.csv")
+    assert has_holdout(classes(0), "other.csv")
+
+
+@pytest.mark.parametrize("design", [pl.int_range(pl.len()) % 300, pl.int_range(pl.len()) // 3])
+def test_a_column_that_repeats_by_design_does_not_excuse_a_doubled_table(design):
+    refused(pl.concat([answers(0).with_columns(n=design)] * 2), "repeated_rows", "exactly 2 times")
+
+
+def test_the_same_items_with_other_scores_are_no_holdout():
+    rows = answers(0, text=lambda random, rows: [f"What is {n}?" for n in random.integers(10**9, size=rows)])
+    rows.with_columns(answers(1)["confidence"]).write_csv("again.csv")
+    overlaps(rows, "again.csv")
+
+
+def test_numbers_that_differ_only_in_their_last_digits_show_copies():
+    rows = answers(0, nearly_one=lambda random, rows: 1 - random.random(rows) * 1e-8)
+    refused(pl.concat([rows] * 2), "repeated_rows", "exactly 2 times")
+
+
+@pytest.mark.parametrize("name", ["*", "^a$", "row", "group"])
+def test_no_name_of_a_column_or_field_is_special(name):
+    def named(seed):
+        rows = answers(seed, **TELLING["one column"]).to_dict()
+        return pl.DataFrame(rows | {name: rows["seconds"], "list": [[{name: x, "b": 1}] for x in rows["seconds"]]})
+
+    named(1).write_parquet("other.parquet")
+    assert has_holdout(named(0), "other.parquet")
+
+
+def test_an_item_column_is_checked_where_only_one_file_has_groups():
+    answers(0).with_columns(backend=pl.lit("a"), text=pl.int_range(ROWS)).write_csv("a.csv")
+    answers(1).with_columns(text=ROWS + pl.int_range(ROWS)).write_csv("b.csv")
+    assert report(["a.csv", "b.csv"]).selective_risk.rows == 2 * ROWS
+    answers(1).with_columns(text=pl.int_range(ROWS) // 3).write_csv("b.csv")
+    refused(["a.csv", "b.csv"], "missing_id", "'text'")
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_a_table_that_was_cut_in_the_middle_of_a_block_has_no_copies(seed):
     rows = answers(seed, **TELLING["one column"]).with_columns(topic=pl.int_range(ROWS) // 2)
@@ -142,9 +209,10 @@ def test_a_table_that_was_cut_in_the_middle_of_a_block_has_no_copies(seed):
     assert has_holdout(rows[:301], "rest.csv")
 
 
-def test_a_large_input_is_sampled_by_value():
+@pytest.mark.parametrize("size", [50, 30_000])
+def test_a_large_input_shows_a_holdout_of_any_size(size):
     rows = answers(0, 100_000, **TELLING["one column"])
-    rows.tail(2000).with_row_index("n").write_csv("copy.csv")
+    rows.tail(size).with_row_index("n").write_csv("copy.csv")
     overlaps(rows, "copy.csv")
 
 
