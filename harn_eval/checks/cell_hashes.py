@@ -27,19 +27,18 @@ def hash_scalars(column: pl.Series) -> pl.Series:
     return number.hash().scatter(others, _hash_text(column.gather(others).cast(pl.String)))
 
 
-def hash_rounded(column: pl.Series) -> pl.Series:
-    """Hash numbers as 32-bit floats, since programs keep different numbers of digits."""
-    return _read_numbers(column).cast(pl.Float32).hash()
-
-
-def has_fractions(column: pl.Series) -> bool:
-    return (_read_numbers(column.head(_FIRST_ROWS)) % 1 > 0).any()
+def hash_rounded(column: pl.Series, exact: pl.Series) -> pl.Series:
+    """Hash small numbers again as 32-bit floats, since programs keep different numbers of digits."""
+    number = _read_numbers(column)
+    # Up to this size, 32 bits still tell all whole numbers apart.
+    return number.cast(pl.Float32).cast(pl.Float64).hash().zip_with((number.abs() < 2**24).fill_null(False), exact)
 
 
 def counts_rows(column: pl.Series) -> bool:
     """Whether a column numbers the rows or blocks of them, as `0, 1, 2` and `p1, p1, p2` do."""
-    steps = column.head(_FIRST_ROWS).cast(pl.String).str.extract(r"([0-9]+)").cast(pl.Int64, strict=False).diff()
-    return steps.is_in([0, 1]).sum() > 0.9 * (len(steps) - 1) and (steps == 1).any() and not has_fractions(column)
+    numbers = column.head(_FIRST_ROWS).cast(pl.String).str.extract(r"([0-9]+(?:\.[0-9]+)?)")
+    steps = numbers.cast(pl.Float64).diff()
+    return steps.is_in([0.0, 1.0]).sum() > 0.9 * (len(steps) - 1) and (steps == 1).any()
 
 
 def _read_numbers(column: pl.Series) -> pl.Series:
@@ -91,8 +90,11 @@ def _add_up_words(cells: pl.Expr, dtype: Any) -> pl.Expr:
         return _hash_numbers(cells).fill_null(0)
     if dtype.is_nested() or dtype in (pl.Object, pl.Binary, pl.Duration):  # These have no text to compare.
         return cells.hash() * 0
-    words = cells.cast(pl.String).str.to_lowercase().str.replace_all(_SYNTAX, " ").str.extract_all(_WORD)
-    return words.list.eval(_hash_numbers(pl.element()).fill_null(pl.element().hash())).list.sum().fill_null(0)
+    number = _hash_numbers(cells.cast(pl.String))
+    text = pl.when(number.is_null()).then(cells.cast(pl.String))
+    words = text.str.to_lowercase().str.replace_all(_SYNTAX, " ").str.extract_all(_WORD)
+    total = words.list.eval(_hash_numbers(pl.element()).fill_null(pl.element().hash())).list.sum()
+    return number.fill_null(total).fill_null(0)
 
 
 def _hash_numbers(cells: pl.Expr) -> pl.Expr:

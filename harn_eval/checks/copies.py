@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from harn_eval.checks.cell_hashes import counts_rows, has_fractions, hash_nested, hash_rounded, hash_scalars, hash_words
+from harn_eval.checks.cell_hashes import counts_rows, hash_nested, hash_rounded, hash_scalars, hash_words
 from harn_eval.checks.dependent_rows import INDEPENDENT, has_no_clusters
 from harn_eval.checks.profile import Profiles
 from harn_eval.column_names import fold
@@ -48,7 +48,7 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
 def _hash_outcomes(rows: ParsedRows) -> dict[str, pl.Series]:
     frame = rows.frame
     keys = [hash_scalars(frame[name].alias("")) for name in sorted(frame.columns) if name.startswith(KEY)]
-    outcomes = [hash_rounded(frame[name]) for name in ("confidence", "wrong") if name in frame]
+    outcomes = [frame[name].cast(pl.Float32) for name in ("confidence", "wrong") if name in frame]
     return {GROUP: _combine(keys or [pl.zeros(len(frame), eager=True)]), OUTCOME: _combine(outcomes)}
 
 
@@ -62,8 +62,8 @@ def _hash_columns(rows: ParsedRows, columns: dict[str, pl.Series], compared: lis
     if rows.cells.spec.has_rows_set_aside or rows.cells.spec.mixes_formats:
         for name in compared:
             column = columns[name]
-            if is_scalar(column) and has_fractions(column):
-                table[name_hashes(name, "rounded")] = hash_rounded(column)
+            if is_scalar(column):
+                table[name_hashes(name)] = hash_rounded(column, hashes[name])
             # One format gives an object as one column, and another as a column for each of its fields.
             if "." in name or holds_nested_values(column):
                 words = name_hashes(name.partition(".")[0], "words")
@@ -71,8 +71,8 @@ def _hash_columns(rows: ParsedRows, columns: dict[str, pl.Series], compared: lis
     return table
 
 
-def _combine(hashes: list[pl.Series]) -> pl.Series:
-    return pl.DataFrame({str(number): column for number, column in enumerate(hashes)}).hash_rows()
+def _combine(columns: list[pl.Series]) -> pl.Series:
+    return pl.DataFrame({str(number): column for number, column in enumerate(columns)}).hash_rows()
 
 
 def check(profiles: Profiles, spec: ReadSpec) -> RefusalError | None:

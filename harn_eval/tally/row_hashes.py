@@ -21,7 +21,7 @@ from harn_eval.stats.counts import Array
 
 # A table of hashes has these beside the input's own columns. The outcome includes the score.
 WHOLE_ROW, GROUP, OUTCOME = "row", "group", "outcome"
-_SAMPLE_ROWS = 10_000
+_SAMPLE_ROWS, _SAMPLE_OF_EACH = 10_000, 500
 # Where a table was cut in two, the rows on each side of the cut can share a value.
 _FEWEST_VALUES = 5
 
@@ -29,7 +29,7 @@ _FEWEST_VALUES = 5
 CountCopies = Callable[[Array], int | None]
 
 
-def name_hashes(column: str, kind: str = "exact") -> str:
+def name_hashes(column: str, kind: str = "cell") -> str:
     """Name a column of the table of hashes. One column of the input can have several kinds of hash."""
     return f"{kind}:{fold(column)}"
 
@@ -104,7 +104,7 @@ def _find_copies(inputs: list[RowHashes], count: CountCopies) -> Repeats | None:
     sides = np.repeat(np.arange(len(tables)), list(map(len, tables)))
     names = [name for name in rows.columns if name not in (WHOLE_ROW, GROUP, OUTCOME)]
     row_numbers = inputs[0].row_numbers | inputs[-1].row_numbers
-    share = _SAMPLE_ROWS / min(map(len, tables))
+    share = max(_SAMPLE_ROWS / len(rows), _SAMPLE_OF_EACH / min(map(len, tables)))
 
     def find(*columns: str) -> Repeats | None:
         return _find_repeats(rows, list(columns), sides, share, count)
@@ -142,13 +142,14 @@ def _find_repeats(
     keys = rows.select(GROUP, *columns).hash_rows().hash().to_numpy()
     # A sample by value keeps all the rows of a value together.
     sample = np.flatnonzero(keys <= share * 2.0**64)
-    values, first, value_of = np.unique(keys[sample], return_index=True, return_inverse=True)
+    values, value_of = np.unique(keys[sample], return_inverse=True)
     sizes = np.array([np.bincount(value_of, sides[sample] == side, len(values)) for side in range(sides[-1] + 1)])
     times = count(sizes)
     is_repeated = (sizes.sum(axis=0) == times) & sizes.all(axis=0)
     if not times or is_repeated.sum() < _FEWEST_VALUES:
         return None
     outcomes = rows[OUTCOME].to_numpy()[sample]
+    first = np.unique(value_of, return_index=True)[1]
     is_mixed = (np.bincount(value_of, outcomes != outcomes[first][value_of]) > 0)[is_repeated]
     shares = np.unique(outcomes, return_counts=True)[1] / len(outcomes)
     by_chance = len(is_mixed) * (1 - np.sum(shares**times))
