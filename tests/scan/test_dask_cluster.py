@@ -66,6 +66,14 @@ def test_the_same_fitted_policy_and_its_errors(remote, shards):
         assert (theirs / name).read_bytes() == (ours / name).read_bytes()
 
 
+def test_renumbered_copies_that_two_workers_read(remote):
+    rows = [f"0.9,{n % 11 > 0},{n * n}.5" for n in range(200)]
+    write("a.csv", "confidence,correct,seconds", *rows)
+    write("b.csv", "n,confidence,correct,seconds", *(f"{n},{row}" for n, row in enumerate(rows)))
+    assert refused(["a.csv", "b.csv"], "repeated_rows", "'seconds'", **remote).rows == 400
+    refused("a.csv", "holdout_overlap", holdout__paths="b.csv", target_error=0.2, **remote)
+
+
 def test_a_bad_row_in_one_shard(remote, shards):
     for intake in (3, 5):
         with Path(f"part{intake}.csv").open("a") as file:
