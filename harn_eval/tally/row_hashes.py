@@ -42,7 +42,7 @@ class Repeats:
     times: int
     # How many of them have one outcome in all their rows. In a large input, only a sample is counted.
     values: int
-    # How many have several outcomes, and how many would if their rows were unrelated.
+    # How many have several outcomes, and how many would if their rows were drawn at random from their group.
     mixed: int
     mixed_by_chance: float
 
@@ -61,7 +61,7 @@ class Repeats:
         if self.columns == [WHOLE_ROW]:
             return ""
         names = quote_all(sorted({name.partition(":")[2] for name in self.columns if name != OUTCOME}))
-        return f" (compared by score and outcome{names and ', and by '}{names})"
+        return f" (compared by score, outcome and {names})"
 
 
 @dataclass(eq=False)
@@ -109,21 +109,19 @@ def _find_copies(inputs: list[RowHashes], count: CountCopies) -> Repeats | None:
     def find(*columns: str) -> Repeats | None:
         return _find_repeats(rows, list(columns), sides, share, count)
 
-    def find_design(columns: list[str]) -> Repeats | None:
-        repeats = find(*columns)
-        return repeats if repeats and repeats.look_designed else None
-
     if WHOLE_ROW in rows and (whole := find(WHOLE_ROW)):
         # With coarse scores, row numbers that start again are enough to make whole rows equal.
-        design = find_design(names)
-        if not design or design.times != whole.times or find(*(name for name in names if name not in row_numbers)):
+        repeats = find(*names)
+        is_by_design = repeats and repeats.look_designed and repeats.times == whole.times
+        if not is_by_design or find(*(name for name in names if name not in row_numbers)):
             return whole
     alone = {name: find(name) for name in names}
     for name, repeats in alone.items():
         if repeats and repeats.look_copied(name in row_numbers):
             return repeats
     others = [name for name in names if not alone[name] and _can_match(tables, name)]
-    return None if find_design(others) else find(*others, OUTCOME)
+    repeats = find(*others) if others else None
+    return find(*others, OUTCOME) if repeats and not repeats.look_designed else None
 
 
 def _can_match(inputs: list[pl.DataFrame], name: str) -> bool:
@@ -151,6 +149,12 @@ def _find_repeats(
     outcomes = rows[OUTCOME].to_numpy()[sample]
     first = np.unique(value_of, return_index=True)[1]
     is_mixed = (np.bincount(value_of, outcomes != outcomes[first][value_of]) > 0)[is_repeated]
-    shares = np.unique(outcomes, return_counts=True)[1] / len(outcomes)
-    by_chance = len(is_mixed) * (1 - np.sum(shares**times))
+    by_chance = _expect_mixed(rows, rows[GROUP].gather(sample[first[is_repeated]]), times)
     return Repeats(columns, times, int((~is_mixed).sum()), int(is_mixed.sum()), by_chance)
+
+
+def _expect_mixed(rows: pl.DataFrame, groups: pl.Series, times: int) -> float:
+    """Draw `times` rows at random from each of these groups. How many draws would have several outcomes?"""
+    counts = rows.group_by(GROUP, OUTCOME).len()
+    chances = counts.group_by(GROUP).agg(mixed=1 - ((pl.col("len") / pl.col("len").sum()) ** times).sum())
+    return float(groups.to_frame().join(chances, on=GROUP)["mixed"].sum())

@@ -158,6 +158,18 @@ def test_row_numbers_that_were_kept_show_copies():
     overlaps(rows, "copy.csv")
 
 
+@pytest.mark.parametrize("size", [3, 10])
+@pytest.mark.parametrize("coarse", [{}, {"kind": lambda random, rows: random.integers(2, size=rows)}])
+def test_small_groups_that_differ_in_score_and_accuracy_are_no_copies(size, coarse):
+    def models(seed):
+        rows, model = answers(seed, 300 * size, **TELLING["one column"], **coarse), pl.int_range(pl.len()) // size
+        is_right = pl.col("seconds") < pl.when(model % 4 > 0).then(0.99).otherwise(0.1)
+        return rows.with_columns(backend=model, confidence=0.7 + model % 3 / 10, correct=is_right)
+
+    models(1).write_csv("other.csv")
+    assert has_holdout(models(0), "other.csv")
+
+
 def test_classes_of_equal_size_that_each_have_one_score_are_no_copies():
     def classes(seed):
         rows = answers(seed, 1000).with_columns(expected=pl.int_range(1000) // 5)
