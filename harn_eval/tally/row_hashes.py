@@ -21,6 +21,7 @@ from harn_eval.stats.counts import Array
 
 # A table of hashes has these beside the input's own columns. The outcome includes the score.
 WHOLE_ROW, GROUP, OUTCOME = "row", "group", "outcome"
+# About so many rows are compared, and more if a small input would otherwise have too few among them.
 _SAMPLE_ROWS, _SAMPLE_OF_EACH = 10_000, 500
 # Where a table was cut in two, the rows on each side of the cut can share a value.
 _FEWEST_VALUES = 5
@@ -60,7 +61,7 @@ class Repeats:
         """An aside for a message, unless whole rows were compared."""
         if self.columns == [WHOLE_ROW]:
             return ""
-        names = quote_all(sorted({name.partition(":")[2] for name in self.columns if name != OUTCOME}))
+        names = quote_all(sorted({name.partition(":")[2] for name in self.columns}))
         return f" (compared by score, outcome and {names})"
 
 
@@ -115,13 +116,12 @@ def _find_copies(inputs: list[RowHashes], count: CountCopies) -> Repeats | None:
         is_by_design = repeats and repeats.look_designed and repeats.times == whole.times
         if not is_by_design or find(*(name for name in names if name not in row_numbers)):
             return whole
-    alone = {name: find(name) for name in names}
-    for name, repeats in alone.items():
-        if repeats and repeats.look_copied(name in row_numbers):
+    for name in names:
+        if (repeats := find(name)) and repeats.look_copied(name in row_numbers):
             return repeats
-    others = [name for name in names if not alone[name] and _can_match(tables, name)]
+    others = [name for name in names if name not in row_numbers and _can_match(tables, name)]
     repeats = find(*others) if others else None
-    return find(*others, OUTCOME) if repeats and not repeats.look_designed else None
+    return repeats if repeats and repeats.look_copied(are_row_numbers=False) else None
 
 
 def _can_match(inputs: list[pl.DataFrame], name: str) -> bool:

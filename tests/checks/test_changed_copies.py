@@ -29,6 +29,7 @@ def has_holdout(rows, holdout, **options):
 TELLING = {
     "one column": {"seconds": lambda random, rows: random.random(rows)},
     "a latency": {"latency_ms": lambda random, rows: random.random(rows) * 900},
+    "three columns": {name: lambda random, rows: random.integers(100, size=rows) for name in "abc"},
     "many coarse columns": {f"f{n}": lambda random, rows: random.integers(4, size=rows) for n in range(12)},
 }
 # What the first rows get, and what the second get.
