@@ -5,6 +5,8 @@ from typing import Any
 
 import polars as pl
 
+from harn_eval.rows.values import is_scalar_type
+
 _ISO_START = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _ISO_FORMATS = ("%FT%T%.f%#z", "%FT%T%.f", "%FT%R", "%F")
 _BOOLEANS = dict.fromkeys(["true", "True", "TRUE"], 1.0) | dict.fromkeys(["false", "False", "FALSE"], 0.0)
@@ -88,7 +90,7 @@ def _add_up_words(cells: pl.Expr, dtype: Any) -> pl.Expr:
         return items.list.sum().fill_null(0)
     if dtype.is_numeric():
         return _hash_numbers(cells).fill_null(0)
-    if dtype.is_nested() or dtype in (pl.Object, pl.Binary, pl.Duration):  # These have no text to compare.
+    if not is_scalar_type(dtype):  # These have no text to compare.
         return cells.hash() * 0
     number = _hash_numbers(cells.cast(pl.String))
     text = pl.when(number.is_null()).then(cells.cast(pl.String))

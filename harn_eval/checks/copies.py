@@ -1,6 +1,7 @@
 """Finds rows that an input has more than once, which would double the evidence without adding any."""
 
-import numpy as np
+from dataclasses import replace
+
 import polars as pl
 
 from harn_eval.checks.cell_hashes import counts_rows, hash_nested, hash_rounded, hash_scalars, hash_words
@@ -33,12 +34,12 @@ def observe(rows: ParsedRows, profiles: Profiles) -> None:
     # Rows that are set aside are hashed even so, since those that they are compared with may have no units.
     if may_repeat and cells.spec.purpose is not Purpose.SET_ASIDE:
         return
-    hashes = RowHashes(len(cells) if cells.repeats is None else int(cells.repeats.sum()), may_repeat=may_repeat)
+    hashes = RowHashes(cells.batch.size, may_repeat=may_repeat)
     if profiles.row_hashes.has_room(hashes.rows):
         # Polars would take a name such as `^a$` for a pattern.
         columns = {column.name: column.alias("") for column in cells.batch.frame}
         table = pl.DataFrame(_hash_outcomes(rows) | _hash_columns(rows, columns, others + label))
-        hashes.batches = [table if cells.repeats is None else table[np.arange(len(table)).repeat(cells.repeats)]]
+        hashes.batches = [replace(cells.batch, frame=table).expand_rows().frame]
         hashes.row_numbers = {
             name_hashes(name) for name in others if is_scalar(columns[name]) and counts_rows(columns[name])
         }

@@ -44,7 +44,11 @@ _LARGEST_FLOAT16 = 65_504
 
 
 def is_scalar(values: pl.Series) -> bool:
-    return not (values.dtype.is_nested() or values.dtype in (pl.Object, pl.Binary, pl.Duration))
+    return is_scalar_type(values.dtype)
+
+
+def is_scalar_type(dtype: pl.DataType) -> bool:
+    return not (dtype.is_nested() or dtype in (pl.Object, pl.Binary, pl.Duration))
 
 
 def without(values: pl.Series, words: Sequence[str]) -> pl.Series:

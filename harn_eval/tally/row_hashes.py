@@ -7,7 +7,6 @@ Values also repeat by design, as row numbers do that start again in each file. W
 outcome: copies share it, and rows that are alike by design differ in it about as often as any others.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,9 +24,6 @@ WHOLE_ROW, GROUP, OUTCOME = "row", "group", "outcome"
 _SAMPLE_ROWS, _SAMPLE_OF_EACH = 10_000, 500
 # Where a table was cut in two, the rows on each side of the cut can share a value.
 _FEWEST_VALUES = 5
-
-# `count_copies`, for a table that says how many rows of each input have each value.
-CountCopies = Callable[[Array], int | None]
 
 
 def name_hashes(column: str, kind: str = "cell") -> str:
@@ -90,15 +86,15 @@ class RowHashes:
     def find_own_copies(self) -> Repeats | None:
         if self.may_repeat or not self.batches:
             return None
-        return _find_copies([self], lambda sizes: count_copies(sizes[0]))
+        return _find_copies([self])
 
     def find_copies_in(self, other: "RowHashes") -> Repeats | None:
         if self.batches and other.batches and other not in self._shared:
-            self._shared[other] = _find_copies([self, other], count_shared_copies)
+            self._shared[other] = _find_copies([self, other])
         return self._shared.get(other)
 
 
-def _find_copies(inputs: list[RowHashes], count: CountCopies) -> Repeats | None:
+def _find_copies(inputs: list[RowHashes]) -> Repeats | None:
     """Look for copies within one input, or between two."""
     tables = [pl.concat(each.batches, how="diagonal").fill_null(0) for each in inputs]
     rows = pl.concat(tables, how="diagonal").fill_null(0).rechunk()
@@ -108,7 +104,7 @@ def _find_copies(inputs: list[RowHashes], count: CountCopies) -> Repeats | None:
     share = max(_SAMPLE_ROWS / len(rows), _SAMPLE_OF_EACH / min(map(len, tables)))
 
     def find(*columns: str) -> Repeats | None:
-        return _find_repeats(rows, list(columns), sides, share, count)
+        return _find_repeats(rows, list(columns), sides, share)
 
     if WHOLE_ROW in rows and (whole := find(WHOLE_ROW)):
         # With coarse scores, row numbers that start again are enough to make whole rows equal.
@@ -134,15 +130,13 @@ def _can_match(inputs: list[pl.DataFrame], name: str) -> bool:
     return first.is_in(last.implode()).any()
 
 
-def _find_repeats(
-    rows: pl.DataFrame, columns: list[str], sides: Array, share: float, count: CountCopies
-) -> Repeats | None:
+def _find_repeats(rows: pl.DataFrame, columns: list[str], sides: Array, share: float) -> Repeats | None:
     keys = rows.select(GROUP, *columns).hash_rows().hash().to_numpy()
     # A sample by value keeps all the rows of a value together.
     sample = np.flatnonzero(keys <= share * 2.0**64)
     values, value_of = np.unique(keys[sample], return_inverse=True)
     sizes = np.array([np.bincount(value_of, sides[sample] == side, len(values)) for side in range(sides[-1] + 1)])
-    times = count(sizes)
+    times = count_copies(sizes[0]) if len(sizes) == 1 else count_shared_copies(sizes)
     is_repeated = (sizes.sum(axis=0) == times) & sizes.all(axis=0)
     if not times or is_repeated.sum() < _FEWEST_VALUES:
         return None

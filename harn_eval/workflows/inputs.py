@@ -135,7 +135,7 @@ def _open_files(spec: ReadSpec) -> Source:
 def read_table(rows: Any, study: Study) -> Tally:
     """The tally of a table in memory."""
     spec = ReadSpec.of_answers(study)
-    source = sample = Source("rows", table=rows, is_only_input=len(read_specs(study)) == 1)
+    source = sample = Source("rows", table=rows, is_only_input=not spec.has_rows_set_aside)
     if isinstance(rows, Iterator) and (spec.time_blocks or spec.signals):  # Only these may need a second scan.
         source = sample = replace(source, table=list(rows))
     elif isinstance(rows, Iterator):
