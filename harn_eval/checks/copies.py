@@ -18,7 +18,7 @@ from harn_eval.stats.copies import count_copies
 from harn_eval.tally.cells import KEY
 from harn_eval.tally.model import Group, Tally
 from harn_eval.tally.repeats import can_hide_copies, count_outcomes
-from harn_eval.tally.row_hashes import GROUP, OUTCOME, WHOLE_ROW, RowHashes, name_hashes
+from harn_eval.tally.row_hashes import GROUP, OUTCOME, VERDICT, WHOLE_ROW, RowHashes, name_hashes
 from harn_eval.threads import map_in_parallel
 
 
@@ -50,7 +50,8 @@ def _hash_outcomes(rows: ParsedRows) -> dict[str, pl.Series]:
     frame = rows.frame
     keys = [hash_scalars(frame[name].alias("")) for name in sorted(frame.columns) if name.startswith(KEY)]
     outcomes = [frame[name].cast(pl.Float32) for name in ("confidence", "wrong") if name in frame]
-    return {GROUP: _combine(keys or [pl.zeros(len(frame), eager=True)]), OUTCOME: _combine(outcomes)}
+    group = _combine(keys or [pl.zeros(len(frame), eager=True)])
+    return {GROUP: group, OUTCOME: _combine(outcomes), VERDICT: frame["wrong"].hash()}
 
 
 def _hash_columns(rows: ParsedRows, columns: dict[str, pl.Series], compared: list[str]) -> dict[str, pl.Series]:

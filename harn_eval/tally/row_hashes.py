@@ -1,7 +1,8 @@
 """Finds copies among rows that have no id, from a hash of each of their cells.
 
 A copy need not equal its row in every column: it may have been renumbered, given a `split`, or saved in another way.
-So rows are compared whole, then by each column alone, then by all the columns in which equal values were found.
+So rows are compared whole, then by each column alone, then by the columns in which equal values were found:
+all of them, and all but one.
 
 Values also repeat by design, as row numbers do that start again in each file. What tells the two apart is the
 outcome: copies share it, and rows that are alike by design differ in it about as often as any others.
@@ -18,8 +19,8 @@ from harn_eval.refusal import quote_all
 from harn_eval.stats.copies import count_copies, count_shared_copies
 from harn_eval.stats.counts import Array
 
-# A table of hashes has these beside the input's own columns. The outcome includes the score.
-WHOLE_ROW, GROUP, OUTCOME = "row", "group", "outcome"
+# A table of hashes has these beside the input's own columns. The outcome is the verdict with the score.
+WHOLE_ROW, GROUP, OUTCOME, VERDICT = "row", "group", "outcome", "verdict"
 # About so many rows are compared, and more if a small input would otherwise have too few among them.
 _SAMPLE_ROWS, _SAMPLE_OF_EACH = 10_000, 500
 # Where a table was cut in two, the rows on each side of the cut can share a value.
@@ -47,10 +48,14 @@ class Repeats:
     def look_designed(self) -> bool:
         return self.mixed > 0.5 * self.mixed_by_chance
 
-    def look_copied(self, are_row_numbers: bool) -> bool:
-        if are_row_numbers:  # They often start again, and in sorted files they mostly go with the same outcome.
-            return self.mixed == 0 and self.mixed_by_chance >= 10
+    @property
+    def look_copied(self) -> bool:
         return self.mixed <= 0.05 * self.mixed_by_chance  # Unrelated rows can have equal values by accident.
+
+    @property
+    def always_agree(self) -> bool:
+        """A stricter test, for where rows that are no copies would often agree too."""
+        return self.mixed == 0 and self.mixed_by_chance >= 10
 
     @property
     def compared_by(self) -> str:
@@ -58,7 +63,7 @@ class Repeats:
         if self.columns == [WHOLE_ROW]:
             return ""
         names = quote_all(sorted({name.partition(":")[2] for name in self.columns}))
-        return f" (compared by score, outcome and {names})"
+        return f" (compared by outcome and {names})"
 
 
 @dataclass(eq=False)
@@ -96,28 +101,62 @@ class RowHashes:
 
 def _find_copies(inputs: list[RowHashes]) -> Repeats | None:
     """Look for copies within one input, or between two."""
-    tables = [pl.concat(each.batches, how="diagonal").fill_null(0) for each in inputs]
-    rows = pl.concat(tables, how="diagonal").fill_null(0).rechunk()
+    tables = [pl.concat(each.batches, how="diagonal") for each in inputs]
+    rows = pl.concat(tables, how="diagonal")
     sides = np.repeat(np.arange(len(tables)), list(map(len, tables)))
-    names = [name for name in rows.columns if name not in (WHOLE_ROW, GROUP, OUTCOME)]
+    names = [name for name in rows.columns if name not in (WHOLE_ROW, GROUP, OUTCOME, VERDICT)]
     row_numbers = inputs[0].row_numbers | inputs[-1].row_numbers
+    values = [name for name in names if name not in row_numbers]
     share = max(_SAMPLE_ROWS / len(rows), _SAMPLE_OF_EACH / min(map(len, tables)))
+    rows = _fill_from_renamed(rows, values, share).fill_null(0).rechunk()
 
-    def find(*columns: str) -> Repeats | None:
-        return _find_repeats(rows, list(columns), sides, share)
+    def find(columns: list[str], keys: Array | None = None, outcome: str = OUTCOME) -> Repeats | None:
+        keys = _add_up(rows, [GROUP, *columns]) if keys is None else keys
+        return _find_repeats(rows.select(GROUP, pl.col(outcome).alias(OUTCOME)), columns, keys, sides, share)
 
-    if WHOLE_ROW in rows and (whole := find(WHOLE_ROW)):
+    if WHOLE_ROW in rows and (whole := find([WHOLE_ROW])):
         # With coarse scores, row numbers that start again are enough to make whole rows equal.
-        repeats = find(*names)
+        repeats = find(names)
         is_by_design = repeats and repeats.look_designed and repeats.times == whole.times
-        if not is_by_design or find(*(name for name in names if name not in row_numbers)):
+        if not is_by_design or find(values):
             return whole
     for name in names:
-        if (repeats := find(name)) and repeats.look_copied(name in row_numbers):
+        if not (repeats := find([name])):
+            continue
+        # In sorted files, row numbers mostly go with the same outcome.
+        are_copies = repeats.always_agree if name in row_numbers else repeats.look_copied
+        if are_copies:
             return repeats
-    others = [name for name in names if name not in row_numbers and _can_match(tables, name)]
-    repeats = find(*others) if others else None
-    return repeats if repeats and repeats.look_copied(are_row_numbers=False) else None
+        # The same answers may have been set aside with new scores, as after calibration.
+        rescored = find([name], outcome=VERDICT) if len(inputs) == 2 and name not in row_numbers else None
+        if rescored and rescored.always_agree:
+            return rescored
+    others = [name for name in values if _can_match(tables, name)]
+    total = _add_up(rows, [GROUP, *others])
+    for left_out in [[], *([name] for name in others)]:
+        kept = [name for name in others if name not in left_out]
+        if len(kept) > 1 and (repeats := find(kept, total - _add_up(rows, left_out))) and repeats.look_copied:
+            return repeats
+    return None
+
+
+def _add_up(rows: pl.DataFrame, columns: list[str]) -> Array:
+    """Hash some columns together. It is a sum, so that a column can be taken out again."""
+    hashes = (rows[name].hash(seed=rows.get_column_index(name)).to_numpy() for name in columns)
+    return sum(hashes, np.zeros(len(rows), np.uint64))
+
+
+def _fill_from_renamed(rows: pl.DataFrame, names: list[str], share: float) -> pl.DataFrame:
+    """Where rows lack a column, fill it from the other such column that has the most of its values."""
+    partial = [name for name in names if rows[name].has_nulls()]
+    if len(partial) < 2:
+        return rows
+    cells = rows.select(partial).unpivot().filter(pl.col("value") <= share * 2.0**64).unique()
+    # A value that many columns have says nothing of which two are the same.
+    cells = cells.filter(pl.len().over("value") == 2)
+    pairs = cells.join(cells, on="value").filter(pl.col("variable") != pl.col("variable_right"))
+    best = pairs.group_by("variable").agg(pl.col("variable_right").mode().min())
+    return rows.with_columns(pl.coalesce(name, other) for name, other in best.iter_rows())
 
 
 def _can_match(inputs: list[pl.DataFrame], name: str) -> bool:
@@ -130,8 +169,7 @@ def _can_match(inputs: list[pl.DataFrame], name: str) -> bool:
     return first.is_in(last.implode()).any()
 
 
-def _find_repeats(rows: pl.DataFrame, columns: list[str], sides: Array, share: float) -> Repeats | None:
-    keys = rows.select(GROUP, *columns).hash_rows().hash().to_numpy()
+def _find_repeats(rows: pl.DataFrame, columns: list[str], keys: Array, sides: Array, share: float) -> Repeats | None:
     # A sample by value keeps all the rows of a value together.
     sample = np.flatnonzero(keys <= share * 2.0**64)
     values, value_of = np.unique(keys[sample], return_inverse=True)

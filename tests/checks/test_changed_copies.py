@@ -192,6 +192,40 @@ def test_the_same_items_with_other_scores_are_no_holdout():
     overlaps(rows, "again.csv")
 
 
+def test_a_column_that_was_renamed_shows_copies():
+    def saved(rows, name):
+        rows.rename({"seconds": "duration"}).with_row_index("n").write_csv(name)
+        return name
+
+    rows = answers(0, **TELLING["one column"], size=lambda random, rows: random.integers(9, size=rows))
+    rows.write_csv("a.csv")
+    copy, other = saved(rows.head(300), "copy.csv"), saved(answers(1, 300, **TELLING["one column"]), "other.csv")
+    overlaps("a.csv", copy)
+    refused(["a.csv", copy], "repeated_rows", "exactly 2 times")
+    assert has_holdout("a.csv", other)
+    assert report(["a.csv", other]).selective_risk.rows == 900
+
+
+def test_a_column_that_was_measured_again_does_not_hide_copies_in_coarse_ones():
+    def timed(rows, seed, name):
+        rows.with_columns(millis=np.random.default_rng(seed).integers(200, size=len(rows))).write_csv(name)
+        return name
+
+    rows = answers(0, **TELLING["many coarse columns"])
+    first, copy = timed(rows, 1, "a.csv"), timed(rows.head(300), 2, "copy.csv")
+    other = timed(answers(1, 300, **TELLING["many coarse columns"]), 3, "other.csv")
+    overlaps(first, copy)
+    refused([first, copy], "repeated_rows", "exactly 2 times")
+    assert has_holdout(first, other)
+    assert report([first, other]).selective_risk.rows == 900
+
+
+def test_answers_that_were_calibrated_and_labelled_as_a_split_are_no_holdout():
+    rows = answers(0, **TELLING["one column"])
+    rows.head(300).with_columns(pl.col("confidence") ** 2, part=pl.lit("test")).write_csv("again.csv")
+    overlaps(rows, "again.csv")
+
+
 def test_numbers_that_differ_only_in_their_last_digits_show_copies():
     rows = answers(0, nearly_one=lambda random, rows: 1 - random.random(rows) * 1e-8)
     refused(pl.concat([rows] * 2), "repeated_rows", "exactly 2 times")
